@@ -1,0 +1,1 @@
+"""Other tools' logs, to and from events: one module for each format."""

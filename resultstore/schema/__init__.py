@@ -1,0 +1,1 @@
+"""The tables, the views, and all that differs between SQLite and PostgreSQL."""

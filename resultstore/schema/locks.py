@@ -1,0 +1,48 @@
+"""Locks between processes that the system frees when their holder dies."""
+
+import os
+import weakref
+from pathlib import Path
+
+from filelock import lock_descriptor, unlock_descriptor
+
+_held: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+
+
+class Lock:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._descriptor: int | None = None
+
+    def try_acquire(self) -> bool:
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            if lock_descriptor(descriptor, blocking=False):
+                self._descriptor = descriptor
+                _held.add(self)
+        finally:
+            if self._descriptor != descriptor:
+                os.close(descriptor)
+        return self._descriptor == descriptor
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            try:
+                unlock_descriptor(self._descriptor)
+            finally:
+                self._close()
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _leave_locks_to_parent() -> None:
+    # A child that kept its copy would make a dead parent look alive; unlocking would free the parent's.
+    for lock in list(_held):
+        lock._close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_locks_to_parent)

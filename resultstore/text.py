@@ -1,0 +1,30 @@
+"""Keep users' text as text in a terminal and in a spreadsheet."""
+
+import re
+
+# Controls, the marks that reorder or break a line, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """The text without colour codes, and with other control characters spelt out."""
+
+    def spelt(match: re.Match[str]) -> str:
+        return match[0] if keep_lines and match[0] in "\n\t" else ascii(match[0])[1:-1]
+
+    return _UNPRINTABLE.sub(spelt, _COLOUR.sub("", text))
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut in the middle, because names in a sweep often differ only at one end."""
+    if len(text) <= width:
+        return text
+    tail = (width - 3) // 2
+    return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def spreadsheet_safe(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
