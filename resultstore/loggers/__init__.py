@@ -1,0 +1,1 @@
+"""The loggers that a training loop writes to."""

@@ -1,0 +1,29 @@
+"""The interface of every logger."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+
+class Logger:
+    """Receives a trial's results. A subclass overrides `on_result`, and any of the rest that it needs."""
+
+    def __init__(self, config: Any, logdir: str | os.PathLike[str] | None) -> None:
+        self.config = config
+        self.logdir = logdir
+        self._init()
+
+    def _init(self) -> None:
+        """Set up, with `config` and `logdir` in place."""
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define on_result(result).")
+
+    def update_config(self, config: Any) -> None:
+        """Take note of a new config."""
+
+    def flush(self) -> None:
+        """Make all that was logged visible to readers."""
+
+    def close(self) -> None:
+        """Flush, and release what the logger holds."""

@@ -1,0 +1,278 @@
+"""The logger that writes to a store."""
+
+import os
+import time
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar
+
+import msgspec
+
+from resultstore import values
+from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
+from resultstore.loggers.base import Logger
+from resultstore.schema.location import StoreLocation, hide_passwords, locate
+from resultstore.schema.names import ERROR_FILE
+from resultstore.schema.status import ERROR, INTERRUPTED, RUNNING, TERMINATED, WORST_FIRST
+from resultstore.write import events
+from resultstore.write.live import LiveAttempt, describe
+from resultstore.write.provenance import provenance
+from resultstore.write.records import frame
+
+_Self = TypeVar("_Self", bound="SQLLogger")
+_RESULT = events.KINDS.index(events.Result)
+_END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
+_MAX_NOTICES = 10_000
+_fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
+_loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
+
+
+class SQLLogger(Logger):
+    """Logs one attempt at a trial. Safe to share between threads.
+
+    A call appends to a journal on disk and returns; a background thread carries the journal into the
+    store. Only bad input raises from a logging call, and it leaves the logger usable.
+    """
+
+    def __init__(
+        self,
+        config: Any = None,
+        logdir: str | os.PathLike[str] | None = None,
+        *,
+        store: StoreLocation | None = None,
+        experiment: str | None = None,
+        trial: str | None = None,
+        if_exists: str = "auto",
+        resume_from: int | None = None,
+        offline: bool = False,
+    ) -> None:
+        if if_exists not in events.IF_EXISTS:
+            raise InvalidValueError(
+                f"if_exists must be one of {', '.join(map(repr, events.IF_EXISTS))}, not {if_exists!r}."
+            )
+        if not isinstance(logdir, str | os.PathLike | None):
+            raise InvalidTypeError(f"logdir must be a path, not {type(logdir).__name__}. The config comes first.")
+        self._folder = folder = None if logdir is None else Path(os.path.abspath(os.path.expanduser(logdir)))
+        self._location = locate(store, folder.parent if folder else None)
+        if experiment is None:
+            experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
+        if trial is None:
+            trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self._started = events.Started(
+            at=events.now(),
+            experiment=values.checked_name(experiment, "experiment"),
+            trial=values.checked_name(trial, "trial"),
+            config=None if config is None else self._plain_config(config),
+            logdir=str(folder) if folder else None,
+            if_exists=if_exists,
+            resume_from=None if resume_from is None else values.checked_step(resume_from, "resume_from"),
+            provenance=provenance(),
+        )
+        self._offline = offline
+        self._closed = False
+        self._config_print: bytes | None = None
+        self._last_error: int | None = None
+        self._noticed: set[str] = set()
+        self._live: LiveAttempt | None = None
+        self._name = self._started.trial
+        super().__init__(config, logdir)
+        self._open()
+
+    @property
+    def experiment(self) -> str:
+        return self._started.experiment
+
+    @property
+    def trial(self) -> str:
+        """The trial's name. If the store could not be written at opening, it is final after `flush()`."""
+        return self._live.feed.trial if self._live else self._name
+
+    def on_result(self, result: Mapping[str, Any], step: int | None = None) -> None:
+        """Store one result. Once this returns, the result outlives the process."""
+        live = self._live if self._live and not self._closed else self._open()
+        if step is not None:
+            step = values.checked_step(step)
+        config = None
+        if type(result) is not dict or "config" in result:
+            result, config = values.split_config(values.checked_result(result))
+        notices: dict[str, str] = {}
+        flat = values.flatten(result, notices)
+        record = frame((_RESULT, time.time_ns() // 1000, step, flat))
+        if config is not None:
+            self._on_result_config(config, values.own_step(flat) if step is None else step)
+        live.append(record)
+        if notices:
+            self._tell(notices)
+
+    def update_config(self, config: Any) -> None:
+        """Replace the config from the next step on."""
+        self._configure(config, None)
+        self._config_print = None
+
+    def rewind(self, step: int) -> None:
+        """Go on from a checkpoint at `step`, superseding the results that will be redone."""
+        self._open().log(events.Rewound(events.now(), values.checked_step(step)))
+
+    def on_error(self, exception_or_text: BaseException | str) -> None:
+        """Store a failure. The status stays: only how the attempt ends decides that."""
+        live = self._open()
+        kind: str | None
+        if isinstance(exception_or_text, BaseException):
+            kind, message, trace = describe(exception_or_text)
+            self._last_error = _identity(exception_or_text)
+        else:
+            trace = str(exception_or_text)
+            kind, message = values.failure_in(trace)
+        message, trace = self._stored_text(message), self._stored_text(trace)
+        live.log(events.Failed(events.now(), kind, message, trace))
+        if self._folder:
+            with (
+                suppress(OSError),
+                open(self._folder / ERROR_FILE, "a", encoding="utf-8", errors="backslashreplace") as file,
+            ):
+                file.write(trace.rstrip("\n") + "\n")
+
+    def on_message(self, text: str, level: int = 20) -> None:
+        """Store a line of text. Levels are those of `logging`."""
+        if not isinstance(level, int) or abs(level) >= 2**31:
+            raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
+        line = self._stored_text(values.plain_value(str(text)))
+        self._open().log(events.Message(events.now(), line, int(level)))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Return once every earlier call is visible to any SQL client.
+
+        Raises `StoreBusyError` after `timeout` seconds without progress (default: `RESULTSTORE_TIMEOUT`, else 30).
+        """
+        if self._live and not self._closed:
+            self._live.flush(timeout)
+
+    def close(self, status: str | None = None) -> None:
+        """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are."""
+        if status is not None and status not in _END_STATUSES:
+            raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
+        if live := self._end(status or TERMINATED, "close"):
+            live.wait_for_end()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.close(self._status_after(error))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.experiment!r}/{self.trial!r} in {self._location}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process logs to the same trial, as a forked child does."""
+        return {**vars(self), **self._as_child()}
+
+    def _init(self) -> None:
+        if self._folder:
+            with suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+
+    def _open(self) -> LiveAttempt:
+        if self._closed:
+            raise LoggerClosedError(
+                f"The logger of trial {self.trial!r} is closed. Open a new SQLLogger, or use Store.add_result."
+            )
+        if self._live is None:
+            if self._started.kind == events.CHILD:
+                self._started = self._started._replace(at=events.now(), provenance=provenance())
+            self._live = LiveAttempt(self._location, self._started, self._offline, self._at_exit)
+            _loggers.add(self)
+            if notice := self._live.feed.take_notice():
+                warn(notice, stacklevel=3)
+        return self._live
+
+    def _as_child(self) -> dict[str, Any]:
+        """The state in which this logger opens an attempt of its own when it is first used."""
+        if self._live is None:
+            return {}
+        started = self._started._replace(
+            trial=self.trial,
+            config=None,
+            if_exists="append",
+            resume_from=None,
+            kind=events.CHILD,
+            joins=self._live.journal.attempt,
+        )
+        return {"_live": None, "_started": started, "_name": self.trial}
+
+    def _end(self, status: str, ended_by: str) -> LiveAttempt | None:
+        closed, self._closed = self._closed, True
+        if closed or self._live is None:
+            return None
+        self._live.end(status, ended_by)
+        return self._live
+
+    def _at_exit(self, error: BaseException | None) -> None:
+        self._end(self._status_after(error), "exit")
+
+    def _status_after(self, error: BaseException | None) -> str:
+        """The status of an attempt that this exception ends. A failure is stored on the way."""
+        if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+            return TERMINATED
+        if isinstance(error, KeyboardInterrupt):
+            return INTERRUPTED
+        if self._live and not self._closed and _identity(error) != self._last_error:
+            self.on_error(error)
+        return ERROR
+
+    def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
+        try:
+            current = _fingerprint(config)
+        except Exception:
+            current = None
+        if current is None or current != self._config_print:
+            self._configure(config, step)
+            self._config_print = current
+
+    def _configure(self, config: Any, step: int | None) -> None:
+        live, plain = self._open(), self._plain_config(config)
+        live.log(events.Configured(events.now(), plain, step))
+        live.journal.started = live.journal.started._replace(config=plain)
+        self.config = config
+
+    def _plain_config(self, config: Any) -> dict[str, Any]:
+        plain = values.plain_config(config)
+        return _without_passwords(plain) if self._location.has_password else plain  # type: ignore[no-any-return]
+
+    def _stored_text(self, text: str) -> str:
+        if len(text) > values.MAX_SIZE:
+            text = f"{text[: values.MAX_SIZE // 2]}\n[cut]\n{text[-1000:]}"
+        return hide_passwords(text) if self._location.has_password else text
+
+    def _tell(self, notices: dict[str, str]) -> None:
+        for key, notice in notices.items():
+            if key not in self._noticed and len(self._noticed) < _MAX_NOTICES:
+                self._noticed.add(key)
+                warn(notice, stacklevel=3)
+
+
+def _identity(error: BaseException) -> int:
+    """Tells one exception from another without keeping its frames, and their tensors, alive."""
+    return hash((id(error), type(error), values.as_text(error)))
+
+
+def _without_passwords(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_passwords(item) for item in value]
+    return hide_passwords(value) if isinstance(value, str) else value
+
+
+def _leave_attempts_to_parent() -> None:
+    for logger in list(_loggers):
+        vars(logger).update(logger._as_child())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_attempts_to_parent)

@@ -1,0 +1,45 @@
+"""Writes from outside a training loop: planned trials, late results and tags."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from resultstore import values
+from resultstore.errors import InvalidTypeError, warn
+from resultstore.schema.database import Database, patience
+from resultstore.schema.packing import pack
+from resultstore.write import events
+from resultstore.write.apply import Applier
+from resultstore.write.tagging import set_tags
+
+
+def add_trial(database: Database, experiment: str, name: str, config: object) -> None:
+    plain = values.plain_config({} if config is None else config)
+    names = values.checked_name(experiment, "experiment"), values.checked_name(name, "trial")
+    _apply(database, events.Started(events.now(), *names, plain, if_exists="error", kind=events.NOTE))
+
+
+def add_result(database: Database, experiment: str, trial: str, result: object, step: object) -> None:
+    notices: dict[str, str] = {}
+    flat = values.flatten(values.split_config(values.checked_result(result))[0], notices)
+    pack(flat)  # Raises past the limit on integers.
+    at = events.now()
+    late = events.Result(at, None if step is None else values.checked_step(step), flat)
+    _apply(database, events.Started(at, experiment, trial, if_exists="append", kind=events.NOTE), late)
+    for notice in notices.values():
+        warn(notice, stacklevel=3)
+
+
+def tag(database: Database, trial_id: int, tags: Mapping[str, Any]) -> None:
+    if not isinstance(tags, Mapping):
+        raise InvalidTypeError(f"Tags must be a dict such as {{'keep': 'yes'}}, not {type(tags).__name__}.")
+    changes = {
+        values.checked_name(key, "tag"): None if value is None else values.plain_value(str(value))
+        for key, value in tags.items()
+    }
+    with database.write(patience()) as conn:
+        set_tags(conn, trial_id, changes, events.now(), force=True)
+
+
+def _apply(database: Database, *note: events.Event) -> None:
+    attempt = events.new_attempt_id()
+    Applier(database).apply([events.Batch(attempt, list(enumerate(note, 1)))], patience(), strict={attempt})
