@@ -1,0 +1,5 @@
+"""`python -m resultstore`."""
+
+from resultstore.cli import main
+
+main()

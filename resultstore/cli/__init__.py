@@ -1,0 +1,26 @@
+"""The command line: thin commands over `Store`. Each module here adds its own to `app`."""
+
+import os
+import pkgutil
+import sys
+import warnings
+from importlib import import_module
+
+from resultstore.cli.app import app, complain
+from resultstore.errors import ResultStoreError
+
+
+def main() -> None:
+    """A failure is one message on standard error and exit status 1."""
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+    try:
+        app(prog_name="resultstore")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ResultStoreError, OSError) as error:
+        complain(f"error: {error}")
+        sys.exit(1)
+    except SystemExit as stop:
+        sys.exit(1 if stop.code == 2 else stop.code)

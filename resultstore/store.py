@@ -1,0 +1,271 @@
+"""`Store`: everything that can be asked of, or done to, a store."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Connection, Engine
+
+from resultstore.care import access, checking, deleting, merging
+from resultstore.errors import InvalidValueError
+from resultstore.read import columns, listings, ranking, usersql
+from resultstore.read.filters import Where, narrowed, select_trials
+from resultstore.read.overview import Overview, overview
+from resultstore.read.progress import progress_frame
+from resultstore.read.ranking import Best, Rule
+from resultstore.read.scope import Names, Scope, as_names, find_experiments, find_metric, find_trial
+from resultstore.read.trials import Trial, load_trials, trials_frame
+from resultstore.report import status
+from resultstore.schema import views, wide
+from resultstore.schema.database import patience
+from resultstore.schema.location import DEFAULT_FILE, StoreLocation, locate
+from resultstore.write import notes, recovery
+
+_RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
+
+
+class Store:
+    """An existing store: a file, a folder that holds `results.db`, or a URL.
+
+    The default is `RESULTSTORE_URL`, else `results.db`. Each call reads one consistent snapshot,
+    and holds no writer up.
+    """
+
+    def __init__(self, location: StoreLocation | None = None) -> None:
+        self._database = access.open_existing(locate(location))
+        self._told: set[str] = set()
+        access.bring_in_journals(self._database, _RECOVERY_WAIT_AT_OPENING, self._told)
+
+    @classmethod
+    def create(cls, location: StoreLocation | None = None) -> "Store":
+        """Create a store, or open the one that is there."""
+        access.create(locate(location))
+        return cls(location)
+
+    @classmethod
+    def upgrade(cls, location: StoreLocation | None) -> "Store":
+        """Bring a store to this release's format, and open it. A SQLite file needs no asking."""
+        access.open_existing(locate(location), upgrade=True).close()
+        return cls(location)
+
+    @staticmethod
+    def sync(location: StoreLocation | None) -> recovery.SyncReport:
+        """Bring in every journal, creating the store if need be. Safe to repeat, and while jobs write."""
+        return access.sync(locate(location))
+
+    @property
+    def engine(self) -> Engine:
+        """For `pandas.read_sql` and the like."""
+        return self._database.engine
+
+    @property
+    def url(self) -> str:
+        """The SQLAlchemy URL, with `***` for a password."""
+        location = self._database.location
+        return f"sqlite:///{location.path}" if location.path else str(location)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def experiments(self) -> pd.DataFrame:
+        """The `experiments` view."""
+        with self._reading() as conn:
+            return listings.view_frame(conn, "experiments")
+
+    def trials(self, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """One row per trial: status, times, `config/<key>`, `tag/<key>` and each metric's last value."""
+        with self._reading() as conn:
+            return trials_frame(conn, select_trials(conn, experiment, where))
+
+    def trial(self, name: str, experiment: Names = None) -> Trial:
+        with self._reading() as conn:
+            found = find_trial(conn, name, experiment)
+            return load_trials(conn, found.scope)[found.id]
+
+    def progress(
+        self,
+        trial: Names = None,
+        *,
+        experiment: Names = None,
+        metrics: Names = None,
+        where: Where = None,
+        superseded: bool = False,
+        max_points: int | None = None,
+    ) -> pd.DataFrame:
+        """One row per result, trial after trial, in logged order.
+
+        `metrics` keeps those keys and the rows that have one. `max_points` thins each trial to at most
+        that many rows, keeping its ends and its spikes.
+        """
+        with self._reading() as conn:
+            return progress_frame(conn, _chosen(conn, trial, experiment, where), metrics, superseded, max_points)
+
+    def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
+        """The flattened dicts exactly as they were logged, streamed."""
+        with self._reading() as conn:
+            found = find_trial(conn, trial, experiment)
+
+        def stream() -> Iterator[dict[str, Any]]:
+            with self._database.read() as conn:
+                yield from listings.results(conn, found)
+
+        return stream()
+
+    def best(
+        self,
+        metric: str,
+        mode: str,
+        *,
+        scope: str = "last",
+        experiment: Names = None,
+        where: Where = None,
+        max_step: int | None = None,
+    ) -> Best:
+        """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
+        rule = Rule.of(mode, scope, max_step)
+        with self._reading() as conn:
+            return ranking.best(conn, select_trials(conn, experiment, where), metric, rule)
+
+    def top(
+        self,
+        metric: str,
+        mode: str,
+        n: int | None = 10,
+        *,
+        scope: str = "last",
+        experiment: Names = None,
+        where: Where = None,
+        max_step: int | None = None,
+    ) -> pd.DataFrame:
+        """The ranking of `best`, with the config keys that vary."""
+        rule = Rule.of(mode, scope, max_step)
+        with self._reading() as conn:
+            return ranking.top(conn, select_trials(conn, experiment, where), metric, rule, n)
+
+    def attempts(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """The `attempts` view."""
+        return self._view("attempts", trial, experiment, where)
+
+    def errors(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """The `errors` view."""
+        return self._view("errors", trial, experiment, where)
+
+    def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """The `messages` view."""
+        return self._view("messages", trial, experiment, where)
+
+    def status(
+        self,
+        experiment: Names = None,
+        *,
+        metrics: status.MetricColumns = None,
+        max_rows: int | None = 20,
+        fmt: str = "psql",
+    ) -> str:
+        """Counts by status, a fairly truncated table of trials, and their errors."""
+        if metrics is not None:
+            with self._database.read() as conn:
+                scope = find_experiments(conn, experiment)
+                headings = (
+                    metrics if isinstance(metrics, Mapping) else {key: key for key in as_names(metrics, "metric")}
+                )
+                metrics = {find_metric(conn, scope, key).name: heading for key, heading in headings.items()}
+        shown = self._overview(experiment, max_rows, max_rows)
+        progress = status.stored_progress_str(shown, metrics, fmt) or "Number of trials: 0"
+        return status.status_report(progress, status.stored_errors_str(shown, fmt), fmt)
+
+    def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
+        """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
+        with self._reading() as conn:
+            return columns.frame_of_rows(*usersql.query(conn, query, params))
+
+    def add_trial(self, name: str, config: Any, experiment: str | None = None) -> None:
+        """Register a `PENDING` trial, which a logger of that name then runs."""
+        if experiment is None:
+            experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
+        notes.add_trial(self._database, experiment, name, config)
+
+    def add_result(
+        self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
+    ) -> None:
+        """Add a late result, at the trial's last step unless told. Status and config stay."""
+        with self._reading() as conn:
+            found = find_trial(conn, trial, experiment)
+        notes.add_result(self._database, found.experiment, found.name, result, step)
+
+    def tag(self, trial: str, tags: Mapping[str, Any], experiment: Names = None) -> None:
+        """Set free-text tags. None removes one."""
+        with self._reading() as conn:
+            found = find_trial(conn, trial, experiment)
+        notes.tag(self._database, found.id, tags)
+
+    def create_views(self, experiment: Names = None) -> None:
+        """Make the two wide views of an experiment, or of all, and any other view that is missing."""
+        with self._database.write(patience()) as conn:
+            views.create_missing(conn)
+            for experiment_id in find_experiments(conn, experiment).experiments:
+                wide.refresh(conn, experiment_id)
+
+    def check(self) -> list[str]:
+        """What is wrong with the store: nothing, if the list is empty. Reads every result."""
+        return checking.problems(self._database)
+
+    def backup(self, destination: str | os.PathLike[str]) -> Path:
+        """Write a consistent copy to a new SQLite file, while others go on writing."""
+        return merging.backup(self._database, destination)
+
+    def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merging.MergeReport:
+        """Copy other stores in, whole. Repeating it, or another order, gives the same content."""
+        with ExitStack() as opened:
+            given = [one for item in stores for one in (item if isinstance(item, list) else [item])]
+            sources = [one if isinstance(one, Store) else opened.enter_context(Store(one)) for one in given]
+            return merging.merge(self._database, [source._database for source in sources])
+
+    def delete(self, trials: Names = None, experiment: Names = None) -> int:
+        """Delete trials or, with none named, a whole experiment, for good. Returns how many trials went."""
+        if trials is None and experiment is None:
+            raise InvalidValueError("Name the trials or the experiment to delete.")
+        with self._reading() as conn:
+            scope = _chosen(conn, trials, experiment, None)
+        return deleting.delete_scope(self._database, scope)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Connection]:
+        """A snapshot that includes what writers that have died since the last call had logged."""
+        access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
+        with self._database.read() as conn:
+            yield conn
+
+    def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
+        with self._reading() as conn:
+            return listings.view_frame(conn, view, _chosen(conn, trial, experiment, where))
+
+    def _overview(self, experiment: Names, max_rows: int | None, max_error_rows: int | None) -> Overview:
+        with self._reading() as conn:
+            return overview(conn, find_experiments(conn, experiment), max_rows, max_error_rows)
+
+    def _default_experiment(self) -> str:
+        """The store's one experiment; else the one that a logger would use, given a logdir beside the file."""
+        with self._reading() as conn:
+            names = list(find_experiments(conn, None).experiments.values())
+        path = self._database.location.path
+        if len(names) == 1:
+            return names[0]
+        beside = path and path.name == DEFAULT_FILE and path.parent != Path.cwd()
+        return (path and beside and path.parent.name) or "default"
+
+
+def _chosen(conn: Connection, trial: Names, experiment: Names, where: Where) -> Scope:
+    if trial is None:
+        return select_trials(conn, experiment, where)
+    found = [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]
+    return narrowed(conn, Scope({one.experiment_id: one.experiment for one in found}, [one.id for one in found]), where)

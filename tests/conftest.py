@@ -1,0 +1,94 @@
+"""Every test that takes `url` runs on SQLite, or on the server that RESULTSTORE_TEST_POSTGRES names."""
+
+import os
+import uuid
+
+import pytest
+from sqlalchemy import create_engine, make_url
+
+from resultstore import SQLLogger, Store
+
+POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselect what is for the other database, and on PostgreSQL what the SQLite run has covered."""
+
+    def wanted(item):
+        if not POSTGRES:
+            return not item.get_closest_marker("postgres_only")
+        uses_server = "new_url" in item.fixturenames or item.get_closest_marker("postgres_only")
+        return uses_server and not item.get_closest_marker("sqlite_only")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in its own folder, and sees none of the developer's settings."""
+    for name in list(os.environ):
+        if name in ("RANK", "LOCAL_RANK") or (name.startswith("RESULTSTORE_") and "_TEST_" not in name):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RESULTSTORE_JOURNAL_DIR", str(tmp_path_factory.mktemp("spare")))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def new_url(tmp_path):
+    """Makes the location of one more store that does not exist yet."""
+    if not POSTGRES:
+        yield lambda: str(tmp_path / f"store-{uuid.uuid4().hex[:8]}.db")
+        return
+    server = create_engine(make_url(POSTGRES).set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    names = []
+
+    def make():
+        names.append(f"test_{uuid.uuid4().hex}")
+        with server.connect() as conn:
+            conn.exec_driver_sql(f"CREATE DATABASE {names[-1]}")
+        return make_url(POSTGRES).set(database=names[-1]).render_as_string(hide_password=False)
+
+    yield make
+    with server.connect() as conn:
+        for name in names:
+            conn.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    server.dispose()
+
+
+@pytest.fixture
+def url(new_url):
+    return new_url()
+
+
+@pytest.fixture
+def store(url):
+    with Store.create(url) as opened:
+        yield opened
+
+
+@pytest.fixture
+def logger(url):
+    """Opens a logger on the test's store, in experiment `exp` unless told."""
+    opened = []
+
+    def make(trial="a", config=None, **options):
+        opened.append(SQLLogger(config, **{"store": url, "experiment": "exp", "trial": trial, **options}))
+        return opened[-1]
+
+    yield make
+    for one in opened:
+        one.close()
+
+
+@pytest.fixture
+def log(logger):
+    """Logs a whole trial."""
+
+    def run(trial, results, config=None, **options):
+        with logger(trial, config, **options) as one:
+            for result in results:
+                one.on_result(result)
+        return one
+
+    return run

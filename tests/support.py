@@ -1,0 +1,50 @@
+"""Helpers that tests share."""
+
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def exact(value):
+    """A form in which NaN equals NaN, and 1, 1.0 and True, or 0.0 and -0.0, differ."""
+    if isinstance(value, dict):
+        return {key: exact(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [exact(item) for item in value]
+    return type(value).__name__, value.hex() if isinstance(value, float) else value
+
+
+def python_command(code, *arguments):
+    return [
+        sys.executable,
+        "-c",
+        "import os, sys, time\nfrom resultstore import SQLLogger\n" + textwrap.dedent(code),
+        *map(str, arguments),
+    ]
+
+
+def run_python(code, *arguments, **options):
+    """Run a script, with `os`, `sys`, `time` and `SQLLogger` imported, to its end."""
+    return subprocess.run(python_command(code, *arguments), capture_output=True, text=True, timeout=200, **options)
+
+
+def start_python(code, *arguments, **options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
+
+
+def cli(*arguments, **options):
+    """Run the real command."""
+    command = [sys.executable, "-m", "resultstore", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, encoding="utf-8", timeout=200, **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
