@@ -1,0 +1,67 @@
+"""What the loggers that write files share: their folder, and changes that a kill cannot leave half made."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from resultstore.errors import InvalidTypeError, warn
+from resultstore.loggers.base import Logger
+
+Folder = str | os.PathLike[str]
+
+_Self = TypeVar("_Self", bound="FileLogger")
+
+
+class FileLogger(Logger):
+    """A logger that writes into `logdir`, and closes at the end of a `with` block."""
+
+    def _init(self) -> None:
+        self._folder = make_folder(self.logdir)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def make_folder(logdir: Folder | None) -> Path:
+    """Absolute, so that it stays the same folder when the program changes its working directory."""
+    if not isinstance(logdir, str | os.PathLike):
+        raise InvalidTypeError(f"The folder to log into must be a path, not {type(logdir).__name__}. Give one.")
+    folder = Path(os.path.abspath(os.path.expanduser(logdir)))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def encoded(text: str) -> bytes:
+    """UTF-8, with lone surrogates spelt out."""
+    return text.encode(errors="backslashreplace")
+
+
+def append(path: Path, data: bytes) -> None:
+    """The file is opened each time, because a sync or a wider header may have replaced it."""
+    with open(path, "ab") as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only once it is whole."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path, tail: bytes) -> None:
+    """Move the unfinished record at a file's end out of the way of the next one."""
+    aside = path.with_name(f"{path.name}.torn")
+    append(aside, tail + b"\n")
+    os.truncate(path, path.stat().st_size - len(tail))
+    warn(f"{path} ended in an unfinished line, as after a kill or a full disk. That line is now in {aside.name}.")
