@@ -107,13 +107,14 @@ def to_tf_values(result: Mapping[str, Any], path: Sequence[str]) -> list[Any]:
     """A summary value, with `tag` and `simple_value`, for each number in the result. Booleans are left out."""
     prefix = "".join(f"{part}/" for part in ([path] if isinstance(path, str) else path))
     return [
-        Summary.Value(tag=encoded(prefix + key).decode(), simple_value=_as_float(value))
+        Summary.Value(tag=encoded(prefix + key).decode(), simple_value=as_float(value))
         for key, value in values.flatten(values.checked_result(result)).items()
         if type(value) in (int, float)
     ]
 
 
-def _as_float(number: float) -> float:
+def as_float(number: float) -> float:
+    """Infinite for an integer that no float holds."""
     try:
         return float(number)
     except OverflowError:

@@ -9,25 +9,27 @@ from typing import Any
 
 import psutil
 
+from resultstore import constants
 from resultstore.read.overview import Overview, fair_shares, in_order, row_limit
 from resultstore.read.trials import Trial
 from resultstore.report.tables import Verbatim, join_lines, line, render
+from resultstore.values import plain_value
 
 MetricColumns = Sequence[str] | Mapping[str, str] | None
 
 DEFAULT_COLUMNS = {
-    "episode_reward_mean": "reward",
-    "mean_accuracy": "acc",
-    "mean_loss": "loss",
-    "time_total_s": "total time (s)",
-    "timesteps_total": "ts",
-    "training_iteration": "iter",
+    constants.EPISODE_REWARD_MEAN: "reward",
+    constants.MEAN_ACCURACY: "acc",
+    constants.MEAN_LOSS: "loss",
+    constants.TIME_TOTAL_S: "total time (s)",
+    constants.TIMESTEPS_TOTAL: "ts",
+    constants.TRAINING_ITERATION: "iter",
 }
 
 _OWN_METRICS = 4
-# What Ray Tune adds to every result, which says nothing of how training goes.
+# Counters and what Ray Tune adds to every result, which say nothing of how training goes.
 _BOOKKEEPING = frozenset(
-    {"pid", "timestamp", "time_this_iter_s", "episodes_total", "timesteps_this_iter", "warmup_time"}
+    {"step", "pid", "timestamp", "time_this_iter_s", "episodes_total", "timesteps_this_iter", "warmup_time"}
     | {f"{counted}_since_restore" for counted in ("time", "timesteps", "iterations")}
 )
 _ERROR_WIDTH = 100
@@ -41,6 +43,13 @@ def memory_debug_str() -> str:
     if used > 0.9 * memory.total:
         text += ": ***LOW MEMORY*** trials may be killed. Run fewer at once, or use smaller batches."
     return text
+
+
+def headings_of(columns: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    """Each metric's heading, which is its key unless another is given."""
+    if isinstance(columns, Mapping):
+        return dict(columns)
+    return {key: key for key in ([columns] if isinstance(columns, str) else columns)}
 
 
 def status_report(progress: str, errors: str, fmt: str, sys_info: Iterable[object] = ()) -> str:
@@ -98,7 +107,7 @@ def _path(trial: Any, path: Any) -> str | None:
     """A stored path is absolute, and reads better from the working directory when it lies within."""
     if path and isinstance(trial, Trial) and Path.cwd() in Path(path).parents:
         return os.path.relpath(path)
-    return path and str(path)
+    return str(path) if path else None
 
 
 def _counted(counts: Mapping[str, int]) -> str:
@@ -127,27 +136,25 @@ def _progress(
             f"Table truncated to {len(shown)} rows. {total - len(shown)} trials ({_counted(hidden)}) not shown."
         )
 
-    results = [_flat(trial.last_result or {}) for trial in shown]
+    results = list(map(_last_values, shown))
     settings = sorted({key for trial in shown for key in trial.evaluated_params or ()}, key=str)
     metrics = _metric_headings(asked, results)
-    with_step = (
-        asked is None and "training_iteration" not in metrics and any(_step(trial) is not None for trial in shown)
-    )
     rows = [
         [
             *(_name(trial, qualified), str(trial.status), str(trial.location or "")),
             *(_setting(trial, result, key) for key in settings),
             *(result.get(key) for key in metrics),
-            *[_step(trial)] * with_step,
         ]
         for trial, result in zip(shown, results, strict=True)
     ]
-    headings = ["Trial name", "status", "loc", *map(str, settings), *metrics.values(), *["step"] * with_step]
+    headings = ["Trial name", "status", "loc", *map(str, settings), *metrics.values()]
     return join_lines([*(line(text, fmt) for text in lines), render(headings, rows, fmt)], fmt)
 
 
-def _step(trial: Any) -> int | None:
-    return trial.last_step if isinstance(trial, Trial) else None
+def _last_values(trial: Any) -> dict[str, Any]:
+    if isinstance(trial, Trial):
+        return {"step": trial.last_step, **trial.last_result}
+    return _flat(trial.last_result or {})
 
 
 def _setting(trial: Any, result: Mapping[str, Any], key: str) -> Any:
@@ -157,10 +164,10 @@ def _setting(trial: Any, result: Mapping[str, Any], key: str) -> Any:
 
 
 def _flat(mapping: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    """Every value by its path, mappings too, with the values left as they are."""
+    """Every value by its path, mappings too. A tensor of one element becomes its number."""
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
-        flat[f"{prefix}{key}"] = value
+        flat[f"{prefix}{key}"] = plain_value(value) if hasattr(value, "shape") else value
         if isinstance(value, Mapping) and depth < 16 and value is not mapping:
             for path, inner in _flat(value, f"{prefix}{key}/", depth + 1).items():
                 flat.setdefault(path, inner)
@@ -179,10 +186,10 @@ def _metric_headings(asked: MetricColumns, results: Sequence[Mapping[str, Any]])
                 if key not in DEFAULT_COLUMNS and key not in _BOOKKEEPING and not key.startswith("config/")
             ]
             headings = {key: key for key in own[:_OWN_METRICS]} | headings
-    elif isinstance(asked, Mapping):
-        headings = dict(asked)
+        if constants.TRAINING_ITERATION not in logged:
+            headings["step"] = "step"
     else:
-        headings = {key: key for key in ([asked] if isinstance(asked, str) else asked)}
+        headings = headings_of(asked)
     return {key: str(heading) for key, heading in headings.items() if key in logged}
 
 

@@ -37,7 +37,7 @@ def render(headings: Sequence[str], rows: Sequence[Sequence[Any]], fmt: str = "p
     return str(
         tabulate(
             [[_cell(value, width) for value in row] for row in rows],
-            headers=[printable(heading) for heading in headings],
+            headers=[_cell(heading, width) for heading in headings],
             tablefmt="html" if is_html(fmt) else fmt,
             disable_numparse=True,
             colalign=[_alignment(column) for column in zip(*rows, strict=True)] or None,

@@ -1,0 +1,66 @@
+"""The logger that writes `result.json` and the config's two files."""
+
+import json
+import mmap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from resultstore import values
+from resultstore.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
+from resultstore.errors import warn
+from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
+
+
+class JsonLogger(FileLogger):
+    """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`."""
+
+    def _init(self) -> None:
+        super()._init()
+        self._path = self._folder / EXPR_RESULT_FILE
+        # As for the store, a run that is reopened with no config keeps the one that it has.
+        if self.config is not None or not (self._folder / EXPR_PARAM_FILE).exists():
+            self._write_config({} if self.config is None else self.config)
+        append(self._path, b"")
+        _finish_last_line(self._path)
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        self.write(json.dumps(values.plain_value(values.checked_result(result))) + "\n")
+
+    def write(self, text: str) -> None:
+        """Append text to `result.json` as it is."""
+        append(self._path, encoded(text))
+
+    def update_config(self, config: Any) -> None:
+        self._write_config(config)
+        self.config = config
+
+    def _write_config(self, config: Any) -> None:
+        plain = values.plain_config(config)
+        with replacing(self._folder / EXPR_PARAM_FILE) as file:
+            file.write(json.dumps(plain, indent=2, sort_keys=True).encode())
+        try:
+            pickled = cloudpickle.dumps(config)
+        except Exception as error:
+            pickled = cloudpickle.dumps(plain)
+            warn(f"The config cannot be pickled ({error}), so {EXPR_PARAM_PICKLE_FILE} holds its objects as text.")
+        with replacing(self._folder / EXPR_PARAM_PICKLE_FILE) as file:
+            file.write(pickled)
+
+
+def _finish_last_line(path: Path) -> None:
+    if not path.stat().st_size:
+        return
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        tail = content[content.rfind(b"\n") + 1 :]
+    if not tail:
+        return
+    try:
+        if tail.startswith(b"{"):  # Anything else is text from `write`.
+            json.loads(tail)
+    except ValueError:
+        set_aside(path, tail)
+    else:
+        append(path, b"\n")

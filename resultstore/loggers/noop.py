@@ -1,0 +1,13 @@
+"""The logger that discards results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from resultstore.loggers.base import Logger
+
+
+class NoopLogger(Logger):
+    """Writes nothing, and creates no folder."""
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        pass

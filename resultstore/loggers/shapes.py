@@ -1,0 +1,55 @@
+"""A result in other shapes: flat, nested, and as YAML."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from resultstore import values
+
+
+def pretty_print(result: Mapping[str, Any]) -> str:
+    """The result as block-style YAML, without `config` and without top-level None values."""
+    shown = {
+        key: value for key, value in values.checked_result(result).items() if key != "config" and value is not None
+    }
+    return yaml.safe_dump(values.plain_value(shown), default_flow_style=False, allow_unicode=True)
+
+
+def flatten_dict(d: Mapping[Any, Any], delimiter: str = "/") -> dict[Any, Any]:
+    """A new dict with nested keys joined by `delimiter`. Unlike a logger, it leaves the values as they are.
+
+    Where two paths spell one key, the less nested keeps it and the other becomes `key (2)`, as in the store.
+    """
+    leaves = list(_leaves(values.checked_result(d), (), (id(d),)))
+    keys = [path[0] if len(path) == 1 else delimiter.join(map(str, path)) for path, _ in leaves]
+    spelt, taken = set(keys), set()
+    for index in sorted(range(len(keys)), key=lambda index: len(leaves[index][0])):
+        key, number = keys[index], 1
+        while keys[index] in taken or (number > 1 and keys[index] in spelt):
+            number += 1
+            keys[index] = f"{key} ({number})"
+        taken.add(keys[index])
+    return {key: value for key, (_, value) in zip(keys, leaves, strict=True)}
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Split keys at `/` into nested dicts. A key stays joined from where it would displace a value."""
+    nested: dict[str, Any] = {}
+    for key, value in flat.items():
+        parts, level, depth = key.split("/"), nested, 1
+        while depth < len(parts) and "/".join(parts[:depth]) not in flat:
+            level = level.setdefault(parts[depth - 1], {})
+            depth += 1
+        level["/".join(parts[depth - 1 :])] = value
+    return nested
+
+
+def _leaves(
+    mapping: Mapping[Any, Any], path: tuple[Any, ...], within: tuple[int, ...]
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    for key, value in mapping.items():
+        if isinstance(value, Mapping) and value and id(value) not in within:
+            yield from _leaves(value, (*path, key), (*within, id(value)))
+        else:
+            yield (*path, key), value

@@ -1,0 +1,142 @@
+"""The logger that passes every call on to several others."""
+
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Any
+
+from resultstore import values
+from resultstore.constants import NODE_IP
+from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
+from resultstore.loggers.csvfile import CSVLogger
+from resultstore.loggers.files import FileLogger, Folder
+from resultstore.loggers.jsonlines import JsonLogger
+from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.syncing import Syncer, SyncFunction
+from resultstore.loggers.tensorboard import TFLogger
+
+MakeLogger = Callable[[Any, Any], Any]
+
+DEFAULT_LOGGERS: tuple[MakeLogger, ...] = (SQLLogger, JsonLogger, CSVLogger, TFLogger)
+
+
+class UnifiedLogger(FileLogger):
+    """Logs to each of `loggers`, which are callables of `(config, logdir)`.
+
+    A logger's failure is a warning, given once for each kind, and after the others have had the call.
+    The attribute `loggers` holds those that started.
+    """
+
+    def __init__(
+        self,
+        config: Any,
+        logdir: Folder,
+        loggers: Iterable[MakeLogger] | None = None,
+        sync_function: SyncFunction | None = None,
+    ) -> None:
+        if not isinstance(loggers, Iterable | None):
+            raise InvalidTypeError("loggers must be a list, such as [JsonLogger], even for one logger.")
+        self._makers = list(DEFAULT_LOGGERS if loggers is None else loggers)
+        self._sync_function = sync_function
+        super().__init__(config, logdir)
+
+    def _init(self) -> None:
+        super()._init()
+        self._syncer = None if self._sync_function is None else Syncer(self._folder, self._sync_function)
+        self._closed = False
+        self._told: set[tuple[int, str, type]] = set()
+        self.loggers: list[Any] = []
+        for make in self._makers:
+            try:
+                self.loggers.append(make(self.config, self.logdir))
+            except Exception as error:
+                warn(f"{_name(make)} could not start, and is skipped: {_reason(error)}", stacklevel=4)
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        self._check_open()
+        values.checked_result(result)
+        # Each gets its own dict, as loggers commonly delete the keys that they do not want.
+        self._each("on_result", lambda logger: logger.on_result(dict(result)))
+        if self._syncer:
+            self._syncer.on_result(result.get(NODE_IP))
+
+    def update_config(self, config: Any) -> None:
+        self._pass_on("update_config", config)
+        self.config = config
+
+    def rewind(self, step: int) -> None:
+        """`SQLLogger.rewind`, for the loggers that have it."""
+        self._pass_on("rewind", values.checked_step(step))
+
+    def on_error(self, exception_or_text: BaseException | str) -> None:
+        """`SQLLogger.on_error`, for the loggers that have it."""
+        self._pass_on("on_error", exception_or_text)
+
+    def on_message(self, text: str, level: int = 20) -> None:
+        """`SQLLogger.on_message`, for the loggers that have it."""
+        self._pass_on("on_message", text, level)
+
+    def flush(self) -> None:
+        if not self._closed:
+            self._pass_on("flush")
+            self._pull()
+
+    def close(self, status: str | None = None) -> None:
+        """`status` is for the store, as in `SQLLogger.close`."""
+        for logger in self.loggers:
+            # Unguarded, so that a wrong status raises while everything is still open.
+            if status is not None and isinstance(logger, SQLLogger):
+                logger.close(status)
+        self._end(lambda logger: logger.close())
+
+    def __exit__(  # type: ignore[override]
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._end(
+            lambda logger: logger.__exit__(kind, error, traceback) if hasattr(logger, "__exit__") else logger.close()
+        )
+
+    def sync_results_to_new_location(self, worker_ip: str) -> None:
+        """Push the folder to the trial's new worker, and wait. Raises `SyncError` if that fails."""
+        if self._syncer and not self._syncer.is_worker(worker_ip):
+            if not self._closed:
+                self._pass_on("flush")
+            self._syncer.move_to(worker_ip)
+
+    def _end(self, close: Callable[[Any], object]) -> None:
+        if not self._closed:
+            self._closed = True
+            self._each("close", close)
+            self._pull()
+
+    def _pull(self) -> None:
+        if self._syncer:
+            self._syncer.pull()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise LoggerClosedError(f"The logger of {self._folder} is closed. Open a new UnifiedLogger to go on.")
+
+    def _pass_on(self, method: str, *arguments: Any) -> None:
+        self._check_open()
+        self._each(method, lambda logger: hasattr(logger, method) and getattr(logger, method)(*arguments))
+
+    def _each(self, method: str, call: Callable[[Any], object]) -> None:
+        failures = []
+        for number, logger in enumerate(self.loggers):
+            try:
+                call(logger)
+            except Exception as error:
+                if (kind := (number, method, type(error))) not in self._told:
+                    self._told.add(kind)
+                    failures.append(f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}")
+        for failure in failures:
+            warn(failure, stacklevel=3)
+
+
+def _name(make: object) -> str:
+    named = getattr(make, "func", make)  # A functools.partial has no name of its own.
+    return getattr(named, "__name__", None) or values.as_text(named)
+
+
+def _reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {values.as_text(error)}"
