@@ -1,0 +1,163 @@
+"""What the adapters share: when a framework's training opens, continues and ends an attempt."""
+
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from resultstore import values
+from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
+from resultstore.loggers.sql import SQLLogger
+from resultstore.schema.location import locate
+from resultstore.schema.status import INTERRUPTED, TERMINATED
+
+Folder = str | os.PathLike[str] | None
+
+_OPTIONS = list(inspect.signature(SQLLogger).parameters)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Goes around an adapter's imports of its framework."""
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError.of(f"resultstore.integrations.{extra}", extra) from error
+
+
+def sweep_config(config: Any, store: Any) -> dict[str, Any]:
+    """The config that all trials of a sweep share. Bad arguments raise here, before any trial has run."""
+    if isinstance(config, SQLLogger):
+        raise InvalidTypeError("A logger is one trial, and a sweep has many. Pass store= and experiment= instead.")
+    locate(store)
+    return {} if config is None else values.plain_config(config)
+
+
+def evaluation(dataset: str, metric: str, value: float, deviation: float | None = None) -> dict[str, float]:
+    """One score of a boosting round. Cross-validation's mean takes the plain key, so that one query serves both."""
+    key = f"{dataset}/{metric}"
+    return {key: value} if deviation is None else {key: value, f"{key}-std": deviation}
+
+
+class _Attempt(SQLLogger):
+    """A logger that does not take a training that was never seen to end for one that ended well."""
+
+    in_training = False
+    has_finished: Callable[[], bool] | None = None
+
+    def _status_after(self, error: BaseException | None) -> str:
+        if self.has_finished and self.has_finished():
+            return TERMINATED
+        status = super()._status_after(error)
+        return INTERRUPTED if status == TERMINATED and self.in_training else status
+
+
+class _Unended(threading.local):
+    """This thread's trainings whose end has not been seen. Most frameworks tell a callback of no exception."""
+
+    def __init__(self) -> None:
+        self.recordings: list[Recording] = []
+
+
+_unended = _Unended()
+
+
+class Recording:
+    """One adapter's trial. It opens no logger until it is used, so it can be pickled and sent to any rank.
+
+    A logger that the user opened is written to and never closed: its `with` block owns the status.
+    """
+
+    def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - _OPTIONS:
+            raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. An adapter takes {', '.join(_OPTIONS)}.")
+        self.borrowed = config if isinstance(config, SQLLogger) else None
+        if self.borrowed and (options or logdir is not None):
+            raise InvalidValueError("An open logger has its store and trial already. Pass it with no other argument.")
+        locate(options.get("store"))
+        own = self.borrowed.config if self.borrowed else config
+        self.options: dict[str, Any] = {"logdir": logdir, **options}
+        self.trial: str | None = None
+        self.is_training = False
+        self._own_config = {} if own is None else values.plain_config(own)
+        self._config = self._own_config
+        self._attempt: _Attempt | None = None
+        self._earlier_exception: int | None = None
+
+    def start(
+        self, config: Mapping[str, Any], done: int | None = None, has_finished: Callable[[], bool] | None = None
+    ) -> None:
+        """A training starts, from a checkpoint if `done` is the last step that it does not redo.
+
+        `has_finished` stands in for the hook of a framework that does not say when it has ended.
+        """
+        for other in list(_unended.recordings):
+            if other is self or other._gives_way_to(self):
+                other._abandon()
+        self.end()
+        merged = self._merged(config)
+        if done is None and merged != self._config:
+            self.trial = None
+        self._config, self.is_training = merged, True
+        if self.borrowed:
+            if done is not None:
+                self.borrowed.rewind(done)
+            self.borrowed.update_config(merged)
+            return
+        attempt = self._open(done)
+        attempt.in_training, attempt.has_finished = True, has_finished
+        self._earlier_exception = id(getattr(sys, "last_value", None))
+        _unended.recordings.append(self)
+
+    def configure(self, config: Mapping[str, Any]) -> None:
+        """Add to the framework's part of the config."""
+        self._config = {**self._config, **self._merged(config)}
+        if logger := self.borrowed or self._attempt:
+            logger.update_config(self._config)
+
+    def log(self, result: Mapping[str, Any], step: int | None) -> None:
+        """After an end, such as for a test that follows training, this opens the trial's next attempt."""
+        (self.borrowed or self._attempt or self._open()).on_result(result, step)
+
+    def end(self, status: str = TERMINATED) -> None:
+        if attempt := self._release():
+            attempt.close(status)
+
+    def end_by(self, error: BaseException | None) -> None:
+        """End a training that was cut short, by this exception if it is known."""
+        if attempt := self._release():
+            attempt.__exit__(None, error, None)
+
+    def _merged(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return {**values.plain_config(config), **self._own_config}
+
+    def _open(self, done: int | None = None) -> _Attempt:
+        options = dict(self.options)
+        if self.trial:
+            options.update(trial=self.trial, if_exists="append", resume_from=None)
+        if done is not None:
+            options["resume_from"] = done
+        self._attempt = _Attempt(self._config or None, **options)
+        self.trial = self._attempt.trial
+        return self._attempt
+
+    def _release(self) -> _Attempt | None:
+        if self in _unended.recordings:
+            _unended.recordings.remove(self)
+        attempt, self._attempt, self.is_training = self._attempt, None, False
+        return attempt
+
+    def _gives_way_to(self, new: "Recording") -> bool:
+        """Whether this training is over, given that its thread starts another."""
+        if self._attempt and self._attempt.has_finished and self._attempt.has_finished():
+            return True
+        same = all(self.options.get(key) == new.options.get(key) for key in ("store", "experiment", "trial", "logdir"))
+        return same and bool(new.options.get("trial") or new.options["logdir"])
+
+    def _abandon(self) -> None:
+        # A retry may run inside the `except` block, and a notebook keeps what its last cell raised.
+        printed = getattr(sys, "last_value", None)
+        self.end_by(sys.exc_info()[1] or (printed if id(printed) != self._earlier_exception else None))

@@ -1,0 +1,55 @@
+"""The adapter for LightGBM."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import psutil
+
+from resultstore.integrations._recording import Folder, Recording, evaluation, needs_extra
+
+with needs_extra("lightgbm"):
+    from lightgbm.callback import CallbackEnv
+
+
+class ResultStoreCallback:
+    """Stores each round's evaluations: `lightgbm.train(params, data, callbacks=[ResultStoreCallback()])`.
+
+    Takes the arguments of `SQLLogger`, or an open one. Steps are the model's rounds, from 0.
+    """
+
+    def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
+        self.order = 25  # Early stopping, at 30, keeps the last round from the callbacks after it.
+        self._recording = Recording(config, logdir, options)
+
+    def __call__(self, env: CallbackEnv) -> None:
+        if env.iteration == env.begin_iteration and _is_rank_zero(env.params):
+            done = env.iteration - 1 if env.iteration else None
+            self._recording.start(env.params, done, functools.partial(_stopped_early, env.model))
+        if not self._recording.is_training:
+            return
+        result: dict[str, float] = {}
+        for data, name, value, _, *deviation in env.evaluation_result_list:
+            result |= evaluation(data, name, value, *deviation)
+        if result:
+            self._recording.log(result, env.iteration)
+        if env.iteration == env.end_iteration - 1:
+            self.close()
+
+    def close(self) -> None:
+        """End the trial now. LightGBM tells no callback that it has stopped early."""
+        self._recording.end()
+
+
+def _stopped_early(model: Any) -> bool:
+    return bool(model.best_iteration > 0)
+
+
+def _is_rank_zero(params: Mapping[str, Any]) -> bool:
+    """LightGBM has no call for the rank, which is a worker's place in `machines`."""
+    if not (machines := params.get("machines")):
+        return True
+    first = machines.split(",")[0] if isinstance(machines, str) else next(iter(machines))
+    host, _, port = first.rpartition(":")
+    own = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
+    return host in own and int(port) == int(params.get("local_listen_port", 12400))

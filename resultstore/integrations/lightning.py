@@ -1,0 +1,111 @@
+"""The adapter for PyTorch Lightning and Lightning Fabric."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from resultstore import values
+from resultstore.integrations._recording import Folder, Recording, needs_extra
+from resultstore.loggers.sql import SQLLogger
+from resultstore.schema.status import PAUSED, TERMINATED
+
+with needs_extra("lightning"):
+    from lightning.pytorch import Callback
+    from lightning.pytorch.loggers import Logger
+    from lightning.pytorch.utilities import rank_zero_only
+
+
+class ResultStoreLogger(Logger):
+    """Stores what a module logs, at Lightning's step: `Trainer(logger=ResultStoreLogger(logdir="runs/digits/a"))`.
+
+    Takes the arguments of `SQLLogger`, or an open one. `name` is the experiment, and `version` the trial.
+    """
+
+    def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
+        super().__init__()
+        self._recording = Recording(config, logdir, options)
+        if isinstance(config, SQLLogger):
+            logdir, options = config.logdir, {"experiment": config.experiment, "trial": config.trial}
+        self._folder = folder = None if logdir is None else Path(os.path.abspath(os.path.expanduser(logdir)))
+        # Lightning asks for the names before anything is logged, and spawned ranks must agree on them.
+        self._names = {
+            "experiment": options.get("experiment")
+            or os.environ.get("RESULTSTORE_EXPERIMENT")
+            or (folder and folder.parent.name)
+            or "default",
+            "trial": options.get("trial") or (folder and folder.name) or f"version_{os.urandom(4).hex()}",
+        }
+        self._recording.options.update(self._names)
+        self._hyperparameters: dict[str, Any] = {}
+        self._held: list[tuple[dict[str, Any], int | None]] | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self._names["experiment"])
+
+    @property
+    def version(self) -> str:
+        return self._recording.trial or str(self._names["trial"])
+
+    @property
+    def save_dir(self) -> str:
+        """Lightning puts checkpoints in `save_dir/name/version`, which is the `logdir` if that gave the names."""
+        return str(self._folder.parent.parent) if self._folder else "."
+
+    @property
+    def log_dir(self) -> str:
+        return str(self._folder or Path(self.save_dir, self.name, self.version))
+
+    @rank_zero_only
+    def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
+        self._hyperparameters |= values.plain_config(params)
+        self._recording.configure(self._hyperparameters)
+
+    @rank_zero_only
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        """The one call in which a logger meets the trainer, which alone knows of a checkpoint."""
+        trainer = getattr(model, "_trainer", None)
+        if trainer is None or trainer.state.fn != "fit" or self._recording.is_training:
+            return
+        self._held = []
+        if not any(isinstance(callback, _FirstBatch) for callback in trainer.callbacks):
+            trainer.callbacks.append(_FirstBatch())
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if self._held is None:
+            self._recording.log(metrics, step)
+        else:
+            self._held.append((values.flatten(metrics), step))
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if self._held or status == "failed":
+            self._start(None)
+        self._held = None
+        if status == "failed":
+            self._recording.end_by(sys.exc_info()[1])
+        else:
+            # "finished" announces a SLURM requeue.
+            self._recording.end(PAUSED if status == "finished" else TERMINATED)
+
+    def _start(self, done: int | None) -> None:
+        """Open the fit's attempt, and log what waited for it."""
+        held, self._held = self._held, None
+        if held is not None:
+            self._recording.start(self._hyperparameters, done)
+            for metrics, step in held:
+                self._recording.log(metrics, step)
+
+
+class _FirstBatch(Callback):
+    """Tells the loggers where a fit starts. A restored step is not settled until the first batch."""
+
+    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        # The step that loggers are given. `global_step` runs ahead of it when there are several optimizers.
+        step = trainer.fit_loop.epoch_loop._batches_that_stepped
+        for logger in trainer.loggers:
+            if isinstance(logger, ResultStoreLogger):
+                logger._start(step - 1 if step else None)

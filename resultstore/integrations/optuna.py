@@ -1,0 +1,92 @@
+"""The adapter for Optuna."""
+
+import functools
+import os
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+from resultstore.integrations._recording import needs_extra, sweep_config
+from resultstore.loggers.sql import SQLLogger
+from resultstore.schema.location import StoreLocation
+from resultstore.schema.status import ERROR, INTERRUPTED, TERMINATED
+
+with needs_extra("optuna"):
+    from optuna import Study, Trial, TrialPruned
+    from optuna.trial import FrozenTrial, TrialState
+
+_Value = TypeVar("_Value")
+_NO_TRACEBACK = (
+    "The objective raised an exception or returned no usable value. "
+    "To store its traceback, optimize callback.wrap(objective)."
+)
+
+
+class ResultStoreCallback:
+    """Stores each trial of a study as it ends: `study.optimize(objective, callbacks=[ResultStoreCallback()])`.
+
+    `config` is added to every trial's parameters. The experiment defaults to the study's name.
+    """
+
+    def __init__(
+        self,
+        config: Any = None,
+        *,
+        store: StoreLocation | None = None,
+        experiment: str | None = None,
+        if_exists: str = "auto",
+        offline: bool = False,
+    ) -> None:
+        self._config = sweep_config(config, store)
+        self._experiment = experiment
+        self._options: dict[str, Any] = {"store": store, "if_exists": if_exists, "offline": offline}
+        self._stored_by_wrapper: set[tuple[str, int]] = set()
+
+    def __call__(self, study: Study, trial: FrozenTrial) -> None:
+        if (key := (study.study_name, trial.number)) in self._stored_by_wrapper:
+            self._stored_by_wrapper.remove(key)
+        else:
+            self._store(study, trial, _NO_TRACEBACK if trial.state == TrialState.FAIL else None)
+
+    def wrap(self, objective: Callable[[Trial], _Value]) -> Callable[[Trial], _Value]:
+        """The objective, storing its exceptions. Optuna shows none to a callback, and calls none if it stops."""
+
+        @functools.wraps(objective)
+        def watched(trial: Trial) -> _Value:
+            self._stored_by_wrapper.discard((trial.study.study_name, trial.number))
+            try:
+                return objective(trial)
+            except TrialPruned:
+                raise
+            except (Exception, KeyboardInterrupt) as error:
+                self._store(trial.study, trial.study.get_trials(deepcopy=False)[trial.number], error)
+                self._stored_by_wrapper.add((trial.study.study_name, trial.number))
+                raise
+
+        return watched
+
+    def _store(self, study: Study, trial: FrozenTrial, failure: BaseException | str | None) -> None:
+        experiment = self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or study.study_name
+        config = {**self._config, **trial.params}
+        with SQLLogger(config, experiment=experiment, trial=f"trial_{trial.number}", **self._options) as logger:
+            for step, value in sorted(trial.intermediate_values.items()):
+                logger.on_result({"intermediate_value": value}, step)
+            logger.on_result(_outcome(study, trial, failure is not None), max(trial.intermediate_values, default=0))
+            if isinstance(failure, KeyboardInterrupt):
+                logger.close(INTERRUPTED)
+            elif failure is not None:
+                logger.on_error(failure)
+            logger.close(TERMINATED if failure is None else ERROR)
+
+
+def _outcome(study: Study, trial: FrozenTrial, failed: bool) -> dict[str, Any]:
+    outcome: dict[str, Any] = {"state": (TrialState.FAIL if failed else trial.state).name}
+    # A pruned trial has a value too, but Optuna never picks it as the best.
+    if trial.state == TrialState.COMPLETE:
+        unnamed = ["value"] if len(trial.values) == 1 else [f"values/{index}" for index in range(len(trial.values))]
+        outcome.update(zip(study.metric_names or unnamed, trial.values, strict=True))
+    if trial.datetime_start:
+        outcome["duration_s"] = ((trial.datetime_complete or datetime.now()) - trial.datetime_start).total_seconds()
+    if trial.user_attrs:
+        outcome["user_attrs"] = trial.user_attrs
+    return outcome

@@ -1,0 +1,121 @@
+"""The adapter for Ray Tune."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from resultstore.integrations._recording import needs_extra, sweep_config
+from resultstore.loggers.sql import SQLLogger
+from resultstore.schema.location import StoreLocation
+from resultstore.schema.status import ERROR, INTERRUPTED, PAUSED, TERMINATED
+from resultstore.write import events
+from resultstore.write.live import LiveAttempt
+
+with needs_extra("ray"):
+    from ray.tune.experiment import Trial
+    from ray.tune.logger import LoggerCallback
+
+_FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_TASK = re.compile(r"^\S.*\(\) \(pid=\d+, ip=.*$", re.MULTILINE)
+
+
+class ResultStoreCallback(LoggerCallback):
+    """Stores every trial of a sweep, from the driver: `RunConfig(callbacks=[ResultStoreCallback()])`.
+
+    `config` is added to every trial's. The store defaults to `results.db` in the experiment's folder.
+    """
+
+    def __init__(
+        self,
+        config: Any = None,
+        *,
+        store: StoreLocation | None = None,
+        experiment: str | None = None,
+        offline: bool = False,
+    ) -> None:
+        self._config = sweep_config(config, store)
+        self._experiment = experiment
+        self._options: dict[str, Any] = {"store": store, "offline": offline}
+        self._running: dict[Trial, SQLLogger] = {}
+        self._paused: set[Trial] = set()
+        self._last_ended: LiveAttempt | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
+
+    def log_trial_start(self, trial: Trial) -> None:
+        if trial in self._running:
+            self._end(trial, PAUSED)
+        # With no checkpoint, a trial that has run before starts over.
+        checkpoint = trial.latest_checkpoint_result
+        self._open(trial, checkpoint.metrics.get("training_iteration", 0) if checkpoint else 0)
+
+    def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
+        # The result's config is the one that made it: a scheduler may have changed the trial's by now.
+        config = {**self._config, **result.get("config", trial.config)}
+        self._logger(trial).on_result({**result, "config": config}, result.get("training_iteration"))
+
+    def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
+        if failed and trial.error_file:
+            self._logger(trial).on_error(_last_failure(trial.error_file))
+        self._end(trial, ERROR if failed else TERMINATED)
+
+    def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
+        self.log_trial_end(trial, failed=True)
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
+        """No hook tells of a pause, or of a stop by the experiment's time budget or stopper."""
+        for trial in list(self._running):
+            if trial.status == Trial.PAUSED:
+                self._end(trial, PAUSED)
+            elif trial.status in (Trial.TERMINATED, Trial.ERROR):
+                self.log_trial_end(trial, failed=trial.status == Trial.ERROR)
+
+    def on_experiment_end(self, trials: list[Trial], **_: Any) -> None:
+        # Tune calls this while it handles the exception that ends a sweep, as with fail_fast="raise".
+        error = sys.exc_info()[1]
+        for trial, logger in list(self._running.items()):
+            if error:
+                logger.on_error(error)
+            self._end(trial, ERROR if error else INTERRUPTED)
+        for trial in list(self._paused):
+            if trial.status == Trial.TERMINATED:
+                self._end(trial, TERMINATED)
+        self._paused.clear()
+        if self._last_ended:
+            self._last_ended.wait_for_end()
+
+    def _logger(self, trial: Trial) -> SQLLogger:
+        return self._running.get(trial) or self._open(trial, None)
+
+    def _open(self, trial: Trial, resume_from: int | None) -> SQLLogger:
+        storage = trial.storage
+        logger = self._running[trial] = SQLLogger(
+            {**self._config, **trial.config},
+            trial.path if storage.storage_filesystem.type_name == "local" else None,
+            experiment=self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or storage.experiment_dir_name,
+            # The id makes the name this trial's alone, whatever a `trial_name_creator` returns.
+            trial=str(trial) if trial.trial_id in str(trial) else f"{trial}_{trial.trial_id}",
+            if_exists="append",
+            resume_from=resume_from,
+            **self._options,
+        )
+        logger._open().log(events.Described(events.now(), trial.trial_id, None))
+        self._paused.discard(trial)
+        return logger
+
+    def _end(self, trial: Trial, status: str) -> None:
+        # Not `close`, which waits for the store: while that is down, the driver must go on scheduling.
+        self._last_ended = self._logger(trial)._end(status, "close")
+        del self._running[trial]
+        if status == PAUSED:
+            self._paused.add(trial)
+
+
+def _last_failure(error_file: str) -> str:
+    """Tune appends each failure to the file, with the task's name where a traceback has its first line."""
+    text = _FAILURE.split(_COLOUR.sub("", Path(error_file).read_text(errors="replace")))[-1]
+    return _TASK.sub(r"\g<0>\nTraceback (most recent call last):", text)
