@@ -1,28 +1,37 @@
 """`Store`: everything that can be asked of, or done to, a store."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sqlalchemy import Connection, Engine
 
 from resultstore.care import access, checking, deleting, merging
 from resultstore.errors import InvalidValueError
-from resultstore.read import columns, listings, ranking, usersql
+from resultstore.read import columns, diff, failures, leaderboard, listings, pareto, ranking, settings, usersql
 from resultstore.read.filters import Where, narrowed, select_trials
 from resultstore.read.overview import Overview, overview
 from resultstore.read.progress import progress_frame
 from resultstore.read.ranking import Best, Rule
 from resultstore.read.scope import Names, Scope, as_names, find_experiments, find_metric, find_trial
 from resultstore.read.trials import Trial, load_trials, trials_frame
-from resultstore.report import status
+from resultstore.report import page, status
+from resultstore.report.digest import digest
+from resultstore.report.figure import Figure, Style, figure
 from resultstore.schema import views, wide
 from resultstore.schema.database import patience
 from resultstore.schema.location import DEFAULT_FILE, StoreLocation, locate
 from resultstore.write import notes, recovery
+
+if TYPE_CHECKING:
+    import altair
+
+if TYPE_CHECKING:
+    from resultstore.formats.exporting import ExportReport
+    from resultstore.formats.importing import ImportReport
 
 _RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 
@@ -75,6 +84,12 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"Store({str(self._database.location)!r})"
+
+    def _repr_html_(self) -> str:
+        return self.status(fmt="html")
 
     def experiments(self) -> pd.DataFrame:
         """The `experiments` view."""
@@ -145,19 +160,54 @@ class Store:
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
+        over: Names = None,
+        report: Names = None,
     ) -> pd.DataFrame:
-        """The ranking of `best`, with the config keys that vary."""
+        """The ranking of `best`, with the config keys that vary.
+
+        `over` ranks configs by their mean across those config keys, such as "seed". `report` adds other
+        metrics as they were at the step that gave each score.
+        """
         rule = Rule.of(mode, scope, max_step)
         with self._reading() as conn:
-            return ranking.top(conn, select_trials(conn, experiment, where), metric, rule, n)
+            return leaderboard.top(conn, select_trials(conn, experiment, where), metric, rule, n, over, report)
+
+    def pareto(
+        self,
+        objectives: Mapping[str, str],
+        *,
+        scope: str = "last",
+        experiment: Names = None,
+        where: Where = None,
+        max_step: int | None = None,
+    ) -> pd.DataFrame:
+        """The trials that no other beats on all of `objectives`, such as {"val/acc": "max", "latency": "min"}."""
+        with self._reading() as conn:
+            return pareto.front(conn, select_trials(conn, experiment, where), objectives, scope, max_step)
+
+    def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
+        """The config keys in which two trials differ, then their statuses, last steps and last values."""
+        with self._reading() as conn:
+            return diff.side_by_side(conn, a, b, experiment)
+
+    def find(self, config: Any, experiment: Names = None, *, where: Where = None) -> list[Trial]:
+        """The trials that have exactly this config, or started with it. An experiment need not exist yet."""
+        with self._reading() as conn:
+            found = settings.with_config(conn, config, experiment, where)
+            return list(load_trials(conn, found).values()) if found.trial_ids else []
 
     def attempts(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `attempts` view."""
         return self._view("attempts", trial, experiment, where)
 
-    def errors(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """The `errors` view."""
-        return self._view("errors", trial, experiment, where)
+    def errors(
+        self, trial: Names = None, experiment: Names = None, *, where: Where = None, group: bool = False
+    ) -> pd.DataFrame:
+        """The `errors` view or, with `group`, one row per cause, with the config values that its trials share."""
+        if not group:
+            return self._view("errors", trial, experiment, where)
+        with self._reading() as conn:
+            return failures.causes_frame(conn, _chosen(conn, trial, experiment, where))
 
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `messages` view."""
@@ -183,6 +233,68 @@ class Store:
         progress = status.stored_progress_str(shown, metrics, fmt) or "Number of trials: 0"
         return status.status_report(progress, status.stored_errors_str(shown, fmt), fmt)
 
+    def watch(
+        self,
+        metric: str | None = None,
+        mode: str | None = None,
+        *,
+        scope: str = "last",
+        experiment: Names = None,
+        interval: float = 2.0,
+        once: bool = False,
+    ) -> None:
+        """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
+        from resultstore.report.watch import Screen, watch
+
+        watch(self._reading, Screen(metric, mode, scope, experiment), interval, once)
+
+    def plot(
+        self,
+        metric: str,
+        *,
+        trial: Names = None,
+        experiment: Names = None,
+        where: Where = None,
+        x: str = "step",
+        log: bool = False,
+        smooth: float = 0.0,
+        color: str | None = None,
+        over: Names = None,
+        band: str = "std",
+        max_points: int | None = None,
+    ) -> "altair.LayerChart":
+        """A metric's curves by "step", "time" or another key. Needs the `plot` extra.
+
+        `color` is a config key. `over` draws each config's mean across those config keys, in a `band` of
+        "std", "ci" or "range". Long curves are thinned to `max_points`, keeping their spikes.
+        """
+        from resultstore.report.chart import chart
+
+        style = Style(x, log, smooth, color, over, band, max_points)
+        return chart(self._figure(metric, trial, experiment, where, style))
+
+    def report(
+        self,
+        path: str | os.PathLike[str] = "report.html",
+        metric: str | None = None,
+        mode: str | None = None,
+        *,
+        scope: str = "last",
+        experiment: Names = None,
+        where: Where = None,
+        max_step: int | None = None,
+        over: Names = None,
+        report: Names = None,
+        metrics: Names = None,
+        title: str | None = None,
+    ) -> Path:
+        """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
+        target = page.checked_path(path)
+        with self._reading() as conn:
+            chosen = select_trials(conn, experiment, where)
+            data = digest(conn, chosen, metric, mode, scope, max_step, over, report, metrics)
+        return page.write(target, data, title)
+
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
         """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
         with self._reading() as conn:
@@ -207,6 +319,43 @@ class Store:
         with self._reading() as conn:
             found = find_trial(conn, trial, experiment)
         notes.tag(self._database, found.id, tags)
+
+    def import_logs(
+        self, path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], experiment: str | None = None
+    ) -> "ImportReport":
+        """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
+        from resultstore.formats.importing import import_logs
+
+        return import_logs(self._database, path, experiment)
+
+    def export(
+        self,
+        destination: str | os.PathLike[str],
+        *,
+        what: str = "progress",
+        format: str | None = None,
+        trial: Names = None,
+        experiment: Names = None,
+        where: Where = None,
+        metrics: Names = None,
+    ) -> "ExportReport":
+        """Write "progress" or "trials" as csv, tsv, jsonl, json or parquet, or results as a tensorboard or tune folder.
+
+        The format's default is the destination's suffix.
+        """
+        from resultstore.formats.exporting import export
+
+        access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
+        return export(
+            self._database,
+            destination,
+            what=what,
+            format=format,
+            trial=trial,
+            experiment=experiment,
+            where=where,
+            metrics=metrics,
+        )
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
@@ -248,6 +397,10 @@ class Store:
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self._reading() as conn:
             return listings.view_frame(conn, view, _chosen(conn, trial, experiment, where))
+
+    def _figure(self, metric: str, trial: Names, experiment: Names, where: Where, style: Style) -> Figure:
+        with self._reading() as conn:
+            return figure(conn, _chosen(conn, trial, experiment, where), metric, style)
 
     def _overview(self, experiment: Names, max_rows: int | None, max_error_rows: int | None) -> Overview:
         with self._reading() as conn:

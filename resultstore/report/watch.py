@@ -1,0 +1,178 @@
+"""The live status: one screen of trials, fitted to the terminal and redrawn until Ctrl-C."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+from sqlalchemy import Connection
+
+from resultstore.errors import InvalidValueError, NotFoundError, StoreUnavailableError
+from resultstore.read import curves, ranking
+from resultstore.read.failures import failures, headline
+from resultstore.read.overview import overview
+from resultstore.read.ranking import Rule
+from resultstore.read.scope import Names, Scope, find_experiments, find_trial
+from resultstore.read.settings import brief, described
+from resultstore.read.trials import Trial, load_trials
+from resultstore.report.choosing import Choice, choose
+from resultstore.report.terminal import sparkline
+from resultstore.schema import status
+from resultstore.text import printable, shortened
+
+_STYLES = {status.RUNNING: "green", status.ERROR: "bold red", status.CRASHED: "bold red", status.INTERRUPTED: "yellow"}
+_FAILURES = 3
+_SPARK, _NAME, _SHORT_NAME, _SETTING = 12, 40, 14, 14
+_GAP = "  "
+# Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
+_REST = 9
+
+
+def watch(
+    reading: Callable[[], AbstractContextManager[Connection]], screen: "Screen", interval: float, once: bool
+) -> None:
+    """Each refresh is a snapshot of its own, so that nothing is held between two."""
+    if not isinstance(interval, int | float) or not 0 < interval < 1e6:
+        raise InvalidValueError(f"interval must be a number of seconds above 0, not {interval!r}.")
+    console = Console()
+
+    def refreshed(height: int) -> Text:
+        with reading() as conn:
+            return screen.draw(conn, console.width, height)
+
+    if once or not (console.is_terminal or console.is_jupyter):
+        console.print(refreshed(max(console.height - 1, 24)))
+        return
+    with suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
+        while True:
+            began = time.monotonic()
+            try:
+                shown = refreshed(console.height - 1)
+            except (NotFoundError, StoreUnavailableError) as error:
+                shown = Text(f"Waiting. {printable(str(error))}")
+            live.update(shown, refresh=True)
+            time.sleep(max(interval, _REST * (time.monotonic() - began)))
+
+
+class Screen:
+    """Remembers the sparklines of trials that have logged nothing since it last drew."""
+
+    def __init__(self, metric: str | None, mode: str | None, scope: str, experiment: Names) -> None:
+        Rule.of("min" if mode is None else mode, scope, None)
+        self._metric, self._mode, self._scope, self._experiment = metric, mode, scope, experiment
+        self._sparks: dict[tuple[Any, ...], str] = {}
+
+    def draw(self, conn: Connection, width: int, height: int) -> Text:
+        scope = find_experiments(conn, self._experiment)
+        choice = choose(conn, scope, self._metric, self._mode)
+        best, best_lines = self._best(conn, scope, choice)
+        failed = [
+            Text.assemble(
+                (f"{shortened(printable(failure.trial), 24)}: ", "red"),
+                ": ".join(filter(None, (printable(failure.type or ""), headline(failure.message)))),
+            )
+            for failure in reversed(failures(conn, scope, _FAILURES))
+        ]
+        failed = [Text("Latest failures", "bold"), *failed] if failed else []
+        seen = overview(conn, scope, max(height - len(best_lines) - len(failed) - 5, 1), 1)
+        total = sum(seen.counts.values())
+        name = printable(next(iter(scope.experiments.values()))) if len(scope.experiments) == 1 else scope.place
+        counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in seen.counts.items())
+        head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'s' * (total != 1)}")
+        lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
+        if seen.shown:
+            table, hidden = self._table(conn, seen.shown, choice, best, seen.several_experiments, width)
+            omitted = [f"{total - len(seen.shown)} trials"] * (total > len(seen.shown)) + hidden
+            lines += [Text(), *table, Text(f"Not shown: {', '.join(omitted)}" if omitted else "", "dim")]
+        lines += failed
+        for line in lines:
+            line.truncate(width, overflow="ellipsis")
+        return Text("\n").join(lines)
+
+    def _best(self, conn: Connection, scope: Scope, choice: Choice | None) -> tuple[Trial | None, list[Text]]:
+        if choice is None:
+            return None, []
+        if choice.mode is None:
+            return None, [Text(f"Give --mode min or max to see the best {printable(choice.metric)}.", "dim")]
+        try:
+            best = ranking.best(conn, scope, choice.metric, Rule.of(choice.mode, self._scope, None))
+        except NotFoundError:
+            return None, [Text(f"No trial has a score for {printable(choice.metric)}.", "dim")]
+        (trial,) = load_trials(conn, find_trial(conn, best.trial, best.experiment).scope).values()
+        said = f"Best {choice.metric} ({choice.direction}): "
+        return trial, [
+            Text.assemble(printable(said), (brief(best.value), "bold"), f" at step {best.step}"),
+            Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
+        ]
+
+    def _table(
+        self,
+        conn: Connection,
+        trials: Sequence[Trial],
+        choice: Choice | None,
+        best: Trial | None,
+        qualified: bool,
+        width: int,
+    ) -> tuple[list[Text], list[str]]:
+        """The rows, and the settings that did not fit."""
+        results = [["step", *("" if trial.last_step is None else str(trial.last_step) for trial in trials)]]
+        if choice:
+            results.append(_column(choice.metric, [trial.last_result for trial in trials], 20))
+            results.append(["", *self._sparklines(conn, trials, choice.metric)])
+        statuses = ["status", *(trial.status for trial in trials)]
+        names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
+        room = width - 2 - sum(_width(column) + len(_GAP) for column in (statuses, *results))
+        room -= (kept := min(_width(names), _SHORT_NAME))
+        settings, hidden = [], []
+        for key in dict.fromkeys(key for trial in trials for key in trial.evaluated_params):
+            column = _column(key, [trial.evaluated_params for trial in trials], _SETTING)
+            if _width(column) + len(_GAP) <= room:
+                settings.append(column)
+                room -= _width(column) + len(_GAP)
+            else:
+                hidden.append(printable(key))
+        names = [_fitted(name, max(min(kept + room, _NAME), 5)) for name in names]
+        padded = [[set_cell_size(cell, _width(one)) for cell in one] for one in (names, statuses, *settings, *results)]
+        heading, *cells = zip(*padded, strict=True)
+        lines = [Text(f"  {_GAP.join(heading)}".rstrip(), "bold")]
+        for trial, (name, shown, *rest) in zip(trials, cells, strict=True):
+            mark = "* " if best and (best.experiment, best.name) == (trial.experiment, trial.name) else "  "
+            styled = (shown, _STYLES.get(trial.status, ""))
+            lines.append(Text.assemble(mark, name, _GAP, styled, _GAP, _GAP.join(rest).rstrip()))
+        return lines, hidden
+
+    def _sparklines(self, conn: Connection, trials: Sequence[Trial], metric: str) -> Iterator[str]:
+        known, self._sparks = self._sparks, {}
+        for trial in trials:
+            state = (trial.experiment, trial.name, metric, trial.last_step, brief(trial.last_result.get(metric), 17))
+            if state not in known and metric in trial.last_result:
+                its = find_trial(conn, trial.name, trial.experiment).scope
+                pieces = [
+                    p for curve in curves.curves(conn, its, [metric], max_points=8 * _SPARK) for p in curve.pieces
+                ]
+                if pieces:
+                    whole = curves.Piece(*(np.concatenate(part) for part in zip(*pieces, strict=True)))
+                    known[state] = sparkline(whole, _SPARK)
+            self._sparks[state] = known.get(state, "")
+            yield self._sparks[state]
+
+
+def _column(key: str, rows: Sequence[dict[str, Any]], width: int) -> list[str]:
+    return [_fitted(printable(cell), width) for cell in (key, *(brief(row.get(key, "")) for row in rows))]
+
+
+def _width(column: Sequence[str]) -> int:
+    return max(map(cell_len, column))
+
+
+def _fitted(text: str, width: int) -> str:
+    """Shortened to a width in cells, of which some characters take two."""
+    length = width
+    while cell_len(cut := shortened(text, length)) > width and length > 3:
+        length -= 1
+    return cut
