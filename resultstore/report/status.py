@@ -13,6 +13,7 @@ from resultstore import constants
 from resultstore.read.overview import Overview, fair_shares, in_order, row_limit
 from resultstore.read.trials import Trial
 from resultstore.report.tables import Verbatim, join_lines, line, render
+from resultstore.text import printable
 from resultstore.values import plain_value
 
 MetricColumns = Sequence[str] | Mapping[str, str] | None
@@ -32,7 +33,7 @@ _BOOKKEEPING = frozenset(
     {"step", "pid", "timestamp", "time_this_iter_s", "episodes_total", "timesteps_this_iter", "warmup_time"}
     | {f"{counted}_since_restore" for counted in ("time", "timesteps", "iterations")}
 )
-_ERROR_WIDTH = 100
+_ERROR_WIDTH = 80
 
 
 def memory_debug_str() -> str:
@@ -204,5 +205,11 @@ def _errors(total: int, listed: Sequence[Any], fmt: str, qualified: bool) -> str
     if any(isinstance(trial, Trial) for trial in listed):
         headings.append("error")
         for row, trial in zip(rows, listed, strict=True):
-            row.append(trial.error if isinstance(trial, Trial) else None)
-    return join_lines([*lines, render(headings, rows, fmt, _ERROR_WIDTH)], fmt)
+            row.append(_error_cell(trial.error or "") if isinstance(trial, Trial) else None)
+    return join_lines([*lines, render(headings, rows, fmt)], fmt)
+
+
+def _error_cell(error: str) -> Verbatim:
+    """Cut at the end, unlike a name: a message says most at its start."""
+    text = printable(error[: 10 * _ERROR_WIDTH])
+    return Verbatim(text if len(text) <= _ERROR_WIDTH else f"{text[: _ERROR_WIDTH - 3]}...")

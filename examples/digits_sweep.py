@@ -1,0 +1,125 @@
+"""Train a small network on handwritten digits, 25 times in parallel, and read the sweep back from its store."""
+
+import itertools
+import os
+import shutil
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_digits
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
+
+from resultstore import CLIReporter, SQLLogger, Store
+
+EXPERIMENT = "digits"
+FOLDER = Path("runs", EXPERIMENT)
+EPOCHS = 40
+WORKERS = 4
+
+QUERY = """
+SELECT "config/lr" AS lr, "config/hidden" AS hidden, count(*) AS seeds,
+       round(avg("val/acc"), 4) AS val_acc, round(avg("test/acc"), 4) AS test_acc
+FROM digits_trials
+WHERE status = 'TERMINATED'
+GROUP BY lr, hidden
+ORDER BY val_acc DESC
+"""
+
+
+def configs():
+    """Each trial's config, by its name. The first one's learning rate is so high that its weights overflow."""
+    grid = [(1e30, 64, 0), *itertools.product([0.001, 0.01, 0.1, 0.5], [16, 64], [0, 1, 2])]
+    return {f"lr{lr:g}-h{hidden}-s{seed}": {"lr": lr, "hidden": hidden, "seed": seed} for lr, hidden, seed in grid}
+
+
+def train(name, config):
+    x, y = load_digits(return_X_y=True)
+    x_train, x_rest, y_train, y_rest = train_test_split(x / 16, y, test_size=0.4, random_state=0)
+    x_val, x_test, y_val, y_test = train_test_split(x_rest, y_rest, test_size=0.5, random_state=0)
+    network = MLPClassifier(
+        [config["hidden"]], solver="sgd", learning_rate_init=config["lr"], batch_size=64, random_state=config["seed"]
+    )
+    logger = SQLLogger(config, FOLDER / name, store=FOLDER, experiment=EXPERIMENT)
+    with logger as log, threadpool_limits(1), np.errstate(all="ignore"):
+        for _ in range(EPOCHS):
+            network.partial_fit(x_train, y_train, classes=range(10))
+            log.on_result(
+                {
+                    "loss": network.loss_,
+                    "val": {"loss": log_loss(y_val, network.predict_proba(x_val)), "acc": network.score(x_val, y_val)},
+                    "test": {"acc": network.score(x_test, y_test)},
+                }
+            )
+
+
+def register(store, trials):
+    """Make each trial PENDING, in place of what an earlier run of this script left under its name."""
+    stored = store.sql("SELECT trial FROM trials WHERE experiment = ?", [EXPERIMENT])["trial"]
+    if earlier := [name for name in stored if name in trials]:
+        store.delete(earlier, EXPERIMENT)
+    for name, config in trials.items():
+        shutil.rmtree(FOLDER / name, ignore_errors=True)
+        store.add_trial(name, config, EXPERIMENT)
+
+
+def sweep(store, trials):
+    reporter = CLIReporter(
+        ["loss", "val/acc", "step"], 6, max_error_rows=0, max_report_frequency=3, experiment=EXPERIMENT
+    )
+    with ProcessPoolExecutor(WORKERS, get_context("spawn")) as pool:
+        futures = {name: pool.submit(train, name, config) for name, config in trials.items()}
+        while not all(future.done() for future in futures.values()):
+            if reporter.should_report(store):
+                reporter.report(store)
+            time.sleep(0.1)
+    for name, future in futures.items():
+        # A failure in training is in the store. Any other is this script's own.
+        if future.exception() and store.trial(name, EXPERIMENT).status != "ERROR":
+            raise future.exception()
+
+
+def show(store):
+    print(store.status(EXPERIMENT, metrics=["loss", "val/acc", "test/acc"], max_rows=8))
+
+    best = store.best("val/acc", "max", experiment=EXPERIMENT)
+    print(f"\nBest config: {best.config}")
+    print(f"Trial {best.trial} ends with val/acc {best.value:.4f} and test/acc {best.result['test/acc']:.4f}.")
+
+    print(f"\nstore.progress({best.trial!r}).tail()\n")
+    progress = store.progress(best.trial, experiment=EXPERIMENT)
+    print(progress[["step", "loss", "val/loss", "val/acc", "test/acc"]].tail().to_string(index=False))
+
+    print(f"\npandas.read_sql of:\n{QUERY}")
+    print(pd.read_sql(QUERY, store.engine).to_string(index=False))
+
+    print(f"\nAll of it is in {FOLDER / 'results.db'}. Try next:\n")
+    # The command is on the path only once its environment is active, which `make demo` does not do.
+    program = "resultstore" if shutil.which("resultstore") else f"{os.path.relpath(sys.executable)} -m resultstore"
+    for command in (
+        "status",
+        "top val/acc --mode max",
+        f"progress {best.trial}",
+        "errors",
+        'sql "SELECT trial, status, last_step FROM trials"',
+    ):
+        print(f"  {program} {command} --store {FOLDER.as_posix()}")
+
+
+def main():
+    trials = configs()
+    with Store.create(FOLDER / "results.db") as store:
+        register(store, trials)
+        sweep(store, trials)
+        show(store)
+
+
+if __name__ == "__main__":
+    main()
