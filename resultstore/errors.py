@@ -92,6 +92,7 @@ def warn(message: str, stacklevel: int = 2) -> None:
 def not_found(kind: str, name: object, known: Iterable[str], place: str = "") -> NotFoundError:
     """The error for an unknown name, which offers the closest ones that exist."""
     names = list(dict.fromkeys(known))
-    closest = difflib.get_close_matches(str(name), names, n=3, cutoff=0.4) or names[:5]
+    within = [known for known in names if known.lower().endswith(f"/{name}".lower())][:3]
+    closest = within or difflib.get_close_matches(str(name), names, n=3, cutoff=0.4) or names[:5]
     hint = f"Closest: {', '.join(map(repr, closest))}." if closest else f"It has no {kind}s yet."
     return NotFoundError(f"No {kind} {name!r} in {place or 'this store'}. {hint}")

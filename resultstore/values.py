@@ -293,7 +293,7 @@ class _Copier:
         self._spend(_ITEM_SIZE * len(mapping), key)
         self._enter(owner, key)
         names = [self.plain(_key_text(name), key) for name in mapping]
-        values = [self.plain(value, key) for value in mapping.values()]
+        values = [self.plain(value, name) for name, value in zip(names, mapping.values(), strict=True)]
         self._path.pop()
         return self._distinct(names, values)
 

@@ -90,7 +90,7 @@ def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
     found = sorted(map(tuple, conn.execute(query.where(experiments.c.name == experiment))))
     taken = {name for *_, name, had in found if had is None}
     merged = [(id, name, had) for *_, id, name, had in found if had is not None]
-    settled = {}
+    settled: dict[int, str] = {}
     for id, _, had in merged:
         if had not in taken:
             taken.add(settled.setdefault(id, had))

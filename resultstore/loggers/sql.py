@@ -226,6 +226,8 @@ class SQLLogger(Logger):
         return ERROR
 
     def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
+        if self._config_print is None:
+            values.plain_config(config)  # Refuses what is past the limits, which `_fingerprint` knows nothing of.
         try:
             current = _fingerprint(config)
         except Exception:
@@ -242,7 +244,7 @@ class SQLLogger(Logger):
 
     def _plain_config(self, config: Any) -> dict[str, Any]:
         plain = values.plain_config(config)
-        return _without_passwords(plain) if self._location.has_password else plain  # type: ignore[no-any-return]
+        return _without_passwords(plain) if self._location.has_password else plain
 
     def _stored_text(self, text: str) -> str:
         if len(text) > values.MAX_SIZE:

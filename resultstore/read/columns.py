@@ -1,6 +1,6 @@
 """Python values as DataFrame columns, in the narrowest type that changes none of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def typed(values: Sequence[Any]) -> Any:
     return objects(values)
 
 
-def objects(values: Sequence[Any]) -> Any:
+def objects(values: Collection[Any]) -> Any:
     return pd.Series(np.fromiter(values, dtype=object, count=len(values)), dtype=object, copy=False)
 
 

@@ -9,7 +9,7 @@ from resultstore.errors import InvalidTypeError, NotFoundError, QueryError, not_
 from resultstore.read import usersql
 from resultstore.read.scope import Metric, Names, Scope, all_keys, find_experiments, find_key
 from resultstore.schema import dialect, wide
-from resultstore.schema.cells import from_cell
+from resultstore.schema.cells import from_cell, to_cell
 from resultstore.schema.models import keys, params, summaries, tags, trials
 from resultstore.schema.names import (
     CONFIG_PREFIX,
@@ -106,7 +106,7 @@ def _values(conn: Connection, scope: Scope, column: _Column) -> list[tuple[Any, 
 
 
 def _equal(value: Any, wanted: Any) -> bool:
-    return bool(value == wanted or (value != value and wanted != wanted))
+    return bool(value == wanted or to_cell(value) == to_cell(wanted))  # Cells make NaN equal NaN.
 
 
 def _by_condition(conn: Connection, scope: Scope, condition: str) -> list[int]:

@@ -19,6 +19,9 @@ _ORDER = {
 }
 
 
+_OPTIONAL: dict[str, Any] = {"git_dirty": "boolean", **dict.fromkeys(("resume_from", "pid", "rank", "step"), "Int64")}
+
+
 def view_frame(conn: Connection, view: str, scope: Scope | None = None) -> pd.DataFrame:
     sql = f"SELECT v.* FROM {view} v"
     if scope is not None:
@@ -32,8 +35,8 @@ def view_frame(conn: Connection, view: str, scope: Scope | None = None) -> pd.Da
         if name.endswith("_at"):
             # To the millisecond, which is all that SQLite's views show.
             frame[name] = pd.to_datetime(frame[name], utc=True).dt.as_unit("us").dt.floor("ms")
-        elif name == "git_dirty":
-            frame[name] = frame[name].astype("boolean")
+        elif name in _OPTIONAL:
+            frame[name] = frame[name].astype(_OPTIONAL[name])
     return frame.sort_values(_ORDER[view].split(", "), kind="stable", ignore_index=True)
 
 

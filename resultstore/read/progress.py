@@ -133,7 +133,8 @@ class _Places:
         return self._by_id[np.searchsorted(self._sorted_ids, trial_ids)]
 
     def of(self, trial_ids: NDArray[Any], seqs: NDArray[Any]) -> Indexes:
-        return self._starts[self.owners(trial_ids)] + seqs.astype(np.int64) - 1
+        places: Indexes = self._starts[self.owners(trial_ids)] + seqs.astype(np.int64) - 1
+        return places
 
 
 def _chunks(

@@ -97,10 +97,10 @@ def best(conn: Connection, scope: Scope, metric_name: str, rule: Rule) -> Best:
     ).one()
     result, value = result_at(conn, score, key_names(conn, score.experiment_id)), score.value
     if rule.statistic != "mean":
-        logged = result.get(metric.name)
+        logged: Any = result.get(metric.name)
         is_long_int = type(logged) is int and abs(logged) > MAX_EXACT_INT
         # A step can be logged twice, and the value that won is the one to show.
-        value = result[metric.name] = logged if logged == value or is_long_int else value
+        value = result[metric.name] = logged if logged == value or is_long_int else score.value
     config = current_configs(conn, scope.only([score.trial_id]))[score.trial_id]
     return Best(scope.experiments[score.experiment_id], score.trial, value, score.step, config, logdir, status, result)
 

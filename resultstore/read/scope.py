@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, literal_column, select
+from sqlalchemy import ColumnElement, Connection, literal_column, select
 
 from resultstore.errors import InvalidTypeError, NotFoundError, not_found
 from resultstore.schema import dialect
@@ -97,7 +97,7 @@ def find_experiments(conn: Connection, experiment: Names) -> Scope:
 
 def find_trial(conn: Connection, name: str, experiment: Names) -> TrialRef:
     scope = None if experiment is None else find_experiments(conn, experiment)
-    query: Select[Any] = select(trials.c.id, trials.c.name, experiments.c.id, experiments.c.name).join(experiments)
+    query = select(trials.c.id, trials.c.name, experiments.c.id, experiments.c.name).join(experiments)
     if scope:
         query = query.where(scope.condition)
     (name,) = as_names([name], "trial")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, Text, cast, func, select
+from sqlalchemy import ColumnElement, Connection, SelectBase, Table, Text, cast, func, select
 
 from resultstore.schema.cells import escape
 from resultstore.schema.status import STALE_MICROSECONDS
@@ -81,7 +81,7 @@ def lock_name(conn: Connection, name: str) -> None:
         conn.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (escape(name),))
 
 
-def fetch_at_once(conn: Connection, query: Select[Any]) -> list[list[Any]]:
+def fetch_at_once(conn: Connection, query: SelectBase) -> list[list[Any]]:
     """Rows of integers and still escaped text, fetched as one: SQLite retakes the GIL for each row."""
     columns = query.subquery().c
     whole: ColumnElement[Any]

@@ -26,6 +26,7 @@ from resultstore.schema.cells import escape, unescape
 PREFIX = "_rs_"
 SLOTS = 32
 
+_ID = BigInteger().with_variant(Integer, "sqlite")
 _CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
 
 
@@ -52,7 +53,7 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map = {  # noqa: RUF012
-        int: BigInteger().with_variant(Integer, "sqlite"),
+        int: _ID,
         float: Double,
         str: FreeText,
         bytes: LargeBinary,
@@ -167,7 +168,7 @@ class Row(Base):
         Base.metadata,
         Column(
             "trial_id",
-            Base.type_annotation_map[int],
+            _ID,
             ForeignKey("_rs_trial.id", ondelete="CASCADE"),
             primary_key=True,
         ),
@@ -274,7 +275,7 @@ class Tag(Base):
     """A removed tag stays with no value, so that a merge cannot bring it back."""
 
     __tablename__ = "_rs_tag"
-    __table_args__ = _CLUSTERED
+    __table_args__ = (Index(None, "key"), _CLUSTERED)
 
     trial_id: Mapped[int] = _owner("trial", primary_key=True)
     key: Mapped[str] = _key()

@@ -28,7 +28,7 @@ class Tally:
     def of_row(cls, row: Any) -> "Tally":
         _, _, has_numbers, count, total, residue, _, *extremes_and_place, value, text, type, exact = row
         total = math.nan if total is None else total
-        return cls(has_numbers, count, total, residue, *extremes_and_place, Cell(value, text, type, exact))  # type: ignore[call-arg,arg-type]
+        return cls(has_numbers, count, total, residue, *extremes_and_place, Cell(value, text, type, exact))  # type: ignore[call-arg]
 
     @property
     def mean(self) -> float | None:

@@ -1,0 +1,53 @@
+"""Freeze a store and a journal of the current formats here. Run it once, when a format is released."""
+
+import math
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+from resultstore import SQLLogger, Store
+from resultstore.schema.versions import REVISIONS
+from resultstore.write.records import FORMAT
+
+HERE = Path(__file__).parent
+CONFIG = {"lr": 0.1, "net": {"act": "relu", "sizes": [1, math.inf]}}
+RESULTS = [
+    {"loss": 0.5, "n": 1, "ok": True, "text": "é\0", "none": None, "list": [math.nan]},
+    {"step": 2, "loss": math.nan, "n": 2**70, **{f"k{i}": -0.0 for i in range(40)}},
+]
+
+
+TRACEBACK = "Traceback (most recent call last):\nZeroDivisionError: frozen"
+
+
+def log_everything(path, **options):
+    log = SQLLogger(CONFIG, store=path, experiment="exp", trial="a", **options)
+    for result in [*RESULTS, {"loss": 9.0}]:
+        log.on_result(result)
+    log.rewind(2)
+    log.update_config({**CONFIG, "lr": 0.2})
+    log.on_message("hello")
+    log.on_error(TRACEBACK)
+    log.close("ERROR")
+
+
+def main():
+    os.environ["RESULTSTORE_PROVENANCE"] = "0"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "results.db")
+        log_everything(path)
+        with Store(path) as store:
+            store.tag("a", {"keep": "yes"})
+        with closing(sqlite3.connect(path)) as conn, open(HERE / f"store-{REVISIONS[-1]}.db", "xb") as frozen:
+            conn.execute("VACUUM INTO ?", [f"{path}.copy"])
+            frozen.write(Path(f"{path}.copy").read_bytes())
+        log_everything(path, offline=True)
+        if not (HERE / f"journal-{FORMAT}").exists():
+            shutil.copytree(f"{path}.pending", HERE / f"journal-{FORMAT}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,231 @@
+"""SQLLogger's calls: steps, configs, errors, statuses, defaults and bad input."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from resultstore import Logger, ResultStoreError, SQLLogger, Store
+from tests.support import run_python
+
+
+def steps(store, trial="a", **options):
+    return store.progress(trial, **options)["step"].tolist()
+
+
+def test_step_is_the_argument_then_a_key_then_a_count(logger, store):
+    with logger() as log:
+        log.on_result({"x": 1})
+        log.on_result({"step": 10, "training_iteration": 99})
+        log.on_result({"training_iteration": 20})
+        log.on_result({"step": 5}, step=30)
+        log.on_result({"step": 0.5})
+        log.on_result({"step": 40.0})
+        log.on_result({"step": True})
+        log.on_result({})
+    assert steps(store) == [1, 10, 20, 30, 31, 40, 41, 42]
+    assert [result.get("step") for result in store.results("a")] == [None, 10, None, 5, 0.5, 40.0, True, None]
+    assert store.progress()["result/step"].dropna().tolist() == [5, 0.5, True]
+
+
+def test_step_key_that_gave_the_step_appears_once(log, store):
+    log("a", [{"step": 3, "x": 1}])
+    assert list(store.progress()) == ["experiment", "trial", "attempt", "step", "logged_at", "x"]
+    assert list(store.sql("SELECT * FROM exp_progress"))[4:] == ["step", "logged_at", "x"]
+    assert list(store.results("a")) == [{"step": 3, "x": 1}]
+
+
+def test_reopened_trial_counts_on(log, store):
+    log("a", [{"x": 1}] * 2)
+    log("a", [{"x": 1}] * 2, if_exists="append")
+    assert store.progress()[["attempt", "step"]].values.tolist() == [[1, 1], [1, 2], [2, 3], [2, 4]]
+
+
+def test_earlier_step_and_repeated_step_remove_nothing(logger, store):
+    with logger() as log:
+        for step, value in [(100, 1.0), (100, 1.0), (100, 2.0), (50, 3.0)]:
+            log.on_result({"x": value}, step)
+    assert store.progress()[["step", "x"]].values.tolist() == [[100, 1], [100, 1], [100, 2], [50, 3]]
+    assert (store.best("x", "max").value, store.best("x", "max").step) == (2.0, 100)
+
+
+def test_config_in_a_result_is_stored_when_it_changes(logger, store):
+    with logger("a", {"lr": 1, "depth": 3}) as log:
+        config = {"lr": 1, "depth": 3}
+        for lr in (1, 1, 0.5, 0.5):
+            config["lr"] = lr
+            log.on_result({"x": 0, "config": config})
+        log.update_config({"lr": 0.25})
+        log.on_result({"config": "not a mapping"})
+    history = store.sql("SELECT key, value, from_step FROM param_history ORDER BY key, from_step")
+    assert history.values.tolist() == [["depth", 3, 0], ["lr", 1, 0], ["lr", 0.5, 3], ["lr", 0.25, 5]]
+    assert store.sql("SELECT key, value FROM params").values.tolist() == [["lr", 0.25]]
+    assert list(store.results("a")) == [{"x": 0}] * 4 + [{"config": "not a mapping"}]
+    assert log.config == store.trial("a").config == {"lr": 0.25}
+
+
+def test_flush_makes_calls_visible_to_any_client(logger, store):
+    log = logger()
+    log.on_result({"x": 1})
+    log.on_message("hello", level=30)
+    log.flush()
+    assert pd.read_sql("SELECT x FROM exp_progress", store.engine)["x"].tolist() == [1]
+    assert store.messages()[["step", "level", "message"]].values.tolist() == [[1, 30, "hello"]]
+    assert store.trial("a").status == "RUNNING"
+
+
+@pytest.mark.parametrize(
+    ("raised", "status", "failures"),
+    [
+        (ValueError("bad"), "ERROR", 1),
+        (SystemExit(3), "ERROR", 1),
+        (SystemExit(0), "TERMINATED", 0),
+        (SystemExit(), "TERMINATED", 0),
+        (KeyboardInterrupt(), "INTERRUPTED", 0),
+    ],
+)
+def test_exception_that_leaves_the_block_sets_the_status(logger, store, raised, status, failures):
+    with pytest.raises(type(raised)), logger():
+        raise raised
+    assert (store.trial("a").status, store.trial("a").num_failures) == (status, failures)
+
+
+def test_error_is_stored_once_with_its_traceback_and_in_error_txt(url, store):
+    with pytest.raises(KeyError), SQLLogger(None, "runs/a", store=url) as log:
+        log.on_result({"x": 1})
+        try:
+            {}["missing"]
+        except KeyError as error:
+            log.on_error(error)
+            raise
+    (error,) = store.errors().itertuples()
+    assert (error.type, error.message, error.step, error.attempt) == ("KeyError", "'missing'", 1, 1)
+    assert '{}["missing"]' in error.traceback
+    assert Path("runs/a/error.txt").read_text() == error.traceback
+
+
+def test_error_given_as_text(logger, store):
+    with logger() as log:
+        log.on_error("out of luck")
+        log.on_error('Traceback (most recent call last):\n  File "x.py", line 1\ntorch.OutOfMemoryError: no room\n')
+    assert store.errors()[["type", "message"]].fillna("").values.tolist() == [
+        ["", "out of luck"],
+        ["OutOfMemoryError", "no room"],
+    ]
+    assert store.trial("a").status == "TERMINATED"
+
+
+def test_closing_twice_is_harmless_and_logging_afterwards_raises(logger, store):
+    log = logger()
+    log.close("PAUSED")
+    log.close()
+    log.flush()
+    assert store.trial("a").status == "PAUSED"
+    for call in (
+        lambda: log.on_result({}),
+        lambda: log.on_message("x"),
+        lambda: log.update_config({}),
+        lambda: log.rewind(1),
+    ):
+        with pytest.raises(ResultStoreError, match="closed"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "named"),
+    [
+        (lambda log: log.on_result([("x", 1)]), TypeError, "must be a mapping"),
+        (lambda log: log.on_result(0.5), TypeError, "not float"),
+        (lambda log: log.on_result({"x": 1}, step=1.5), ValueError, "whole number"),
+        (lambda log: log.on_result({"x": 1}, step="3"), TypeError, "'3'"),
+        (lambda log: log.on_result({"x": 1}, step=True), TypeError, "True"),
+        (lambda log: log.on_result({"x": 1}, step=2**70), ValueError, "2\\*\\*53"),
+        (lambda log: log.rewind(None), TypeError, "whole number"),
+        (lambda log: log.update_config("lr=1"), TypeError, "config must be"),
+        (lambda log: log.on_message("x", level="INFO"), TypeError, "level"),
+        (lambda log: log.close("DONE"), ValueError, "TERMINATED"),
+    ],
+)
+def test_bad_call_is_named_and_changes_nothing(logger, store, call, kind, named):
+    with logger("a", {"lr": 1}) as log:
+        with pytest.raises(kind, match=named) as raised:
+            call(log)
+        log.on_result({"x": 2})
+    assert isinstance(raised.value, ResultStoreError)
+    assert (list(store.results("a")), store.trial("a").config) == ([{"x": 2}], {"lr": 1})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"if_exists": "skip"},
+        {"resume_from": "last"},
+        {"trial": ""},
+        {"config": "runs/a"},
+        {"logdir": {}},
+        {"store": ":memory:"},
+        {"store": "mysql://h/d"},
+    ],
+    ids=str,
+)
+def test_bad_opening_creates_nothing(tmp_path, options):
+    with pytest.raises(ResultStoreError):
+        SQLLogger(**options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_defaults_follow_the_logdir():
+    with SQLLogger({}, "runs/digits/a") as log:
+        assert isinstance(log, Logger)
+        assert (log.experiment, log.trial, log.logdir) == ("digits", "a", "runs/digits/a")
+    assert Store("runs/digits").trial("a").logdir == str(Path("runs/digits/a").absolute())
+    assert Path("runs/digits/a").is_dir()
+
+
+def test_defaults_without_a_logdir_and_from_the_environment(monkeypatch):
+    for _ in range(2):
+        SQLLogger().close()
+    assert Store().trials()["experiment"].tolist() == ["default", "default"]
+    monkeypatch.setenv("RESULTSTORE_URL", "odd #%20name/x.db")
+    monkeypatch.setenv("RESULTSTORE_EXPERIMENT", "named")
+    SQLLogger({}, "runs/digits/a").close()
+    assert Store().trials()[["experiment", "trial"]].values.tolist() == [["named", "a"]]
+
+
+def test_attempt_records_its_provenance(monkeypatch, tmp_path):
+    def git(*arguments):
+        return subprocess.check_output(
+            ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments], text=True
+        )
+
+    Path("code.py").write_text("1")
+    git("init", "-q"), git("add", "code.py"), git("commit", "-qm", "Start")
+    Path("code.py").write_text("2")
+    monkeypatch.setenv("RANK", "3"), monkeypatch.setenv("SLURM_JOB_ID", "77")
+    done = run_python("SQLLogger(trial='on').close(); print(os.getpid())", "--lr", "postgresql://u:secret@h/d")
+    monkeypatch.setenv("RESULTSTORE_PROVENANCE", "0")
+    SQLLogger(trial="off").close()
+    on, off = (row for _, row in Store().attempts().iterrows())
+    assert on[["pid", "rank", "job_id", "git_dirty", "cwd"]].tolist() == [
+        int(done.stdout),
+        3,
+        "77",
+        True,
+        str(tmp_path),
+    ]
+    assert on["git_commit"] == git("rev-parse", "HEAD").strip()
+    assert on["command"].endswith("--lr 'postgresql://u:***@h/d'") and sys.executable in on["command"]
+    assert off["host":].isna().all()
+
+
+def test_logging_imports_neither_pandas_nor_alembic_and_leaves_the_process_alone():
+    done = run_python("""
+        import logging, signal
+        with SQLLogger() as log:
+            log.on_result({"x": 1})
+        print({"pandas", "alembic", "numpy"} & set(sys.modules), logging.root.handlers)
+        print(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+    """)
+    assert done.stdout.splitlines() == ["set() []", "True"]

@@ -1,0 +1,133 @@
+"""A name that exists, resuming, and ranks."""
+
+import pytest
+from sqlalchemy import text
+
+from resultstore import ResultStoreWarning, SQLLogger
+
+
+def curve(store, trial="a", **options):
+    return store.progress(trial, **options)[["step", "x"]].values.tolist()
+
+
+def xs(*values):
+    return [{"x": value} for value in values]
+
+
+def test_another_config_gets_a_new_name_and_finds_it_again(log, store):
+    log("a", xs(1), {"lr": 1})
+    with pytest.warns(ResultStoreWarning, match="'a-2'.*if_exists"):
+        assert log("a", xs(2), {"lr": 2}).trial == "a-2"
+    with pytest.warns(ResultStoreWarning, match="'a-2'.*appended"):
+        assert log("a", xs(3), {"lr": 2.0}).trial == "a-2"
+    assert log("a", xs(4), {"lr": 2}, resume_from=1).trial == "a-2"
+    assert (curve(store), curve(store, "a-2")) == ([[1, 1]], [[1, 2], [2, 4]])
+
+
+def test_another_logdir_gets_a_new_name(url, store):
+    SQLLogger({}, "one/exp/a", store=url).close()
+    with pytest.warns(ResultStoreWarning):
+        SQLLogger({}, "two/exp/a", store=url).close()
+    assert store.trials()["trial"].tolist() == ["a", "a-2"]
+
+
+def test_no_config_or_an_earlier_one_continues_an_unfinished_trial_quietly(logger, store):
+    for config in ({"lr": 1}, None, {"lr": 1}):
+        log = logger("a", config)
+        assert store.trial("a").config == {"lr": 2 if config is None else 1}
+        log.update_config({"lr": 2})
+        log.close("PAUSED")
+    assert store.attempts()["attempt"].tolist() == [1, 2, 3]
+
+
+def test_pending_trial_is_run_by_its_logger(log, store):
+    store.add_trial("a", {"lr": 1}, "exp")
+    assert (store.trial("a").status, len(store.attempts())) == ("PENDING", 0)
+    with pytest.raises(ValueError, match="exists"):
+        store.add_trial("a", {"lr": 2}, "exp")
+    log("a", xs(1))
+    trial = store.trial("a")
+    assert (trial.status, trial.config, store.attempts()["attempt"].tolist()) == ("TERMINATED", {"lr": 1}, [1])
+
+
+def test_new_error_and_replace(log, store):
+    log("a", xs(1, 2))
+    assert [log("a", [], if_exists="new").trial for _ in range(2)] == ["a-2", "a-3"]
+    with pytest.raises(FileExistsError, match="'a' exists"):
+        log("a", xs(9), if_exists="error")
+    log("a", xs(3), if_exists="replace")
+    assert curve(store) == [[1, 3]]
+    assert curve(store, superseded=True) == [[1, 1], [2, 2], [1, 3]]
+    assert len(store.trials()) == 3
+
+
+def test_resume_supersedes_later_results_everywhere_and_keeps_them(log, store):
+    log("a", [{"x": 1}, {"x": 2}, {"x": 9, "gone": 1}])
+    log("a", xs(3), resume_from=2)
+    assert curve(store) == [[1, 1], [2, 2], [3, 3]]
+    assert "gone" not in store.progress() and "gone" not in store.trials()
+    assert store.best("x", "max", scope="best").value == store.best("x", "max", scope="best", max_step=5).value == 3
+    counts = "SELECT (SELECT count(*) FROM metrics), (SELECT count(*) FROM exp_progress), num_results FROM trials"
+    assert store.sql(counts).values.tolist() == [[3, 3, 3]]
+    assert store.progress(superseded=True)[["x", "superseded"]].values.tolist()[2:] == [[9, True], [3, False]]
+
+
+def test_rewind_supersedes_stopped_attempts_and_its_own_results(log, logger, store):
+    log("a", xs(1, 2, 3))
+    with logger(if_exists="append") as resumed:
+        resumed.on_result({"x": 4})
+        resumed.rewind(1)
+        resumed.on_result({"x": 5})
+    assert curve(store) == [[1, 1], [2, 5]]
+    assert store.attempts()["resume_from"].tolist()[1] == 1
+
+
+@pytest.fixture
+def rank(logger, monkeypatch):
+    def open_as(number, **options):
+        monkeypatch.setenv("RANK", str(number))
+        return logger(**options)
+
+    return open_as
+
+
+def test_resume_spares_a_sibling_that_is_running(log, logger, store):
+    log("a", xs(1, 2))
+    first = logger(resume_from=1)
+    first.on_result({"x": 10}, 2)
+    first.flush()
+    log("a", [{"x": 20, "step": 2}], resume_from=1)
+    first.close()
+    assert curve(store) == [[1, 1], [2, 10], [2, 20]]
+
+
+def test_resume_spares_a_quick_sibling_and_not_the_launch_before(rank, store):
+    for launch in (10, 20):
+        for number in (0, 1):
+            with rank(number, resume_from=1) as log:
+                log.on_result({"x": launch + number})
+        assert curve(store) == [[2, launch], [2, launch + 1]]
+
+
+def test_ranks_count_steps_from_one_start_and_the_worst_status_holds(rank, store):
+    ranks = [rank(0), rank(1)]
+    for log in ranks:
+        log.on_result({"x": 1})
+        log.flush()
+    ranks[0].close("ERROR"), ranks[1].close()
+    assert store.progress()[["attempt", "step"]].values.tolist() == [[1, 1], [2, 1]]
+    assert store.trial("a").status == "ERROR"
+    rank(0).close()
+    assert store.trial("a").status == "TERMINATED"
+
+
+def test_silent_trial_shows_as_crashed_until_it_is_heard_again(logger, store):
+    log = logger()
+    with store.engine.begin() as conn:
+        for table in ("_rs_trial", "_rs_attempt"):
+            conn.execute(text(f"UPDATE {table} SET heartbeat_at = heartbeat_at - 301000000"))
+    shown = "SELECT status FROM trials UNION ALL SELECT status FROM attempts UNION ALL SELECT status FROM exp_trials"
+    assert store.sql(shown)["status"].tolist() == ["CRASHED"] * 3
+    log.on_result({"x": 1})
+    log.flush()
+    assert store.sql(shown)["status"].tolist() == ["RUNNING"] * 3
