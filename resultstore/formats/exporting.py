@@ -1,0 +1,80 @@
+"""Write a store's trials or results out, in a format that the destination's name or the caller gives."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from resultstore.errors import InvalidValueError, not_found
+from resultstore.formats import export_folders, export_tables
+from resultstore.read.filters import Where, narrowed, select_trials
+from resultstore.read.scope import Names, Scope, as_names, find_metric, find_trial
+from resultstore.schema.database import Database
+
+FORMATS = (*export_tables.WRITERS, *export_folders.WRITERS)
+STANDARD_OUTPUT = "-"
+
+_TABLES = {"progress": export_tables.progress, "trials": export_tables.trials}
+_SPELLINGS = {"ndjson": "jsonl", "pq": "parquet", "ray": "tune"}
+
+
+class ExportReport(NamedTuple):
+    path: Path | None  # None for standard output.
+    format: str
+    trials: int
+    rows: int
+
+
+def export(
+    database: Database,
+    destination: str | os.PathLike[str],
+    *,
+    what: str = "progress",
+    format: str | None = None,
+    trial: Names = None,
+    experiment: Names = None,
+    where: Where = None,
+    metrics: Names = None,
+) -> ExportReport:
+    """From one snapshot, a result at a time. A file appears whole or not at all; a folder must be new or empty."""
+    path = None if destination == STANDARD_OUTPUT else Path(os.path.abspath(os.path.expanduser(destination)))
+    format = _format(format, path)
+    if what not in _TABLES:
+        raise InvalidValueError(f"what must be 'progress' or 'trials', not {what!r}.")
+    if format in export_folders.WRITERS and what == "trials":
+        raise InvalidValueError(f"The {format} format holds results. Export trials as csv, jsonl or parquet.")
+    if path is None and format not in ("csv", "jsonl", "json"):
+        raise InvalidValueError(f"The {format} format cannot go to standard output. Give it a path.")
+    store = database.location.path
+    if path and store and os.path.realpath(path).startswith(os.path.realpath(store)) and path.exists():
+        raise InvalidValueError(f"{path} belongs to the store. Export to another path.")
+    with database.read() as conn:
+        scope = _chosen(conn, trial, experiment, where)
+        keys = None if metrics is None else [find_metric(conn, scope, key).name for key in as_names(metrics, "metric")]
+        chosen = export_tables.Chosen.of(conn, scope, keys)
+        if path and format in export_folders.WRITERS:
+            rows = export_folders.write(chosen, path, format)
+        else:
+            rows = export_tables.write(_TABLES[what](chosen), path, format)
+    return ExportReport(path, format, len(chosen.trials), rows)
+
+
+def _format(given: str | None, path: Path | None) -> str:
+    name = (given or (path.suffix[1:] if path else "csv")).lower()
+    name = _SPELLINGS.get(name, name)
+    if name in FORMATS:
+        return name
+    if given:
+        raise not_found("format", given, FORMATS, f"the export formats ({', '.join(FORMATS)})")
+    raise InvalidValueError(
+        f"The name {path and path.name!r} does not tell the format. "
+        f"End it in .csv, .jsonl or .parquet, or give the format: {', '.join(FORMATS)}."
+    )
+
+
+def _chosen(conn: Connection, trial: Names, experiment: Names, where: Where) -> Scope:
+    if trial is None:
+        return select_trials(conn, experiment, where)
+    found = [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]
+    return narrowed(conn, Scope({one.experiment_id: one.experiment for one in found}, [one.id for one in found]), where)

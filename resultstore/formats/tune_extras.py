@@ -1,0 +1,73 @@
+"""The file in which an exported trial keeps what Tune's own files have no place for.
+
+Its first line describes the trial. Then comes `[attempt, step, time, keys added for Tune]` for each line of
+`result.json`, and then an object for each message.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from resultstore.formats import files
+from resultstore.formats.jsonlines import json_records
+from resultstore.formats.remarks import BadFileError, Remarks
+from resultstore.formats.runs import Failure, Row, Run, Said, Span
+from resultstore.schema.status import WORST_FIRST
+from resultstore.values import checked_step, flatten, plain_config
+
+FILE = "resultstore.extras"
+
+
+def restored(run: Run) -> Run:
+    """The run as it was in the store that it was exported from."""
+    path = run.folder / FILE
+    about = json.loads(files.first_line(path))
+    spans = [
+        Span(checked_step(start), end and checked_step(end), status, by and str(by))
+        for start, end, status, by in about["attempts"]
+    ]
+    if not spans or not all(span.status in WORST_FIRST for span in spans):
+        raise BadFileError(path, "its list of attempts is damaged.")
+
+    def entries(start: str) -> Iterator[Any]:
+        lines = files.lines(path, Remarks())
+        next(lines)
+        return (json.loads(line) for line in lines if line.startswith(start))
+
+    def attempt(number: int) -> int:
+        return range(len(spans))[number]
+
+    def rows(remarks: Remarks) -> Iterator[Row]:
+        places, last, place = enumerate(entries("["), 1), None, None
+        for source in run.sources:
+            for line, record in json_records(source, remarks):
+                place = next((entry for number, entry in places if number == line), None)
+                if place is None:
+                    raise BadFileError(source, f"has grown since its export. Delete {FILE} to import all of it.")
+                number, step, at, added = place
+                config = record["config"] if "config" in added else last
+                values = flatten({key: value for key, value in record.items() if key not in added})
+                changed = None if json.dumps(config) == json.dumps(last) else plain_config(config)
+                last = config
+                yield Row(values, checked_step(step), checked_step(at), changed, attempt(number))
+
+    def messages(_: Remarks) -> Iterator[Said]:
+        for said in entries("{"):
+            yield Said(int(said["at"]), str(said["text"]), int(said["level"]), said["step"], attempt(said["attempt"]))
+
+    config = plain_config(about["config"])
+    return replace(
+        run,
+        rows=rows,
+        name=str(about["trial"]),
+        experiment=str(about["experiment"]),
+        source_id=about["source_id"] and str(about["source_id"]),
+        config=config,
+        last_config=config,
+        spans=spans,
+        failures=[Failure._make([*failure[:-1], attempt(failure[-1])]) for failure in about["failures"]],
+        messages=messages,
+        tags={str(key): str(value) for key, value in about["tags"].items()},
+        driver=about["driver"],
+    )
