@@ -21,8 +21,8 @@ from resultstore import CLIReporter, SQLLogger, Store
 
 EXPERIMENT = "digits"
 FOLDER = Path("runs", EXPERIMENT)
-EPOCHS = 40
-WORKERS = 4
+EPOCHS = 30
+WORKERS = 3
 
 QUERY = """
 SELECT "config/lr" AS lr, "config/hidden" AS hidden, count(*) AS seeds,

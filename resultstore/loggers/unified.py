@@ -55,7 +55,7 @@ class UnifiedLogger(FileLogger):
         self._check_open()
         values.checked_result(result)
         # Each gets its own dict, as loggers commonly delete the keys that they do not want.
-        self._each("on_result", lambda logger: logger.on_result(dict(result)))
+        self._each("on_result", lambda logger: logger.on_result(dict(result)), stacklevel=3)
         if self._syncer:
             self._syncer.on_result(result.get(NODE_IP))
 
@@ -120,7 +120,7 @@ class UnifiedLogger(FileLogger):
         self._check_open()
         self._each(method, lambda logger: hasattr(logger, method) and getattr(logger, method)(*arguments))
 
-    def _each(self, method: str, call: Callable[[Any], object]) -> None:
+    def _each(self, method: str, call: Callable[[Any], object], stacklevel: int = 4) -> None:
         failures = []
         for number, logger in enumerate(self.loggers):
             try:
@@ -130,7 +130,7 @@ class UnifiedLogger(FileLogger):
                     self._told.add(kind)
                     failures.append(f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}")
         for failure in failures:
-            warn(failure, stacklevel=3)
+            warn(failure, stacklevel)
 
 
 def _name(make: object) -> str:

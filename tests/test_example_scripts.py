@@ -1,0 +1,40 @@
+"""The digits sweep and the evolution strategies example, run as a user runs them."""
+
+import shlex
+import subprocess
+import sys
+
+from resultstore import Store
+from tests.support import ROOT, cli
+
+
+def run_example(name):
+    done = subprocess.run([sys.executable, ROOT / "examples" / name], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_digits_sweep_trains_reports_and_replaces_its_earlier_run(log):
+    log("lr0.1-h64-s0", [{"val/acc": 2.0}], {"lr": -1}, store="runs/digits/results.db", experiment="digits")
+    printed = run_example("digits_sweep.py")
+    with Store("runs/digits") as store:
+        assert store.trials()["status"].value_counts().to_dict() == {"TERMINATED": 24, "ERROR": 1}
+        assert "non-finite" in store.errors()["message"].item()
+        best = store.best("val/acc", "max", scope="best")
+        assert 0.95 < best.value <= 1
+        assert set(best.result) == {"loss", "val/loss", "val/acc", "test/acc"}
+        assert f"Best config: {store.best('val/acc', 'max').config}" in printed
+    assert "PENDING" in printed
+    assert "Table truncated to 8 rows" in printed
+    suggested = [line.rpartition("resultstore ")[2] for line in printed.partition("Try next:")[2].splitlines()]
+    outcomes = [cli(*shlex.split(command)).returncode for command in suggested if "--store" in command]
+    assert set(outcomes) == {0}
+
+
+def test_evolution_strategies_learns_to_balance_and_can_be_run_twice():
+    run_example("evolution_strategies.py")
+    assert "| EvalEpLenMean" in run_example("evolution_strategies.py")
+    with Store("runs/es/cartpole") as store:
+        lengths = list(store.progress()["EpLenMean"])
+    assert len(lengths) == 15
+    assert lengths[0] < 100 < 250 < lengths[-1]
