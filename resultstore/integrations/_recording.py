@@ -83,7 +83,7 @@ class Recording:
         self.trial: str | None = None
         self.is_training = False
         self._own_config = {} if own is None else values.plain_config(own)
-        self._config = self._own_config
+        self._config = self._ended_config = self._own_config
         self._attempt: _Attempt | None = None
         self._earlier_exception: int | None = None
 
@@ -99,7 +99,7 @@ class Recording:
                 other._abandon()
         self.end()
         merged = self._merged(config)
-        if done is None and merged != self._config:
+        if done is None and merged != self._ended_config:
             self.trial = None
         self._config, self.is_training = merged, True
         if self.borrowed:
@@ -118,9 +118,12 @@ class Recording:
         if logger := self.borrowed or self._attempt:
             logger.update_config(self._config)
 
-    def log(self, result: Mapping[str, Any], step: int | None) -> None:
+    def logger(self) -> SQLLogger:
         """After an end, such as for a test that follows training, this opens the trial's next attempt."""
-        (self.borrowed or self._attempt or self._open()).on_result(result, step)
+        return self.borrowed or self._attempt or self._open()
+
+    def log(self, result: Mapping[str, Any], step: int | None) -> None:
+        self.logger().on_result(result, step)
 
     def end(self, status: str = TERMINATED) -> None:
         if attempt := self._release():
@@ -129,6 +132,7 @@ class Recording:
     def end_by(self, error: BaseException | None) -> None:
         """End a training that was cut short, by this exception if it is known."""
         if attempt := self._release():
+            attempt.in_training = True
             attempt.__exit__(None, error, None)
 
     def _merged(self, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,6 +151,8 @@ class Recording:
     def _release(self) -> _Attempt | None:
         if self in _unended.recordings:
             _unended.recordings.remove(self)
+        if self._attempt:
+            self._ended_config = self._config
         attempt, self._attempt, self.is_training = self._attempt, None, False
         return attempt
 

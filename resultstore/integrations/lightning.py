@@ -9,7 +9,7 @@ from typing import Any
 from resultstore import values
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 from resultstore.loggers.sql import SQLLogger
-from resultstore.schema.status import PAUSED, TERMINATED
+from resultstore.schema.status import PAUSED
 
 with needs_extra("lightning"):
     from lightning.pytorch import Callback
@@ -39,6 +39,7 @@ class ResultStoreLogger(Logger):
         }
         self._recording.options.update(self._names)
         self._hyperparameters: dict[str, Any] = {}
+        self._trainer_is_running = False
         self._held: list[tuple[dict[str, Any], int | None]] | None = None
 
     @property
@@ -67,7 +68,10 @@ class ResultStoreLogger(Logger):
     def log_graph(self, model: Any, input_array: Any = None) -> None:
         """The one call in which a logger meets the trainer, which alone knows of a checkpoint."""
         trainer = getattr(model, "_trainer", None)
-        if trainer is None or trainer.state.fn != "fit" or self._recording.is_training:
+        if trainer is None or trainer.state.status != "running":
+            return
+        self._trainer_is_running = True
+        if trainer.state.fn != "fit" or self._recording.is_training:
             return
         self._held = []
         if not any(isinstance(callback, _FirstBatch) for callback in trainer.callbacks):
@@ -85,11 +89,17 @@ class ResultStoreLogger(Logger):
         if self._held or status == "failed":
             self._start(None)
         self._held = None
-        if status == "failed":
-            self._recording.end_by(sys.exc_info()[1])
+        if status == "finished":
+            # A SLURM requeue. The trainer runs on until the job is stopped.
+            self._recording.end(PAUSED)
+            return
+        if status != "failed":
+            self._recording.end()
         else:
-            # "finished" announces a SLURM requeue.
-            self._recording.end(PAUSED if status == "finished" else TERMINATED)
+            if self._trainer_is_running:
+                self._recording.logger()  # A stage can fail before it has logged anything.
+            self._recording.end_by(sys.exc_info()[1])
+        self._trainer_is_running = False
 
     def _start(self, done: int | None) -> None:
         """Open the fit's attempt, and log what waited for it."""

@@ -1,0 +1,85 @@
+"""The Stable-Baselines3 adapter."""
+
+import gymnasium
+import numpy as np
+import pytest
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
+from stable_baselines3.common.logger import HParam, Image, configure
+
+from resultstore import SQLLogger
+from resultstore.integrations.sb3 import ResultStoreCallback
+from tests.integrations.frameworks.records import csv_rows, only_error, statuses, stored
+
+
+class AtStep(BaseCallback):
+    def __init__(self, step, action):
+        super().__init__()
+        self.step, self.action = step, action
+
+    def _on_step(self):
+        if self.num_timesteps == self.step:
+            self.action(self.logger)
+        return True
+
+
+def ppo():
+    return PPO("MlpPolicy", "CartPole-v1", n_steps=32, batch_size=32, n_epochs=1, gamma=0.9, seed=0)
+
+
+def dqn():
+    return DQN("MlpPolicy", "CartPole-v1", learning_starts=32, buffer_size=500, gamma=0.9, seed=0)
+
+
+@pytest.mark.parametrize("make", [ppo, dqn])
+def test_store_equals_the_csv_output(store, names, make):
+    model = make()
+    model.set_logger(configure("csv", ["csv"]))
+    model.learn(128, ResultStoreCallback(**names), log_interval=1)
+    model.logger.close()
+    rows = [{**row, "step": row["time/total_timesteps"]} for row in csv_rows("csv/progress.csv")]
+    assert "train/loss" in rows[-1]
+    # The file has a float32 in its shortest text.
+    assert stored(store) == [pytest.approx(row, rel=1e-6) for row in rows]
+    assert statuses(store) == ["TERMINATED"]
+    expected = {"algorithm": type(model).__name__, "env": "CartPole-v1", "gamma": 0.9, "seed": 0}
+    assert expected.items() <= store.trial("a").config.items()
+
+
+def test_loaded_model_supersedes_the_timesteps_after_its_checkpoint(store, names):
+    ppo().learn(128, [ResultStoreCallback(**names), CheckpointCallback(64, "saved")])
+    model = PPO.load("saved/rl_model_64_steps", gymnasium.make("CartPole-v1"))
+    model.learn(32, ResultStoreCallback(**names), reset_num_timesteps=False)
+    assert store.progress("a")[["attempt", "step"]].values.tolist() == [[1, 32], [1, 64], [2, 96]]
+
+
+def test_learning_in_parts_with_one_callback_is_one_trial(store, url):
+    model, callback = ppo(), ResultStoreCallback(store=url)
+    model.set_logger(configure("csv", ["csv"]))
+    for _ in range(2):
+        model.learn(64, callback, reset_num_timesteps=False)
+    model.learn(32, reset_num_timesteps=False)
+    model.logger.close()
+    assert len(store.trials()) == 1
+    assert list(store.progress()["step"]) == [32, 64, 96, 128]
+
+
+def test_hyperparameters_join_the_config_and_media_and_excluded_keys_are_left_out(store, names):
+    def record(logger):
+        logger.record("hparams", HParam({"reward_scale": 2}, {"kept": 0}))
+        logger.record("frame", Image(np.zeros((2, 2, 3)), "HWC"))
+        logger.record("hidden", 1, exclude="resultstore")
+        logger.record("kept", 1)
+
+    ppo().learn(32, [ResultStoreCallback(**names), AtStep(5, record)])
+    (result,) = stored(store)
+    assert result.keys() & {"hparams", "frame", "hidden", "kept"} == {"kept"}
+    assert {"reward_scale": 2, "gamma": 0.9}.items() <= store.trial("a").config.items()
+
+
+def test_failure_is_stored_with_its_traceback(store, names):
+    with pytest.raises(ZeroDivisionError), SQLLogger(**names) as logger:
+        ppo().learn(128, [ResultStoreCallback(logger), AtStep(70, lambda _: 1 / 0)])
+    assert statuses(store) == ["ERROR"]
+    assert "in collect_rollouts" in only_error(store).traceback
+    assert list(store.progress("a")["step"]) == [32, 64]

@@ -1,0 +1,48 @@
+"""The adapters where their frameworks are not installed."""
+
+import pkgutil
+import re
+
+import pytest
+
+from resultstore import integrations
+from tests.support import ROOT, run_python
+
+PACKAGES = {
+    "keras": "keras",
+    "lightgbm": "lightgbm",
+    "lightning": "lightning",
+    "optuna": "optuna",
+    "ray": "ray",
+    "sb3": "stable_baselines3",
+    "transformers": "transformers",
+    "xgboost": "xgboost",
+}
+ADAPTERS = [module.name for module in pkgutil.iter_modules(integrations.__path__) if not module.name.startswith("_")]
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_missing_framework_error_names_an_extra_that_exists(adapter):
+    done = run_python(
+        f"""
+        from resultstore import ResultStoreError
+        sys.modules[{PACKAGES[adapter]!r}] = None  # Hides the framework, should it be installed.
+        try:
+            import resultstore.integrations.{adapter}
+        except ImportError as error:
+            print(isinstance(error, ResultStoreError), error)
+        """
+    )
+    assert done.stdout.startswith("True "), done.stderr
+    assert f"resultstore[{adapter}]" in done.stdout
+    assert re.search(rf"^{adapter} = \[", (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
+
+
+def test_package_of_adapters_imports_no_framework():
+    done = run_python(
+        f"""
+        sys.modules.update(dict.fromkeys({list(PACKAGES.values())}))
+        import resultstore.integrations
+        """
+    )
+    assert done.returncode == 0, done.stderr
