@@ -1,6 +1,7 @@
 """`ExperimentAnalysis`: Ray Tune's questions about a sweep, answered from a store."""
 
 import copy
+import math
 import os
 import tempfile
 import weakref
@@ -22,6 +23,7 @@ from resultstore.errors import (
     StoreVersionError,
     TuneError,
     not_found,
+    warn,
 )
 from resultstore.loggers.shapes import flatten_dict, nest
 from resultstore.read import columns, sweeps
@@ -30,6 +32,7 @@ from resultstore.read.trials import Trial, load_trials
 from resultstore.schema.location import DEFAULT_FILE, StoreLocation, locate
 from resultstore.schema.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
+from resultstore.text import printable
 
 _Trainable = TypeVar("_Trainable")
 _RAY_FILES = (
@@ -114,7 +117,10 @@ class ExperimentAnalysis:
         return {
             "start_time": started,
             "timestamp": updated,
-            **{key: value for key, value in recorded.items() if value is not None},
+            # Ray records a `timestamp` of minus infinity until its first checkpoint.
+            **{
+                key: value for key, value in recorded.items() if isinstance(value, int | float) and math.isfinite(value)
+            },
             "num_trials": sum(counts.values()),
             "trial_counts": counts,
         }
@@ -135,10 +141,7 @@ class ExperimentAnalysis:
         self.close()
 
     def _open(self, given: StoreLocation) -> Store:
-        is_path = isinstance(given, str | os.PathLike) and os.fspath(given)
-        folder = Path(os.path.abspath(os.path.expanduser(is_path))) if is_path else None
-        if folder and not folder.is_dir():
-            folder = None
+        folder = _as_folder(given)
         try:
             store = self._opened.enter_context(Store(given))
         except (CorruptStoreError, StoreVersionError):
@@ -146,7 +149,7 @@ class ExperimentAnalysis:
         except (StoreNotFoundError, NotAStoreError) as error:
             if not folder:
                 raise TuneError(f"{locate(given)} is no experiment. {error}") from None
-            return self._open_shared(folder) or self._import(folder, error)
+            return self._open_shared(folder) or self._import(folder)
         if folder:
             self._choose_by_name(store, folder)
         return store
@@ -166,15 +169,21 @@ class ExperimentAnalysis:
             self._experiment = folder.name
         return self._experiment is not None
 
-    def _import(self, folder: Path, why_no_store: Exception) -> Store:
+    def _import(self, folder: Path) -> Store:
         if not any(next(folder.glob(pattern), None) for pattern in _RAY_FILES):
-            raise TuneError(f"{folder} is no experiment: it has none of {', '.join(_RAY_FILES)}. {why_no_store}")
+            raise TuneError(
+                f"{folder} is no experiment: it has no store, and none of Ray Tune's {', '.join(_RAY_FILES)}. "
+                "Give the folder that holds the trials' folders."
+            )
         temporary = self._opened.enter_context(tempfile.TemporaryDirectory(prefix="resultstore-"))
         store = self._opened.enter_context(Store.create(temporary))
         try:
-            store.import_logs(folder)
+            skipped = store.import_logs(folder).skipped
         except InvalidValueError as error:
             raise TuneError(f"{folder} is no experiment that can be read. {error}") from error
+        if skipped:
+            listed = "\n".join(map(str, skipped[:10]))
+            warn(printable(f"Parts of {folder} could not be read. The first:\n{listed}", keep_lines=True), stacklevel=4)
         return store
 
     def _stored(self) -> dict[str, Trial]:
@@ -238,6 +247,12 @@ def unnest_checkpoints(checkpoints: Iterable[Mapping[str, Any]]) -> list[dict[st
         lifted = [rest.pop(key) for key in ("config", "last_result") if isinstance(rest.get(key), Mapping)]
         unnested.append({key: value for part in (rest, *lifted) for key, value in flatten_dict(part).items()})
     return unnested
+
+
+def _as_folder(given: StoreLocation) -> Path | None:
+    if isinstance(given, str | os.PathLike) and os.path.isdir(expanded := os.path.expanduser(given)):
+        return Path(os.path.abspath(expanded))
+    return None
 
 
 def _by_key(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from resultstore import ExperimentAnalysis, SQLLogger, TuneError, tabular, unnest_checkpoints
+from resultstore import ExperimentAnalysis, ResultStoreWarning, SQLLogger, TuneError, tabular, unnest_checkpoints
 
 
 def run(logdir, config, *results, **options):
@@ -156,7 +156,11 @@ def test_ray_folder_with_no_store_is_read_and_left_untouched(tmp_path, monkeypat
             {"trial_id": id, "status": "TERMINATED", "logdir": f"/gone/ray/{trial.name}", "config": {"lr": lr}}
         )
     for day in (1, 2):
-        state = {"checkpoints": checkpoints, "runner_data": {"day": day}, "stats": {"start_time": day, "timestamp": 9}}
+        state = {
+            "checkpoints": checkpoints,
+            "runner_data": {"day": day},
+            "stats": {"start_time": day, "timestamp": -math.inf},
+        }
         (folder / f"experiment_state-2019-06-0{day}_00-00-00.json").write_text(json.dumps(state))
     before = {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))}
 
@@ -166,8 +170,16 @@ def test_ray_folder_with_no_store_is_read_and_left_untouched(tmp_path, monkeypat
         assert analysis.get_best_config("score") == {"lr": 0.2}
         assert analysis.get_best_logdir("score") == os.path.abspath("ray/train_7f3a_lr=0.2")
         assert (analysis.runner_data(), analysis.stats()["start_time"]) == ({"day": 2}, 2)
+        assert analysis.stats()["timestamp"] > 0
     assert {path: path.stat().st_mtime_ns for path in (folder, *folder.rglob("*"))} == before
     assert os.listdir(scratch) == []
+
+
+def test_unreadable_part_of_a_ray_folder_is_told():
+    Path("ray/t").mkdir(parents=True)
+    Path("ray/t/result.json").write_text('{"training_iteration": 1, "score": 1}\n{"training_iteration": 2, "sc')
+    with pytest.warns(ResultStoreWarning, match=r"result\.json"):
+        assert ExperimentAnalysis("ray").get_best_info("score")["score"] == 1
 
 
 def test_unnest_checkpoints_lifts_config_and_last_result_into_flat_copies():

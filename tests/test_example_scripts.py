@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import sys
 
-from resultstore import Store
+from resultstore import SQLLogger, Store
 from tests.support import ROOT, cli
 
 
@@ -14,8 +14,9 @@ def run_example(name):
     return done.stdout
 
 
-def test_digits_sweep_trains_reports_and_replaces_its_earlier_run(log):
-    log("lr0.1-h64-s0", [{"val/acc": 2.0}], {"lr": -1}, store="runs/digits/results.db", experiment="digits")
+def test_digits_sweep_trains_reports_and_replaces_its_earlier_run():
+    with SQLLogger({"lr": -1}, "runs/digits/lr0.1-h64-s0") as earlier:
+        earlier.on_result({"val/acc": 2.0})
     printed = run_example("digits_sweep.py")
     with Store("runs/digits") as store:
         assert store.trials()["status"].value_counts().to_dict() == {"TERMINATED": 24, "ERROR": 1}

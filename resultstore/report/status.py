@@ -107,7 +107,7 @@ def _name(trial: Any, qualified: bool) -> str:
 def _path(trial: Any, path: Any) -> str | None:
     """A stored path is absolute, and reads better from the working directory when it lies within."""
     if path and isinstance(trial, Trial) and Path.cwd() in Path(path).parents:
-        return os.path.relpath(path)
+        return os.path.relpath(str(path))
     return str(path) if path else None
 
 
