@@ -13,6 +13,7 @@ _WORDS = {
     "true": True,
     "false": False,
 }
+_AS_ASCII = {0x2212: ord("-")} | {wide: wide - 0xFEE0 for wide in range(0xFF0B, 0xFF1A)}  # A minus, and wide digits.
 _WRAPPED = re.compile(r"(?:tensor|(?:np|numpy)\.\w+)\(([\w.+-]+)(?:, [^()]*)?\)")
 _PYTHON_TOKEN = re.compile(r"""'((?:[^'\\]|\\.)*)'|"(?:[^"\\]|\\.)*"|\b(?:None|True|False|nan|inf)\b|,?\)|\(""")
 _AS_JSON = {"None": "null", "True": "true", "False": "false", "nan": "NaN", "inf": "Infinity"}
@@ -51,7 +52,7 @@ def cell_value(text: str) -> Any:
         return _WORDS[word]
     if text[0] in "[{(":
         return _container(text)
-    if text[0] == "\u2212" and (found := number(text.replace("\u2212", "-"))) is not None:
+    if not text.isascii() and (found := number(text.translate(_AS_ASCII))) is not None:
         return found
     if text[-1] == ")" and (wrapped := _WRAPPED.fullmatch(text)):
         return cell_value(wrapped[1])

@@ -1,5 +1,6 @@
 """Search paths for runs, offering each folder to every format, the most exact first."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,7 @@ from resultstore.formats.tune_state import STATE_FILES
 Finder = Callable[[Folder, Remarks], Iterable[Run]]
 
 _LOOKED_FOR = [module.LOOKS_FOR for module in (tune, logfiles, monitor, huggingface, tensorboard, mlflow, optuna)]
-_NEVER_LOGS = frozenset({"site-packages", "node_modules", "__pycache__", "__MACOSX"})
+_NEVER_LOGS = frozenset({"site-packages", "node_modules", "__pycache__", "__MACOSX", "mlartifacts"})
 _SHOWN_REASONS = 10
 
 
@@ -44,7 +45,7 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup
     for root in roots:
         if not root.exists():
             raise NoSuchPathError(f"There is no {root}. Give the path of a folder of logs, or of one log file.")
-    found: dict[tuple[Path, str], Run] = {}
+    found: dict[tuple[object, ...], Run] = {}
     finders, barren = _finders(cleanup), []
     for root in roots:
         barren.append(root)
@@ -52,7 +53,7 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup
             for finder in finders:
                 with remarks.guarding(folder.path):
                     for run in finder(folder, remarks):
-                        found.setdefault((run.folder, run.key), run)
+                        found.setdefault((run.folder, run.key, *run.sources), run)
                         barren = [path for path in barren if path != root]
     looked_for = "Looked for " + "; ".join(_LOOKED_FOR) + "."
     if not found:
@@ -70,13 +71,18 @@ def name_apart(runs: list[Run]) -> None:
         alike[run.experiment, run.name].append(run)
     for same in (same for same in alike.values() if len(same) > 1):
         above = [(run.folder.parent if run.folder.name == run.name else run.folder).parts for run in same]
-        start = len(os.path.commonprefix(above))
-        end = len(os.path.commonprefix([parts[start:][::-1] for parts in above]))
+        start = _shared(above)
+        end = _shared([parts[start:][::-1] for parts in above])
         for run, parts in zip(same, above, strict=True):
             if differing := parts[start : len(parts) - end]:
                 run.name = "/".join([*differing, run.name])
             elif run.source_id:
                 run.name += f"-{run.source_id[:8]}"
+
+
+def _shared(paths: list[tuple[str, ...]]) -> int:
+    """How many parts they all begin with."""
+    return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
 def _folders(root: Path, remarks: Remarks) -> Iterator[Folder]:

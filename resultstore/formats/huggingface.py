@@ -31,14 +31,15 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     checkpoints = folder.take_folders(
         lambda name: _CHECKPOINT.fullmatch(name) and (folder.path / name / _STATE).is_file()
     )
-    paths = folder.take(_STATE.__eq__) + [checkpoint / _STATE for checkpoint in checkpoints]
+    paths = folder.take(lambda name: name.lower() == _STATE) + [checkpoint / _STATE for checkpoint in checkpoints]
     if not paths:
         return []
     home = folder.path.parent if _CHECKPOINT.fullmatch(folder.path.name) else folder.path
     newest = _newest_of_each_run(paths, remarks)
     if newest:
         # The Trainer's TensorBoard files are in `runs`, and hold the same values as 32-bit floats.
-        folder.take_folders("runs".__eq__)
+        for path in folder.take_folders("runs".__eq__):
+            remarks.passed_over(path)
         folder.take(lambda name: name.endswith("_results.json") or name == "trainer_log.jsonl")
         folder.has_run = True
     runs = [_run(home, state) for state in newest]

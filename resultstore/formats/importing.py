@@ -120,9 +120,9 @@ def _apply(database: Database, runs: list[Run], known: Known, remarks: Remarks) 
         experiment, trial = names[stored.stem]
         counts = unfolding.results, added[stored.stem]
         imported.append(ImportedRun(experiment, trial, run.format, _path(run), *counts, not stored.attempts))
-        if stored.replaces:
+        if stored.predecessors - names.keys():
             remarks.note(
-                _path(run), f"differs from what was imported from here before, so it is a new trial, {trial!r}."
+                _path(run), f"is not the run that was imported from here before, so it is a new trial, {trial!r}."
             )
     return imported
 

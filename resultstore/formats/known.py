@@ -38,7 +38,7 @@ class Stored:
     """What the store holds of one run; nothing, for a new one."""
 
     stem: str
-    replaces: bool = False  # Whether another run lay in its place at an earlier import.
+    predecessors: frozenset[str] = frozenset()  # For a new one, the stems of those that came from its place.
     attempts: dict[str, Any] = field(default_factory=dict)  # Their rows, by id.
     values: Counter[Any] = field(default_factory=Counter)  # How many of each key.
     remarks: Counter[str] = field(default_factory=Counter)  # How many of each kind.
@@ -110,7 +110,7 @@ class Known:
         while stem in self._stems:
             stem = _IMPORTED + key + head + _digest(stem)
         self._stems.add(stem)
-        return Stored(stem, replaces=bool(here))
+        return Stored(stem, frozenset(one.stem for one in here))
 
     def _if_source(self, candidate: _Candidate, source: Iterable[Row]) -> Stored | None:
         stored, prints = Stored(candidate.stem), dict[Any, int]()

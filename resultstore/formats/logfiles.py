@@ -66,13 +66,14 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             continue
         stems.add(path.stem)
         if is_tools:
-            remarks.note(path, "not read, as the folder's run has another log. To get it, import the file itself.")
+            remarks.passed_over(path)
         elif folder.has_run or not _ONLY_SAYS_LOG.fullmatch(path.stem.lower()):
             runs.append(_run(path, logs[path], config, own_name=True))
         else:
             runs.append(_run(path, logs[path], config, own_name=False))
             folder.has_run, is_tools = True, path.name in _PROGRESS or bool(config)
-            folder.take_folders(lambda name: name == "tb" and path.name in _PROGRESS)
+    if "progress" in stems:
+        folder.take_folders("tb".__eq__)  # Where baselines puts its TensorBoard copy.
     return runs
 
 
@@ -156,7 +157,10 @@ def _is_object(line: str) -> bool:
 def _checked(path: Path, kind: _Kind) -> _Kind:
     sample = [values for _, values in itertools.islice(kind.records(path, Remarks()), _SAMPLED_ROWS)]
     if sample and not any(map(_has_number, sample)):
-        raise BadFileError(path, f"holds no number in its first {_SAMPLED_ROWS} rows, so it is no training log.")
+        raise BadFileError(
+            path,
+            f"holds no number in its first {_SAMPLED_ROWS} rows, so it is no training log. Check how its numbers are written.",
+        )
     return kind
 
 

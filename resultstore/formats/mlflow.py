@@ -1,6 +1,7 @@
 """MLflow's tracking data: the `mlruns` folder, and the SQLite database."""
 
 import math
+import re
 import sqlite3
 import sys
 from collections import defaultdict
@@ -20,17 +21,20 @@ LOOKS_FOR = "MLflow runs (mlruns, or its SQLite file)"
 TABLES = frozenset({"experiments", "runs", "metrics", "params", "tags"})
 
 _NAMED = {"RUNNING": RUNNING, "SCHEDULED": PENDING, "FINISHED": TERMINATED, "FAILED": ERROR, "KILLED": INTERRUPTED}
-_STATUSES: dict[object, str] = {**_NAMED, **dict(enumerate(_NAMED.values(), 1))}
+_STATUSES: dict[object, str] = dict([*_NAMED.items(), *enumerate(_NAMED.values(), 1)])
+_RUN_ID = re.compile("[0-9a-f]{32}")
 _META = "meta.yaml"
 
 
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
     path = folder.path
+    if _RUN_ID.fullmatch(path.name):
+        folder.take_folders("artifacts".__eq__)  # They stay in `mlruns` when the runs are in a database.
     if _META not in folder.files:
         return []
     with remarks.guarding(path / _META):
         meta = files.read_yaml(path / _META)
-        if isinstance(meta, dict) and meta.keys() & {"run_uuid", "run_id"}:
+        if isinstance(meta, dict) and meta.keys() & {"run_uuid", "run_id"} and "start_time" in meta:
             folder.take_all()
             return [_folder_run(path, meta, remarks)]
         if isinstance(meta, dict) and meta.keys() & {"model_id", "request_id", "trace_id"}:

@@ -24,7 +24,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     paths = folder.take(is_monitor)
     if folder.has_run:
         for path in paths:
-            remarks.note(path, "not read, as the run has a fuller log. To get these episodes, import the file itself.")
+            remarks.passed_over(path)
     if folder.has_run or not paths:
         return []
     headings = {path: _heading(path) for path in paths}
@@ -46,7 +46,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             config |= files.read_config(path, remarks)
     run = Run("monitor", folder.path, paths, rows, config=config | files.config_in(folder.path, remarks))
     run.started_at = min(filter(None, (microseconds(one.get("t_start")) for one in headings.values())), default=None)
-    if folder.named:
+    if folder.named and len([*folder.path.glob("*monitor.csv"), *folder.path.glob("progress.*")]) > 1:
         run.key, run.name = paths[0].name, f"{run.name}/{paths[0].stem}"
     folder.has_run = True
     return [run]

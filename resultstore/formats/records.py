@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from resultstore.errors import ResultStoreError
+from resultstore.formats.cells import number
 from resultstore.formats.files import modified_at
 from resultstore.formats.remarks import Remarks
 from resultstore.formats.runs import Row, microseconds
@@ -37,11 +38,11 @@ def rows_of(
         except ResultStoreError as error:
             remarks.skip(path, str(error).partition(". ")[0].rpartition("' is ")[2][-120:] + ".", line)
             continue
-        step_key = step_key or _first(values, step_keys, whole_number)
+        step_key = step_key or _first(values, step_keys, _step)
         time_key = time_key or _first(values, _TIME_KEYS, _time)
         if step_key is None:
             step += 1
-        elif (own := whole_number(values.get(step_key))) is not None:
+        elif (own := _step(values.get(step_key))) is not None:
             step = own
         elif isinstance(values.get(step_key), str):
             remarks.skip(path, f"its {step_key!r} is text, not a number.", line)
@@ -59,6 +60,10 @@ def plain_name(key: str) -> str:
 def _first(values: dict[str, Any], wanted: Sequence[str], read: Any) -> str | None:
     keys = {plain_name(key): key for key in reversed(values)}
     return next((keys[name] for name in wanted if name in keys and read(values[keys[name]]) is not None), None)
+
+
+def _step(value: Any) -> int | None:
+    return whole_number(number(value) if isinstance(value, str) else value)
 
 
 def _time(value: Any) -> int | None:

@@ -62,6 +62,9 @@ class Remarks:
     def note(self, path: Path, text: str) -> None:
         self.notes.setdefault((path, text), Remark(path, text))
 
+    def passed_over(self, path: Path) -> None:
+        self.note(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
+
     @contextmanager
     def guarding(self, path: Path) -> Iterator[None]:
         """Turn a failure to read `path` into a remark, so that one bad file does not stop the rest."""

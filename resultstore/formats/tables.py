@@ -2,9 +2,10 @@
 
 import csv
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from resultstore.formats.remarks import BadFileError, Remarks
 
 _DELIMITERS = ",\t;|"
 _HEAD_LINES, _HEAD_SIZE = 60, 2**20
+_NEARLY_NUMBER = re.compile(r"[-+($€£]{0,2}\d[\d.,]{0,40}(?:[)-]| ?%| [^\W\d]{1,5}|[eE][-+]?)")
+_UNIT = re.compile(r"[-%]|[(\[].{0,12}[)\]]|n/a|[mµn]?s|sec|min|h|[KMG]i?B")
 
 Record = tuple[int, dict[str, Any]]  # With its line's number.
 
@@ -43,21 +46,23 @@ class Table:
 
     def records(self, remarks: Remarks, is_text: Callable[[str], bool] = lambda _: False) -> Iterator[Record]:
         """Each row's values by name, without the blank ones. Columns that are `is_text` stay as written."""
-        names, last_was_blank = self.names, False
-        readers = self._readers(names, is_text)
+        names, is_first = self.names, True
+        readers = self._readers(names, is_text, remarks)
         for row in self._body(remarks):
             cells = row.cells
             if cells[0].startswith("#") and len(cells) < len(names):
                 continue
             if _is_header(cells, names):
                 names = _names(cells)
-                readers = self._readers(names, is_text)
-            elif fault := _fault(row, len(names), last_was_blank):
+                readers = self._readers(names, is_text, remarks)
+            elif fault := _fault(row, len(names)):
                 remarks.skip(self.path, fault, row.line, row.last_line)
+            elif is_first and _are_units(cells):
+                remarks.skip(self.path, "units, not a result.", row.line)
             else:
                 if not row.ended:
                     remarks.note(self.path, "has no final line end. If its writer was cut off, check the last value.")
-                last_was_blank = last_was_blank or not cells[len(names) - 1]
+                is_first = False
                 values = {
                     name: value
                     for name, read, cell in zip(names, readers, cells, strict=False)
@@ -65,8 +70,21 @@ class Table:
                 }
                 yield row.line, values
 
-    def _readers(self, names: list[str], is_text: Callable[[str], bool]) -> list[Callable[[str], Any]]:
-        return [str if is_text(name) else self._value for name in names]
+    def _readers(
+        self, names: list[str], is_text: Callable[[str], bool], remarks: Remarks
+    ) -> list[Callable[[str], Any]]:
+        doubtful: set[str] = set()
+
+        def read(name: str, cell: str) -> Any:
+            value = self._value(cell)
+            if type(value) is str and name not in doubtful and _NEARLY_NUMBER.fullmatch(cell):
+                doubtful.add(name)
+                remarks.note(
+                    self.path, f"{name!r} has cells such as {cell!r}, which are no plain numbers and stay text."
+                )
+            return value
+
+        return [str if is_text(name) else partial(read, name) for name in names]
 
     def _value(self, cell: str) -> Any:
         value = cell_value(cell)
@@ -143,7 +161,7 @@ def _is_number(cell: str) -> bool:
 
 def _headers(head: list[str], delimiter: str) -> Iterator[tuple[tuple[int, ...], _Cells]]:
     """The rows that could be the header, each with a score. A title has fewer cells, and no numbers below them."""
-    rows = list(_rows(head, delimiter))
+    rows = [row for row in _rows(head, delimiter) if row.line == 1 or not _are_units(row.cells)]
     first_data = None
     for row, below in itertools.zip_longest(rows, rows[1:]):
         named = [cell for cell in row.cells if cell]
@@ -188,11 +206,16 @@ def _is_header(cells: list[str], names: list[str]) -> bool:
     return 2 * len(set(names).intersection(cells)) >= min(len(names), len(cells))
 
 
-def _fault(row: _Cells, width: int, last_may_be_blank: bool) -> str | None:
+def _are_units(cells: list[str]) -> bool:
+    units = sum(bool(_UNIT.fullmatch(cell)) for cell in cells)
+    return 2 * units > sum(map(bool, cells)) and not any(any(map(str.isdigit, cell)) for cell in cells)
+
+
+def _fault(row: _Cells, width: int) -> str | None:
     cells = row.cells
     if row.in_quotes:
         return files.TORN if row.line == row.last_line else "a quote opens here and never closes."
-    if not row.ended and (len(cells) < width or (len(cells) == width and not cells[-1] and not last_may_be_blank)):
+    if not row.ended and len(cells) < width:
         return files.TORN
     if len(cells) < width or any(cells[width:]):
         side = "narrower" if len(cells) < width else "wider"

@@ -44,6 +44,8 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             continue
         prefixes |= dict.fromkeys(inside, prefix)
         folder.folders.remove(name)
+    for path in prefixes if folder.has_run else ():
+        remarks.passed_over(path)
     if not prefixes or folder.has_run:
         return []
     sources = sorted(prefixes, key=lambda path: (_created(path), path))

@@ -8,7 +8,7 @@ from typing import Any
 from resultstore.formats import files, tune_extras
 from resultstore.formats.cells import MISSING, cell_value
 from resultstore.formats.jsonlines import json_records
-from resultstore.formats.records import rows_of
+from resultstore.formats.records import plain_name, rows_of
 from resultstore.formats.remarks import Remarks
 from resultstore.formats.runs import Failure, Folder, Row, Run
 from resultstore.formats.tables import Record, Table
@@ -49,7 +49,8 @@ class Finder:
         run = _run(path, state, remarks)
         if (path / PARAMS_FILE).is_file() or path.name in state.by_folder:
             # What else is in there, checkpoints and other loggers' files, repeats this run.
-            folder.take_all()
+            folder.files.clear()
+            folder.take_folders(lambda name: not (path / name / PARAMS_FILE).is_file())
         folder.take(lambda name: name in (RESULT_FILE, PROGRESS_FILE) or "tfevents" in name)
         folder.has_run = True
         return [run]
@@ -139,11 +140,15 @@ def _params(folder: Path, trial: TrialState, remarks: Remarks) -> dict[str, Any]
     return params
 
 
+def _is_text(column: str) -> bool:
+    return plain_name(column) in _TEXT_KEYS or column.startswith(CONFIG_PREFIX)
+
+
 def _csv_records(path: Path, params: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
     """With the `config/` columns of Ray 0.7 to 1.x gathered into a config again."""
     flat_params = flatten(params)
     last: dict[str, str] = {}
-    for line, values in Table(path).records(remarks, lambda key: key in _TEXT_KEYS or key.startswith(CONFIG_PREFIX)):
+    for line, values in Table(path).records(remarks, _is_text):
         texts = {key: values.pop(key) for key in list(values) if key.startswith(CONFIG_PREFIX)}
         if texts and texts != last:
             last, config = texts, plain_config(params)
