@@ -6,7 +6,9 @@ from typing import Any
 
 MISSING: Any = object()
 
-_NUMBER = re.compile(r"[+-]?(?:(0|[1-9]\d{0,999})|(?:\d+\.\d*|\.\d+|0|[1-9]\d*)(?:[eE][+-]?\d+)?)", re.ASCII)
+_NUMBER = re.compile(
+    r"[+-]?(?:(0|[1-9]\d{0,999})|(?:\d+\.\d*|\.\d+|(?:0|[1-9]\d*)(?=[eE]))(?:[eE][+-]?\d+)?)", re.ASCII
+)
 _WORDS = {
     **{sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("nan", "inf", "infinity")},
     **dict.fromkeys(("", "na", "n/a", "#n/a", "<na>", "null"), MISSING),

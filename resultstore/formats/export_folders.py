@@ -96,18 +96,20 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     history = chosen.conn.execute(select(configs).where(configs.c.trial_id == trial.id)).all()
     history = sorted(history, key=lambda config: (config.attempt_id, config.event))
     places = [(config.attempt_id, config.event) for config in history]
-    count, position, config = 0, None, {}
+    count, position, config = 0, -1, {}
     with open(folder / tune.RESULT_FILE, "w") as results, open(folder / tune_extras.FILE, "w") as extras:
         extras.write(json_line(about))
         for result, values in chosen.results(trial):
-            if position != (position := max(bisect.bisect_left(places, (result.attempt_id, result.event)) - 1, 0)):
+            earlier, position = position, max(bisect.bisect_left(places, (result.attempt_id, result.event)) - 1, 0)
+            if position != earlier:
                 config = from_json(history[position].json, history[position].exact)
             if result.step_key:
                 values = {"step": float(result.step) if result.step_key == STEP_KEY_FLOAT else result.step, **values}
             for_tune = {"training_iteration": result.step, "timestamp": result.logged_at // 10**6, "config": config}
             added = {key: value for key, value in for_tune.items() if key not in values}
             results.write(json_line(values | added))
-            extras.write(json_line([max(result.attempt - 1, 0), result.step, result.logged_at, list(added)]))
+            changed = None if position == earlier else config
+            extras.write(json_line([max(result.attempt - 1, 0), result.step, result.logged_at, list(added), changed]))
             count += 1
         said = select(remarks).where(remarks.c.trial_id == trial.id, remarks.c.kind == "message").order_by(remarks.c.id)
         for one in chosen.conn.execute(said, execution_options={"yield_per": 1000}):

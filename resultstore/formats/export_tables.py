@@ -117,6 +117,10 @@ def write(listing: Listing, path: Path | None, format: str) -> int:
         return next(count)
     if path.is_dir():
         raise InvalidValueError(f"{path} is a folder. Name a file, such as {path / f'results.{format}'}.")
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        with open(path, "wb") as file:
+            WRITERS[format](counted, file)
+        return next(count)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:

@@ -47,7 +47,7 @@ def export(
     if path is None and format not in ("csv", "jsonl", "json"):
         raise InvalidValueError(f"The {format} format cannot go to standard output. Give it a path.")
     store = database.location.path
-    if path and store and os.path.realpath(path).startswith(os.path.realpath(store)) and path.exists():
+    if path and store and os.path.realpath(path) in [f"{store}{end}" for end in ("", "-wal", "-shm", ".lock")]:
         raise InvalidValueError(f"{path} belongs to the store. Export to another path.")
     with database.read() as conn:
         scope = _chosen(conn, trial, experiment, where)

@@ -84,6 +84,8 @@ class _DataLoader(yaml.SafeLoader):
             return self.construct_mapping(node, deep=True)
         if isinstance(node, yaml.SequenceNode):
             items = self.construct_sequence(node, deep=True)
+            if tag.endswith("Path"):
+                return "/".join(map(str, items)).replace("//", "/", 1)
             return dict(*items) if tag.endswith(":collections.OrderedDict") else items
         return node.value or tag.rpartition(":")[2]
 

@@ -70,7 +70,9 @@ def name_apart(runs: list[Run]) -> None:
     for run in runs:
         alike[run.experiment, run.name].append(run)
     for same in (same for same in alike.values() if len(same) > 1):
-        above = [(run.folder.parent if run.folder.name == run.name else run.folder).parts for run in same]
+        above = [
+            (run.folder.parent if run.folder.name in (run.name, run.source_id) else run.folder).parts for run in same
+        ]
         start = _shared(above)
         end = _shared([parts[start:][::-1] for parts in above])
         for run, parts in zip(same, above, strict=True):

@@ -72,6 +72,9 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         else:
             runs.append(_run(path, logs[path], config, own_name=False))
             folder.has_run, is_tools = True, path.name in _PROGRESS or bool(config)
+    if folder.path / "progress.txt" in logs:
+        for path in folder.take(lambda name: name.endswith(".txt") and name != "log.txt"):
+            remarks.passed_over(path)
     if "progress" in stems:
         folder.take_folders("tb".__eq__)  # Where baselines puts its TensorBoard copy.
     return runs
@@ -97,15 +100,16 @@ def _unstarted(folder: Folder, remarks: Remarks) -> list[Run]:
     empty = [folder.path / name for name in _PROGRESS if name in folder.files]
     if not empty or any(map(files.has_content, empty)) or any("tfevents" in name for name in folder.files):
         return []
-    if any(
-        len(list(itertools.islice(files.lines(folder.path / name, Remarks()), 3))) > 2
-        for name in filter(is_monitor, folder.files)
-    ):
+    if any(_has_lines(folder.path / name, 3) for name in filter(is_monitor, folder.files)):
         return []
     if "log.txt" in folder.files and _has_boxes(folder.path / "log.txt"):
         return []
     folder.has_run = True
     return [_run(empty[0], _TABLE, files.config_in(folder.path, remarks), own_name=False)]
+
+
+def _has_lines(path: Path, count: int) -> bool:
+    return any(itertools.islice(filter(str.strip, files.lines(path, Remarks())), count - 1, None))
 
 
 def _has_boxes(path: Path) -> bool:
@@ -138,8 +142,7 @@ def _by_content(path: Path, named: bool, says_log: bool) -> _Kind | None:
         if named or (says_log and start.startswith("[")):
             return _checked(path, _JSON_LINES)
         # A file of settings is one object too, but on many lines or on only one.
-        head = [line for line in itertools.islice(files.lines(path, Remarks()), 10) if line.strip()]
-        return _checked(path, _JSON_LINES) if _is_object(start) and (len(head) > 1 or says_log) else None
+        return _checked(path, _JSON_LINES) if _is_object(start) and (says_log or _has_lines(path, 2)) else None
     if _has_boxes(path):
         return None
     if named or any(plain_name(name) in STEP_KEYS for name in Table(path).names):
@@ -155,11 +158,15 @@ def _is_object(line: str) -> bool:
 
 
 def _checked(path: Path, kind: _Kind) -> _Kind:
-    sample = [values for _, values in itertools.islice(kind.records(path, Remarks()), _SAMPLED_ROWS)]
-    if sample and not any(map(_has_number, sample)):
+    has_rows = False
+    for _, values in itertools.islice(kind.records(path, Remarks()), _SAMPLED_ROWS):
+        if _has_number(values):
+            return kind
+        has_rows = True
+    if has_rows:
         raise BadFileError(
             path,
-            f"holds no number in its first {_SAMPLED_ROWS} rows, so it is no training log. Check how its numbers are written.",
+            f"holds no number in its first {_SAMPLED_ROWS} rows. Check how its numbers are written.",
         )
     return kind
 

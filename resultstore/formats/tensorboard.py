@@ -1,5 +1,6 @@
 """TensorBoard event files: scalars, as simple values and as tensors, and hparams."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -26,35 +27,33 @@ def is_events(name: str) -> bool:
 
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
     """One run for a folder's own files with those of its parts, such as `train` and `validation`."""
-    prefixes = dict.fromkeys(folder.take(is_events), "")
+    affixes = dict.fromkeys(folder.take(is_events), ("", ""))  # What goes before and after each file's tags.
     dated = [name for name in folder.folders if _HPARAMS_FOLDER.fullmatch(name)]
+    has_own = bool(affixes)
     for name in list(folder.folders):
-        if name.lower() not in _SPLITS and not prefixes:
-            continue
-        inside = sorted(path for path in (folder.path / name).glob("*tfevents*") if is_events(path.name))
-        if not inside or any(path.is_dir() and path.name != "plugins" for path in (folder.path / name).iterdir()):
-            continue
-        if name.lower() in _SPLITS:
-            prefix = f"{name}/"
-        elif dated == [name]:
-            prefix = ""
-        elif not folder.has_run and _is_line_of_chart(inside[0]):
-            prefix = f"{name}\0"
+        inside = _only_events(folder.path / name) if has_own or name.lower() in _SPLITS else []
+        if name.lower() in _SPLITS and all(path.parent.name == name for path in inside):
+            part = dict.fromkeys(inside, (f"{name}/", ""))
+        elif has_own and dated == [name]:
+            part = dict.fromkeys(inside, ("", ""))
         else:
-            continue
-        prefixes |= dict.fromkeys(inside, prefix)
-        folder.folders.remove(name)
-    for path in prefixes if folder.has_run else ():
+            lines = {path: _line_of_chart(path, folder.path) for path in inside if has_own}
+            part = {path: ("", f"/{line}") for path, line in lines.items()} if all(lines.values()) else {}
+        if part:
+            affixes |= part
+            folder.folders.remove(name)
+    for path in affixes if folder.has_run else ():
         remarks.passed_over(path)
-    if not prefixes or folder.has_run:
+    if not affixes or folder.has_run:
         return []
-    sources = sorted(prefixes, key=lambda path: (_created(path), path))
+    sources = sorted(affixes, key=lambda path: (_created(path), path))
 
     def points(remarks: Remarks) -> Iterator[Point]:
         for path in sources:
+            before, after = affixes[path]
             with remarks.guarding(path):
-                for point in _points(path, run.config, remarks):
-                    yield point._replace(key=_key(prefixes[path], point.key)) if prefixes[path] else point
+                for tag, value, step, at in _points(path, run.config, remarks):
+                    yield Point(before + tag + after, value, step, at)
 
     def rows(remarks: Remarks) -> Iterator[Row]:
         return gathered(points(remarks), folder.path, remarks)
@@ -70,17 +69,25 @@ def _created(path: Path) -> int:
     return int(match[1]) if match else 0
 
 
-def _is_line_of_chart(path: Path) -> bool:
-    """PyTorch's add_scalars puts each line of a chart in a folder `<tag>_<line>`."""
-    unheard = Remarks()
+def _only_events(folder: Path) -> list[Path]:
+    """The event files under a folder; none if it holds anything else, and so is a run of its own."""
+    found = []
+    for place, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {"plugins"})
+        if not all("tfevents" in name or name.startswith(".") for name in names):
+            return []
+        found += [Path(place, name) for name in sorted(names) if is_events(name) and not name.startswith(".")]
+    return [path for path in found if path.is_file()]
+
+
+def _line_of_chart(path: Path, run_folder: Path) -> str:
+    """`add_scalars` gives each line of a chart a folder: `<tag>_<line>` in PyTorch, `<tag>/<line>` in tensorboardX."""
+    unheard, place = Remarks(), path.parent.relative_to(run_folder).as_posix()
     with unheard.guarding(path):
         first = next(_points(path, {}, unheard), None)
-        return first is not None and path.parent.name.startswith(first.key.replace("/", "_") + "_")
-    return False
-
-
-def _key(prefix: str, tag: str) -> str:
-    return f"{tag}/{prefix[len(tag) + 1 : -1]}" if prefix.endswith("\0") else prefix + tag
+        if first and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
+            return place[len(first.key) + 1 :]
+    return ""
 
 
 def _points(path: Path, config: dict[str, Any], remarks: Remarks) -> Iterator[Point]:

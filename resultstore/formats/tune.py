@@ -126,7 +126,7 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
         run.failures = _failures(folder, trial, zone)
     if trial.status in (PENDING, RUNNING, PAUSED, TERMINATED, ERROR):
         run.status = str(trial.status)
-    elif run.failures:
+    elif run.failures or files.has_content(folder / ERROR_FILE):
         run.status = ERROR
     return run
 

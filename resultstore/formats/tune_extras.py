@@ -1,7 +1,7 @@
 """The file in which an exported trial keeps what Tune's own files have no place for.
 
-Its first line describes the trial. Then comes `[attempt, step, time, keys added for Tune]` for each line of
-`result.json`, and then an object for each message.
+Its first line describes the trial. Then comes `[attempt, step, time, keys added for Tune, new config]` for each
+line of `result.json`, and then an object for each message.
 """
 
 import json
@@ -39,22 +39,25 @@ def restored(run: Run) -> Run:
         return range(len(spans))[number]
 
     def rows(remarks: Remarks) -> Iterator[Row]:
-        places, last, place = enumerate(entries("["), 1), None, None
+        places = enumerate(entries("["), 1)
         for source in run.sources:
             for line, record in json_records(source, remarks):
                 place = next((entry for number, entry in places if number == line), None)
                 if place is None:
                     raise BadFileError(source, f"has grown since its export. Delete {FILE} to import all of it.")
-                number, step, at, added = place
-                config = record["config"] if "config" in added else last
+                number, step, at, added, config = place
                 values = flatten({key: value for key, value in record.items() if key not in added})
-                changed = None if json.dumps(config) == json.dumps(last) else plain_config(config)
-                last = config
+                changed = None if config is None else plain_config(config)
                 yield Row(values, checked_step(step), checked_step(at), changed, attempt(number))
 
     def messages(_: Remarks) -> Iterator[Said]:
         for said in entries("{"):
-            yield Said(int(said["at"]), str(said["text"]), int(said["level"]), said["step"], attempt(said["attempt"]))
+            at, level, step = checked_step(said["at"]), checked_step(said["level"]), said["step"]
+            yield Said(at, str(said["text"]), level, step and checked_step(step), attempt(said["attempt"]))
+
+    def failure(at: int, kind: str | None, message: str, trace: str | None, step: int | None, number: int) -> Failure:
+        texts = kind and str(kind), str(message), trace and str(trace)
+        return Failure(checked_step(at), *texts, step and checked_step(step), attempt(number))
 
     config = plain_config(about["config"])
     return replace(
@@ -66,8 +69,8 @@ def restored(run: Run) -> Run:
         config=config,
         last_config=config,
         spans=spans,
-        failures=[Failure._make([*failure[:-1], attempt(failure[-1])]) for failure in about["failures"]],
+        failures=[failure(*fields) for fields in about["failures"]],
         messages=messages,
         tags={str(key): str(value) for key, value in about["tags"].items()},
-        driver=about["driver"],
+        driver=about["driver"] and plain_config(about["driver"]),
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from resultstore.formats import files
 from resultstore.formats.remarks import BadFileError, Remarks
 from resultstore.formats.runs import microseconds
+from resultstore.values import plain_config
 
 STATE_FILES = "experiment_state*.json"
 DATE_FORMAT = "%Y-%m-%d_%H-%M-%S"
@@ -50,7 +51,7 @@ def read_state(folder: Path, remarks: Remarks) -> ExperimentState:
                 raise BadFileError(path, "lists no trials under 'checkpoints' or 'trial_data'.")
             state.by_folder.update((trial.folder or f"/{trial.trial_id}", trial) for trial in _trials(loaded))
             runner = loaded.get("runner_data") or {}
-            state.path, state.driver = path, {"runner_data": runner, "stats": loaded.get("stats") or {}}
+            state.path, state.driver = path, plain_config({"runner_data": runner, "stats": loaded.get("stats") or {}})
             state.zone = zone_of(runner.get("_session_str"), microseconds(runner.get("_start_time")))
     for trial in state.by_folder.values():
         state.by_id.setdefault(trial.trial_id, []).append(trial)
