@@ -109,7 +109,8 @@ def _unstarted(folder: Folder, remarks: Remarks) -> list[Run]:
 
 
 def _has_lines(path: Path, count: int) -> bool:
-    return any(itertools.islice(filter(str.strip, files.lines(path, Remarks())), count - 1, None))
+    filled = (line for line in files.lines(path, Remarks()) if line.strip())
+    return any(itertools.islice(filled, count - 1, None))
 
 
 def _has_boxes(path: Path) -> bool:

@@ -138,11 +138,11 @@ def test_memory_does_not_grow_with_the_file(store, write):
         finally:
             tracemalloc.stop()
 
-    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 200_000}] * rows) for rows in (50, 150)]
+    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 8000}] * rows) for rows in (2100, 6300)]
     small, large = (peak(store.import_logs, path) for path in paths)
     assert large < 1.3 * small
     small, large = (peak(store.export, "out.jsonl", trial=path.stem) for path in paths)
-    assert large < 2 * small
+    assert large < 1.5 * small
 
 
 def test_folder_with_nothing_to_import_says_what_was_looked_for(store, write):
