@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import create_engine, make_url
 
 from resultstore import SQLLogger, Store
+from resultstore.schema.location import locate
 
 POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
 
@@ -40,7 +41,7 @@ def new_url(tmp_path):
     if not POSTGRES:
         yield lambda: str(tmp_path / f"store-{uuid.uuid4().hex[:8]}.db")
         return
-    server = create_engine(make_url(POSTGRES).set(drivername="postgresql+psycopg"), isolation_level="AUTOCOMMIT")
+    server = create_engine(locate(POSTGRES).url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
     names = []
 
     def make():

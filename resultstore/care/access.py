@@ -1,5 +1,6 @@
 """Open a store for a reader: refuse what is none, upgrade it, and bring in what dead writers left."""
 
+import functools
 import os
 import shutil
 import tempfile
@@ -17,9 +18,13 @@ from resultstore.schema.sqlite import SQLiteDatabase
 from resultstore.write import recovery
 from resultstore.write.apply import Applier
 
+# Kept for the SQL that they have compiled, which is most of the cost of a quick question.
+_known_database = functools.lru_cache(maxsize=16)(database_at)
+
 
 def open_existing(location: Location, upgrade: bool = False) -> Database:
-    database = database_at(location)
+    database = _known_database(location)
+    database.close()  # The file may be another one by now.
     try:
         version = database.version()
         # An empty file with journals beside it is a store whose first writer is, or was, creating it.

@@ -18,7 +18,7 @@ from resultstore.schema.models import SLOTS, keys, summaries, trials
 from resultstore.schema.names import PROGRESS_COLUMNS, frame_columns
 
 _CHUNK_VALUES = 30_000
-_META = ("trial_id", "seq", "attempt", "step", "logged_at")
+_META = ("trial_id", "seq", "attempt", "step", "elapsed")
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
@@ -45,7 +45,9 @@ def progress_frame(
     max_points: int | None = None,
 ) -> pd.DataFrame:
     c = trials.c
-    query = select(c.id, c.experiment_id, c.name, c.last_seq).where(scope.condition).order_by(c.started_at, c.id)
+    query = (
+        select(c.id, c.experiment_id, c.name, c.last_seq, c.epoch).where(scope.condition).order_by(c.started_at, c.id)
+    )
     chosen = conn.execute(query).all()
     names = [name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or _is_key(conn, scope, name)]
     wanted, order = _named_keys(conn, scope, names) if metrics is not None else _logged_keys(conn, scope, superseded)
@@ -75,7 +77,9 @@ def progress_frame(
         "trial": _repeated([row.name for row in chosen], owners),
         "attempt": table.meta("attempt"),
         "step": table.meta("step"),
-        "logged_at": columns.times(table.meta("logged_at")),
+        "logged_at": columns.times(
+            table.meta("elapsed") + np.array([row.epoch for row in chosen], dtype=np.int64)[owners]
+        ),
     }
     del owners
     if superseded:

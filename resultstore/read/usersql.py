@@ -4,6 +4,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Connection
@@ -95,6 +96,8 @@ def _bound(value: Any) -> Any:
 
 
 def _fetched(value: Any) -> Any:
+    if type(value) is Decimal:  # PostgreSQL's sum or average of integers.
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
     return unescape(value) if type(value) is str else value
 
 

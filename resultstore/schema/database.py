@@ -39,6 +39,7 @@ class Database(abc.ABC):
 
     upgrades_on_open: bool
     one_transaction_for_many_trials: bool
+    lock_wait: float  # How long the background writer waits for a lock before it tries again later.
 
     def __init__(self, location: Location) -> None:
         self.location = location

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, SelectBase, Table, Text, cast, func, select
@@ -79,6 +79,15 @@ def lock_name(conn: Connection, name: str) -> None:
     """Queue behind others who lock the same name, until commit. SQLite's writers queue anyway."""
     if not is_sqlite(conn):
         conn.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (escape(name),))
+
+
+@contextmanager
+def brief_lock_waits(conn: Connection) -> Iterator[None]:
+    """For PostgreSQL, where new readers of a view queue behind whoever waits to replace it."""
+    before = run(conn, "SHOW lock_timeout").scalar()
+    run(conn, "SET LOCAL lock_timeout = 250")
+    yield
+    run(conn, f"SET LOCAL lock_timeout = {literal(before)}")
 
 
 def fetch_at_once(conn: Connection, query: SelectBase) -> list[list[Any]]:

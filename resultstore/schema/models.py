@@ -97,6 +97,7 @@ class Trial(Base):
     heartbeat_at: Mapped[int | None]
     started_at: Mapped[int]
     updated_at: Mapped[int]
+    epoch: Mapped[int]  # Never changes.
     revision: Mapped[str]  # Changes with every write to its summaries.
     num_attempts: Mapped[int]
     num_results: Mapped[int]
@@ -177,7 +178,7 @@ class Row(Base):
         Column("seq", BigInteger, primary_key=True),  # Its place in the trial's logged order.
         Column("attempt_id", BigInteger, nullable=False),
         Column("event", BigInteger, nullable=False),
-        Column("logged_at", BigInteger, nullable=False),
+        Column("elapsed", BigInteger, nullable=False),  # Since the trial's `epoch`: fewer bytes than a whole time.
         Column("present", BigInteger, nullable=False),
         Column("ints", BigInteger, nullable=False),
         Column("bools", BigInteger, nullable=False),

@@ -31,6 +31,7 @@ class PostgresDatabase(Database):
     upgrades_on_open = False
     # Locks are then always taken in one order (name, trial, experiment), so writers cannot deadlock.
     one_transaction_for_many_trials = False
+    lock_wait = 15.0  # Giving up would lose its place in the server's queue.
 
     def reclaim_space(self, timeout: float) -> None:
         # Not VACUUM FULL, which would lock out everyone who shares the store.

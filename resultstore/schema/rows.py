@@ -4,13 +4,15 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, select, text
 
 from resultstore.schema.cells import from_cell
-from resultstore.schema.models import SLOTS, asides, keys, rows
+from resultstore.schema.models import SLOTS, asides, keys, rows, trials
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
 
+# As text, because compiling this many columns takes longer than reading a result.
+_COLUMNS = text(", ".join("epoch + elapsed" if name == "elapsed" else name for name in rows.c.keys()))  # noqa: SIM118
 _STREAM = {"yield_per": 1000}
 
 
@@ -50,7 +52,7 @@ def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[b
     """A trial's results in logged order, streamed. `conditions` are on the rows table."""
     chosen = (rows.c.trial_id == trial_id, *conditions)
     texts = _asides(conn, chosen)
-    query = select(rows).where(*chosen).order_by(rows.c.seq, rows.c.block)
+    query = select(_COLUMNS).select_from(rows.join(trials)).where(*chosen).order_by(rows.c.seq, rows.c.block)
     with conn.execute(query, execution_options=_STREAM) as found:
         for seq, blocks in itertools.groupby(found, lambda row: row[3]):
             values: dict[int, Any] = {}
@@ -79,7 +81,7 @@ def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[b
                     elif (ints | bools) & bit:
                         value = int(value) if ints & bit else bool(value)
                     values[block * SLOTS + slot] = value
-            yield StoredResult(seq, step, attempt, attempt_id, event, at, gone, step_key, values)
+            yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), step_key, values)
 
 
 def _asides(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:

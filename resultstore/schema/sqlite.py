@@ -32,6 +32,7 @@ _WAL_BYTES = 4 * 2**20
 class SQLiteDatabase(Database):
     upgrades_on_open = True
     one_transaction_for_many_trials = True
+    lock_wait = 0.0  # Waiting is polling here, so the lock goes first to writers whose callers are waiting.
 
     def __init__(self, location: Location, path: Path) -> None:
         super().__init__(location)
@@ -47,6 +48,10 @@ class SQLiteDatabase(Database):
     def read_only(self) -> bool:
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         return self.frozen or (not writable and self.may_exist())
+
+    def close(self) -> None:
+        super().close()
+        vars(self).pop("mount", None)
 
     def may_exist(self) -> bool:
         return os.path.exists(self.path)

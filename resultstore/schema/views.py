@@ -67,7 +67,7 @@ def definitions(conn: Connection) -> dict[str, str]:
             WHERE x.value IS NOT NULL""",
         # One SELECT: as a UNION ALL of numbers and text, SQLite would materialise it under a join.
         "metrics": f"""
-            SELECT {_NAMES}, r.attempt, r.seq, r.step, {time("r.logged_at")}, k.name AS key,
+            SELECT {_NAMES}, r.attempt, r.seq, r.step, {time("(t.epoch + r.elapsed)", "logged_at")}, k.name AS key,
                    {slot_value("r", "k.position")} AS value, x.text,
                    CASE WHEN x.type IS NOT NULL THEN x.type
                         WHEN {slot_bit("r.ints", "k.position")} THEN 'int'

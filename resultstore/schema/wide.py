@@ -1,5 +1,6 @@
 """The two views of an experiment that have a column for each key."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, select, update
@@ -38,8 +39,8 @@ def trial_column(conn: Connection, is_param: bool, position: int | str, kinds: i
     return f"(SELECT {value} FROM {table} x WHERE x.trial_id = t.id AND x.position = {position})"
 
 
-def refresh(conn: Connection, experiment_id: int) -> None:
-    """Create or replace an experiment's wide views."""
+def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> None:
+    """Create or replace an experiment's wide views. With `brief`, fail rather than wait for their readers."""
     this = experiments.c.id == experiment_id
     experiment = conn.execute(select(experiments).where(this)).one()
     names = experiment.progress_view, experiment.trials_view
@@ -58,8 +59,9 @@ def refresh(conn: Connection, experiment_id: int) -> None:
         ),
         key=lambda key: (not key[0], key[1]),
     )
-    _replace(conn, names[0], _progress(conn, experiment_id, [key for key in shown if not key[0]]))
-    _replace(conn, names[1], _trials(conn, experiment_id, shown[: max_columns(conn)]))
+    with dialect.brief_lock_waits(conn) if brief else nullcontext():
+        _replace(conn, names[0], _progress(conn, experiment_id, [key for key in shown if not key[0]]))
+        _replace(conn, names[1], _trials(conn, experiment_id, shown[: max_columns(conn)]))
     conn.execute(
         update(experiments)
         .where(this)
@@ -85,7 +87,7 @@ def refresh_all(conn: Connection) -> None:
 
 def _progress(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> str:
     columns = ["e.name AS experiment", "t.name AS trial", "r0.attempt", "r0.seq", "r0.step"]
-    columns.append(f"{dialect.readable_time(conn, 'r0.logged_at')} AS logged_at")
+    columns.append(f"{dialect.readable_time(conn, '(t.epoch + r0.elapsed)')} AS logged_at")
     blocks = set()
     for _, position, kinds, name in shown:
         block, slot = divmod(position, SLOTS)

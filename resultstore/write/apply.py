@@ -40,7 +40,7 @@ class Applier:
         self.database = database
         self._keys: dict[str, KeyTable] = {}
         self._summaries: dict[int, SummaryCache] = {}
-        self._stale_views: set[int] = set()
+        self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
 
     def apply(self, batches: Sequence[Batch], timeout: float, strict: Collection[str] = ()) -> list[Outcome]:
         """Apply each batch wholly or not at all. Attempts in `strict` raise for if_exists="error"."""
@@ -51,8 +51,7 @@ class Applier:
                 outcomes += [self._apply(session, batch, batch.attempt in strict) for batch in group]
                 if dialect.is_sqlite(session.connection()):
                     while self._stale_views:
-                        wide.refresh(session.connection(), self._stale_views.pop())
-        self.refresh_views()
+                        wide.refresh(session.connection(), self._stale_views.popitem()[0])
         return outcomes
 
     def apply_what_can_be(
@@ -84,13 +83,13 @@ class Applier:
 
     def refresh_views(self) -> None:
         """PostgreSQL cannot replace a view that is being read. That must not hold results up, so it is retried."""
-        for experiment_id in list(self._stale_views):
+        for experiment_id, key_revision in list(self._stale_views.items()):
             try:
-                with self.database.write(2.0) as conn:
-                    _refresh_shared_views(conn, experiment_id)
+                with self.database.write(self.database.lock_wait) as conn:
+                    _refresh_shared_views(conn, experiment_id, key_revision)
             except StoreUnavailableError:
                 continue
-            self._stale_views.discard(experiment_id)
+            del self._stale_views[experiment_id]
 
     def forget(self) -> None:
         self._keys.clear()
@@ -141,13 +140,13 @@ class Applier:
         before = trial.last_seq
         update.apply(batch.events)
         if experiment.view_revision not in (None, experiment.key_revision):
-            self._stale_views.add(experiment.id)
+            self._stale_views[experiment.id] = experiment.key_revision
         return Outcome(experiment.name, trial.name, trial.last_seq - before, not known, notice)
 
 
-def _refresh_shared_views(conn: Connection, experiment_id: int) -> None:
-    revisions = select(Experiment.view_revision, Experiment.key_revision).where(Experiment.id == experiment_id)
-    found = conn.execute(revisions.with_for_update(key_share=True)).first()
-    if found and found[0] != found[1]:
-        dialect.run(conn, "SET LOCAL lock_timeout = 100")
-        wide.refresh(conn, experiment_id)
+def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> None:
+    # Of many writers that have added keys, the first here usually covers all.
+    dialect.lock_name(conn, f"resultstore views {experiment_id}")
+    shown = conn.scalar(select(Experiment.view_revision).where(Experiment.id == experiment_id))
+    if shown is not None and shown < key_revision:
+        wide.refresh(conn, experiment_id, brief=True)

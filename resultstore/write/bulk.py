@@ -17,6 +17,7 @@ def apply_stream(
     """Apply (attempt, sequence number, event) in order, yielding each committed batch's attempt and outcome."""
     for batches in _transactions(stream):
         yield from zip((batch.attempt for batch in batches), applier.apply(batches, timeout), strict=True)
+    applier.refresh_views()
 
 
 def _transactions(stream: Iterable[tuple[str, int, Event]]) -> Iterator[list[Batch]]:

@@ -42,4 +42,6 @@ def tag(database: Database, trial_id: int, tags: Mapping[str, Any]) -> None:
 
 def _apply(database: Database, *note: events.Event) -> None:
     attempt = events.new_attempt_id()
-    Applier(database).apply([events.Batch(attempt, list(enumerate(note, 1)))], patience(), strict={attempt})
+    applier = Applier(database)
+    applier.apply([events.Batch(attempt, list(enumerate(note, 1)))], patience(), strict={attempt})
+    applier.refresh_views()

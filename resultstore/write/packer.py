@@ -25,7 +25,7 @@ class Placed(NamedTuple):
     step: int
     seq: int
     event: int
-    logged_at: int
+    elapsed: int
     step_key: int
     superseded: int
     values: dict[str, Any]

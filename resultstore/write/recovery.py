@@ -85,6 +85,7 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
                     _Replay(applier, timeout, report, attempt, dead).run(segments, locks)
                 except StoreVersionError as error:
                     report.problems.append(str(error))
+    applier.refresh_views()
     return report
 
 

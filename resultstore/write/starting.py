@@ -88,6 +88,7 @@ def _new_trial(experiment: Experiment, name: str, started: Started) -> Trial:
         silent_status=PENDING,
         started_at=started.at,
         updated_at=started.at,
+        epoch=started.at,
         revision="",
         num_attempts=0,
         num_results=0,

@@ -125,7 +125,7 @@ class TrialUpdate:
         if attempt.base_step is None:
             attempt.base_step = previous
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.NOTE
-        first = len(self._placed)
+        first, epoch = len(self._placed), trial.epoch
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
             if "step" in values and (given := whole_number(values["step"])) is not None and step in (None, given):
@@ -136,7 +136,7 @@ class TrialUpdate:
             previous = step
             seq += 1
             gone = 1 if superseded or (cut is not None and step > cut) else 0
-            self._placed.append(Placed(step, seq, event, at, step_key, gone, values))
+            self._placed.append(Placed(step, seq, event, at - epoch, step_key, gone, values))
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
         if steps := [result.step for result in self._placed[first:] if not result.superseded]:

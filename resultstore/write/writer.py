@@ -28,7 +28,7 @@ INTERVAL = 1.0
 
 _RETRY = 0.25
 _LOCK_WAIT = 0.15
-_CONNECT_WAIT, _OPEN_WAIT = 0.7, 5.0
+_CONNECT_WAIT, _SERVER_WAIT, _OPEN_WAIT = 0.7, 1.5, 5.0
 _QUEUE_FACTOR = 10
 _IDLE_WRITERS = 16
 
@@ -109,13 +109,17 @@ class Writer:
             while self._served < ticket and not feed.refusal:
                 if self._tried >= ticket and not (insist and isinstance(self._failure, QueuedError)):
                     return
-                if time.monotonic() - began > (
-                    _OPEN_WAIT if self._reached or self.database.location.path else _CONNECT_WAIT
-                ):
+                if time.monotonic() - began > self._longest_opening(insist):
                     return
                 self._changed.wait(0.05)
         finally:
             self._waiting -= 1
+
+    def _longest_opening(self, insist: bool) -> float:
+        """A file says at once that it is locked. A server that is locked or gone says nothing."""
+        if self.database.location.path or (insist and self._reached):
+            return _OPEN_WAIT
+        return _SERVER_WAIT if self._reached or insist else _CONNECT_WAIT
 
     def _run(self) -> None:
         while True:
@@ -127,7 +131,7 @@ class Writer:
             with self.database.gate:
                 finished = [feed for feed in feeds if feed.ending]
                 try:
-                    self._round(feeds, finished, _LOCK_WAIT if urgent else 0.0)
+                    self._round(feeds, finished, max(self.database.lock_wait, _LOCK_WAIT if urgent else 0))
                 except Exception as error:
                     # Without its traceback, which would keep a whole batch alive.
                     failure, finished = error.with_traceback(None), []

@@ -127,7 +127,7 @@ def test_sixty_four_processes_create_and_fill_one_store_under_readers(url):
         print({process.join() or process.exitcode for process in writers + readers})
     """
     done = run_python(script, url)
-    assert (done.stdout.strip(), done.stderr) == ("{0}", "")
+    assert (done.stdout.strip(), done.stderr) == ("{0}", ""), done.stderr
     with Store(url) as store:
         assert store.trials()["status"].tolist() == ["TERMINATED"] * 64
         assert store.progress().groupby("trial")["n"].agg(list).tolist() == [list(range(50))] * 64

@@ -1,0 +1,168 @@
+"""The same workloads on resultstore and its peers, with every answer checked. Prints a Markdown table."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from figures import duration, verdict
+from tabulate import tabulate
+from trackers import TRACKERS, measured
+
+RESULTS, TRIALS, CROWD, REPEATS = 10_000, 200, 16, 3
+
+# Each row: its label, and the targets as (peer, how many times better than it), or (None, the most allowed).
+ROWS = {
+    "call": ("one call, 20 floats, median", [("plain", 5)]),
+    "tail": ("the same, 99.9th percentile, busy, 8 other writers", [("plain", 1)]),
+    "ray": ("one Ray result, median", [("plain", 2)]),
+    "cpu": ("10,000 results, CPU with close", [("plain", 2)]),
+    "bytes": ("bytes on disk a value", [(None, 14)]),
+    "process": ("whole process, one result", [("trackio", 1 / 0.75)]),
+    "curve": ("that run as a DataFrame", [("trackio", 5), ("plain", 1 / 3)]),
+    "best": ("sweep: best trial", [("every peer", 1), ("plain", 20)]),
+    "table": ("sweep: table of trials", [("every peer", 1), ("plain", 10)]),
+    "history": ("sweep: all history", [("plain", 3)]),
+    **{f"first {name}": (f"first call in a process: {name}", []) for name in ("curve", "best", "table", "history")},
+    "lost": ("results lost to SIGKILL, of 200", [(None, 0)]),
+    "failed": ("failures among 16 processes on a new store", [(None, 0)]),
+}
+COUNTS = ("bytes", "lost", "failed")
+
+
+def logging_costs(tracker, root):
+    scale = RESULTS / tracker.results
+    repeats = range(REPEATS if scale == 1 else 1)
+    runs = [tracker.run(root / f"long{n}", "long_run", tracker.results) for n in repeats]
+    rays = [tracker.run(root / f"ray{n}", "ray_run", tracker.results // 5) for n in repeats]
+    tracker.run(root / "ray0", "read_curve", tracker.results // 5, "ray_results")
+    curve = tracker.run(root / "long0", "read_curve", tracker.results)
+    processes = []
+    for n in range(5 if scale == 1 else 1):
+        start = time.perf_counter()
+        tracker.run(root / f"short{n}", "short_run", "run", 1)
+        processes.append(time.perf_counter() - start)
+    fixed = 0 if scale == 1 else size(root / "short0")
+    return {
+        "call": statistics.median(run["median"] for run in runs),
+        "ray": statistics.median(run["median"] for run in rays),
+        "cpu": statistics.median(run["cpu"] for run in runs) * scale,
+        "bytes": (fixed + (size(root / "long0") - fixed) * scale) / (RESULTS * 20),
+        "process": statistics.median(processes),
+        "curve": curve["median"] * scale,
+        "first curve": curve["first"] * scale,
+    }
+
+
+def size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def tail(tracker, root):
+    if tracker.results < RESULTS:
+        return {}  # It cannot log a thousand results a second.
+    tracker.run(root / "paced", "short_run", "first", 1)
+    writers = [tracker.start(root / "paced", "paced", f"w{n}", RESULTS, "idle" if n else "busy") for n in range(9)]
+    for writer in writers:
+        while writer.stdout.readline() not in ("ready\n", ""):
+            pass
+    for writer in writers:
+        print(file=writer.stdin, flush=True)
+    busy, *_ = map(measured, writers)
+    if tracker.run(root / "paced", "count_results", *(f"w{n}" for n in range(9))) != [RESULTS] * 9:
+        print(f"{tracker.name} lost results among nine writers.")
+    return {"tail": busy["tail"]}
+
+
+def sweep_costs(tracker, root):
+    tracker.run(root / "sweep", "fill_sweep", tracker.trials)
+    costs = {}
+    for question in ("best", "table", "history"):
+        took = tracker.run(root / "sweep", "read_sweep", tracker.trials, question)
+        # MLflow picks in SQL, so its pick is shown as measured on the smaller sweep.
+        scale = 1 if (tracker.name, question) == ("mlflow", "best") else TRIALS / tracker.trials
+        costs |= {question: took["median"] * scale, f"first {question}": took["first"] * scale}
+    return costs
+
+
+def faults(tracker, root):
+    tracker.start(root / "killed", "killed", 200).communicate()
+    crowd = [tracker.start(root / "crowd", "short_run", f"p{n}", 20) for n in range(CROWD)]
+    for process in crowd:
+        process.communicate()
+    counts = tracker.run(root / "crowd", "count_results", *(f"p{n}" for n in range(CROWD)))
+    return {
+        "lost": 200 - tracker.run(root / "killed", "count_results", "run")[0],
+        "failed": sum(bool(process.returncode) or count != 20 for process, count in zip(crowd, counts, strict=True)),
+    }
+
+
+def judged(row, figures):
+    ours = figures["resultstore"][row]
+    peers = {name: costs[row] for name, costs in figures.items() if name != "resultstore" and row in costs}
+    if peers:
+        peers["every peer"] = min(peers.values())
+    for peer, factor in ROWS[row][1]:
+        if peer is None:
+            yield f"at most {factor}: {verdict(ours <= factor)}"
+        elif peer in peers:
+            yield f"{peers[peer] / ours:.2f}× {peer} (≥ {factor:.3g}): {verdict(peers[peer] / ours >= factor)}"
+
+
+def draw(figures, path):
+    import altair as alt
+
+    points = [
+        {"workload": label, "tracker": name, "ratio": costs[row] / figures["resultstore"][row]}
+        for row, (label, targets) in ROWS.items()
+        for name, costs in figures.items()
+        if targets and row in costs and figures["resultstore"].get(row) and name != "resultstore"
+    ]
+    x = alt.X(
+        "ratio:Q", scale=alt.Scale(type="log"), title="peer's cost ÷ resultstore's (left of the line, the peer wins)"
+    )
+    y = alt.Y("workload:N", sort=None, title=None, axis=alt.Axis(labelLimit=320, grid=True))
+    dots = (
+        alt.Chart(alt.Data(values=points))
+        .mark_point(size=90, filled=True)
+        .encode(x, y, color="tracker:N", shape="tracker:N")
+    )
+    (dots + alt.Chart().mark_rule().encode(x=alt.datum(1))).properties(width=460, height=280).save(path)
+
+
+def main():
+    parts = {part.__name__: part for part in (logging_costs, tail, sweep_costs, faults)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", nargs="*", default=[tracker.name for tracker in TRACKERS])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--chart", help="write a chart of the ratios to this file")
+    options = parser.parse_args()
+    trackers = [tracker for tracker in TRACKERS if tracker.name in ("resultstore", *options.peers)]
+    figures = {tracker.name: {} for tracker in trackers}
+    for tracker in trackers:
+        tracker.install()
+    print(", ".join(tracker.version() for tracker in trackers), end="\n\n")
+    with tempfile.TemporaryDirectory() as folder:
+        for part in options.parts:
+            for tracker in trackers:
+                figures[tracker.name] |= parts[part](tracker, Path(folder, tracker.name))
+    table = [
+        [
+            label,
+            *(
+                "" if row not in costs else f"{costs[row]:.3g}" if row in COUNTS else duration(costs[row])
+                for costs in figures.values()
+            ),
+            "; ".join(judged(row, figures)),
+        ]
+        for row, (label, _) in ROWS.items()
+        if row in figures["resultstore"]
+    ]
+    print(tabulate(table, ["workload", *figures, "times better (target)"], "github", disable_numparse=True))
+    if options.chart:
+        draw(figures, options.chart)
+
+
+if __name__ == "__main__":
+    main()
