@@ -22,7 +22,7 @@ _UNEXPLAINED = {
 # What differs between two failures of one cause: paths, ids, and numbers with their units of size.
 _PARTICULARS = re.compile(
     r"(?<![\w.])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\"]+|[^\s'\"/]+/[^\s'\"]+/[^\s'\"]+"
-    r"|\b(?:0x)?(?=[a-f]*\d)[0-9a-f]{5,}\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"
+    r"|0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"
 )
 _COMPARED_LENGTH = 500
 

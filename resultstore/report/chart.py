@@ -23,6 +23,7 @@ except ImportError as error:
 _FORMATS = ("png", "svg", "pdf", "html")
 _FEW_COLORS, _MOST_COLORS = 10, 20
 _MANY_LINES = 40
+_GRID = "#eee"
 
 
 def chart(figure: Figure) -> alt.LayerChart:
@@ -41,8 +42,9 @@ def chart(figure: Figure) -> alt.LayerChart:
         "y": [_listed(line.y) for line in lines],
     }
     xs = np.concatenate([line.x for line in lines])
-    x_axis = alt.Axis(tickMinStep=1) if (xs % 1 == 0).all() else alt.Axis()
-    x_scale, y_scale = alt.Scale(zero=False, nice=False), alt.Scale(type="log" if figure.log else "linear", zero=False)
+    x_axis = alt.Axis(tickCount=8, gridColor=_GRID, tickMinStep=1 if (xs % 1 == 0).all() else alt.Undefined)
+    x_scale = alt.Scale(zero=False, nice=False)
+    y_scale = alt.Scale(type="log" if figure.log else "linear", zero=False, nice=False, padding=10)
 
     def layer(x: str, y: str, *more: str) -> Any:
         return (
@@ -50,7 +52,7 @@ def chart(figure: Figure) -> alt.LayerChart:
             .transform_flatten([x, y, *more])
             .encode(
                 x=alt.X(f"{x}:Q", title=figure.x_title, scale=x_scale, axis=x_axis),
-                y=alt.Y(f"{y}:Q", title=figure.metric, scale=y_scale),
+                y=alt.Y(f"{y}:Q", title=figure.metric, scale=y_scale, axis=alt.Axis(gridColor=_GRID)),
                 color=color,
                 detail="line:N",
             )

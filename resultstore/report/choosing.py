@@ -14,6 +14,7 @@ _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "
 _HIGHER |= {"precision", "recall", "eprewmean"}
 _HELD_OUT = {"val", "valid", "validation", "eval", "dev"}
 _SIDE_FIGURES = {"min", "max", "std", "time", "len", "num"}
+_COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -41,12 +42,14 @@ def choose(conn: Connection, scope: Scope, metric: str | None, mode: str | None)
 def by_interest(conn: Connection, scope: Scope) -> list[str]:
     """The numeric keys: validation scores, training scores, test scores, then the rest."""
 
-    def rank(name: str) -> tuple[bool, ...]:
-        words = _words(name)
+    def rank(name: str) -> tuple[int, ...]:
+        words, mode = _words(name), _mode_of(name)
+        if mode is None:
+            return 1, bool(words & _COUNTERS)
         # Picking on the test set flatters the winner, so that is never the default while there is another score.
-        return _mode_of(name) is None, bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT
+        return 0, bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT, mode == "min", name.count("/")
 
-    return sorted(numeric_keys(conn, scope), key=lambda name: (*rank(name), not _words(name) & _HIGHER))
+    return sorted(numeric_keys(conn, scope), key=rank)
 
 
 def _words(name: str) -> set[str]:

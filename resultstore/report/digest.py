@@ -25,7 +25,8 @@ _TRIALS, _SETTINGS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 40, 30, 50, 300
 _CELL, _TRACEBACK, _NAMES_IN_A_LIST = 120, 8_000, 20
 _SETTING_BYTES = 1_000_000
 # A point takes about 12 bytes, and up to 20.
-_POINTS, _FEWEST_POINTS, _MOST_POINTS = 360_000, 60, 1_000
+_POINTS, _FEWEST_POINTS, _MOST_POINTS = 320_000, 60, 1_000
+_LEADERS, _LEADER_POINTS = 10, 60_000
 
 
 def digest(
@@ -167,14 +168,18 @@ def _curves(conn: Connection, scope: Scope, keys: list[str], ids: Sequence[int],
     keys = _first(keys, max(int((least <= _POINTS).sum()), 1), "The curves of", notes)
     every = np.array([length for key in keys for length in lengths[key]])
     limit = next((n for n in range(_MOST_POINTS, 0, -10) if np.minimum(every, n).sum() <= _POINTS), _FEWEST_POINTS)
-    if thinned := int((every > limit).sum()):
+    # The trials at the top are the ones that get looked at.
+    finer = dict.fromkeys(ids[:_LEADERS], max(limit, min(_LEADER_POINTS // (_LEADERS * len(keys) or 1), _MOST_POINTS)))
+    if (every > limit).any():
+        leaders = f" ({finer[ids[0]]:,} for the top {_LEADERS} trials)" * (finer[ids[0]] > limit)
         notes.append(
-            f"Points of {thinned:,} curves, which are thinned to at most {limit:,} each. "
+            f"Points of long curves, which are thinned to at most {limit:,} each{leaders}. "
             "Their ends and spikes are kept, and scores come from all results."
         )
     made: dict[str, dict[int, Any]] = {key: {} for key in keys}
     for curve in curves.curves(conn, scope, keys):
-        pieces = [curves.thinned(piece, curves.share(piece, curve.pieces, limit)) for piece in curve.pieces]
+        points = finer.get(curve.trial_id, limit)
+        pieces = [curves.thinned(piece, curves.share(piece, curve.pieces, points)) for piece in curve.pieces]
         made[curve.metric][curve.trial_id] = [
             [np.diff(x, prepend=0).astype(np.int64).tolist(), [float(f"{value:.6g}") for value in y.tolist()]]
             for x, y in pieces

@@ -72,7 +72,9 @@ def figure(conn: Connection, scope: Scope, metric: str, style: Style) -> Figure:
     limit = style.max_points or max(min(_POINTS_IN_ALL // max(len(subjects), 1), _POINTS_IN_A_LINE), 50)
     left_out: Counter[str] = Counter()
     lines: list[Line] = []
+    left_out["empty"] = len(subjects)
     for subject, members in _read(conn, scope, subjects, metric, x, style.log, left_out):
+        left_out["empty"] -= 1
         if len(lines) >= _MAX_LINES:
             left_out["lines"] += 1
         elif style.over is None:
@@ -193,6 +195,7 @@ def _notes(style: Style, over: list[str], limit: int, left_out: Counter[str]) ->
     told = {
         "incomplete": "Means that lack a seed for some or all of their length: {:,}.",
         "thinned": f"Thinned to {limit:,} points a line, keeping spikes.",
+        "empty": f"{'Configs' if over else 'Trials'} with nothing to draw: {{:,}}.",
         "undrawable": "Values not drawn, as they are no finite number: {:,}.",
         "negative": "Values not drawn, as a log scale has no place for them: {:,}.",
         "lines": f"Lines not drawn, past the first {_MAX_LINES:,}: {{:,}}.",

@@ -33,10 +33,10 @@ function leaderboard() {
     ...named("experiment", trials.experiment),
     { name: "trial", values: trials.name },
     { name: "status", values: trials.status, look: (status) => status },
-    ...leading.map((metric, index) => ({ ...metric, look: () => (index ? "" : "score") })),
+    ...leading.map((metric, index) => ({ ...metric, padded: true, look: () => (index ? "" : "score") })),
     ...named("step", trials.step),
     ...settings,
-    ...metrics.filter((metric) => !leading.includes(metric)),
+    ...metrics.filter((metric) => !leading.includes(metric)).map((metric) => ({ ...metric, padded: true })),
   ];
   const chooser = { has: (trial) => selected.has(trial), color: (trial) => selected.get(trial), toggle };
   return new Table(find("#leaderboard .table"), columns, chooser);
@@ -51,7 +51,7 @@ function seedTable() {
   const columns = [
     { name: "rank", values: seeds.config.map((_, row) => (seeds.figures[1].values[row] === null ? null : row + 1)) },
     { name: "config", values: seeds.config },
-    ...seeds.figures.map((column, index) => ({ ...column, look: () => (index % 4 === 1 ? "score" : "") })),
+    ...seeds.figures.map((column, index) => ({ ...column, padded: true, look: () => (index % 4 === 1 ? "score" : "") })),
     ...(seeds.note.some(Boolean) ? [{ name: "note", values: seeds.note, look: () => "warning" }] : []),
   ];
   return new Table(find("#seeds .table"), columns, {
@@ -83,7 +83,7 @@ function drawCurves(index, log) {
   find("#curves .plot").replaceChildren(lines.length ? lineChart(lines, log, describe) : remark(why));
   const drawn = [...new Set(lines.map((line) => line.trial))];
   const entries = drawn.slice(0, IN_LEGEND).map((trial) =>
-    element("li", {}, element("i", { style: `background: ${selected.get(trial)}` }), fullName(trial)),
+    element("li", { title: fullName(trial) }, element("i", { style: `background: ${selected.get(trial)}` }), fullName(trial)),
   );
   if (drawn.length > IN_LEGEND) entries.push(element("li", {}, `and ${drawn.length - IN_LEGEND} more`));
   find("#curves .legend").replaceChildren(...entries);
@@ -93,7 +93,7 @@ function drawSettings(metric, log, shown) {
   const scored = shown.filter((trial) => isNumber(metric.values[trial]) && (!log || metric.values[trial] > 0));
   const figures = settings.flatMap((setting) => {
     const points = scored.map((trial) => (
-      { trial, x: setting.values[trial] ?? "(not set)", y: metric.values[trial], color: selected.get(trial) }
+      { trial, x: setting.values[trial] ?? "unset", y: metric.values[trial], color: selected.get(trial) }
     ));
     const describe = (point) => `${fullName(point.trial)}\n${format(point.y, 6)} at ${setting.name}=${format(point.x)}`;
     return points.length ? [element("figure", {}, scatterChart(points, setting.name, log, describe, toggle))] : [];
@@ -107,7 +107,7 @@ function drawSettings(metric, log, shown) {
 function update() {
   const shown = tables[0].rows;
   for (const table of tables) table.mark();
-  find("#shown").textContent = `${shown.length} of ${counted(everyTrial.length, "trial")} match; ${selected.size} selected.`;
+  find("#shown").textContent = `${shown.length.toLocaleString("en")} of ${counted(everyTrial.length, "trial")} match; ${selected.size} selected.`;
   if (!metrics.length) return;
   const [index, log] = [find("#metric").selectedIndex, find("#log").checked];
   drawCurves(index, log);
@@ -134,7 +134,7 @@ function list(section, holder, nodes) {
 const total = Object.values(data.counts).reduce((sum, count) => sum + count, 0);
 find("#counts").append(
   element("span", {}, element("b", {}, counted(total, "trial"))),
-  ...Object.entries(data.counts).map(([status, count]) => element("span", { class: status }, `${count} ${status}`)),
+  ...Object.entries(data.counts).map(([status, count]) => element("span", { class: status }, `${count.toLocaleString("en")} ${status}`)),
 );
 find("#ranking").textContent = data.ranking || (metrics.length ? "Not ranked: no mode was given." : "No numbers were logged.");
 find("#metric").append(...metrics.map((metric) => element("option", {}, metric.name)));

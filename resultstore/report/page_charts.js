@@ -65,12 +65,14 @@ const compare = (a, b) => (isNumber(a) && isNumber(b) ? a - b : isNumber(b) - is
 function settingScale(values) {
   const levels = [...new Set(values)].sort(compare);
   if (levels.length > 6 && levels.every(isNumber)) {
-    const log = levels[0] > 0 && levels.at(-1) >= 30 * levels[0];
+    // Values that were sampled evenly in their logarithm crowd the low end of an even scale.
+    const [low, middle, high] = [levels[0], levels[levels.length >> 1], levels.at(-1)];
+    const log = low > 0 && high >= 20 * low && middle - low < (high - low) / 4;
     return { ...numberScale(levels, log, 5, levels.every(Number.isInteger)), log };
   }
   const places = new Map(levels.map((level, index) => [level, (index + 0.5) / levels.length]));
   const labelled = levels.filter((_, index) => index % Math.ceil(levels.length / 6) === 0);
-  const room = Math.floor(44 / labelled.length);
+  const room = Math.floor(38 / labelled.length);
   const cut = (text) => (text.length > room ? `${text.slice(0, room >> 1)}…${text.slice(1 - (room >> 1))}` : text);
   return {
     at: (value) => places.get(value),

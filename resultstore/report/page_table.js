@@ -1,4 +1,4 @@
-// A table that sorts, filters and selects. A column is {name, values, basis?, look?}; a row is an index into values.
+// A table that sorts, filters and selects. A column is {name, values, basis?, look?, padded?}, and a row an index.
 
 const PAGE = 100;
 const TESTS = {
@@ -27,6 +27,12 @@ function matcher(columns, query) {
     };
   });
   return (row) => tests.every((test) => test(row));
+}
+
+// With its trailing zeros, so that 0.95 and 0.9704 line up.
+function padded(value) {
+  const text = format(value);
+  return isNumber(value) && /^-?\d+\.\d+$/.test(text) ? value.toPrecision(4) : text;
 }
 
 class Table {
@@ -85,7 +91,7 @@ class Table {
     const cells = this.columns.map((column, index) => {
       const value = column.values[row];
       const look = `${this.kinds[index]} ${column.look?.(value) ?? ""}`;
-      return element("td", { class: look, title: value ?? "" }, format(value));
+      return element("td", { class: look, title: value ?? "" }, column.padded ? padded(value) : format(value));
     });
     const box = element("input", { type: "checkbox", "aria-label": "Show its curve" });
     const line = element("tr", {}, element("td", {}, box), ...cells);

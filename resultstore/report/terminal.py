@@ -16,6 +16,7 @@ from resultstore.text import shortened
 _COLORS = ("blue", "dark_orange", "green", "red", "magenta", "cyan", "yellow", "purple", "orange4", "grey62")
 _BLANK_BRAILLE = 0x2800
 _DOT_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
+_SPIKE = 4
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -84,14 +85,16 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
 
 
 def sparkline(curve: Piece, width: int) -> str:
-    """A bar for each stretch: its value that lies farthest from the stretch before, so that a spike shows."""
+    """A bar for each stretch: its median, or its spike where one outweighs both the trend and the noise."""
     x, y = curve
     if len(y) > width:
         stretch_of = np.minimum(_fraction(x, x.min(), x.max()) * width, width - 1).astype(int)
-        shown: list[float] = []
-        for stretch in (y[stretch_of == index] for index in np.unique(stretch_of)):
-            shown.append(stretch[np.abs(stretch - (shown[-1] if shown else stretch[-1])).argmax()])
-        y = np.array(shown)
+        stretches = [y[stretch_of == index] for index in np.unique(stretch_of)]
+        with np.errstate(all="ignore"):
+            middles = np.array([np.quantile(one, 0.5, method="nearest") for one in stretches])
+            farthest = np.array([one[np.abs(one - mid).argmax()] for one, mid in zip(stretches, middles, strict=True)])
+            strays = np.abs(farthest - middles)
+            y = np.where(strays > max(np.ptp(middles), _SPIKE * np.median(strays)), farthest, middles)
     return "".join(_BARS[round(part * (len(_BARS) - 1))] for part in _fraction(y, y.min(), y.max()).tolist())
 
 

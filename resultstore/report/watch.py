@@ -1,5 +1,7 @@
 """The live status: one screen of trials, fitted to the terminal and redrawn until Ctrl-C."""
 
+import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -27,8 +29,7 @@ from resultstore.text import printable, shortened
 
 _STYLES = {status.RUNNING: "green", status.ERROR: "bold red", status.CRASHED: "bold red", status.INTERRUPTED: "yellow"}
 _FAILURES = 3
-_SPARK, _NAME, _SHORT_NAME, _SETTING = 12, 40, 14, 14
-_GAP = "  "
+_SPARK, _NAME, _SHORT_NAME, _SETTING, _SHORT_HEADING = 12, 40, 12, 12, 6
 # Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
 _REST = 9
 
@@ -87,8 +88,9 @@ class Screen:
         lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
         if seen.shown:
             table, hidden = self._table(conn, seen.shown, choice, best, seen.several_experiments, width)
-            omitted = [f"{total - len(seen.shown)} trials"] * (total > len(seen.shown)) + hidden
-            lines += [Text(), *table, Text(f"Not shown: {', '.join(omitted)}" if omitted else "", "dim")]
+            omitted = [f"{total - len(seen.shown)} trials"] * (total > len(seen.shown))
+            omitted += [f"the settings {', '.join(sorted(hidden))}"] * bool(hidden)
+            lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]
         lines += failed
         for line in lines:
             line.truncate(width, overflow="ellipsis")
@@ -104,9 +106,9 @@ class Screen:
         except NotFoundError:
             return None, [Text(f"No trial has a score for {printable(choice.metric)}.", "dim")]
         (trial,) = load_trials(conn, find_trial(conn, best.trial, best.experiment).scope).values()
-        said = f"Best {choice.metric} ({choice.direction}): "
+        said, how = f"Best {shortened(choice.metric, 40)}: ", f" at step {best.step} ({choice.direction})"
         return trial, [
-            Text.assemble(printable(said), (brief(best.value), "bold"), f" at step {best.step}"),
+            Text.assemble(printable(said), (brief(best.value), "bold"), how),
             Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
         ]
 
@@ -126,25 +128,32 @@ class Screen:
             results.append(["", *self._sparklines(conn, trials, choice.metric)])
         statuses = ["status", *(trial.status for trial in trials)]
         names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
-        room = width - 2 - sum(_width(column) + len(_GAP) for column in (statuses, *results))
-        room -= (kept := min(_width(names), _SHORT_NAME))
-        settings, hidden = [], []
-        for key in dict.fromkeys(key for trial in trials for key in trial.evaluated_params):
-            column = _column(key, [trial.evaluated_params for trial in trials], _SETTING)
-            if _width(column) + len(_GAP) <= room:
-                settings.append(column)
-                room -= _width(column) + len(_GAP)
-            else:
-                hidden.append(printable(key))
-        names = [_fitted(name, max(min(kept + room, _NAME), 5)) for name in names]
-        padded = [[set_cell_size(cell, _width(one)) for cell in one] for one in (names, statuses, *settings, *results)]
+        params = [trial.evaluated_params for trial in trials]
+        settings = {key: _column(key, params, _SETTING) for key in dict.fromkeys(key for one in params for key in one)}
+        gap, least = "  ", min(_width(names), _SHORT_NAME)
+
+        def room() -> int:
+            """What is left for the names."""
+            return width - 2 - sum(_width(one) + len(gap) for one in (statuses, *settings.values(), *results))
+
+        if room() < least:
+            gap = " "
+            for key, column in settings.items():
+                column[0] = _clipped(printable(key).rpartition("/")[2], max(_width(column[1:]), _SHORT_HEADING))
+        hidden = []
+        while settings and room() < least:
+            hidden.append(max(reversed(settings), key=lambda key: _width(settings[key])))
+            del settings[hidden[-1]]
+        names = _fitted_names(names, max(min(room(), _NAME), 5))
+        columns = (names, statuses, *settings.values(), *results)
+        padded = [[set_cell_size(cell, _width(column)) for cell in column] for column in columns]
         heading, *cells = zip(*padded, strict=True)
-        lines = [Text(f"  {_GAP.join(heading)}".rstrip(), "bold")]
+        lines = [Text(f"  {gap.join(heading)}".rstrip(), "bold")]
         for trial, (name, shown, *rest) in zip(trials, cells, strict=True):
             mark = "* " if best and (best.experiment, best.name) == (trial.experiment, trial.name) else "  "
             styled = (shown, _STYLES.get(trial.status, ""))
-            lines.append(Text.assemble(mark, name, _GAP, styled, _GAP, _GAP.join(rest).rstrip()))
-        return lines, hidden
+            lines.append(Text.assemble(mark, name, gap, styled, gap, gap.join(rest).rstrip()))
+        return lines, [printable(key) for key in hidden]
 
     def _sparklines(self, conn: Connection, trials: Sequence[Trial], metric: str) -> Iterator[str]:
         known, self._sparks = self._sparks, {}
@@ -168,6 +177,19 @@ def _column(key: str, rows: Sequence[dict[str, Any]], width: int) -> list[str]:
 
 def _width(column: Sequence[str]) -> int:
     return max(map(cell_len, column))
+
+
+def _fitted_names(column: list[str], width: int) -> list[str]:
+    """A start that all names share is the first thing to go."""
+    heading, *names = column
+    start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(names))  # noqa: RUF071  These are not paths.
+    if _width(names) > width and 3 < len(start) < min(map(len, names)):
+        names = [f"…{name.removeprefix(start)}" for name in names]
+    return [heading, *(_fitted(name, width) for name in names)]
+
+
+def _clipped(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
 
 
 def _fitted(text: str, width: int) -> str:
