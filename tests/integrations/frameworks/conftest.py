@@ -13,6 +13,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     # Makes Ray take 127.0.0.1 for its address, where it would look for a route to the internet.
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    # Ray lowers the priority of its workers, which starves them on a busy machine.
+    RAY_worker_niceness="0",
     GLOO_SOCKET_IFNAME="lo",
     OMP_NUM_THREADS="1",
     CUDA_VISIBLE_DEVICES="",

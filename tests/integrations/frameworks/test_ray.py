@@ -1,5 +1,6 @@
 """The Ray Tune adapter and its example, on a cluster of two local nodes."""
 
+import copy
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -98,8 +100,10 @@ def name_of(store, result):
     return name
 
 
-def rays_record(result):
-    return [json.loads(line) for line in Path(result.path, "result.json").read_text().splitlines()]
+def result_file(result):
+    """By step. When a trial restarts, Ray may put an older copy of this file in its place, and lose rows."""
+    rows = map(json.loads, Path(result.path, "result.json").read_text().splitlines())
+    return {row["training_iteration"]: flatten({key: row[key] for key in row if key != "config"}) for row in rows}
 
 
 def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, url, cluster):
@@ -116,10 +120,10 @@ def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, 
 
     for result in grid:
         name = name_of(store, result)
-        expected = [
-            flatten({key: value for key, value in row.items() if key != "config"}) for row in rays_record(result)
-        ]
-        assert list(store.results(name)) == expected
+        ours, rays = list(store.results(name)), result_file(result)
+        assert [row["training_iteration"] for row in ours] == list(range(1, result.metrics["training_iteration"] + 1))
+        assert len(rays) >= len(ours) - 2
+        assert {step: ours[step - 1] for step in rays} == rays
         assert store.trial(name).config == result.config
 
     winners = set()
@@ -135,15 +139,22 @@ def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, 
 
 
 def test_population_based_training_stores_the_config_of_each_step(store, url):
+    records = defaultdict(list)
+
+    class Witnessed(ResultStoreCallback):
+        def on_trial_result(self, trial, result, **info):
+            records[trial.path].append(copy.deepcopy(result))
+            super().on_trial_result(trial=trial, result=result, **info)
+
     scheduler = PopulationBasedTraining(
         "training_iteration", "loss", "min", 2, hyperparam_mutations={"lr": tune.uniform(0.01, 0.2)}, synch=True
     )
     space = {"lr": tune.grid_search([0.001, 0.1])}
-    grid = sweep(ResultStoreCallback(store=url), space, steps=6, tuning={"scheduler": scheduler, "reuse_actors": True})
+    grid = sweep(Witnessed(store=url), space, steps=6, tuning={"scheduler": scheduler, "reuse_actors": True})
     history = store.sql("SELECT trial, from_step, value FROM param_history WHERE key = 'lr' ORDER BY from_step")
     assert len(history) > 2
     for result in grid:
-        name, record = name_of(store, result), rays_record(result)
+        name, record = name_of(store, result), records[result.path]
         changes = history[history["trial"] == name]
         for row in record:
             assert changes[changes["from_step"] <= row["training_iteration"]]["value"].iloc[-1] == row["config"]["lr"]
