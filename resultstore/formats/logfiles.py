@@ -62,10 +62,11 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     stems: set[str] = set()
     is_tools = folder.has_run
     for path in sorted(logs, key=lambda path: (path.name not in _PROGRESS, _KINDS.index(logs[path]), path.name)):
-        if path.stem in stems:
-            continue
+        is_copy = path.stem in stems
         stems.add(path.stem)
-        if is_tools:
+        if is_copy and path.name in _PROGRESS:
+            continue
+        if is_tools or is_copy:
             remarks.passed_over(path)
         elif folder.has_run or not _ONLY_SAYS_LOG.fullmatch(path.stem.lower()):
             runs.append(_run(path, logs[path], config, own_name=True))
