@@ -2,23 +2,42 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/has-$(1))
+pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 
-.PHONY: demo test test-postgres lint
+.PHONY: demo test test-postgres test-browser test-frameworks test-install lint torture bench
 
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
 
 test: $(call needs,test)
-	$(BIN)/python -m pytest -q -n 2 -m "not browser" --ignore tests/integrations/frameworks
+	$(pytest) -n 2 -m "not browser"
 
 test-postgres: $(call needs,test)
-	scripts/with-postgres $(BIN)/python -m pytest -q -n 2 -m "not browser" --ignore tests/integrations/frameworks
+	scripts/with-postgres $(pytest) -n 2 -m "not browser and not outage"
+	scripts/with-postgres $(pytest) -m outage
+
+test-browser: $(call needs,test) $(call needs,browser)
+	$(pytest) -m browser
+
+test-frameworks:
+	scripts/test-frameworks
+
+test-install:
+	PYTHON=$(PYTHON) scripts/test-install
 
 lint: $(call needs,test) $(call needs,lint)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+torture: $(call needs,demo)
+	$(BIN)/python scripts/torture.py $(OPTIONS)
+
+# With no PostgreSQL installed, its row is left out.
+bench: $(call needs,test)
+	$(BIN)/python benchmarks/against_peers.py $(OPTIONS)
+	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -16,6 +16,7 @@ RESULTS, TRIALS, CROWD, REPEATS = 10_000, 200, 16, 3
 ROWS = {
     "call": ("one call, 20 floats, median", [("plain", 5)]),
     "tail": ("the same, 99.9th percentile, busy, 8 other writers", [("plain", 1)]),
+    "offline tail": ("the same with `offline=True`", []),
     "ray": ("one Ray result, median", [("plain", 2)]),
     "cpu": ("10,000 results, CPU with close", [("plain", 2)]),
     "bytes": ("bytes on disk a value", [(None, 14)]),
@@ -63,16 +64,23 @@ def tail(tracker, root):
     if tracker.results < RESULTS:
         return {}  # It cannot log a thousand results a second.
     tracker.run(root / "paced", "short_run", "first", 1)
-    writers = [tracker.start(root / "paced", "paced", f"w{n}", RESULTS, "idle" if n else "busy") for n in range(9)]
+    costs = {"tail": paced_tail(tracker, root / "paced", "w")}
+    if tracker.run(root / "paced", "count_results", *(f"w{n}" for n in range(9))) != [RESULTS] * 9:
+        print(f"{tracker.name} lost results among nine writers.")
+    if tracker.name == "resultstore":
+        costs["offline tail"] = paced_tail(tracker, root / "offline", "offline")
+    return costs
+
+
+def paced_tail(tracker, folder, prefix):
+    writers = [tracker.start(folder, "paced", f"{prefix}{n}", RESULTS, "idle" if n else "busy") for n in range(9)]
     for writer in writers:
         while writer.stdout.readline() not in ("ready\n", ""):
             pass
     for writer in writers:
         print(file=writer.stdin, flush=True)
     busy, *_ = map(measured, writers)
-    if tracker.run(root / "paced", "count_results", *(f"w{n}" for n in range(9))) != [RESULTS] * 9:
-        print(f"{tracker.name} lost results among nine writers.")
-    return {"tail": busy["tail"]}
+    return busy["tail"]
 
 
 def sweep_costs(tracker, root):

@@ -100,12 +100,18 @@ def show(store):
     print(f"\npandas.read_sql of:\n{QUERY}")
     print(pd.read_sql(QUERY, store.engine).to_string(index=False))
 
-    print(f"\nAll of it is in {FOLDER / 'results.db'}. Try next:\n")
+    page = store.report(
+        FOLDER / "report.html", "val/loss", "min", scope="best", report="test/acc", experiment=EXPERIMENT
+    )
+    print(
+        f"\nThe report is in {os.path.relpath(page)}, and all of this comes from {FOLDER / 'results.db'}. Try next:\n"
+    )
     # The command is on the path only once its environment is active, which `make demo` does not do.
     program = "resultstore" if shutil.which("resultstore") else f"{os.path.relpath(sys.executable)} -m resultstore"
     for command in (
         "status",
-        "top val/acc --mode max",
+        "top val/acc --mode max --over seed",
+        "plot val/loss --over seed --log",
         f"progress {best.trial}",
         "errors",
         'sql "SELECT trial, status, last_step FROM trials"',

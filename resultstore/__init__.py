@@ -32,6 +32,7 @@ from resultstore.errors import (
     StoreNotFoundError,
     StoreUnavailableError,
     StoreVersionError,
+    SyncError,
     TrialExistsError,
     TuneError,
 )
@@ -45,7 +46,6 @@ if TYPE_CHECKING:
     from resultstore.loggers.noop import NoopLogger
     from resultstore.loggers.shapes import flatten_dict, pretty_print
     from resultstore.loggers.sql import SQLLogger
-    from resultstore.loggers.syncing import SyncError
     from resultstore.loggers.tensorboard import TbWriter, TFLogger, to_tf_values
     from resultstore.loggers.unified import DEFAULT_LOGGERS, UnifiedLogger
     from resultstore.read.ranking import Best
@@ -74,7 +74,6 @@ _HOMES = {
     "flatten_dict": "loggers.shapes",
     "pretty_print": "loggers.shapes",
     "SQLLogger": "loggers.sql",
-    "SyncError": "loggers.syncing",
     "TbWriter": "loggers.tensorboard",
     "TFLogger": "loggers.tensorboard",
     "to_tf_values": "loggers.tensorboard",

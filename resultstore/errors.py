@@ -76,6 +76,10 @@ class MissingExtraError(ResultStoreError, ImportError):
         )
 
 
+class SyncError(ResultStoreError, OSError):
+    """A trial's folder could not be copied to or from another machine."""
+
+
 class TuneError(InvalidValueError):
     """A path given to `ExperimentAnalysis` holds no experiment."""
 

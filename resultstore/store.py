@@ -12,11 +12,11 @@ from sqlalchemy import Connection, Engine
 from resultstore.care import access, checking, deleting, merging
 from resultstore.errors import InvalidValueError
 from resultstore.read import columns, diff, failures, leaderboard, listings, pareto, ranking, settings, usersql
-from resultstore.read.filters import Where, narrowed, select_trials
+from resultstore.read.filters import Where, chosen_trials, select_trials
 from resultstore.read.overview import Overview, overview
 from resultstore.read.progress import progress_frame
 from resultstore.read.ranking import Best, Rule
-from resultstore.read.scope import Names, Scope, as_names, find_experiments, find_metric, find_trial
+from resultstore.read.scope import Names, as_names, find_experiments, find_metric, find_trial
 from resultstore.read.trials import Trial, load_trials, trials_frame
 from resultstore.report import page, status
 from resultstore.report.digest import digest
@@ -122,7 +122,7 @@ class Store:
         that many rows, keeping its ends and its spikes.
         """
         with self._reading() as conn:
-            return progress_frame(conn, _chosen(conn, trial, experiment, where), metrics, superseded, max_points)
+            return progress_frame(conn, chosen_trials(conn, trial, experiment, where), metrics, superseded, max_points)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
         """The flattened dicts exactly as they were logged, streamed."""
@@ -207,7 +207,7 @@ class Store:
         if not group:
             return self._view("errors", trial, experiment, where)
         with self._reading() as conn:
-            return failures.causes_frame(conn, _chosen(conn, trial, experiment, where))
+            return failures.causes_frame(conn, chosen_trials(conn, trial, experiment, where))
 
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `messages` view."""
@@ -384,7 +384,7 @@ class Store:
         if trials is None and experiment is None:
             raise InvalidValueError("Name the trials or the experiment to delete.")
         with self._reading() as conn:
-            scope = _chosen(conn, trials, experiment, None)
+            scope = chosen_trials(conn, trials, experiment, None)
         return deleting.delete_scope(self._database, scope)
 
     @contextmanager
@@ -396,11 +396,11 @@ class Store:
 
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self._reading() as conn:
-            return listings.view_frame(conn, view, _chosen(conn, trial, experiment, where))
+            return listings.view_frame(conn, view, chosen_trials(conn, trial, experiment, where))
 
     def _figure(self, metric: str, trial: Names, experiment: Names, where: Where, style: Style) -> Figure:
         with self._reading() as conn:
-            return figure(conn, _chosen(conn, trial, experiment, where), metric, style)
+            return figure(conn, chosen_trials(conn, trial, experiment, where), metric, style)
 
     def _overview(self, experiment: Names, max_rows: int | None, max_error_rows: int | None) -> Overview:
         with self._reading() as conn:
@@ -415,10 +415,3 @@ class Store:
             return names[0]
         beside = path and path.name == DEFAULT_FILE and path.parent != Path.cwd()
         return (path and beside and path.parent.name) or "default"
-
-
-def _chosen(conn: Connection, trial: Names, experiment: Names, where: Where) -> Scope:
-    if trial is None:
-        return select_trials(conn, experiment, where)
-    found = [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]
-    return narrowed(conn, Scope({one.experiment_id: one.experiment for one in found}, [one.id for one in found]), where)

@@ -1,6 +1,9 @@
 """Keep users' text as text in a terminal and in a spreadsheet."""
 
+import itertools
 import re
+import reprlib
+from typing import Any
 
 # Controls, the marks that reorder or break a line, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,6 +26,12 @@ def shortened(text: str, width: int) -> str:
         return text
     tail = (width - 3) // 2
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def brief(values: dict[str, Any], most: int = 8) -> str:
+    """A dict's repr with its first few items, as an RLlib config would fill a screen."""
+    items = [f"{key!r}: {reprlib.repr(value)}" for key, value in itertools.islice(values.items(), most)]
+    return "{" + ", ".join(items) + (f", ... {len(values) - most} more" if len(values) > most else "") + "}"
 
 
 def spreadsheet_safe(text: str) -> str:

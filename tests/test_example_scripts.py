@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 from resultstore import SQLLogger, Store
 from tests.support import ROOT, cli
@@ -26,6 +27,7 @@ def test_digits_sweep_trains_reports_and_replaces_its_earlier_run():
         assert set(best.result) == {"loss", "val/loss", "val/acc", "test/acc"}
         assert f"Best config: {store.best('val/acc', 'max').config}" in printed
     assert "PENDING" in printed
+    assert "lr0.1-h64-s0" in Path("runs/digits/report.html").read_text(encoding="utf-8")
     assert "Table truncated to 8 rows" in printed
     suggested = [line.rpartition("resultstore ")[2] for line in printed.partition("Try next:")[2].splitlines()]
     outcomes = [cli(*shlex.split(command)).returncode for command in suggested if "--store" in command]

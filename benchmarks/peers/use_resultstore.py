@@ -5,7 +5,7 @@ from resultstore import SQLLogger
 
 class Run:
     def __init__(self, name, config):
-        logger = SQLLogger(config, trial=name)
+        logger = SQLLogger(config, trial=name, offline=name.startswith("offline"))
         self.log, self.close = logger.on_result, logger.close
 
 

@@ -54,7 +54,5 @@ def _for_csv(value: Any) -> Any:
     if not isinstance(value, str):
         return _as_text(value) if isinstance(value, datetime.datetime) else value
     # Text that goes to a file or a pipe keeps its control characters.
-    text = (
-        printable(value, keep_lines=True) if sys.stdout.isatty() else value.encode(errors="backslashreplace").decode()
-    )
+    text = printable(value, keep_lines=True) if sys.stdout.isatty() else value
     return spreadsheet_safe(text)

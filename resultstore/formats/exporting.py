@@ -4,12 +4,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection
-
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.formats import export_folders, export_tables
-from resultstore.read.filters import Where, narrowed, select_trials
-from resultstore.read.scope import Names, Scope, as_names, find_metric, find_trial
+from resultstore.read.filters import Where, chosen_trials
+from resultstore.read.scope import Names, as_names, find_metric
 from resultstore.schema.database import Database
 
 FORMATS = (*export_tables.WRITERS, *export_folders.WRITERS)
@@ -50,7 +48,7 @@ def export(
     if path and store and os.path.realpath(path) in [f"{store}{end}" for end in ("", "-wal", "-shm", ".lock")]:
         raise InvalidValueError(f"{path} belongs to the store. Export to another path.")
     with database.read() as conn:
-        scope = _chosen(conn, trial, experiment, where)
+        scope = chosen_trials(conn, trial, experiment, where)
         keys = None if metrics is None else [find_metric(conn, scope, key).name for key in as_names(metrics, "metric")]
         chosen = export_tables.Chosen.of(conn, scope, keys)
         if path and format in export_folders.WRITERS:
@@ -71,10 +69,3 @@ def _format(given: str | None, path: Path | None) -> str:
         f"The name {path and path.name!r} does not tell the format. "
         f"End it in .csv, .jsonl or .parquet, or give the format: {', '.join(FORMATS)}."
     )
-
-
-def _chosen(conn: Connection, trial: Names, experiment: Names, where: Where) -> Scope:
-    if trial is None:
-        return select_trials(conn, experiment, where)
-    found = [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]
-    return narrowed(conn, Scope({one.experiment_id: one.experiment for one in found}, [one.id for one in found]), where)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from resultstore.errors import InvalidTypeError, InvalidValueError, ResultStoreError, warn
+from resultstore.errors import InvalidTypeError, InvalidValueError, SyncError, warn
 from resultstore.text import printable
 
 SyncFunction = Callable[[str, str], object] | str
@@ -22,10 +22,6 @@ SYNC_PERIOD_SECONDS = 300
 
 _PLACEHOLDER = re.compile(r"\{(source|target)\}")
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-
-
-class SyncError(ResultStoreError, OSError):
-    """A trial's folder could not be copied to its new worker."""
 
 
 class Syncer:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from resultstore.errors import InvalidTypeError, NotFoundError, QueryError, not_found
 from resultstore.read import usersql
-from resultstore.read.scope import Metric, Names, Scope, all_keys, find_experiments, find_key
+from resultstore.read.scope import Metric, Names, Scope, all_keys, as_names, find_experiments, find_key, find_trial
 from resultstore.schema import dialect, wide
 from resultstore.schema.cells import from_cell, to_cell
 from resultstore.schema.models import keys, params, summaries, tags, trials
@@ -37,6 +37,13 @@ class _Column(NamedTuple):
 
 def select_trials(conn: Connection, experiment: Names, where: Where) -> Scope:
     return narrowed(conn, find_experiments(conn, experiment), where)
+
+
+def chosen_trials(conn: Connection, trial: Names, experiment: Names, where: Where) -> Scope:
+    if trial is None:
+        return select_trials(conn, experiment, where)
+    found = [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]
+    return narrowed(conn, Scope({one.experiment_id: one.experiment for one in found}, [one.id for one in found]), where)
 
 
 def narrowed(conn: Connection, scope: Scope, where: Where) -> Scope:

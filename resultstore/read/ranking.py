@@ -20,6 +20,7 @@ from resultstore.schema.models import SLOTS, keys, rows, summaries, trials
 from resultstore.schema.names import CONFIG_PREFIX, frame_columns
 from resultstore.schema.rows import key_names, stored_results
 from resultstore.schema.tally import Tally
+from resultstore.text import brief
 from resultstore.values import MAX_EXACT_INT, checked_step
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -37,6 +38,12 @@ class Best:
     logdir: str | None
     status: str
     result: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return (
+            f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={self.value!r}, step={self.step}, "
+            f"status={self.status!r}, config={brief(self.config)})"
+        )
 
 
 class Score(NamedTuple):

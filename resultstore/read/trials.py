@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,7 @@ from resultstore.schema.cells import from_cell, from_json, unescape
 from resultstore.schema.models import attempts, configs, keys, params, remarks, summaries, tags, trials
 from resultstore.schema.names import CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.schema.status import RUNNING
+from resultstore.text import brief
 from resultstore.values import flatten
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
@@ -31,14 +32,20 @@ class Trial:
     config: dict[str, Any]
     last_result: dict[str, Any]  # Each flattened key's last value.
     logdir: str | None
-    last_step: int | None = field(repr=False)
-    trial_id: str = field(repr=False)  # The name, or the id in the tool that it was imported from.
-    tags: dict[str, str] = field(repr=False)
-    location: str | None = field(repr=False)  # `host:pid`, while it runs.
-    evaluated_params: dict[str, Any] = field(repr=False)  # The config keys that vary in its experiment.
-    num_failures: int = field(repr=False)
-    error: str | None = field(repr=False)  # The last line of its latest failure.
-    start_time: float = field(repr=False)
+    last_step: int | None
+    trial_id: str  # The name, or the id in the tool that it was imported from.
+    tags: dict[str, str]
+    location: str | None  # `host:pid`, while it runs.
+    evaluated_params: dict[str, Any]  # The config keys that vary in its experiment.
+    num_failures: int
+    error: str | None  # The last line of its latest failure.
+    start_time: float
+
+    def __repr__(self) -> str:
+        return (
+            f"Trial(name={self.name!r}, experiment={self.experiment!r}, status={self.status!r}, "
+            f"last_step={self.last_step}, config={brief(self.config)}, last_result={brief(self.last_result)})"
+        )
 
     def __str__(self) -> str:
         return self.name

@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, Connection, SelectBase, Table, Text, cast,
 from resultstore.schema.cells import escape
 from resultstore.schema.status import STALE_MICROSECONDS
 
-_SQLITE_VARIABLES = 32_766
+# Under SQLite's limit of 32,766. A full statement is prepared once and reused; the remainder is prepared anew.
+_SQLITE_VARIABLES = 10_000
 
 
 def is_sqlite(conn: Connection) -> bool:

@@ -78,7 +78,7 @@ class Experiment(Base):
     view_revision: Mapped[int | None]  # The key revision of its wide views; NULL if it is to have none.
     progress_view: Mapped[str | None]
     trials_view: Mapped[str | None]
-    driver: Mapped[str | None]  # JSON: what an imported sweep's driver recorded.
+    driver: Mapped[str | None]  # JSON as Python writes it: what an imported sweep's driver recorded.
 
 
 class Trial(Base):

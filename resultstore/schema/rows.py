@@ -53,6 +53,7 @@ def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[b
     chosen = (rows.c.trial_id == trial_id, *conditions)
     texts = _asides(conn, chosen)
     query = select(_COLUMNS).select_from(rows.join(trials)).where(*chosen).order_by(rows.c.seq, rows.c.block)
+    found: Any
     with conn.execute(query, execution_options=_STREAM) as found:
         for seq, blocks in itertools.groupby(found, lambda row: row[3]):
             values: dict[int, Any] = {}

@@ -66,6 +66,7 @@ def definitions(conn: Connection) -> dict[str, str]:
             FROM {_TRIALS} JOIN _rs_tag x ON x.trial_id = t.id
             WHERE x.value IS NOT NULL""",
         # One SELECT: as a UNION ALL of numbers and text, SQLite would materialise it under a join.
+        # CROSS JOIN makes SQLite choose the trials and keys before it reads any row.
         "metrics": f"""
             SELECT {_NAMES}, r.attempt, r.seq, r.step, {time("(t.epoch + r.elapsed)", "logged_at")}, k.name AS key,
                    {slot_value("r", "k.position")} AS value, x.text,
@@ -74,11 +75,11 @@ def definitions(conn: Connection) -> dict[str, str]:
                         WHEN {slot_bit("r.bools", "k.position")} THEN 'bool' ELSE 'float' END AS type
             FROM {_TRIALS}
             JOIN _rs_key k ON k.experiment_id = e.id AND k.is_param = FALSE
-            {"CROSS JOIN" if dialect.is_sqlite(conn) else "JOIN"} _rs_row r
-                 ON r.trial_id = t.id AND r.block = k.position / {SLOTS}
+            CROSS JOIN _rs_row r
             LEFT JOIN _rs_aside x ON {slot_bit("r.aside", "k.position")} AND x.trial_id = r.trial_id
                  AND x.step = r.step AND x.seq = r.seq AND x.position = k.position
-            WHERE {slot_bit("r.present", "k.position")} AND NOT r.superseded""",
+            WHERE r.trial_id = t.id AND r.block = k.position / {SLOTS}
+                  AND {slot_bit("r.present", "k.position")} AND NOT r.superseded""",
         "summaries": f"""
             SELECT {_NAMES}, k.name AS key, x.count, x.value AS last, x.last_step,
                    x.min, x.min_step, x.max, x.max_step, x.mean

@@ -116,5 +116,5 @@ def now() -> int:
 
 
 def new_attempt_id() -> str:
-    """Unique, and in the order of time when sorted."""
+    """Unique, and in the order of time when sorted. Ids that start with 00 are left to imports."""
     return f"{time.time_ns():016x}{os.urandom(8).hex()}"

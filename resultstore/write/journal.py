@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from resultstore.errors import LoggerClosedError
 from resultstore.schema.locks import Lock
 from resultstore.write import records
 from resultstore.write.events import Started
@@ -29,6 +30,7 @@ class Journal:
         self.dropped = 0
         self._folders = folders
         self._folder = 0
+        self._sealed = False
         self._locks: dict[Path, Lock] = {}
         # Reentrant, because a signal handler may log or flush in the middle of a call.
         self._appending = threading.RLock()
@@ -43,6 +45,8 @@ class Journal:
 
     def append(self, record: bytes, droppable: bool = True) -> None:
         with self._appending:
+            if self._sealed:
+                raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
             while True:
                 segment = self._current
                 if segment.path is None and droppable and self._memory_used() + len(record) > MEMORY_BYTES:
@@ -56,6 +60,12 @@ class Journal:
                     self._folder += 1
                     self._go_on_in(self._new_segment(segment.number + 1))
 
+    def seal(self, last_record: bytes) -> None:
+        """Take no more, so that no other thread's call can return with a record that nobody will read."""
+        with self._appending:
+            self.append(last_record, droppable=False)
+            self._sealed = True
+
     def is_on_disk(self) -> bool:
         return all(segment.is_on_disk() for segment in self.segments)
 
@@ -65,13 +75,16 @@ class Journal:
         lost = not current.is_on_disk()
         # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.
         large = len(self.segments) == 1 and not self.offline and current.size() >= SEGMENT_BYTES
-        if lost or large:
-            with self._appending:
+        # A signal handler may have interrupted an append, and be waiting for this thread.
+        if (lost or large) and self._appending.acquire(timeout=0.1):
+            try:
                 if self._current.path is None:
                     self._folder = 0
                 fresh = self._new_segment(self._current.number + 1)
                 if fresh.path or self._current.path or large:
                     self._go_on_in(fresh)
+            finally:
+                self._appending.release()
         for index, segment in enumerate(self.segments[:-1]):
             if self._current.path and not segment.is_on_disk():
                 self.segments[index] = self._saved(segment)

@@ -39,7 +39,7 @@ class LiveAttempt:
         _end_attempts_with_this_process()
 
     def log(self, event: events.Event) -> None:
-        self.append(records.encode(event), droppable=not isinstance(event, events.Ended | events.Rewound))
+        self.append(records.encode(event), droppable=not isinstance(event, events.Rewound))
 
     def flush(self, timeout: float | None = None, ending: bool = False) -> None:
         try:
@@ -56,7 +56,7 @@ class LiveAttempt:
 
     def end(self, status: str, ended_by: str) -> None:
         _open.pop(self, None)
-        self.log(events.Ended(events.now(), status, ended_by))
+        self.journal.seal(records.encode(events.Ended(events.now(), status, ended_by)))
         if self.journal.offline:
             with suppress(OSError):
                 self.journal.sync()

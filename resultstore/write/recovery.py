@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from resultstore.errors import StoreVersionError
+from resultstore.errors import StoreUnavailableError, StoreVersionError
 from resultstore.schema.location import Location
 from resultstore.schema.locks import Lock
 from resultstore.schema.mounts import Mount, mount_of
@@ -85,6 +85,10 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
                     _Replay(applier, timeout, report, attempt, dead).run(segments, locks)
                 except StoreVersionError as error:
                     report.problems.append(str(error))
+                except StoreUnavailableError:
+                    raise
+                except OSError as error:
+                    report.problems.append(f"A journal cannot be read, and is left where it is: {error}")
     applier.refresh_views()
     return report
 

@@ -1,5 +1,6 @@
 """Apply one attempt's events to its trial, inside a transaction."""
 
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from resultstore.schema import dialect
-from resultstore.schema.cells import escape, to_cell
+from resultstore.schema.cells import escape
 from resultstore.schema.models import Attempt, Experiment, Trial, remarks, rows
 from resultstore.schema.rows import STEP_KEY_FLOAT, STEP_KEY_INT
 from resultstore.schema.tally import Tally
@@ -45,7 +46,7 @@ class TrialUpdate:
         self.session, self.conn = session, session.connection()
         self.experiment, self.trial, self.attempt = experiment, trial, attempt
         self._keys, self._cache = keys, cache
-        self._results: list[tuple[int, events.Result]] = []
+        self._results: list[tuple[int, Any]] = []
         self._placed: list[Placed] = []
         self._configs: list[configs.Change] = []
         self._remarks: list[tuple[Any, ...]] = []
@@ -61,11 +62,12 @@ class TrialUpdate:
 
     def apply(self, numbered: Iterable[events.Numbered]) -> None:
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
-        for seq, event in numbered:
+        for item in numbered:
+            seq, event = item
             if 0 < seq <= applied:
                 continue
             if type(event) is events.Result:
-                self._results.append((seq, event))
+                self._results.append(item)
             elif type(event) is events.Started:
                 continue
             else:
@@ -103,7 +105,7 @@ class TrialUpdate:
             case events.Described(_, source_id, driver):
                 self.trial.source_id = source_id or self.trial.source_id
                 if driver is not None:
-                    self.experiment.driver = to_cell(driver).text
+                    self.experiment.driver = json.dumps(driver, ensure_ascii=False)
 
     def _previous_step(self) -> int | None:
         attempt = self.attempt

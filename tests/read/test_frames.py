@@ -178,3 +178,11 @@ def test_opening_never_creates_a_store(url, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"No store at.*Store\.create"):
         Store(url)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_reprs_say_what_matters_and_stay_short(log, store):
+    log("a", [{"loss": 0.5}], {f"setting{n}": n for n in range(100)})
+    trial, best = repr(store.trial("a")), repr(store.best("loss", "min"))
+    assert trial.startswith("Trial(name='a', experiment='exp', status='TERMINATED'") and "{'loss': 0.5}" in trial
+    assert best.startswith("Best(experiment='exp', trial='a', value=0.5, step=1")
+    assert all("'setting0': 0" in text and "92 more" in text and len(text) < 300 for text in (trial, best))

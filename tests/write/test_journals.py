@@ -92,6 +92,15 @@ def test_journal_replayed_twice_doubles_nothing(dead_journal):
     assert Store().progress().equals(first) and len(first) == 100
 
 
+def test_unreadable_journal_holds_up_no_logger(dead_journal):
+    dead_journal.unlink(), dead_journal.mkdir()
+    with pytest.warns(ResultStoreWarning, match="cannot be read"), SQLLogger(trial="b") as log:
+        log.on_result({"n": 1})
+        log.flush()
+    dead_journal.rmdir()
+    assert Store().trial("b").last_result == {"n": 1}
+
+
 def test_journal_of_a_newer_release_is_left_alone(dead_journal):
     data = dead_journal.read_bytes().replace(records.HEADER, b"resultstore journal 9\n")
     dead_journal.write_bytes(data)

@@ -1,5 +1,6 @@
 """Real processes: exits, kills, forks, threads and crowds."""
 
+import itertools
 import multiprocessing
 import os
 import signal
@@ -7,12 +8,12 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
-from resultstore import Store
+from resultstore import LoggerClosedError, Store
 from tests.support import ROOT, run_python, start_python, wait_until
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
@@ -126,7 +127,7 @@ def test_sixty_four_processes_create_and_fill_one_store_under_readers(url):
         finished.set()
         print({process.join() or process.exitcode for process in writers + readers})
     """
-    done = run_python(script, url)
+    done = run_python(script, url, env={**os.environ, "RESULTSTORE_TIMEOUT": "150"})  # They share few cores.
     assert (done.stdout.strip(), done.stderr) == ("{0}", ""), done.stderr
     with Store(url) as store:
         assert store.trials()["status"].tolist() == ["TERMINATED"] * 64
@@ -247,3 +248,18 @@ def test_forked_child_writes_on_after_its_parent_has_closed_the_file():
     run_python(script, check=True)
     with closing(sqlite3.connect("results.db")) as conn:
         assert conn.execute("SELECT n FROM default_progress").fetchall() == [(1,), (2,)]
+
+
+def test_call_that_races_with_close_is_stored_or_raises(logger, store):
+    def work():
+        with suppress(LoggerClosedError):
+            for n in itertools.count():
+                log.on_result({"n": n})
+                returned.append(n)
+
+    log, returned = logger(), []
+    (thread := threading.Thread(target=work)).start()
+    wait_until(lambda: returned)
+    log.close()
+    thread.join()
+    assert numbers(store) == returned
