@@ -3,14 +3,14 @@
 import argparse
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
-from figures import duration, verdict
+from figures import duration, median_times, verdict
 from tabulate import tabulate
 from trackers import TRACKERS, measured
 
-RESULTS, TRIALS, CROWD, REPEATS = 10_000, 200, 16, 3
+RESULTS, TRIALS, CROWD = 10_000, 200, 16
+REPEATS = {"logging_costs": 5, "tail": 3, "sweep_costs": 3}
 
 # Each row: its label, and the targets as (peer, how many times better than it), or (None, the most allowed).
 ROWS = {
@@ -34,26 +34,20 @@ COUNTS = ("bytes", "lost", "failed")
 
 def logging_costs(tracker, root):
     scale = RESULTS / tracker.results
-    repeats = range(REPEATS if scale == 1 else 1)
-    runs = [tracker.run(root / f"long{n}", "long_run", tracker.results) for n in repeats]
-    rays = [tracker.run(root / f"ray{n}", "ray_run", tracker.results // 5) for n in repeats]
-    tracker.run(root / "ray0", "read_curve", tracker.results // 5, "ray_results")
-    curve = tracker.run(root / "long0", "read_curve", tracker.results)
-    processes = []
-    for n in range(5 if scale == 1 else 1):
-        start = time.perf_counter()
-        tracker.run(root / f"short{n}", "short_run", "run", 1)
-        processes.append(time.perf_counter() - start)
-    fixed = 0 if scale == 1 else size(root / "short0")
+    run = tracker.run(root / "long", "long_run", tracker.results)
+    ray = tracker.run(root / "ray", "ray_run", tracker.results // 5)
+    tracker.run(root / "ray", "read_curve", tracker.results // 5, "ray_results")
+    curve = tracker.run(root / "long", "read_curve", tracker.results)
+    (process,) = median_times([lambda: tracker.run(root / "short", "short_run", "run", 1)], 1)
+    fixed = size(root / "short")
     return {
-        "call": statistics.median(run["median"] for run in runs),
-        "ray": statistics.median(run["median"] for run in rays),
-        "cpu": statistics.median(run["cpu"] for run in runs) * scale,
-        "bytes": (fixed + (size(root / "long0") - fixed) * scale) / (RESULTS * 20),
-        "process": statistics.median(processes),
+        "call": run["median"],
+        "ray": ray["median"],
+        "cpu": run["cpu"] * scale,
+        "bytes": (fixed + (size(root / "long") - fixed) * scale) / (RESULTS * 20),
+        "process": process,
         "curve": curve["median"] * scale,
-        "first curve": curve["first"] * scale,
-    }
+    } | ({"first curve": curve["first"]} if scale == 1 else {})
 
 
 def size(folder):
@@ -65,8 +59,8 @@ def tail(tracker, root):
         return {}  # It cannot log a thousand results a second.
     tracker.run(root / "paced", "short_run", "first", 1)
     costs = {"tail": paced_tail(tracker, root / "paced", "w")}
-    if tracker.run(root / "paced", "count_results", *(f"w{n}" for n in range(9))) != [RESULTS] * 9:
-        print(f"{tracker.name} lost results among nine writers.")
+    if (counts := tracker.run(root / "paced", "count_results", *(f"w{n}" for n in range(9)))) != [RESULTS] * 9:
+        print(f"Of {RESULTS:,} results from each of nine writers, {tracker.name} gave back {counts}.")
     if tracker.name == "resultstore":
         costs["offline tail"] = paced_tail(tracker, root / "offline", "offline")
     return costs
@@ -90,7 +84,9 @@ def sweep_costs(tracker, root):
         took = tracker.run(root / "sweep", "read_sweep", tracker.trials, question)
         # MLflow picks in SQL, so its pick is shown as measured on the smaller sweep.
         scale = 1 if (tracker.name, question) == ("mlflow", "best") else TRIALS / tracker.trials
-        costs |= {question: took["median"] * scale, f"first {question}": took["first"] * scale}
+        costs[question] = took["median"] * scale
+        if tracker.trials == TRIALS:
+            costs[f"first {question}"] = took["first"]
     return costs
 
 
@@ -153,8 +149,14 @@ def main():
     print(", ".join(tracker.version() for tracker in trackers), end="\n\n")
     with tempfile.TemporaryDirectory() as folder:
         for part in options.parts:
-            for tracker in trackers:
-                figures[tracker.name] |= parts[part](tracker, Path(folder, tracker.name))
+            # The trackers take turns, so that a slow spell of the machine falls on all alike.
+            rounds = {tracker.name: [] for tracker in trackers}
+            for number in range(REPEATS.get(part, 1)):
+                for tracker in trackers:
+                    if not number or tracker.results == RESULTS:
+                        rounds[tracker.name].append(parts[part](tracker, Path(folder, f"{tracker.name}{number}")))
+            for name, its in rounds.items():
+                figures[name] |= {row: statistics.median(costs[row] for costs in its) for row in its[0]}
     table = [
         [
             label,

@@ -23,10 +23,11 @@ def timed_calls(peer, name, results, between=None):
         if between:
             between(start)
     run.close()
+    cpu = time.process_time() - began
     return {
         "median": statistics.median(took),
         "tail": sorted(took)[int(len(took) * 0.999)],
-        "cpu": time.process_time() - began,
+        "cpu": cpu,
     }
 
 

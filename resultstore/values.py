@@ -7,7 +7,6 @@ import argparse
 import dataclasses
 import enum
 import math
-import operator
 import re
 import reprlib
 import sys
@@ -134,9 +133,11 @@ def _flat_numbers(mapping: Mapping[Any, Any]) -> dict[str, Any] | None:
     flat = mapping.copy()
     if not _NUMBERS.issuperset(map(type, flat.values())):
         return None
-    if operator.countOf(map(type, flat), str) != len(flat):
+    try:
+        short = len("".join(flat)) <= _SURELY_SHORT or max(map(len, flat)) <= _SURELY_SHORT
+    except TypeError:  # A key that is no text.
         return None
-    return flat if max(map(len, flat), default=0) <= _SURELY_SHORT else None
+    return flat if short else None
 
 
 def _check_length(name: str, what: str) -> None:

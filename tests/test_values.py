@@ -78,6 +78,11 @@ def test_numpy_values_become_python_values(log, store):
     assert exact(next(store.results("a"))) == exact(expected | {"small": [[1.0, 0.0], [0.0, 1.0]], "long": 0.25})
 
 
+def test_keys_of_other_types_become_text(log, store):
+    log("a", [{np.str_("a"): 1.0}, {enum.Enum("Key", {"B": "b"}, type=str).B: 2.0}, {3: 3.0}])
+    assert list(store.results("a")) == [{"a": 1.0}, {"b": 2.0}, {"3": 3.0}]
+
+
 def test_one_key_keeps_values_of_several_types(log, store):
     log("a", [{"x": 0}, {"x": 0.5}, {"x": "n/a"}, {"x": True}, {"y": 1}])
     assert exact(store.progress()["x"].tolist()) == exact([0, 0.5, "n/a", True, None])

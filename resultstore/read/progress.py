@@ -1,6 +1,7 @@
 """Results as a DataFrame, filled from the packed rows a chunk at a time."""
 
 import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -164,9 +165,16 @@ def _chunks(
         if block or not every_result:
             sql += f" AND (present & {sum(1 << key.position % SLOTS for key in its_keys)}) <> 0"
         for found in dialect.stream(conn, sql, _CHUNK_VALUES // len(selected)):
-            flat = np.fromiter(itertools.chain.from_iterable(found), dtype=float, count=len(found) * len(selected))
-            data = flat.reshape(len(found), -1).T
+            data = _as_floats(found).T
             yield _Chunk(places.of(data[0], data[1]), names, its_keys, data)
+
+
+def _as_floats(found: list[tuple[Any, ...]]) -> Floats:
+    try:
+        flat = np.frombuffer(b"".join(itertools.starmap(struct.Struct(f"{len(found[0])}d").pack, found)))
+    except struct.error:  # A NULL, which only NumPy's slower way turns into NaN.
+        flat = np.fromiter(itertools.chain.from_iterable(found), dtype=float)
+    return flat.reshape(len(found), -1)
 
 
 def _read_asides(
@@ -204,7 +212,9 @@ class _Table:
         self._kinds: dict[str, Any] = {}
 
     def fill(self, chunk: _Chunk) -> None:
-        rows = self._rows_of(chunk.places)
+        rows: Any = self._rows_of(chunk.places)
+        if (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)
         leading = dict(zip(chunk.names, chunk.data, strict=False))
         for name in leading.keys() - {"seq", "ints", "bools"}:
             self._meta[name][rows] = leading[name]

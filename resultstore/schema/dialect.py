@@ -1,5 +1,6 @@
 """The pieces of SQL that SQLite and PostgreSQL spell differently."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -104,11 +105,7 @@ def fetch_at_once(conn: Connection, query: SelectBase) -> list[list[Any]]:
 
 
 def insert_rows(
-    conn: Connection,
-    table: Table,
-    rows: Sequence[Sequence[Any]],
-    columns: Iterable[str] = (),
-    replace: bool = False,
+    conn: Connection, table: Table, rows: Iterable[Sequence[Any]], columns: Iterable[str] = (), replace: bool = False
 ) -> None:
     """Insert rows whose text is already escaped. `columns` defaults to all of the table's."""
     if not rows:
@@ -118,14 +115,10 @@ def insert_rows(
     if is_sqlite(conn):
         # Few statements, not executemany: each row of that retakes the GIL under the write lock.
         one = f"({','.join('?' * len(names))})"
-        size = _SQLITE_VARIABLES // len(names)
-        verb = "REPLACE" if replace else "INSERT"
-        for start in range(0, len(rows), size):
-            chunk = rows[start : start + size]
-            flat: list[Any] = []
-            for row in chunk:
-                flat += row
-            conn.exec_driver_sql(f"{verb} INTO {target} VALUES {','.join([one] * len(chunk))}", tuple(flat))
+        verb, size = "REPLACE" if replace else "INSERT", _SQLITE_VARIABLES // len(names) * len(names)
+        values = itertools.chain.from_iterable(rows)
+        while chunk := tuple(itertools.islice(values, size)):
+            conn.exec_driver_sql(f"{verb} INTO {target} VALUES {','.join([one] * (len(chunk) // len(names)))}", chunk)
     elif replace:
         primary = table.primary_key.columns.keys()
         changes = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in names if name not in primary)

@@ -22,7 +22,7 @@ def _extend(value: Any) -> Any:
         return {_extend(key): _extend(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_extend(item) for item in value]
-    if isinstance(value, str) and not value.isascii():
+    if isinstance(value, str) and not (type(value) is str and value.isascii()):
         return _Extended(_RAW_TEXT, value.encode(errors="surrogatepass"))
     if isinstance(value, int) and value.bit_length() > 63:
         if value.bit_length() > MAX_INT_DIGITS * 10 // 3:
@@ -37,12 +37,13 @@ def _restore(code: int, data: memoryview) -> int | str:
     return bytes(data).decode(errors="surrogatepass")
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=lambda item: msgspec.msgpack.Ext(item.code, item.data)).encode
+_encode = msgspec.msgpack.Encoder().encode
+_encode_extended = msgspec.msgpack.Encoder(enc_hook=lambda item: msgspec.msgpack.Ext(item.code, item.data)).encode
 unpack = msgspec.msgpack.Decoder(ext_hook=_restore).decode
 
 
 def pack(value: Any) -> bytes:
     try:
         return _encode(value)
-    except (OverflowError, UnicodeEncodeError):
-        return _encode(_extend(value))
+    except (OverflowError, UnicodeEncodeError, TypeError):
+        return _encode_extended(_extend(value))

@@ -47,7 +47,7 @@ class Feed:
             taken = reader.take(oldest.size() if sealed else self._goal[1], room - self.pending_bytes)
             self._pending += taken
             self.pending_bytes += reader.offset - offset
-            self._segment_results += sum(type(event) is events.Result for _, event in taken)
+            self._segment_results += [type(event) for _, event in taken].count(events.Result)
             self.damaged |= reader.damaged
             if taken:
                 continue

@@ -5,8 +5,8 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
-from typing import Any, NamedTuple
+from itertools import chain, repeat
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -19,16 +19,23 @@ from resultstore.values import MAX_EXACT_INT
 _FIXED_COLUMNS = rows.c.keys()[:-SLOTS]
 
 
-class Placed(NamedTuple):
-    """A result whose step and place in its trial are settled."""
+class Placed:
+    """Results whose steps and places in their trial are settled, by their keys.
 
-    step: int
-    seq: int
-    event: int
-    elapsed: int
-    step_key: int
-    superseded: int
-    values: dict[str, Any]
+    In flat lists: an object for each result would set off Python's garbage collector, which stops training too.
+    """
+
+    FIELDS = 6
+
+    def __init__(self) -> None:
+        self.by_keys: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
+
+    def add(
+        self, step: int, seq: int, event: int, elapsed: int, step_key: int, superseded: int, values: dict[str, Any]
+    ) -> None:
+        flat = self.by_keys[tuple(values)]
+        flat += (step, seq, event, elapsed, step_key, superseded)
+        flat += values.values()
 
 
 class _Column:
@@ -40,7 +47,7 @@ class _Column:
         self.values = values
         self.numbers: Sequence[Any] = values
         self.cells: list[Cell] | None = None  # None where all are numbers of one type that slots hold exactly.
-        types = set(map(type, values))
+        types = {float} if operator.countOf(map(type, values), float) == len(values) else set(map(type, values))
         if types == {float} and _all_plain(values):
             self.kinds = FLOAT
         elif types == {int} and min(values) >= -MAX_EXACT_INT and max(values) <= MAX_EXACT_INT:
@@ -57,25 +64,22 @@ def _all_plain(floats: Sequence[float]) -> bool:
     """Whether there is no NaN and no negative zero."""
     if math.isnan(sum(floats)):
         return False
-    return 0.0 not in floats or all(value or math.copysign(1, value) > 0 for value in floats)
+    return all(floats) or all(value or math.copysign(1, value) > 0 for value in floats)
 
 
 class _Shape:
     """The results of a batch that have the same keys."""
 
-    def __init__(self, names: tuple[str, ...], results: list[Placed]) -> None:
-        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded, dicts = zip(
-            *results, strict=True
-        )
-        self.columns = dict(zip(names, map(_Column, zip(*map(dict.values, dicts), strict=True)), strict=True))
+    def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
+        width = Placed.FIELDS + len(names)
+        columns = [flat[start::width] for start in range(width)]
+        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[: Placed.FIELDS]
+        self.columns = dict(zip(names, map(_Column, columns[Placed.FIELDS :]), strict=True))
 
 
 class Packer:
-    def __init__(self, results: Iterable[Placed]) -> None:
-        by_keys: defaultdict[tuple[str, ...], list[Placed]] = defaultdict(list)
-        for result in results:
-            by_keys[tuple(result.values)].append(result)
-        self._shapes = [_Shape(names, alike) for names, alike in by_keys.items()]
+    def __init__(self, results: Placed) -> None:
+        self._shapes = [_Shape(names, flat) for names, flat in results.by_keys.items()]
         self._parts: dict[str, list[tuple[_Shape, _Column]]] = {}
         self.kinds: dict[str, int] = {}
         for shape in self._shapes:
@@ -87,7 +91,7 @@ class Packer:
         self, conn: Connection, trial_id: int, attempt_id: int, attempt: int, positions: Mapping[str, int]
     ) -> None:
         slots = sorted({position % SLOTS for position in positions.values()})
-        packed: list[tuple[Any, ...]] = []
+        packed: list[Iterable[tuple[Any, ...]]] = []
         side: list[tuple[Any, ...]] = []
         for shape in self._shapes:
             blocks: dict[int, dict[int, _Column]] = {0: {}}
@@ -109,14 +113,15 @@ class Packer:
                         if _is_aside(cell)
                     )
             for block, columns in blocks.items():
-                packed += zip(
+                rows_of_block = zip(
                     *(repeat(trial_id), repeat(block), shape.steps, shape.seqs, repeat(attempt_id)),
                     *(shape.events, shape.times, *_masks(columns, len(shape.steps))),
                     *(repeat(attempt), shape.step_keys, shape.superseded),
                     *(columns[slot].numbers if slot in columns else repeat(None) for slot in slots),
                     strict=False,
                 )
-        dialect.insert_rows(conn, rows, packed, _FIXED_COLUMNS + [f"v{slot}" for slot in slots])
+                packed.append(rows_of_block)
+        dialect.insert_rows(conn, rows, chain.from_iterable(packed), _FIXED_COLUMNS + [f"v{slot}" for slot in slots])
         side.sort(key=operator.itemgetter(1, 2, 3))
         dialect.insert_rows(conn, asides, side)
 

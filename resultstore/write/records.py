@@ -69,10 +69,10 @@ class RecordReader:
 
     def _parse(self, data: bytes) -> list[Numbered]:
         records: list[Numbered] = []
-        view, position, base = memoryview(data), 0, self._base + self.offset
-        while (start := position + _FRAME.size) <= len(data):
+        position, base, size, head = 0, self._base + self.offset, len(data), _FRAME.size
+        while (start := position + head) <= size:
             marker, length, checksum = _FRAME.unpack_from(data, position)
-            payload = view[start : start + length]
+            payload = data[start : start + length]
             if marker != _MARKER or len(payload) != length or crc32(payload) != checksum:
                 break
             try:

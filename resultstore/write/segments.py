@@ -1,10 +1,12 @@
 """The pieces of a journal: files named `<attempt>.<host>.<number>.journal`, or memory while no disk takes them."""
 
+import ctypes
 import errno
 import functools
 import os
 import re
 import socket
+import sys
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +15,13 @@ from typing import NamedTuple
 DAMAGED, REJECTED = ".damaged", ".rejected"
 
 _NAME = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{8})\.(\d+)\.(journal|offline)")
+
+# The C library's write, called with the GIL held. `os.write` gives the GIL up, and any busy thread then
+# keeps it for 5 ms, which is a thousand times what the write takes.
+if sys.platform == "win32":
+    _write = ctypes.PyDLL("ucrtbase", use_errno=True)._write
+else:
+    _write = ctypes.PyDLL(None, use_errno=True).write
 
 
 @functools.cache
@@ -48,8 +57,9 @@ class FileSegment:
 
     def append(self, record: bytes) -> None:
         assert self._out
-        if self._out.write(record) != len(record):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if (written := _write(self._out.fileno(), record, len(record))) != len(record):
+            code = ctypes.get_errno() if written < 0 else errno.ENOSPC
+            raise OSError(code, os.strerror(code))
 
     def read(self, offset: int, size: int) -> bytes:
         self._in.seek(offset)

@@ -47,7 +47,7 @@ class TrialUpdate:
         self.experiment, self.trial, self.attempt = experiment, trial, attempt
         self._keys, self._cache = keys, cache
         self._results: list[tuple[int, Any]] = []
-        self._placed: list[Placed] = []
+        self._placed = Placed()
         self._configs: list[configs.Change] = []
         self._remarks: list[tuple[Any, ...]] = []
         self._superseded_some = False
@@ -127,7 +127,7 @@ class TrialUpdate:
         if attempt.base_step is None:
             attempt.base_step = previous
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.NOTE
-        first, epoch = len(self._placed), trial.epoch
+        add, epoch, steps = self._placed.add, trial.epoch, []
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
             if "step" in values and (given := whole_number(values["step"])) is not None and step in (None, given):
@@ -138,10 +138,12 @@ class TrialUpdate:
             previous = step
             seq += 1
             gone = 1 if superseded or (cut is not None and step > cut) else 0
-            self._placed.append(Placed(step, seq, event, at - epoch, step_key, gone, values))
+            add(step, seq, event, at - epoch, step_key, gone, values)
+            if not gone:
+                steps.append(step)
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
-        if steps := [result.step for result in self._placed[first:] if not result.superseded]:
+        if steps:
             trial.num_results += len(steps)
             if trial.last_step is None or (attempt.number, max(steps)) > (
                 trial.last_attempt,
@@ -151,9 +153,9 @@ class TrialUpdate:
 
     def _write_results(self) -> None:
         self._place_results()
-        if not self._placed:
+        if not self._placed.by_keys:
             return
-        packer, self._placed = Packer(self._placed), []
+        packer, self._placed = Packer(self._placed), Placed()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         if self._cache.revision != self.trial.revision:
