@@ -6,12 +6,12 @@ import itertools
 import json
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 import tracemalloc
 from pathlib import Path
 
-import numpy as np
 import workloads
 from figures import duration, median_times, verdict
 from tabulate import tabulate
@@ -184,30 +184,39 @@ def throughput(folder, trials):
 
 
 def training(folder, trials):
-    """A network trained on scikit-learn's digits, logging every step. Spells with and without logging alternate."""
+    """Networks trained on scikit-learn's digits, logging 21 floats at every step.
+
+    Two runs differ by several percent for other reasons, so the cost is added up instead: the time within the calls,
+    and all other time in which the training thread was not running, as when the writer holds the GIL.
+    """
     from sklearn.datasets import load_digits
     from sklearn.neural_network import MLPClassifier
     from threadpoolctl import threadpool_limits
 
     images, labels = load_digits(return_X_y=True)
-    model, steps = MLPClassifier((256, 256), batch_size=256, random_state=0), 200
-
-    def spell(log):
-        began = time.perf_counter()
-        for step in range(steps):
-            batch = slice(step % 7 * 256, step % 7 * 256 + 256)
-            model.partial_fit(images[batch] / 16, labels[batch], classes=range(10))
-            if log:
-                log.on_result({**POOL[step], "loss": model.loss_})
-        if log:
-            log.flush()  # So that the writer's work falls in this spell.
-        return time.perf_counter() - began
-
-    with threadpool_limits(1), SQLLogger(store=folder / "training.db") as log:
-        pairs = np.array([[spell(None), spell(log)] if n % 2 else [spell(log), spell(None)][::-1] for n in range(24)])
-    low, middle, high = np.percentile(pairs[:, 1] / pairs[:, 0] - 1, [25, 50, 75])
-    slowed = f"{middle:.2%} (quartiles {low:.2%} to {high:.2%}; < 1%): {verdict(middle < 0.01)}"
-    show(["training step", "slowed by logging 21 floats"], [[duration(np.median(pairs[:, 0]) / steps), slowed]])
+    rows = []
+    for width, steps in ((256, 1000), (768, 250)):
+        model, in_calls, waiting, in_writes = MLPClassifier((width, width), batch_size=256, random_state=0), 0, 0, []
+        path = folder / f"{width}.db"
+        with threadpool_limits(1), SQLLogger(store=path) as log, open(folder / "bare", "ab", buffering=0) as bare:
+            began = time.perf_counter()
+            for step in range(steps + 50):
+                batch = slice(step % 7 * 256, step % 7 * 256 + 256)
+                idle = time.perf_counter() - time.thread_time()
+                model.partial_fit(images[batch] / 16, labels[batch], classes=range(10))
+                result = {**POOL[step % len(POOL)], "loss": model.loss_}
+                idle, start = time.perf_counter() - time.thread_time() - idle, time.perf_counter()
+                if step < steps:
+                    log.on_result(result)
+                    took, in_calls, waiting = start - began, in_calls + time.perf_counter() - start, waiting + idle
+                else:
+                    bare.write(bytes(400))
+                    in_writes.append(time.perf_counter() - start)
+        ask(path, lambda store, steps=steps: len(store.progress()) == steps and store.best("loss", "min").value < 0.1)
+        share = (in_calls + waiting) / took
+        times = map(duration, (took / steps, in_calls / steps, statistics.mean(in_writes), waiting / steps))
+        rows.append([*times, f"{share:.2%} (< 1%): {verdict(share < 0.01)}"])
+    show(["training step", "in the call", "a bare `write` there", "waiting", "slowed by"], rows)
 
 
 def main():
