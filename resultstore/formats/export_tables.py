@@ -15,10 +15,10 @@ from operator import or_
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row
 
 from resultstore.errors import InvalidValueError, MissingExtraError
-from resultstore.read.scope import Scope, among
+from resultstore.read.scope import Scope, logged_keys
 from resultstore.read.trials import last_values, param_values, tag_values, trial_rows
 from resultstore.schema import models
 from resultstore.schema.cells import BOOL, FLOAT, INT, TEXT, json_safe, to_cell
@@ -65,14 +65,9 @@ class Listing(NamedTuple):
 
 def progress(chosen: Chosen) -> Listing:
     """The columns of `Store.progress`."""
-    c, kinds = models.keys.c, dict.fromkeys(chosen.keys or (), 0)
-    logged = select(models.trials.c.experiment_id, models.summaries.c.position).join(models.summaries)
-    used = set(map(tuple, chosen.conn.execute(logged.where(chosen.scope.condition).distinct())))
-    query = select(c.experiment_id, c.position, c.name, c.kinds).where(
-        among(c.experiment_id, chosen.names), ~c.is_param
-    )
-    for experiment_id, position, name, held in chosen.conn.execute(query.order_by(c.experiment_id, c.position)):
-        if (experiment_id, position) in used and position in chosen.names[experiment_id]:
+    kinds = dict.fromkeys(chosen.keys or (), 0)
+    for experiment_id, position, name, held in logged_keys(chosen.conn, chosen.scope):
+        if position in chosen.names[experiment_id]:
             kinds[name] = kinds.get(name, 0) | held
     columns = frame_columns(kinds)
 

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, select
 
 from resultstore.read import columns, thinning
-from resultstore.read.scope import Names, Scope, among, as_names, find_metric, id_list
+from resultstore.read.scope import Names, Scope, as_names, find_key, find_metric, id_list, logged_keys
 from resultstore.schema import dialect
 from resultstore.schema.cells import BOOL, FLOAT, INT, NUMERIC, from_cell, unescape
-from resultstore.schema.models import SLOTS, keys, summaries, trials
+from resultstore.schema.models import SLOTS, trials
 from resultstore.schema.names import PROGRESS_COLUMNS, frame_columns
 
 _CHUNK_VALUES = 30_000
@@ -50,7 +50,9 @@ def progress_frame(
         select(c.id, c.experiment_id, c.name, c.last_seq, c.epoch).where(scope.condition).order_by(c.started_at, c.id)
     )
     chosen = conn.execute(query).all()
-    names = [name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or _is_key(conn, scope, name)]
+    names = [
+        name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or find_key(conn, scope, name)
+    ]
     wanted, order = _named_keys(conn, scope, names) if metrics is not None else _logged_keys(conn, scope, superseded)
     places = _Places([row.id for row in chosen], [row.last_seq for row in chosen])
     lengths: defaultdict[int, dict[int, int]] = defaultdict(dict)
@@ -93,13 +95,6 @@ def progress_frame(
     return columns.frame(made)
 
 
-def _is_key(conn: Connection, scope: Scope, name: str) -> bool:
-    query = select(keys.c.name).where(
-        among(keys.c.experiment_id, scope.experiments), keys.c.name == name, ~keys.c.is_param
-    )
-    return conn.scalar(query) is not None
-
-
 def _named_keys(conn: Connection, scope: Scope, names: list[str]) -> tuple[dict[int, list[_Key]], list[str]]:
     wanted: defaultdict[int, list[_Key]] = defaultdict(list)
     found = {metric.name: metric for metric in (find_metric(conn, scope, name) for name in names)}
@@ -110,17 +105,10 @@ def _named_keys(conn: Connection, scope: Scope, names: list[str]) -> tuple[dict[
 
 
 def _logged_keys(conn: Connection, scope: Scope, superseded: bool) -> tuple[dict[int, list[_Key]], list[str]]:
-    query = select(keys.c.experiment_id, keys.c.position, keys.c.name, keys.c.kinds).where(
-        among(keys.c.experiment_id, scope.experiments), ~keys.c.is_param
-    )
-    found = sorted(map(tuple, conn.execute(query)))
-    if not superseded:
-        logged = select(trials.c.experiment_id, summaries.c.position).join(summaries).where(scope.condition).distinct()
-        used = set(map(tuple, conn.execute(logged)))
-        found = [key for key in found if key[:2] in used]
+    found = logged_keys(conn, scope, superseded)
     wanted: defaultdict[int, list[_Key]] = defaultdict(list)
-    for experiment_id, *key in found:
-        wanted[experiment_id].append(_Key(*key))
+    for experiment_id, position, name, kinds in found:
+        wanted[experiment_id].append(_Key(position, name, kinds))
     return wanted, list(dict.fromkeys(name for _, _, name, _ in found))
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, literal_column, select
 
 from resultstore.errors import InvalidTypeError, NotFoundError, not_found
 from resultstore.schema import dialect
-from resultstore.schema.models import experiments, keys, trials
+from resultstore.schema.models import experiments, keys, summaries, trials
 from resultstore.schema.names import RESULT_PREFIX
 
 Names = str | Sequence[str] | None
@@ -132,6 +132,22 @@ def find_metric(conn: Connection, scope: Scope, name: str) -> Metric:
     if found is None:
         raise not_found("metric", name, all_keys(conn, scope, is_param=False).values(), scope.place)
     return found
+
+
+def logged_keys(conn: Connection, scope: Scope, superseded: bool = False) -> list[tuple[int, int, str, int]]:
+    """The experiment, position, name and kinds of the keys that these trials have values for.
+
+    Superseded results leave no summary, so with `superseded` it is every key of their experiments.
+    """
+    query = select(keys.c.experiment_id, keys.c.position, keys.c.name, keys.c.kinds).where(
+        among(keys.c.experiment_id, scope.experiments), ~keys.c.is_param
+    )
+    found: list[Any] = sorted(map(tuple, conn.execute(query)))
+    if superseded:
+        return found
+    logged = select(trials.c.experiment_id, summaries.c.position).join(summaries).where(scope.condition).distinct()
+    used = set(map(tuple, conn.execute(logged)))
+    return [key for key in found if key[:2] in used]
 
 
 def all_keys(conn: Connection, scope: Scope, is_param: bool) -> dict[tuple[int, int], str]:
