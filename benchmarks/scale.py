@@ -17,9 +17,9 @@ from figures import duration, median_times, verdict
 from tabulate import tabulate
 
 from resultstore import SQLLogger, Store
-from resultstore.write import events
-from resultstore.write.apply import Applier
-from resultstore.write.bulk import apply_stream
+from resultstore.ingest.applier import Applier
+from resultstore.ingest.bulk import apply_stream
+from resultstore.journal import events
 
 KEY = "metric_0"
 POOL = workloads.floats(1000)

@@ -5,11 +5,11 @@ from typing import Any, Literal
 from alembic import context
 from sqlalchemy import Connection
 
-from resultstore.schema import versions
-from resultstore.schema.database import patience
-from resultstore.schema.location import locate
-from resultstore.schema.models import PREFIX, Base, FreeText
-from resultstore.schema.opening import database_at
+from resultstore.db.backends import database_at
+from resultstore.db.database import patience
+from resultstore.db.location import locate
+from resultstore.storage import versions
+from resultstore.storage.models import PREFIX, Base, FreeText
 
 
 def is_ours(name: str | None, kind: str, parents: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from resultstore.text import printable
+from resultstore.core.text import printable
 
 __all__ = ["disable_log_once_globally", "enable_periodic_logging", "log_once", "summarize"]
 

@@ -9,29 +9,30 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from sqlalchemy import Connection, Engine
 
-from resultstore.care import access, checking, deleting, merging
+from resultstore.admin import access, deletion, edits, integrity, merge
+from resultstore.db.database import patience
+from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
+from resultstore.display import status
+from resultstore.display.figure import Figure, Style, figure
 from resultstore.errors import InvalidValueError
-from resultstore.read import columns, diff, failures, leaderboard, listings, pareto, ranking, settings, usersql
-from resultstore.read.filters import Where, chosen_trials, select_trials
-from resultstore.read.overview import Overview, overview
-from resultstore.read.progress import progress_frame
-from resultstore.read.ranking import Best, Rule
-from resultstore.read.scope import Names, as_names, find_experiments, find_metric, find_trial
-from resultstore.read.trials import Trial, load_trials, trials_frame
-from resultstore.report import page, status
-from resultstore.report.digest import digest
-from resultstore.report.figure import Figure, Style, figure
-from resultstore.schema import views, wide
-from resultstore.schema.database import patience
-from resultstore.schema.location import DEFAULT_FILE, StoreLocation, locate
-from resultstore.write import notes, recovery
+from resultstore.ingest import recovery
+from resultstore.query import columns, diff, failures, leaderboard, listings, pareto, ranking, settings, usersql
+from resultstore.query.filters import Where, chosen_trials, select_trials
+from resultstore.query.overview import Overview, overview
+from resultstore.query.progress import progress_frame
+from resultstore.query.ranking import Best, Rule
+from resultstore.query.scope import Names, as_names, find_experiments, find_metric, find_trial
+from resultstore.query.trials import Trial, load_trials, trials_frame
+from resultstore.storage import views, wide
+from resultstore.web import page
+from resultstore.web.payload import digest
 
 if TYPE_CHECKING:
     import altair
 
 if TYPE_CHECKING:
-    from resultstore.formats.exporting import ExportReport
-    from resultstore.formats.importing import ImportReport
+    from resultstore.exporters.export import ExportReport
+    from resultstore.importers.pipeline import ImportReport
 
 _RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 
@@ -244,7 +245,7 @@ class Store:
         once: bool = False,
     ) -> None:
         """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
-        from resultstore.report.watch import Screen, watch
+        from resultstore.display.watch import Screen, watch
 
         watch(self._reading, Screen(metric, mode, scope, experiment), interval, once)
 
@@ -268,7 +269,7 @@ class Store:
         `color` is a config key. `over` draws each config's mean across those config keys, in a `band` of
         "std", "ci" or "range". Long curves are thinned to `max_points`, keeping their spikes.
         """
-        from resultstore.report.chart import chart
+        from resultstore.display.chart import chart
 
         style = Style(x, log, smooth, color, over, band, max_points)
         return chart(self._figure(metric, trial, experiment, where, style))
@@ -304,27 +305,23 @@ class Store:
         """Register a `PENDING` trial, which a logger of that name then runs."""
         if experiment is None:
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
-        notes.add_trial(self._database, experiment, name, config)
+        edits.add_trial(self._database, experiment, name, config)
 
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
     ) -> None:
         """Add a late result, at the trial's last step unless told. Status and config stay."""
-        with self._reading() as conn:
-            found = find_trial(conn, trial, experiment)
-        notes.add_result(self._database, found.experiment, found.name, result, step)
+        edits.add_result(self._database, trial, experiment, result, step)
 
     def tag(self, trial: str, tags: Mapping[str, Any], experiment: Names = None) -> None:
         """Set free-text tags. None removes one."""
-        with self._reading() as conn:
-            found = find_trial(conn, trial, experiment)
-        notes.tag(self._database, found.id, tags)
+        edits.tag(self._database, trial, experiment, tags)
 
     def import_logs(
         self, path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], experiment: str | None = None
     ) -> "ImportReport":
         """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
-        from resultstore.formats.importing import import_logs
+        from resultstore.importers.pipeline import import_logs
 
         return import_logs(self._database, path, experiment)
 
@@ -343,7 +340,7 @@ class Store:
 
         The format's default is the destination's suffix.
         """
-        from resultstore.formats.exporting import export
+        from resultstore.exporters.export import export
 
         access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
         return export(
@@ -366,26 +363,24 @@ class Store:
 
     def check(self) -> list[str]:
         """What is wrong with the store: nothing, if the list is empty. Reads every result."""
-        return checking.problems(self._database)
+        return integrity.problems(self._database)
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Write a consistent copy to a new SQLite file, while others go on writing."""
-        return merging.backup(self._database, destination)
+        return merge.backup(self._database, destination)
 
-    def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merging.MergeReport:
+    def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merge.MergeReport:
         """Copy other stores in, whole. Repeating it, or another order, gives the same content."""
         with ExitStack() as opened:
             given = [one for item in stores for one in (item if isinstance(item, list) else [item])]
             sources = [one if isinstance(one, Store) else opened.enter_context(Store(one)) for one in given]
-            return merging.merge(self._database, [source._database for source in sources])
+            return merge.merge(self._database, [source._database for source in sources])
 
     def delete(self, trials: Names = None, experiment: Names = None) -> int:
         """Delete trials or, with none named, a whole experiment, for good. Returns how many trials went."""
         if trials is None and experiment is None:
             raise InvalidValueError("Name the trials or the experiment to delete.")
-        with self._reading() as conn:
-            scope = chosen_trials(conn, trials, experiment, None)
-        return deleting.delete_scope(self._database, scope)
+        return deletion.delete_trials(self._database, trials, experiment)
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:

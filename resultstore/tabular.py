@@ -5,13 +5,13 @@ import sys
 import threading
 from typing import Any
 
-from resultstore import values
+from resultstore.core import values
+from resultstore.core.text import printable
+from resultstore.db.location import StoreLocation, locate
 from resultstore.errors import InvalidTypeError
 from resultstore.loggers.files import Folder, append, encoded, make_folder
 from resultstore.loggers.sql import SQLLogger
 from resultstore.loggers.tensorboard import TbWriter, as_float
-from resultstore.schema.location import StoreLocation, locate
-from resultstore.text import printable
 
 __all__ = [
     *("DEBUG", "INFO", "WARN", "ERROR", "DISABLED", "TbWriter"),

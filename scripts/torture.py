@@ -16,7 +16,8 @@ from collections import Counter
 from pathlib import Path
 
 from resultstore import SQLLogger, Store
-from resultstore.write import journal, recovery, writer
+from resultstore.ingest import recovery, writer
+from resultstore.journal import appender
 
 KILLS_PER_STORE = 20
 
@@ -85,7 +86,7 @@ def main() -> None:
     parser.add_argument("--no-recovery", action="store_true", help="ignore dead writers' journals, to see this fail")
     options = parser.parse_args()
     # Small segments and quick batches, so that kills also land in rotating, reclaiming and committing.
-    journal.SEGMENT_BYTES, writer.INTERVAL = 20_000, 0.1
+    appender.SEGMENT_BYTES, writer.INTERVAL = 20_000, 0.1
     if options.no_recovery:
         recovery.waiting_journals = lambda location: {}
     rng, total = random.Random(options.seed), Counter()

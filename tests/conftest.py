@@ -7,7 +7,9 @@ import pytest
 from sqlalchemy import create_engine, make_url
 
 from resultstore import SQLLogger, Store
-from resultstore.schema.location import locate
+from resultstore.db.location import locate
+
+pytest_plugins = ["tests.logs"]
 
 POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
 

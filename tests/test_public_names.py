@@ -1,22 +1,19 @@
 """The names that `resultstore` exports."""
 
-import ast
 import inspect
 
 import pytest
 
 import resultstore
 from resultstore import errors
+from tests.frozen.freeze import HERE
 from tests.support import run_python
 
 
-def test_all_lists_exactly_what_can_be_imported_and_what_type_checkers_see():
-    imports = [node for node in ast.walk(ast.parse(inspect.getsource(resultstore))) if isinstance(node, ast.ImportFrom)]
-    homes = {name.name: node.module for node in imports if node.module.startswith("resultstore") for name in node.names}
-    assert sorted(homes) == sorted(resultstore.__all__)
-    assert {name: f"resultstore.{home}" for name, home in resultstore._HOMES.items()}.items() <= homes.items()
-    for name in resultstore.__all__:
+def test_every_released_name_is_exported():
+    for name in (HERE / "names.txt").read_text().split():
         assert getattr(resultstore, name) is not None
+        assert name in resultstore.__all__
         assert name in dir(resultstore)
 
 

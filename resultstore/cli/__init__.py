@@ -10,7 +10,7 @@ from resultstore.cli.app import app, complain
 from resultstore.errors import ResultStoreError
 
 # In the order in which --help lists their commands.
-_COMMAND_MODULES = ("looking", "deciding", "seeing", "transferring", "caring")
+_COMMAND_MODULES = ("listings", "rankings", "pictures", "transfers", "care")
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from resultstore.schema.location import hide_passwords
-from resultstore.text import printable
+from resultstore.core.text import printable
+from resultstore.db.location import hide_passwords
 
 app = typer.Typer(
     help="Training results in one SQL file.",

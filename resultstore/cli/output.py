@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from resultstore.cli.app import Format
-from resultstore.report.tables import render
-from resultstore.schema.cells import json_safe
-from resultstore.text import printable, spreadsheet_safe
+from resultstore.core.cells import json_safe
+from resultstore.core.text import printable, spreadsheet_safe
+from resultstore.display.tables import render
 
 
 def print_frame(frame: pd.DataFrame, format: Format) -> None:

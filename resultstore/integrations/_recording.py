@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from resultstore import values
+from resultstore.core import values
+from resultstore.core.statuses import INTERRUPTED, TERMINATED
+from resultstore.db.location import locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.loggers.sql import SQLLogger
-from resultstore.schema.location import locate
-from resultstore.schema.status import INTERRUPTED, TERMINATED
 
 Folder = str | os.PathLike[str] | None
 

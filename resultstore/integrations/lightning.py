@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from resultstore import values
+from resultstore.core import values
+from resultstore.core.statuses import PAUSED
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 from resultstore.loggers.sql import SQLLogger
-from resultstore.schema.status import PAUSED
 
 with needs_extra("lightning"):
     from lightning.pytorch import Callback

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
+from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
+from resultstore.db.location import StoreLocation
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.sql import SQLLogger
-from resultstore.schema.location import StoreLocation
-from resultstore.schema.status import ERROR, INTERRUPTED, TERMINATED
 
 with needs_extra("optuna"):
     from optuna import Study, Trial, TrialPruned

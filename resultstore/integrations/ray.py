@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
+from resultstore.db.location import StoreLocation
 from resultstore.integrations._recording import needs_extra, sweep_config
+from resultstore.journal import events
+from resultstore.loggers.live import LiveAttempt
 from resultstore.loggers.sql import SQLLogger
-from resultstore.schema.location import StoreLocation
-from resultstore.schema.status import ERROR, INTERRUPTED, PAUSED, TERMINATED
-from resultstore.write import events
-from resultstore.write.live import LiveAttempt
 
 with needs_extra("ray"):
     from ray.tune.experiment import Trial

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from resultstore import values
-from resultstore.constants import EXPR_PROGRESS_FILE
+from resultstore.core import values
+from resultstore.core.constants import EXPR_PROGRESS_FILE
+from resultstore.core.text import spreadsheet_safe
 from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
-from resultstore.text import spreadsheet_safe
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.
 _COPIED_BYTES_A_SECOND = 4_000_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import cloudpickle
 
-from resultstore import values
-from resultstore.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
+from resultstore.core import values
+from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
 from resultstore.errors import warn
 from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from resultstore import values
+from resultstore.core import values
 
 
 def pretty_print(result: Mapping[str, Any]) -> str:

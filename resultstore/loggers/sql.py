@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from resultstore import values
+from resultstore.core import values
+from resultstore.core.statuses import ERROR, INTERRUPTED, RUNNING, TERMINATED, WORST_FIRST
+from resultstore.db.location import StoreLocation, hide_passwords, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
+from resultstore.journal import events
+from resultstore.journal.records import frame
 from resultstore.loggers.base import Logger
-from resultstore.schema.location import StoreLocation, hide_passwords, locate
-from resultstore.schema.names import ERROR_FILE
-from resultstore.schema.status import ERROR, INTERRUPTED, RUNNING, TERMINATED, WORST_FIRST
-from resultstore.write import events
-from resultstore.write.live import LiveAttempt, describe
-from resultstore.write.provenance import provenance
-from resultstore.write.records import frame
+from resultstore.loggers.live import LiveAttempt, describe
+from resultstore.loggers.provenance import provenance
+from resultstore.storage.names import ERROR_FILE
 
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT = events.KINDS.index(events.Result)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from resultstore.core.text import printable
 from resultstore.errors import InvalidTypeError, InvalidValueError, SyncError, warn
-from resultstore.text import printable
 
 SyncFunction = Callable[[str, str], object] | str
 

@@ -11,8 +11,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-from resultstore import values
-from resultstore.constants import TIME_TOTAL_S, TIMESTEPS_TOTAL, TRAINING_ITERATION
+from resultstore.core import values
+from resultstore.core.constants import TIME_TOTAL_S, TIMESTEPS_TOTAL, TRAINING_ITERATION
 from resultstore.errors import InvalidValueError, LoggerClosedError
 from resultstore.loggers.files import FileLogger, Folder, encoded, make_folder
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
-from resultstore import values
-from resultstore.constants import NODE_IP
+from resultstore.core import values
+from resultstore.core.constants import NODE_IP
 from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
 from resultstore.loggers.csvfile import CSVLogger
 from resultstore.loggers.files import FileLogger, Folder

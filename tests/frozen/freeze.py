@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from resultstore import SQLLogger, Store
-from resultstore.schema.versions import REVISIONS
-from resultstore.write.records import FORMAT
+from resultstore.journal.records import FORMAT
+from resultstore.storage.versions import REVISIONS
 
 HERE = Path(__file__).parent
 CONFIG = {"lr": 0.1, "net": {"act": "relu", "sizes": [1, math.inf]}}

@@ -19,8 +19,8 @@ from ray.cluster_utils import Cluster
 from ray.tune.schedulers import PopulationBasedTraining
 
 from resultstore import Store
+from resultstore.core.values import flatten
 from resultstore.integrations.ray import ResultStoreCallback
-from resultstore.values import flatten
 from tests.integrations.frameworks.records import example, only_error, statuses
 from tests.support import ROOT
 

@@ -1,0 +1,94 @@
+"""Look for damage: in the file, between summaries and rows, in the views and among the journals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, Row, select
+from sqlalchemy.exc import DBAPIError
+
+from resultstore.core.cells import to_cell
+from resultstore.db import dialect
+from resultstore.db.database import Database
+from resultstore.errors import CorruptStoreError
+from resultstore.journal.segments import DAMAGED, REJECTED
+from resultstore.storage import views
+from resultstore.storage.models import experiments, rows, summaries, trials
+from resultstore.storage.rows import key_names, stored_results
+from resultstore.storage.tally import Tally
+
+_EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
+
+
+def problems(database: Database) -> list[str]:
+    found = [
+        f"{path} holds records that could not be stored. Delete it once you have what you need of it."
+        for folder in database.location.journal_folders
+        for suffix in (DAMAGED, REJECTED)
+        for path in sorted(folder.glob(f"*{suffix}"))
+    ]
+    try:
+        with database.read() as conn:
+            damage = list(_file_damage(conn))
+            found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
+    except CorruptStoreError as error:
+        found.append(str(error))
+    return found
+
+
+def _file_damage(conn: Connection) -> Iterator[str]:
+    if dialect.is_sqlite(conn):
+        yield from (
+            f"SQLite reports: {line}" for line in dialect.run(conn, "PRAGMA integrity_check").scalars() if line != "ok"
+        )
+        for table in set(dialect.run(conn, "PRAGMA foreign_key_check").scalars()):
+            yield f"{table} has rows that belong to nothing."
+
+
+def _wrong_summaries(conn: Connection) -> Iterator[str]:
+    for experiment in conn.execute(select(experiments.c.id, experiments.c.name)).all():
+        names = key_names(conn, experiment.id)
+        for trial in conn.execute(select(trials).where(trials.c.experiment_id == experiment.id)).all():
+            for fault in _faults(conn, trial, names):
+                yield f"Trial {trial.name!r} of {experiment.name!r}: {fault}. Merge into a new store to mend it."
+
+
+def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, str]) -> Iterator[str]:
+    computed: defaultdict[int, Tally] = defaultdict(Tally)
+    count = 0
+    try:
+        for result in stored_results(conn, trial.id, ~rows.c.superseded):
+            count += 1
+            for position, value in result.values.items():
+                computed[position].add_value(result.attempt, result.step, to_cell(value))
+    except (RuntimeError, ValueError, TypeError):
+        yield f"result {count + 1} cannot be read"
+        return
+    if count != trial.num_results:
+        yield f"it counts {trial.num_results} results and has {count}"
+    stored = {row.position: row for row in conn.execute(select(summaries).where(summaries.c.trial_id == trial.id))}
+    for position in sorted(stored.keys() | computed.keys()):
+        row = stored.get(position)
+        if row is None or not _agree(Tally.of_row(row), row.mean, computed[position]):
+            yield f"the summary of {names.get(position)!r} differs from its results"
+
+
+def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
+    if any(getattr(stored, name) != getattr(computed, name) for name in _EXACT):
+        return False
+    scale = max(abs(computed.min or 0), abs(computed.max or 0))
+    if scale > 1e280:  # Whether such a sum overflows depends on its order.
+        return True
+    if mean is None or computed.mean is None:
+        return mean is computed.mean
+    return math.isclose(mean, computed.mean, abs_tol=1e-9 * scale)
+
+
+def _broken_views(conn: Connection) -> Iterator[str]:
+    wide = conn.execute(select(experiments.c.progress_view, experiments.c.trials_view)).all()
+    for name in [*views.definitions(conn), *(name for pair in wide for name in pair if name)]:
+        try:
+            with conn.begin_nested():
+                dialect.run(conn, f"SELECT * FROM {dialect.quote(name)} LIMIT 0").all()
+        except DBAPIError:
+            yield f"The view {name!r} is missing or broken. `resultstore views` makes it again."

@@ -1,0 +1,140 @@
+"""A stored trial as the events that would store it again, under the same attempts and numbers."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from resultstore.core.cells import from_json
+from resultstore.ingest.attempts import PROVENANCE
+from resultstore.journal import events
+from resultstore.storage.models import attempts, configs, remarks, tags
+from resultstore.storage.rows import stored_results
+
+Stream = Iterator[tuple[str, int, events.Event]]
+
+
+@dataclass(eq=False)
+class _Item:
+    """Events other than results. They go out once they lead each queue that they stand in."""
+
+    attempt: str
+    seq: int
+    events: list[events.Event]
+    queues: list["deque[_Item]"] = field(default_factory=list)
+
+    def join(self, queue: "deque[_Item]") -> None:
+        queue.append(self)
+        self.queues.append(queue)
+
+    def emit(self) -> Stream:
+        for queue in self.queues:
+            while queue[0] is not self:
+                yield from queue[0].emit()
+        for queue in self.queues:
+            queue.popleft()
+        for event in self.events:
+            yield self.attempt, self.seq, event
+
+
+def trial_events(conn: Connection, experiment: Row[Any], trial: Row[Any], names: dict[int, str]) -> Stream:
+    """In an order that keeps the results' logged order, the attempts' numbers and the configs' history."""
+    stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
+    uids = {attempt.id: attempt.uid for attempt in stored}
+    queues, unnumbered = _queues(conn, experiment, trial, list(stored))
+    for result in stored_results(conn, trial.id):
+        queue = queues[result.attempt_id]
+        while queue and queue[0].seq < result.event:
+            yield from queue[0].emit()
+        values = result.as_logged(names)
+        yield (
+            uids[result.attempt_id],
+            result.event,
+            events.Result(result.logged_at, result.step, values, result.superseded),
+        )
+    for queue in queues.values():
+        while queue:
+            yield from queue[0].emit()
+    for item in unnumbered:
+        yield from item.emit()
+    first = stored[0].uid
+    for tag in conn.execute(select(tags).where(tags.c.trial_id == trial.id)).all():
+        yield first, events.UNNUMBERED, events.Tagged(tag.updated_at, {tag.key: tag.value})
+    if trial.source_id or experiment.driver:
+        driver = experiment.driver and from_json(experiment.driver, None)
+        yield first, events.UNNUMBERED, events.Described(trial.started_at, trial.source_id, driver)
+
+
+def _queues(
+    conn: Connection, experiment: Row[Any], trial: Row[Any], stored: list[Row[Any]]
+) -> tuple[dict[int, deque[_Item]], list[_Item]]:
+    """Each attempt's items in order, and the failures that have no place in that order."""
+    its_configs = conn.execute(select(configs).where(configs.c.trial_id == trial.id).order_by(configs.c.number)).all()
+    opening = {config.attempt_id: config for config in its_configs if config.event == events.UNNUMBERED}
+    uids = {attempt.id: attempt.uid for attempt in stored}
+    by_number = {attempt.number: attempt.uid for attempt in reversed(stored)}
+    items: defaultdict[int, list[_Item]] = defaultdict(list)
+    starts: deque[_Item] = deque()
+    for attempt in stored:
+        joins = (
+            None
+            if attempt is stored[0]
+            else by_number[attempt.number]
+            if attempt.kind == events.NOTE
+            else stored[0].uid
+        )
+        items[attempt.id].append(_opening(experiment, trial, attempt, opening.get(attempt.id), joins))
+        items[attempt.id][0].join(starts)
+    history: deque[_Item] = deque()
+    for config in its_configs:
+        item = items[config.attempt_id][0]
+        if config.event != events.UNNUMBERED:
+            changed = events.Configured(config.logged_at, from_json(config.json, config.exact), config.from_step)
+            items[config.attempt_id].append(item := _Item(item.attempt, config.event, [changed]))
+        item.join(history)
+    unnumbered: list[_Item] = []
+    for remark in conn.execute(select(remarks).where(remarks.c.trial_id == trial.id).order_by(remarks.c.id)):
+        item = _Item(uids[remark.attempt_id], remark.event, [_remark(remark)])
+        (items[remark.attempt_id] if remark.event else unnumbered).append(item)
+    queues: dict[int, deque[_Item]] = {}
+    for attempt_id, its_items in items.items():
+        for item in sorted(its_items, key=lambda item: item.seq):
+            item.join(queues.setdefault(attempt_id, deque()))
+    return queues, unnumbered
+
+
+def _opening(
+    experiment: Row[Any], trial: Row[Any], attempt: Row[Any], config: Row[Any] | None, joins: str | None
+) -> _Item:
+    started = events.Started(
+        at=attempt.started_at,
+        experiment=experiment.name,
+        trial=trial.name,
+        config=config and from_json(config.json, config.exact),
+        logdir=trial.logdir,
+        if_exists="replace" if attempt.replaces and joins else "new",
+        resume_from=attempt.resume_from,
+        provenance={name: getattr(attempt, name) for name in PROVENANCE},
+        kind=attempt.kind,
+        joins=joins,
+        copied={
+            "merged_name": trial.merged_name or trial.name,
+            "requested_name": trial.requested_name,
+            "from_step": config and config.from_step,
+        },
+    )
+    # Its whole span goes first, so that a later attempt never takes it for one that had stopped.
+    span: list[events.Event] = [started, events.Heartbeat(attempt.heartbeat_at)]
+    if attempt.ended_by:
+        span.append(events.Ended(attempt.ended_at, attempt.status, attempt.ended_by))
+    return _Item(attempt.uid, events.UNNUMBERED, span)
+
+
+def _remark(remark: Row[Any]) -> events.Event:
+    if remark.kind == "error":
+        return events.Failed(remark.logged_at, remark.type, remark.message, remark.traceback, remark.step)
+    if remark.kind == "message":
+        return events.Message(remark.logged_at, remark.message, remark.level, remark.step)
+    return events.Rewound(remark.logged_at, remark.step)

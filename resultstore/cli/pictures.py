@@ -1,0 +1,101 @@
+"""Commands that draw: the live status, plots and the report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from resultstore.cli.app import ExperimentsOption, MaxStepOption, ScopeOption, StoreOption, WhereOption, app
+from resultstore.cli.rankings import OverOption, ReportOption
+from resultstore.core.text import printable
+from resultstore.display.figure import Style
+from resultstore.display.terminal import drawing
+from resultstore.store import Store
+
+ChosenMetric = Annotated[str | None, typer.Argument(help="The key to rank by. Default: chosen by the keys' names.")]
+ChosenMode = Annotated[
+    str | None, typer.Option(metavar="min|max", help="Whether less or more is better. Default: by the metric's name.")
+]
+
+
+@app.command()
+def watch(
+    metric: ChosenMetric = None,
+    mode: ChosenMode = None,
+    store: StoreOption = None,
+    scope: ScopeOption = "last",
+    experiment: ExperimentsOption = None,
+    interval: Annotated[float, typer.Option(help="Seconds between refreshes.")] = 2.0,
+    once: Annotated[bool, typer.Option("--once", help="Print one screen and stop, as it does into a pipe.")] = False,
+) -> None:
+    """Show the live status, until Ctrl-C."""
+    with Store(store) as opened:
+        opened.watch(metric, mode, scope=scope, experiment=experiment, interval=interval, once=once)
+
+
+@app.command()
+def plot(
+    metric: Annotated[str, typer.Argument(help="The key to draw, such as val/loss.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .png, .svg, .pdf or .html file. Default: the terminal.")
+    ] = None,
+    store: StoreOption = None,
+    trial: Annotated[list[str] | None, typer.Option("--trial", "-t", help="Only this trial. May be repeated.")] = None,
+    experiment: ExperimentsOption = None,
+    where: WhereOption = None,
+    x: Annotated[str, typer.Option("--x", "-x", help="step, time, or another key.")] = "step",
+    log: Annotated[bool, typer.Option("--log", help="Put the metric on a log scale.")] = False,
+    smooth: Annotated[float, typer.Option(help="The weight of a moving average, from 0 to under 1.")] = 0.0,
+    color: Annotated[str | None, typer.Option(help="Colour by this config key.")] = None,
+    over: OverOption = None,
+    band: Annotated[str, typer.Option(metavar="std|ci|range", help="The band around a mean.")] = "std",
+    max_points: Annotated[int | None, typer.Option(help="Thin each line to this many points, keeping spikes.")] = None,
+) -> None:
+    """Draw a metric's curves, in the terminal or to a file."""
+    style = Style(x, log, smooth, color, over, band, max_points)
+    with Store(store) as opened:
+        figure = opened._figure(metric, trial, experiment, where, style)
+    if output is None:
+        console = Console()
+        console.print(drawing(figure, console.width, console.height))
+        return
+    from resultstore.display import chart
+
+    chart.save(chart.chart(figure), output)
+    print(printable(f"Wrote {output}"))
+
+
+@app.command()
+def report(
+    metric: ChosenMetric = None,
+    mode: ChosenMode = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("report.html"),
+    store: StoreOption = None,
+    scope: ScopeOption = "last",
+    experiment: ExperimentsOption = None,
+    where: WhereOption = None,
+    max_step: MaxStepOption = None,
+    over: OverOption = None,
+    report: ReportOption = None,
+    metrics: Annotated[
+        list[str] | None, typer.Option("--metrics", "-m", help="Of the other keys, only this one. May be repeated.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(help="The page's heading. Default: the experiments' names.")] = None,
+) -> None:
+    """Write one self-contained HTML page about a sweep."""
+    with Store(store) as opened:
+        written = opened.report(
+            output,
+            metric,
+            mode,
+            scope=scope,
+            experiment=experiment,
+            where=where,
+            max_step=max_step,
+            over=over,
+            report=report,
+            metrics=metrics,
+            title=title,
+        )
+    print(printable(f"Wrote {written}"))

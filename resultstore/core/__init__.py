@@ -1,0 +1,1 @@
+"""Plain values, text and statuses: what every other package shares."""

@@ -1,0 +1,44 @@
+"""Keep users' text as text in a terminal and in a spreadsheet."""
+
+import itertools
+import re
+import reprlib
+from typing import Any
+
+# Controls, the marks that reorder or break a line, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def printable(text: str, keep_lines: bool = False) -> str:
+    """The text without colour codes, and with other control characters spelt out."""
+
+    def spelt(match: re.Match[str]) -> str:
+        return match[0] if keep_lines and match[0] in "\n\t" else ascii(match[0])[1:-1]
+
+    return _UNPRINTABLE.sub(spelt, _COLOUR.sub("", text))
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut in the middle, because names in a sweep often differ only at one end."""
+    if len(text) <= width:
+        return text
+    tail = (width - 3) // 2
+    return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def brief(values: dict[str, Any], most: int = 8) -> str:
+    """A dict's repr with its first few items, as an RLlib config would fill a screen."""
+    items = [f"{key!r}: {reprlib.repr(value)}" for key, value in itertools.islice(values.items(), most)]
+    return "{" + ", ".join(items) + (f", ... {len(values) - most} more" if len(values) > most else "") + "}"
+
+
+def spreadsheet_safe(text: str) -> str:
+    """With an apostrophe before what a spreadsheet would run as a formula."""
+    return "'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def script_safe(json_text: str) -> str:
+    """The same JSON, unable to end the script element that holds it."""
+    return json_text.replace("<", "\\u003c")

@@ -1,0 +1,1 @@
+"""Connections and transactions, and all that differs between SQLite and PostgreSQL."""

@@ -1,0 +1,147 @@
+"""Connections and transactions on a store, whichever database holds it."""
+
+import abc
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
+
+from resultstore.db.location import Location
+from resultstore.errors import InvalidValueError, ResultStoreError, StoreBusyError
+
+DEFAULT_TIMEOUT = 30.0
+
+_open: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_forking: list["Database"] = []
+
+
+class QueuedError(StoreBusyError):
+    """The store is well, and other writers of ours hold its lock."""
+
+
+def patience() -> float:
+    """How many seconds a call that must reach the store waits for it."""
+    given = os.environ.get("RESULTSTORE_TIMEOUT")
+    try:
+        return float(given or DEFAULT_TIMEOUT)
+    except ValueError:
+        raise InvalidValueError(f"RESULTSTORE_TIMEOUT must be a number of seconds, not {given!r}.") from None
+
+
+class Database(abc.ABC):
+    """Failures of the database itself leave its methods as errors of ours."""
+
+    upgrades_on_open: bool
+    one_transaction_for_many_trials: bool
+    lock_wait: float  # How long the background writer waits for a lock before it tries again later.
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        # Held while a thread of ours uses a connection. A fork waits for it.
+        self.gate = threading.RLock()
+        _open.add(self)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """For reading, by us and by users."""
+        return self._create_engine(writing=False)
+
+    @cached_property
+    def _write_engine(self) -> Engine:
+        return self._create_engine(writing=True)
+
+    @contextmanager
+    def read(self, wait: bool = True) -> Iterator[Connection]:
+        """One consistent snapshot. Without `wait`, a store that is locked against readers raises at once."""
+        with self.translating(), (self.engine if wait else self._write_engine).connect() as conn:
+            self._begin_read(conn)
+            yield conn
+
+    @contextmanager
+    def write(self, timeout: float, migrating: bool = False) -> Iterator[Connection]:
+        """One transaction, committed on leaving. Raises `StoreBusyError` after `timeout` seconds."""
+        with self.translating(), self._transaction(timeout, migrating) as conn:
+            yield conn
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except ResultStoreError:
+            raise
+        except Exception as error:
+            ours = self._translate(error.orig if isinstance(error, DBAPIError) and error.orig else error)
+            if ours is None:
+                raise
+            raise ours from None
+
+    def close(self) -> None:
+        """Close idle connections. The next use opens new ones."""
+        for engine in self._engines():
+            engine.dispose()
+
+    def may_exist(self) -> bool:
+        return True
+
+    def was_replaced(self) -> bool:
+        """Whether the store is no longer the one that our connections lead to. If so, they are closed."""
+        return False
+
+    def activity(self) -> object:
+        """Something that changes whenever any writer commits, where writers queue for one lock."""
+        return None
+
+    def checkpoint(self) -> None:  # noqa: B027
+        """Make the store's main file whole, as far as that needs no waiting."""
+
+    @abc.abstractmethod
+    def reclaim_space(self, tables: list[str], timeout: float) -> None:
+        """Give the room that deleted rows took back to the system."""
+
+    @abc.abstractmethod
+    def _create_engine(self, writing: bool) -> Engine: ...
+
+    @abc.abstractmethod
+    def _begin_read(self, conn: Connection) -> None: ...
+
+    @abc.abstractmethod
+    def _transaction(self, timeout: float, migrating: bool) -> AbstractContextManager[Connection]: ...
+
+    @abc.abstractmethod
+    def _translate(self, error: BaseException) -> ResultStoreError | None: ...
+
+    def _before_fork(self) -> None:  # noqa: B027
+        pass
+
+    def _after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self.gate = threading.RLock()
+            for engine in self._engines():
+                engine.dispose(close=False)
+
+    def _engines(self) -> list[Engine]:
+        return [vars(self)[name] for name in ("engine", "_write_engine") if name in vars(self)]
+
+
+def _before_fork() -> None:
+    for database in list(_open):
+        database._before_fork()
+        _forking.append(database)
+
+
+def _after_fork(in_child: bool) -> None:
+    while _forking:
+        _forking.pop()._after_fork(in_child)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(False),
+        after_in_child=lambda: _after_fork(True),
+    )

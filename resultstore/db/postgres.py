@@ -1,0 +1,64 @@
+"""A store in a PostgreSQL database."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, Engine, create_engine
+
+from resultstore.db import dialect
+from resultstore.db.database import Database
+from resultstore.errors import MissingExtraError, ResultStoreError, StoreBusyError, StoreUnavailableError
+
+try:
+    import psycopg
+except ImportError:
+    raise MissingExtraError.of("A PostgreSQL store", "postgres") from None
+
+# A URL's own settings win. With these, a server that vanishes mid-statement is noticed within a minute.
+_CONNECTION_DEFAULTS = {
+    "application_name": "resultstore",
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "40000",
+}
+
+
+class PostgresDatabase(Database):
+    upgrades_on_open = False
+    # Locks are then always taken in one order (name, trial, experiment), so writers cannot deadlock.
+    one_transaction_for_many_trials = False
+    lock_wait = 15.0  # Giving up would lose its place in the server's queue.
+
+    def reclaim_space(self, tables: list[str], timeout: float) -> None:
+        # Not VACUUM FULL, which would lock out everyone who shares the store.
+        with (
+            self.translating(),
+            self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn,
+        ):
+            dialect.run(conn, f"VACUUM {', '.join(tables)}")
+
+    def _create_engine(self, writing: bool) -> Engine:
+        url = self.location.url
+        defaults = {key: value for key, value in _CONNECTION_DEFAULTS.items() if key not in url.query}
+        return create_engine(url, connect_args=defaults, pool_size=1, max_overflow=-1, pool_pre_ping=True)
+
+    def _begin_read(self, conn: Connection) -> None:
+        dialect.run(conn, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    @contextmanager
+    def _transaction(self, timeout: float, migrating: bool) -> Iterator[Connection]:
+        with self._write_engine.begin() as conn:
+            dialect.run(conn, f"SET LOCAL lock_timeout = {max(int(timeout * 1000), 100)}")
+            if migrating:
+                dialect.lock_name(conn, "resultstore schema")
+            yield conn
+
+    def _translate(self, error: BaseException) -> ResultStoreError | None:
+        if not isinstance(error, psycopg.Error) or isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+            return None
+        if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+            return StoreBusyError(f"{self.location} is locked by another transaction.")
+        return StoreUnavailableError(f"{self.location} cannot be used: {' '.join(str(error).split())}")

@@ -1,0 +1,193 @@
+"""A store in a SQLite file."""
+
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+from sqlalchemy import Connection, Engine, create_engine
+
+from resultstore.db.database import Database, QueuedError, patience
+from resultstore.db.dialect import run
+from resultstore.db.location import Location
+from resultstore.db.locks import Lock
+from resultstore.db.mounts import Mount, mount_of
+from resultstore.errors import (
+    CorruptStoreError,
+    NotAStoreError,
+    ResultStoreError,
+    StoreBusyError,
+    StoreUnavailableError,
+)
+
+_BRIEF = 0.05
+_WAL_BYTES = 4 * 2**20
+
+
+class SQLiteDatabase(Database):
+    upgrades_on_open = True
+    one_transaction_for_many_trials = True
+    lock_wait = 0.0  # Waiting is polling here, so the lock goes first to writers whose callers are waiting.
+
+    def __init__(self, location: Location, path: Path) -> None:
+        super().__init__(location)
+        self.path = path
+        self.frozen = False
+        self._inode: int | None = None
+
+    @cached_property
+    def mount(self) -> Mount:
+        return mount_of(self.path)
+
+    @property
+    def read_only(self) -> bool:
+        writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        return self.frozen or (not writable and self.may_exist())
+
+    def close(self) -> None:
+        super().close()
+        vars(self).pop("mount", None)
+
+    def may_exist(self) -> bool:
+        return os.path.exists(self.path)
+
+    def was_replaced(self) -> bool:
+        try:
+            inode = self.path.stat().st_ino
+        except (FileNotFoundError, NotADirectoryError):
+            inode = None
+        known, self._inode = self._inode, inode
+        if known is None or known == inode:
+            return False
+        self.close()
+        return True
+
+    def activity(self) -> object:
+        with suppress(OSError):
+            return os.stat(f"{self.path}-wal" if self.mount is Mount.LOCAL else self.path).st_mtime_ns
+        return None
+
+    def checkpoint(self) -> None:
+        with suppress(StoreUnavailableError), self.translating(), self._exclusive(2.0) as conn:
+            run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def reclaim_space(self, tables: list[str], timeout: float) -> None:
+        with self.translating(), self._exclusive(timeout) as conn, self._waiting(conn, timeout):
+            run(conn, "VACUUM")
+            run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def copy_to(self, destination: Path) -> None:
+        """Write a consistent copy, which needs no write access to the store and holds no writer up."""
+        with (
+            self.translating(),
+            closing(self._connect(False)) as source,
+            closing(sqlite3.connect(destination)) as copy,
+        ):
+            source.backup(copy)
+
+    def _connect(self, writing: bool) -> sqlite3.Connection:
+        mode = "mode=rwc" if writing else "mode=rw"
+        if self.read_only:
+            # WAL needs to create files beside the store even to read. With no log there to miss, skip it.
+            logs = any(os.path.exists(f"{self.path}-{suffix}") for suffix in ("wal", "journal"))
+            mode = "mode=ro" if logs else "mode=ro&immutable=1"
+        return sqlite3.connect(
+            f"file:{quote(os.fsencode(self.path))}?{mode}",
+            uri=True,
+            timeout=_BRIEF if writing else patience(),
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=24 if writing else 128,  # A prepared multi-row INSERT can take megabytes.
+        )
+
+    def _create_engine(self, writing: bool) -> Engine:
+        return create_engine(self.location.url, creator=lambda: self._connect(writing), max_overflow=-1)
+
+    def _begin_read(self, conn: Connection) -> None:
+        run(conn, "BEGIN")
+
+    @contextmanager
+    def _exclusive(self, timeout: float) -> Iterator[Connection]:
+        """A connection under our own lock, whose file is never unlinked.
+
+        SQLite 3.7.0 to 3.51.2 can corrupt a WAL database when one process checkpoints while another
+        writes, so every write and checkpoint takes this lock first.
+        """
+        if self.read_only:
+            raise StoreUnavailableError(f"{self.location} is read-only. Make it and its folder writable.")
+        lock = Lock(Path(f"{self.path}.lock"))
+        deadline = time.monotonic() + timeout
+        with self.gate:
+            while not lock.try_acquire():
+                if time.monotonic() >= deadline:
+                    raise QueuedError(f"{self.path} is busy: other resultstore processes are writing to it.")
+                time.sleep(random.uniform(0.002, 0.02))
+            try:
+                with self._write_engine.connect() as conn:
+                    yield conn
+            except BaseException:
+                # A connection that was opened while the store was read-only would stay so.
+                self._write_engine.dispose()
+                raise
+            finally:
+                lock.release()
+
+    @contextmanager
+    def _waiting(self, conn: Connection, seconds: float) -> Iterator[None]:
+        run(conn, f"PRAGMA busy_timeout = {int(max(seconds, _BRIEF) * 1000)}")
+        yield
+        run(conn, f"PRAGMA busy_timeout = {int(_BRIEF * 1000)}")
+
+    @contextmanager
+    def _transaction(self, timeout: float, migrating: bool) -> Iterator[Connection]:
+        with self._exclusive(timeout) as conn:
+            # On a network filesystem a commit must wait for readers, which WAL spares it.
+            wait = timeout if self.mount is Mount.LOCAL else max(timeout, 0.5)
+            with self._waiting(conn, wait) if wait > 0.2 else nullcontext():
+                if conn.info.get("migrating") != migrating:
+                    self._configure(conn, migrating)
+                run(conn, "BEGIN IMMEDIATE")
+                yield conn
+                conn.commit()
+
+    def _configure(self, conn: Connection, migrating: bool) -> None:
+        run(conn, f"PRAGMA journal_mode = {'WAL' if self.mount is Mount.LOCAL else 'DELETE'}")
+        run(conn, f"PRAGMA journal_size_limit = {_WAL_BYTES}")
+        # A journal is deleted once its events are committed, so a commit must be on disk.
+        run(conn, "PRAGMA synchronous = FULL")
+        # Rebuilding a table in a migration would otherwise delete all that refers to it.
+        run(conn, f"PRAGMA foreign_keys = {'OFF' if migrating else 'ON'}")
+        conn.info["migrating"] = migrating
+
+    def _translate(self, error: BaseException) -> ResultStoreError | None:
+        reason = str(error)
+        if isinstance(error, sqlite3.OperationalError) and "locked" in reason:
+            return StoreBusyError(f"{self.path} is locked by another program. End that program's transaction.")
+        if isinstance(error, sqlite3.DatabaseError) and "not a database" in reason:
+            return NotAStoreError(
+                f"{self.path} is not a store: it is not a SQLite database. Check the path; "
+                "`resultstore import` reads other tools' logs. The file was not changed."
+            )
+        if isinstance(error, sqlite3.DatabaseError) and "malformed" in reason:
+            return CorruptStoreError(
+                f"{self.path} is corrupt ({reason}). Restore a backup, or salvage a copy with the "
+                "`.recover` command of the sqlite3 shell. The file was not changed."
+            )
+        if isinstance(error, sqlite3.OperationalError | OSError):
+            return StoreUnavailableError(f"{self.path} cannot be used: {reason}.")
+        return None
+
+    def _before_fork(self) -> None:
+        # A child that inherits a connection believes that it holds the parent's file locks, even on
+        # connections of its own, and the last process to close would then delete a WAL that is in use.
+        self.gate.acquire()
+        self.close()
+
+    def _after_fork(self, in_child: bool) -> None:
+        self.gate.release()
+        super()._after_fork(in_child)

@@ -1,0 +1,1 @@
+"""Terminal tables, the live status and charts."""

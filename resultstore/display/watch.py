@@ -1,0 +1,205 @@
+"""The live status: one screen of trials, fitted to the terminal and redrawn until Ctrl-C."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+from sqlalchemy import Connection
+
+from resultstore.core import statuses
+from resultstore.core.text import printable, shortened
+from resultstore.display.terminal import sparkline
+from resultstore.errors import InvalidValueError, NotFoundError, StoreUnavailableError
+from resultstore.query import curves, ranking
+from resultstore.query.defaults import Choice, choose
+from resultstore.query.failures import failures, headline
+from resultstore.query.overview import overview
+from resultstore.query.ranking import Rule
+from resultstore.query.scope import Names, Scope, find_experiments, find_trial
+from resultstore.query.settings import brief, described
+from resultstore.query.trials import Trial, load_trials
+
+_STYLES = {
+    statuses.RUNNING: "green",
+    statuses.ERROR: "bold red",
+    statuses.CRASHED: "bold red",
+    statuses.INTERRUPTED: "yellow",
+}
+_FAILURES = 3
+_SPARK, _NAME, _SHORT_NAME, _SETTING, _SHORT_HEADING = 12, 40, 12, 12, 6
+# Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
+_REST = 9
+
+
+def watch(
+    reading: Callable[[], AbstractContextManager[Connection]], screen: "Screen", interval: float, once: bool
+) -> None:
+    """Each refresh is a snapshot of its own, so that nothing is held between two."""
+    if not isinstance(interval, int | float) or not 0 < interval < 1e6:
+        raise InvalidValueError(f"interval must be a number of seconds above 0, not {interval!r}.")
+    console = Console()
+
+    def refreshed(height: int) -> Text:
+        with reading() as conn:
+            return screen.draw(conn, console.width, height)
+
+    if once or not (console.is_terminal or console.is_jupyter):
+        console.print(refreshed(max(console.height - 1, 24)))
+        return
+    with suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
+        while True:
+            began = time.monotonic()
+            try:
+                shown = refreshed(console.height - 1)
+            except (NotFoundError, StoreUnavailableError) as error:
+                shown = Text(f"Waiting. {printable(str(error))}")
+            live.update(shown, refresh=True)
+            time.sleep(max(interval, _REST * (time.monotonic() - began)))
+
+
+class Screen:
+    """Remembers the sparklines of trials that have logged nothing since it last drew."""
+
+    def __init__(self, metric: str | None, mode: str | None, scope: str, experiment: Names) -> None:
+        Rule.of("min" if mode is None else mode, scope, None)
+        self._metric, self._mode, self._scope, self._experiment = metric, mode, scope, experiment
+        self._sparks: dict[tuple[Any, ...], str] = {}
+
+    def draw(self, conn: Connection, width: int, height: int) -> Text:
+        scope = find_experiments(conn, self._experiment)
+        choice = choose(conn, scope, self._metric, self._mode)
+        best, best_lines = self._best(conn, scope, choice)
+        failed = [
+            Text.assemble(
+                (f"{shortened(printable(failure.trial), 24)}: ", "red"),
+                ": ".join(filter(None, (printable(failure.type or ""), headline(failure.message)))),
+            )
+            for failure in reversed(failures(conn, scope, _FAILURES))
+        ]
+        failed = [Text("Latest failures", "bold"), *failed] if failed else []
+        seen = overview(conn, scope, max(height - len(best_lines) - len(failed) - 5, 1), 1)
+        total = sum(seen.counts.values())
+        name = printable(next(iter(scope.experiments.values()))) if len(scope.experiments) == 1 else scope.place
+        counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in seen.counts.items())
+        head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'s' * (total != 1)}")
+        lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
+        if seen.shown:
+            table, hidden = self._table(conn, seen.shown, choice, best, seen.several_experiments, width)
+            omitted = [f"{total - len(seen.shown)} trials"] * (total > len(seen.shown))
+            omitted += [f"the settings {', '.join(sorted(hidden))}"] * bool(hidden)
+            lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]
+        lines += failed
+        for line in lines:
+            line.truncate(width, overflow="ellipsis")
+        return Text("\n").join(lines)
+
+    def _best(self, conn: Connection, scope: Scope, choice: Choice | None) -> tuple[Trial | None, list[Text]]:
+        if choice is None:
+            return None, []
+        if choice.mode is None:
+            return None, [Text(f"Give --mode min or max to see the best {printable(choice.metric)}.", "dim")]
+        try:
+            best = ranking.best(conn, scope, choice.metric, Rule.of(choice.mode, self._scope, None))
+        except NotFoundError:
+            return None, [Text(f"No trial has a score for {printable(choice.metric)}.", "dim")]
+        (trial,) = load_trials(conn, find_trial(conn, best.trial, best.experiment).scope).values()
+        said, how = f"Best {shortened(choice.metric, 40)}: ", f" at step {best.step} ({choice.direction})"
+        return trial, [
+            Text.assemble(printable(said), (brief(best.value), "bold"), how),
+            Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
+        ]
+
+    def _table(
+        self,
+        conn: Connection,
+        trials: Sequence[Trial],
+        choice: Choice | None,
+        best: Trial | None,
+        qualified: bool,
+        width: int,
+    ) -> tuple[list[Text], list[str]]:
+        """The rows, and the settings that did not fit."""
+        results = [["step", *("" if trial.last_step is None else str(trial.last_step) for trial in trials)]]
+        if choice:
+            results.append(_column(choice.metric, [trial.last_result for trial in trials], 20))
+            results.append(["", *self._sparklines(conn, trials, choice.metric)])
+        statuses = ["status", *(trial.status for trial in trials)]
+        names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
+        params = [trial.evaluated_params for trial in trials]
+        settings = {key: _column(key, params, _SETTING) for key in dict.fromkeys(key for one in params for key in one)}
+        gap, least = "  ", min(_width(names), _SHORT_NAME)
+
+        def room() -> int:
+            """What is left for the names."""
+            return width - 2 - sum(_width(one) + len(gap) for one in (statuses, *settings.values(), *results))
+
+        if room() < least:
+            gap = " "
+            for key, column in settings.items():
+                column[0] = _clipped(printable(key).rpartition("/")[2], max(_width(column[1:]), _SHORT_HEADING))
+        hidden = []
+        while settings and room() < least:
+            hidden.append(max(reversed(settings), key=lambda key: _width(settings[key])))
+            del settings[hidden[-1]]
+        names = _fitted_names(names, max(min(room(), _NAME), 5))
+        columns = (names, statuses, *settings.values(), *results)
+        padded = [[set_cell_size(cell, _width(column)) for cell in column] for column in columns]
+        heading, *cells = zip(*padded, strict=True)
+        lines = [Text(f"  {gap.join(heading)}".rstrip(), "bold")]
+        for trial, (name, shown, *rest) in zip(trials, cells, strict=True):
+            mark = "* " if best and (best.experiment, best.name) == (trial.experiment, trial.name) else "  "
+            styled = (shown, _STYLES.get(trial.status, ""))
+            lines.append(Text.assemble(mark, name, gap, styled, gap, gap.join(rest).rstrip()))
+        return lines, [printable(key) for key in hidden]
+
+    def _sparklines(self, conn: Connection, trials: Sequence[Trial], metric: str) -> Iterator[str]:
+        known, self._sparks = self._sparks, {}
+        for trial in trials:
+            state = (trial.experiment, trial.name, metric, trial.last_step, brief(trial.last_result.get(metric), 17))
+            if state not in known and metric in trial.last_result:
+                its = find_trial(conn, trial.name, trial.experiment).scope
+                pieces = [
+                    p for curve in curves.curves(conn, its, [metric], max_points=8 * _SPARK) for p in curve.pieces
+                ]
+                if pieces:
+                    whole = curves.Piece(*(np.concatenate(part) for part in zip(*pieces, strict=True)))
+                    known[state] = sparkline(whole, _SPARK)
+            self._sparks[state] = known.get(state, "")
+            yield self._sparks[state]
+
+
+def _column(key: str, rows: Sequence[dict[str, Any]], width: int) -> list[str]:
+    return [_fitted(printable(cell), width) for cell in (key, *(brief(row.get(key, "")) for row in rows))]
+
+
+def _width(column: Sequence[str]) -> int:
+    return max(map(cell_len, column))
+
+
+def _fitted_names(column: list[str], width: int) -> list[str]:
+    """A start that all names share is the first thing to go."""
+    heading, *names = column
+    start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(names))  # noqa: RUF071  These are not paths.
+    if _width(names) > width and 3 < len(start) < min(map(len, names)):
+        names = [f"…{name.removeprefix(start)}" for name in names]
+    return [heading, *(_fitted(name, width) for name in names)]
+
+
+def _clipped(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
+
+
+def _fitted(text: str, width: int) -> str:
+    """Shortened to a width in cells, of which some characters take two."""
+    length = width
+    while cell_len(cut := shortened(text, length)) > width and length > 3:
+        length -= 1
+    return cut

@@ -1,0 +1,1 @@
+"""A store's trials and results, written as other tools' files."""

@@ -1,0 +1,71 @@
+"""Write a store's trials or results out, in a format that the destination's name or the caller gives."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from resultstore.db.database import Database
+from resultstore.errors import InvalidValueError, not_found
+from resultstore.exporters import folders, tables
+from resultstore.query.filters import Where, chosen_trials
+from resultstore.query.scope import Names, as_names, find_metric
+
+FORMATS = (*tables.WRITERS, *folders.WRITERS)
+STANDARD_OUTPUT = "-"
+
+_TABLES = {"progress": tables.progress, "trials": tables.trials}
+_SPELLINGS = {"ndjson": "jsonl", "pq": "parquet", "ray": "tune"}
+
+
+class ExportReport(NamedTuple):
+    path: Path | None  # None for standard output.
+    format: str
+    trials: int
+    rows: int
+
+
+def export(
+    database: Database,
+    destination: str | os.PathLike[str],
+    *,
+    what: str = "progress",
+    format: str | None = None,
+    trial: Names = None,
+    experiment: Names = None,
+    where: Where = None,
+    metrics: Names = None,
+) -> ExportReport:
+    """From one snapshot, a result at a time. A file appears whole or not at all; a folder must be new or empty."""
+    path = None if destination == STANDARD_OUTPUT else Path(os.path.abspath(os.path.expanduser(destination)))
+    format = _format(format, path)
+    if what not in _TABLES:
+        raise InvalidValueError(f"what must be 'progress' or 'trials', not {what!r}.")
+    if format in folders.WRITERS and what == "trials":
+        raise InvalidValueError(f"The {format} format holds results. Export trials as csv, jsonl or parquet.")
+    if path is None and format not in ("csv", "jsonl", "json"):
+        raise InvalidValueError(f"The {format} format cannot go to standard output. Give it a path.")
+    store = database.location.path
+    if path and store and os.path.realpath(path) in [f"{store}{end}" for end in ("", "-wal", "-shm", ".lock")]:
+        raise InvalidValueError(f"{path} belongs to the store. Export to another path.")
+    with database.read() as conn:
+        scope = chosen_trials(conn, trial, experiment, where)
+        keys = None if metrics is None else [find_metric(conn, scope, key).name for key in as_names(metrics, "metric")]
+        chosen = tables.Chosen.of(conn, scope, keys)
+        if path and format in folders.WRITERS:
+            rows = folders.write(chosen, path, format)
+        else:
+            rows = tables.write(_TABLES[what](chosen), path, format)
+    return ExportReport(path, format, len(chosen.trials), rows)
+
+
+def _format(given: str | None, path: Path | None) -> str:
+    name = (given or (path.suffix[1:] if path else "csv")).lower()
+    name = _SPELLINGS.get(name, name)
+    if name in FORMATS:
+        return name
+    if given:
+        raise not_found("format", given, FORMATS, f"the export formats ({', '.join(FORMATS)})")
+    raise InvalidValueError(
+        f"The name {path and path.name!r} does not tell the format. "
+        f"End it in .csv, .jsonl or .parquet, or give the format: {', '.join(FORMATS)}."
+    )

@@ -1,0 +1,235 @@
+"""Export trials or results as one table: CSV, JSON Lines, JSON or Parquet."""
+
+import csv
+import io
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from sqlalchemy import Connection, Row
+
+from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, json_safe, to_cell
+from resultstore.core.text import printable, spreadsheet_safe
+from resultstore.errors import InvalidValueError, MissingExtraError
+from resultstore.query.scope import Scope, logged_keys
+from resultstore.query.trials import last_values, param_values, tag_values, trial_rows
+from resultstore.storage import models
+from resultstore.storage.names import CONFIG_PREFIX, TAG_PREFIX, frame_columns
+from resultstore.storage.rows import StoredResult, key_names, stored_results
+
+_TIME = 16  # A kind of column, beside the store's kinds of value.
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_GROUP_CELLS = 500_000
+
+
+@dataclass
+class Chosen:
+    """The trials and keys to export."""
+
+    conn: Connection
+    scope: Scope
+    trials: list[Row[Any]]
+    keys: list[str] | None
+    names: dict[int, dict[int, str]]  # Each experiment's chosen keys, by position.
+
+    @classmethod
+    def of(cls, conn: Connection, scope: Scope, keys: list[str] | None) -> "Chosen":
+        names = {
+            id: {position: name for position, name in key_names(conn, id).items() if keys is None or name in keys}
+            for id in scope.experiments
+        }
+        return cls(conn, scope, trial_rows(conn, scope), keys, names)
+
+    def results(self, trial: Row[Any]) -> Iterator[tuple[StoredResult, dict[str, Any]]]:
+        """Those that are not superseded and have a chosen key, each with its chosen values."""
+        names = self.names[trial.experiment_id]
+        for result in stored_results(self.conn, trial.id, ~models.rows.c.superseded):
+            values = {names[position]: value for position, value in result.values.items() if position in names}
+            if values or self.keys is None:
+                yield result, values
+
+
+class Listing(NamedTuple):
+    kinds: dict[str, int]  # Of each column, in order.
+    rows: Iterator[dict[str, Any]]  # Without the values that were not logged.
+
+
+def progress(chosen: Chosen) -> Listing:
+    """The columns of `Store.progress`."""
+    kinds = dict.fromkeys(chosen.keys or (), 0)
+    for experiment_id, position, name, held in logged_keys(chosen.conn, chosen.scope):
+        if position in chosen.names[experiment_id]:
+            kinds[name] = kinds.get(name, 0) | held
+    columns = frame_columns(kinds)
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for trial in chosen.trials:
+            which = {"experiment": chosen.scope.experiments[trial.experiment_id], "trial": trial.name}
+            for result, values in chosen.results(trial):
+                when = {"attempt": result.attempt, "step": result.step, "logged_at": _time(result.logged_at)}
+                yield which | when | {columns[key]: value for key, value in values.items()}
+
+    ours = {"experiment": TEXT, "trial": TEXT, "attempt": INT, "step": INT, "logged_at": _TIME}
+    return Listing(ours | {columns[key]: held for key, held in kinds.items()}, rows())
+
+
+def trials(chosen: Chosen) -> Listing:
+    """The columns of `Store.trials`."""
+    conn, scope = chosen.conn, chosen.scope
+    by_column = {CONFIG_PREFIX + key: values for key, values in param_values(conn, scope).items()}
+    by_column |= {TAG_PREFIX + key: values for key, values in tag_values(conn, scope).items()}
+    last = last_values(conn, scope)
+    keys = list(last) if chosen.keys is None else chosen.keys
+    by_column |= {column: last.get(key, {}) for key, column in frame_columns(keys, by_column).items()}
+    rows = (
+        {"experiment": scope.experiments[trial.experiment_id], "trial": trial.name, "status": trial.status}
+        | {"started_at": _time(trial.started_at), "updated_at": _time(trial.updated_at)}
+        | {column: values[trial.id] for column, values in by_column.items() if trial.id in values}
+        for trial in chosen.trials
+    )
+    kinds = {"experiment": TEXT, "trial": TEXT, "status": TEXT, "started_at": _TIME, "updated_at": _TIME}
+    for column, values in by_column.items():
+        kinds[column] = reduce(or_, (to_cell(value).kind for value in values.values()), 0)
+    return Listing(kinds, rows)
+
+
+def write(listing: Listing, path: Path | None, format: str) -> int:
+    """Returns the number of rows."""
+    count = itertools.count()
+    counted = listing._replace(rows=(row for row, _ in zip(listing.rows, count, strict=False)))
+    if path is None:
+        sys.stdout.flush()
+        WRITERS[format](counted, sys.stdout.buffer)
+        return next(count)
+    if path.is_dir():
+        raise InvalidValueError(f"{path} is a folder. Name a file, such as {path / f'results.{format}'}.")
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        with open(path, "wb") as file:
+            WRITERS[format](counted, file)
+        return next(count)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            WRITERS[format](counted, file)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return next(count)
+
+
+def _time(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds")
+    if isinstance(value, list | dict):
+        return json.dumps(json_safe(value), ensure_ascii=False)
+    return str(json_safe(value) if type(value) is int else value)
+
+
+@contextmanager
+def _as_utf8(file: IO[bytes]) -> Iterator[IO[str]]:
+    text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
+    try:
+        yield text
+    finally:
+        text.detach()
+
+
+def _write_csv(listing: Listing, file: IO[bytes], delimiter: str = ",") -> None:
+    on_terminal = file.isatty()
+
+    def cell(value: Any) -> Any:
+        if value is None or type(value) is float:
+            return value
+        text = _as_text(value)
+        # Python 3.10's csv cannot write a NUL.
+        text = printable(text, keep_lines=True) if on_terminal else text.replace("\0", "\\x00")
+        return spreadsheet_safe(text) if type(value) is str else text
+
+    with _as_utf8(file) as text:
+        writer = csv.writer(text, delimiter=delimiter)
+        writer.writerow(map(cell, listing.kinds))
+        writer.writerows(map(cell, map(row.get, listing.kinds)) for row in listing.rows)
+
+
+def json_line(value: Any) -> str:
+    """With NaN and the infinities as Python's `json` writes them."""
+    try:
+        return json.dumps(value, default=_as_text) + "\n"
+    except ValueError:  # An integer with more digits than Python prints.
+        return json.dumps(json_safe(value), default=_as_text) + "\n"
+
+
+def _write_json_lines(listing: Listing, file: IO[bytes]) -> None:
+    file.writelines(json_line(row).encode() for row in listing.rows)
+
+
+def _write_json(listing: Listing, file: IO[bytes]) -> None:
+    file.write(b"[")
+    for number, row in enumerate(listing.rows):
+        file.write((",\n" if number else "\n").encode() + json_line(json_safe(row))[:-1].encode())
+    file.write(b"\n]\n")
+
+
+def _write_parquet(listing: Listing, file: IO[bytes]) -> None:
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError:
+        raise MissingExtraError.of("Export to Parquet", "parquet") from None
+
+    def utf8(value: Any) -> str:
+        return _as_text(value).encode(errors="backslashreplace").decode()
+
+    def type_of(kinds: int) -> tuple[Any, Callable[[Any], Any]]:
+        if kinds & TEXT:
+            return pa.string(), utf8
+        exact = {INT: pa.int64(), BOOL: pa.bool_(), _TIME: pa.timestamp("us", "UTC")}
+        if kinds in exact:
+            return exact[kinds], lambda value: value
+        return pa.float64(), lambda value: value if type(value) is float else to_cell(value).value
+
+    types = {name: type_of(kinds or FLOAT) for name, kinds in listing.kinds.items()}
+    schema = pa.schema([(utf8(name), kind) for name, (kind, _) in types.items()])
+    with pq.ParquetWriter(file, schema) as writer:
+        while group := _row_group(listing):
+            arrays = [
+                pa.array([None if (value := row.get(name)) is None else convert(value) for row in group], kind)
+                for name, (kind, convert) in types.items()
+            ]
+            writer.write_batch(pa.record_batch(arrays, schema=schema))
+
+
+def _row_group(listing: Listing) -> list[dict[str, Any]]:
+    """As many rows as take a fixed room, be they wide or full of long text."""
+    texts = [name for name, kinds in listing.kinds.items() if kinds & TEXT]
+    group, cells = [], 0
+    for row in listing.rows:
+        group.append(row)
+        cells += len(listing.kinds) + sum(len(value) for name in texts if isinstance(value := row.get(name), list))
+        cells += sum(len(value) for name in texts if isinstance(value := row.get(name), str)) // 32
+        if cells > _GROUP_CELLS:
+            break
+    return group
+
+
+WRITERS: dict[str, Callable[[Listing, IO[bytes]], None]] = {
+    "csv": _write_csv,
+    "tsv": lambda listing, file: _write_csv(listing, file, "\t"),
+    "jsonl": _write_json_lines,
+    "json": _write_json,
+    "parquet": _write_parquet,
+}

@@ -1,1 +1,0 @@
-"""Other tools' logs, to and from events: one module for each format."""

@@ -1,0 +1,115 @@
+"""Search paths for runs, offering each folder to every format, the most exact first."""
+
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from resultstore.errors import InvalidValueError, StoreNotFoundError
+from resultstore.importers.readers import databases
+from resultstore.importers.readers.remarks import Remarks
+from resultstore.importers.readers.runs import Folder, Run
+from resultstore.importers.tools import huggingface, logfiles, mlflow, monitor, optuna, tensorboard, tune
+from resultstore.importers.tools.tune_state import STATE_FILES
+
+Finder = Callable[[Folder, Remarks], Iterable[Run]]
+
+_LOOKED_FOR = [module.LOOKS_FOR for module in (tune, logfiles, monitor, huggingface, tensorboard, mlflow, optuna)]
+_NEVER_LOGS = frozenset({"site-packages", "node_modules", "__pycache__", "__MACOSX", "mlartifacts"})
+_SHOWN_REASONS = 10
+
+
+class NoSuchPathError(StoreNotFoundError, InvalidValueError):
+    """A path to import does not exist."""
+
+
+def _finders(cleanup: ExitStack) -> list[Finder]:
+    by_tables = {mlflow.TABLES: mlflow.database_runs, optuna.TABLES: optuna.database_runs}
+    return [
+        mlflow.find,
+        partial(databases.find, by_tables, cleanup),
+        tune.Finder(),
+        huggingface.find,
+        logfiles.find,
+        tensorboard.find,
+        logfiles.find_boxed,
+        monitor.find,
+    ]
+
+
+def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup: ExitStack) -> list[Run]:
+    """Each run once, however the paths overlap. Raises if there is none at all."""
+    roots = [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
+    for root in roots:
+        if not root.exists():
+            raise NoSuchPathError(f"There is no {root}. Give the path of a folder of logs, or of one log file.")
+    found: dict[tuple[object, ...], Run] = {}
+    finders, barren = _finders(cleanup), []
+    for root in roots:
+        barren.append(root)
+        for folder in _folders(root, remarks):
+            for finder in finders:
+                with remarks.guarding(folder.path):
+                    for run in finder(folder, remarks):
+                        found.setdefault((run.folder, run.key, *run.sources), run)
+                        barren = [path for path in barren if path != root]
+    looked_for = "Looked for " + "; ".join(_LOOKED_FOR) + "."
+    if not found:
+        reasons = [f"\nSkipped {remark}" for remark in remarks.skipped.values()][:_SHOWN_REASONS]
+        raise InvalidValueError(f"Nothing to import in {', '.join(map(str, roots))}. {looked_for}{''.join(reasons)}")
+    for root in barren:
+        remarks.skip(root, f"nothing to import. {looked_for}")
+    return list(found.values())
+
+
+def name_apart(runs: list[Run]) -> None:
+    """Lengthen the names that several runs of an experiment share: by an id, or by the folders that differ."""
+    alike: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        alike[run.experiment, run.name].append(run)
+    for same in (same for same in alike.values() if len(same) > 1):
+        above = [
+            (run.folder.parent if run.folder.name in (run.name, run.source_id) else run.folder).parts for run in same
+        ]
+        start = _shared(above)
+        end = _shared([parts[start:][::-1] for parts in above])
+        for run, parts in zip(same, above, strict=True):
+            if differing := parts[start : len(parts) - end]:
+                run.name = "/".join([*differing, run.name])
+            elif run.source_id:
+                run.name += f"-{run.source_id[:8]}"
+
+
+def _shared(paths: list[tuple[str, ...]]) -> int:
+    """How many parts they all begin with."""
+    return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
+
+
+def _folders(root: Path, remarks: Remarks) -> Iterator[Folder]:
+    if not root.is_dir():
+        if root.match(STATE_FILES):
+            yield from _folders(root.parent, remarks)
+        elif root.is_file():
+            yield Folder(root.parent, [root.name], [], named=True)
+        return
+    seen: set[Path] = set()
+    waiting = [root]
+    while waiting:
+        # Links are followed, each to its target once.
+        if (path := Path(os.path.realpath(waiting.pop()))) in seen or path in root.parents:
+            continue
+        seen.add(path)
+        folder = Folder(path, [], [])
+        with remarks.guarding(path), os.scandir(path) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith(".") or entry.name in _NEVER_LOGS:
+                    continue
+                if os.path.isdir(entry):
+                    folder.folders.append(entry.name)
+                elif os.path.isfile(entry):
+                    folder.files.append(entry.name)
+        yield folder
+        waiting += [path / name for name in reversed(folder.folders)]

@@ -1,0 +1,66 @@
+"""Open another tool's SQLite file so that nothing is written to it, or beside it."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from resultstore.db.location import DEFAULT_FILE
+from resultstore.importers.readers import files
+from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.importers.readers.runs import Folder, Run
+from resultstore.storage.models import trials
+
+Reader = Callable[[sqlite3.Connection, Path, Remarks], Iterable[Run]]
+
+_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+
+
+def find(readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: Folder, remarks: Remarks) -> list[Run]:
+    """`readers` are by the tables that tell their format. A database stays open until `cleanup` ends."""
+    runs: list[Run] = []
+    for path in folder.take(lambda name: name.lower().endswith(_SUFFIXES)):
+        with remarks.guarding(path):
+            with closing(_connect(path, "immutable=1")) as unlocked:
+                tables = _tables(unlocked, path)
+            if trials.name in tables or (path.name == DEFAULT_FILE and not tables):
+                if folder.named:
+                    remarks.skip(path, "is a store. Bring it in with `resultstore merge`.")
+                continue
+            if not tables or any(marks <= tables for marks in readers):
+                conn = cleanup.enter_context(closing(_open(path, cleanup)))
+                tables = _tables(conn, path)
+            reader = next((reader for marks, reader in readers.items() if marks <= tables), None)
+            if reader is None:
+                raise BadFileError(path, "a database, but neither MLflow's nor Optuna's.")
+            runs += reader(conn, path, remarks)
+    return runs
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    conn = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=30)
+    conn.row_factory = sqlite3.Row
+    conn.text_factory = lambda data: data.decode(errors="replace")
+    return conn
+
+
+def _tables(conn: sqlite3.Connection, path: Path) -> set[str]:
+    try:
+        return {name for (name,) in conn.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    except sqlite3.DatabaseError as error:
+        raise BadFileError(path, f"cannot be read as SQLite ({error}).") from None
+
+
+def _open(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
+    """Even a read-only connection makes files beside a WAL database, and cannot undo a killed transaction."""
+    beside = [side for end in ("-wal", "-journal") if files.has_content(side := Path(f"{path}{end}"))]
+    if beside:
+        spare = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="resultstore-")))
+        for part in (path, *beside):
+            shutil.copyfile(part, spare / part.name)
+        return _connect(spare / path.name, "mode=rw")
+    with open(path, "rb") as file:
+        is_wal = file.read(19)[18:] == b"\2"
+    return _connect(path, "immutable=1" if is_wal else "mode=ro")

@@ -1,0 +1,110 @@
+"""What a format's module is given, a folder, and what it makes of it: runs and their rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from resultstore.core.statuses import TERMINATED
+from resultstore.importers.readers.remarks import Remarks
+
+_YEAR_9999 = 253_370_764_800 * 10**6
+
+
+class Row(NamedTuple):
+    """One result. Times here and below are microseconds since 1970."""
+
+    values: dict[str, Any]  # Flattened.
+    step: int
+    at: int
+    config: dict[str, Any] | None = None  # Only where it differs from the previous row's.
+    attempt: int | None = None  # From 0. None: a step that starts over begins the next.
+
+
+class Failure(NamedTuple):
+    at: int
+    type: str | None
+    message: str
+    traceback: str | None
+    step: int | None = None
+    attempt: int | None = None  # None: the one that was under way at that time.
+
+
+class Span(NamedTuple):
+    """An attempt, where the source lists them."""
+
+    started_at: int
+    ended_at: int | None
+    status: str
+    ended_by: str | None = "close"
+
+
+class Said(NamedTuple):
+    at: int
+    text: str
+    level: int
+    step: int | None
+    attempt: int
+
+
+@dataclass(eq=False)
+class Run:
+    """A trial to be. Reading `rows` may fill in `config` before the first row, and the rest by the last."""
+
+    format: str
+    folder: Path
+    sources: list[Path]  # The files that hold its rows.
+    rows: Callable[[Remarks], Iterator[Row]]
+    key: str = ""  # Tells it from other runs in its folder; empty for the run that the folder stands for.
+    name: str = ""
+    experiment: str = ""
+    source_id: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    last_config: dict[str, Any] | None = None  # One that was set after the last row.
+    status: str = TERMINATED
+    started_at: int | None = None
+    ended_at: int | None = None
+    spans: list[Span] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    messages: Callable[[Remarks], Iterable[Said]] | None = None
+    tags: dict[str, str | None] = field(default_factory=dict)
+    driver: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.folder.name or "run"
+        self.experiment = self.experiment or self.folder.parent.name or "default"
+
+
+@dataclass
+class Folder:
+    """The names in a folder that no format has taken yet. Folders that are left get searched in turn."""
+
+    path: Path
+    files: list[str]
+    folders: list[str]
+    named: bool = False  # Whether the user named its one file, which is then read whatever it is called.
+    has_run: bool = False  # Whether a run stands for the folder.
+
+    def take(self, wanted: Callable[[str], object]) -> list[Path]:
+        taken = [name for name in self.files if wanted(name)]
+        if taken:
+            self.files[:] = sorted(set(self.files).difference(taken))
+        return [self.path / name for name in taken]
+
+    def take_folders(self, wanted: Callable[[str], object]) -> list[Path]:
+        taken = [name for name in self.folders if wanted(name)]
+        if taken:
+            self.folders[:] = sorted(set(self.folders).difference(taken))
+        return [self.path / name for name in taken]
+
+    def take_all(self) -> None:
+        self.files.clear()
+        self.folders.clear()
+
+
+def microseconds(time: object, per_second: int = 1) -> int | None:
+    """A time since 1970, or None for what cannot be one."""
+    if type(time) is not int and type(time) is not float:
+        return None
+    scaled = time * (10**6 // per_second)
+    return round(scaled) if 0 < scaled < _YEAR_9999 else None

@@ -1,0 +1,142 @@
+"""MLflow's tracking data: the `mlruns` folder, and the SQLite database."""
+
+import math
+import re
+import sqlite3
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from resultstore.core.statuses import ERROR, INTERRUPTED, PENDING, RUNNING, TERMINATED
+from resultstore.core.values import plain_config
+from resultstore.importers.readers import files
+from resultstore.importers.readers.cells import printed_value
+from resultstore.importers.readers.points import Point, gathered
+from resultstore.importers.readers.remarks import Remarks
+from resultstore.importers.readers.runs import Folder, Run, microseconds
+
+LOOKS_FOR = "MLflow runs (mlruns, or its SQLite file)"
+TABLES = frozenset({"experiments", "runs", "metrics", "params", "tags"})
+
+_NAMED = {"RUNNING": RUNNING, "SCHEDULED": PENDING, "FINISHED": TERMINATED, "FAILED": ERROR, "KILLED": INTERRUPTED}
+_STATUSES: dict[object, str] = dict([*_NAMED.items(), *enumerate(_NAMED.values(), 1)])
+_RUN_ID = re.compile("[0-9a-f]{32}")
+_META = "meta.yaml"
+
+
+def find(folder: Folder, remarks: Remarks) -> list[Run]:
+    path = folder.path
+    if _RUN_ID.fullmatch(path.name):
+        folder.take_folders("artifacts".__eq__)  # They stay in `mlruns` when the runs are in a database.
+    if _META not in folder.files:
+        return []
+    with remarks.guarding(path / _META):
+        meta = files.read_yaml(path / _META)
+        if isinstance(meta, dict) and meta.keys() & {"run_uuid", "run_id"} and "start_time" in meta:
+            folder.take_all()
+            return [_folder_run(path, meta, remarks)]
+        if isinstance(meta, dict) and meta.keys() & {"model_id", "request_id", "trace_id"}:
+            folder.take_all()
+    return []
+
+
+def _folder_run(path: Path, meta: dict[str, Any], remarks: Remarks) -> Run:
+    experiment = files.read_config(path.parent / _META, remarks) if (path.parent / _META).is_file() else {}
+    metrics = _by_key(path / "metrics")
+
+    def points(remarks: Remarks) -> Iterator[Point]:
+        for key, source in metrics.items():
+            with remarks.guarding(source):
+                yield from _file_points(source, key, remarks)
+
+    def texts(name: str) -> dict[str, str]:
+        found = {}
+        for key, source in _by_key(path / name).items():
+            with remarks.guarding(source):
+                found[key] = files.text_of(source)
+        return found
+
+    run = _run(path, path.name, meta, texts("params"), texts("tags"), points)
+    run.sources, run.experiment = list(metrics.values()), str(experiment.get("name") or run.experiment)
+    return run
+
+
+def _by_key(folder: Path) -> dict[str, Path]:
+    """A key with slashes is a file in subfolders."""
+    found = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != ".DS_Store")
+    return {path.relative_to(folder).as_posix(): path for path in found}
+
+
+def _file_points(path: Path, key: str, remarks: Remarks) -> Iterator[Point]:
+    """A line is the time, the value, and since MLflow 1.0 the step."""
+    for number, line in enumerate(files.lines(path, remarks), 1):
+        if not (parts := line.split()):
+            continue
+        try:
+            if len(parts) < 3 and not line.endswith("\n"):
+                raise ValueError
+            at = microseconds(int(parts[0]), 1000) or files.modified_at(path)
+            point = Point(key, float(parts[1]), int(parts[2]) if parts[2:] else 0, at)
+        except (ValueError, IndexError):
+            remarks.skip(path, "not `time value step`." if line.endswith("\n") else files.TORN, number)
+        else:
+            yield point
+
+
+def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
+    experiments = {id: name for id, name in conn.execute("SELECT experiment_id, name FROM experiments")}
+    params, tags = (_texts(conn, table) for table in ("params", "tags"))
+    modified_at = files.modified_at(path)
+
+    def points_of(run_id: str) -> Callable[[Remarks], Iterator[Point]]:
+        def points(_: Remarks) -> Iterator[Point]:
+            for found in conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id]):
+                row = dict(found)
+                value = math.nan if row.get("is_nan") or row["value"] is None else float(row["value"])
+                # MLflow stores an infinity as the largest float.
+                value *= math.inf if abs(value) == sys.float_info.max else 1
+                at = microseconds(row["timestamp"], 1000) or modified_at
+                yield Point(str(row["key"]), value, int(row.get("step") or 0), at)
+
+        return points
+
+    for meta in map(dict, conn.execute("SELECT * FROM runs ORDER BY start_time, run_uuid").fetchall()):
+        run_id = str(meta["run_uuid"])
+        with remarks.guarding(path):
+            run = _run(path.parent, run_id, meta, params[run_id], tags[run_id], points_of(run_id))
+            run.key, run.sources = run_id, [path]
+            run.experiment = str(experiments.get(meta["experiment_id"]) or path.stem)
+            yield run
+
+
+def _texts(conn: sqlite3.Connection, table: str) -> dict[str, dict[str, str]]:
+    found: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for run_id, key, value in conn.execute(f"SELECT run_uuid, key, value FROM {table} WHERE value NOT NULL"):
+        found[run_id][str(key)] = str(value)
+    return found
+
+
+def _run(
+    folder: Path,
+    run_id: str,
+    meta: Mapping[str, Any],
+    params: dict[str, str],
+    tags: dict[str, str],
+    points: Callable[[Remarks], Iterator[Point]],
+) -> Run:
+    deleted = {"mlflow.lifecycle_stage": "deleted"} if meta.get("lifecycle_stage") == "deleted" else {}
+    return Run(
+        "MLflow",
+        folder,
+        [],
+        lambda remarks: gathered(points(remarks), folder, remarks, by_time=True),
+        name=str(tags.get("mlflow.runName") or meta.get("run_name") or meta.get("name") or run_id),
+        source_id=run_id,
+        config=plain_config({key: printed_value(text) for key, text in sorted(params.items())}),
+        status=_STATUSES.get(meta.get("status"), TERMINATED),
+        started_at=microseconds(meta.get("start_time"), 1000),
+        ended_at=microseconds(meta.get("end_time"), 1000),
+        tags={**tags, **deleted},
+    )

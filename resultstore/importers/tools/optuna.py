@@ -1,0 +1,107 @@
+"""Optuna's SQLite storage. Names and keys are those that the Optuna adapter logs."""
+
+import json
+import math
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from resultstore.core.statuses import ERROR, PENDING, RUNNING, TERMINATED
+from resultstore.core.values import checked_step, flatten, plain_config
+from resultstore.importers.readers.files import modified_at
+from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.importers.readers.runs import Failure, Row, Run, microseconds
+
+LOOKS_FOR = "Optuna studies (SQLite)"
+TABLES = frozenset({"studies", "trials", "trial_params"})
+
+_STATUSES = {"COMPLETE": TERMINATED, "PRUNED": TERMINATED, "FAIL": ERROR, "RUNNING": RUNNING, "WAITING": PENDING}
+_NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
+_FIRST_IN_UTC = 5  # Earlier releases store local times.
+
+_Rows = list[dict[str, Any]]
+
+
+class _Storage:
+    def __init__(self, conn: sqlite3.Connection, path: Path) -> None:
+        self.conn, self.path = conn, path
+        if not conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'trial_intermediate_values'").fetchall():
+            raise BadFileError(path, "was written by Optuna before 2.4. Run `optuna storage upgrade` on a copy.")
+        (version,) = conn.execute("SELECT library_version FROM version_info").fetchone()
+        self.zone = timezone.utc if int(version.partition(".")[0]) >= _FIRST_IN_UTC else None
+        self.studies = {id: str(name) for id, name in conn.execute("SELECT study_id, study_name FROM studies")}
+        self.of_study = self._by("study_system_attributes", "study_id")
+        self.params, self.values = self._by("trial_params"), self._by("trial_values")
+        self.of_user, self.of_system = self._by("trial_user_attributes"), self._by("trial_system_attributes")
+
+    def _by(self, table: str, owner: str = "trial_id") -> defaultdict[int, _Rows]:
+        found: defaultdict[int, _Rows] = defaultdict(list)
+        for row in self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid"):
+            found[row[owner]].append(dict(row))
+        return found
+
+    def run(self, trial: dict[str, Any]) -> Run:
+        id, state, study = trial["trial_id"], trial["state"], self.studies[trial["study_id"]]
+        started_at, ended_at = (self._time(trial[f"datetime_{end}"]) for end in ("start", "complete"))
+        began = started_at or modified_at(self.path)
+
+        def rows(_: Remarks) -> Iterator[Row]:
+            step = 0
+            query = "SELECT * FROM trial_intermediate_values WHERE trial_id = ? ORDER BY step"
+            for row in map(dict, self.conn.execute(query, [id])):
+                step = checked_step(row["step"])
+                yield Row({"intermediate_value": _number(row, "intermediate_value")}, step, began)
+            if state not in ("RUNNING", "WAITING"):
+                duration = {"duration_s": (ended_at - started_at) / 1e6} if started_at and ended_at else {}
+                outcome = {"state": state, **self._objectives(trial), **duration}
+                attributes = _attributes(self.of_user[id])
+                yield Row(outcome | flatten({"user_attrs": attributes} if attributes else {}), step, ended_at or began)
+
+        run = Run("Optuna", self.path.parent, [self.path], rows, f"{study}#{trial['number']}")
+        run.name, run.experiment, run.status = f"trial_{trial['number']}", study, _STATUSES[state]
+        run.config = plain_config({row["param_name"]: _param(row) for row in self.params[id]})
+        run.started_at, run.ended_at = began, ended_at
+        if state == "FAIL" and (reason := _attributes(self.of_system[id]).get("fail_reason")):
+            run.failures = [Failure(ended_at or began, None, str(reason), None)]
+        return run
+
+    def _objectives(self, trial: dict[str, Any]) -> dict[str, float]:
+        """A pruned trial has a value too, but Optuna never picks it as the best."""
+        if trial["state"] != "COMPLETE":
+            return {}
+        values = sorted(self.values[trial["trial_id"]], key=lambda row: row["objective"])
+        unnamed = ["value"] if len(values) == 1 else [f"values/{row['objective']}" for row in values]
+        names = _attributes(self.of_study[trial["study_id"]]).get("study:metric_names") or unnamed
+        return {str(name): _number(row, "value") for name, row in zip(names, values, strict=False)}
+
+    def _time(self, text: str | None) -> int | None:
+        return microseconds(datetime.fromisoformat(text).replace(tzinfo=self.zone).timestamp()) if text else None
+
+
+def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
+    # Read first, so that a trial that ends meanwhile is not seen as complete and without its value.
+    trials = conn.execute("SELECT * FROM trials ORDER BY study_id, number").fetchall()
+    storage = _Storage(conn, path)
+    for trial in trials:
+        with remarks.guarding(path):
+            yield storage.run(dict(trial))
+
+
+def _attributes(rows: _Rows) -> dict[str, Any]:
+    return {row["key"]: json.loads(row["value_json"]) for row in rows}
+
+
+def _number(row: dict[str, Any], column: str) -> float:
+    return _NOT_FINITE.get(row.get(f"{column}_type", ""), math.nan if row[column] is None else float(row[column]))
+
+
+def _param(row: dict[str, Any]) -> Any:
+    """Every parameter is stored as a float; a categorical one, as its place among the choices."""
+    distribution = json.loads(row["distribution_json"])
+    attributes, kind = distribution.get("attributes", distribution), distribution.get("name") or distribution["type"]
+    if "choices" in attributes:
+        return attributes["choices"][int(row["param_value"])]
+    return int(row["param_value"]) if kind.lower().startswith("int") else row["param_value"]

@@ -1,0 +1,1 @@
+"""The way in: the background writer, and applying events to the tables."""

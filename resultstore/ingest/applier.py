@@ -1,0 +1,153 @@
+"""Apply batches of events to a store. Nothing else inserts results."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+from sqlalchemy.orm import Session
+
+from resultstore.db import dialect
+from resultstore.db.database import Database
+from resultstore.errors import ResultStoreError, StoreUnavailableError, StoreVersionError
+from resultstore.ingest import attempts, naming
+from resultstore.ingest.update import SummaryCache, TrialUpdate
+from resultstore.journal.events import Batch, Numbered, Started
+from resultstore.storage import versions, wide
+from resultstore.storage.keytable import KeyTable
+from resultstore.storage.models import Attempt, Experiment, Trial
+
+_CACHED = 256
+_KNOWN = (
+    select(Experiment, Trial, Attempt).join_from(Attempt, Trial).join(Experiment).where(Attempt.uid == bindparam("uid"))
+)
+_LOCK_TRIAL = (
+    select(Trial.id).join(Attempt).where(Attempt.uid == bindparam("uid")).with_for_update(key_share=True, of=Trial)
+)
+
+
+class Outcome(NamedTuple):
+    experiment: str
+    trial: str
+    new_results: int = 0
+    created: bool = False  # Whether the attempt was new to the store.
+    notice: str | None = None
+
+
+class Applier:
+    """Owns the caches that spare a transaction from reading back what the last one wrote. One thread at a time."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._keys: dict[str, KeyTable] = {}
+        self._summaries: dict[int, SummaryCache] = {}
+        self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
+
+    def apply(self, batches: Sequence[Batch], timeout: float, strict: Collection[str] = ()) -> list[Outcome]:
+        """Apply each batch wholly or not at all. Attempts in `strict` raise for if_exists="error"."""
+        groups = [batches] if self.database.one_transaction_for_many_trials else [[batch] for batch in batches]
+        outcomes = []
+        for group in groups:
+            with self._transaction(timeout) as session:
+                outcomes += [self._apply(session, batch, batch.attempt in strict) for batch in group]
+                if dialect.is_sqlite(session.connection()):
+                    while self._stale_views:
+                        wide.refresh(session.connection(), self._stale_views.popitem()[0])
+        return outcomes
+
+    def apply_what_can_be(
+        self, batch: Batch, timeout: float, reject: Callable[[Numbered, Exception], None]
+    ) -> Iterator[Outcome]:
+        """Apply a batch around the events that the store refuses. A store that fails as a whole still raises."""
+        # Twice, because two writers can collide on a name in PostgreSQL.
+        for last_try in (False, True):
+            try:
+                yield from self.apply([batch], timeout)
+                return
+            except (ResultStoreError, MemoryError):
+                raise
+            except Exception as error:
+                if len(batch.events) > 1:
+                    break
+                if last_try:
+                    reject(batch.events[0], error)
+                    return
+        middle = len(batch.events) // 2
+        for half in (batch.events[:middle], batch.events[middle:]):
+            yield from self.apply_what_can_be(Batch(batch.attempt, half), timeout, reject)
+
+    def preview(self, started: Started) -> Outcome:
+        """What `Started` would lead to now, found without writing."""
+        with self.database.read(wait=False) as conn, Session(conn) as session:
+            choice = naming.choose(session, started, strict=True)
+        return Outcome(started.experiment, choice.name, notice=choice.notice)
+
+    def refresh_views(self) -> None:
+        """PostgreSQL cannot replace a view that is being read. That must not hold results up, so it is retried."""
+        for experiment_id, key_revision in list(self._stale_views.items()):
+            try:
+                with self.database.write(self.database.lock_wait) as conn:
+                    _refresh_shared_views(conn, experiment_id, key_revision)
+            except StoreUnavailableError:
+                continue
+            del self._stale_views[experiment_id]
+
+    def forget(self) -> None:
+        self._keys.clear()
+        self._summaries.clear()
+        if self.database.one_transaction_for_many_trials:
+            self._stale_views.clear()
+
+    @contextmanager
+    def _transaction(self, timeout: float) -> Iterator[Session]:
+        begun = False
+        try:
+            with self.database.write(timeout) as conn, Session(conn, autoflush=False) as session:
+                begun = True
+                if (
+                    dialect.run(conn, f"SELECT version_num FROM {versions.VERSION_TABLE}").scalar()
+                    != versions.REVISIONS[-1]
+                ):
+                    raise StoreVersionError(
+                        f"{self.database.location} was upgraded by a newer release. Upgrade the resultstore library."
+                    )
+                yield session
+        except BaseException:
+            if begun:
+                self.forget()  # The caches tell of what was rolled back.
+            raise
+        if len(self._keys) + len(self._summaries) > _CACHED:
+            self.forget()
+
+    def _apply(self, session: Session, batch: Batch, strict: bool) -> Outcome:
+        if not dialect.is_sqlite(session.connection()):
+            session.execute(_LOCK_TRIAL, {"uid": batch.attempt})
+        known = session.execute(_KNOWN, {"uid": batch.attempt}).first()
+        first, notice = batch.events[0][1], None
+        if known:
+            experiment, trial, attempt = known
+        elif isinstance(first, Started):
+            experiment, trial, attempt, notice = attempts.start(session, batch.attempt, first, strict)
+        else:
+            raise LookupError(f"the store has no attempt {batch.attempt}")
+        update = TrialUpdate(
+            session,
+            *(experiment, trial, attempt),
+            self._keys.setdefault(experiment.uid, KeyTable()),
+            self._summaries.setdefault(trial.id, SummaryCache()),
+        )
+        if not known and isinstance(first, Started):
+            update.begin(first)
+        before = trial.last_seq
+        update.apply(batch.events)
+        if experiment.view_revision not in (None, experiment.key_revision):
+            self._stale_views[experiment.id] = experiment.key_revision
+        return Outcome(experiment.name, trial.name, trial.last_seq - before, not known, notice)
+
+
+def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> None:
+    # Of many writers that have added keys, the first here usually covers all.
+    dialect.lock_name(conn, f"resultstore views {experiment_id}")
+    shown = conn.scalar(select(Experiment.view_revision).where(Experiment.id == experiment_id))
+    if shown is not None and shown < key_revision:
+        wide.refresh(conn, experiment_id, brief=True)

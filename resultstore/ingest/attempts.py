@@ -1,0 +1,102 @@
+"""Create an attempt, and its trial and experiment where they are new."""
+
+import os
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from resultstore.core.statuses import PENDING, RUNNING, TERMINATED
+from resultstore.db import dialect
+from resultstore.ingest import naming
+from resultstore.journal.events import NOTE, RUN, Started
+from resultstore.storage import wide
+from resultstore.storage.models import Attempt, Experiment, Trial
+
+PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
+
+
+def start(session: Session, uid: str, started: Started, strict: bool) -> tuple[Experiment, Trial, Attempt, str | None]:
+    """The new attempt with what it belongs to, and anything that its user should be told."""
+    conn = session.connection()
+    dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
+    choice = naming.choose(session, started, strict)
+    trial = choice.trial
+    if trial is None:
+        experiment = _experiment(session, started.experiment)
+        trial = _new_trial(experiment, choice.name, started)
+        session.add(trial)
+        session.flush()
+    else:
+        if not dialect.is_sqlite(conn):
+            session.refresh(trial, with_for_update={"key_share": True})
+        experiment = session.get_one(Experiment, trial.experiment_id)
+    is_note = started.kind == NOTE
+    trial.num_attempts += not is_note
+    if started.kind == RUN:
+        trial.logdir = started.logdir or trial.logdir
+    provenance = started.provenance or {}
+    attempt = Attempt(
+        uid=uid,
+        trial_id=trial.id,
+        number=_host_number(session, trial, started) if is_note else trial.num_attempts,
+        kind=started.kind,
+        applied=0,
+        status=TERMINATED if is_note else RUNNING,
+        started_at=started.at,
+        heartbeat_at=started.at,
+        ended_at=started.at if is_note else None,
+        previous_step=started.resume_from,
+        resume_from=started.resume_from,
+        replaces=started.if_exists == "replace",
+        **{name: provenance.get(name) for name in PROVENANCE},
+    )
+    session.add(attempt)
+    session.flush()
+    return experiment, trial, attempt, choice.notice
+
+
+def _host_number(session: Session, trial: Trial, note: Started) -> int:
+    """The attempt that a note adds to: the one that it names, else the latest that has results."""
+    if note.joins:
+        return session.scalar(select(Attempt.number).where(Attempt.uid == note.joins)) or 0
+    return trial.last_attempt or trial.num_attempts
+
+
+def _experiment(session: Session, name: str) -> Experiment:
+    named = select(Experiment).where(Experiment.name == name)
+    if experiment := session.scalar(named):
+        return experiment
+    if not dialect.is_sqlite(session.connection()):
+        dialect.lock_name(session.connection(), "resultstore experiments")
+        if experiment := session.scalar(named):
+            return experiment
+    gets_views = (session.scalar(select(func.count(Experiment.id))) or 0) < wide.AUTOMATIC_EXPERIMENTS
+    experiment = Experiment(
+        uid=os.urandom(8).hex(), name=name, key_revision=0, view_revision=-1 if gets_views else None
+    )
+    session.add(experiment)
+    session.flush()
+    return experiment
+
+
+def _new_trial(experiment: Experiment, name: str, started: Started) -> Trial:
+    copied = started.copied or {}
+    return Trial(
+        experiment_id=experiment.id,
+        name=name,
+        requested_name=copied.get("requested_name", started.trial),
+        status=PENDING,
+        silent_status=PENDING,
+        started_at=started.at,
+        updated_at=started.at,
+        epoch=started.at,
+        revision="",
+        num_attempts=0,
+        num_results=0,
+        num_failures=0,
+        last_seq=0,
+        last_attempt=0,
+        config_number=0,
+        merged_name=copied.get("merged_name"),
+        logdir=started.logdir,
+    )

@@ -1,0 +1,193 @@
+"""Bring in the journals that their writers left behind."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from resultstore.core.statuses import CRASHED, STALE_MICROSECONDS
+from resultstore.db.location import Location
+from resultstore.db.locks import Lock
+from resultstore.db.mounts import Mount, mount_of
+from resultstore.errors import StoreUnavailableError, StoreVersionError
+from resultstore.ingest.applier import Applier
+from resultstore.journal import events, records
+from resultstore.journal.segments import DAMAGED, REJECTED, FileSegment, SegmentName, lock_path, this_host
+
+BATCH_BYTES = 2**20
+
+Segments = list[tuple[SegmentName, Path]]
+
+
+@dataclass
+class SyncReport:
+    """What replaying journals did."""
+
+    journals: int = 0
+    results: int = 0  # New to the store.
+    crashed: int = 0
+    unfinished: int = 0  # Journals that are kept, as their jobs may still be writing.
+    problems: list[str] = field(default_factory=list)
+
+
+class Rejects:
+    """Keeps the events that the store refuses in a file of the journal's format."""
+
+    def __init__(self, folder: Path, attempt: str) -> None:
+        self._path = folder / f"{attempt}{REJECTED}"
+        self._count, self._reason = 0, ""
+
+    def __call__(self, numbered: events.Numbered, error: Exception) -> None:
+        if type(numbered[1]) is not events.Heartbeat:
+            with self._path.open("ab") as file:
+                file.write((b"" if file.tell() else records.HEADER) + records.encode(numbered[1]))
+            self._count, self._reason = self._count + 1, str(getattr(error, "orig", error))[:200]
+
+    def problems(self) -> list[str]:
+        told = f"{self._count} record(s) could not be stored ({self._reason}), and are kept in {self._path}."
+        return [told] if self._count else []
+
+
+def waiting_journals(location: Location) -> dict[str, Segments]:
+    """The segments of each attempt that has a journal, oldest attempt first."""
+    found: defaultdict[str, Segments] = defaultdict(list)
+    for folder in location.journal_folders:
+        with suppress(OSError):
+            for entry in os.listdir(folder):
+                if name := SegmentName.parse(entry):
+                    found[name.attempt].append((name, folder / entry))
+    return {attempt: sorted(found[attempt]) for attempt in sorted(found)}
+
+
+def abandoned_journals(location: Location) -> list[Path]:
+    """A segment of each journal that no running writer is going to apply."""
+    abandoned = []
+    for segments in waiting_journals(location).values():
+        with ExitStack() as locks:
+            if segments[0][0].offline or _is_dead(segments, locks) is not False:
+                abandoned.append(segments[0][1])
+    return [path for path in abandoned if path.exists()]
+
+
+def recover(applier: Applier, timeout: float, everything: bool = False, skip: Collection[str] = ()) -> SyncReport:
+    """Replay the journals of dead attempts or, with `everything`, offline and running ones too."""
+    report = SyncReport()
+    for attempt, segments in waiting_journals(applier.database.location).items():
+        if attempt in skip or (segments[0][0].offline and not everything):
+            continue
+        with ExitStack() as locks:
+            dead = _is_dead(segments, locks)
+            if dead or everything:
+                try:
+                    _Replay(applier, timeout, report, attempt, dead).run(segments, locks)
+                except StoreVersionError as error:
+                    report.problems.append(str(error))
+                except StoreUnavailableError:
+                    raise
+                except OSError as error:
+                    report.problems.append(f"A journal cannot be read, and is left where it is: {error}")
+    applier.refresh_views()
+    return report
+
+
+def _is_dead(segments: Segments, locks: ExitStack) -> bool | None:
+    """Whether the journal's writer is gone; None where its lock cannot tell. A dead one's locks are taken."""
+    name = segments[0][0]
+    for folder in {path.parent for _, path in segments}:
+        if name.host != this_host() and (name.offline or mount_of(folder) is Mount.NETWORK_WITH_LOCAL_LOCKS):
+            return None
+        lock = Lock(lock_path(folder, name.attempt))
+        try:
+            if not lock.try_acquire():
+                return False
+        except OSError:
+            return None
+        locks.callback(_release, lock)
+    return True
+
+
+def _release(lock: Lock) -> None:
+    lock.release()
+    # Two processes may then replay one journal at once, which is harmless.
+    with suppress(OSError):
+        lock.path.unlink()
+
+
+class _Replay:
+    def __init__(self, applier: Applier, timeout: float, report: SyncReport, attempt: str, dead: bool | None) -> None:
+        self._applier, self._timeout, self._report = applier, timeout, report
+        self._attempt, self._dead = attempt, dead
+        self._started: events.Started | None = None
+        self._ended = False
+        self._last_at = 0
+
+    def run(self, listed: Segments, stack: ExitStack) -> None:
+        segments = [stack.enter_context(closing(segment)) for segment in self._open(listed)]
+        if not segments:
+            return
+        for segment in segments:
+            records.check_header(segment.read(0, 64), segment.path)
+        written_at = 0
+        with suppress(OSError):
+            written_at = segments[-1].path.stat().st_mtime_ns // 1000
+        # On a network filesystem, a part of a growing file can read as zeros for a moment.
+        still = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
+        rejects = Rejects(segments[-1].path.parent, self._attempt)
+        damaged = []
+        for segment in segments:
+            reader, end = records.RecordReader(segment.read, segment.number), segment.size()
+            while taken := reader.take(end, BATCH_BYTES, skip_damage=still or segment is not segments[-1]):
+                self._apply(taken, rejects)
+            damaged.append(reader.damaged)
+        self._conclude(written_at, rejects)
+        self._report.problems += rejects.problems()
+        finished = self._dead or (self._ended and self._dead is None)
+        for segment, is_damaged in zip(segments, damaged, strict=True):
+            if is_damaged:
+                self._report.problems.append(
+                    f"The journal {segment.path} is damaged. Its readable records were stored, and the "
+                    + (f"file is kept with {DAMAGED} added to its name." if finished else "file is kept.")
+                )
+            if finished:
+                segment.discard(keep_aside=is_damaged)
+        self._report.unfinished += not finished
+
+    def _open(self, listed: Segments) -> Iterator[FileSegment]:
+        """The segments with no gap between them, including any begun since they were listed."""
+        folders = self._applier.database.location.journal_folders
+        paths = {name.number: path for name, path in listed}
+        name = listed[-1][0]
+        while True:
+            name = name._replace(number=name.number + 1)
+            later = next((folder / str(name) for folder in folders if (folder / str(name)).exists()), None)
+            if later is None:
+                break
+            paths[name.number] = later
+        for number, path in sorted(paths.items()):
+            with suppress(FileNotFoundError):  # Its writer has applied and removed it.
+                yield FileSegment(path, number)
+
+    def _apply(self, taken: list[events.Numbered], rejects: Rejects) -> None:
+        first = taken[0][1]
+        if self._started is None:
+            self._report.journals += 1
+            # With its opening damaged, an attempt that the store never saw still gets a place.
+            nameless = events.Started(first.at, "recovered", self._attempt)
+            self._started = first if isinstance(first, events.Started) else nameless
+        self._ended |= any(seq and type(event) is events.Ended for seq, event in taken)
+        self._last_at = max(self._last_at, taken[-1][1].at)
+        batch = events.Batch(self._attempt, [(events.UNNUMBERED, self._started), *taken])
+        for outcome in self._applier.apply_what_can_be(batch, self._timeout, rejects):
+            self._report.results += outcome.new_results
+
+    def _conclude(self, written_at: int, rejects: Rejects) -> None:
+        if self._started is None or self._ended:
+            return
+        if self._dead:
+            self._report.crashed += 1
+            self._apply([(events.UNNUMBERED, events.Ended(self._last_at, CRASHED, "recovery"))], rejects)
+        else:
+            self._apply([(events.UNNUMBERED, events.Heartbeat(written_at))], rejects)

@@ -1,0 +1,257 @@
+"""Apply one attempt's events to its trial, inside a transaction."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from resultstore.core.cells import escape
+from resultstore.core.values import whole_number
+from resultstore.db import dialect
+from resultstore.ingest import configs, lifecycle
+from resultstore.ingest.tags import set_tags
+from resultstore.journal import events
+from resultstore.storage import summaries
+from resultstore.storage.keytable import KeyTable
+from resultstore.storage.models import Attempt, Experiment, Trial, remarks, rows
+from resultstore.storage.packer import Packer, Placed
+from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
+from resultstore.storage.tally import Tally
+
+_REMARK_COLUMNS = remarks.c.keys()[1:]
+
+
+@dataclass
+class SummaryCache:
+    """A trial's summaries, good while the trial's revision is this one."""
+
+    revision: str = ""
+    tallies: dict[int, Tally] = field(default_factory=dict)
+
+
+class TrialUpdate:
+    """Gathers events, so that a batch of any length costs the same few statements."""
+
+    def __init__(
+        self,
+        session: Session,
+        experiment: Experiment,
+        trial: Trial,
+        attempt: Attempt,
+        keys: KeyTable,
+        cache: SummaryCache,
+    ) -> None:
+        self.session, self.conn = session, session.connection()
+        self.experiment, self.trial, self.attempt = experiment, trial, attempt
+        self._keys, self._cache = keys, cache
+        self._results: list[tuple[int, Any]] = []
+        self._placed = Placed()
+        self._configs: list[configs.Change] = []
+        self._remarks: list[tuple[Any, ...]] = []
+        self._superseded_some = False
+
+    def begin(self, started: events.Started) -> None:
+        """Go on from the attempt's `Started`, which has just created it."""
+        self._supersede_stopped_attempts()
+        self._refresh_summaries()
+        if started.config is not None or not self.trial.config_number:
+            from_step = (started.copied or {}).get("from_step")
+            self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step)
+
+    def apply(self, numbered: Iterable[events.Numbered]) -> None:
+        applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
+        for item in numbered:
+            seq, event = item
+            if 0 < seq <= applied:
+                continue
+            if type(event) is events.Result:
+                self._results.append(item)
+            elif type(event) is events.Started:
+                continue
+            else:
+                self._place_results()
+                self._apply_other(seq, event)
+                if type(event) is events.Heartbeat:
+                    latest = max(latest, event.at)
+                if type(event) in (events.Heartbeat, events.Tagged, events.Described):
+                    continue
+            applied = seq or applied
+            if event.at > changed_at:
+                changed_at = event.at
+        self.attempt.applied = applied
+        self.attempt.heartbeat_at = max(latest, changed_at)
+        self.trial.updated_at = max(self.trial.updated_at, changed_at, self.attempt.ended_at or 0)
+        self._finish()
+
+    def _apply_other(self, seq: int, event: events.Event) -> None:
+        match event:
+            case events.Configured(at, config, step):
+                self._configure(seq, at, config, step)
+            case events.Message(at, text, level, step):
+                self._remark("message", seq, at, step, level=level, message=text)
+            case events.Failed():
+                self._fail(seq, event)
+            case events.Rewound(at, step):
+                self._rewind(seq, at, step)
+            case events.Ended(at, status, ended_by):
+                if ended_by != "recovery" or self.attempt.ended_at is None:
+                    self.attempt.status, self.attempt.ended_by = status, ended_by
+                    floor = self.attempt.heartbeat_at if ended_by == "recovery" else self.attempt.started_at
+                    self.attempt.ended_at = max(at, floor)
+            case events.Tagged(at, tags):
+                set_tags(self.conn, self.trial.id, tags, at)
+            case events.Described(_, source_id, driver):
+                self.trial.source_id = source_id or self.trial.source_id
+                if driver is not None:
+                    self.experiment.driver = json.dumps(driver, ensure_ascii=False)
+
+    def _previous_step(self) -> int | None:
+        attempt = self.attempt
+        if attempt.previous_step is not None or attempt.replaces:
+            return attempt.previous_step
+        if attempt.rank is not None:
+            # Ranks count from one start, however far the others have come.
+            for other in self._attempts():
+                overlaps = other.ended_at is None or other.ended_at > attempt.started_at
+                if overlaps and other.base_step is not None and lifecycle.are_ranks(attempt, other):
+                    return other.base_step
+        return self.trial.last_step
+
+    def _place_results(self) -> None:
+        if not self._results:
+            return
+        attempt, trial = self.attempt, self.trial
+        previous = self._previous_step() or 0
+        if attempt.base_step is None:
+            attempt.base_step = previous
+        cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.NOTE
+        add, epoch, steps = self._placed.add, trial.epoch, []
+        for event, (at, step, values, superseded) in self._results:
+            step_key = 0
+            if "step" in values and (given := whole_number(values["step"])) is not None and step in (None, given):
+                step, values = given, dict(values)
+                step_key = STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT
+            if step is None and (step := whole_number(values.get("training_iteration"))) is None:
+                step = previous + stride
+            previous = step
+            seq += 1
+            gone = 1 if superseded or (cut is not None and step > cut) else 0
+            add(step, seq, event, at - epoch, step_key, gone, values)
+            if not gone:
+                steps.append(step)
+        self._results = []
+        attempt.previous_step, trial.last_seq = previous, seq
+        if steps:
+            trial.num_results += len(steps)
+            if trial.last_step is None or (attempt.number, max(steps)) > (
+                trial.last_attempt,
+                trial.last_step,
+            ):
+                trial.last_attempt, trial.last_step = attempt.number, max(steps)
+
+    def _write_results(self) -> None:
+        self._place_results()
+        if not self._placed.by_keys:
+            return
+        packer, self._placed = Packer(self._placed), Placed()
+        positions = self._keys.positions(self.session, self.experiment, packer.kinds)
+        packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
+        if self._cache.revision != self.trial.revision:
+            self._cache.tallies.clear()
+        summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._cache.tallies)
+        self._cache.revision = self.trial.revision = os.urandom(6).hex()
+
+    def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None) -> None:
+        if step is None:
+            previous = self._previous_step()
+            step = 0 if previous is None else previous + 1
+        self._configs.append(configs.Change(seq, at, step, config))
+
+    def _remark(
+        self, kind: str, seq: int, at: int, step: int | None, level: int | None = None, **texts: str | None
+    ) -> None:
+        stored = [(text := texts.get(name)) and escape(text) for name in ("type", "message", "traceback")]
+        step = self.attempt.previous_step if step is None else step
+        self._remarks.append((self.trial.id, kind, self.attempt.id, self.attempt.number, seq, at, step, level, *stored))
+
+    def _fail(self, seq: int, failure: events.Failed) -> None:
+        at, type, message, traceback, step = failure
+        if seq == events.UNNUMBERED:
+            self._write_remarks()
+            known = select(remarks.c.type, remarks.c.message, remarks.c.traceback).where(
+                remarks.c.trial_id == self.trial.id,
+                remarks.c.kind == "error",
+                remarks.c.attempt_id == self.attempt.id,
+            )
+            if (type, message, traceback) in map(tuple, self.conn.execute(known)):
+                return
+        self.trial.num_failures += 1
+        self._remark("error", seq, at, step, type=type, message=message, traceback=traceback)
+
+    def _write_remarks(self) -> None:
+        dialect.insert_rows(self.conn, remarks, self._remarks, _REMARK_COLUMNS)
+        self._remarks = []
+
+    def _rewind(self, seq: int, at: int, step: int) -> None:
+        self._write_results()
+        self._supersede(self.attempt, step)
+        earlier = self.attempt.resume_from
+        self.attempt.resume_from = step if earlier is None else min(earlier, step)
+        self.attempt.previous_step = step
+        self._remark("rewind", seq, at, step)
+
+    def _attempts(self) -> list[Attempt]:
+        if self.attempt.resume_from is None and not self.attempt.replaces:
+            if self.trial.num_attempts == 1:
+                return [self.attempt]
+            query = select(Attempt).where(Attempt.kind != events.NOTE)
+        else:
+            query = select(Attempt)
+        return list(self.session.scalars(query.where(Attempt.trial_id == self.trial.id)))
+
+    def _supersede_stopped_attempts(self) -> None:
+        if self.attempt.kind == events.NOTE:
+            return
+        attempts, now = self._attempts(), events.now()
+        for stopped, step in lifecycle.cuts(self.attempt, attempts, now):
+            stopped.superseded_after = step
+            self._supersede(stopped, step)
+        lifecycle.settle_status(self.trial, attempts, now)
+
+    def _supersede(self, attempt: Attempt, step: int) -> None:
+        redone = (rows.c.trial_id == self.trial.id, rows.c.attempt_id == attempt.id, rows.c.step > step)
+        if self.conn.execute(update(rows).where(*redone, ~rows.c.superseded).values(superseded=True)).rowcount:
+            self._superseded_some = True
+
+    def _refresh_summaries(self) -> None:
+        if not self._superseded_some:
+            return
+        self._superseded_some = False
+        trial = self.trial
+        summaries.rebuild(self.conn, trial.id)
+        trial.revision = os.urandom(6).hex()
+        live = select(rows.c.attempt, func.max(rows.c.step).label("step"), func.count().label("results")).where(
+            rows.c.trial_id == trial.id, rows.c.block == 0, ~rows.c.superseded
+        )
+        by_attempt = dialect.fetch_at_once(self.conn, live.group_by(rows.c.attempt))
+        trial.num_results = sum(count for *_, count in by_attempt)
+        trial.last_attempt, trial.last_step = max(by_attempt)[:2] if by_attempt else (0, None)
+
+    def _finish(self) -> None:
+        self._write_results()
+        if self._configs:
+            configs.store(
+                self.conn,
+                self.trial,
+                self.attempt,
+                self._configs,
+                lambda kinds: self._keys.positions(self.session, self.experiment, kinds, is_param=True),
+            )
+        self._write_remarks()
+        self._supersede_stopped_attempts()
+        self._refresh_summaries()
+        self.session.flush()

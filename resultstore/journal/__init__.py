@@ -1,0 +1,1 @@
+"""Events, and the files that hold them until they are in the store."""

@@ -1,0 +1,178 @@
+"""An open attempt's journal: what has been logged and is not yet known to be in the store."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from resultstore.db.locks import Lock
+from resultstore.errors import LoggerClosedError
+from resultstore.journal import records
+from resultstore.journal.events import Started
+from resultstore.journal.segments import FileSegment, MemorySegment, Segment, SegmentName, lock_path, this_host
+
+SEGMENT_BYTES = 4 * 2**20
+MEMORY_BYTES = 64 * 2**20
+
+_COPY_BYTES = 2**20
+
+
+class Journal:
+    """Any thread appends, and `append` never raises for the disk's sake. The rest is for the writer thread.
+
+    When a folder fails, the journal goes on in the next, then in memory up to a limit, and then
+    counts what it drops. Each segment opens with `started`, so that it can be replayed alone.
+    """
+
+    def __init__(self, folders: list[Path], attempt: str, started: Started, offline: bool) -> None:
+        self.attempt, self.started, self.offline = attempt, started, offline
+        self.trouble: OSError | None = None
+        self.dropped = 0
+        self._folders = folders
+        self._folder = 0
+        self._sealed = False
+        self._locks: dict[Path, Lock] = {}
+        # Reentrant, because a signal handler may log or flush in the middle of a call.
+        self._appending = threading.RLock()
+        with suppress(OSError):
+            folders[0].mkdir(parents=True, exist_ok=True)
+        self._current = self._new_segment(0)
+        self.segments = [self._current]
+
+    @property
+    def folder(self) -> Path:
+        return self._folders[min(self._folder, len(self._folders) - 1)]
+
+    def append(self, record: bytes, droppable: bool = True) -> None:
+        with self._appending:
+            if self._sealed:
+                raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
+            while True:
+                segment = self._current
+                if segment.path is None and droppable and self._memory_used() + len(record) > MEMORY_BYTES:
+                    self.dropped += 1
+                    return
+                try:
+                    segment.append(record)
+                    return
+                except OSError as error:
+                    self.trouble = error
+                    self._folder += 1
+                    self._go_on_in(self._new_segment(segment.number + 1))
+
+    def seal(self, last_record: bytes) -> None:
+        """Take no more, so that no other thread's call can return with a record that nobody will read."""
+        with self._appending:
+            self.append(last_record, droppable=False)
+            self._sealed = True
+
+    def is_on_disk(self) -> bool:
+        return all(segment.is_on_disk() for segment in self.segments)
+
+    def tend(self) -> None:
+        """Start a new segment when this one is large, and get what is not on disk onto it."""
+        current = self._current
+        lost = not current.is_on_disk()
+        # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.
+        large = len(self.segments) == 1 and not self.offline and current.size() >= SEGMENT_BYTES
+        # A signal handler may have interrupted an append, and be waiting for this thread.
+        if (lost or large) and self._appending.acquire(timeout=0.1):
+            try:
+                if self._current.path is None:
+                    self._folder = 0
+                fresh = self._new_segment(self._current.number + 1)
+                if fresh.path or self._current.path or large:
+                    self._go_on_in(fresh)
+            finally:
+                self._appending.release()
+        for index, segment in enumerate(self.segments[:-1]):
+            if self._current.path and not segment.is_on_disk():
+                self.segments[index] = self._saved(segment)
+
+    def reclaim_oldest(self, keep_aside: bool) -> None:
+        self.segments.pop(0).discard(keep_aside)
+
+    def touch(self) -> None:
+        with suppress(OSError):
+            if self._current.path:
+                os.utime(self._current.path)
+
+    def sync(self) -> None:
+        for segment in list(self.segments):
+            if isinstance(segment, FileSegment):
+                segment.sync()
+
+    def close(self, keep: bool, damaged: bool = False) -> None:
+        for segment in self.segments:
+            if not keep:
+                segment.discard(damaged)
+            elif isinstance(segment, FileSegment):
+                segment.close()
+        for lock in self._locks.values():
+            lock.release()
+            with suppress(OSError):
+                lock.path.unlink()
+
+    def _memory_used(self) -> int:
+        return sum(segment.size() for segment in self.segments if segment.path is None)
+
+    def _go_on_in(self, segment: Segment) -> None:
+        self.segments.append(segment)
+        self._current = segment
+
+    def _new_segment(self, number: int) -> Segment:
+        if (file := self._new_file(number)) is not None:
+            return file
+        self._folder = len(self._folders)
+        memory = MemorySegment(number)
+        memory.append(records.HEADER + records.encode(self.started))
+        return memory
+
+    def _new_file(self, number: int, opening: bytes | None = None) -> FileSegment | None:
+        name = str(SegmentName(self.attempt, this_host(), number, self.offline))
+        for index in range(self._folder, len(self._folders)):
+            folder, file = self._folders[index], None
+            try:
+                # A store's folder that has been deleted or moved is not made again behind the user's back.
+                folder.mkdir(parents=index == len(self._folders) - 1, exist_ok=True)
+                self._lock(folder)
+                file = FileSegment(folder / name, number, create=True)
+                file.append(records.HEADER + records.encode(self.started) if opening is None else opening)
+            except OSError as error:
+                self.trouble = error
+                if file:
+                    file.discard()
+            else:
+                self._folder = index
+                return file
+        return None
+
+    def _lock(self, folder: Path) -> None:
+        """Before the folder's first segment, so that a segment with a free lock always means a dead attempt."""
+        path = lock_path(folder, self.attempt)
+        if folder in self._locks and path.exists():
+            return
+        if stale := self._locks.pop(folder, None):
+            stale.release()
+        lock = Lock(path)
+        try:
+            lock.try_acquire()
+        except OSError:
+            if not self.offline:
+                raise
+        self._locks[folder] = lock
+
+    def _saved(self, segment: Segment) -> Segment:
+        """A copy on disk with the same offsets, or the segment itself while there can be none."""
+        file = self._new_file(segment.number, opening=b"")
+        if file is None:
+            return segment
+        try:
+            for offset in range(0, segment.size(), _COPY_BYTES):
+                file.append(segment.read(offset, _COPY_BYTES))
+        except OSError:
+            file.discard()
+            return segment
+        if isinstance(segment, FileSegment):
+            segment.close()
+        return file

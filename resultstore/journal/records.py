@@ -1,0 +1,108 @@
+"""The journal's file format: a header line, then checksummed records.
+
+A record is two marker bytes, the payload's length and CRC-32 (little-endian, 4 bytes each), and the
+payload: MessagePack of the event's kind and its fields. Its offset serves as its sequence number.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+from zlib import crc32
+
+from resultstore.core.packing import pack, unpack
+from resultstore.errors import StoreVersionError
+from resultstore.journal.events import KINDS, Event, Numbered
+
+FORMAT = 1
+_HEADER_START = b"resultstore journal "
+HEADER = b"%s%d\n" % (_HEADER_START, FORMAT)
+
+_MARKER = b"\xc1\xf5"  # Bytes that UTF-8 never uses, so that no logged text can pass for a record.
+_FRAME = struct.Struct("<2sII")
+_MAX_PAYLOAD = 2**29
+_SEARCH_BYTES = 2**20
+_SEGMENT_BITS = 40
+_KIND_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
+
+
+def frame(fields: tuple[Any, ...]) -> bytes:
+    payload = pack(fields)
+    return _FRAME.pack(_MARKER, len(payload), crc32(payload)) + payload
+
+
+def encode(event: Event) -> bytes:
+    return frame((_KIND_NUMBERS[type(event)], *event))
+
+
+def check_header(start: bytes, name: object) -> None:
+    number = start.partition(b"\n")[0].removeprefix(_HEADER_START)
+    if start.startswith(_HEADER_START) and number.isdigit() and int(number) > FORMAT:
+        raise StoreVersionError(f"{name} was written by a newer release. Upgrade the resultstore library.")
+
+
+class RecordReader:
+    """Reads one segment in order. A torn tail is left unread; damage is skipped and noted."""
+
+    def __init__(self, read: Callable[[int, int], bytes], segment_number: int) -> None:
+        self._read = read
+        self._base = segment_number << _SEGMENT_BITS
+        self.offset = len(HEADER)
+        self.damaged = False
+
+    def take(self, end: int, limit: int, skip_damage: bool = True) -> list[Numbered]:
+        """The next records before offset `end`: about `limit` bytes of them, or none when there are no more."""
+        while self.offset + _FRAME.size <= end:
+            wanted = max(min(limit, end - self.offset), self._whole_size(self.offset, end))
+            if records := self._parse(self._read(self.offset, wanted)):
+                return records
+            if not skip_damage:
+                break
+            following = self._next_record(end)
+            if following is None:
+                # A kill leaves a record cut short, and a power cut zeros. Anything else was overwritten.
+                tail = self._read(self.offset, _SEARCH_BYTES)
+                cut_short = tail.startswith(_MARKER) and not self._whole_size(self.offset, end)
+                self.damaged |= bool(tail.strip(b"\0")) and not (cut_short and not self._only_length_is_wrong(end))
+                break
+            self.damaged, self.offset = True, following
+        return []
+
+    def _parse(self, data: bytes) -> list[Numbered]:
+        records: list[Numbered] = []
+        position, base, size, head = 0, self._base + self.offset, len(data), _FRAME.size
+        while (start := position + head) <= size:
+            marker, length, checksum = _FRAME.unpack_from(data, position)
+            payload = data[start : start + length]
+            if marker != _MARKER or len(payload) != length or crc32(payload) != checksum:
+                break
+            try:
+                kind, *fields = unpack(payload)
+                records.append((base + position, KINDS[kind](*fields)))
+            except (ValueError, TypeError, LookupError, RecursionError):
+                break
+            position = start + length
+        self.offset += position
+        return records
+
+    def _whole_size(self, offset: int, end: int) -> int:
+        """The size of the record at `offset` if all of it lies before `end`, else 0."""
+        head = self._read(offset, _FRAME.size)
+        if len(head) < _FRAME.size:
+            return 0
+        marker, length, _ = _FRAME.unpack(head)
+        size: int = _FRAME.size + length
+        return size if marker == _MARKER and length <= _MAX_PAYLOAD and offset + size <= end else 0
+
+    def _only_length_is_wrong(self, end: int) -> bool:
+        rest = self._read(self.offset, min(end - self.offset, _MAX_PAYLOAD))
+        return len(rest) > _FRAME.size and bool(_FRAME.unpack_from(rest)[2] == crc32(rest[_FRAME.size :]))
+
+    def _next_record(self, end: int) -> int | None:
+        for start in range(self.offset + 1, end, _SEARCH_BYTES):
+            data, found = self._read(start, _SEARCH_BYTES + 1), -1
+            while (found := data.find(_MARKER, found + 1)) >= 0:
+                if (size := self._whole_size(start + found, end)) > _FRAME.size:
+                    record = self._read(start + found, size)
+                    if _FRAME.unpack_from(record)[2] == crc32(record[_FRAME.size :]):
+                        return start + found
+        return None

@@ -1,0 +1,1 @@
+"""The way out: questions to one snapshot of a store."""

@@ -1,0 +1,65 @@
+"""Choose the metric to show, and its direction, from the names of the keys when the user names none."""
+
+import re
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from resultstore.query.curves import numeric_keys
+from resultstore.query.ranking import Rule
+from resultstore.query.scope import Scope, find_metric
+
+_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
+_HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
+_HIGHER |= {"precision", "recall", "eprewmean"}
+_HELD_OUT = {"val", "valid", "validation", "eval", "dev"}
+_SIDE_FIGURES = {"min", "max", "std", "time", "len", "num"}
+_COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+class Choice(NamedTuple):
+    metric: str
+    mode: str | None  # None where neither the user nor the name says.
+    guessed: bool
+
+    @property
+    def direction(self) -> str:
+        said = {"min": "lower is better", "max": "higher is better", None: "no mode given"}[self.mode]
+        return said + ", by its name" * self.guessed
+
+
+def choose(conn: Connection, scope: Scope, metric: str | None, mode: str | None) -> Choice | None:
+    """None when no number has been logged."""
+    if mode is not None:
+        Rule.of(mode, "last", None)
+    name = next(iter(by_interest(conn, scope)), None) if metric is None else find_metric(conn, scope, metric).name
+    if name is None:
+        return None
+    return Choice(name, mode or _mode_of(name), mode is None and _mode_of(name) is not None)
+
+
+def by_interest(conn: Connection, scope: Scope) -> list[str]:
+    """The numeric keys: validation scores, training scores, test scores, then the rest."""
+
+    def rank(name: str) -> tuple[int, ...]:
+        words, mode = _words(name), _mode_of(name)
+        if mode is None:
+            return 1, bool(words & _COUNTERS)
+        # Picking on the test set flatters the winner, so that is never the default while there is another score.
+        return 0, bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT, mode == "min", name.count("/")
+
+    return sorted(numeric_keys(conn, scope), key=rank)
+
+
+def _words(name: str) -> set[str]:
+    spelt = name.replace("mAP", "map")
+    return {word.lower() for word in (*_WORDS.findall(spelt), *re.split(r"[\W_]+", spelt))}
+
+
+def _mode_of(name: str) -> str | None:
+    """`reward_loss` is a loss, and `neg_loss` is not."""
+    words = _words(name)
+    if words & {"neg", "negative"}:
+        return None
+    return "min" if words & _LOWER else "max" if words & _HIGHER else None

@@ -1,0 +1,106 @@
+"""Group the trials whose configs are equal but for their seeds, and say what each group lacks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from resultstore.core import statuses
+from resultstore.errors import InvalidValueError, warn
+from resultstore.query.scope import Names, Scope
+from resultstore.query.settings import config_keys, described, identity, of_trial
+from resultstore.query.trials import ByKey, param_values, trial_rows, varying_keys
+
+_FAILED = (statuses.ERROR, statuses.CRASHED, statuses.INTERRUPTED)
+_NAMED_SEEDS = 5
+
+
+class Member(NamedTuple):
+    trial_id: int
+    status: str
+    seed: str  # Such as `seed=2`.
+
+
+class Group(NamedTuple):
+    experiment: str
+    settings: dict[str, Any]  # The values that tell it from other groups.
+    members: list[Member]
+    absent: list[str]  # Seeds that other groups of its experiment have.
+    expected: int  # How many seeds it should have.
+
+    @property
+    def failed(self) -> int:
+        return sum(member.status in _FAILED for member in self.members)
+
+    def missing(self, scored: Container[int]) -> int:
+        return self.expected - len({member.seed for member in self.members if member.trial_id in scored})
+
+    def remarks(self, scored: Container[int]) -> list[str]:
+        """Why the group's mean is not that of one finished trial for each seed."""
+        seeds_by_remark = defaultdict(list)
+        for member in self.members:
+            said = [member.status] * (member.status != statuses.TERMINATED)
+            if said := said + ["no score"] * (member.trial_id not in scored):
+                seeds_by_remark[", ".join(said)].append(member.seed)
+        runs = Counter(member.seed for member in self.members if member.trial_id in scored)
+        seeds_by_remark["counted more than once"] = [seed for seed, count in runs.items() if count > 1]
+        seeds_by_remark["no trial"] = self.absent
+        remarks = [f"{_listed(seeds)}: {remark}" for remark, seeds in seeds_by_remark.items() if seeds]
+        own = len({member.seed for member in self.members})
+        return remarks + [f"{own} of {self.expected} seeds"] * (own + len(self.absent) < self.expected)
+
+
+def groups(conn: Connection, scope: Scope, over: Names, quiet: bool = False) -> list[Group]:
+    """In the order in which they started. A group never spans experiments."""
+    seed_keys = config_keys(conn, scope, over)
+    if not seed_keys:
+        raise InvalidValueError("over names no config key. Name the ones to average over, such as over='seed'.")
+    values, trials = param_values(conn, scope), trial_rows(conn, scope)
+    others = [key for key in varying_keys(conn, scope) if key not in seed_keys]
+    members: defaultdict[tuple[int, str], list[Member]] = defaultdict(list)
+    for row in trials:
+        seed = described(of_trial(values, row.id, seed_keys), digits=15) or f"no {seed_keys[0]}"
+        members[row.experiment_id, identity(of_trial(values, row.id, others))].append(Member(row.id, row.status, seed))
+    if len(members) == len(trials) and not quiet:
+        _warn_of_labels(values, others, seed_keys, [row.id for row in trials])
+
+    seeds_of: defaultdict[int, list[dict[str, None]]] = defaultdict(list)
+    for (experiment_id, _), alike in members.items():
+        seeds_of[experiment_id].append(dict.fromkeys(member.seed for member in alike))
+    plans = {experiment_id: _plan(seeds) for experiment_id, seeds in seeds_of.items()}
+    made = []
+    for (experiment_id, _), alike in members.items():
+        planned, expected = plans[experiment_id]
+        own = {member.seed for member in alike}
+        settings = of_trial(values, alike[0].trial_id, others)
+        made.append(
+            Group(scope.experiments[experiment_id], settings, alike, [s for s in planned if s not in own], expected)
+        )
+    return made
+
+
+def _plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:
+    """The seeds that every group should have, and how many."""
+    every = list({seed: None for seeds in seeds_of_groups for seed in seeds})
+    most = max(map(len, seeds_of_groups))
+    # Where each config draws seeds of its own, only their number can be compared.
+    return (every, len(every)) if len(every) < 2 * most else ([], most)
+
+
+def _warn_of_labels(values: ByKey, others: list[str], seed_keys: list[str], trial_ids: list[int]) -> None:
+    """Configs often hold a run's name or folder, which leaves every trial alone in its group."""
+    texts = {key: {value for value in values[key].values() if type(value) is str} for key in others}
+    labels = [key for key in others if len(texts[key]) == len(trial_ids)]
+    rest = [key for key in others if key not in labels]
+    seeds = {identity(of_trial(values, id, seed_keys)) for id in trial_ids}
+    if labels and len(seeds) > 1 and len({identity(of_trial(values, id, rest)) for id in trial_ids}) < len(trial_ids):
+        warn(
+            f"Every group has one trial, because each trial has its own {', '.join(map(repr, labels))}. "
+            f"If that only names the run, average over it too: over={[*seed_keys, *labels]!r}."
+        )
+
+
+def _listed(seeds: Sequence[str]) -> str:
+    more = len(seeds) - _NAMED_SEEDS
+    return " & ".join(seeds[:_NAMED_SEEDS]) + f" & {more} more" * (more > 0)

@@ -1,0 +1,205 @@
+"""Trials with their configs, tags and last values: as a table, and one by one."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Connection, Row, Table, func, or_, select
+
+from resultstore.core.cells import from_cell, from_json, unescape
+from resultstore.core.statuses import RUNNING
+from resultstore.core.text import brief
+from resultstore.core.values import flatten
+from resultstore.db import dialect
+from resultstore.query import columns
+from resultstore.query.scope import Scope, all_keys, among, status_column
+from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, tags, trials
+from resultstore.storage.names import CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
+
+ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trial as it was when it was read."""
+
+    name: str
+    experiment: str
+    status: str
+    config: dict[str, Any]
+    last_result: dict[str, Any]  # Each flattened key's last value.
+    logdir: str | None
+    last_step: int | None
+    trial_id: str  # The name, or the id in the tool that it was imported from.
+    tags: dict[str, str]
+    location: str | None  # `host:pid`, while it runs.
+    evaluated_params: dict[str, Any]  # The config keys that vary in its experiment.
+    num_failures: int
+    error: str | None  # The last line of its latest failure.
+    start_time: float
+
+    def __repr__(self) -> str:
+        return (
+            f"Trial(name={self.name!r}, experiment={self.experiment!r}, status={self.status!r}, "
+            f"last_step={self.last_step}, config={brief(self.config)}, last_result={brief(self.last_result)})"
+        )
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __hash__(self) -> int:
+        return hash((self.experiment, self.name))
+
+    @property
+    def local_dir(self) -> str | None:
+        return self.logdir and os.path.dirname(self.logdir)
+
+    @property
+    def error_file(self) -> str | None:
+        return os.path.join(self.logdir, ERROR_FILE) if self.logdir and self.num_failures else None
+
+
+def trial_rows(conn: Connection, scope: Scope) -> list[Row[Any]]:
+    """In the order in which they started."""
+    c = trials.c
+    query = select(c.id, c.experiment_id, c.name, status_column(conn).label("status"), c.started_at, c.updated_at)
+    return list(conn.execute(query.where(scope.condition).order_by(c.started_at, c.id)))
+
+
+def trials_frame(conn: Connection, scope: Scope) -> pd.DataFrame:
+    ids, experiment_ids, names, statuses, started, updated = (
+        list(zip(*trial_rows(conn, scope), strict=True)) or [()] * 6
+    )
+    made = {
+        "experiment": columns.typed([scope.experiments[id] for id in experiment_ids]),
+        "trial": columns.typed(names),
+        "status": columns.typed(statuses),
+        "started_at": columns.times(started),
+        "updated_at": columns.times(updated),
+        **as_columns(param_values(conn, scope), ids, CONFIG_PREFIX),
+        **as_columns(tag_values(conn, scope), ids, TAG_PREFIX),
+    }
+    last = as_columns(last_values(conn, scope), ids)
+    return columns.frame(made | {name: last[key] for key, name in frame_columns(last, made).items()})
+
+
+def as_columns(by_key: ByKey, ids: Collection[int], prefix: str = "") -> dict[str, Any]:
+    return {prefix + key: columns.typed(list(map(values.get, ids))) for key, values in by_key.items()}
+
+
+def param_values(conn: Connection, scope: Scope) -> ByKey:
+    return _cell_values(conn, scope, params)
+
+
+def last_values(conn: Connection, scope: Scope) -> ByKey:
+    return _cell_values(conn, scope, summaries)
+
+
+def tag_values(conn: Connection, scope: Scope) -> ByKey:
+    query = (
+        select(tags.c.key, tags.c.trial_id, tags.c.value).join(trials).where(scope.condition, tags.c.value.is_not(None))
+    )
+    by_key: ByKey = {}
+    for key, trial_id, value in sorted(map(tuple, conn.execute(query))):
+        by_key.setdefault(key, {})[trial_id] = value
+    return by_key
+
+
+def current_configs(conn: Connection, scope: Scope) -> dict[int, dict[str, Any]]:
+    current = (configs.c.trial_id == trials.c.id) & (configs.c.number == trials.c.config_number)
+    query = select(trials.c.id, configs.c.json, configs.c.exact).join(configs, current).where(scope.condition)
+    return {id: from_json(text, exact) for id, text, exact in conn.execute(query)}
+
+
+def varying_keys(conn: Connection, scope: Scope) -> list[str]:
+    """The config keys whose value is not the same in all these trials, in the order first seen."""
+    count, value, text = func.count(), params.c.value, params.c.text
+    its_key = (
+        (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.position == params.c.position)
+    )
+    total = conn.scalar(select(count).select_from(trials).where(scope.condition))
+    differs = or_(
+        count < total,
+        *(func.min(part) != func.max(part) for part in (value, text)),
+        *(func.count(part).between(1, count - 1) for part in (value, text)),
+    )
+    query = select(keys.c.name).select_from(trials.join(params).join(keys, its_key)).where(scope.condition)
+    return list(
+        conn.scalars(query.group_by(keys.c.name).having(differs).order_by(func.min(keys.c.position), keys.c.name))
+    )
+
+
+def load_trials(conn: Connection, scope: Scope) -> dict[int, Trial]:
+    """By id, in the order in which they started."""
+    query = select(trials, status_column(conn).label("shown")).where(scope.condition)
+    found = conn.execute(query.order_by(trials.c.started_at, trials.c.id)).all()
+    scope = Scope({row.experiment_id: scope.experiments[row.experiment_id] for row in found}, scope.trial_ids)
+    last, tagged = _by_trial(last_values(conn, scope)), _by_trial(tag_values(conn, scope))
+    config_of = current_configs(conn, scope)
+    varying = {id: varying_keys(conn, Scope({id: name})) for id, name in scope.experiments.items()}
+    locations = _locations(conn, (row.id for row in found if row.shown == RUNNING))
+    errors = _last_errors(conn, (row.id for row in found if row.num_failures))
+    loaded = {}
+    for row in found:
+        flat = flatten(config_of[row.id])
+        loaded[row.id] = Trial(
+            name=row.name,
+            experiment=scope.experiments[row.experiment_id],
+            status=row.shown,
+            config=config_of[row.id],
+            last_result=last[row.id],
+            logdir=row.logdir,
+            last_step=row.last_step,
+            trial_id=row.source_id or row.name,
+            tags=tagged[row.id],
+            location=locations.get(row.id),
+            evaluated_params={key: flat[key] for key in varying[row.experiment_id] if key in flat},
+            num_failures=row.num_failures,
+            error=errors.get(row.id),
+            start_time=row.started_at / 1e6,
+        )
+    return loaded
+
+
+def _cell_values(conn: Connection, scope: Scope, table: Table) -> ByKey:
+    sql = (
+        "SELECT t.experiment_id, x.position, t.id, x.value, x.text, x.type, x.exact "
+        f"FROM _rs_trial t JOIN {table.name} x ON x.trial_id = t.id WHERE {scope.sql('t')}"
+    )
+    by_position: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
+    for chunk in dialect.stream(conn, sql, 10_000):
+        for experiment_id, position, trial_id, value, text, type, exact in chunk:
+            if text is not None or type != "float":
+                value = from_cell(value, text and unescape(text), type, exact)
+            by_position[experiment_id, position][trial_id] = value
+    by_key: ByKey = {}
+    for place, name in all_keys(conn, scope, is_param=table is params).items() if by_position else ():
+        if place in by_position:
+            by_key.setdefault(name, {}).update(by_position.pop(place))
+    return by_key
+
+
+def _by_trial(by_key: ByKey) -> defaultdict[int, dict[str, Any]]:
+    by_trial: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for key, values in by_key.items():
+        for trial_id, value in values.items():
+            by_trial[trial_id][key] = value
+    return by_trial
+
+
+def _locations(conn: Connection, trial_ids: Iterable[int]) -> dict[int, str]:
+    c = attempts.c
+    query = select(c.trial_id, c.host, c.pid).where(among(c.trial_id, trial_ids), c.ended_at.is_(None), c.kind == "run")
+    return {id: f"{host}:{pid}" for id, host, pid in conn.execute(query.order_by(c.number)) if host}
+
+
+def _last_errors(conn: Connection, trial_ids: Iterable[int]) -> dict[int, str]:
+    c = remarks.c
+    latest = select(func.max(c.id)).where(among(c.trial_id, trial_ids), c.kind == "error").group_by(c.trial_id)
+    return {
+        id: (traceback or message or "").strip().rpartition("\n")[2].strip()
+        for id, message, traceback in conn.execute(select(c.trial_id, c.message, c.traceback).where(c.id.in_(latest)))
+    }

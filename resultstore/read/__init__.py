@@ -1,1 +1,0 @@
-"""The one way out: queries over the tables. Each function takes a connection that holds one snapshot."""

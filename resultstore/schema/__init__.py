@@ -1,1 +1,0 @@
-"""The tables, the views, and all that differs between SQLite and PostgreSQL."""

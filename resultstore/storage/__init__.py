@@ -1,0 +1,1 @@
+"""The tables and views. Only this package knows how results are packed."""

@@ -1,0 +1,337 @@
+"""The private tables. The views are the public schema; times here are microseconds since 1970."""
+
+from typing import Any, cast
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from resultstore.core.cells import escape, unescape
+
+PREFIX = "_rs_"
+SLOTS = 32
+
+_ID = BigInteger().with_variant(Integer, "sqlite")
+_CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+
+
+class FreeText(TypeDecorator[str]):
+    """Any Python string, NUL and lone surrogates included."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and escape(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and unescape(value)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "%(table_name)s_pk",
+            "fk": "%(table_name)s_%(column_0_name)s_fk",
+            "uq": "%(table_name)s_%(column_0_name)s_uq",
+            "ix": "%(table_name)s_%(column_0_name)s_ix",
+        }
+    )
+    type_annotation_map = {  # noqa: RUF012
+        int: _ID,
+        float: Double,
+        str: FreeText,
+        bytes: LargeBinary,
+    }
+
+
+def _owner(table: str, primary_key: bool = False) -> Mapped[int]:
+    return mapped_column(ForeignKey(f"{PREFIX}{table}.id", ondelete="CASCADE"), primary_key=primary_key)
+
+
+def _key() -> Mapped[Any]:
+    return mapped_column(primary_key=True, autoincrement=False)
+
+
+class Experiment(Base):
+    __tablename__ = "_rs_experiment"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    uid: Mapped[str]  # SQLite reuses the id of a deleted row, so caches go by this.
+    name: Mapped[str] = mapped_column(unique=True)
+    key_revision: Mapped[int]  # Counts changes to its keys.
+    view_revision: Mapped[int | None]  # The key revision of its wide views; NULL if it is to have none.
+    progress_view: Mapped[str | None]
+    trials_view: Mapped[str | None]
+    driver: Mapped[str | None]  # JSON as Python writes it: what an imported sweep's driver recorded.
+
+
+class Trial(Base):
+    __tablename__ = "_rs_trial"
+    __table_args__ = (
+        UniqueConstraint("name", "experiment_id"),
+        Index(None, "experiment_id", "requested_name"),
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    experiment_id: Mapped[int] = _owner("experiment")
+    name: Mapped[str]
+    requested_name: Mapped[str]  # `a`, for a trial that had to be named `a-2`.
+    status: Mapped[str]
+    silent_status: Mapped[str]  # Its status once `heartbeat_at` is stale.
+    heartbeat_at: Mapped[int | None]
+    started_at: Mapped[int]
+    updated_at: Mapped[int]
+    epoch: Mapped[int]  # Never changes.
+    revision: Mapped[str]  # Changes with every write to its summaries.
+    num_attempts: Mapped[int]
+    num_results: Mapped[int]
+    num_failures: Mapped[int]
+    last_seq: Mapped[int]
+    last_attempt: Mapped[int]  # The latest attempt with results, and its highest step.
+    last_step: Mapped[int | None]
+    config_number: Mapped[int]
+    merged_name: Mapped[str | None]  # Its name in the store that it was first merged from.
+    source_id: Mapped[str | None]  # Its id in the tool that it was imported from.
+    logdir: Mapped[str | None]
+
+
+class Attempt(Base):
+    """One stream of events: a `run`, a run's forked `child`, or a `note` such as a late result.
+
+    A note borrows the number of the attempt that it adds to, and appears in no view.
+    """
+
+    __tablename__ = "_rs_attempt"
+    __table_args__ = (Index(None, "trial_id", "number"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    uid: Mapped[str] = mapped_column(unique=True)
+    trial_id: Mapped[int] = _owner("trial")
+    number: Mapped[int]
+    kind: Mapped[str]
+    applied: Mapped[int]  # The sequence number of its latest event in the store.
+    status: Mapped[str]
+    ended_by: Mapped[str | None]
+    started_at: Mapped[int]
+    heartbeat_at: Mapped[int]
+    ended_at: Mapped[int | None]
+    base_step: Mapped[int | None]  # Where its implicit steps started from.
+    previous_step: Mapped[int | None]
+    resume_from: Mapped[int | None]
+    replaces: Mapped[bool]
+    superseded_after: Mapped[int | None]  # A later attempt superseded its results past this step.
+    host: Mapped[str | None]
+    pid: Mapped[int | None]
+    rank: Mapped[int | None]
+    command: Mapped[str | None]
+    cwd: Mapped[str | None]
+    git_commit: Mapped[str | None]
+    git_dirty: Mapped[bool | None]
+    job_id: Mapped[str | None]
+
+
+class Key(Base):
+    """A key of results (`is_param` false) or of configs. Its slot is `position % 32` of block `position / 32`."""
+
+    __tablename__ = "_rs_key"
+    __table_args__ = (UniqueConstraint("name", "experiment_id", "is_param"), _CLUSTERED)
+
+    experiment_id: Mapped[int] = _owner("experiment", primary_key=True)
+    is_param: Mapped[bool] = _key()
+    position: Mapped[int] = mapped_column(Integer, primary_key=True, autoincrement=False)
+    name: Mapped[str]
+    column_name: Mapped[str | None]  # In the wide views.
+    kinds: Mapped[int]
+    revision: Mapped[int]
+
+
+class Row(Base):
+    """One block of one result. Every result has a row for block 0; the masks have a bit for each slot."""
+
+    __table__ = Table(
+        "_rs_row",
+        Base.metadata,
+        Column(
+            "trial_id",
+            _ID,
+            ForeignKey("_rs_trial.id", ondelete="CASCADE"),
+            primary_key=True,
+        ),
+        Column("block", Integer, primary_key=True),
+        Column("step", BigInteger, primary_key=True),
+        Column("seq", BigInteger, primary_key=True),  # Its place in the trial's logged order.
+        Column("attempt_id", BigInteger, nullable=False),
+        Column("event", BigInteger, nullable=False),
+        Column("elapsed", BigInteger, nullable=False),  # Since the trial's `epoch`: fewer bytes than a whole time.
+        Column("present", BigInteger, nullable=False),
+        Column("ints", BigInteger, nullable=False),
+        Column("bools", BigInteger, nullable=False),
+        Column("aside", BigInteger, nullable=False),
+        Column("attempt", Integer, nullable=False),
+        Column("step_key", SmallInteger, nullable=False),  # A `step` key gave the step: 1 an int, 2 a float.
+        Column("superseded", Boolean, nullable=False),
+        *(Column(f"v{slot}", Double) for slot in range(SLOTS)),
+        **_CLUSTERED,
+    )
+
+
+class Aside(Base):
+    """A logged value that a float column cannot hold exactly."""
+
+    __tablename__ = "_rs_aside"
+    __table_args__ = _CLUSTERED
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    step: Mapped[int] = _key()
+    seq: Mapped[int] = _key()
+    position: Mapped[int] = _key()
+    text: Mapped[str | None]
+    type: Mapped[str]
+    exact: Mapped[bytes | None]
+
+
+class Summary(Base):
+    """All that picks need of one key in one trial, over the results that are not superseded."""
+
+    __tablename__ = "_rs_summary"
+    __table_args__ = _CLUSTERED
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    position: Mapped[int] = _key()
+    has_numbers: Mapped[bool]
+    count: Mapped[int]
+    total: Mapped[float | None]
+    residue: Mapped[float]  # What rounding took from `total`.
+    mean: Mapped[float | None]
+    min: Mapped[float | None]
+    min_step: Mapped[int | None]
+    max: Mapped[float | None]
+    max_step: Mapped[int | None]
+    last_attempt: Mapped[int]
+    last_step: Mapped[int]
+    value: Mapped[float | None]  # The last value's cell.
+    text: Mapped[str | None]
+    type: Mapped[str]
+    exact: Mapped[bytes | None]
+
+
+class Config(Base):
+    __tablename__ = "_rs_config"
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    number: Mapped[int] = _key()
+    attempt_id: Mapped[int]
+    event: Mapped[int]
+    logged_at: Mapped[int]
+    from_step: Mapped[int]
+    digest: Mapped[str] = mapped_column(index=True)
+    json: Mapped[str]
+    exact: Mapped[bytes | None]
+
+
+class Param(Base):
+    """One value of a trial's current config."""
+
+    __tablename__ = "_rs_param"
+    __table_args__ = _CLUSTERED
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    position: Mapped[int] = _key()
+    value: Mapped[float | None]
+    text: Mapped[str | None]
+    type: Mapped[str]
+    exact: Mapped[bytes | None]
+
+
+class ParamChange(Base):
+    __tablename__ = "_rs_param_change"
+    __table_args__ = _CLUSTERED
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    position: Mapped[int] = _key()
+    config_number: Mapped[int] = _key()
+    from_step: Mapped[int]
+    value: Mapped[float | None]
+    text: Mapped[str | None]
+    type: Mapped[str]
+
+
+class Tag(Base):
+    """A removed tag stays with no value, so that a merge cannot bring it back."""
+
+    __tablename__ = "_rs_tag"
+    __table_args__ = (Index(None, "key"), _CLUSTERED)
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    key: Mapped[str] = _key()
+    value: Mapped[str | None]
+    updated_at: Mapped[int]
+
+
+class Remark(Base):
+    """An `error`, a `message` or a `rewind`."""
+
+    __tablename__ = "_rs_remark"
+    __table_args__ = (Index(None, "trial_id", "kind"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[int] = _owner("trial")
+    kind: Mapped[str]
+    attempt_id: Mapped[int]
+    attempt: Mapped[int]
+    event: Mapped[int]
+    logged_at: Mapped[int]
+    step: Mapped[int | None]
+    level: Mapped[int | None]
+    type: Mapped[str | None]
+    message: Mapped[str | None]
+    traceback: Mapped[str | None]
+
+
+# For Core queries, which compile in a fraction of the time that the ORM's take.
+(
+    experiments,
+    trials,
+    attempts,
+    keys,
+    rows,
+    asides,
+    summaries,
+    configs,
+    params,
+    param_changes,
+    tags,
+    remarks,
+) = (
+    cast(Table, model.__table__)
+    for model in (
+        Experiment,
+        Trial,
+        Attempt,
+        Key,
+        Row,
+        Aside,
+        Summary,
+        Config,
+        Param,
+        ParamChange,
+        Tag,
+        Remark,
+    )
+)

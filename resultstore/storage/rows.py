@@ -1,0 +1,99 @@
+"""Packed rows, read back as the results that were logged."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, select, text
+
+from resultstore.core.cells import from_cell
+from resultstore.storage.models import SLOTS, asides, keys, rows, trials
+
+STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
+
+# As text, because compiling this many columns takes longer than reading a result.
+_COLUMNS = text(", ".join("epoch + elapsed" if name == "elapsed" else name for name in rows.c.keys()))  # noqa: SIM118
+_STREAM = {"yield_per": 1000}
+
+
+class StoredResult(NamedTuple):
+    seq: int
+    step: int
+    attempt: int
+    attempt_id: int
+    event: int
+    logged_at: int
+    superseded: bool
+    step_key: int
+    values: dict[int, Any]  # By the key's position.
+
+    def as_logged(self, names: Mapping[int, str]) -> dict[str, Any]:
+        result = {names[position]: value for position, value in self.values.items()}
+        if self.step_key:
+            return {"step": float(self.step) if self.step_key == STEP_KEY_FLOAT else self.step, **result}
+        return result
+
+
+def key_names(conn: Connection, experiment_id: int, is_param: bool = False) -> dict[int, str]:
+    query = select(keys.c.position, keys.c.name).where(
+        keys.c.experiment_id == experiment_id, keys.c.is_param == is_param
+    )
+    return {position: name for position, name in conn.execute(query.order_by(keys.c.position))}
+
+
+def slots_of(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[bool]) -> Iterator[StoredResult]:
+    """A trial's results in logged order, streamed. `conditions` are on the rows table."""
+    chosen = (rows.c.trial_id == trial_id, *conditions)
+    texts = _asides(conn, chosen)
+    query = select(_COLUMNS).select_from(rows.join(trials)).where(*chosen).order_by(rows.c.seq, rows.c.block)
+    found: Any
+    with conn.execute(query, execution_options=_STREAM) as found:
+        for seq, blocks in itertools.groupby(found, lambda row: row[3]):
+            values: dict[int, Any] = {}
+            for row in blocks:
+                (
+                    _,
+                    block,
+                    step,
+                    _,
+                    attempt_id,
+                    event,
+                    at,
+                    present,
+                    ints,
+                    bools,
+                    aside,
+                    attempt,
+                    step_key,
+                    gone,
+                ) = row[:-SLOTS]
+                numbers = row[-SLOTS:]
+                for slot in slots_of(present):
+                    value, bit = numbers[slot], 1 << slot
+                    if aside & bit:
+                        value = from_cell(value, *next(texts))
+                    elif (ints | bools) & bit:
+                        value = int(value) if ints & bit else bool(value)
+                    values[block * SLOTS + slot] = value
+            yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), step_key, values)
+
+
+def _asides(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:
+    """The side values of the chosen rows, in the order in which those rows ask for them."""
+    first = rows.c.block * SLOTS
+    same_result = (asides.c.trial_id == rows.c.trial_id) & (asides.c.step == rows.c.step) & (asides.c.seq == rows.c.seq)
+    query = (
+        select(asides.c.text, asides.c.type, asides.c.exact)
+        .select_from(rows.join(asides, same_result & asides.c.position.between(first, first + (SLOTS - 1))))
+        .where(*chosen, rows.c.aside != 0)
+        .order_by(rows.c.seq, asides.c.position)
+    )
+    with conn.execute(query, execution_options=_STREAM) as found:
+        yield from found

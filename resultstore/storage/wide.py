@@ -1,0 +1,137 @@
+"""The two views of an experiment that have a column for each key."""
+
+from contextlib import nullcontext
+from typing import Any
+
+from sqlalchemy import Connection, select, update
+from sqlalchemy.exc import DBAPIError
+
+from resultstore.core.cells import BOOL, FLOAT, NUMERIC, TEXT, unescape
+from resultstore.db import dialect
+from resultstore.storage.models import SLOTS, experiments, keys
+from resultstore.storage.names import folded, usable_name
+from resultstore.storage.views import typed_value
+
+# Every connection to a SQLite file parses all its views, so only this many come unasked.
+AUTOMATIC_EXPERIMENTS = 50
+
+_TRIALS = "_rs_trial t JOIN _rs_experiment e ON e.id = t.experiment_id"
+
+
+def max_columns(conn: Connection) -> int:
+    """Whole blocks within SQLite's 2,000 columns and 64 joined tables, and PostgreSQL's 1,600 columns."""
+    return SLOTS * (60 if dialect.is_sqlite(conn) else 48)
+
+
+def trial_column(conn: Connection, is_param: bool, position: int | str, kinds: int) -> str:
+    """A config value, or a key's last value, of the trial `t`."""
+    table = "_rs_param" if is_param else "_rs_summary"
+    text = "CASE WHEN x.type <> 'float' THEN x.text END"
+    if not kinds & NUMERIC:
+        value = text
+    elif is_param and kinds & TEXT:
+        number = typed_value(conn, "x") if dialect.is_sqlite(conn) else "CAST(x.value AS text)"
+        value = f"coalesce({number}, {text})"
+    elif kinds & NUMERIC == BOOL and not dialect.is_sqlite(conn):
+        value = "x.value <> 0"
+    else:
+        value = "x.value" if kinds & FLOAT else typed_value(conn, "x")
+    return f"(SELECT {value} FROM {table} x WHERE x.trial_id = t.id AND x.position = {position})"
+
+
+def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> None:
+    """Create or replace an experiment's wide views. With `brief`, fail rather than wait for their readers."""
+    this = experiments.c.id == experiment_id
+    experiment = conn.execute(select(experiments).where(this)).one()
+    names = experiment.progress_view, experiment.trials_view
+    if experiment.progress_view is None:
+        taken = set(map(folded, dialect.relation_names(conn)))
+        stem = experiment.name
+        if dialect.is_sqlite(conn) and folded(stem + "_").startswith(b"sqlite_"):
+            stem = "_" + stem
+        names = usable_name(conn, stem, taken, "_progress"), usable_name(conn, stem, taken, "_trials")
+    shown = sorted(
+        dialect.fetch_at_once(
+            conn,
+            select(keys.c.is_param, keys.c.position, keys.c.kinds, keys.c.column_name).where(
+                keys.c.experiment_id == experiment_id, keys.c.position < max_columns(conn)
+            ),
+        ),
+        key=lambda key: (not key[0], key[1]),
+    )
+    with dialect.brief_lock_waits(conn) if brief else nullcontext():
+        _replace(conn, names[0], _progress(conn, experiment_id, [key for key in shown if not key[0]]))
+        _replace(conn, names[1], _trials(conn, experiment_id, shown[: max_columns(conn)]))
+    conn.execute(
+        update(experiments)
+        .where(this)
+        .values(progress_view=names[0], trials_view=names[1], view_revision=experiment.key_revision)
+    )
+
+
+def drop(conn: Connection, experiment_id: int | None = None) -> None:
+    """Drop the wide views of one experiment, or of all. Their names stay reserved."""
+    query = select(experiments.c.progress_view, experiments.c.trials_view)
+    if experiment_id is not None:
+        query = query.where(experiments.c.id == experiment_id)
+    for names in conn.execute(query).all():
+        for name in filter(None, names):
+            dialect.run(conn, f"DROP VIEW IF EXISTS {dialect.quote(name)}")
+
+
+def refresh_all(conn: Connection) -> None:
+    wanted = select(experiments.c.id).where(experiments.c.view_revision.is_not(None))
+    for experiment_id in conn.scalars(wanted).all():
+        refresh(conn, experiment_id)
+
+
+def _progress(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> str:
+    columns = ["e.name AS experiment", "t.name AS trial", "r0.attempt", "r0.seq", "r0.step"]
+    columns.append(f"{dialect.readable_time(conn, '(t.epoch + r0.elapsed)')} AS logged_at")
+    blocks = set()
+    for _, position, kinds, name in shown:
+        block, slot = divmod(position, SLOTS)
+        value = f"r{block}.v{slot}"
+        if kinds & NUMERIC or not kinds:
+            blocks.add(block)
+            # In PostgreSQL a view can lag behind its keys, when a cast would hide a new fraction.
+            if dialect.is_sqlite(conn) and not kinds & FLOAT:
+                value = f"CAST({value} AS INTEGER)"
+        else:
+            value = (
+                "(SELECT x.text FROM _rs_aside x WHERE x.trial_id = t.id AND x.step = r0.step "
+                f"AND x.seq = r0.seq AND x.position = {position})"
+            )
+        columns.append(f"{value} AS {dialect.quote(unescape(name))}")
+    joins = "".join(
+        f" LEFT JOIN _rs_row r{n} ON r{n}.trial_id = t.id AND r{n}.block = {n} "
+        f"AND r{n}.step = r0.step AND r{n}.seq = r0.seq"
+        for n in sorted(blocks - {0})
+    )
+    return (
+        f"SELECT {', '.join(columns)} FROM {_TRIALS} JOIN _rs_row r0 ON r0.trial_id = t.id AND r0.block = 0"
+        f"{joins} WHERE e.id = {experiment_id} AND NOT r0.superseded"
+    )
+
+
+def _trials(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> str:
+    columns = ["e.name AS experiment", "t.name AS trial", f"{dialect.trial_status(conn, 't')} AS status"]
+    columns += [
+        f"{trial_column(conn, is_param, position, kinds)} AS {dialect.quote(unescape(name))}"
+        for is_param, position, kinds, name in shown
+    ]
+    return f"SELECT {', '.join(columns)} FROM {_TRIALS} WHERE e.id = {experiment_id}"
+
+
+def _replace(conn: Connection, name: str, query: str) -> None:
+    view = dialect.quote(name)
+    if not dialect.is_sqlite(conn):
+        # In place where columns were only added, which keeps grants and the views that users built on it.
+        try:
+            with conn.begin_nested():
+                dialect.run(conn, f"CREATE OR REPLACE VIEW {view} AS {query}")
+            return
+        except DBAPIError:
+            pass
+    dialect.run(conn, f"DROP VIEW IF EXISTS {view}")
+    dialect.run(conn, f"CREATE VIEW {view} AS {query}")

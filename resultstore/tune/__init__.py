@@ -1,0 +1,1 @@
+"""Ray Tune's `ExperimentAnalysis` and reporters, answered from a store."""

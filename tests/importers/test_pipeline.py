@@ -1,0 +1,164 @@
+"""What holds for every format: repeating, growing, moving, and being killed."""
+
+import os
+import shutil
+import sys
+import tracemalloc
+
+import pytest
+
+from resultstore import ResultStoreError, SQLLogger, Store
+from tests.support import run_python
+
+VIEWS = ("trials", "attempts", "param_history", "tags", "metrics", "errors")
+
+
+def content(store):
+    return {view: sorted(map(repr, store.sql(f"SELECT * FROM {view}").values.tolist())) for view in VIEWS}
+
+
+def results(start, stop):
+    return [
+        {"step": n % 7, "timestamp": 16 * 10**8 + n, "x": n / 3, "config": {"lr": n // 4}} for n in range(start, stop)
+    ]
+
+
+def test_importing_again_changes_nothing(store, write):
+    write("a/log.jsonl", [*results(0, 10), {}, {"list": [float("nan")], "none": None, "zero": -0.0}])
+    path = write("b/history.csv", "epoch,x\n0,1\n0,nan\n")
+    store.import_logs("logs")
+    before = content(store)
+    os.utime(path, (2 * 10**9, 2 * 10**9))
+    for given in ("logs", path, ["logs/a", "logs"]):
+        report = store.import_logs(given)
+        assert (report.new_trials, report.new_results) == (0, 0)
+    assert content(store) == before
+
+
+@pytest.mark.parametrize("cut", [1, 4, 7, 9])
+def test_run_imported_as_it_grows_equals_one_imported_whole(store, new_url, write, cut):
+    write("a/log.jsonl", results(0, cut))
+    write("a/log.jsonl", '{"step": ', "a")
+    store.import_logs("logs")
+    write("a/log.jsonl", results(0, 16))
+    assert store.import_logs("logs").new_results == 16 - cut
+    with Store.create(new_url()) as whole:
+        whole.import_logs("logs")
+        assert content(store) == content(whole)
+
+
+def test_column_that_the_writer_adds_later_keeps_the_run(store, write):
+    write("a/progress.csv", "x\n1\n")
+    store.import_logs("logs")
+    write("a/progress.csv", "y,x\n,1\n5,2\n")
+    store.import_logs("logs")
+    assert list(store.results("a")) == [{"x": 1}, {"x": 2, "y": 5}]
+
+
+def test_run_written_over_an_imported_one_is_a_new_trial(store, write):
+    write("a/history.csv", "x\n1\n2\n")
+    store.import_logs("logs")
+    write("a/history.csv", "x\n1\n5\n6\n")
+    assert "new trial, 'a-2'" in str(store.import_logs("logs"))
+    assert store.import_logs("logs").new_results == 0
+    assert [store.progress(name)["x"].tolist() for name in ("a", "a-2")] == [[1, 2], [1, 5, 6]]
+
+
+def test_moved_folder_stays_its_trial_and_a_copy_is_another(store, write):
+    write("a/log.jsonl", results(0, 3))
+    store.import_logs("logs")
+    os.rename("logs/a", "logs/renamed")
+    path = write("renamed/log.jsonl", results(3, 5), "a")
+    report = store.import_logs("logs")
+    assert (report.new_trials, report.new_results, store.trial("a").logdir) == (0, 2, str(path.parent))
+    shutil.copytree("logs/renamed", "logs/copy")
+    assert store.import_logs("logs").new_trials == 1
+
+
+def test_runs_with_equal_folder_names_stay_apart(store, write):
+    for parent in ("small", "large"):
+        write(f"{parent}/lightning_logs/version_0/metrics.csv", "step,x\n0,1\n")
+    store.import_logs("logs")
+    assert sorted(store.trials("lightning_logs")["trial"]) == ["large/version_0", "small/version_0"]
+    for parent in ("small", "large"):
+        store.import_logs(f"logs/{parent}", experiment="one by one")
+    assert sorted(store.trials("one by one")["trial"]) == ["version_0", "version_0-2"]
+
+
+def test_users_tags_and_late_results_outlast_another_import(store, write):
+    write("a/history.csv", "x\n1\n")
+    store.import_logs("logs")
+    store.tag("a", {"keep": "yes"})
+    store.add_result("a", {"x": 7})
+    write("a/history.csv", "2\n", "a")
+    store.import_logs("logs")
+    assert (store.progress()["x"].tolist(), store.trial("a").tags) == ([1, 7, 2], {"keep": "yes"})
+
+
+def test_run_that_a_logger_stored_is_not_imported_beside_itself(store, url, write):
+    with SQLLogger({}, "logs/a", store=url) as logger:
+        logger.on_result({"x": 1})
+    write("a/progress.csv", "x\n1\n")
+    assert "wrote this run to the store already" in str(store.import_logs("logs"))
+    assert len(store.progress()) == 1
+
+
+def test_stores_that_imported_one_folder_merge_into_one_copy(store, new_url, write):
+    write("a/log.jsonl", results(0, 3))
+    store.import_logs("logs")
+    write("a/log.jsonl", results(0, 10))
+    with Store.create(new_url()) as other:
+        other.import_logs("logs")
+        store.merge(other)
+    assert len(store.progress()) == 10
+
+
+def test_killed_import_can_be_run_again(store, url, write):
+    write("a/log.jsonl", [{"x": n, **dict.fromkeys("abcdefghij", 0.5)} for n in range(6000)])
+    killed = """
+        from resultstore import Store
+        from resultstore.ingest.applier import Applier
+        apply = Applier.apply
+        Applier.apply = lambda *arguments: (apply(*arguments), os._exit(9))
+        Store(sys.argv[1]).import_logs("logs")
+    """
+    assert run_python(killed, url).returncode == 9
+    assert 0 < len(store.progress()) < 6000
+    store.import_logs("logs")
+    assert (store.progress()["x"].tolist(), store.trial("a").status) == (list(range(6000)), "TERMINATED")
+
+
+@pytest.mark.sqlite_only
+def test_memory_does_not_grow_with_the_file(store, write):
+    def peak(action, *arguments, **options):
+        tracemalloc.start()
+        try:
+            action(*arguments, **options)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 8000}] * rows) for rows in (2100, 6300)]
+    small, large = (peak(store.import_logs, path) for path in paths)
+    assert large < 1.3 * small
+    small, large = (peak(store.export, "out.jsonl", trial=path.stem) for path in paths)
+    assert large < 1.5 * small
+
+
+def test_folder_with_nothing_to_import_says_what_was_looked_for(store, write):
+    write("notes.txt", "to do")
+    write("package.json", {"version": 1})
+    with pytest.raises(ValueError, match=r"Nothing to import.*result\.json.*TensorBoard.*Optuna") as caught:
+        store.import_logs("logs")
+    assert isinstance(caught.value, ResultStoreError)
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        store.import_logs("nowhere")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges there, and pipes are no files")
+def test_links_are_followed_once_and_pipes_left_alone(store, write):
+    write("a/history.csv", "x\n1\n")
+    os.symlink("a", "logs/latest")
+    os.symlink("..", "logs/a/loop")
+    os.mkfifo("logs/pipe.csv")
+    assert store.import_logs("logs").trials == 1

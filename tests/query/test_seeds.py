@@ -1,0 +1,160 @@
+"""Rankings across seeds, and other metrics at the chosen step."""
+
+import itertools
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from resultstore import ResultStoreError, ResultStoreWarning
+from resultstore.stats.intervals import spread
+from tests.support import cli
+
+SCORES = {
+    "last": lambda curve, mode: curve.iloc[-1],
+    "best": lambda curve, mode: curve.agg(mode),
+    "last-3-avg": lambda curve, mode: curve.tail(3).mean(),
+}
+
+
+@pytest.fixture
+def sweep(log):
+    """Every result of a generated sweep, whose configs have from two to five seeds."""
+    rng, rows = np.random.default_rng(8), []
+    for lr, depth in itertools.product([0.1, 0.01], [2, 3]):
+        for seed in range(rng.integers(2, 6)):
+            results = [{"val/loss": rng.normal(lr * depth), "test/acc": rng.random()} for _ in range(6)]
+            log(f"{lr}-{depth}-{seed}", results, {"lr": lr, "net": {"depth": depth}, "seed": seed, "data": "x"})
+            rows += [{"lr": lr, "depth": depth, "seed": seed, **result} for result in results]
+    return pd.DataFrame(rows)
+
+
+def test_means_deviations_and_intervals_agree_with_scipy(store, sweep):
+    for (scope, score), mode in itertools.product(SCORES.items(), ["min", "max"]):
+        scores = sweep.groupby(["lr", "depth", "seed"])["val/loss"].apply(score, mode)
+        top = store.top("val/loss", mode, scope=scope, over="seed")
+        assert list(top.filter(like="config/")) == ["config/lr", "config/net/depth"]
+        order = scores.groupby(["lr", "depth"]).mean().sort_values(ascending=mode == "min").index
+        assert list(zip(top["config/lr"], top["config/net/depth"], strict=True)) == list(order)
+        for row, config in zip(top.itertuples(), order, strict=True):
+            sample = scores[config]
+            interval = stats.ttest_1samp(sample, 0).confidence_interval(0.95)
+            expected = (len(sample), sample.mean(), sample.std(), *interval)
+            assert (row.n, row.mean, row.std, row.ci_low, row.ci_high) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("n", [*range(2, 12), 30, 31, 200, 1001, 20_000])
+def test_interval_is_students_for_any_number_of_seeds(n):
+    sample = np.random.default_rng(n).normal(size=n)
+    found = spread(sample[:, None])
+    assert (found.ci_high - found.mean)[0] == pytest.approx(stats.t.ppf(0.975, n - 1) * stats.sem(sample), rel=1e-8)
+
+
+def test_reported_metric_is_taken_at_the_step_that_validation_chose(store, sweep):
+    chosen = sweep.loc[sweep.groupby(["lr", "depth", "seed"])["val/loss"].idxmin()].sort_values("val/loss")
+    top = store.top("val/loss", "min", 5, scope="best", report=["test/acc"])
+    assert list(top)[:5] == ["experiment", "trial", "step", "val/loss", "test/acc"]
+    assert top["test/acc"].tolist() == chosen["test/acc"].head(5).tolist()
+
+    across = store.top("val/loss", "min", scope="best", over="seed", report="test/acc")
+    expected = chosen.groupby(["lr", "depth"])["test/acc"].agg(["mean", "std"])
+    found = across.set_index(["config/lr", "config/net/depth"]).loc[expected.index, ["test/acc", "test/acc_std"]]
+    np.testing.assert_allclose(found, expected)
+
+
+def test_value_of_another_step_never_stands_in_for_a_reported_one(store, log):
+    log("a", [{"loss": 1}, {"loss": 2, "test": 0.5}], {"seed": 0})
+    log("b", [{"loss": 3}, {"loss": 2}], {"seed": 1})
+    store.add_result("b", {"test": 0.7})
+    np.testing.assert_equal(store.top("loss", "min", scope="best", report="test")["test"].tolist(), [math.nan, 0.7])
+    (row,) = store.top("loss", "min", scope="best", over="seed", report="test").to_dict("records")
+    assert (row["n"], row["test"], row["note"]) == (2, 0.7, "test at the chosen step: 1 of 2")
+
+
+def test_groups_say_which_seeds_are_missing_or_failed(store, log, logger):
+    for seed in range(3):
+        log(f"whole{seed}", [{"loss": 1.0}], {"lr": 1, "seed": seed})
+    log("short", [{"loss": 2.0}], {"lr": 2, "seed": 0})
+    log("diverged", [{"loss": math.nan}], {"lr": 2, "seed": 1})
+    for name, lr, results in [("broke", 3, [{"loss": 3.0}]), ("never", 0, [])]:
+        with pytest.raises(ZeroDivisionError), logger(name, {"lr": lr, "seed": 2}) as one:
+            for result in results:
+                one.on_result(result)
+            raise ZeroDivisionError
+    top = store.top("loss", "min", over="seed")
+    assert top[["config/lr", "n", "missing", "failed", "note"]].values.tolist() == [
+        [1, 3, 0, 0, ""],
+        [2, 1, 2, 0, "seed=1: no score; seed=2: no trial"],
+        [3, 1, 2, 1, "seed=2: ERROR; seed=0 & seed=1: no trial"],
+        [0, 0, 3, 1, "seed=2: ERROR, no score; seed=0 & seed=1: no trial"],
+    ]
+    assert top[["std", "ci_low", "ci_high"]][1:].isna().all(axis=None)
+    assert store.top("loss", "max", 1, over="seed")["config/lr"].tolist() == [3]
+
+
+def test_configs_with_seeds_of_their_own_are_compared_by_count(store, log):
+    for seed, lr in enumerate([1, 1, 2, 2, 3]):
+        log(f"t{seed}", [{"loss": lr}], {"lr": lr, "seed": seed})
+    top = store.top("loss", "min", over="seed")
+    assert top[["missing", "note"]].values.tolist() == [[0, ""], [0, ""], [1, "1 of 2 seeds"]]
+
+
+def test_seed_that_ran_twice_is_named(store, log):
+    for name in "ab":
+        log(name, [{"loss": 1}], {"seed": 0})
+    assert store.top("loss", "min", over="seed")["note"].tolist() == ["seed=0: counted more than once"]
+
+
+def test_groups_follow_config_equality_and_stay_within_an_experiment(store, log):
+    values = [[1, 2], [1.0, 2.0], math.nan, math.nan, None, "None"]
+    for index, value in enumerate(values):
+        log(f"t{index}", [{"loss": index}], {"x": value, "seed": index % 2, "fold": index})
+    log("unset", [{"loss": 6}], {"seed": 0, "fold": 0})
+    log("t0", [{"loss": 7}], {"x": [1, 2], "seed": 0, "fold": 0}, experiment="other")
+    log("t0", [{"acc": 7}], {"seed": 0}, experiment="unrelated")
+    top = store.top("loss", "min", over=["seed", "config/fold"])
+    assert top["n"].tolist() == [2, 2, 1, 1, 1, 1]
+    assert top["experiment"].tolist() == ["exp"] * 5 + ["other"]
+
+
+def test_run_name_in_the_config_is_pointed_out(store, log):
+    for seed in range(2):
+        log(f"t{seed}", [{"loss": 1}], {"seed": seed, "out": f"runs/{seed}"})
+    with pytest.warns(ResultStoreWarning, match=r"over=\['seed', 'out'\]"):
+        store.top("loss", "min", over="seed")
+    assert store.top("loss", "min", over=["seed", "out"])["n"].tolist() == [2]
+
+
+def test_reported_key_does_not_displace_a_column_of_ours(store, log):
+    log("a", [{"loss": 1.0, "mean": 5.0, "trial": 6.0}], {"seed": 0})
+    assert store.top("loss", "min", report=["trial", "loss"]).iloc[0].tolist() == ["exp", "a", 1, 1.0, 6.0]
+    row = store.top("loss", "min", over="seed", report="mean").iloc[0]
+    assert (row["mean"], row["result/mean"]) == (1.0, 5.0)
+
+
+def test_no_chosen_trial_gives_no_rows(store, log):
+    log("a", [{"loss": 1}], {"seed": 0})
+    assert store.top("loss", "min", over="seed", report="loss", where={"status": "ERROR"}).empty
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"over": "sed"}, "No config key 'sed'.*'seed'"),
+        ({"over": []}, "over='seed'"),
+        ({"report": ["los"]}, "No metric 'los'.*'loss'"),
+        ({"over": "seed", "n": -1}, "whole number"),
+    ],
+)
+def test_bad_argument_says_what_to_do(store, log, options, message):
+    log("a", [{"loss": 1}], {"seed": 0})
+    with pytest.raises(ResultStoreError, match=message):
+        store.top("loss", "min", **options)
+
+
+def test_command_gives_the_same_ranking(store, url, sweep):
+    done = cli("top", "val/loss", "--mode=min", "--over=seed", "--report=test/acc", "-s", url, "-f", "json")
+    assert json.loads(done.stdout) == store.top("val/loss", "min", over="seed", report=["test/acc"]).to_dict("records")

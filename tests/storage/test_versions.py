@@ -1,0 +1,201 @@
+"""Formats: the migrations match the models, released stores and journals open, and strangers are refused."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.script import ScriptDirectory
+from sqlalchemy import create_engine, inspect, text
+
+from resultstore import SQLLogger, Store
+from resultstore.db.location import locate
+from resultstore.db.sqlite import SQLiteDatabase
+from resultstore.errors import CorruptStoreError, NotAStoreError, StoreVersionError
+from resultstore.journal import records
+from resultstore.storage import versions
+from tests.frozen import freeze
+from tests.support import ROOT, cli, exact, run_python
+
+THROWAWAY = """
+import os
+import sqlalchemy as sa
+from alembic import op
+
+revision, down_revision = "9000", {head!r}
+
+def upgrade():
+    rebuild = "always" if op.get_bind().dialect.name == "sqlite" else "auto"
+    with op.batch_alter_table("_rs_trial", recreate=rebuild) as table:
+        table.add_column(sa.Column("throwaway", sa.Text()))
+    if os.environ.get("DIE_IN_MIGRATION"):
+        os._exit(1)
+"""
+
+
+def assert_holds_everything(store):
+    assert exact(list(store.results("a"))) == exact(freeze.RESULTS)
+    assert store.progress(superseded=True)["superseded"].tolist() == [False, False, True]
+    trial = store.trial("a")
+    assert (trial.status, trial.config, trial.error) == (
+        "ERROR",
+        {**freeze.CONFIG, "lr": 0.2},
+        "ZeroDivisionError: frozen",
+    )
+    assert store.messages()["message"].tolist() == ["hello"]
+    assert store.sql("SELECT value FROM param_history WHERE key = 'lr' ORDER BY from_step")["value"].tolist() == [
+        0.1,
+        0.2,
+    ]
+    assert store.sql("SELECT loss FROM exp_progress WHERE step = 1")["loss"].tolist() == [0.5]
+    assert store.check() == []
+
+
+def layout(engine):
+    found = inspect(engine)
+    describe = (
+        found.get_pk_constraint,
+        found.get_foreign_keys,
+        found.get_indexes,
+        found.get_unique_constraints,
+        found.get_table_options,
+    )
+    tables = {
+        table: [
+            found.get_columns(table),
+            *(sorted(map(repr, one)) if isinstance(one := get(table), list) else one for get in describe),
+        ]
+        for table in sorted(found.get_table_names())
+    }
+    return repr(tables), {view: found.get_view_definition(view) for view in found.get_view_names()}
+
+
+def test_alembic_builds_what_the_models_describe(new_url):
+    migrated = new_url()
+    for command in (["upgrade", "head"], ["check"]):
+        subprocess.run([sys.executable, "-m", "alembic", "-x", f"store={migrated}", *command], cwd=ROOT, check=True)
+    with Store(migrated) as by_alembic, Store.create(new_url()) as by_models:
+        assert layout(by_alembic.engine) == layout(by_models.engine)
+
+
+def test_listed_revisions_are_the_migrations():
+    found = ScriptDirectory(str(versions.migrations_folder())).walk_revisions()
+    assert [revision.revision for revision in found][::-1] == versions.REVISIONS
+
+
+@pytest.mark.parametrize("revision", versions.REVISIONS)
+def test_store_of_each_released_format_reads_back_whole(revision):
+    shutil.copy(freeze.HERE / f"store-{revision}.db", "results.db")
+    with Store() as store:
+        assert_holds_everything(store)
+        assert store.trial("a").tags == {"keep": "yes"}
+
+
+@pytest.mark.parametrize("number", range(1, records.FORMAT + 1))
+def test_journal_of_each_released_format_reads_back_whole(url, number):
+    shutil.copytree(freeze.HERE / f"journal-{number}", locate(url).journal_folders[0])
+    assert Store.sync(url).problems == []
+    with Store(url) as store:
+        assert_holds_everything(store)
+
+
+@pytest.fixture
+def next_release(url, tmp_path, monkeypatch):
+    """A filled store at `url`, and then a library with one more revision."""
+    freeze.log_everything(url)
+    folder = shutil.copytree(versions.migrations_folder(), tmp_path / "migrations")
+    (folder / "versions/9000.py").write_text(THROWAWAY.format(head=versions.REVISIONS[-1]))
+    monkeypatch.setattr(versions, "migrations_folder", lambda: folder)
+    monkeypatch.setattr(versions, "REVISIONS", [*versions.REVISIONS, "9000"])
+
+
+def test_upgrade_survives_a_kill_and_keeps_data_and_views(url, next_release):
+    script = """
+        from resultstore import Store
+        from resultstore.storage import versions
+        versions.REVISIONS.append("9000")
+        versions.migrations_folder = lambda: "migrations"
+        Store.upgrade(sys.argv[1])
+    """
+    killed = run_python(script, url, env={**os.environ, "DIE_IN_MIGRATION": "1"})
+    assert (killed.returncode, killed.stderr) == (1, "")
+    assert cli("check", "--store", url).stdout == "ok\n"
+    if "://" in url:
+        with pytest.raises(StoreVersionError, match="resultstore upgrade"):
+            Store(url)
+        Store.upgrade(url).close()
+    with Store(url) as store:
+        assert store.sql("SELECT throwaway FROM _rs_trial").shape == (1, 1)
+        assert_holds_everything(store)
+    assert "Upgrade the resultstore library" in cli("status", "--store", url).stderr
+
+
+@pytest.mark.sqlite_only
+def test_older_store_that_cannot_be_written_is_read_through_a_copy(url, next_release, monkeypatch):
+    before, writable = Path(url).read_bytes(), os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: str(path) != url and writable(path, mode))
+    assert SQLiteDatabase(locate(url), Path(url)).read_only
+    with Store(url) as store:
+        assert_holds_everything(store)
+        with pytest.raises(OSError, match="read-only"):
+            store.tag("a", {"lost": "with the copy"})
+    assert Path(url).read_bytes() == before
+
+
+def test_newer_store_is_refused(url, store):
+    with store.engine.begin() as conn:
+        conn.execute(text("UPDATE _rs_version SET version_num = '9999'"))
+    for opening in (Store, Store.create, lambda url: SQLLogger(store=url)):
+        with pytest.raises(StoreVersionError, match="Upgrade the resultstore library"):
+            opening(url)
+    assert not any(any(folder.glob("*")) for folder in locate(url).journal_folders)
+
+
+def as_text(path):
+    path.write_text("step,loss\n" * 100)
+
+
+def as_corrupt(path):
+    data = (freeze.HERE / "store-0001.db").read_bytes()
+    path.write_bytes(data[:100] + b"\xff" * 3996 + data[4096:])
+
+
+def as_truncated(path):
+    path.write_bytes((freeze.HERE / "store-0001.db").read_bytes()[:20_000])
+
+
+def as_another_trackers(path):
+    with closing(sqlite3.connect(path)) as conn:
+        conn.execute("CREATE TABLE Trials (id)")
+
+
+@pytest.mark.parametrize(
+    ("make", "kind"),
+    [
+        (as_text, NotAStoreError),
+        (as_corrupt, CorruptStoreError),
+        (as_truncated, CorruptStoreError),
+        (as_another_trackers, NotAStoreError),
+    ],
+)
+def test_file_that_is_no_store_is_refused_untouched(tmp_path, make, kind):
+    make(path := tmp_path / "results.db")
+    before = path.read_bytes()
+    for opening in (Store, Store.create, SQLLogger):
+        with pytest.raises(kind, match=r"results\.db"):
+            opening()
+    assert (path.read_bytes(), os.listdir()) == (before, ["results.db"])
+
+
+def test_store_shares_a_database_with_another_alembic_project(url, log):
+    engine = create_engine(locate(url).url)
+    with engine.begin() as conn:
+        conn.execute(text("CREATE TABLE alembic_version AS SELECT 'theirs' AS version_num"))
+    log("a", [{"x": 1}])
+    with engine.connect() as conn:
+        assert conn.execute(text("SELECT version_num, x FROM alembic_version, exp_progress")).all() == [("theirs", 1)]
+    engine.dispose()
