@@ -1,10 +1,13 @@
 """Helpers that tests share."""
 
+import io
 import subprocess
 import sys
 import textwrap
 import time
+import warnings
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).parent.parent
 
@@ -37,8 +40,29 @@ def start_python(code, *arguments, **options):
     return subprocess.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
 
 
-def cli(*arguments, **options):
-    """Run the real command."""
+def cli(*arguments, input=""):
+    """Run a command in this process, with the streams, warnings and exit status that its own would have."""
+    from resultstore.cli import main
+
+    argv = ["resultstore", *map(str, arguments)]
+    stdin, stdout, stderr = (
+        io.TextIOWrapper(io.BytesIO(held), encoding="utf-8", errors="backslashreplace")
+        for held in (input.encode(), b"", b"")
+    )
+    status = 0
+    with mock.patch.multiple(sys, argv=argv, stdin=stdin, stdout=stdout, stderr=stderr), warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    stdout.seek(0)
+    stderr.seek(0)
+    return subprocess.CompletedProcess(argv, status, stdout.read(), stderr.read())
+
+
+def cli_process(*arguments, **options):
+    """Run a command as a process, for the tests in which that is the point."""
     command = [sys.executable, "-m", "resultstore", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, encoding="utf-8", timeout=200, **options)
 

@@ -1,4 +1,4 @@
-"""The commands that read a store, run as real processes."""
+"""The commands that read a store."""
 
 import csv
 import io
