@@ -163,15 +163,18 @@ class Store:
         max_step: int | None = None,
         over: Names = None,
         report: Names = None,
+        report_at: str = "step",
     ) -> pd.DataFrame:
         """The ranking of `best`, with the config keys that vary.
 
         `over` ranks configs by their mean across those config keys, such as "seed". `report` adds other
-        metrics as they were at the step that gave each score.
+        metrics as they were at the step that gave each score or, with `report_at="last"`, their last values.
         """
         rule = Rule.of(mode, scope, max_step)
         with self._reading() as conn:
-            return leaderboard.top(conn, select_trials(conn, experiment, where), metric, rule, n, over, report)
+            return leaderboard.top(
+                conn, select_trials(conn, experiment, where), metric, rule, n, over, report, report_at
+            )
 
     def pareto(
         self,
@@ -286,6 +289,7 @@ class Store:
         max_step: int | None = None,
         over: Names = None,
         report: Names = None,
+        report_at: str = "step",
         metrics: Names = None,
         title: str | None = None,
     ) -> Path:
@@ -293,7 +297,7 @@ class Store:
         target = page.checked_path(path)
         with self._reading() as conn:
             chosen = select_trials(conn, experiment, where)
-            data = digest(conn, chosen, metric, mode, scope, max_step, over, report, metrics)
+            data = digest(conn, chosen, metric, mode, scope, max_step, over, report, report_at, metrics)
         return page.write(target, data, title)
 
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:

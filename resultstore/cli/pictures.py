@@ -7,7 +7,7 @@ import typer
 from rich.console import Console
 
 from resultstore.cli.app import ExperimentsOption, MaxStepOption, ScopeOption, StoreOption, WhereOption, app
-from resultstore.cli.rankings import OverOption, ReportOption
+from resultstore.cli.rankings import OverOption, ReportAtOption, ReportOption
 from resultstore.core.text import printable
 from resultstore.display.figure import Style
 from resultstore.display.terminal import drawing
@@ -78,6 +78,7 @@ def report(
     max_step: MaxStepOption = None,
     over: OverOption = None,
     report: ReportOption = None,
+    report_at: ReportAtOption = "step",
     metrics: Annotated[
         list[str] | None, typer.Option("--metrics", "-m", help="Of the other keys, only this one. May be repeated.")
     ] = None,
@@ -95,6 +96,7 @@ def report(
             max_step=max_step,
             over=over,
             report=report,
+            report_at=report_at,
             metrics=metrics,
             title=title,
         )

@@ -34,6 +34,9 @@ OverOption = Annotated[
 ReportOption = Annotated[
     list[str] | None, typer.Option(help="Also give this metric, at the step that was chosen. May be repeated.")
 ]
+ReportAtOption = Annotated[
+    str, typer.Option(metavar="step|last", help="Give --report at the chosen step, or as it was logged last.")
+]
 
 _NAMED_TRIALS = 5
 
@@ -81,6 +84,7 @@ def top(
     max_step: MaxStepOption = None,
     over: OverOption = None,
     report: ReportOption = None,
+    report_at: ReportAtOption = "step",
     format: FormatOption = Format.table,
 ) -> None:
     """Rank trials, or configs across seeds, with the config keys that vary."""
@@ -95,6 +99,7 @@ def top(
             max_step=max_step,
             over=over,
             report=report,
+            report_at=report_at,
         )
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)

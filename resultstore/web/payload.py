@@ -38,6 +38,7 @@ def digest(
     max_step: int | None,
     over: Names,
     report: Names,
+    report_at: str,
     metrics: Names,
 ) -> dict[str, Any]:
     choice = choose(conn, scope, metric, mode)
@@ -56,17 +57,21 @@ def digest(
     ids = [row.id for row in rows]
     shown = scope.only(ids)
 
-    reported = [find_metric(conn, scope, name).name for name in as_names(report, "metric")]
+    reported = leaderboard.Reported.of(conn, scope, report, report_at, rule)
     others = [find_metric(conn, scope, name).name for name in as_names(metrics, "metric")]
-    keys = [*([choice.metric] if choice else []), *reported, *(by_interest(conn, scope) if metrics is None else others)]
+    keys = [
+        *([choice.metric] if choice else []),
+        *reported.keys,
+        *(by_interest(conn, scope) if metrics is None else others),
+    ]
     keys = _first(list(dict.fromkeys(keys)), _METRICS, "Metrics", notes)
     last = last_values(conn, shown)
     values = {key: last.get(key, {}) for key in keys}
     listed = [scored[id] for id in ids if id in scored]
-    values |= leaderboard.at_chosen_steps(conn, listed, [key for key in reported if key in values])
+    values |= reported.values(conn, scope, listed)
     if choice and ranks:
         values[choice.metric] = {score.trial_id: score.value for score in listed}
-    basis = dict.fromkeys(reported, "at the chosen step") | ({choice.metric: score_scope} if choice else {})
+    basis = dict.fromkeys(reported.keys, reported.basis) | ({choice.metric: score_scope} if choice else {})
 
     params, varying = param_values(conn, scope), varying_keys(conn, scope)
     constants = _first([key for key in params if key not in varying], _CONSTANTS, "Shared config keys", notes)
@@ -130,7 +135,7 @@ def _across_seeds(
     varying: list[str],
     scored: dict[int, Score],
     rule: Rule,
-    reported: list[str],
+    reported: leaderboard.Reported,
     ids: Sequence[int],
     notes: list[str],
 ) -> dict[str, Any] | None:
@@ -142,7 +147,7 @@ def _across_seeds(
     if len(groups) > _TRIALS // 2:
         notes.append(f"{len(groups) - _TRIALS // 2:,} configs across seeds, past the best {_TRIALS // 2:,}.")
     groups = leaderboard.ranked_groups(groups, scored, rule.mode)[: _TRIALS // 2]
-    frame = leaderboard.of_groups(conn, groups, scored, list(dict.fromkeys(reported)))
+    frame = leaderboard.of_groups(conn, scope, groups, scored, reported)
     place = {id: index for index, id in enumerate(ids)}
     figures = [name for name in frame.loc[:, "n":].columns if name not in ("missing", "failed", "note")]
     several = len({group.experiment for group in groups}) > 1

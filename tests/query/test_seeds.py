@@ -158,3 +158,23 @@ def test_bad_argument_says_what_to_do(store, log, options, message):
 def test_command_gives_the_same_ranking(store, url, sweep):
     done = cli("top", "val/loss", "--mode=min", "--over=seed", "--report=test/acc", "-s", url, "-f", "json")
     assert json.loads(done.stdout) == store.top("val/loss", "min", over="seed", report=["test/acc"]).to_dict("records")
+
+
+def test_report_at_last_gives_a_test_that_ran_after_training(store, url, log):
+    for seed in range(2):
+        log(f"s{seed}", [{"val": 2.0}, {"val": 1.0 + seed / 2}, {"val": 3.0}, {"test": 0.5 + seed}], {"seed": seed})
+    options = {"scope": "best", "report": "test"}
+    with pytest.warns(UserWarning, match="No trial logged 'test' at the step.*report_at='last'"):
+        assert store.top("val", "min", **options)["test"].isna().all()
+    assert store.top("val", "min", report_at="last", **options)[["step", "test"]].values.tolist() == [
+        [2, 0.5],
+        [2, 1.5],
+    ]
+    assert store.top("val", "min", over="seed", report_at="last", **options)["test"].tolist() == [1]
+    assert store.top("val", "min", max_step=3, report_at="last", **options)["test"].isna().all()
+    page = store.report("report.html", "val", "min", report_at="last", **options).read_text(encoding="utf-8")
+    assert '{"name":"test","values":[0.5,1.5],"basis":"last"}' in page
+    done = cli("top", "val", "--mode=min", "--scope=best", "--report=test", "--report-at=last", "-s", url, "-f", "json")
+    assert [row["test"] for row in json.loads(done.stdout)] == [0.5, 1.5]
+    with pytest.raises(ResultStoreError, match="report_at must be"):
+        store.top("val", "min", report_at="best")
