@@ -3,34 +3,34 @@
 Everything is copied, so that a caller may change its objects as soon as a call returns.
 """
 
-import argparse
-import dataclasses
 import enum
-import math
 import re
 import reprlib
-import sys
-import types
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from resultstore.core import containers
+from resultstore.core.leaves import (
+    MAX_ARRAY as MAX_ARRAY,
+    MAX_EXACT_INT as MAX_EXACT_INT,
+    as_text as as_text,
+    key_text,
+    unpacked,
+)
+from resultstore.core.objects import CIRCULAR, Describer
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64
 MAX_KEYS = 100_000
 MAX_NAME_BYTES = 2_000  # PostgreSQL indexes no entry over 2,704 bytes.
 MAX_SIZE = 32 * 2**20
-MAX_ARRAY = 10_000
 MAX_INT_DIGITS = 100_000
-MAX_EXACT_INT = 2**53  # Up to here a float holds every integer.
 
 _ITEM_SIZE = 16
 _NUMBERS = frozenset({float, int, bool, type(None)})
 _SURELY_SHORT = MAX_NAME_BYTES // 8
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)
-_CIRCULAR = "<circular reference>"
 
 
 def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -> dict[str, Any]:
@@ -41,13 +41,7 @@ def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -
 
 def plain_config(config: object) -> dict[str, Any]:
     """A config of any supported kind as a nested dict of plain values."""
-    mapping = _as_mapping(config)
-    if mapping is None:
-        raise InvalidTypeError(
-            f"A config must be a mapping, a dataclass, an argparse.Namespace, or a pydantic or OmegaConf "
-            f"object, not {type(config).__name__}. Pass one such as {{'lr': 0.01}}."
-        )
-    nested: dict[str, Any] = _Copier(None, objects=True).plain(mapping, "config")
+    nested = _Copier(None, objects=True).config(config)
     flatten(nested)  # Raises past the limits on keys.
     return nested
 
@@ -116,16 +110,6 @@ def split_config(result: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Mapping[
     return metrics, metrics.pop("config")
 
 
-def as_text(value: object) -> str:
-    """An object's text, free of what differs between two runs of one program."""
-    if isinstance(value, enum.Enum):
-        return f"{type(value).__name__}.{value.name}"
-    try:
-        return _ADDRESS.sub("", str(value))
-    except Exception:
-        return f"<{type(value).__qualname__} object>"
-
-
 def _flat_numbers(mapping: Mapping[Any, Any]) -> dict[str, Any] | None:
     """The usual result, a flat dict of numbers, recognised with no loop in Python."""
     if type(mapping) is not dict or len(mapping) > MAX_KEYS:
@@ -146,39 +130,8 @@ def _check_length(name: str, what: str) -> None:
         raise LimitError(f"{what} {name[:40]!r}... is longer than the limit of {MAX_NAME_BYTES:,} bytes. Shorten it.")
 
 
-def _as_mapping(value: Any) -> Mapping[Any, Any] | None:
-    omegaconf = sys.modules.get("omegaconf")
-    if omegaconf and isinstance(value, omegaconf.DictConfig):
-        try:
-            return dict(omegaconf.OmegaConf.to_container(value, resolve=True))
-        except omegaconf.errors.OmegaConfBaseException:
-            return dict(omegaconf.OmegaConf.to_container(value))
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return vars(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    pydantic = sys.modules.get("pydantic")
-    return dict(value) if pydantic and isinstance(value, pydantic.BaseModel) else None
-
-
-def _key_text(key: object) -> str:
-    return str.__str__(key) if isinstance(key, str) else as_text(key)
-
-
-def _unpacked(array: Any) -> Any:
-    """An array or tensor as a number or a list; the array itself when it is neither."""
-    try:
-        size = math.prod(array.shape)
-        if size > MAX_ARRAY or getattr(getattr(array, "dtype", None), "kind", "") in ("M", "m"):
-            return array
-        source = array if hasattr(array, "tolist") else array.numpy()
-        unpacked = source.item() if size == 1 else source.tolist()
-        # NumPy's long double has no Python twin, and unpacks to itself.
-        return float(unpacked) if hasattr(unpacked, "shape") and unpacked.dtype.kind == "f" else unpacked
-    except Exception:
-        return array
+def _has_entries(value: object) -> bool:
+    return issubclass(type(value), Mapping) and containers.size(value) > 0
 
 
 class _Copier:
@@ -186,7 +139,9 @@ class _Copier:
 
     def __init__(self, notices: dict[str, str] | None, objects: bool = False) -> None:
         self._notices = {} if notices is None else notices
-        self._objects = objects
+        self._describer = Describer() if objects else None
+        # Inside a dict or a dataclass, an attrs object or a ConfigDict is described as any other object is.
+        self._reads_declared = False
         self._room = MAX_SIZE
         self._path: list[int] = []
 
@@ -214,6 +169,32 @@ class _Copier:
             return value
         if kind is list or kind is tuple:
             return self._list(value, key)
+        depth = len(self._path)
+        try:
+            return self._other(value, key)
+        except LimitError:
+            raise
+        except Exception:
+            del self._path[depth:]
+            return self._text(value, key)
+
+    def config(self, config: Any) -> dict[str, Any]:
+        mapping = containers.as_mapping(config)
+        if mapping is None:
+            self._reads_declared = True
+            is_named_tuple = isinstance(config, tuple) and hasattr(config, "_asdict")
+            mapping = config._asdict() if is_named_tuple else containers.declared_fields(config)
+        if mapping is None and self._describer:
+            mapping = self._describer.as_config(config)
+        if mapping is None:
+            raise InvalidTypeError(
+                "A config must be a mapping or an object with fields, such as a dataclass or an argparse.Namespace, "
+                f"not {type(config).__name__}. Pass one such as {{'lr': 0.01}}."
+            )
+        nested: dict[str, Any] = self._dict(config, mapping, "config")
+        return nested
+
+    def _other(self, value: Any, key: str) -> Any:
         if isinstance(value, enum.Enum):
             return self._text(value, key)
         if isinstance(value, float):
@@ -222,29 +203,35 @@ class _Copier:
             return int(value)
         if isinstance(value, str):
             return self.plain(str.__str__(value), key)
-        if (mapping := _as_mapping(value)) is not None and (self._objects or isinstance(value, Mapping)):
+        mapping = containers.as_mapping(value) if self._describer or isinstance(value, Mapping) else None
+        if mapping is None and self._reads_declared:
+            mapping = containers.declared_fields(value)
+        if mapping is not None:
             return self._dict(value, mapping, key)
         if isinstance(value, set | frozenset):
             return sorted(self._list(value, key), key=lambda item: (0, item) if type(item) is int else (1, str(item)))
-        if isinstance(value, Sequence | deque) and not isinstance(value, bytes | bytearray):
+        if isinstance(value, bytes | bytearray):
+            self._spend(len(value), key)
+            return self._text(value, key)
+        if isinstance(value, Sequence | deque):
             return self._list(value, key)
-        if hasattr(value, "shape") and (unpacked := _unpacked(value)) is not value:
-            return self.plain(unpacked, key)
-        return self._text(value, key)
+        if (number_or_list := unpacked(value)) is not value:
+            return self.plain(number_or_list, key)
+        return self.plain(self._describer.describe(value), key) if self._describer else self._text(value, key)
 
     def _walk(
         self, mapping: Mapping[Any, Any], prefix: str, keys: list[str], values: list[Any], leaves_first: bool
     ) -> None:
-        if len(keys) + len(mapping) > MAX_KEYS:
+        if len(keys) + containers.size(mapping) > MAX_KEYS:
             raise LimitError(f"More than the limit of {MAX_KEYS:,} keys at once. Log them in several calls.")
         if len(prefix) > _SURELY_SHORT:
             _check_length(prefix, "The key")
         self._enter(mapping, prefix)
-        items: Any = mapping.items()
+        items: Any = mapping.items() if type(mapping) is dict else containers.entries(mapping)
         if leaves_first:
-            items = sorted(items, key=lambda item: isinstance(item[1], Mapping))
+            items = sorted(items, key=lambda item: issubclass(type(item[1]), Mapping))
         for key, value in items:
-            key = prefix + (key if type(key) is str else _key_text(key))
+            key = prefix + (key if type(key) is str else key_text(key))
             kind = type(value)
             if kind in _NUMBERS:
                 pass
@@ -252,7 +239,7 @@ class _Copier:
                 self._room -= len(value)
             elif kind is list:
                 value = self._list(value, key)
-            elif (kind is dict or isinstance(value, Mapping)) and value and id(value) not in self._path:
+            elif (value if kind is dict else _has_entries(value)) and id(value) not in self._path:
                 self._walk(value, key + "/", keys, values, leaves_first)
                 continue
             else:
@@ -279,32 +266,35 @@ class _Copier:
 
     def _list(self, items: Any, key: str) -> Any:
         if id(items) in self._path:
-            return _CIRCULAR
+            return CIRCULAR
         self._spend(_ITEM_SIZE * len(items), key)
-        if _NUMBERS.issuperset(map(type, items)):
-            return list(items)
+        copy = containers.items(items)
+        if _NUMBERS.issuperset(map(type, copy)):
+            return copy
         self._enter(items, key)
-        copy = [self.plain(item, key) for item in items]
+        copy = [self.plain(item, key) for item in copy]
         self._path.pop()
         return copy
 
     def _dict(self, owner: object, mapping: Mapping[Any, Any], key: str) -> Any:
         if id(owner) in self._path:
-            return _CIRCULAR
-        self._spend(_ITEM_SIZE * len(mapping), key)
+            return CIRCULAR
+        self._spend(_ITEM_SIZE * containers.size(mapping), key)
         self._enter(owner, key)
-        names = [self.plain(_key_text(name), key) for name in mapping]
-        values = [self.plain(value, name) for name, value in zip(names, mapping.values(), strict=True)]
+        entries = containers.entries(mapping)
+        names = [self.plain(key_text(name), key) for name, _ in entries]
+        values = [self.plain(value, name) for name, (_, value) in zip(names, entries, strict=True)]
         self._path.pop()
         return self._distinct(names, values)
 
     def _text(self, value: object, key: str) -> Any:
-        if isinstance(value, bytes | bytearray):
-            self._spend(len(value), key)
-        self._notices[key] = (
-            f"The value of {key!r} is a {type(value).__name__}, so it is stored as its text. "
-            f"Log a number, text, a list or an array of up to {MAX_ARRAY:,} elements to get it back exactly."
-        )
+        if type(value) is containers.Unreadable:
+            self._notices[key] = f"Reading the value of {key!r} raised an exception, so it is stored as {value}."
+        else:
+            self._notices[key] = (
+                f"The value of {key!r} is a {type(value).__name__}, so it is stored as its text. "
+                f"Log a number, text, a list or an array of up to {MAX_ARRAY:,} elements to get it back exactly."
+            )
         return self.plain(as_text(value), key)
 
     def _enter(self, container: object, key: str) -> None:
