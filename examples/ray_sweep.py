@@ -53,7 +53,7 @@ def main():
     parser.add_argument(
         "--store",
         default=os.environ.get("RESULTSTORE_URL") or "runs/ray/results.db",
-        help="a file or a URL (default: RESULTSTORE_URL, else runs/ray/results.db)",
+        help="a file or a URL (default: RESULTSTORE_URL, else runs/ray/results.db); give a password in PGPASSWORD",
     )
     parser.add_argument("--name", default=time.strftime("asha_%Y%m%d_%H%M%S"), help="the experiment's name")
     arguments = parser.parse_args()

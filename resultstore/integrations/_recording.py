@@ -12,6 +12,7 @@ from resultstore.core import values
 from resultstore.core.statuses import INTERRUPTED, TERMINATED
 from resultstore.db.location import locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
+from resultstore.integrations._configs import storable
 from resultstore.loggers.sql import SQLLogger
 
 Folder = str | os.PathLike[str] | None
@@ -114,7 +115,7 @@ class Recording:
 
     def configure(self, config: Mapping[str, Any]) -> None:
         """Add to the framework's part of the config."""
-        self._config = {**self._config, **self._merged(config)}
+        self._config = self._merged({**self._config, **storable(config)})
         if logger := self.borrowed or self._attempt:
             logger.update_config(self._config)
 
@@ -129,6 +130,10 @@ class Recording:
         if attempt := self._release():
             attempt.close(status)
 
+    def end_if_finished(self) -> None:
+        if self._has_finished():
+            self.end()
+
     def end_by(self, error: BaseException | None) -> None:
         """End a training that was cut short, by this exception if it is known."""
         if attempt := self._release():
@@ -136,7 +141,7 @@ class Recording:
             attempt.__exit__(None, error, None)
 
     def _merged(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        return {**values.plain_config(config), **self._own_config}
+        return storable({**storable(config), **self._own_config})
 
     def _open(self, done: int | None = None) -> _Attempt:
         options = dict(self.options)
@@ -156,9 +161,12 @@ class Recording:
         attempt, self._attempt, self.is_training = self._attempt, None, False
         return attempt
 
+    def _has_finished(self) -> bool:
+        return bool(self._attempt and self._attempt.has_finished and self._attempt.has_finished())
+
     def _gives_way_to(self, new: "Recording") -> bool:
         """Whether this training is over, given that its thread starts another."""
-        if self._attempt and self._attempt.has_finished and self._attempt.has_finished():
+        if self._has_finished():
             return True
         same = all(self.options.get(key) == new.options.get(key) for key in ("store", "experiment", "trial", "logdir"))
         return same and bool(new.options.get("trial") or new.options["logdir"])

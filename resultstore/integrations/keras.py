@@ -3,10 +3,14 @@
 import os
 from typing import Any
 
+import numpy as np
+
+from resultstore.integrations._configs import as_written, config_part, constructor_arguments
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 
 with needs_extra("keras"):
     from keras.callbacks import Callback
+    from keras.optimizers import Optimizer
 
 
 class ResultStoreCallback(Callback):
@@ -22,12 +26,14 @@ class ResultStoreCallback(Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         if int(os.environ.get("RANK", 0)) == 0:
-            self._starting_config = {
+            self._starting_config = config = {
                 "epochs": self.params.get("epochs"),
                 "steps_per_epoch": self.params.get("steps"),
-                "num_parameters": self.model.count_params() if self.model.built else None,
-                "optimizer": self.model.optimizer and self.model.optimizer.get_config(),
             }
+            with config_part("'num_parameters'"):
+                config["num_parameters"] = self.model.count_params() if self.model.built else None
+            with config_part("'optimizer'"):
+                config["optimizer"] = self.model.optimizer and _optimizer_config(self.model.optimizer)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Only here does it show where `initial_epoch` or `BackupAndRestore` made the training start.
@@ -41,3 +47,29 @@ class ResultStoreCallback(Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self._recording.end()
+
+
+def _optimizer_config(optimizer: Any) -> dict[str, Any]:
+    try:
+        config = optimizer.get_config()
+    except Exception:
+        # A schedule needs `get_config` only if the model is saved, so many have none.
+        config = constructor_arguments(optimizer, without={"inner_optimizer"})
+        if isinstance(inner := getattr(optimizer, "inner_optimizer", None), Optimizer):
+            config["inner_optimizer"] = {"class_name": type(inner).__name__, "config": _optimizer_config(inner)}
+        else:
+            schedule = optimizer._learning_rate  # The public `learning_rate` is the schedule's current value.
+            config["learning_rate"] = {"class_name": type(schedule).__name__, "config": _fields(schedule)}
+    return _with_written_rates(config)
+
+
+def _fields(schedule: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(schedule).items() if not name.startswith("_")}
+
+
+def _with_written_rates(config: dict[str, Any]) -> dict[str, Any]:
+    """Keras keeps a learning rate in a float32 variable."""
+    config = {key: _with_written_rates(value) if isinstance(value, dict) else value for key, value in config.items()}
+    if isinstance(rate := config.get("learning_rate"), float) and float(np.float32(rate)) == rate:
+        config["learning_rate"] = as_written(rate)
+    return config

@@ -1,11 +1,14 @@
 """The adapter for LightGBM."""
 
 import functools
-from collections.abc import Mapping
+import threading
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import psutil
 
+from resultstore.integrations._frames import calls_in
 from resultstore.integrations._recording import Folder, Recording, evaluation, needs_extra
 
 with needs_extra("lightgbm"):
@@ -26,10 +29,13 @@ class ResultStoreCallback:
         if env.iteration == env.begin_iteration and _is_rank_zero(env.params):
             done = env.iteration - 1 if env.iteration else None
             self._recording.start(env.params, done, functools.partial(_stopped_early, env.model))
+            _when_training_returns(self._recording.end_if_finished)
         if not self._recording.is_training:
             return
         result: dict[str, float] = {}
         for data, name, value, _, *deviation in env.evaluation_result_list:
+            if data == "cv_agg":  # Before 4.6, cross-validation gives ("cv_agg", "valid l2").
+                data, _, name = name.partition(" ")
             result |= evaluation(data, name, value, *deviation)
         if result:
             self._recording.log(result, env.iteration)
@@ -37,8 +43,27 @@ class ResultStoreCallback:
             self.close()
 
     def close(self) -> None:
-        """End the trial now. LightGBM tells no callback that it has stopped early."""
+        """End the trial now, as finished."""
         self._recording.end()
+
+
+class _Local:
+    """Lives as long as the call among whose variables it is put."""
+
+
+def _when_training_returns(action: Callable[[], None]) -> None:
+    """LightGBM tells no callback that it has stopped early, but the variables of `train` or `cv` then go."""
+    thread = threading.get_ident()
+
+    def in_own_thread() -> None:
+        # A debugger may keep the frame, and leave it to a garbage collection in the thread that writes the store.
+        if threading.get_ident() == thread:
+            action()
+
+    if call := next(calls_in("lightgbm.engine"), None):
+        local = _Local()
+        call.f_locals[f"resultstore_{id(local)}"] = local
+        weakref.finalize(local, in_own_thread).atexit = False
 
 
 def _stopped_early(model: Any) -> bool:

@@ -1,27 +1,48 @@
-"""The adapter for PyTorch Lightning and Lightning Fabric."""
+"""The adapter for PyTorch Lightning, as either of its packages, and for Lightning Fabric."""
 
+import importlib
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from resultstore.core import values
 from resultstore.core.statuses import PAUSED
+from resultstore.integrations._configs import storable
+from resultstore.integrations._frames import calls_in
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 from resultstore.loggers.sql import SQLLogger
 
+
+def _installed(*names: str) -> list[ModuleType]:
+    packages, errors = [], []
+    for name in names:
+        try:
+            packages.append(importlib.import_module(name))
+        except ImportError as error:
+            errors.append(error)
+    if not packages:
+        raise errors[0]
+    return packages
+
+
 with needs_extra("lightning"):
-    from lightning.pytorch import Callback
-    from lightning.pytorch.loggers import Logger
-    from lightning.pytorch.utilities import rank_zero_only
+    # The same code under two names. Each checks for its own classes, so ours derive from those of both.
+    _PACKAGES = _installed("lightning.pytorch", "pytorch_lightning")
+
+rank_zero_only = _PACKAGES[0].utilities.rank_zero_only
 
 
-class ResultStoreLogger(Logger):
+class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # type: ignore[misc]
     """Stores what a module logs, at Lightning's step: `Trainer(logger=ResultStoreLogger(logdir="runs/digits/a"))`.
 
-    Takes the arguments of `SQLLogger`, or an open one. `name` is the experiment, and `version` the trial.
+    Takes the arguments of `SQLLogger`, or an open one. `name` and `version` say where Lightning saves its files:
+    they are the last two parts of `logdir`, or else the experiment and the trial as they were asked for.
     """
+
+    _root = "."
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
@@ -44,24 +65,38 @@ class ResultStoreLogger(Logger):
 
     @property
     def name(self) -> str:
-        return str(self._names["experiment"])
+        return self._folder.parent.name if self._folder else str(self._names["experiment"])
 
     @property
     def version(self) -> str:
+        return self._folder.name if self._folder else str(self._names["trial"])
+
+    @property
+    def trial(self) -> str:
+        """The trial's name in the store, such as `a-2` where `a` has another config. Final once something is logged."""
         return self._recording.trial or str(self._names["trial"])
 
     @property
     def save_dir(self) -> str:
-        """Lightning puts checkpoints in `save_dir/name/version`, which is the `logdir` if that gave the names."""
-        return str(self._folder.parent.parent) if self._folder else "."
+        """Lightning puts checkpoints in `save_dir/name/version`: the `logdir`, or under `default_root_dir`."""
+        if self._folder:
+            return str(self._folder.parent.parent)
+        # A trainer asks for the folder before any call in which it shows itself to a logger.
+        for call in calls_in(*(package.Trainer.__module__ for package in _PACKAGES)):
+            self._root = getattr(call.f_locals.get("self"), "default_root_dir", self._root)
+        return self._root
+
+    @property
+    def root_dir(self) -> str:
+        return os.path.join(self.save_dir, self.name)
 
     @property
     def log_dir(self) -> str:
-        return str(self._folder or Path(self.save_dir, self.name, self.version))
+        return os.path.join(self.root_dir, self.version)
 
     @rank_zero_only
     def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
-        self._hyperparameters |= values.plain_config(params)
+        self._hyperparameters |= storable(params)
         self._recording.configure(self._hyperparameters)
 
     @rank_zero_only
@@ -110,7 +145,12 @@ class ResultStoreLogger(Logger):
                 self._recording.log(metrics, step)
 
 
-class _FirstBatch(Callback):
+for _package in _PACKAGES:
+    # `Trainer.log_dir`, where LightningCLI and the profilers write, is a logger's `log_dir` only for such a class.
+    _package.loggers.CSVLogger.register(ResultStoreLogger)
+
+
+class _FirstBatch(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
     """Tells the loggers where a fit starts. A restored step is not settled until the first batch."""
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.db.location import StoreLocation
+from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.sql import SQLLogger
 
@@ -67,7 +68,7 @@ class ResultStoreCallback:
 
     def _store(self, study: Study, trial: FrozenTrial, failure: BaseException | str | None) -> None:
         experiment = self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or study.study_name
-        config = {**self._config, **trial.params}
+        config = storable({**self._config, **trial.params})
         with SQLLogger(config, experiment=experiment, trial=f"trial_{trial.number}", **self._options) as logger:
             for step, value in sorted(trial.intermediate_values.items()):
                 logger.on_result({"intermediate_value": value}, step)
@@ -79,12 +80,16 @@ class ResultStoreCallback:
             logger.close(TERMINATED if failure is None else ERROR)
 
 
+def _objective_keys(study: Study) -> list[str]:
+    count = len(study.directions)
+    return list(study.metric_names or (["value"] if count == 1 else [f"values/{index}" for index in range(count)]))
+
+
 def _outcome(study: Study, trial: FrozenTrial, failed: bool) -> dict[str, Any]:
     outcome: dict[str, Any] = {"state": (TrialState.FAIL if failed else trial.state).name}
     # A pruned trial has a value too, but Optuna never picks it as the best.
     if trial.state == TrialState.COMPLETE:
-        unnamed = ["value"] if len(trial.values) == 1 else [f"values/{index}" for index in range(len(trial.values))]
-        outcome.update(zip(study.metric_names or unnamed, trial.values, strict=True))
+        outcome.update(zip(_objective_keys(study), trial.values, strict=True))
     if trial.datetime_start:
         outcome["duration_s"] = ((trial.datetime_complete or datetime.now()) - trial.datetime_start).total_seconds()
     if trial.user_attrs:

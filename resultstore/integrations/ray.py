@@ -6,8 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import URL
+
 from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
-from resultstore.db.location import StoreLocation
+from resultstore.db.location import StoreLocation, hide_passwords, locate
+from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.journal import events
 from resultstore.loggers.live import LiveAttempt
@@ -20,6 +23,9 @@ with needs_extra("ray"):
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TASK = re.compile(r"^\S.*\(\) \(pid=\d+, ip=.*$", re.MULTILINE)
+
+# This process's URLs that have a password, by the rest of the URL: a copy of a callback gets its password back.
+_with_password: dict[URL, URL] = {}
 
 
 class ResultStoreCallback(LoggerCallback):
@@ -44,7 +50,23 @@ class ResultStoreCallback(LoggerCallback):
         self._last_ended: LiveAttempt | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
+        """Tune saves its callbacks in `tuner.pkl`, so a pickle holds no password."""
+        state: dict[str, Any] = {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
+        store = self._options["store"]
+        if (location := locate(store)).has_password:
+            state["_config"] = _with_passwords_hidden(self._config)
+            if store is not None:
+                bare = _without_password(location.url)
+                _with_password[bare] = location.url
+                state["_options"] = {**self._options, "store": bare}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(store := self._options["store"], URL):
+            default = locate(None).url
+            store = _with_password.get(store) or (default if _without_password(default) == store else store)
+            self._options = {**self._options, "store": store}
 
     def log_trial_start(self, trial: Trial) -> None:
         if trial in self._running:
@@ -55,7 +77,7 @@ class ResultStoreCallback(LoggerCallback):
 
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
         # The result's config is the one that made it: a scheduler may have changed the trial's by now.
-        config = {**self._config, **result.get("config", trial.config)}
+        config = storable({**self._config, **result.get("config", trial.config)})
         self._logger(trial).on_result({**result, "config": config}, result.get("training_iteration"))
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
@@ -94,7 +116,7 @@ class ResultStoreCallback(LoggerCallback):
     def _open(self, trial: Trial, resume_from: int | None) -> SQLLogger:
         storage = trial.storage
         logger = self._running[trial] = SQLLogger(
-            {**self._config, **trial.config},
+            storable({**self._config, **trial.config}),
             trial.path if storage.storage_filesystem.type_name == "local" else None,
             experiment=self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or storage.experiment_dir_name,
             # The id makes the name this trial's alone, whatever a `trial_name_creator` returns.
@@ -113,6 +135,19 @@ class ResultStoreCallback(LoggerCallback):
         del self._running[trial]
         if status == PAUSED:
             self._paused.add(trial)
+
+
+def _without_password(url: URL) -> URL:
+    query = {key: value for key, value in url.query.items() if not key.endswith("password")}
+    return URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
+
+
+def _with_passwords_hidden(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_passwords_hidden(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_passwords_hidden(item) for item in value]
+    return hide_passwords(value) if isinstance(value, str) else value
 
 
 def _last_failure(error_file: str) -> str:

@@ -1,15 +1,18 @@
 """The adapter for Stable-Baselines3."""
 
-import inspect
+import re
 from typing import Any
 
+from resultstore.integrations._configs import config_part, constructor_arguments
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 
 with needs_extra("sb3"):
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.logger import Figure, HParam, Image, KVWriter, Video, filter_excluded_keys
+    from stable_baselines3.common.vec_env import DummyVecEnv
 
 _NOT_HYPERPARAMETERS = {"policy", "env", "device", "verbose", "tensorboard_log"}
+_ENV_ID = re.compile(r"<\w+<([^<>\s]+)>>+$")
 
 
 class ResultStoreCallback(BaseCallback):
@@ -58,15 +61,19 @@ class _Writer(KVWriter):
 
 
 def _config(model: Any) -> dict[str, Any]:
-    """An algorithm keeps its constructor's arguments as attributes of the same names."""
-    arguments = inspect.signature(type(model)).parameters
-    spec = model.env.get_attr("spec", 0)[0]
-    return {
-        "algorithm": type(model).__name__,
-        "policy": type(model.policy).__name__,
-        "env": spec and spec.id,
-        "n_envs": model.n_envs,
-        **{
-            name: getattr(model, name) for name in arguments if name not in _NOT_HYPERPARAMETERS and name in vars(model)
-        },
-    }
+    config = {"algorithm": type(model).__name__, "policy": type(model.policy).__name__, "n_envs": model.n_envs}
+    with config_part("'env'"):
+        config["env"] = _env_id(model.env.unwrapped)
+    with config_part("the algorithm's arguments"):
+        config |= constructor_arguments(model, without=_NOT_HYPERPARAMETERS)
+    return config
+
+
+def _env_id(envs: Any) -> str | None:
+    if isinstance(envs, DummyVecEnv):
+        spec = envs.envs[0].unwrapped.spec
+        return str(spec.id) if spec else None
+    # A worker dies of an answer that it cannot pickle, and a spec holds the wrappers' arguments. So ask for text:
+    # "<Monitor<CartPoleEnv<CartPole-v1>>>".
+    match = _ENV_ID.search(envs.env_method("__str__", indices=0)[0])
+    return match[1] if match else None

@@ -1,7 +1,12 @@
 """The adapter for the `Trainer` of Hugging Face transformers."""
 
+import signal
+import threading
+from types import FrameType
 from typing import Any
 
+from resultstore.core.statuses import INTERRUPTED, TERMINATED
+from resultstore.integrations._configs import config_part
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 
 with needs_extra("transformers"):
@@ -14,6 +19,8 @@ class ResultStoreCallback(TrainerCallback):
     Takes the arguments of `SQLLogger`, or an open one. `logdir` defaults to the trainer's `output_dir`.
     """
 
+    _sigterm: "_Sigterm | None" = None
+
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         self._recording = Recording(config, logdir, options)
         self._logdir = logdir
@@ -21,6 +28,8 @@ class ResultStoreCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if state.is_world_process_zero:
             self._start(args, model, state.global_step or None)
+            if getattr(args, "enable_jit_checkpoint", False):
+                self._sigterm = _Sigterm()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, model: Any = None, **_: Any) -> None:
         if not state.is_world_process_zero:
@@ -39,16 +48,41 @@ class ResultStoreCallback(TrainerCallback):
         self.on_log(args, state, control, metrics, **others)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._recording.end()
+        sigterm, self._sigterm = self._sigterm, None
+        if sigterm:
+            sigterm.stop_watching()
+        cut_short = sigterm and sigterm.came and state.global_step < state.max_steps
+        self._recording.end(INTERRUPTED if cut_short else TERMINATED)
 
     def _start(self, args: Any, model: Any, done: int | None) -> None:
         self._recording.options["logdir"] = self._logdir or args.output_dir
         self._recording.start(_config(args, model), done)
 
 
+class _Sigterm:
+    """Notes the signal, and passes it to the trainer's handler. To a callback, that stop looks like early stopping."""
+
+    def __init__(self) -> None:
+        self.came = False
+        self._handler: Any = signal.getsignal(signal.SIGTERM)
+        if callable(self._handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self)
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.came = True
+        self._handler(number, frame)
+
+    def stop_watching(self) -> None:
+        current: object = signal.getsignal(signal.SIGTERM)
+        if current is self:
+            signal.signal(signal.SIGTERM, self._handler)
+
+
 def _config(args: Any, model: Any) -> dict[str, Any]:
-    # `to_dict` masks the Hub's token, which the dataclass's own fields hold.
-    config: dict[str, Any] = args.to_dict()
-    if isinstance(getattr(model, "config", None), PretrainedConfig):
-        config["model"] = model.config.to_dict()
+    config: dict[str, Any] = {}
+    with config_part("the training arguments"):
+        config |= args.to_dict()  # This masks the Hub's token, which the dataclass's own fields hold.
+    with config_part("'model'"):
+        if isinstance(getattr(model, "config", None), PretrainedConfig):
+            config["model"] = model.config.to_dict()
     return config

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
+from resultstore.integrations._configs import as_written, config_part
 from resultstore.integrations._recording import Folder, Recording, evaluation, needs_extra
 
 with needs_extra("xgboost"):
@@ -29,8 +28,10 @@ class ResultStoreCallback(TrainingCallback):
     def before_training(self, model: Any) -> Any:
         self._history, self._first_round, self._logged = {}, model.num_boosted_rounds(), 0
         if collective.get_rank() == 0:
-            booster = model if isinstance(model, Booster) else model.cvfolds[0].bst
-            self._recording.start(_config(booster), self._first_round - 1 if self._first_round else None)
+            config = {}
+            with config_part("the booster's parameters"):
+                config = _config(model if isinstance(model, Booster) else model.cvfolds[0].bst)
+            self._recording.start(config, self._first_round - 1 if self._first_round else None)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
@@ -62,17 +63,26 @@ def _config(booster: Any) -> dict[str, Any]:
         "booster": learner["gradient_booster"]["name"],
         "objective": learner["objective"]["name"],
         "seed": int(learner["generic_param"]["seed"]),
+        "base_score": _base_score(learner["learner_model_param"]),
+        "multi_strategy": learner["learner_train_param"]["multi_strategy"],
         **_parameters(learner["objective"]),
         **_parameters(learner["gradient_booster"]),
     }
 
 
+def _base_score(model: Mapping[str, str]) -> Any:
+    """None where XGBoost estimates it from the labels: a saved model holds the estimate, which is no config."""
+    if model["boost_from_average"] != "0":
+        return None
+    scores = [as_written(text) for text in model["base_score"].strip("[]").split(",")]
+    return scores[0] if len(set(scores)) == 1 else scores
+
+
 def _parameters(section: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, part in section.items():
-        # A `model_param` describes the trees grown so far.
-        if name.endswith("_param") and not name.endswith("model_param"):
-            found |= {key: _typed(text) for key, text in part.items()}
+        if name.endswith("_param"):
+            found |= {key: _typed(text) for key, text in part.items() if key != "num_trees"}  # Those grown so far.
         elif isinstance(part, dict):
             found |= _parameters(part)
     return found
@@ -83,5 +93,5 @@ def _typed(text: str) -> Any:
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):
-        return float(str(np.float32(text)))
+        return as_written(text)
     return text

@@ -11,7 +11,7 @@ from tests.support import ROOT, run_python
 PACKAGES = {
     "keras": "keras",
     "lightgbm": "lightgbm",
-    "lightning": "lightning",
+    "lightning": "lightning pytorch_lightning",
     "optuna": "optuna",
     "ray": "ray",
     "sb3": "stable_baselines3",
@@ -26,7 +26,7 @@ def test_missing_framework_error_names_an_extra_that_exists(adapter):
     done = run_python(
         f"""
         from resultstore import ResultStoreError
-        sys.modules[{PACKAGES[adapter]!r}] = None  # Hides the framework, should it be installed.
+        sys.modules.update(dict.fromkeys({PACKAGES[adapter].split()}))  # Hides the framework, should it be installed.
         try:
             import resultstore.integrations.{adapter}
         except ImportError as error:
@@ -41,7 +41,7 @@ def test_missing_framework_error_names_an_extra_that_exists(adapter):
 def test_package_of_adapters_imports_no_framework():
     done = run_python(
         f"""
-        sys.modules.update(dict.fromkeys({list(PACKAGES.values())}))
+        sys.modules.update(dict.fromkeys({" ".join(PACKAGES.values()).split()}))
         import resultstore.integrations
         """
     )

@@ -1,8 +1,19 @@
 """Forms in which a store and a framework's own record can be compared."""
 
 import csv
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import pytest
+
+from resultstore import Store
 from tests.support import ROOT
+
+makes_a_second_trial = pytest.mark.filterwarnings("ignore:Trial .* exists in experiment")
 
 
 def stored(store, trial="a"):
@@ -30,6 +41,36 @@ def statuses(store, trial="a"):
 def only_error(store, trial="a"):
     (error,) = store.errors(trial).itertuples()
     return error
+
+
+def files(folder):
+    """The paths of the files under a folder."""
+    return {path.relative_to(folder).as_posix() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def run_two_ranks(script, *arguments):
+    """As `torchrun` would, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = {"PYTHONPATH": str(ROOT), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    command = [sys.executable, script, *arguments]
+    ranks = [subprocess.Popen(command, env={**os.environ, **shared, "RANK": n, "LOCAL_RANK": n}) for n in "01"]
+    try:
+        assert [rank.wait() for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def released(name):
+    """An adapter as version 0.1.0 pickled it. It logs to `results.db`, with `made_by` in its config."""
+    return pickle.loads(Path(__file__).with_name("released").joinpath(f"{name}.pkl").read_bytes())
+
+
+def assert_released_adapter_logged(key):
+    with Store("results.db") as store:
+        best = store.best(key, "min", experiment="exp")
+    assert (best.status, best.config["made_by"]) == ("TERMINATED", "0.1.0")
 
 
 def example(heading):

@@ -1,18 +1,34 @@
-"""The Keras adapter."""
+"""The Keras adapter. Run as a script, this file is one rank of a distributed training."""
+
+import os
+import sys
 
 import keras
+import numpy as np
 import pytest
+import torch
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 from resultstore import SQLLogger
+from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.keras import ResultStoreCallback
-from tests.integrations.frameworks.records import only_error, statuses, stored
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    files,
+    makes_a_second_trial,
+    only_error,
+    released,
+    run_two_ranks,
+    statuses,
+    stored,
+)
 
 
 @pytest.fixture
 def fit(xy):
-    def run(*callbacks, **options):
+    def run(*callbacks, optimizer=None, **options):
         model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
-        model.compile(keras.optimizers.SGD(0.125), "mse", metrics=["mae"])
+        model.compile(optimizer or keras.optimizers.SGD(0.125), "mse", metrics=["mae"])
         history = model.fit(*xy, validation_split=0.25, verbose=0, callbacks=list(callbacks), **options)
         return [
             {**{key: values[index] for key, values in history.history.items()}, "step": epoch}
@@ -62,8 +78,73 @@ def test_failure_is_stored_with_its_traceback(store, names, fit):
     assert len(stored(store)) == 2
 
 
-def test_only_rank_zero_logs(store, names, fit, monkeypatch):
+class Halving(keras.optimizers.schedules.LearningRateSchedule):
+    """It has no `get_config`."""
+
+    def __init__(self, first):
+        self.first = first
+
+    def __call__(self, step):
+        return self.first * 0.5 ** keras.ops.cast(step, "float32")
+
+
+@pytest.mark.parametrize("wrap", [lambda optimizer: optimizer, keras.optimizers.LossScaleOptimizer])
+@makes_a_second_trial
+def test_schedules_without_a_config_train_and_are_told_apart(store, names, fit, wrap):
+    for first in (0.1, 0.2):
+        fit(ResultStoreCallback(**names), optimizer=wrap(keras.optimizers.Adam(Halving(first), beta_1=0.8)))
+    trials = store.trials().set_index("trial")
+    assert trials.filter(like="learning_rate/config/first").iloc[:, 0].to_dict() == {"a": 0.1, "a-2": 0.2}
+    assert list(trials.filter(like="beta_1").iloc[:, 0]) == [0.8, 0.8]
+
+
+def test_learning_rate_is_stored_as_it_was_written(store, names, fit):
+    fit(ResultStoreCallback(**names), optimizer=keras.optimizers.Adam(0.001))
+    assert store.trial("a").config["optimizer"]["learning_rate"] == 0.001
+
+
+def test_part_of_the_config_that_cannot_be_read_is_named_and_the_training_goes_on(store, names, fit, monkeypatch):
+    monkeypatch.setattr(keras.Sequential, "count_params", lambda self: 1 / 0)
+    with pytest.warns(ResultStoreWarning, match="lacks 'num_parameters'.*ZeroDivisionError"):
+        history = fit(ResultStoreCallback(**names))
+    assert stored(store) == history
+    assert store.trial("a").config["optimizer"]["learning_rate"] == 0.125
+
+
+def train_a_rank(folder, *callbacks):
+    keras.utils.set_random_seed(0)
+    x = torch.randn(32, 4)
+    data = TensorDataset(x, x.sum(1))
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dropout(0.25), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    for weight in model.trainable_weights:
+        weight.value.register_post_accumulate_grad_hook(lambda tensor: torch.distributed.all_reduce(tensor.grad))
+    rank = os.environ["RANK"]
+    saver = keras.callbacks.ModelCheckpoint(f"{folder}/{rank}-{{epoch}}.weights.h5", save_weights_only=True)
+    batches = DataLoader(data, 4, sampler=DistributedSampler(data), num_workers=2)
+    history = model.fit(batches, epochs=2, shuffle=False, verbose=0, callbacks=[*callbacks, saver])
+    np.savez(f"{folder}/{rank}.npz", *model.get_weights(), loss=history.history["loss"])
+
+
+def test_pickle_of_the_released_adapter_still_logs(fit):
+    fit(released("keras"))
+    assert_released_adapter_logged("loss")
+
+
+def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_first_logs(store, url):
+    run_two_ranks(__file__, url)
+    assert files("with/a") == files("without/a")
+    assert len(files("with/a")) == 6
     for rank in "10":
-        monkeypatch.setenv("RANK", rank)
-        fit(ResultStoreCallback(**names), epochs=1)
-    assert list(store.attempts()["rank"]) == [0]
+        with np.load(f"with/a/{rank}.npz") as ours, np.load(f"without/a/{rank}.npz") as plain:
+            np.testing.assert_equal(dict(ours), dict(plain))
+            losses = list(ours["loss"])
+    assert store.attempts()[["rank", "status"]].values.tolist() == [[0, "TERMINATED"]]
+    assert list(store.progress("a")["loss"]) == losses
+
+
+if __name__ == "__main__":
+    torch.distributed.init_process_group("gloo")
+    train_a_rank("without/a")
+    train_a_rank("with/a", ResultStoreCallback(logdir="with/a", store=sys.argv[1]))
+    torch.distributed.destroy_process_group()

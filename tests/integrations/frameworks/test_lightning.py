@@ -10,20 +10,33 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.profilers import SimpleProfiler
 from torch.utils.data import DataLoader
 
 from resultstore import SQLLogger, Store
+from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.lightning import ResultStoreLogger
-from tests.integrations.frameworks.records import csv_rows, only_error, statuses, stored
-from tests.support import ROOT
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    csv_rows,
+    files,
+    makes_a_second_trial,
+    only_error,
+    released,
+    statuses,
+    stored,
+)
+from tests.support import ROOT, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 BATCHES = DataLoader(torch.linspace(-1, 1, 32).reshape(16, 2), batch_size=4)
+QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu", "log_every_n_steps": 1}
 
 
 class Line(lightning.LightningModule):
-    def __init__(self, lr=0.1):
+    def __init__(self, lr: float = 0.1):
         super().__init__()
         self.save_hyperparameters()
         self.layer = torch.nn.Linear(2, 1)
@@ -47,11 +60,10 @@ class Line(lightning.LightningModule):
 
 
 def trainer(logger, *callbacks, record="csv", **options):
-    quiet = {"enable_progress_bar": False, "enable_model_summary": False}
     return lightning.Trainer(
         logger=[logger, CSVLogger(".", record, 0)],
         callbacks=[LearningRateMonitor("epoch"), *callbacks],
-        **{"max_epochs": 3, "log_every_n_steps": 1, "accelerator": "cpu", **quiet, **options},
+        **{"max_epochs": 3, **QUIET, **options},
     )
 
 
@@ -181,12 +193,124 @@ def test_fabric_logs_through_it(store, names):
     assert store.trial("a").config == {"lr": 0.1}
 
 
-def test_only_rank_zero_logs(store, url):
+def saved(folder):
+    """What Lightning itself wrote there."""
+    return {name for name in files(folder) if Path(name).name not in ("metrics.csv", "hparams.yaml")}
+
+
+@pytest.mark.parametrize("names_in_store", [{}, {"experiment": "exp", "trial": "other"}])
+@makes_a_second_trial
+def test_files_go_to_the_logdir_whatever_the_trial_is_called(store, url, names_in_store):
+    for lr in (0.1, 0.2):
+        ours = ResultStoreLogger(logdir="with/line/a", store=url, **names_in_store)
+        for logger in (ours, CSVLogger("without", "line", "a")):
+            checkpoint = None
+            for epochs in (1, 2):
+                run = lightning.Trainer(
+                    logger=logger, max_epochs=epochs, profiler=SimpleProfiler(filename="p"), **QUIET
+                )
+                run.fit(Line(lr), BATCHES, ckpt_path=checkpoint)
+                checkpoint = run.checkpoint_callback.best_model_path
+    assert ours.trial == names_in_store.get("trial", "a") + "-2"
+    assert saved("with") == saved("without")
+    assert "line/a/fit-p.txt" in saved("with")
+
+
+def test_files_go_under_the_default_root_dir_when_there_is_no_logdir(store, names):
+    def fit(epochs, **options):
+        saver = ModelCheckpoint(save_last=True)
+        logger = ResultStoreLogger(**names)
+        run = lightning.Trainer(logger=logger, default_root_dir="root", max_epochs=epochs, callbacks=[saver], **QUIET)
+        run.fit(Line(), BATCHES, **options)
+        return run
+
+    assert Path(fit(1).log_dir).resolve() == Path("root/exp/a").resolve()
+    fit(2, ckpt_path="last")
+    assert {name for name in files(".") if name.endswith("last.ckpt")} == {"root/exp/a/checkpoints/last.ckpt"}
+    assert store.progress("a")[["attempt", "step"]].values.tolist() == [[1 + step // 4, step] for step in range(8)]
+
+
+def test_command_line_saves_each_config_in_its_own_logdir(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py"])
+    for name, lr in [("a", 0.1), ("b", 0.2)]:
+        arguments = [
+            f"--model.lr={lr}",
+            "--trainer.logger=resultstore.integrations.lightning.ResultStoreLogger",
+            f"--trainer.logger.logdir=runs/line/{name}",
+        ]
+        cli = LightningCLI(Line, args=arguments, run=False, trainer_defaults={"max_epochs": 1, **QUIET})
+        cli.trainer.fit(cli.model, BATCHES)
+        assert files(f"runs/line/{name}") == {"config.yaml", "checkpoints/epoch=0-step=4.ckpt"}
+    with Store("runs/line") as store:
+        assert store.trials()[["trial", "config/lr"]].values.tolist() == [["a", 0.1], ["b", 0.2]]
+
+
+def test_hyperparameter_past_a_limit_is_named_and_the_rest_are_stored(store, names):
+    model = Line()
+    model.save_hyperparameters({"vocabulary": {"x" * 3000: 1}})
+    with pytest.warns(ResultStoreWarning, match="lacks 'vocabulary'.*limit"):
+        lightning.Trainer(logger=ResultStoreLogger(**names), max_epochs=1, **QUIET).fit(model, BATCHES)
+    assert (statuses(store), store.trial("a").config) == (["TERMINATED"], {"lr": 0.1})
+
+
+STANDALONE = """
+import pytorch_lightning, torch
+from pytorch_lightning.demos.boring_classes import BoringModel
+from resultstore.integrations.lightning import ResultStoreLogger
+
+class Model(BoringModel):
+    def training_step(self, batch, index):
+        self.log("index", float(index))
+        return super().training_step(batch, index)
+
+for epochs, checkpoint in [(2, None), (3, "runs/line/a/checkpoints/epoch=0.ckpt")]:
+    logger = ResultStoreLogger(logdir="runs/line/a")
+    assert isinstance(logger, pytorch_lightning.loggers.Logger)
+    saver = pytorch_lightning.callbacks.ModelCheckpoint(filename="{epoch}", save_top_k=-1)
+    trainer = pytorch_lightning.Trainer(
+        logger=logger, callbacks=saver, max_epochs=epochs,
+        limit_train_batches=2, limit_val_batches=0, log_every_n_steps=1,
+    )
+    trainer.fit(Model(), ckpt_path=checkpoint)
+    assert trainer.log_dir == os.path.abspath("runs/line/a")
+"""
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_standalone_package_trains_and_resumes(alone):
+    if alone:
+        done = run_python(f"sys.modules['lightning'] = None\n{STANDALONE}")
+        assert done.returncode == 0, done.stderr
+    else:
+        exec(STANDALONE, {"os": os, "__name__": __name__})
+    with Store("runs/line") as store:
+        assert list(store.progress("a")["step"]) == list(range(6))
+        assert list(store.progress("a")["attempt"]) == [1, 1, 2, 2, 2, 2]
+
+
+def test_pickle_of_the_released_adapter_still_logs():
+    trainer(released("lightning"), max_epochs=1).fit(Line(), BATCHES)
+    assert_released_adapter_logged("train/loss")
+
+
+def test_two_ranks_with_loader_workers_train_and_save_as_with_the_csv_logger_and_the_first_logs(store, url):
     subprocess.run([sys.executable, __file__, url], env={**os.environ, "PYTHONPATH": str(ROOT)}, check=True)
-    ((trial, status),) = store.attempts()[["trial", "status"]].values
-    assert status == "TERMINATED"
-    assert stored(store, trial) == recorded()
+    (name,) = saved("with")
+    assert saved("without") == {name}
+    ours, plain = (torch.load(f"{folder}/{name}", weights_only=False) for folder in ("with", "without"))
+    torch.testing.assert_close(ours["state_dict"], plain["state_dict"], rtol=0, atol=0)
+    assert (ours.keys(), ours["callbacks"].keys()) == (plain.keys(), plain["callbacks"].keys())
+    assert statuses(store) == ["TERMINATED"]
+    assert stored(store) == csv_rows("without/line/a/metrics.csv")
 
 
 if __name__ == "__main__":
-    trainer(ResultStoreLogger(store=sys.argv[1]), strategy="ddp_spawn", devices=2).fit(Line(), BATCHES, BATCHES)
+    # A forked rank starts sooner, and a spawned one is sent a pickle of the logger.
+    for strategy, each in [
+        ("ddp_fork", CSVLogger("without", "line", "a")),
+        ("ddp_spawn", ResultStoreLogger(logdir="with/line/a", store=sys.argv[1])),
+    ]:
+        lightning.seed_everything(0, workers=True)
+        loader = DataLoader(BATCHES.dataset, 4, shuffle=True, num_workers=2, multiprocessing_context="fork")
+        ranks = lightning.Trainer(logger=each, strategy=strategy, devices=2, max_epochs=2, **QUIET)
+        ranks.fit(Line(), loader, BATCHES)

@@ -6,7 +6,7 @@ import pytest
 
 from resultstore import ResultStoreError
 from resultstore.integrations.optuna import ResultStoreCallback
-from tests.integrations.frameworks.records import only_error, statuses, stored
+from tests.integrations.frameworks.records import assert_released_adapter_logged, only_error, released, statuses, stored
 
 
 @pytest.fixture
@@ -74,6 +74,11 @@ def test_exception_is_stored_once_whether_or_not_the_study_goes_on(store, url, o
     assert len(stored(store, "trial_0")) == 6
 
 
+def test_pickle_of_the_released_adapter_still_logs(objective):
+    new_study().optimize(objective, 1, callbacks=[released("optuna")])
+    assert_released_adapter_logged("value")
+
+
 def test_ctrl_c_interrupts_the_trial(store, url):
     def interrupted(trial):
         raise KeyboardInterrupt
@@ -98,3 +103,14 @@ def test_resumed_study_continues_the_experiment(store, url, objective):
 def test_open_logger_is_refused_with_advice(logger):
     with pytest.raises(ResultStoreError, match="Pass store="):
         ResultStoreCallback(logger())
+
+
+def test_study_tries_and_prunes_the_same_trials_as_without_it(url, objective):
+    ours, plain, callback = new_study(), new_study(), ResultStoreCallback(store=url)
+    ours.optimize(callback.wrap(objective), 10, callbacks=[callback])
+    plain.optimize(objective, 10)
+    timeless = [
+        [(t.params, t.values, t.state, t.intermediate_values, t.user_attrs, t.system_attrs) for t in study.trials]
+        for study in (ours, plain)
+    ]
+    assert timeless[0] == timeless[1]

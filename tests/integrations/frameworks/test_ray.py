@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -17,12 +18,20 @@ import ray
 from ray import cloudpickle, tune
 from ray.cluster_utils import Cluster
 from ray.tune.schedulers import PopulationBasedTraining
+from sqlalchemy import make_url
 
 from resultstore import Store
 from resultstore.core.values import flatten
 from resultstore.integrations.ray import ResultStoreCallback
-from tests.integrations.frameworks.records import example, only_error, statuses
-from tests.support import ROOT
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    example,
+    files,
+    only_error,
+    released,
+    statuses,
+)
+from tests.support import ROOT, run_python
 
 SCOPES = ["last", "all", "avg", "last-5-avg", "last-10-avg"]
 
@@ -80,11 +89,11 @@ class Descent(tune.Trainable):
         return True
 
 
-def sweep(callback, space, *, trainable=Descent, steps=5, every=0, retries=0, tuning=None, **options):
+def sweep(callback, space, *, trainable=Descent, steps=5, every=0, retries=0, tuning=None, name="exp", **options):
     run = tune.RunConfig(
-        name="exp",
+        name=name,
         storage_path=os.path.abspath("runs"),
-        callbacks=[callback],
+        callbacks=[callback] if callback else [],
         checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=every, checkpoint_at_end=False),
         **{"stop": {"training_iteration": steps}, "failure_config": tune.FailureConfig(retries), **options},
     )
@@ -224,6 +233,11 @@ def test_trial_stopped_with_the_whole_experiment_has_finished(store, url):
     assert statuses(store, name_of(store, result)) == ["TERMINATED"]
 
 
+def test_pickle_of_the_released_adapter_still_logs():
+    sweep(released("ray"), {"lr": 0.1}, steps=2)
+    assert_released_adapter_logged("loss")
+
+
 @pytest.mark.sqlite_only
 def test_ctrl_c_interrupts_the_running_trial(store, url):
     class CtrlC(ResultStoreCallback):
@@ -258,3 +272,45 @@ def test_sweep_goes_on_while_the_server_is_down_and_every_result_arrives_once(st
     with Store(url) as reopened:
         assert reopened.progress()[["attempt", "step"]].values.tolist() == [[1, 1], [1, 2], [2, 3], [2, 4], [2, 5]]
         assert list(reopened.trials()["status"]) == ["TERMINATED"]
+
+
+@pytest.mark.sqlite_only
+def test_sweep_runs_and_saves_the_same_trials_as_without_it(url):
+    def outcome(callback, name):
+        space = {"lr": tune.grid_search([0.1, 0.3])}
+        grid = sweep(callback, space, steps=4, every=2, name=name, tuning={"reuse_actors": True})
+        # An event file's name holds the time.
+        saved = [{name for name in files(result.path) if "tfevents" not in name} for result in grid]
+        return [(result.config, result.metrics["loss"]) for result in grid], saved
+
+    ours = outcome(ResultStoreCallback(store=url), "with")
+    assert ours == outcome(None, "without")
+    assert "checkpoint_000001" in str(ours[1])
+
+
+@pytest.mark.postgres_only
+@pytest.mark.parametrize("variable", ["RESULTSTORE_URL", "PGPASSWORD"])
+def test_password_is_in_no_file_and_a_restored_sweep_takes_it_from_the_environment(store, url, cluster, variable):
+    password = make_url(url).password
+    (result,) = sweep(ResultStoreCallback({"store": url}, store=url), failing(1), every=2)
+    name = name_of(store, result)
+    written = [path for folder in ("runs", os.environ["RAY_TMPDIR"]) for path in Path(folder).rglob("*")]
+    assert "tuner.pkl" in {path.name for path in written}
+    assert [path for path in written if path.is_file() and password.encode() in path.read_bytes()] == []
+
+    Path("trainable.pkl").write_bytes(cloudpickle.dumps(Descent))
+    restore = """
+        import pickle
+        from ray import tune
+        with open("trainable.pkl", "rb") as file:
+            tune.Tuner.restore(os.path.abspath("runs/exp"), pickle.load(file), resume_errored=True).fit()
+    """
+    given = {variable: password if variable == "PGPASSWORD" else url, "RAY_ADDRESS": cluster.address}
+    done = run_python(restore, env={**os.environ, **given})
+    assert done.returncode == 0, done.stderr
+    assert statuses(store, name) == ["ERROR", "TERMINATED"]
+
+
+@pytest.mark.parametrize("form", ["postgresql://me:secret@127.0.0.1/db", "postgresql://127.0.0.1/db?password=secret"])
+def test_pickle_holds_no_password(form):
+    assert b"secret" not in pickle.dumps(ResultStoreCallback({"arguments": [form]}, store=form))

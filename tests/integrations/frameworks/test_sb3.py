@@ -3,13 +3,23 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
 from stable_baselines3.common.logger import HParam, Image, configure
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 from resultstore import SQLLogger
 from resultstore.integrations.sb3 import ResultStoreCallback
-from tests.integrations.frameworks.records import csv_rows, only_error, statuses, stored
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    csv_rows,
+    files,
+    only_error,
+    released,
+    statuses,
+    stored,
+)
 
 
 class AtStep(BaseCallback):
@@ -77,9 +87,33 @@ def test_hyperparameters_join_the_config_and_media_and_excluded_keys_are_left_ou
     assert {"reward_scale": 2, "gamma": 0.9}.items() <= store.trial("a").config.items()
 
 
+def test_pickle_of_the_released_adapter_still_logs():
+    ppo().learn(32, released("sb3"))
+    assert_released_adapter_logged("time/fps")
+
+
 def test_failure_is_stored_with_its_traceback(store, names):
     with pytest.raises(ZeroDivisionError), SQLLogger(**names) as logger:
         ppo().learn(128, [ResultStoreCallback(logger), AtStep(70, lambda _: 1 / 0)])
     assert statuses(store) == ["ERROR"]
     assert "in collect_rollouts" in only_error(store).traceback
     assert list(store.progress("a")["step"]) == [32, 64]
+
+
+@pytest.mark.parametrize("in_workers", [False, True])
+def test_environments_that_hold_a_lambda_train_and_save_as_without_it(store, url, in_workers):
+    def env():
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: reward / 2)
+
+    def train(folder, *callbacks):
+        envs = VecNormalize(SubprocVecEnv([env, env], "fork") if in_workers else DummyVecEnv([env, env]))
+        model = PPO("MlpPolicy", envs, n_steps=16, batch_size=32, n_epochs=1, seed=0)
+        model.learn(64, [*callbacks, CheckpointCallback(16, folder)])
+        envs.close()
+        return model.policy.state_dict()
+
+    plain, ours = train("without/a"), train("with/a", ResultStoreCallback(logdir="with/a", store=url))
+    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+    assert files("with/a") == files("without/a") == {"rl_model_32_steps.zip", "rl_model_64_steps.zip"}
+    assert statuses(store) == ["TERMINATED"]
+    assert store.trial("a").config["env"] == "CartPole-v1"

@@ -1,20 +1,28 @@
 """The transformers adapter. Run as a script, this file is one rank of a distributed training."""
 
 import json
-import os
-import socket
-import subprocess
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+import transformers
+from safetensors.torch import load_file
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 from resultstore import SQLLogger, Store
 from resultstore.integrations.transformers import ResultStoreCallback
-from tests.integrations.frameworks.records import only_error, statuses, stored
-from tests.support import ROOT
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    files,
+    only_error,
+    released,
+    run_two_ranks,
+    statuses,
+    stored,
+)
+from tests.support import wait_until
 
 DATA = [{"input_ids": torch.tensor([1, index % 7, index % 3]), "labels": index % 2} for index in range(16)]
 
@@ -25,22 +33,19 @@ class FailAtFive(TrainerCallback):
             raise OSError("disk full")
 
 
-def trainer(*callbacks, **options):
+def trainer(*callbacks, folder="runs/tiny/a", **options):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    usual = {"max_steps": 6, "learning_rate": 0.01, "eval_strategy": "steps", "eval_steps": 2, "save_steps": 2}
     arguments = TrainingArguments(
-        "runs/tiny/a",
-        max_steps=6,
+        folder,
         per_device_train_batch_size=4,
-        learning_rate=0.01,
         logging_steps=1,
-        eval_strategy="steps",
-        eval_steps=2,
-        save_steps=2,
         use_cpu=True,
         report_to=[],
         disable_tqdm=True,
-        **options,
+        **usual | options,
     )
+    transformers.set_seed(0)
     model = BertForSequenceClassification(BertConfig(vocab_size=8, **sizes))
     return Trainer(model, arguments, train_dataset=DATA, eval_dataset=DATA, callbacks=list(callbacks))
 
@@ -84,25 +89,44 @@ def test_failure_is_stored_and_resuming_supersedes_what_followed_the_checkpoint(
     assert stored(store) == resumed.state.log_history
 
 
-def test_only_rank_zero_logs(store, url):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    shared = {"PYTHONPATH": str(ROOT), "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
-    ranks = [
-        subprocess.Popen([sys.executable, __file__, url], env={**os.environ, **shared, "RANK": n, "LOCAL_RANK": n})
-        for n in "01"
-    ]
-    try:
-        assert [rank.wait() for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert list(store.attempts()["rank"]) == [0]
+@pytest.mark.parametrize(("stop", "status"), [("sigterm", "INTERRUPTED"), ("early", "TERMINATED")])
+def test_stop_with_a_just_in_time_checkpoint_is_told_from_early_stopping(store, names, stop, status):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 3 and stop == "early":
+                control.should_training_stop = True
+            elif state.global_step == 3:
+                signal.raise_signal(signal.SIGTERM)
+                wait_until(lambda: manager.is_checkpoint_requested)
+
+    before = signal.getsignal(signal.SIGTERM)
+    run = trainer(ResultStoreCallback(**names), Stop(), max_steps=100, enable_jit_checkpoint=True)
+    manager = signal.getsignal(signal.SIGTERM).__self__
+    manager.kill_wait = 0
+    run.train()
+    assert run.state.global_step < 6
+    assert statuses(store) == [status]
+    assert signal.getsignal(signal.SIGTERM) is before
+
+
+def test_pickle_of_the_released_adapter_still_logs():
+    trainer(released("transformers"), max_steps=1).train()
+    assert_released_adapter_logged("loss")
+
+
+def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_first_logs(store, url):
+    run_two_ranks(__file__, url)
+    assert files("with/a") == files("without/a")
+    ours, plain = (load_file(f"{folder}/a/checkpoint-6/model.safetensors") for folder in ("with", "without"))
+    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+    assert store.attempts()[["rank", "status"]].values.tolist() == [[0, "TERMINATED"]]
     assert stored(store) == json.loads(Path("history-0.json").read_text())
 
 
 if __name__ == "__main__":
-    distributed = trainer(ResultStoreCallback(store=sys.argv[1]), ddp_backend="gloo")
+    ranked = {"ddp_backend": "gloo", "dataloader_num_workers": 2, "eval_steps": 6}
+    trainer(folder="without/a", **ranked).train()
+    distributed = trainer(ResultStoreCallback(store=sys.argv[1]), folder="with/a", **ranked)
     distributed.train()
     Path(f"history-{distributed.args.process_index}.json").write_text(json.dumps(distributed.state.log_history))
     torch.distributed.destroy_process_group()

@@ -1,5 +1,6 @@
 """The XGBoost adapter, and through it what all adapters of one training share."""
 
+import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,16 @@ from xgboost.tracker import RabitTracker
 
 from resultstore import ResultStoreError, SQLLogger
 from resultstore.integrations.xgboost import ResultStoreCallback
-from tests.integrations.frameworks.records import only_error, rounds, statuses, stored
+from tests.integrations.frameworks.records import (
+    assert_released_adapter_logged,
+    files,
+    makes_a_second_trial,
+    only_error,
+    released,
+    rounds,
+    statuses,
+    stored,
+)
 from tests.support import run_python
 
 PARAMS = {"eta": 0.3, "max_depth": 2, "eval_metric": ["mae", "rmse"], "nthread": 1}
@@ -131,7 +141,39 @@ def test_scikit_learn_can_clone_and_pickle_a_model_with_the_callback(store, url,
     assert best.evals_result()["validation_0"]["rmse"][-1] in list(trials["validation_0/rmse"])
 
 
-def test_only_rank_zero_logs(store, names, xy):
+@pytest.mark.parametrize(("key", "both"), [("num_parallel_tree", [1, 2]), ("base_score", [0.3, 0.5])])
+@makes_a_second_trial
+def test_parameters_of_the_model_tell_trials_apart(store, names, train, key, both):
+    for value in both:
+        train(2, ResultStoreCallback(**names), params={**PARAMS, key: value})
+    assert [store.trial(name).config[key] for name in ("a", "a-2")] == both
+
+
+def test_what_a_saved_model_has_learnt_is_no_part_of_the_config(store, names, train):
+    booster, _ = train(2, ResultStoreCallback(**names))
+    config = store.trial("a").config
+    train(2, ResultStoreCallback(**names), xgb_model=booster)
+    assert store.trial("a").config == config
+    assert config["base_score"] is None
+
+
+def test_training_grows_and_saves_the_same_model_as_without_it(url, train):
+    def grow(folder, *callbacks):
+        os.makedirs(folder)
+        saver = xgboost.callback.TrainingCheckPoint(folder, interval=2)
+        return train(5, *callbacks, saver, params={**PARAMS, "subsample": 0.5, "colsample_bytree": 0.5})[0].save_raw()
+
+    assert grow("with/a", ResultStoreCallback(logdir="with/a", store=url)) == grow("without/a")
+    assert files("with/a") == files("without/a") != set()
+
+
+@pytest.mark.parametrize("name", ["xgboost", "xgboost_used"])
+def test_pickle_of_the_released_adapter_still_logs(train, name):
+    train(2, released(name))
+    assert_released_adapter_logged("val/rmse")
+
+
+def test_two_ranks_grow_the_same_model_as_without_it_and_the_first_logs(store, names, xy):
     tracker = RabitTracker(n_workers=2, host_ip="127.0.0.1")
     tracker.start()
 
@@ -139,7 +181,8 @@ def test_only_rank_zero_logs(store, names, xy):
         with xgboost.collective.CommunicatorContext(**tracker.worker_args()):
             data, curves = xgboost.DMatrix(xy[0][part::2], xy[1][part::2]), {}
             callbacks = [ResultStoreCallback(**names)]
-            xgboost.train(PARAMS, data, 3, evals=[(data, "train")], evals_result=curves, callbacks=callbacks)
+            ours = xgboost.train(PARAMS, data, 3, evals=[(data, "train")], evals_result=curves, callbacks=callbacks)
+            assert ours.save_raw() == xgboost.train(PARAMS, data, 3, evals=[(data, "train")]).save_raw()
             return curves
 
     with ThreadPoolExecutor(2) as pool:
