@@ -147,4 +147,5 @@ if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     train_a_rank("without/a")
     train_a_rank("with/a", ResultStoreCallback(logdir="with/a", store=sys.argv[1]))
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -60,11 +60,16 @@ def test_early_stopping_keeps_the_last_round_and_ends_the_trial(store, names, tr
     assert statuses(store) == ["TERMINATED"]
 
 
-def test_early_stopping_ends_a_cross_validation_and_an_estimators_fit(store, url, xy):
+def test_early_stopping_ends_a_cross_validation(store, url, xy):
     params, (x, y) = {**PARAMS, "early_stopping_round": 2}, xy
     callbacks = [ResultStoreCallback(store=url, trial="cv")]
     lightgbm.cv(params, lightgbm.Dataset(x, y), 200, nfold=3, stratified=False, callbacks=callbacks)
     assert statuses(store, "cv") == ["TERMINATED"]
+    assert store.progress()["step"].max() < 199
+
+
+def test_estimator_that_stops_early_ends_its_trial(store, url, xy):
+    params, (x, y) = {**PARAMS, "early_stopping_round": 2}, xy
     callbacks = [ResultStoreCallback(store=url, trial="fit")]
     lightgbm.LGBMRegressor(n_estimators=200, **params).fit(x, y, eval_set=[(x, -y)], callbacks=callbacks)
     assert statuses(store, "fit") == ["TERMINATED"]

@@ -184,6 +184,15 @@ def test_open_logger_outlives_the_fit(store, names):
     assert stored(store) == [*recorded(), {"score": 1, "step": 12}]
 
 
+def test_score_of_the_test_after_a_fit_is_reported_beside_the_validation_pick(store, names):
+    run = trainer(ResultStoreLogger(**names), ModelCheckpoint(monitor="val/loss"))
+    run.fit(Line(), BATCHES, BATCHES)
+    (scores,) = run.test(dataloaders=DataLoader(BATCHES.dataset * 2, 4), ckpt_path="best")
+    (pick,) = store.top("val/loss", "min", scope="best", report="test/loss", report_at="last").to_dict("records")
+    assert pick["val/loss"] == run.checkpoint_callback.best_model_score.item()
+    assert pick["test/loss"] == scores["test/loss"]
+
+
 def test_fabric_logs_through_it(store, names):
     fabric = lightning.Fabric(accelerator="cpu", loggers=ResultStoreLogger(**names))
     fabric.logger.log_hyperparams({"lr": 0.1})

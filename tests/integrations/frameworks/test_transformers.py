@@ -68,6 +68,14 @@ def test_metrics_of_a_prediction_are_stored(store, names):
     assert stored(store) == [{**metrics, "step": 0}]
 
 
+def test_score_of_the_best_models_prediction_is_reported_beside_the_validation_pick(store, names):
+    run = trainer(ResultStoreCallback(**names), load_best_model_at_end=True, learning_rate=1.0)
+    run.train()
+    metrics = run.predict(DATA[:5]).metrics
+    (pick,) = store.top("eval_loss", "min", scope="best", report="test_loss", report_at="last").to_dict("records")
+    assert (pick["eval_loss"], pick["test_loss"]) == (run.state.best_metric, metrics["test_loss"])
+
+
 def test_resuming_continues_the_trial_that_output_dir_names():
     trainer(ResultStoreCallback()).train()
     resumed = trainer(ResultStoreCallback())
@@ -129,4 +137,5 @@ if __name__ == "__main__":
     distributed = trainer(ResultStoreCallback(store=sys.argv[1]), folder="with/a", **ranked)
     distributed.train()
     Path(f"history-{distributed.args.process_index}.json").write_text(json.dumps(distributed.state.log_history))
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
