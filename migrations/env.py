@@ -5,6 +5,7 @@ from typing import Any, Literal
 from alembic import context
 from sqlalchemy import Connection
 
+from resultstore.db import dialect
 from resultstore.db.backends import database_at
 from resultstore.db.database import patience
 from resultstore.db.location import locate
@@ -22,7 +23,8 @@ def render(kind: str, item: Any, _: Any) -> str | Literal[False]:
 
 
 def migrate(conn: Connection) -> None:
-    version = versions.stored_version(conn, "The store")
+    versions.stored_version(conn, "The store")  # Raises for what must be left alone.
+    before = dialect.relation_names(conn)
     context.configure(
         connection=conn,
         target_metadata=Base.metadata,
@@ -32,11 +34,9 @@ def migrate(conn: Connection) -> None:
         render_item=render,
         render_as_batch=True,
     )
-    if version:
-        versions.drop_views(conn)
     context.run_migrations()
     if context.get_context().get_current_revision() == versions.REVISIONS[-1]:
-        versions.create_views(conn)
+        versions.finish_upgrade(conn, before)
 
 
 def main() -> None:

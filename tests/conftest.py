@@ -1,6 +1,7 @@
 """Every test that takes `url` runs on SQLite, or on the server that RESULTSTORE_TEST_POSTGRES names."""
 
 import os
+import sys
 import uuid
 
 import pytest
@@ -18,6 +19,8 @@ def pytest_collection_modifyitems(config, items):
     """Deselect what is for the other database, and on PostgreSQL what the SQLite run has covered."""
 
     def wanted(item):
+        if sys.platform == "win32" and item.get_closest_marker("posix"):
+            return False
         if not POSTGRES:
             return not item.get_closest_marker("postgres_only")
         uses_server = "new_url" in item.fixturenames or item.get_closest_marker("postgres_only")

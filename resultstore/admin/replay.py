@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select
 from resultstore.core.cells import from_json
 from resultstore.ingest.attempts import PROVENANCE
 from resultstore.journal import events
-from resultstore.storage.models import attempts, configs, remarks, tags
+from resultstore.storage.models import attempts, configs, remarks, sources, tags
 from resultstore.storage.rows import stored_results
 
 Stream = Iterator[tuple[str, int, events.Event]]
@@ -62,6 +62,8 @@ def trial_events(conn: Connection, experiment: Row[Any], trial: Row[Any], names:
     first = stored[0].uid
     for tag in conn.execute(select(tags).where(tags.c.trial_id == trial.id)).all():
         yield first, events.UNNUMBERED, events.Tagged(tag.updated_at, {tag.key: tag.value})
+    for source in conn.execute(select(sources).where(sources.c.trial_id == trial.id)).all():
+        yield first, events.UNNUMBERED, events.Sourced(trial.started_at, source.key, source.state, if_new=True)
     if trial.source_id or experiment.driver:
         driver = experiment.driver and from_json(experiment.driver, None)
         yield first, events.UNNUMBERED, events.Described(trial.started_at, trial.source_id, driver)

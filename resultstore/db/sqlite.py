@@ -162,6 +162,8 @@ class SQLiteDatabase(Database):
         run(conn, "PRAGMA synchronous = FULL")
         # Rebuilding a table in a migration would otherwise delete all that refers to it.
         run(conn, f"PRAGMA foreign_keys = {'OFF' if migrating else 'ON'}")
+        # And it would fail for each view that reads the table, users' own too.
+        run(conn, f"PRAGMA legacy_alter_table = {'ON' if migrating else 'OFF'}")
         conn.info["migrating"] = migrating
 
     def _translate(self, error: BaseException) -> ResultStoreError | None:

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.db import dialect
 from resultstore.db.database import Database
-from resultstore.errors import ResultStoreError, StoreUnavailableError, StoreVersionError
+from resultstore.errors import ResultStoreError, StoreUnavailableError
 from resultstore.ingest import attempts, naming
 from resultstore.ingest.update import SummaryCache, TrialUpdate
 from resultstore.journal.events import Batch, Numbered, Started
@@ -104,13 +104,8 @@ class Applier:
         try:
             with self.database.write(timeout) as conn, Session(conn, autoflush=False) as session:
                 begun = True
-                if (
-                    dialect.run(conn, f"SELECT version_num FROM {versions.VERSION_TABLE}").scalar()
-                    != versions.REVISIONS[-1]
-                ):
-                    raise StoreVersionError(
-                        f"{self.database.location} was upgraded by a newer release. Upgrade the resultstore library."
-                    )
+                if versions.checked_version(conn, str(self.database.location)) != versions.REVISIONS[-1]:
+                    raise StoreUnavailableError(f"{self.database.location} was replaced by a store of an older format.")
                 yield session
         except BaseException:
             if begun:

@@ -23,7 +23,7 @@ def start(session: Session, uid: str, started: Started, strict: bool) -> tuple[E
     trial = choice.trial
     if trial is None:
         experiment = _experiment(session, started.experiment)
-        trial = _new_trial(experiment, choice.name, started)
+        trial = _new_trial(experiment, choice.name, uid, started)
         session.add(trial)
         session.flush()
     else:
@@ -79,10 +79,11 @@ def _experiment(session: Session, name: str) -> Experiment:
     return experiment
 
 
-def _new_trial(experiment: Experiment, name: str, started: Started) -> Trial:
+def _new_trial(experiment: Experiment, name: str, uid: str, started: Started) -> Trial:
     copied = started.copied or {}
     return Trial(
         experiment_id=experiment.id,
+        uid=uid,
         name=name,
         requested_name=copied.get("requested_name", started.trial),
         status=PENDING,

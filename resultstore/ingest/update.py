@@ -17,7 +17,7 @@ from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
 from resultstore.storage import summaries
 from resultstore.storage.keytable import KeyTable
-from resultstore.storage.models import Attempt, Experiment, Trial, remarks, rows
+from resultstore.storage.models import Attempt, Experiment, Trial, remarks, rows, sources
 from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
 from resultstore.storage.tally import Tally
@@ -77,7 +77,7 @@ class TrialUpdate:
                 self._apply_other(seq, event)
                 if type(event) is events.Heartbeat:
                     latest = max(latest, event.at)
-                if type(event) in (events.Heartbeat, events.Tagged, events.Described):
+                if type(event) in (events.Heartbeat, events.Tagged, events.Described, events.Sourced):
                     continue
             applied = seq or applied
             if event.at > changed_at:
@@ -104,6 +104,10 @@ class TrialUpdate:
                     self.attempt.ended_at = max(at, floor)
             case events.Tagged(at, tags):
                 set_tags(self.conn, self.trial.id, tags, at)
+            case events.Sourced(_, key, state, if_new):
+                known = select(sources.c.key).where(sources.c.trial_id == self.trial.id, sources.c.key == key)
+                if not (if_new and self.conn.scalar(known)):
+                    dialect.insert_rows(self.conn, sources, [(self.trial.id, escape(key), escape(state))], replace=True)
             case events.Described(_, source_id, driver):
                 self.trial.source_id = source_id or self.trial.source_id
                 if driver is not None:

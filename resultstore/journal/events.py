@@ -96,10 +96,19 @@ class Described(NamedTuple):
     driver: dict[str, Any] | None = None
 
 
-Event = Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described
+class Sourced(NamedTuple):
+    """What an importer remembers of the trial's files. With `if_new`, a state that is stored stays."""
+
+    at: int
+    key: str
+    state: str
+    if_new: bool = False
+
+
+Event = Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described | Sourced
 KINDS: tuple[type[Event], ...] = (
     *(Started, Result, Configured, Message, Failed),
-    *(Rewound, Ended, Heartbeat, Tagged, Described),
+    *(Rewound, Ended, Heartbeat, Tagged, Described, Sourced),
 )
 Numbered = tuple[int, Event]
 

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -86,6 +87,7 @@ class Trial(Base):
     __table_args__ = (
         UniqueConstraint("name", "experiment_id"),
         Index(None, "experiment_id", "requested_name"),
+        Index(None, "requested_name", "recency"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -109,6 +111,11 @@ class Trial(Base):
     merged_name: Mapped[str | None]  # Its name in the store that it was first merged from.
     source_id: Mapped[str | None]  # Its id in the tool that it was imported from.
     logdir: Mapped[str | None]
+    # That of the attempt that made it. It outlives renames, and is the same in every store that has the trial.
+    uid: Mapped[str] = mapped_column(server_default="", unique=True, index=True)
+    recency: Mapped[int] = mapped_column(server_default="0")  # Of namesakes, the highest has logged last.
+    opened_in: Mapped[str | None]  # Once it has been renamed or moved, the experiment that its loggers name.
+    archived: Mapped[bool] = mapped_column(server_default=false())
 
 
 class Attempt(Base):
@@ -144,6 +151,10 @@ class Attempt(Base):
     git_commit: Mapped[str | None]
     git_dirty: Mapped[bool | None]
     job_id: Mapped[str | None]
+    skew: Mapped[int] = mapped_column(server_default="0")  # Added to its times, it gives the store's clock.
+    # JSON lists of the cuts by key that stand beside `resume_from` and `superseded_after`.
+    resume_cuts: Mapped[str | None]
+    superseded_cuts: Mapped[str | None]
 
 
 class Key(Base):
@@ -284,6 +295,28 @@ class Tag(Base):
     updated_at: Mapped[int]
 
 
+class Edit(Base):
+    """A user's latest change to one field of a trial. It is kept so that the later of two wins in a merge."""
+
+    __tablename__ = "_rs_edit"
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    field: Mapped[str] = _key()
+    value: Mapped[bytes]  # MessagePack.
+    updated_at: Mapped[int]
+
+
+class Source(Base):
+    """What an importer remembers of the files that a trial came from."""
+
+    __tablename__ = "_rs_source"
+    __table_args__ = (Index(None, "key"),)
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    key: Mapped[str] = _key()
+    state: Mapped[str]
+
+
 class Remark(Base):
     """An `error`, a `message` or a `rewind`."""
 
@@ -304,34 +337,16 @@ class Remark(Base):
     traceback: Mapped[str | None]
 
 
+# One row: the oldest revision whose code may read and write this store.
+formats = Table("_rs_format", Base.metadata, Column("oldest_writer", Text, nullable=False))
+
+
+def _table(model: type[Base]) -> Table:
+    return cast(Table, model.__table__)
+
+
 # For Core queries, which compile in a fraction of the time that the ORM's take.
-(
-    experiments,
-    trials,
-    attempts,
-    keys,
-    rows,
-    asides,
-    summaries,
-    configs,
-    params,
-    param_changes,
-    tags,
-    remarks,
-) = (
-    cast(Table, model.__table__)
-    for model in (
-        Experiment,
-        Trial,
-        Attempt,
-        Key,
-        Row,
-        Aside,
-        Summary,
-        Config,
-        Param,
-        ParamChange,
-        Tag,
-        Remark,
-    )
-)
+experiments, trials, attempts, keys = map(_table, (Experiment, Trial, Attempt, Key))
+rows, asides, summaries = map(_table, (Row, Aside, Summary))
+configs, params, param_changes = map(_table, (Config, Param, ParamChange))
+tags, edits, sources, remarks = map(_table, (Tag, Edit, Source, Remark))

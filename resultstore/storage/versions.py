@@ -1,41 +1,57 @@
 """A store's format version: reading it, creating the current one, and upgrading to it."""
 
+from collections.abc import Collection
 from importlib import resources
 from pathlib import Path
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, insert, select
 
-from resultstore.db import dialect
+from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.errors import NotAStoreError, StoreVersionError
 from resultstore.storage import views, wide
-from resultstore.storage.models import Base
+from resultstore.storage.models import Base, formats, trials
 from resultstore.storage.names import folded
 
 # Our own, so that a store can share a database with another Alembic project.
 VERSION_TABLE = "_rs_version"
 
 # Oldest first. Listed here so that opening a store need not import Alembic; a test keeps them in step.
-REVISIONS = ["0001"]
+REVISIONS = ["0001", "0002"]
+# The oldest revision whose code can still read and write a store of the newest.
+OLDEST_WRITER = "0002"
+
+# Another program's database is known by these. A later view gives way to a table that has its name.
+_FIRST_VIEWS = (
+    *("experiments", "trials", "attempts", "params", "param_history", "tags"),
+    *("metrics", "summaries", "keys", "errors", "messages"),
+)
 
 
 def stored_version(conn: Connection, name: str) -> str | None:
     """The revision, or None where a store could be created. Raises for what must be left alone."""
     if not dialect.has_table(conn, VERSION_TABLE):
         taken = set(map(folded, dialect.relation_names(conn)))
-        if clashes := [view for view in views.definitions(conn) if folded(view) in taken]:
+        if clashes := [view for view in _FIRST_VIEWS if folded(view) in taken]:
             raise NotAStoreError(
                 f"{name} is not a store: it is another program's database, with a table named {clashes[0]!r}. "
                 "Choose another location. `resultstore import` reads MLflow's and Optuna's databases."
             )
         return None
+    return checked_version(conn, name)
+
+
+def checked_version(conn: Connection, name: str) -> str | None:
+    """The revision of what is known to be a store. A newer one that this release may write counts as its own."""
     version: str | None = dialect.run(conn, f"SELECT version_num FROM {VERSION_TABLE}").scalar()
-    if version is not None and version not in REVISIONS:
-        raise StoreVersionError(
-            f"{name} has format {version}, from a newer release; this one reads up to {REVISIONS[-1]}. "
-            "Upgrade the resultstore library. The store was not changed."
-        )
-    return version
+    if version is None or version in REVISIONS:
+        return version
+    if dialect.has_table(conn, formats.name) and conn.scalar(select(formats.c.oldest_writer)) in REVISIONS:
+        return REVISIONS[-1]
+    raise StoreVersionError(
+        f"{name} has format {version}, from a newer release; this one reads up to {REVISIONS[-1]}. "
+        "Upgrade the resultstore library. The store was not changed."
+    )
 
 
 def version_of(database: Database, wait: bool = True) -> str | None:
@@ -66,7 +82,8 @@ def create(conn: Connection) -> None:
     Base.metadata.create_all(conn, checkfirst=False)
     dialect.run(conn, f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL)")
     dialect.run(conn, f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISIONS[-1]}')")
-    views.create_missing(conn)
+    conn.execute(insert(formats).values(oldest_writer=OLDEST_WRITER))
+    views.create_all(conn)
 
 
 def upgrade(conn: Connection) -> None:
@@ -83,11 +100,10 @@ def migrations_folder() -> Path:
     return Path(str(resources.files("resultstore.migrations")))
 
 
-def drop_views(conn: Connection) -> None:
-    wide.drop(conn)
-    views.drop(conn)
-
-
-def create_views(conn: Connection) -> None:
-    views.create_missing(conn)
+def finish_upgrade(conn: Connection, before: Collection[str]) -> None:
+    """Bring the views up to date. What is new since `before` is shared with those who had the rest."""
+    views.create_all(conn)
     wide.refresh_all(conn)
+    new = set(dialect.relation_names(conn)) - set(before)
+    relations.share_like(conn, trials.name, (name for name in Base.metadata.tables if name in new))
+    relations.share_like(conn, "trials", (name for name in views.definitions(conn) if name in new))

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from resultstore.db import dialect
+from resultstore.db import dialect, relations
 from resultstore.storage.models import SLOTS
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -49,7 +49,7 @@ def definitions(conn: Connection) -> dict[str, str]:
         "trials": f"""
             SELECT {_NAMES}, {dialect.trial_status(conn, "t")} AS status,
                    {time("t.started_at")}, {time("t.updated_at")},
-                   t.num_results, t.last_step, t.num_failures, t.logdir, c.json AS config
+                   t.num_results, t.last_step, t.num_failures, t.logdir, c.json AS config, t.archived
             FROM {_TRIALS} LEFT JOIN _rs_config c ON c.trial_id = t.id AND c.number = t.config_number""",
         "attempts": f"""
             SELECT {_NAMES}, a.number AS attempt,
@@ -99,13 +99,18 @@ def definitions(conn: Connection) -> dict[str, str]:
     }
 
 
-def create_missing(conn: Connection) -> None:
-    there = dialect.relation_names(conn)
-    for name, query in definitions(conn).items():
-        if name not in there:
-            dialect.run(conn, f"CREATE VIEW {name} AS {' '.join(query.split())}")
+def create_all(conn: Connection) -> list[str]:
+    """Create or replace each view. Returns what stands in the way of any."""
+    refusals = {name: relations.set_view(conn, name, " ".join(sql.split())) for name, sql in definitions(conn).items()}
+    return problems(refusals)
 
 
-def drop(conn: Connection) -> None:
-    for name in definitions(conn):
-        dialect.run(conn, f"DROP VIEW IF EXISTS {name}")
+def problems(refusals: dict[str, str | None]) -> list[str]:
+    return [
+        f"The view {name!r} cannot be brought up to date: {reason}, then run `resultstore views`."
+        for name, reason in refusals.items()
+        if reason
+    ]
+
+
+create_missing = create_all

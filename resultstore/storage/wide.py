@@ -4,17 +4,17 @@ from contextlib import nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, select, update
-from sqlalchemy.exc import DBAPIError
 
 from resultstore.core.cells import BOOL, FLOAT, NUMERIC, TEXT, unescape
-from resultstore.db import dialect
-from resultstore.storage.models import SLOTS, experiments, keys
-from resultstore.storage.names import folded, usable_name
-from resultstore.storage.views import typed_value
+from resultstore.db import dialect, relations
+from resultstore.storage.models import SLOTS, experiments, keys, tags, trials
+from resultstore.storage.names import TAG_PREFIX, folded, usable_name
+from resultstore.storage.views import problems, typed_value
 
 # Every connection to a SQLite file parses all its views, so only this many come unasked.
 AUTOMATIC_EXPERIMENTS = 50
 
+_TAG_COLUMNS = 50  # What fits beside `max_columns` keys.
 _TRIALS = "_rs_trial t JOIN _rs_experiment e ON e.id = t.experiment_id"
 
 
@@ -39,8 +39,16 @@ def trial_column(conn: Connection, is_param: bool, position: int | str, kinds: i
     return f"(SELECT {value} FROM {table} x WHERE x.trial_id = t.id AND x.position = {position})"
 
 
-def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> None:
-    """Create or replace an experiment's wide views. With `brief`, fail rather than wait for their readers."""
+def tag_column(key: str) -> str:
+    """A tag of the trial `t`."""
+    return f"(SELECT x.value FROM _rs_tag x WHERE x.trial_id = t.id AND x.key = {dialect.literal(key)})"
+
+
+def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[str]:
+    """Create or replace an experiment's wide views, and return what stands in the way of either.
+
+    With `brief`, raise rather than wait for their readers.
+    """
     this = experiments.c.id == experiment_id
     experiment = conn.execute(select(experiments).where(this)).one()
     names = experiment.progress_view, experiment.trials_view
@@ -59,24 +67,23 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> None:
         ),
         key=lambda key: (not key[0], key[1]),
     )
-    with dialect.brief_lock_waits(conn) if brief else nullcontext():
-        _replace(conn, names[0], _progress(conn, experiment_id, [key for key in shown if not key[0]]))
-        _replace(conn, names[1], _trials(conn, experiment_id, shown[: max_columns(conn)]))
-    conn.execute(
-        update(experiments)
-        .where(this)
-        .values(progress_view=names[0], trials_view=names[1], view_revision=experiment.key_revision)
+    queries = (
+        _progress(conn, experiment_id, [key for key in shown if not key[0]]),
+        _trials(conn, experiment_id, shown[: max_columns(conn)], names[1]),
     )
+    with dialect.brief_lock_waits(conn) if brief else nullcontext():
+        refusals = {name: relations.set_view(conn, name, query) for name, query in zip(names, queries, strict=True)}
+    revision = experiment.view_revision if any(refusals.values()) else experiment.key_revision
+    conn.execute(
+        update(experiments).where(this).values(progress_view=names[0], trials_view=names[1], view_revision=revision)
+    )
+    return problems(refusals)
 
 
-def drop(conn: Connection, experiment_id: int | None = None) -> None:
-    """Drop the wide views of one experiment, or of all. Their names stay reserved."""
-    query = select(experiments.c.progress_view, experiments.c.trials_view)
-    if experiment_id is not None:
-        query = query.where(experiments.c.id == experiment_id)
-    for names in conn.execute(query).all():
-        for name in filter(None, names):
-            dialect.run(conn, f"DROP VIEW IF EXISTS {dialect.quote(name)}")
+def drop(conn: Connection, experiment_id: int) -> None:
+    query = select(experiments.c.progress_view, experiments.c.trials_view).where(experiments.c.id == experiment_id)
+    for name in filter(None, conn.execute(query).one()):
+        relations.drop_view(conn, name)
 
 
 def refresh_all(conn: Connection) -> None:
@@ -114,24 +121,19 @@ def _progress(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> s
     )
 
 
-def _trials(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> str:
-    columns = ["e.name AS experiment", "t.name AS trial", f"{dialect.trial_status(conn, 't')} AS status"]
-    columns += [
-        f"{trial_column(conn, is_param, position, kinds)} AS {dialect.quote(unescape(name))}"
-        for is_param, position, kinds, name in shown
-    ]
-    return f"SELECT {', '.join(columns)} FROM {_TRIALS} WHERE e.id = {experiment_id}"
-
-
-def _replace(conn: Connection, name: str, query: str) -> None:
-    view = dialect.quote(name)
-    if not dialect.is_sqlite(conn):
-        # In place where columns were only added, which keeps grants and the views that users built on it.
-        try:
-            with conn.begin_nested():
-                dialect.run(conn, f"CREATE OR REPLACE VIEW {view} AS {query}")
-            return
-        except DBAPIError:
-            pass
-    dialect.run(conn, f"DROP VIEW IF EXISTS {view}")
-    dialect.run(conn, f"CREATE VIEW {view} AS {query}")
+def _trials(conn: Connection, experiment_id: int, shown: list[list[Any]], view: str) -> str:
+    columns = {"experiment": "e.name", "trial": "t.name", "status": dialect.trial_status(conn, "t")}
+    for is_param, position, kinds, name in shown:
+        columns[unescape(name)] = trial_column(conn, is_param, position, kinds)
+    # These come last, and give way to a key of the same name.
+    further = {"started_at": dialect.readable_time(conn, "t.started_at"), "archived": "t.archived"}
+    tagged = select(tags.c.key).join(trials).where(trials.c.experiment_id == experiment_id).distinct()
+    for key in sorted(conn.scalars(tagged))[:_TAG_COLUMNS]:
+        further[TAG_PREFIX + key] = tag_column(key)
+    taken = set(map(folded, columns))
+    for wanted, value in further.items():
+        columns[name := usable_name(conn, wanted, taken)] = value
+        taken.add(folded(name))
+    ordered = relations.in_stored_order(conn, view, columns)
+    selected = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in ordered.items())
+    return f"SELECT {selected} FROM {_TRIALS} WHERE e.id = {experiment_id}"

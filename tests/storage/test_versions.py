@@ -16,10 +16,9 @@ from resultstore import SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import CorruptStoreError, NotAStoreError, StoreVersionError
-from resultstore.journal import records
 from resultstore.storage import versions
 from tests.frozen import freeze
-from tests.support import ROOT, cli, exact, run_python
+from tests.support import ROOT, cli_process, exact, run_python
 
 THROWAWAY = """
 import os
@@ -29,6 +28,7 @@ from alembic import op
 revision, down_revision = "9000", {head!r}
 
 def upgrade():
+    op.execute("UPDATE _rs_format SET oldest_writer = '9000'")
     rebuild = "always" if op.get_bind().dialect.name == "sqlite" else "auto"
     with op.batch_alter_table("_rs_trial", recreate=rebuild) as table:
         table.add_column(sa.Column("throwaway", sa.Text()))
@@ -87,17 +87,17 @@ def test_listed_revisions_are_the_migrations():
     assert [revision.revision for revision in found][::-1] == versions.REVISIONS
 
 
-@pytest.mark.parametrize("revision", versions.REVISIONS)
-def test_store_of_each_released_format_reads_back_whole(revision):
-    shutil.copy(freeze.HERE / f"store-{revision}.db", "results.db")
+@pytest.mark.parametrize("name", sorted(path.name for path in freeze.HERE.glob("store-*.db")))
+def test_store_of_each_released_format_reads_back_whole(name):
+    shutil.copy(freeze.HERE / name, "results.db")
     with Store() as store:
         assert_holds_everything(store)
         assert store.trial("a").tags == {"keep": "yes"}
 
 
-@pytest.mark.parametrize("number", range(1, records.FORMAT + 1))
-def test_journal_of_each_released_format_reads_back_whole(url, number):
-    shutil.copytree(freeze.HERE / f"journal-{number}", locate(url).journal_folders[0])
+@pytest.mark.parametrize("name", sorted(path.name for path in freeze.HERE.glob("journal-*")))
+def test_journal_of_each_released_format_reads_back_whole(url, name):
+    shutil.copytree(freeze.HERE / name, locate(url).journal_folders[0])
     assert Store.sync(url).problems == []
     with Store(url) as store:
         assert_holds_everything(store)
@@ -123,7 +123,7 @@ def test_upgrade_survives_a_kill_and_keeps_data_and_views(url, next_release):
     """
     killed = run_python(script, url, env={**os.environ, "DIE_IN_MIGRATION": "1"})
     assert (killed.returncode, killed.stderr) == (1, "")
-    assert cli("check", "--store", url).stdout == "ok\n"
+    assert cli_process("check", "--store", url).stdout == "ok\n"
     if "://" in url:
         with pytest.raises(StoreVersionError, match="resultstore upgrade"):
             Store(url)
@@ -131,7 +131,7 @@ def test_upgrade_survives_a_kill_and_keeps_data_and_views(url, next_release):
     with Store(url) as store:
         assert store.sql("SELECT throwaway FROM _rs_trial").shape == (1, 1)
         assert_holds_everything(store)
-    assert "Upgrade the resultstore library" in cli("status", "--store", url).stderr
+    assert "Upgrade the resultstore library" in cli_process("status", "--store", url).stderr
 
 
 @pytest.mark.sqlite_only
@@ -146,9 +146,14 @@ def test_older_store_that_cannot_be_written_is_read_through_a_copy(url, next_rel
     assert Path(url).read_bytes() == before
 
 
-def test_newer_store_is_refused(url, store):
+def test_newer_store_is_refused_only_if_it_says_so(url, store):
     with store.engine.begin() as conn:
         conn.execute(text("UPDATE _rs_version SET version_num = '9999'"))
+    with SQLLogger(store=url, trial="a") as log:  # The newer format lets this release write.
+        log.on_result({"x": 1})
+    assert list(store.results("a")) == [{"x": 1}]
+    with store.engine.begin() as conn:
+        conn.execute(text("UPDATE _rs_format SET oldest_writer = '9999'"))
     for opening in (Store, Store.create, lambda url: SQLLogger(store=url)):
         with pytest.raises(StoreVersionError, match="Upgrade the resultstore library"):
             opening(url)

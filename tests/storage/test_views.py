@@ -9,7 +9,7 @@ from sqlalchemy import event
 
 COLUMNS = {
     "experiments": "experiment num_trials started_at updated_at progress_view trials_view",
-    "trials": "experiment trial status started_at updated_at num_results last_step num_failures logdir config",
+    "trials": "experiment trial status started_at updated_at num_results last_step num_failures logdir config archived",
     "attempts": "experiment trial attempt status ended_by started_at heartbeat_at ended_at resume_from "
     "host pid rank command cwd git_commit git_dirty job_id",
     "params": "experiment trial key value text type",
@@ -21,7 +21,7 @@ COLUMNS = {
     "errors": "experiment trial attempt step logged_at type message traceback",
     "messages": "experiment trial step logged_at level message",
     "exp_progress": "experiment trial attempt seq step logged_at loss note",
-    "exp_trials": "experiment trial status config/lr config/act loss note",
+    "exp_trials": "experiment trial status config/lr config/act loss note started_at archived",
 }
 
 

@@ -1,0 +1,55 @@
+"""Add what trials need to be renamed, resumed by key and imported again. Nothing is dropped or rebuilt."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def upgrade() -> None:
+    op.create_table("_rs_format", sa.Column("oldest_writer", sa.Text(), nullable=False))
+    op.execute("INSERT INTO _rs_format VALUES ('0002')")
+
+    op.add_column("_rs_trial", sa.Column("uid", sa.Text(), nullable=False, server_default=""))
+    op.add_column("_rs_trial", sa.Column("recency", INTEGER, nullable=False, server_default="0"))
+    op.add_column("_rs_trial", sa.Column("opened_in", sa.Text()))
+    op.add_column("_rs_trial", sa.Column("archived", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.execute(
+        "UPDATE _rs_trial SET "
+        "uid = (SELECT a.uid FROM _rs_attempt a WHERE a.trial_id = _rs_trial.id ORDER BY a.id LIMIT 1), "
+        "recency = (SELECT max(a.id) FROM _rs_attempt a WHERE a.trial_id = _rs_trial.id)"
+    )
+    op.create_index("_rs_trial_uid_ix", "_rs_trial", ["uid"], unique=True)
+    op.create_index("_rs_trial_requested_name_ix", "_rs_trial", ["requested_name", "recency"])
+
+    op.add_column("_rs_attempt", sa.Column("skew", INTEGER, nullable=False, server_default="0"))
+    op.add_column("_rs_attempt", sa.Column("resume_cuts", sa.Text()))
+    op.add_column("_rs_attempt", sa.Column("superseded_cuts", sa.Text()))
+
+    _create_table_of_trials(
+        "_rs_source",
+        ["key"],
+        sa.Column("key", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+    )
+    op.create_index("_rs_source_key_ix", "_rs_source", ["key"])
+    _create_table_of_trials(
+        "_rs_edit",
+        ["field"],
+        sa.Column("field", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("value", sa.LargeBinary(), nullable=False),
+        sa.Column("updated_at", INTEGER, nullable=False),
+    )
+
+
+def _create_table_of_trials(name: str, key: list[str], *columns: sa.schema.SchemaItem) -> None:
+    op.create_table(
+        name,
+        sa.Column("trial_id", INTEGER, nullable=False),
+        *columns,
+        sa.ForeignKeyConstraint(["trial_id"], ["_rs_trial.id"], name=f"{name}_trial_id_fk", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("trial_id", *key, name=f"{name}_pk"),
+    )
