@@ -7,32 +7,34 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Engine
 
 from resultstore.admin import access, deletion, edits, integrity, merge
 from resultstore.db.database import patience
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
-from resultstore.display import status
-from resultstore.display.figure import Figure, Style, figure
+from resultstore.display import frames, status
+from resultstore.display.figure import Style, figure_of
 from resultstore.errors import InvalidValueError
 from resultstore.ingest import recovery
-from resultstore.query import columns, diff, failures, leaderboard, listings, pareto, ranking, settings, usersql
-from resultstore.query.filters import Where, chosen_trials, select_trials
-from resultstore.query.overview import Overview, overview
-from resultstore.query.progress import progress_frame
+from resultstore.query import curves, failures, leaderboard, ranking, usersql
+from resultstore.query.filters import Where
+from resultstore.query.overview import overview
 from resultstore.query.ranking import Best, Rule
-from resultstore.query.scope import Names, as_names, find_experiments, find_metric, find_trial
-from resultstore.query.trials import Trial, load_trials, trials_frame
+from resultstore.query.selection import Names, as_names, find_experiments, find_metric
+from resultstore.query.snapshot import Snapshot
+from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_rows
 from resultstore.storage import views, wide
 from resultstore.web import page
-from resultstore.web.payload import digest
+from resultstore.web.findings import Findings, Question
+from resultstore.web.report import payload
 
 if TYPE_CHECKING:
     import altair
 
-if TYPE_CHECKING:
     from resultstore.exporters.export import ExportReport
     from resultstore.importers.pipeline import ImportReport
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 
@@ -66,6 +68,19 @@ class Store:
         """Bring in every journal, creating the store if need be. Safe to repeat, and while jobs write."""
         return access.sync(locate(location))
 
+    @classmethod
+    def import_into(cls, location: StoreLocation | None, path: Paths, experiment: str | None = None) -> "ImportReport":
+        """`import_logs`, creating the store if there is something to import."""
+        from resultstore.importers.pipeline import import_logs
+
+        with ExitStack() as opened:
+            return import_logs(lambda: opened.enter_context(cls.create(location))._database, path, experiment)
+
+    @property
+    def path(self) -> Path | None:
+        """The SQLite file; None for a server."""
+        return self._database.location.path
+
     @property
     def engine(self) -> Engine:
         """For `pandas.read_sql` and the like."""
@@ -74,8 +89,7 @@ class Store:
     @property
     def url(self) -> str:
         """The SQLAlchemy URL, with `***` for a password."""
-        location = self._database.location
-        return f"sqlite:///{location.path}" if location.path else str(location)
+        return f"sqlite:///{self.path}" if self.path else str(self._database.location)
 
     def close(self) -> None:
         self._database.close()
@@ -94,18 +108,17 @@ class Store:
 
     def experiments(self) -> pd.DataFrame:
         """The `experiments` view."""
-        with self._reading() as conn:
-            return listings.view_frame(conn, "experiments")
+        with self.snapshot() as now:
+            return frames.of_view("experiments", *now.sql("SELECT * FROM experiments"))
 
     def trials(self, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """One row per trial: status, times, `config/<key>`, `tag/<key>` and each metric's last value."""
-        with self._reading() as conn:
-            return trials_frame(conn, select_trials(conn, experiment, where))
+        with self.snapshot() as now:
+            return frames.frame(trial_columns(now.select(experiment, where)))
 
     def trial(self, name: str, experiment: Names = None) -> Trial:
-        with self._reading() as conn:
-            found = find_trial(conn, name, experiment)
-            return load_trials(conn, found.scope)[found.id]
+        with self.snapshot() as now:
+            return next(iter(load_trials(now.select(experiment, trial=[name])).values()))
 
     def progress(
         self,
@@ -122,17 +135,20 @@ class Store:
         `metrics` keeps those keys and the rows that have one. `max_points` thins each trial to at most
         that many rows, keeping its ends and its spikes.
         """
-        with self._reading() as conn:
-            return progress_frame(conn, chosen_trials(conn, trial, experiment, where), metrics, superseded, max_points)
+        with self.snapshot() as now:
+            selection = now.select(experiment, where, trial)
+            rows, series = trial_rows(selection), curves.progress(selection, metrics, superseded, max_points)
+        names = name_columns(selection, [(row.experiment_id, row.name) for row in rows])
+        return frames.of_series(series, names, [row.id for row in rows], superseded)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
         """The flattened dicts exactly as they were logged, streamed."""
-        with self._reading() as conn:
-            found = find_trial(conn, trial, experiment)
+        with self.snapshot() as now:
+            found = now.trial(trial, experiment)
 
         def stream() -> Iterator[dict[str, Any]]:
             with self._database.read() as conn:
-                yield from listings.results(conn, found)
+                yield from Snapshot(conn).results(found)
 
         return stream()
 
@@ -148,8 +164,8 @@ class Store:
     ) -> Best:
         """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
         rule = Rule.of(mode, scope, max_step)
-        with self._reading() as conn:
-            return ranking.best(conn, select_trials(conn, experiment, where), metric, rule)
+        with self.snapshot() as now:
+            return ranking.best(now.select(experiment, where), metric, rule)
 
     def top(
         self,
@@ -171,9 +187,9 @@ class Store:
         metrics as they were at the step that gave each score or, with `report_at="last"`, their last values.
         """
         rule = Rule.of(mode, scope, max_step)
-        with self._reading() as conn:
-            return leaderboard.top(
-                conn, select_trials(conn, experiment, where), metric, rule, n, over, report, report_at
+        with self.snapshot() as now:
+            return frames.frame(
+                leaderboard.top(now.select(experiment, where), metric, rule, n, over, report, report_at)
             )
 
     def pareto(
@@ -186,19 +202,19 @@ class Store:
         max_step: int | None = None,
     ) -> pd.DataFrame:
         """The trials that no other beats on all of `objectives`, such as {"val/acc": "max", "latency": "min"}."""
-        with self._reading() as conn:
-            return pareto.front(conn, select_trials(conn, experiment, where), objectives, scope, max_step)
+        with self.snapshot() as now:
+            return frames.frame(leaderboard.pareto(now.select(experiment, where), objectives, scope, max_step))
 
     def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
         """The config keys in which two trials differ, then their statuses, last steps and last values."""
-        with self._reading() as conn:
-            return diff.side_by_side(conn, a, b, experiment)
+        with self.snapshot() as now:
+            return frames.of_diff(*now.diff(a, b, experiment))
 
     def find(self, config: Any, experiment: Names = None, *, where: Where = None) -> list[Trial]:
         """The trials that have exactly this config, or started with it. An experiment need not exist yet."""
-        with self._reading() as conn:
-            found = settings.with_config(conn, config, experiment, where)
-            return list(load_trials(conn, found).values()) if found.trial_ids else []
+        with self.snapshot() as now:
+            found = now.with_config(config, experiment, where)
+            return list(load_trials(found).values()) if found.trial_ids else []
 
     def attempts(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `attempts` view."""
@@ -210,8 +226,9 @@ class Store:
         """The `errors` view or, with `group`, one row per cause, with the config values that its trials share."""
         if not group:
             return self._view("errors", trial, experiment, where)
-        with self._reading() as conn:
-            return failures.causes_frame(conn, chosen_trials(conn, trial, experiment, where))
+        with self.snapshot() as now:
+            found = failures.causes(now.select(experiment, where, trial))
+        return frames.of_rows(failures.Cause._fields, found).rename(columns={"failures": "count"})
 
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `messages` view."""
@@ -226,14 +243,12 @@ class Store:
         fmt: str = "psql",
     ) -> str:
         """Counts by status, a fairly truncated table of trials, and their errors."""
-        if metrics is not None:
-            with self._database.read() as conn:
-                scope = find_experiments(conn, experiment)
-                headings = (
-                    metrics if isinstance(metrics, Mapping) else {key: key for key in as_names(metrics, "metric")}
-                )
-                metrics = {find_metric(conn, scope, key).name: heading for key, heading in headings.items()}
-        shown = self._overview(experiment, max_rows, max_rows)
+        with self.snapshot() as now:
+            selection = now.select(experiment)
+            if metrics is not None:
+                named = metrics if isinstance(metrics, Mapping) else {key: key for key in as_names(metrics, "metric")}
+                metrics = {find_metric(selection, key).name: heading for key, heading in named.items()}
+            shown = overview(selection, max_rows, max_rows)
         progress = status.stored_progress_str(shown, metrics, fmt) or "Number of trials: 0"
         return status.status_report(progress, status.stored_errors_str(shown, fmt), fmt)
 
@@ -250,7 +265,7 @@ class Store:
         """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
         from resultstore.display.watch import Screen, watch
 
-        watch(self._reading, Screen(metric, mode, scope, experiment), interval, once)
+        watch(self.snapshot, Screen(metric, mode, scope, experiment), interval, once)
 
     def plot(
         self,
@@ -275,7 +290,8 @@ class Store:
         from resultstore.display.chart import chart
 
         style = Style(x, log, smooth, color, over, band, max_points)
-        return chart(self._figure(metric, trial, experiment, where, style))
+        with self.snapshot() as now:
+            return chart(figure_of(now.select(experiment, where, trial), metric, style))
 
     def report(
         self,
@@ -295,15 +311,14 @@ class Store:
     ) -> Path:
         """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
         target = page.checked_path(path)
-        with self._reading() as conn:
-            chosen = select_trials(conn, experiment, where)
-            data = digest(conn, chosen, metric, mode, scope, max_step, over, report, report_at, metrics)
-        return page.write(target, data, title)
+        asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics)
+        with self.snapshot() as now:
+            return page.write(target, payload(Findings(now.select(experiment, where), asked)), title)
 
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
         """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
-        with self._reading() as conn:
-            return columns.frame_of_rows(*usersql.query(conn, query, params))
+        with self.snapshot() as now:
+            return frames.of_rows(*now.sql(query, params))
 
     def add_trial(self, name: str, config: Any, experiment: str | None = None) -> None:
         """Register a `PENDING` trial, which a logger of that name then runs."""
@@ -321,9 +336,7 @@ class Store:
         """Set free-text tags. None removes one."""
         edits.tag(self._database, trial, experiment, tags)
 
-    def import_logs(
-        self, path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], experiment: str | None = None
-    ) -> "ImportReport":
+    def import_logs(self, path: Paths, experiment: str | None = None) -> "ImportReport":
         """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
         from resultstore.importers.pipeline import import_logs
 
@@ -346,17 +359,8 @@ class Store:
         """
         from resultstore.exporters.export import export
 
-        access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
-        return export(
-            self._database,
-            destination,
-            what=what,
-            format=format,
-            trial=trial,
-            experiment=experiment,
-            where=where,
-            metrics=metrics,
-        )
+        with self.snapshot() as now:
+            return export(now, self.path, destination, what, format, trial, experiment, where, metrics)
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
@@ -387,29 +391,21 @@ class Store:
         return deletion.delete_trials(self._database, trials, experiment)
 
     @contextmanager
-    def _reading(self) -> Iterator[Connection]:
-        """A snapshot that includes what writers that have died since the last call had logged."""
+    def snapshot(self) -> Iterator[Snapshot]:
+        """For resultstore's own readers, and not a stable interface. It has what dead writers had logged."""
         access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
         with self._database.read() as conn:
-            yield conn
+            yield Snapshot(conn)
 
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
-        with self._reading() as conn:
-            return listings.view_frame(conn, view, chosen_trials(conn, trial, experiment, where))
-
-    def _figure(self, metric: str, trial: Names, experiment: Names, where: Where, style: Style) -> Figure:
-        with self._reading() as conn:
-            return figure(conn, chosen_trials(conn, trial, experiment, where), metric, style)
-
-    def _overview(self, experiment: Names, max_rows: int | None, max_error_rows: int | None) -> Overview:
-        with self._reading() as conn:
-            return overview(conn, find_experiments(conn, experiment), max_rows, max_error_rows)
+        with self.snapshot() as now:
+            return frames.of_view(view, *now.view(view, now.select(experiment, where, trial)))
 
     def _default_experiment(self) -> str:
         """The store's one experiment; else the one that a logger would use, given a logdir beside the file."""
-        with self._reading() as conn:
-            names = list(find_experiments(conn, None).experiments.values())
-        path = self._database.location.path
+        with self.snapshot() as now:
+            names = list(now.select().experiments.values())
+        path = self.path
         if len(names) == 1:
             return names[0]
         beside = path and path.name == DEFAULT_FILE and path.parent != Path.cwd()

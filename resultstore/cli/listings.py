@@ -4,16 +4,9 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import (
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    MetricsOption,
-    StoreOption,
-    WhereOption,
-    app,
-)
+from resultstore.cli.app import ExperimentsOption, Format, FormatOption, MetricsOption, StoreOption, WhereOption, app
 from resultstore.cli.output import print_frame
+from resultstore.query.overview import overview
 from resultstore.store import Store
 
 
@@ -31,7 +24,8 @@ def status(
         if format is Format.table:
             print(report)
             return
-        shown = {(trial.experiment, trial.name) for trial in opened._overview(experiment, max_rows, 1).shown}
+        with opened.snapshot() as now:
+            shown = {(one.experiment, one.name) for one in overview(now.select(experiment), max_rows, 1).shown.values()}
         frame = opened.trials(experiment)
         frame = frame[[names in shown for names in zip(frame["experiment"], frame["trial"], strict=True)]]
         print_frame(frame.filter(["experiment", "trial", "status", *metric]) if metric else frame, format)
@@ -70,12 +64,7 @@ def progress(
     """Show a trial's results in logged order."""
     with Store(store) as opened:
         frame = opened.progress(
-            trial,
-            experiment=experiment,
-            metrics=metric,
-            where=where,
-            superseded=superseded,
-            max_points=max_points,
+            trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
         )
         print_frame(frame, format)
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from resultstore.cli.app import ExperimentsOption, MaxStepOption, ScopeOption, StoreOption, WhereOption, app
 from resultstore.cli.rankings import OverOption, ReportAtOption, ReportOption
 from resultstore.core.text import printable
-from resultstore.display.figure import Style
+from resultstore.display.figure import Style, figure_of
 from resultstore.display.terminal import drawing
 from resultstore.store import Store
 
@@ -54,8 +54,8 @@ def plot(
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
     style = Style(x, log, smooth, color, over, band, max_points)
-    with Store(store) as opened:
-        figure = opened._figure(metric, trial, experiment, where, style)
+    with Store(store) as opened, opened.snapshot() as now:
+        figure = figure_of(now.select(experiment, where, trial), metric, style)
     if output is None:
         console = Console()
         console.print(drawing(figure, console.width, console.height))

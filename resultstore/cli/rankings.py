@@ -24,8 +24,8 @@ from resultstore.core.text import printable, shortened
 from resultstore.core.values import flatten
 from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
+from resultstore.query.configs import described
 from resultstore.query.failures import headline
-from resultstore.query.settings import described
 from resultstore.store import Store
 
 OverOption = Annotated[
@@ -140,7 +140,7 @@ def diff(
     if format is not Format.table:
         print_frame(frame, format)
         return
-    # Settings in full, and None apart from a missing value, as either may be all that differs.
+    # Config values in full, and None apart from a missing value, as either may be all that differs.
     rows = [
         [
             None if value is pd.NA else str(value) if value is None or key.startswith("config/") else value
@@ -196,13 +196,13 @@ def errors(
 
 
 def _cause(cause: dict[Any, Any]) -> str:
-    """A paragraph, as messages and lists of settings are too long for a table's cells."""
+    """A paragraph, as messages and configs are too long for a table's cells."""
     kind = cause["type"] if isinstance(cause["type"], str) else "Error"
     more = len(cause["trials"]) - _NAMED_TRIALS
     lines = [
         f"{cause['count']} x {kind}: {shortened(headline(cause['message']), 300)}",
         f"  experiment: {cause['experiment']}",
-        f"  trials: {', '.join(cause['trials'][:_NAMED_TRIALS])}" + f" and {more} more" * (more > 0),
+        f"  trials: {', '.join(cause['trials'][:_NAMED_TRIALS])}" + (f" and {more} more" if more > 0 else ""),
         f"  shared: {shortened(described(cause['shared']), 600) or 'no setting'}",
     ]
     return "\n".join(map(printable, lines))

@@ -1,13 +1,11 @@
 """Commands that bring other tools' logs in, and take results out."""
 
-from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
 from resultstore.cli.app import ExperimentsOption, MetricsOption, StoreOption, WhereOption, app, complain
 from resultstore.core.text import printable
-from resultstore.db.database import Database
 from resultstore.store import Store
 
 
@@ -21,14 +19,7 @@ def import_(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 if anything was skipped.")] = False,
 ) -> None:
     """Import other tools' logs into a store, which is created if need be. Safe to repeat."""
-    from resultstore.importers.pipeline import import_logs
-
-    with ExitStack() as opened:
-
-        def database() -> Database:
-            return opened.enter_context(Store.create(store))._database
-
-        report = import_logs(database, paths, experiment)
+    report = Store.import_into(store, paths, experiment)
     print(report)
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")

@@ -11,8 +11,8 @@ import pandas as pd
 from resultstore.core.text import script_safe
 from resultstore.display.figure import Figure, color_labels
 from resultstore.errors import InvalidValueError, MissingExtraError
-from resultstore.query.progress import Floats
-from resultstore.query.settings import is_number
+from resultstore.query.configs import is_number
+from resultstore.storage.series import Floats
 
 try:
     import altair as alt
@@ -71,7 +71,7 @@ def chart(figure: Figure) -> alt.LayerChart:
     if lone := [index for index, line in enumerate(lines) if len(line.x) == 1]:
         only_lone = alt.FieldOneOfPredicate(field="line", oneOf=lone)
         layers.append(told.transform_filter(only_lone).mark_circle(size=45, opacity=0.9, aria=False))
-    title = alt.Title(figure.metric, subtitle=figure.notes or alt.Undefined, anchor="start", subtitleColor="#555")
+    title = alt.Title(figure.metric, subtitle=figure.captions or alt.Undefined, anchor="start", subtitleColor="#555")
     layered: Any = alt.layer(*layers, data=pd.DataFrame(data))
     made: alt.LayerChart = layered.properties(title=title, width=600, height=340)
     return made

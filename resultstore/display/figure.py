@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection
 
 from resultstore.core.text import printable
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query import curves, seeds
-from resultstore.query.curves import BANDS, STEP, TIME, Piece
-from resultstore.query.progress import Floats
-from resultstore.query.scope import Names, Scope, find_metric
-from resultstore.query.settings import brief, config_keys, described, is_number
-from resultstore.query.trials import param_values, trial_rows
+from resultstore.query.configs import brief, config_keys, described, is_number
+from resultstore.query.curves import STEP, TIME
+from resultstore.query.selection import Names, Selection, find_metric
+from resultstore.query.trials import config_values, trial_rows
+from resultstore.stats import thinning
+from resultstore.stats.lines import Piece, mean_and_band, share, smoothed, thinned
+from resultstore.storage.series import Floats
 
+BANDS = {"std": "± one standard deviation", "ci": "its 95% confidence interval", "range": "the lowest to the highest"}
 _MAX_LINES = 2_000
 _POINTS_IN_ALL, _POINTS_IN_A_LINE = 100_000, 1_000
 _TIME_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -40,8 +42,7 @@ class Style:
             raise InvalidValueError(f"smooth must be at least 0 and under 1, such as 0.9, not {self.smooth!r}.")
         if self.band not in list(BANDS):
             raise InvalidValueError(f"band must be 'std', 'ci' or 'range', not {self.band!r}.")
-        if self.max_points is not None and (type(self.max_points) is not int or self.max_points < 4):
-            raise InvalidValueError(f"max_points must be a whole number of 4 or more, not {self.max_points!r}.")
+        curves.check_max_points(self.max_points)
         if not isinstance(self.color, str | None):
             raise InvalidValueError(f"color must be one config key, such as 'lr', not {self.color!r}.")
 
@@ -61,19 +62,19 @@ class Figure(NamedTuple):
     color_title: str
     log: bool
     lines: list[Line]
-    notes: list[str]
+    captions: list[str]
 
 
-def figure(conn: Connection, scope: Scope, metric: str, style: Style) -> Figure:
-    metric = find_metric(conn, scope, metric).name
-    x = style.x if style.x in (STEP, TIME) else find_metric(conn, scope, style.x).name
-    (color,) = config_keys(conn, scope, style.color) or [""]
-    subjects = _subjects(conn, scope, style.over, color)
+def figure_of(selection: Selection, metric: str, style: Style) -> Figure:
+    metric = find_metric(selection, metric).name
+    x = style.x if style.x in (STEP, TIME) else find_metric(selection, style.x).name
+    (color,) = config_keys(selection, style.color) or [""]
+    subjects = _subjects(selection, style.over, color)
     limit = style.max_points or max(min(_POINTS_IN_ALL // max(len(subjects), 1), _POINTS_IN_A_LINE), 50)
     left_out: Counter[str] = Counter()
     lines: list[Line] = []
     left_out["empty"] = len(subjects)
-    for subject, members in _read(conn, scope, subjects, metric, x, style.log, left_out):
+    for subject, members in _read(selection, subjects, metric, x, style.log, left_out):
         left_out["empty"] -= 1
         if len(lines) >= _MAX_LINES:
             left_out["lines"] += 1
@@ -83,7 +84,7 @@ def figure(conn: Connection, scope: Scope, metric: str, style: Style) -> Figure:
             lines.append(_mean_line(subject, members, style, limit, left_out))
     if not lines:
         needs = f"a {'positive' if style.log else 'finite'} number for {metric!r}"
-        beside = f" in a result that also has {x!r}" * (x not in (STEP, TIME))
+        beside = "" if x in (STEP, TIME) else f" in a result that also has {x!r}"
         raise NotFoundError(f"No chosen trial has {needs}{beside}. Choose another metric, or other trials.")
     if x == TIME:
         longest = max(line.x[-1] for line in lines)
@@ -94,9 +95,9 @@ def figure(conn: Connection, scope: Scope, metric: str, style: Style) -> Figure:
         ]
         x = f"{unit} since the trial started"
     color_title = color or ("trial" if style.over is None else "config")
-    over = config_keys(conn, scope, style.over)
-    notes = [printable(note) for note in _notes(style, over, limit, left_out)]
-    return Figure(printable(metric), printable(x), printable(color_title), style.log, lines, notes)
+    over = config_keys(selection, style.over)
+    captions = [printable(text) for text in _captions(style, over, limit, left_out)]
+    return Figure(printable(metric), printable(x), printable(color_title), style.log, lines, captions)
 
 
 def color_labels(figure: Figure) -> tuple[list[str], list[str]]:
@@ -120,21 +121,21 @@ class _Subject(NamedTuple):
     seeds: int = 1  # How many it should have.
 
 
-def _subjects(conn: Connection, scope: Scope, over: Names, color: str) -> list[_Subject]:
-    rows = trial_rows(conn, scope)
+def _subjects(selection: Selection, over: Names, color: str) -> list[_Subject]:
+    rows = trial_rows(selection)
     qualified = len({row.experiment_id for row in rows}) > 1
     if over is None:
-        named = [(scope.experiments[row.experiment_id], row.name, [row.id], 1) for row in rows]
+        named = [(selection.experiments[row.experiment_id], row.name, [row.id], 1) for row in rows]
     else:
-        if color in config_keys(conn, scope, over):
+        if color in config_keys(selection, over):
             raise InvalidValueError(f"{color!r} is averaged over, so it cannot colour the lines. Choose another key.")
-        groups = seeds.groups(conn, scope, over)
-        digits = 4 if len({described(group.settings) for group in groups}) == len(groups) else 15
+        groups = seeds.groups(selection, over)
+        digits = 4 if len({described(group.config) for group in groups}) == len(groups) else 15
         named = [
-            (g.experiment, described(g.settings, digits) or "mean", [one.trial_id for one in g.members], g.expected)
+            (g.experiment, described(g.config, digits) or "mean", [one.trial_id for one in g.members], g.expected)
             for g in groups
         ]
-    values = param_values(conn, scope).get(color, {}) if color else {}
+    values = config_values(selection).get(color, {}) if color else {}
     subjects = []
     for experiment, name, ids, expected in named:
         name = printable(f"{experiment}/{name}" if qualified else name)
@@ -143,14 +144,14 @@ def _subjects(conn: Connection, scope: Scope, over: Names, color: str) -> list[_
 
 
 def _read(
-    conn: Connection, scope: Scope, subjects: list[_Subject], metric: str, x: str, log: bool, left_out: Counter[str]
+    selection: Selection, subjects: list[_Subject], metric: str, x: str, log: bool, left_out: Counter[str]
 ) -> Iterator[tuple[_Subject, list[list[Piece]]]]:
     """Each subject that has something to draw, with its trials' curves."""
     # A group is read whole, while single trials stream by.
     alone = {subject.trial_ids[0]: subject for subject in subjects if len(subject.trial_ids) == 1}
 
     def drawable(trial_ids: Any) -> Iterator[tuple[int, list[Piece]]]:
-        for curve in curves.curves(conn, scope.only(trial_ids), [metric], x):
+        for curve in curves.curves(selection.only(trial_ids), [metric], x):
             pieces = [Piece(px[py > 0], py[py > 0]) for px, py in curve.pieces] if log else curve.pieces
             left_out["undrawable"] += curve.undrawable
             left_out["negative"] += sum(len(piece.x) for piece in curve.pieces) - sum(len(piece.x) for piece in pieces)
@@ -169,25 +170,25 @@ def _trial_lines(
     subject: _Subject, pieces: list[Piece], smooth: float, limit: int, left_out: Counter[str]
 ) -> Iterator[Line]:
     for piece in pieces:
-        points = curves.share(piece, pieces, limit)
+        points = share(piece, pieces, limit)
         left_out["thinned"] += len(piece.x) > points
-        shown = curves.thinned(curves.smoothed(piece, smooth), points)
-        yield Line(subject.name, subject.color, *shown, raw=curves.thinned(piece, points) if smooth else None)
+        shown = thinned(smoothed(piece, smooth), points)
+        yield Line(subject.name, subject.color, *shown, raw=thinned(piece, points) if smooth else None)
 
 
 def _mean_line(subject: _Subject, members: list[list[Piece]], style: Style, limit: int, left_out: Counter[str]) -> Line:
-    members = [[curves.smoothed(piece, style.smooth) for piece in pieces] for pieces in members]
-    mean, low, high = curves.mean_and_band(members, style.band)
+    members = [[smoothed(piece, style.smooth) for piece in pieces] for pieces in members]
+    mean, low, high = mean_and_band(members, style.band)
     uneven = style.x == STEP and len({max(piece.x[-1] for piece in pieces) for pieces in members}) > 1
     left_out["incomplete"] += uneven or len(members) < subject.seeds
     left_out["thinned"] += len(mean.x) > limit
-    kept = curves.extremes(mean.y, limit)
+    kept = thinning.kept([mean.y], len(mean.y), limit)
     if style.log:
         low = np.where(low <= 0, min(piece.y.min() for pieces in members for piece in pieces), low)
     return Line(subject.name, subject.color, mean.x[kept], mean.y[kept], (low[kept], high[kept]))
 
 
-def _notes(style: Style, over: list[str], limit: int, left_out: Counter[str]) -> Iterator[str]:
+def _captions(style: Style, over: list[str], limit: int, left_out: Counter[str]) -> Iterator[str]:
     if over:
         yield f"Mean over {', '.join(over)}; the band is {BANDS[style.band]}."
     if style.smooth:

@@ -89,7 +89,8 @@ def trial_errors_str(trials: Iterable[Any], fmt: str = "psql", max_rows: int | N
 
 
 def stored_progress_str(overview: Overview, metric_columns: MetricColumns, fmt: str) -> str:
-    return _progress(overview.counts, overview.shown, overview.shown, metric_columns, fmt, overview.several_experiments)
+    shown = list(overview.shown.values())
+    return _progress(overview.counts, shown, shown, metric_columns, fmt, overview.several_experiments)
 
 
 def stored_errors_str(overview: Overview, fmt: str) -> str:
@@ -138,17 +139,17 @@ def _progress(
         )
 
     results = list(map(_last_values, shown))
-    settings = sorted({key for trial in shown for key in trial.evaluated_params or ()}, key=str)
+    varying = sorted({key for trial in shown for key in trial.evaluated_params or ()}, key=str)
     metrics = _metric_headings(asked, results)
     rows = [
         [
             *(_name(trial, qualified), str(trial.status), str(trial.location or "")),
-            *(_setting(trial, result, key) for key in settings),
+            *(_config_value(trial, result, key) for key in varying),
             *(result.get(key) for key in metrics),
         ]
         for trial, result in zip(shown, results, strict=True)
     ]
-    headings = ["Trial name", "status", "loc", *map(str, settings), *metrics.values()]
+    headings = ["Trial name", "status", "loc", *map(str, varying), *metrics.values()]
     return join_lines([*(line(text, fmt) for text in lines), render(headings, rows, fmt)], fmt)
 
 
@@ -158,7 +159,7 @@ def _last_values(trial: Any) -> dict[str, Any]:
     return _flat(trial.last_result or {})
 
 
-def _setting(trial: Any, result: Mapping[str, Any], key: str) -> Any:
+def _config_value(trial: Any, result: Mapping[str, Any], key: str) -> Any:
     fallback = (trial.evaluated_params or {}).get(key)
     value = fallback if isinstance(trial, Trial) else result.get(f"config/{key}", fallback)
     return "None" if value is None and key in (trial.evaluated_params or ()) else value

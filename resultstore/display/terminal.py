@@ -9,9 +9,9 @@ from rich.text import Text
 
 from resultstore.core.text import shortened
 from resultstore.display.figure import Figure, color_labels
-from resultstore.query.curves import Piece
-from resultstore.query.progress import Floats
-from resultstore.query.settings import brief
+from resultstore.query.configs import brief
+from resultstore.stats.lines import Piece
+from resultstore.storage.series import Floats
 
 _COLORS = ("blue", "dark_orange", "green", "red", "magenta", "cyan", "yellow", "purple", "orange4", "grey62")
 _BLANK_BRAILLE = 0x2800
@@ -27,7 +27,7 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
     x_low, x_high = _bounds([line.x for line in figure.lines])
     edges = [edge for line in figure.lines for edge in line.band or ()]
     y_low, y_high = _bounds([scale(values) for values in (*(line.y for line in figure.lines), *edges)])
-    rows = max(min(height - 6 - len(figure.notes) - min(len(order), len(_COLORS)), 20), 8)
+    rows = max(min(height - 6 - len(figure.captions) - min(len(order), len(_COLORS)), 20), 8)
     marked = sorted({round(part * (rows - 1) / 4) for part in range(5)})
     levels = [y_high + (y_low - y_high) * row / (rows - 1) for row in marked]
     ticks = dict(zip(marked, _distinct([10**level if figure.log else level for level in levels]), strict=True))
@@ -55,7 +55,7 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
         trace(line.x, line.y, color_of[label])
 
     cells = (dots.reshape(rows, 4, columns, 2) * _DOT_BITS[:, None, :]).sum(axis=(1, 3))
-    text = Text.assemble((figure.metric, "bold"), " (log scale)" * figure.log, "\n")
+    text = Text.assemble((figure.metric, "bold"), " (log scale)" if figure.log else "", "\n")
     for row in range(rows):
         text.append(f"{ticks.get(row, ''):>{margin}} {'┤' if row in ticks else '│'}")
         for cell, owner in zip(cells[row].tolist(), owners[row].tolist(), strict=True):
@@ -72,15 +72,15 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
         for label in order:
             alike = [line for line, its in zip(figure.lines, labels, strict=True) if its == label]
             named = label if label == alike[0].name else f"{figure.color_title}={label}"
-            ends = f"  ends at {brief(float(alike[0].y[-1]))}" * (len(alike) == 1)
+            ends = f"  ends at {brief(float(alike[0].y[-1]))}" if len(alike) == 1 else ""
             text.append("\n━━ ", _COLORS[color_of[label]]).append(shortened(named, max(width - 24, 20)))
             text.append(ends, "dim")
     else:
         text.append(
             f"\n{len(order):,} lines share {len(_COLORS)} colours. Tell them apart with --color or --over.", "dim"
         )
-    for note in figure.notes:
-        text.append(f"\n{note}", "dim")
+    for caption in figure.captions:
+        text.append(f"\n{caption}", "dim")
     return text
 
 

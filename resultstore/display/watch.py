@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -12,20 +12,21 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
-from sqlalchemy import Connection
 
 from resultstore.core import statuses
 from resultstore.core.text import printable, shortened
 from resultstore.display.terminal import sparkline
 from resultstore.errors import InvalidValueError, NotFoundError, StoreUnavailableError
 from resultstore.query import curves, ranking
+from resultstore.query.configs import brief, described
 from resultstore.query.defaults import Choice, choose
 from resultstore.query.failures import failures, headline
 from resultstore.query.overview import overview
 from resultstore.query.ranking import Rule
-from resultstore.query.scope import Names, Scope, find_experiments, find_trial
-from resultstore.query.settings import brief, described
+from resultstore.query.selection import Names, Selection, find_metric
+from resultstore.query.snapshot import Cursor, Snapshot
 from resultstore.query.trials import Trial, load_trials
+from resultstore.stats.lines import Piece, thinned
 
 _STYLES = {
     statuses.RUNNING: "green",
@@ -34,13 +35,13 @@ _STYLES = {
     statuses.INTERRUPTED: "yellow",
 }
 _FAILURES = 3
-_SPARK, _NAME, _SHORT_NAME, _SETTING, _SHORT_HEADING = 12, 40, 12, 12, 6
+_SPARK, _NAME, _SHORT_NAME, _CONFIG, _SHORT_HEADING = 12, 40, 12, 12, 6
 # Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
 _REST = 9
 
 
 def watch(
-    reading: Callable[[], AbstractContextManager[Connection]], screen: "Screen", interval: float, once: bool
+    snapshot: Callable[[], AbstractContextManager[Snapshot]], screen: "Screen", interval: float, once: bool
 ) -> None:
     """Each refresh is a snapshot of its own, so that nothing is held between two."""
     if not isinstance(interval, int | float) or not 0 < interval < 1e6:
@@ -48,8 +49,8 @@ def watch(
     console = Console()
 
     def refreshed(height: int) -> Text:
-        with reading() as conn:
-            return screen.draw(conn, console.width, height)
+        with snapshot() as now:
+            return screen.draw(now, console.width, height)
 
     if once or not (console.is_terminal or console.is_jupyter):
         console.print(refreshed(max(console.height - 1, 24)))
@@ -66,114 +67,116 @@ def watch(
 
 
 class Screen:
-    """Remembers the sparklines of trials that have logged nothing since it last drew."""
+    """Remembers what it drew, and reads again only the trials that have changed since."""
 
     def __init__(self, metric: str | None, mode: str | None, scope: str, experiment: Names) -> None:
         Rule.of("min" if mode is None else mode, scope, None)
         self._metric, self._mode, self._scope, self._experiment = metric, mode, scope, experiment
-        self._sparks: dict[tuple[Any, ...], str] = {}
+        self._cursor: Cursor = {}
+        self._drawn: dict[tuple[int, int], Text] = {}
+        self._sparks: dict[tuple[int, str], str] = {}
 
-    def draw(self, conn: Connection, width: int, height: int) -> Text:
-        scope = find_experiments(conn, self._experiment)
-        choice = choose(conn, scope, self._metric, self._mode)
-        best, best_lines = self._best(conn, scope, choice)
+    def draw(self, snapshot: Snapshot, width: int, height: int) -> Text:
+        selection = snapshot.select(self._experiment)
+        self._cursor, changed = snapshot.changes(selection, self._cursor)
+        if changed or (width, height) not in self._drawn:
+            self._sparks = {key: spark for key, spark in self._sparks.items() if key[0] not in changed}
+            self._drawn = {}  # So that it is tried again, should this raise.
+            self._drawn[width, height] = self._screen(selection, width, height)
+        return self._drawn[width, height]
+
+    def _screen(self, selection: Selection, width: int, height: int) -> Text:
+        choice = choose(selection, self._metric, self._mode)
+        best, best_lines = self._best(selection, choice)
         failed = [
             Text.assemble(
                 (f"{shortened(printable(failure.trial), 24)}: ", "red"),
                 ": ".join(filter(None, (printable(failure.type or ""), headline(failure.message)))),
             )
-            for failure in reversed(failures(conn, scope, _FAILURES))
+            for failure in reversed(failures(selection, _FAILURES))
         ]
         failed = [Text("Latest failures", "bold"), *failed] if failed else []
-        seen = overview(conn, scope, max(height - len(best_lines) - len(failed) - 5, 1), 1)
+        seen = overview(selection, max(height - len(best_lines) - len(failed) - 5, 1), 1)
         total = sum(seen.counts.values())
-        name = printable(next(iter(scope.experiments.values()))) if len(scope.experiments) == 1 else scope.place
+        name = (
+            printable(next(iter(selection.experiments.values())))
+            if len(selection.experiments) == 1
+            else selection.place
+        )
         counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in seen.counts.items())
-        head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'s' * (total != 1)}")
+        head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'' if total == 1 else 's'}")
         lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
         if seen.shown:
-            table, hidden = self._table(conn, seen.shown, choice, best, seen.several_experiments, width)
-            omitted = [f"{total - len(seen.shown)} trials"] * (total > len(seen.shown))
-            omitted += [f"the settings {', '.join(sorted(hidden))}"] * bool(hidden)
+            table, hidden = self._table(selection, seen.shown, choice, best, width)
+            omitted = [f"{total - len(seen.shown)} trials"] if total > len(seen.shown) else []
+            omitted += [f"the settings {', '.join(sorted(hidden))}"] if hidden else []
             lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]
         lines += failed
         for line in lines:
             line.truncate(width, overflow="ellipsis")
         return Text("\n").join(lines)
 
-    def _best(self, conn: Connection, scope: Scope, choice: Choice | None) -> tuple[Trial | None, list[Text]]:
+    def _best(self, selection: Selection, choice: Choice | None) -> tuple[int | None, list[Text]]:
         if choice is None:
             return None, []
         if choice.mode is None:
             return None, [Text(f"Give --mode min or max to see the best {printable(choice.metric)}.", "dim")]
-        try:
-            best = ranking.best(conn, scope, choice.metric, Rule.of(choice.mode, self._scope, None))
-        except NotFoundError:
+        rule = Rule.of(choice.mode, self._scope, None)
+        best = next(iter(ranking.scores(selection, find_metric(selection, choice.metric), rule, 1)), None)
+        if best is None:
             return None, [Text(f"No trial has a score for {printable(choice.metric)}.", "dim")]
-        (trial,) = load_trials(conn, find_trial(conn, best.trial, best.experiment).scope).values()
+        (trial,) = load_trials(selection.only([best.trial_id])).values()
         said, how = f"Best {shortened(choice.metric, 40)}: ", f" at step {best.step} ({choice.direction})"
-        return trial, [
+        return best.trial_id, [
             Text.assemble(printable(said), (brief(best.value), "bold"), how),
             Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
         ]
 
     def _table(
-        self,
-        conn: Connection,
-        trials: Sequence[Trial],
-        choice: Choice | None,
-        best: Trial | None,
-        qualified: bool,
-        width: int,
+        self, selection: Selection, by_id: Mapping[int, Trial], choice: Choice | None, best: int | None, width: int
     ) -> tuple[list[Text], list[str]]:
-        """The rows, and the settings that did not fit."""
+        """The rows, and the config keys that did not fit."""
+        trials, qualified = list(by_id.values()), len(selection.experiments) > 1
         results = [["step", *("" if trial.last_step is None else str(trial.last_step) for trial in trials)]]
         if choice:
             results.append(_column(choice.metric, [trial.last_result for trial in trials], 20))
-            results.append(["", *self._sparklines(conn, trials, choice.metric)])
+            results.append(["", *self._sparklines(selection, list(by_id), choice.metric)])
         statuses = ["status", *(trial.status for trial in trials)]
         names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
-        params = [trial.evaluated_params for trial in trials]
-        settings = {key: _column(key, params, _SETTING) for key in dict.fromkeys(key for one in params for key in one)}
+        varying = [trial.evaluated_params for trial in trials]
+        config = {key: _column(key, varying, _CONFIG) for key in dict.fromkeys(key for one in varying for key in one)}
         gap, least = "  ", min(_width(names), _SHORT_NAME)
 
         def room() -> int:
             """What is left for the names."""
-            return width - 2 - sum(_width(one) + len(gap) for one in (statuses, *settings.values(), *results))
+            return width - 2 - sum(_width(one) + len(gap) for one in (statuses, *config.values(), *results))
 
         if room() < least:
             gap = " "
-            for key, column in settings.items():
+            for key, column in config.items():
                 column[0] = _clipped(printable(key).rpartition("/")[2], max(_width(column[1:]), _SHORT_HEADING))
         hidden = []
-        while settings and room() < least:
-            hidden.append(max(reversed(settings), key=lambda key: _width(settings[key])))
-            del settings[hidden[-1]]
+        while config and room() < least:
+            hidden.append(max(reversed(config), key=lambda key: _width(config[key])))
+            del config[hidden[-1]]
         names = _fitted_names(names, max(min(room(), _NAME), 5))
-        columns = (names, statuses, *settings.values(), *results)
+        columns = (names, statuses, *config.values(), *results)
         padded = [[set_cell_size(cell, _width(column)) for cell in column] for column in columns]
         heading, *cells = zip(*padded, strict=True)
         lines = [Text(f"  {gap.join(heading)}".rstrip(), "bold")]
-        for trial, (name, shown, *rest) in zip(trials, cells, strict=True):
-            mark = "* " if best and (best.experiment, best.name) == (trial.experiment, trial.name) else "  "
+        for (id, trial), (name, shown, *rest) in zip(by_id.items(), cells, strict=True):
+            mark = "* " if id == best else "  "
             styled = (shown, _STYLES.get(trial.status, ""))
             lines.append(Text.assemble(mark, name, gap, styled, gap, gap.join(rest).rstrip()))
         return lines, [printable(key) for key in hidden]
 
-    def _sparklines(self, conn: Connection, trials: Sequence[Trial], metric: str) -> Iterator[str]:
-        known, self._sparks = self._sparks, {}
-        for trial in trials:
-            state = (trial.experiment, trial.name, metric, trial.last_step, brief(trial.last_result.get(metric), 17))
-            if state not in known and metric in trial.last_result:
-                its = find_trial(conn, trial.name, trial.experiment).scope
-                pieces = [
-                    p for curve in curves.curves(conn, its, [metric], max_points=8 * _SPARK) for p in curve.pieces
-                ]
-                if pieces:
-                    whole = curves.Piece(*(np.concatenate(part) for part in zip(*pieces, strict=True)))
-                    known[state] = sparkline(whole, _SPARK)
-            self._sparks[state] = known.get(state, "")
-            yield self._sparks[state]
+    def _sparklines(self, selection: Selection, ids: list[int], metric: str) -> list[str]:
+        unknown = selection.only(id for id in ids if (id, metric) not in self._sparks)
+        for curve in curves.curves(unknown, [metric]):
+            if curve.pieces:
+                whole = Piece(*(np.concatenate(part) for part in zip(*curve.pieces, strict=True)))
+                self._sparks[curve.trial_id, metric] = sparkline(thinned(whole, 8 * _SPARK), _SPARK)
+        return [self._sparks.setdefault((id, metric), "") for id in ids]
 
 
 def _column(key: str, rows: Sequence[dict[str, Any]], width: int) -> list[str]:

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.exporters import folders, tables
-from resultstore.query.filters import Where, chosen_trials
-from resultstore.query.scope import Names, as_names, find_metric
+from resultstore.query.filters import Where
+from resultstore.query.selection import Names, as_names, find_metric
+from resultstore.query.snapshot import Snapshot
 
 FORMATS = (*tables.WRITERS, *folders.WRITERS)
 STANDARD_OUTPUT = "-"
@@ -25,15 +25,15 @@ class ExportReport(NamedTuple):
 
 
 def export(
-    database: Database,
+    snapshot: Snapshot,
+    store: Path | None,
     destination: str | os.PathLike[str],
-    *,
-    what: str = "progress",
-    format: str | None = None,
-    trial: Names = None,
-    experiment: Names = None,
-    where: Where = None,
-    metrics: Names = None,
+    what: str,
+    format: str | None,
+    trial: Names,
+    experiment: Names,
+    where: Where,
+    metrics: Names,
 ) -> ExportReport:
     """From one snapshot, a result at a time. A file appears whole or not at all; a folder must be new or empty."""
     path = None if destination == STANDARD_OUTPUT else Path(os.path.abspath(os.path.expanduser(destination)))
@@ -44,17 +44,15 @@ def export(
         raise InvalidValueError(f"The {format} format holds results. Export trials as csv, jsonl or parquet.")
     if path is None and format not in ("csv", "jsonl", "json"):
         raise InvalidValueError(f"The {format} format cannot go to standard output. Give it a path.")
-    store = database.location.path
     if path and store and os.path.realpath(path) in [f"{store}{end}" for end in ("", "-wal", "-shm", ".lock")]:
         raise InvalidValueError(f"{path} belongs to the store. Export to another path.")
-    with database.read() as conn:
-        scope = chosen_trials(conn, trial, experiment, where)
-        keys = None if metrics is None else [find_metric(conn, scope, key).name for key in as_names(metrics, "metric")]
-        chosen = tables.Chosen.of(conn, scope, keys)
-        if path and format in folders.WRITERS:
-            rows = folders.write(chosen, path, format)
-        else:
-            rows = tables.write(_TABLES[what](chosen), path, format)
+    selection = snapshot.select(experiment, where, trial)
+    keys = None if metrics is None else [find_metric(selection, key).name for key in as_names(metrics, "metric")]
+    chosen = tables.Chosen.of(selection, keys)
+    if path and format in folders.WRITERS:
+        rows = folders.write(chosen, path, format)
+    else:
+        rows = tables.write(_TABLES[what](chosen), path, format)
     return ExportReport(path, format, len(chosen.trials), rows)
 
 

@@ -22,7 +22,6 @@ from resultstore.exporters.tables import Chosen, json_line
 from resultstore.query.trials import current_configs, tag_values
 from resultstore.storage.models import attempts, configs, experiments, remarks, trials
 from resultstore.storage.names import ERROR_FILE
-from resultstore.storage.rows import STEP_KEY_FLOAT
 
 # What some system forbids in a name, what hides a folder or leads out of one, and the escape itself.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*%\ud800-\udfff]|^[. ]|[. ]\Z')
@@ -36,7 +35,9 @@ def write(chosen: Chosen, destination: Path, format: str) -> int:
         raise InvalidValueError(f"{destination} exists and is not an empty folder. Export to a new one.")
     destination.mkdir(parents=True, exist_ok=True)
     taken: defaultdict[Path, set[str]] = defaultdict(set)
-    homes = {id: destination / _folder_name(name, taken[destination]) for id, name in chosen.scope.experiments.items()}
+    homes = {
+        id: destination / _folder_name(name, taken[destination]) for id, name in chosen.selection.experiments.items()
+    }
     count, folders = 0, defaultdict[Path, list[tuple[Row[Any], Path]]](list)
     for trial in chosen.trials:
         home = homes[trial.experiment_id]
@@ -68,7 +69,7 @@ def _folder_name(name: str, taken: set[str]) -> str:
 
 
 def _config(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
-    return current_configs(chosen.conn, chosen.scope.only([trial.id]))[trial.id]
+    return current_configs(chosen.selection.only([trial.id]))[trial.id]
 
 
 def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
@@ -93,7 +94,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     if about["failures"]:
         text = "".join((failure[3] or failure[2]).rstrip("\n") + "\n\n" for failure in about["failures"])
         (folder / ERROR_FILE).write_text(text, encoding="utf-8", errors="backslashreplace")
-    history = chosen.conn.execute(select(configs).where(configs.c.trial_id == trial.id)).all()
+    history = chosen.selection.conn.execute(select(configs).where(configs.c.trial_id == trial.id)).all()
     history = sorted(history, key=lambda config: (config.attempt_id, config.event))
     places = [(config.attempt_id, config.event) for config in history]
     count, position, config = 0, -1, {}
@@ -103,8 +104,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
             earlier, position = position, max(bisect.bisect_left(places, (result.attempt_id, result.event)) - 1, 0)
             if position != earlier:
                 config = from_json(history[position].json, history[position].exact)
-            if result.step_key:
-                values = {"step": float(result.step) if result.step_key == STEP_KEY_FLOAT else result.step, **values}
+            values = result.with_step(values)
             for_tune = {"training_iteration": result.step, "timestamp": result.logged_at // 10**6, "config": config}
             added = {key: value for key, value in for_tune.items() if key not in values}
             results.write(json_line(values | added))
@@ -112,7 +112,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
             extras.write(json_line([max(result.attempt - 1, 0), result.step, result.logged_at, list(added), changed]))
             count += 1
         said = select(remarks).where(remarks.c.trial_id == trial.id, remarks.c.kind == "message").order_by(remarks.c.id)
-        for one in chosen.conn.execute(said, execution_options={"yield_per": 1000}):
+        for one in chosen.selection.conn.execute(said, execution_options={"yield_per": 1000}):
             place = {"at": one.logged_at, "step": one.step, "attempt": max(one.attempt - 1, 0)}
             extras.write(json_line({**place, "text": one.message, "level": one.level}))
     if count:
@@ -122,7 +122,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
 
 def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
     """The copy of the results that spreadsheets and older analysis code read."""
-    its = Chosen(chosen.conn, chosen.scope.only([trial.id]), [trial], chosen.keys, chosen.names)
+    its = Chosen(chosen.selection.only([trial.id]), [trial], chosen.keys, chosen.names)
     kinds, rows = tables.progress(its)
     ours = ("experiment", "trial", "attempt", "logged_at")
     columns = {"training_iteration": TEXT} | {name: held for name, held in kinds.items() if name not in ours}
@@ -132,18 +132,18 @@ def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
 
 
 def _about(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
-    conn, c = chosen.conn, attempts.c
+    conn, c = chosen.selection.conn, attempts.c
     runs = select(c.started_at, c.ended_at, c.status, c.ended_by).where(c.trial_id == trial.id, c.kind != "note")
     errors = select(remarks).where(remarks.c.trial_id == trial.id, remarks.c.kind == "error").order_by(remarks.c.id)
     source_id, driver = conn.execute(
         select(trials.c.source_id, experiments.c.driver).join(experiments).where(trials.c.id == trial.id)
     ).one()
     return {
-        "experiment": chosen.scope.experiments[trial.experiment_id],
+        "experiment": chosen.selection.experiments[trial.experiment_id],
         "trial": trial.name,
         "source_id": source_id,
         "config": _config(chosen, trial),
-        "tags": {key: values[trial.id] for key, values in tag_values(conn, chosen.scope.only([trial.id])).items()},
+        "tags": {key: values[trial.id] for key, values in tag_values(chosen.selection.only([trial.id])).items()},
         "attempts": list(map(list, conn.execute(runs.order_by(c.number))))
         or [[trial.started_at, trial.started_at, PENDING, "close"]],
         "failures": [

@@ -15,16 +15,15 @@ from operator import or_
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Row
 
 from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, json_safe, to_cell
 from resultstore.core.text import printable, spreadsheet_safe
 from resultstore.errors import InvalidValueError, MissingExtraError
-from resultstore.query.scope import Scope, logged_keys
-from resultstore.query.trials import last_values, param_values, tag_values, trial_rows
-from resultstore.storage import models
+from resultstore.query.selection import Selection, logged_keys
+from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
 from resultstore.storage.names import CONFIG_PREFIX, TAG_PREFIX, frame_columns
-from resultstore.storage.rows import StoredResult, key_names, stored_results
+from resultstore.storage.rows import StoredResult, key_names, live_results
 
 _TIME = 16  # A kind of column, beside the store's kinds of value.
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -35,24 +34,27 @@ _GROUP_CELLS = 500_000
 class Chosen:
     """The trials and keys to export."""
 
-    conn: Connection
-    scope: Scope
+    selection: Selection
     trials: list[Row[Any]]
     keys: list[str] | None
     names: dict[int, dict[int, str]]  # Each experiment's chosen keys, by position.
 
     @classmethod
-    def of(cls, conn: Connection, scope: Scope, keys: list[str] | None) -> "Chosen":
+    def of(cls, selection: Selection, keys: list[str] | None) -> "Chosen":
         names = {
-            id: {position: name for position, name in key_names(conn, id).items() if keys is None or name in keys}
-            for id in scope.experiments
+            id: {
+                position: name
+                for position, name in key_names(selection.conn, id).items()
+                if keys is None or name in keys
+            }
+            for id in selection.experiments
         }
-        return cls(conn, scope, trial_rows(conn, scope), keys, names)
+        return cls(selection, trial_rows(selection), keys, names)
 
     def results(self, trial: Row[Any]) -> Iterator[tuple[StoredResult, dict[str, Any]]]:
         """Those that are not superseded and have a chosen key, each with its chosen values."""
         names = self.names[trial.experiment_id]
-        for result in stored_results(self.conn, trial.id, ~models.rows.c.superseded):
+        for result in live_results(self.selection.conn, trial.id):
             values = {names[position]: value for position, value in result.values.items() if position in names}
             if values or self.keys is None:
                 yield result, values
@@ -66,14 +68,12 @@ class Listing(NamedTuple):
 def progress(chosen: Chosen) -> Listing:
     """The columns of `Store.progress`."""
     kinds = dict.fromkeys(chosen.keys or (), 0)
-    for experiment_id, position, name, held in logged_keys(chosen.conn, chosen.scope):
-        if position in chosen.names[experiment_id]:
-            kinds[name] = kinds.get(name, 0) | held
+    kinds |= {key.name: key.kinds for key in logged_keys(chosen.selection) if chosen.keys is None or key.name in kinds}
     columns = frame_columns(kinds)
 
     def rows() -> Iterator[dict[str, Any]]:
         for trial in chosen.trials:
-            which = {"experiment": chosen.scope.experiments[trial.experiment_id], "trial": trial.name}
+            which = {"experiment": chosen.selection.experiments[trial.experiment_id], "trial": trial.name}
             for result, values in chosen.results(trial):
                 when = {"attempt": result.attempt, "step": result.step, "logged_at": _time(result.logged_at)}
                 yield which | when | {columns[key]: value for key, value in values.items()}
@@ -84,14 +84,14 @@ def progress(chosen: Chosen) -> Listing:
 
 def trials(chosen: Chosen) -> Listing:
     """The columns of `Store.trials`."""
-    conn, scope = chosen.conn, chosen.scope
-    by_column = {CONFIG_PREFIX + key: values for key, values in param_values(conn, scope).items()}
-    by_column |= {TAG_PREFIX + key: values for key, values in tag_values(conn, scope).items()}
-    last = last_values(conn, scope)
+    selection = chosen.selection
+    by_column = {CONFIG_PREFIX + key: values for key, values in config_values(selection).items()}
+    by_column |= {TAG_PREFIX + key: values for key, values in tag_values(selection).items()}
+    last = last_values(selection)
     keys = list(last) if chosen.keys is None else chosen.keys
     by_column |= {column: last.get(key, {}) for key, column in frame_columns(keys, by_column).items()}
     rows = (
-        {"experiment": scope.experiments[trial.experiment_id], "trial": trial.name, "status": trial.status}
+        {"experiment": selection.experiments[trial.experiment_id], "trial": trial.name, "status": trial.status}
         | {"started_at": _time(trial.started_at), "updated_at": _time(trial.updated_at)}
         | {column: values[trial.id] for column, values in by_column.items() if trial.id in values}
         for trial in chosen.trials

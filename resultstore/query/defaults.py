@@ -3,11 +3,9 @@
 import re
 from typing import NamedTuple
 
-from sqlalchemy import Connection
-
 from resultstore.query.curves import numeric_keys
 from resultstore.query.ranking import Rule
-from resultstore.query.scope import Scope, find_metric
+from resultstore.query.selection import Selection, find_metric
 
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
 _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
@@ -26,20 +24,20 @@ class Choice(NamedTuple):
     @property
     def direction(self) -> str:
         said = {"min": "lower is better", "max": "higher is better", None: "no mode given"}[self.mode]
-        return said + ", by its name" * self.guessed
+        return f"{said}, by its name" if self.guessed else said
 
 
-def choose(conn: Connection, scope: Scope, metric: str | None, mode: str | None) -> Choice | None:
+def choose(selection: Selection, metric: str | None, mode: str | None) -> Choice | None:
     """None when no number has been logged."""
     if mode is not None:
         Rule.of(mode, "last", None)
-    name = next(iter(by_interest(conn, scope)), None) if metric is None else find_metric(conn, scope, metric).name
+    name = next(iter(by_interest(selection)), None) if metric is None else find_metric(selection, metric).name
     if name is None:
         return None
     return Choice(name, mode or _mode_of(name), mode is None and _mode_of(name) is not None)
 
 
-def by_interest(conn: Connection, scope: Scope) -> list[str]:
+def by_interest(selection: Selection) -> list[str]:
     """The numeric keys: validation scores, training scores, test scores, then the rest."""
 
     def rank(name: str) -> tuple[int, ...]:
@@ -49,7 +47,7 @@ def by_interest(conn: Connection, scope: Scope) -> list[str]:
         # Picking on the test set flatters the winner, so that is never the default while there is another score.
         return 0, bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT, mode == "min", name.count("/")
 
-    return sorted(numeric_keys(conn, scope), key=rank)
+    return sorted(numeric_keys(selection), key=rank)
 
 
 def _words(name: str) -> set[str]:

@@ -1,43 +1,37 @@
 """Two trials side by side."""
 
 from contextlib import suppress
-from typing import Any
 
-import pandas as pd
 from sqlalchemy import Connection
 
 from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query import columns
+from resultstore.query.configs import identity
 from resultstore.query.ranking import Best
-from resultstore.query.scope import Names, Scope, TrialRef, find_trial
-from resultstore.query.settings import identity
-from resultstore.query.trials import Trial, last_values, load_trials, param_values
+from resultstore.query.selection import Names, TrialRef, find_trial, selection_of
+from resultstore.query.trials import ByKey, Trial, config_values, last_values, load_trials
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 
 Named = str | Trial | Best
 
 
-def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> pd.DataFrame:
+def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> tuple[dict[str, int], ByKey]:
+    """Each trial's id by its heading, and the rows."""
     pair = [_find(conn, given, experiment) for given in (a, b)]
     if pair[0] == pair[1]:
         raise InvalidValueError(f"Both names mean the trial {pair[0].name!r}. Name two different trials.")
-    scope = Scope({one.experiment_id: one.experiment for one in pair}, [one.id for one in pair])
-    loaded = load_trials(conn, scope)
-    rows: dict[str, dict[int, Any]] = {
+    selection = selection_of(conn, pair)
+    loaded = load_trials(selection)
+    rows: ByKey = {
         CONFIG_PREFIX + key: values
-        for key, values in param_values(conn, scope).items()
+        for key, values in config_values(selection).items()
         if len(values) < 2 or len(set(map(identity, values.values()))) > 1
     }
     rows["status"] = {id: trial.status for id, trial in loaded.items()}
     rows["step"] = {id: trial.last_step for id, trial in loaded.items() if trial.last_step is not None}
-    last = last_values(conn, scope)
+    last = last_values(selection)
     rows |= {name: last[key] for key, name in frame_columns(last, rows).items()}
     qualified = len({"key", *(one.name for one in pair)}) < 3
-    made = {"key": columns.typed(list(rows))}
-    for one in pair:
-        heading = f"{one.experiment}/{one.name}" if qualified else one.name
-        made[heading] = columns.objects([values.get(one.id, pd.NA) for values in rows.values()])
-    return columns.frame(made)
+    return {f"{one.experiment}/{one.name}" if qualified else one.name: one.id for one in pair}, rows
 
 
 def _find(conn: Connection, given: Named, experiment: Names) -> TrialRef:

@@ -4,15 +4,13 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-import pandas as pd
-from sqlalchemy import Connection, and_, func, literal_column, or_, select
+from sqlalchemy import and_, func, literal_column, or_, select
 
 from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
-from resultstore.query import columns
-from resultstore.query.scope import Scope
-from resultstore.query.settings import identity, varying_values
+from resultstore.query.configs import identity, varying_values
+from resultstore.query.selection import Selection
 from resultstore.storage.models import attempts, remarks, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -50,49 +48,51 @@ class Cause(NamedTuple):
     traceback: str | None
 
 
-def failures(conn: Connection, scope: Scope, latest: int | None = None) -> list[Failure]:
+def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     """Oldest first: stored errors, and attempts that failed without storing one."""
     r, a, whose = remarks.c, attempts.c, (trials.c.id, trials.c.experiment_id, trials.c.name)
     stored = select(r.logged_at, *whose, r.type, r.message, r.traceback).select_from(remarks.join(trials))
-    stored = stored.where(scope.condition, r.kind == "error").order_by(r.logged_at.desc(), r.id.desc())
-    found = [Failure(*row) for row in conn.execute(stored.limit(latest))][::-1]
+    stored = stored.where(selection.condition, r.kind == "error").order_by(r.logged_at.desc(), r.id.desc())
+    found = [Failure(*row) for row in selection.conn.execute(stored.limit(latest))][::-1]
 
     explained = select(r.id).where(r.trial_id == a.trial_id, r.kind == "error", r.attempt == a.number).exists()
-    gone_silent = and_(a.ended_at.is_(None), literal_column(dialect.is_stale(conn, f"{attempts.name}.heartbeat_at")))
+    gone_silent = and_(
+        a.ended_at.is_(None), literal_column(dialect.is_stale(selection.conn, f"{attempts.name}.heartbeat_at"))
+    )
     at = func.coalesce(a.ended_at, a.heartbeat_at)
-    silent = select(at, *whose, a.status).select_from(attempts.join(trials)).where(scope.condition, a.kind != "note")
+    silent = (
+        select(at, *whose, a.status).select_from(attempts.join(trials)).where(selection.condition, a.kind != "note")
+    )
     silent = silent.where(or_(a.status == statuses.CRASHED, gone_silent, and_(a.status == statuses.ERROR, ~explained)))
-    for when, trial_id, experiment_id, name, ended_as in conn.execute(silent.order_by(at.desc()).limit(latest)):
+    for when, trial_id, experiment_id, name, ended_as in selection.conn.execute(
+        silent.order_by(at.desc()).limit(latest)
+    ):
         kind = ended_as if ended_as in _UNEXPLAINED else statuses.CRASHED
         found.append(Failure(when, trial_id, experiment_id, name, kind, _UNEXPLAINED[kind], None))
     return sorted(found, key=lambda failure: failure.at)[-(latest or 0) :]
 
 
-def causes(conn: Connection, scope: Scope) -> list[Cause]:
+def causes(selection: Selection) -> list[Cause]:
     """The most frequent first."""
     by_cause = defaultdict(list)
-    for failure in failures(conn, scope):
+    for failure in failures(selection):
         gist = _PARTICULARS.sub("#", headline(failure.message)[:_COMPARED_LENGTH])
         by_cause[failure.experiment_id, failure.type, gist].append(failure)
     # Against the whole experiment, as a value that every trial has explains nothing.
-    settings = {id: varying_values(conn, Scope({id: scope.experiments[id]})) for id in {key[0] for key in by_cause}}
+    varying = {id: varying_values(selection.whole(id)) for id in {key[0] for key in by_cause}}
     found = []
     for alike in sorted(by_cause.values(), key=len, reverse=True):
         first, names = alike[0], {failure.trial_id: failure.trial for failure in alike}
         shared = {
             CONFIG_PREFIX + key: values[first.trial_id]
-            for key, values in settings[first.experiment_id].items()
+            for key, values in varying[first.experiment_id].items()
             if names.keys() <= values.keys() and len({identity(values[id]) for id in names}) == 1
         }
-        experiment = scope.experiments[first.experiment_id]
+        experiment = selection.experiments[first.experiment_id]
         found.append(
             Cause(experiment, first.type, first.message, len(alike), list(names.values()), shared, first.traceback)
         )
     return found
-
-
-def causes_frame(conn: Connection, scope: Scope) -> pd.DataFrame:
-    return columns.frame_of_rows(Cause._fields, causes(conn, scope)).rename(columns={"failures": "count"})
 
 
 def headline(message: str | None) -> str:

@@ -1,22 +1,21 @@
-"""Rankings of trials or of configs across seeds, with other metrics at the step that was chosen."""
+"""Tables of the best: trials, configs across seeds, and the trials that no other beats on every objective."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from sqlalchemy import Connection
 
-from resultstore.errors import InvalidValueError, warn
-from resultstore.query import columns, ranking, seeds
+from resultstore.errors import InvalidTypeError, InvalidValueError, warn
+from resultstore.query import ranking, seeds
+from resultstore.query.configs import config_keys, is_number, varying_columns
 from resultstore.query.ranking import Rule, Score
-from resultstore.query.scope import Names, Scope, as_names, find_metric
-from resultstore.query.settings import is_number
-from resultstore.query.trials import ByKey, last_values, trial_rows
+from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric
+from resultstore.query.trials import ByKey, Columns, config_values, last_values, name_columns, trial_rows
+from resultstore.stats.fronts import front
 from resultstore.stats.intervals import Spread, spread
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
-from resultstore.storage.rows import key_names
+from resultstore.storage.rows import key_names, result_at
 
 _OUR_COLUMNS = ("n", "mean", "std", "ci_low", "ci_high", "missing", "failed", "note")
 
@@ -29,22 +28,22 @@ class Reported(NamedTuple):
     max_step: int | None
 
     @classmethod
-    def of(cls, conn: Connection, scope: Scope, report: Names, at: str, rule: Rule) -> "Reported":
+    def of(cls, selection: Selection, report: Names, at: str, rule: Rule) -> "Reported":
         if at not in ("step", "last"):
             raise InvalidValueError(f"report_at must be 'step' (that of the score) or 'last', not {at!r}.")
-        keys = dict.fromkeys(find_metric(conn, scope, name).name for name in as_names(report, "metric"))
+        keys = dict.fromkeys(find_metric(selection, name).name for name in as_names(report, "metric"))
         return cls(list(keys), at, rule.max_step)
 
     @property
     def basis(self) -> str:
         return "at the chosen step" if self.at == "step" else "last"
 
-    def values(self, conn: Connection, scope: Scope, scores: Sequence[Score]) -> ByKey:
+    def values(self, selection: Selection, scores: Sequence[Score]) -> ByKey:
         if self.at == "last":
-            return self._last(conn, scope.only(score.trial_id for score in scores), self.keys)
-        values = at_chosen_steps(conn, scores, self.keys)
+            return self._last(selection.only(score.trial_id for score in scores), self.keys)
+        values = _at_chosen_steps(selection, scores, self.keys)
         lacking = [key for key in self.keys if not values[key]]
-        for key, last in self._last(conn, scope.only(score.trial_id for score in scores), lacking).items():
+        for key, last in self._last(selection.only(score.trial_id for score in scores), lacking).items():
             if last:
                 warn(
                     f"No trial logged {key!r} at the step that gave its score. For a test that runs after training, "
@@ -52,28 +51,28 @@ class Reported(NamedTuple):
                 )
         return values
 
-    def _last(self, conn: Connection, scope: Scope, keys: list[str]) -> ByKey:
+    def _last(self, selection: Selection, keys: list[str]) -> ByKey:
         if self.max_step is None:
-            last = last_values(conn, scope) if keys else {}
+            last = last_values(selection) if keys else {}
             return {key: last.get(key, {}) for key in keys}
         rule = Rule.of("min", "last", self.max_step)
-        found = {key: ranking.scores(conn, scope, find_metric(conn, scope, key), rule) for key in keys}
+        found = {key: ranking.scores(selection, find_metric(selection, key), rule) for key in keys}
         return {key: {score.trial_id: score.value for score in scores} for key, scores in found.items()}
 
 
 def top(
-    conn: Connection, scope: Scope, metric: str, rule: Rule, n: int | None, over: Names, report: Names, report_at: str
-) -> pd.DataFrame:
-    reported = Reported.of(conn, scope, report, report_at, rule)
-    if over is None:
-        return _of_trials(conn, scope, metric, rule, n, reported)
+    selection: Selection, metric: str, rule: Rule, n: int | None, over: Names, report: Names, report_at: str
+) -> Columns:
+    reported = Reported.of(selection, report, report_at, rule)
     if n is not None and (type(n) is not int or n < 0):
-        raise InvalidValueError(f"n must be a whole number of configs, or None for all, not {n!r}.")
-    found = find_metric(conn, scope, metric)
-    scored = {score.trial_id: score for score in ranking.scores(conn, scope, found, rule)}
-    logging_it = {scope.experiments[id] for id in found.positions}
-    groups = [group for group in seeds.groups(conn, scope, over) if group.experiment in logging_it]
-    return of_groups(conn, scope, ranked_groups(groups, scored, rule.mode)[:n], scored, reported)
+        raise InvalidValueError(f"n must be a whole number of rows, or None for all, not {n!r}.")
+    found = find_metric(selection, metric)
+    if over is None:
+        return _of_trials(selection, found.name, ranking.scores(selection, found, rule, n), reported)
+    scored = {score.trial_id: score for score in ranking.scores(selection, found, rule)}
+    logging_it = {selection.experiments[id] for id in found.positions}
+    groups = [group for group in seeds.groups(selection, over) if group.experiment in logging_it]
+    return of_groups(selection, ranked_groups(groups, scored, rule.mode)[:n], scored, reported)
 
 
 def ranked_groups(groups: Sequence[seeds.Group], scored: dict[int, Score], mode: str) -> list[seeds.Group]:
@@ -83,18 +82,18 @@ def ranked_groups(groups: Sequence[seeds.Group], scored: dict[int, Score], mode:
 
 
 def of_groups(
-    conn: Connection, scope: Scope, groups: Sequence[seeds.Group], scored: dict[int, Score], reported: Reported
-) -> pd.DataFrame:
+    selection: Selection, groups: Sequence[seeds.Group], scored: dict[int, Score], reported: Reported
+) -> Columns:
     own = _spread(groups, {id: score.value for id, score in scored.items()})
-    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    keys = dict.fromkeys(key for group in groups for key in group.config)
     made = {
-        "experiment": columns.typed([group.experiment for group in groups]),
-        **{CONFIG_PREFIX + key: columns.typed([group.settings.get(key) for group in groups]) for key in keys},
+        "experiment": [group.experiment for group in groups],
+        **{CONFIG_PREFIX + key: [group.config.get(key) for group in groups] for key in keys},
         **own._asdict(),
     }
-    remarks = [group.remarks(scored) for group in groups]
+    caveats = [group.caveats(scored) for group in groups]
     shown = (scored[member.trial_id] for group in groups for member in group.members if member.trial_id in scored)
-    values = reported.values(conn, scope, list(shown))
+    values = reported.values(selection, list(shown))
     names = frame_columns(reported.keys, {*made, *_OUR_COLUMNS})
     for key, name in names.items():
         other = _spread(groups, values[key])
@@ -103,43 +102,57 @@ def of_groups(
             (column,) = frame_columns([f"{name}_{part}"], {*made, *names.values()}).values()
             made[column] = getattr(other, part)
         for index in np.flatnonzero(other.n < own.n):
-            remarks[index].append(f"{key} {reported.basis}: {other.n[index]} of {own.n[index]}")
+            caveats[index].append(f"{key} {reported.basis}: {other.n[index]} of {own.n[index]}")
     made["missing"] = np.array([group.missing(scored) for group in groups], dtype=np.int64)
     made["failed"] = np.array([group.failed for group in groups], dtype=np.int64)
-    made["note"] = columns.typed(["; ".join(said) for said in remarks])
-    return columns.frame(made)
+    made["note"] = ["; ".join(said) for said in caveats]
+    return made
 
 
-def at_chosen_steps(conn: Connection, scores: Iterable[Score], keys: Sequence[str]) -> ByKey:
+def pareto(selection: Selection, objectives: Mapping[str, str], scope: str, max_step: int | None) -> Columns:
+    if not isinstance(objectives, Mapping) or not objectives:
+        raise InvalidTypeError("Give the objectives as a dict, such as {'val/acc': 'max', 'latency': 'min'}.")
+    rules = {name: Rule.of(mode, scope, max_step) for name, mode in objectives.items()}
+    values = {name: _objective(selection, name, rule) for name, rule in rules.items()}
+    rows = [row for row in trial_rows(selection) if all(row.id in of_trial for of_trial in values.values())]
+    signs = [1.0 if rule.mode == "min" else -1.0 for rule in rules.values()]
+    costs = np.array([[of_trial[row.id] for row in rows] for of_trial in values.values()], dtype=float).T * signs
+    rows = [rows[place] for place in front(costs)]
+    made = name_columns(selection, [(row.experiment_id, row.name) for row in rows])
+    made |= {name: [values[key][row.id] for row in rows] for key, name in frame_columns(values).items()}
+    config = varying_columns(selection, [row.id for row in rows])
+    return made | {name: column for name, column in config.items() if name not in made}
+
+
+def _objective(selection: Selection, name: str, rule: Rule) -> dict[int, Any]:
+    """A cost such as a model's size is often a config value, not a metric."""
+    if isinstance(name, str) and name.startswith(CONFIG_PREFIX) and not find_key(selection, name):
+        (key,) = config_keys(selection, name)
+        given = config_values(selection).get(key, {})
+        return {id: value for id, value in given.items() if is_number(value) and value == value}
+    return {score.trial_id: score.value for score in ranking.scores(selection, find_metric(selection, name), rule)}
+
+
+def _at_chosen_steps(selection: Selection, scores: Sequence[Score], keys: Sequence[str]) -> ByKey:
     """What each trial logged for the keys at its score's step. A value of another step never stands in."""
     values: ByKey = {key: {} for key in keys}
-    names: dict[int, dict[int, str]] = {}
+    names = {id: key_names(selection.conn, id) for id in {score.experiment_id for score in scores if keys}}
     for score in scores if keys else ():
-        if score.experiment_id not in names:
-            names[score.experiment_id] = key_names(conn, score.experiment_id)
-        result = ranking.result_at(conn, score, names[score.experiment_id])
+        result = result_at(selection.conn, score.trial_id, score.step, names[score.experiment_id])
         for key in result.keys() & keys:
             values[key][score.trial_id] = result[key]
     return values
 
 
-def _of_trials(
-    conn: Connection, scope: Scope, metric: str, rule: Rule, n: int | None, reported: Reported
-) -> pd.DataFrame:
-    frame = ranking.top(conn, scope, metric, rule, n)
-    if not reported.keys:
-        return frame
-    ranked_by = find_metric(conn, scope, metric).name
-    rows = {(scope.experiments[row.experiment_id], row.name): row for row in trial_rows(conn, scope)}
-    listed = [rows[names] for names in zip(frame["experiment"], frame["trial"], strict=True)]
-    scores = [
-        Score(row.id, row.experiment_id, row.name, math.nan, step)
-        for row, step in zip(listed, frame["step"].tolist(), strict=True)
-    ]
-    values = reported._replace(keys=[key for key in reported.keys if key != ranked_by]).values(conn, scope, scores)
-    for place, (key, name) in enumerate(frame_columns(values, set(frame.columns)).items(), start=4):
-        frame.insert(place, name, columns.typed([values[key].get(row.id) for row in listed]))
-    return frame
+def _of_trials(selection: Selection, metric: str, ranked: list[Score], reported: Reported) -> Columns:
+    ids = [score.trial_id for score in ranked]
+    config = varying_columns(selection, ids)
+    made = name_columns(selection, [(score.experiment_id, score.trial) for score in ranked])
+    made["step"] = [score.step for score in ranked]
+    made[frame_columns([metric], config)[metric]] = [score.value for score in ranked]
+    values = reported._replace(keys=[key for key in reported.keys if key != metric]).values(selection, ranked)
+    names = frame_columns(values, {*made, *config})
+    return made | {name: list(map(values[key].get, ids)) for key, name in names.items()} | config
 
 
 def _spread(groups: Sequence[seeds.Group], values: dict[int, Any]) -> Spread:

@@ -1,15 +1,18 @@
-"""The few trials that a status report shows, chosen fairly between statuses."""
+"""A sweep as a whole: counts, times, its driver's record, and a few trials chosen fairly between statuses."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 
 from resultstore.core import statuses
 from resultstore.errors import InvalidValueError
-from resultstore.query.scope import Scope, status_column
+from resultstore.query.selection import Selection
 from resultstore.query.trials import Trial, load_trials
-from resultstore.storage.models import trials
+from resultstore.storage.models import experiments, trials
+from resultstore.storage.rows import among
 
 _ORDER = (
     statuses.RUNNING,
@@ -25,19 +28,14 @@ _ORDER = (
 @dataclass(frozen=True)
 class Overview:
     counts: dict[str, int]  # Of all trials by status, in the order shown.
-    shown: list[Trial]
+    shown: dict[int, Trial]
     num_failed: int
     failed: list[Trial]
     several_experiments: bool
 
 
 def in_order(counts: Mapping[str, int]) -> dict[str, int]:
-    return dict(
-        sorted(
-            counts.items(),
-            key=lambda item: (_ORDER.index(item[0]) if item[0] in _ORDER else len(_ORDER), item[0]),
-        )
-    )
+    return {name: counts[name] for name in (*_ORDER, *sorted(counts)) if name in counts}
 
 
 def row_limit(max_rows: int | None) -> int | None:
@@ -60,23 +58,39 @@ def fair_shares(counts: Mapping[str, int], max_rows: int | None) -> dict[str, in
     return shares
 
 
-def overview(conn: Connection, scope: Scope, max_rows: int | None, max_error_rows: int | None) -> Overview:
+def overview(selection: Selection, max_rows: int | None, max_error_rows: int | None) -> Overview:
     """Only the rows that are shown leave the database."""
-    shown_status = status_column(conn)
-    by_status = select(shown_status, func.count()).select_from(trials).where(scope.condition).group_by(shown_status)
-    counts = in_order({name: count for name, count in conn.execute(by_status)})
-    ids = select(trials.c.id).where(scope.condition)
+    shown_status = selection.status
+    by_status = select(shown_status, func.count()).select_from(trials).where(selection.condition).group_by(shown_status)
+    counts = in_order({name: count for name, count in selection.conn.execute(by_status)})
+    ids = select(trials.c.id).where(selection.condition)
     newest = ids.order_by(trials.c.started_at.desc(), trials.c.id.desc())
     shown: list[int] = []
     for name, share in fair_shares(counts, max_rows).items():
-        shown += reversed(conn.scalars(newest.where(shown_status == name).limit(share)).all())
+        shown += reversed(selection.conn.scalars(newest.where(shown_status == name).limit(share)).all())
     failing = ids.where(trials.c.num_failures > 0)
-    failed = conn.scalars(failing.order_by(trials.c.started_at, trials.c.id).limit(row_limit(max_error_rows))).all()
-    loaded = load_trials(conn, scope.only({*shown, *failed}))
+    failed = selection.conn.scalars(
+        failing.order_by(trials.c.started_at, trials.c.id).limit(row_limit(max_error_rows))
+    ).all()
+    loaded = load_trials(selection.only({*shown, *failed}))
     return Overview(
         counts=counts,
-        shown=[loaded[id] for id in shown],
-        num_failed=conn.scalar(failing.with_only_columns(func.count(trials.c.id))) or 0,
+        shown={id: loaded[id] for id in shown},
+        num_failed=selection.conn.scalar(failing.with_only_columns(func.count(trials.c.id))) or 0,
         failed=[loaded[id] for id in failed],
-        several_experiments=len(scope.experiments) > 1,
+        several_experiments=len(selection.experiments) > 1,
     )
+
+
+def time_span(selection: Selection) -> tuple[float | None, float | None]:
+    """The first start and the last update, in seconds since 1970."""
+    query = select(func.min(trials.c.started_at), func.max(trials.c.updated_at)).where(selection.condition)
+    started, updated = selection.conn.execute(query).one()
+    return started and started / 1e6, updated and updated / 1e6
+
+
+def driver_record(selection: Selection, part: str) -> dict[str, Any]:
+    """`runner_data` or `stats`, of the newest of these experiments that has a record."""
+    c = experiments.c
+    query = select(c.driver).where(among(c.id, selection.experiments), c.driver.is_not(None)).order_by(c.id.desc())
+    return dict(json.loads(selection.conn.scalar(query.limit(1)) or "{}").get(part) or {})

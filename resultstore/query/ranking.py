@@ -1,26 +1,22 @@
 """Rank trials by one metric."""
 
-import functools
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import pandas as pd
-from sqlalchemy import Connection, select
+import numpy as np
+from sqlalchemy import select
 
 from resultstore.core.cells import INT, NUMERIC
 from resultstore.core.text import brief
 from resultstore.core.values import MAX_EXACT_INT, checked_step
-from resultstore.db import dialect
 from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query import columns
-from resultstore.query.scope import Metric, Scope, among, find_metric, status_column
-from resultstore.query.trials import as_columns, current_configs, param_values, varying_keys
-from resultstore.storage.models import SLOTS, keys, rows, summaries, trials
-from resultstore.storage.names import CONFIG_PREFIX, frame_columns
-from resultstore.storage.rows import key_names, stored_results
+from resultstore.query.selection import Selection, find_metric
+from resultstore.query.trials import current_configs, trial_rows
+from resultstore.storage import series
+from resultstore.storage.models import keys, summaries, trials
+from resultstore.storage.rows import Key, key_names, result_at
 from resultstore.storage.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -75,74 +71,47 @@ class Rule(NamedTuple):
         raise InvalidValueError(f"scope must be 'last', 'best', 'all', 'avg' or such as 'last-5-avg', not {scope!r}.")
 
 
-def scores(conn: Connection, scope: Scope, metric: Metric, rule: Rule, limit: int | None = None) -> list[Score]:
+def scores(selection: Selection, metric: Key, rule: Rule, limit: int | None = None) -> list[Score]:
     """Best first; of equal scores, the trial that started first. Trials without a score are left out."""
     if rule.window is None and rule.max_step is None:
-        ranked = _from_summaries(conn, scope, metric, rule, limit)
+        ranked = _from_summaries(selection, metric, rule, limit)
     else:
-        found = {score.trial_id: score for score in _from_rows(conn, scope, metric, rule)}
-        by_start = conn.scalars(select(trials.c.id).where(scope.condition).order_by(trials.c.started_at, trials.c.id))
-        ranked = [found[id] for id in by_start if id in found]
-        ranked = sorted(ranked, key=lambda score: score.value, reverse=rule.mode == "max")[:limit]
+        scored = _from_series(selection, metric, rule)
+        ranked = sorted(scored, key=lambda score: score.value, reverse=rule.mode == "max")[:limit]
     if metric.kinds & NUMERIC == INT and rule.statistic != "mean":
         return [score._replace(value=int(score.value)) for score in ranked]
     return ranked
 
 
-def best(conn: Connection, scope: Scope, metric_name: str, rule: Rule) -> Best:
-    metric = find_metric(conn, scope, metric_name)
-    ranked = scores(conn, scope, metric, rule, limit=1)
+def best(selection: Selection, metric_name: str, rule: Rule) -> Best:
+    metric = find_metric(selection, metric_name)
+    ranked = scores(selection, metric, rule, limit=1)
     if not ranked:
         cap = "" if rule.max_step is None else f" up to step {rule.max_step}"
         raise NotFoundError(
-            f"No chosen trial in {scope.place} has a number for {metric.name!r}{cap}: it is missing, text or NaN. "
+            f"No chosen trial in {selection.place} has a number for {metric.name!r}{cap}: it is missing, text or NaN. "
             "Try scope='best', or a wider choice of trials."
         )
     score = ranked[0]
-    logdir, status = conn.execute(
-        select(trials.c.logdir, status_column(conn)).where(trials.c.id == score.trial_id)
+    logdir, status = selection.conn.execute(
+        select(trials.c.logdir, selection.status).where(trials.c.id == score.trial_id)
     ).one()
-    result, value = result_at(conn, score, key_names(conn, score.experiment_id)), score.value
+    result, value = (
+        result_at(selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id)),
+        score.value,
+    )
     if rule.statistic != "mean":
         logged: Any = result.get(metric.name)
         is_long_int = type(logged) is int and abs(logged) > MAX_EXACT_INT
         # A step can be logged twice, and the value that won is the one to show.
         value = result[metric.name] = logged if logged == value or is_long_int else score.value
-    config = current_configs(conn, scope.only([score.trial_id]))[score.trial_id]
-    return Best(scope.experiments[score.experiment_id], score.trial, value, score.step, config, logdir, status, result)
-
-
-def result_at(conn: Connection, score: Score, names: dict[int, str]) -> dict[str, Any]:
-    """All that the trial logged at the score's step. Later attempts and later results win."""
-    # Naming the blocks lets the step be looked up, where it would otherwise be scanned for.
-    blocks = among(rows.c.block, range(len(names) // SLOTS + 1))
-    found = stored_results(conn, score.trial_id, blocks, rows.c.step == score.step, ~rows.c.superseded)
-    merged: dict[str, Any] = {}
-    for result in sorted(found, key=lambda result: result.attempt):
-        merged |= result.as_logged(names)
-    return merged
-
-
-def top(conn: Connection, scope: Scope, metric_name: str, rule: Rule, n: int | None) -> pd.DataFrame:
-    if n is not None and (type(n) is not int or n < 0):
-        raise InvalidValueError(f"n must be a whole number of trials, or None for all, not {n!r}.")
-    metric = find_metric(conn, scope, metric_name)
-    ranked = scores(conn, scope, metric, rule, n)
-    ids = [score.trial_id for score in ranked]
-    values = param_values(conn, scope.only(ids))
-    settings = as_columns({key: values.get(key, {}) for key in varying_keys(conn, scope)}, ids, CONFIG_PREFIX)
-    return columns.frame(
-        {
-            "experiment": columns.typed([scope.experiments[score.experiment_id] for score in ranked]),
-            "trial": columns.typed([score.trial for score in ranked]),
-            "step": columns.typed([score.step for score in ranked]),
-            frame_columns([metric.name], settings)[metric.name]: columns.typed([score.value for score in ranked]),
-            **settings,
-        }
+    config = current_configs(selection.only([score.trial_id]))[score.trial_id]
+    return Best(
+        selection.experiments[score.experiment_id], score.trial, value, score.step, config, logdir, status, result
     )
 
 
-def _from_summaries(conn: Connection, scope: Scope, metric: Metric, rule: Rule, limit: int | None) -> list[Score]:
+def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:
     value = summaries.c[rule.statistic]
     step = summaries.c[f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"]
     its_key = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param & (keys.c.name == metric.name)
@@ -150,42 +119,26 @@ def _from_summaries(conn: Connection, scope: Scope, metric: Metric, rule: Rule, 
         select(trials.c.id, trials.c.experiment_id, trials.c.name, value, step)
         .join(keys, its_key)
         .join(summaries, (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position))
-        .where(scope.condition, value.is_not(None))
+        .where(selection.condition, value.is_not(None))
         .order_by(value.desc() if rule.mode == "max" else value, trials.c.started_at, trials.c.id)
     )
-    return [Score(*row) for row in conn.execute(query.limit(limit))]
+    return [Score(*row) for row in selection.conn.execute(query.limit(limit))]
 
 
-def _from_rows(conn: Connection, scope: Scope, metric: Metric, rule: Rule) -> Iterator[Score]:
-    query = select(trials.c.id, trials.c.experiment_id, trials.c.name).where(scope.condition)
-    for trial_id, experiment_id, name in conn.execute(query).all():
-        if experiment_id not in metric.positions:
-            continue
-        sql = _values_query(metric.positions[experiment_id], rule).format(trial=trial_id)
-        found = list(itertools.chain.from_iterable(dialect.stream(conn, sql, 10_000)))
-        if not found:
-            continue
-        value, step = found[0][:2]
-        if rule.statistic == "mean":
-            tally, numbers = Tally(), [row[0] for row in found if row[0] is not None]
-            tally.add_numbers(numbers, range(len(numbers)))
-            value, step = tally.mean, max(found, key=lambda row: (row[2], row[1]))[1]
-        if value is not None:
-            yield Score(trial_id, experiment_id, name, value, step)
-
-
-@functools.lru_cache(maxsize=64)
-def _values_query(position: int, rule: Rule) -> str:
-    """The (value, step, attempt) that a trial's score needs, with `{trial}` left to fill in."""
-    block, slot = divmod(position, SLOTS)
-    sql = (
-        f"SELECT v{slot}, step, attempt FROM _rs_row WHERE trial_id = {{trial}} AND block = {block} "
-        f"AND (present & {1 << slot}) <> 0 AND NOT superseded"
-    )
-    if rule.max_step is not None:
-        sql += f" AND step <= {rule.max_step}"
-    if rule.statistic == rule.mode:
-        return f"{sql} AND v{slot} IS NOT NULL ORDER BY v{slot} {'DESC' if rule.mode == 'max' else 'ASC'}, seq LIMIT 1"
-    if rule.statistic == "mean" and rule.window is None:
-        return sql
-    return f"{sql} ORDER BY attempt DESC, step DESC, seq DESC LIMIT {min(rule.window or 1, MAX_EXACT_INT)}"
+def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Score]:
+    """In the order in which the trials started."""
+    named = {row.id: (row.id, row.experiment_id, row.name) for row in trial_rows(selection)}
+    last = 1 if rule.statistic == "value" else rule.window
+    request = series.Request([metric], max_step=rule.max_step, numbers_only=True, last=last)
+    for batch in series.batches(selection.conn, selection.condition, request):
+        for trial_id, rows in batch.by_trial():
+            values, steps = batch.columns[metric.name].numbers[rows], batch.step[rows]
+            if rule.statistic == rule.mode:
+                # NaN sorts last, and of equal values the first stays first.
+                order = np.argsort(values if rule.mode == "min" else -values, kind="stable")[:1]
+            else:
+                order = np.lexsort((steps, batch.attempt[rows]))[-(last or 0) :]
+            tally, counted = Tally(), values[order][~np.isnan(values[order])].tolist()
+            tally.add_numbers(counted, range(len(counted)))
+            if tally.mean is not None:
+                yield Score(*named[trial_id], tally.mean, int(steps[order[-1]]))

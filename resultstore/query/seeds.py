@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
-
 from resultstore.core import statuses
 from resultstore.errors import InvalidValueError, warn
-from resultstore.query.scope import Names, Scope
-from resultstore.query.settings import config_keys, described, identity, of_trial
-from resultstore.query.trials import ByKey, param_values, trial_rows, varying_keys
+from resultstore.query.configs import config_keys, described, identity, of_trial
+from resultstore.query.selection import Names, Selection
+from resultstore.query.trials import ByKey, config_values, trial_rows, varying_keys
 
 _FAILED = (statuses.ERROR, statuses.CRASHED, statuses.INTERRUPTED)
 _NAMED_SEEDS = 5
@@ -24,7 +22,7 @@ class Member(NamedTuple):
 
 class Group(NamedTuple):
     experiment: str
-    settings: dict[str, Any]  # The values that tell it from other groups.
+    config: dict[str, Any]  # The values that tell it from other groups.
     members: list[Member]
     absent: list[str]  # Seeds that other groups of its experiment have.
     expected: int  # How many seeds it should have.
@@ -36,28 +34,28 @@ class Group(NamedTuple):
     def missing(self, scored: Container[int]) -> int:
         return self.expected - len({member.seed for member in self.members if member.trial_id in scored})
 
-    def remarks(self, scored: Container[int]) -> list[str]:
+    def caveats(self, scored: Container[int]) -> list[str]:
         """Why the group's mean is not that of one finished trial for each seed."""
-        seeds_by_remark = defaultdict(list)
+        seeds_by_caveat = defaultdict(list)
         for member in self.members:
-            said = [member.status] * (member.status != statuses.TERMINATED)
-            if said := said + ["no score"] * (member.trial_id not in scored):
-                seeds_by_remark[", ".join(said)].append(member.seed)
+            said = [] if member.status == statuses.TERMINATED else [member.status]
+            if said := said + ([] if member.trial_id in scored else ["no score"]):
+                seeds_by_caveat[", ".join(said)].append(member.seed)
         runs = Counter(member.seed for member in self.members if member.trial_id in scored)
-        seeds_by_remark["counted more than once"] = [seed for seed, count in runs.items() if count > 1]
-        seeds_by_remark["no trial"] = self.absent
-        remarks = [f"{_listed(seeds)}: {remark}" for remark, seeds in seeds_by_remark.items() if seeds]
+        seeds_by_caveat["counted more than once"] = [seed for seed, count in runs.items() if count > 1]
+        seeds_by_caveat["no trial"] = self.absent
+        caveats = [f"{_listed(seeds)}: {caveat}" for caveat, seeds in seeds_by_caveat.items() if seeds]
         own = len({member.seed for member in self.members})
-        return remarks + [f"{own} of {self.expected} seeds"] * (own + len(self.absent) < self.expected)
+        return [*caveats, f"{own} of {self.expected} seeds"] if own + len(self.absent) < self.expected else caveats
 
 
-def groups(conn: Connection, scope: Scope, over: Names, quiet: bool = False) -> list[Group]:
+def groups(selection: Selection, over: Names, quiet: bool = False) -> list[Group]:
     """In the order in which they started. A group never spans experiments."""
-    seed_keys = config_keys(conn, scope, over)
+    seed_keys = config_keys(selection, over)
     if not seed_keys:
         raise InvalidValueError("over names no config key. Name the ones to average over, such as over='seed'.")
-    values, trials = param_values(conn, scope), trial_rows(conn, scope)
-    others = [key for key in varying_keys(conn, scope) if key not in seed_keys]
+    values, trials = config_values(selection), trial_rows(selection)
+    others = [key for key in varying_keys(selection) if key not in seed_keys]
     members: defaultdict[tuple[int, str], list[Member]] = defaultdict(list)
     for row in trials:
         seed = described(of_trial(values, row.id, seed_keys), digits=15) or f"no {seed_keys[0]}"
@@ -73,9 +71,9 @@ def groups(conn: Connection, scope: Scope, over: Names, quiet: bool = False) -> 
     for (experiment_id, _), alike in members.items():
         planned, expected = plans[experiment_id]
         own = {member.seed for member in alike}
-        settings = of_trial(values, alike[0].trial_id, others)
+        config = of_trial(values, alike[0].trial_id, others)
         made.append(
-            Group(scope.experiments[experiment_id], settings, alike, [s for s in planned if s not in own], expected)
+            Group(selection.experiments[experiment_id], config, alike, [s for s in planned if s not in own], expected)
         )
     return made
 
@@ -103,4 +101,4 @@ def _warn_of_labels(values: ByKey, others: list[str], seed_keys: list[str], tria
 
 def _listed(seeds: Sequence[str]) -> str:
     more = len(seeds) - _NAMED_SEEDS
-    return " & ".join(seeds[:_NAMED_SEEDS]) + f" & {more} more" * (more > 0)
+    return " & ".join(seeds[:_NAMED_SEEDS]) + (f" & {more} more" if more > 0 else "")

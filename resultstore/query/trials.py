@@ -3,10 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
+import numpy as np
 from sqlalchemy import Connection, Row, Table, func, or_, select
 
 from resultstore.core.cells import from_cell, from_json, unescape
@@ -14,12 +14,13 @@ from resultstore.core.statuses import RUNNING
 from resultstore.core.text import brief
 from resultstore.core.values import flatten
 from resultstore.db import dialect
-from resultstore.query import columns
-from resultstore.query.scope import Scope, all_keys, among, status_column
+from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, tags, trials
 from resultstore.storage.names import CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
+from resultstore.storage.rows import among
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
+Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
 
 
 @dataclass(frozen=True)
@@ -62,92 +63,100 @@ class Trial:
         return os.path.join(self.logdir, ERROR_FILE) if self.logdir and self.num_failures else None
 
 
-def trial_rows(conn: Connection, scope: Scope) -> list[Row[Any]]:
+def trial_rows(selection: Selection) -> list[Row[Any]]:
     """In the order in which they started."""
     c = trials.c
-    query = select(c.id, c.experiment_id, c.name, status_column(conn).label("status"), c.started_at, c.updated_at)
-    return list(conn.execute(query.where(scope.condition).order_by(c.started_at, c.id)))
+    query = select(c.id, c.experiment_id, c.name, selection.status.label("status"), c.started_at, c.updated_at)
+    return list(selection.conn.execute(query.where(selection.condition).order_by(c.started_at, c.id)))
 
 
-def trials_frame(conn: Connection, scope: Scope) -> pd.DataFrame:
-    ids, experiment_ids, names, statuses, started, updated = (
-        list(zip(*trial_rows(conn, scope), strict=True)) or [()] * 6
-    )
+def trial_columns(selection: Selection) -> Columns:
+    found = trial_rows(selection)
+    ids = [row.id for row in found]
     made = {
-        "experiment": columns.typed([scope.experiments[id] for id in experiment_ids]),
-        "trial": columns.typed(names),
-        "status": columns.typed(statuses),
-        "started_at": columns.times(started),
-        "updated_at": columns.times(updated),
-        **as_columns(param_values(conn, scope), ids, CONFIG_PREFIX),
-        **as_columns(tag_values(conn, scope), ids, TAG_PREFIX),
+        **name_columns(selection, [(row.experiment_id, row.name) for row in found]),
+        "status": [row.status for row in found],
+        "started_at": np.array([row.started_at for row in found], dtype="datetime64[us]"),
+        "updated_at": np.array([row.updated_at for row in found], dtype="datetime64[us]"),
+        **as_columns(config_values(selection), ids, CONFIG_PREFIX),
+        **as_columns(tag_values(selection), ids, TAG_PREFIX),
     }
-    last = as_columns(last_values(conn, scope), ids)
-    return columns.frame(made | {name: last[key] for key, name in frame_columns(last, made).items()})
+    last = as_columns(last_values(selection), ids)
+    return made | {name: last[key] for key, name in frame_columns(last, made).items()}
 
 
-def as_columns(by_key: ByKey, ids: Collection[int], prefix: str = "") -> dict[str, Any]:
-    return {prefix + key: columns.typed(list(map(values.get, ids))) for key, values in by_key.items()}
+def name_columns(selection: Selection, named: Collection[tuple[int, str]]) -> Columns:
+    return {"experiment": [selection.experiments[id] for id, _ in named], "trial": [name for _, name in named]}
 
 
-def param_values(conn: Connection, scope: Scope) -> ByKey:
-    return _cell_values(conn, scope, params)
+def as_columns(by_key: ByKey, ids: Collection[int], prefix: str = "") -> Columns:
+    return {prefix + key: list(map(values.get, ids)) for key, values in by_key.items()}
 
 
-def last_values(conn: Connection, scope: Scope) -> ByKey:
-    return _cell_values(conn, scope, summaries)
+def config_values(selection: Selection) -> ByKey:
+    return _cell_values(selection, params)
 
 
-def tag_values(conn: Connection, scope: Scope) -> ByKey:
+def last_values(selection: Selection) -> ByKey:
+    return _cell_values(selection, summaries)
+
+
+def tag_values(selection: Selection) -> ByKey:
     query = (
-        select(tags.c.key, tags.c.trial_id, tags.c.value).join(trials).where(scope.condition, tags.c.value.is_not(None))
+        select(tags.c.key, tags.c.trial_id, tags.c.value)
+        .join(trials)
+        .where(selection.condition, tags.c.value.is_not(None))
     )
     by_key: ByKey = {}
-    for key, trial_id, value in sorted(map(tuple, conn.execute(query))):
+    for key, trial_id, value in sorted(map(tuple, selection.conn.execute(query))):
         by_key.setdefault(key, {})[trial_id] = value
     return by_key
 
 
-def current_configs(conn: Connection, scope: Scope) -> dict[int, dict[str, Any]]:
+def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
     current = (configs.c.trial_id == trials.c.id) & (configs.c.number == trials.c.config_number)
-    query = select(trials.c.id, configs.c.json, configs.c.exact).join(configs, current).where(scope.condition)
-    return {id: from_json(text, exact) for id, text, exact in conn.execute(query)}
+    query = select(trials.c.id, configs.c.json, configs.c.exact).join(configs, current).where(selection.condition)
+    return {id: from_json(text, exact) for id, text, exact in selection.conn.execute(query)}
 
 
-def varying_keys(conn: Connection, scope: Scope) -> list[str]:
+def varying_keys(selection: Selection) -> list[str]:
     """The config keys whose value is not the same in all these trials, in the order first seen."""
     count, value, text = func.count(), params.c.value, params.c.text
     its_key = (
         (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.position == params.c.position)
     )
-    total = conn.scalar(select(count).select_from(trials).where(scope.condition))
+    total = selection.conn.scalar(select(count).select_from(trials).where(selection.condition))
     differs = or_(
         count < total,
         *(func.min(part) != func.max(part) for part in (value, text)),
         *(func.count(part).between(1, count - 1) for part in (value, text)),
     )
-    query = select(keys.c.name).select_from(trials.join(params).join(keys, its_key)).where(scope.condition)
+    query = select(keys.c.name).select_from(trials.join(params).join(keys, its_key)).where(selection.condition)
     return list(
-        conn.scalars(query.group_by(keys.c.name).having(differs).order_by(func.min(keys.c.position), keys.c.name))
+        selection.conn.scalars(
+            query.group_by(keys.c.name).having(differs).order_by(func.min(keys.c.position), keys.c.name)
+        )
     )
 
 
-def load_trials(conn: Connection, scope: Scope) -> dict[int, Trial]:
+def load_trials(selection: Selection) -> dict[int, Trial]:
     """By id, in the order in which they started."""
-    query = select(trials, status_column(conn).label("shown")).where(scope.condition)
-    found = conn.execute(query.order_by(trials.c.started_at, trials.c.id)).all()
-    scope = Scope({row.experiment_id: scope.experiments[row.experiment_id] for row in found}, scope.trial_ids)
-    last, tagged = _by_trial(last_values(conn, scope)), _by_trial(tag_values(conn, scope))
-    config_of = current_configs(conn, scope)
-    varying = {id: varying_keys(conn, Scope({id: name})) for id, name in scope.experiments.items()}
-    locations = _locations(conn, (row.id for row in found if row.shown == RUNNING))
-    errors = _last_errors(conn, (row.id for row in found if row.num_failures))
+    query = select(trials, selection.status.label("shown")).where(selection.condition)
+    found = selection.conn.execute(query.order_by(trials.c.started_at, trials.c.id)).all()
+    selection = replace(
+        selection, experiments={row.experiment_id: selection.experiments[row.experiment_id] for row in found}
+    )
+    last, tagged = _by_trial(last_values(selection)), _by_trial(tag_values(selection))
+    config_of = current_configs(selection)
+    varying = {id: varying_keys(selection.whole(id)) for id in selection.experiments}
+    locations = _locations(selection.conn, (row.id for row in found if row.shown == RUNNING))
+    errors = _last_errors(selection.conn, (row.id for row in found if row.num_failures))
     loaded = {}
     for row in found:
         flat = flatten(config_of[row.id])
         loaded[row.id] = Trial(
             name=row.name,
-            experiment=scope.experiments[row.experiment_id],
+            experiment=selection.experiments[row.experiment_id],
             status=row.shown,
             config=config_of[row.id],
             last_result=last[row.id],
@@ -164,19 +173,19 @@ def load_trials(conn: Connection, scope: Scope) -> dict[int, Trial]:
     return loaded
 
 
-def _cell_values(conn: Connection, scope: Scope, table: Table) -> ByKey:
+def _cell_values(selection: Selection, table: Table) -> ByKey:
     sql = (
         "SELECT t.experiment_id, x.position, t.id, x.value, x.text, x.type, x.exact "
-        f"FROM _rs_trial t JOIN {table.name} x ON x.trial_id = t.id WHERE {scope.sql('t')}"
+        f"FROM _rs_trial t JOIN {table.name} x ON x.trial_id = t.id WHERE {selection.sql('t')}"
     )
     by_position: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
-    for chunk in dialect.stream(conn, sql, 10_000):
-        for experiment_id, position, trial_id, value, text, type, exact in chunk:
+    for batch in dialect.stream(selection.conn, sql, 10_000):
+        for experiment_id, position, trial_id, value, text, type, exact in batch:
             if text is not None or type != "float":
                 value = from_cell(value, text and unescape(text), type, exact)
             by_position[experiment_id, position][trial_id] = value
     by_key: ByKey = {}
-    for place, name in all_keys(conn, scope, is_param=table is params).items() if by_position else ():
+    for place, name in all_keys(selection, of_config=table is params).items() if by_position else ():
         if place in by_position:
             by_key.setdefault(name, {}).update(by_position.pop(place))
     return by_key

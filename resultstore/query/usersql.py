@@ -41,6 +41,7 @@ _SETTINGS = {
 _FAULTS_OF_THE_STORE = ("locked", "malformed", "disk i/o", "unable to open")
 
 Parameters = Mapping[str, Any] | Sequence[Any] | None
+Rows = tuple[list[str], list[tuple[Any, ...]]]  # With the names of their columns.
 
 
 def names_in(sql: str) -> Iterator[tuple[str, bool]]:
@@ -55,7 +56,7 @@ def with_names(sql: str, spell: Callable[[str], str]) -> str:
     return _TOKEN.sub(lambda token: token[0] if (name := _quoted_name(token)) is None else spell(name), sql)
 
 
-def query(conn: Connection, sql: str, params: Parameters = None) -> tuple[list[str], list[tuple[Any, ...]]]:
+def query(conn: Connection, sql: str, params: Parameters = None) -> Rows:
     """The column names and rows of one statement. Parameters are `:name` or `?` on either database."""
     if not isinstance(sql, str) or not sql.strip():
         raise InvalidTypeError("The query must be SQL text, such as 'SELECT * FROM trials'.")

@@ -1,10 +1,10 @@
 """Packed rows, read back as the results that were logged."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, select, text
+from sqlalchemy import ColumnElement, Connection, literal_column, select, text
 
 from resultstore.core.cells import from_cell
 from resultstore.storage.models import SLOTS, asides, keys, rows, trials
@@ -14,6 +14,12 @@ STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
 # As text, because compiling this many columns takes longer than reading a result.
 _COLUMNS = text(", ".join("epoch + elapsed" if name == "elapsed" else name for name in rows.c.keys()))  # noqa: SIM118
 _STREAM = {"yield_per": 1000}
+
+
+class Key(NamedTuple):
+    name: str
+    positions: dict[int, int]  # By experiment.
+    kinds: int
 
 
 class StoredResult(NamedTuple):
@@ -28,10 +34,22 @@ class StoredResult(NamedTuple):
     values: dict[int, Any]  # By the key's position.
 
     def as_logged(self, names: Mapping[int, str]) -> dict[str, Any]:
-        result = {names[position]: value for position, value in self.values.items()}
+        return self.with_step({names[position]: value for position, value in self.values.items()})
+
+    def with_step(self, values: dict[str, Any]) -> dict[str, Any]:
+        """With the `step` key, if one gave the step."""
         if self.step_key:
-            return {"step": float(self.step) if self.step_key == STEP_KEY_FLOAT else self.step, **result}
-        return result
+            return {"step": float(self.step) if self.step_key == STEP_KEY_FLOAT else self.step, **values}
+        return values
+
+
+def id_list(ids: Iterable[int]) -> str:
+    """Written into the SQL, as there can be more ids than a statement may have parameters."""
+    return f"({','.join(map(str, map(int, ids))) or 'NULL'})"
+
+
+def among(column: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]:
+    return column.bool_op("IN")(literal_column(id_list(ids)))
 
 
 def key_names(conn: Connection, experiment_id: int, is_param: bool = False) -> dict[int, str]:
@@ -83,6 +101,19 @@ def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[b
                         value = int(value) if ints & bit else bool(value)
                     values[block * SLOTS + slot] = value
             yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), step_key, values)
+
+
+def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
+    return stored_results(conn, trial_id, ~rows.c.superseded)
+
+
+def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
+    """All that a trial logged at a step. Later attempts and later results win."""
+    # Naming the blocks lets the step be looked up, where it would otherwise be scanned for.
+    blocks = among(rows.c.block, range(len(names) // SLOTS + 1))
+    found = stored_results(conn, trial_id, blocks, rows.c.step == step, ~rows.c.superseded)
+    in_order = sorted(found, key=lambda result: result.attempt)
+    return {key: value for result in in_order for key, value in result.as_logged(names).items()}
 
 
 def _asides(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:

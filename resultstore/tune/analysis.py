@@ -17,6 +17,7 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PROGRESS_FILE, EXPR_RESULT_FILE
 from resultstore.core.text import printable
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
+from resultstore.display import frames
 from resultstore.errors import (
     CorruptStoreError,
     InvalidValueError,
@@ -28,8 +29,8 @@ from resultstore.errors import (
     warn,
 )
 from resultstore.loggers.shapes import flatten_dict, nest
-from resultstore.query import columns, sweeps
-from resultstore.query.scope import Names, find_experiments
+from resultstore.query.overview import driver_record, overview, time_span
+from resultstore.query.selection import Names
 from resultstore.query.trials import Trial, load_trials
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
@@ -56,8 +57,8 @@ class ExperimentAnalysis:
         self._frame: pd.DataFrame | None = None
         self._experiment = experiment
         self.store = experiment_path if isinstance(experiment_path, Store) else self._open(experiment_path)
-        with self.store._reading() as conn:
-            if not find_experiments(conn, self._experiment).experiments:
+        with self.store.snapshot() as now:
+            if not now.select(self._experiment).experiments:
                 raise TuneError(f"The store {self.store.url} has no experiment yet. Log a trial first.")
 
     @property
@@ -109,11 +110,11 @@ class ExperimentAnalysis:
 
     def stats(self) -> dict[str, Any]:
         """`start_time` and `timestamp` (the last update) in seconds, `num_trials`, and `trial_counts` by status."""
-        with self.store._reading() as conn:
-            scope = find_experiments(conn, self._experiment)
-            started, updated = sweeps.time_span(conn, scope)
-            recorded = sweeps.driver_record(conn, scope, "stats")
-        counts = self.store._overview(self._experiment, 1, 1).counts
+        with self.store.snapshot() as now:
+            selection = now.select(self._experiment)
+            started, updated = time_span(selection)
+            recorded = driver_record(selection, "stats")
+            counts = overview(selection, 1, 1).counts
         return {
             "start_time": started,
             "timestamp": updated,
@@ -127,8 +128,8 @@ class ExperimentAnalysis:
 
     def runner_data(self) -> dict[str, Any]:
         """What the sweep's driver recorded; empty if nothing."""
-        with self.store._reading() as conn:
-            return sweeps.driver_record(conn, find_experiments(conn, self._experiment), "runner_data")
+        with self.store.snapshot() as now:
+            return driver_record(now.select(self._experiment), "runner_data")
 
     def close(self) -> None:
         """Close the store, unless it was passed in open."""
@@ -188,8 +189,8 @@ class ExperimentAnalysis:
 
     def _stored(self) -> dict[str, Trial]:
         """By `trial_id`. Trials that share one go by their names, or else by `<experiment>/<name>`."""
-        with self.store._reading() as conn:
-            trials = list(load_trials(conn, find_experiments(conn, self._experiment)).values())
+        with self.store.snapshot() as now:
+            trials = list(load_trials(now.select(self._experiment)).values())
         uses = Counter(name for trial in trials for name in {trial.trial_id, trial.name})
         return {
             next((id for id in (trial.trial_id, trial.name) if uses[id] == 1), f"{trial.experiment}/{trial}"): trial
@@ -208,8 +209,8 @@ class ExperimentAnalysis:
             "status": [],
             "logdir": [],
         }
-        settings = _by_key([values.flatten(trial.config) for trial in stored.values()])
-        prefixed = {CONFIG_PREFIX + key: column for key, column in settings.items()}
+        config = _by_key([values.flatten(trial.config) for trial in stored.values()])
+        prefixed = {CONFIG_PREFIX + key: column for key, column in config.items()}
         ours = made | prefixed
         for key, column in _by_key([trial.last_result for trial in stored.values()]).items():
             # Ray repeats the trial's id in each result, which needs no second column.
@@ -219,12 +220,12 @@ class ExperimentAnalysis:
                 key = RESULT_PREFIX + key
             made[key] = column
         made |= prefixed
-        made |= {key: column for key, column in settings.items() if key not in made}
-        return columns.frame({key: columns.typed(column) for key, column in made.items()})
+        made |= {key: column for key, column in config.items() if key not in made}
+        return frames.frame(made)
 
     def _where_now(self, logdir: str | None) -> str | None:
         """A trial's folder beside the store, if the two have been moved or copied together."""
-        file = self.store._database.location.path
+        file = self.store.path
         if not logdir or not file:
             return logdir
         home, was = file.parent, Path(logdir)

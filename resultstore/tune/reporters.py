@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from resultstore.display import status
 from resultstore.display.status import MetricColumns
 from resultstore.errors import InvalidValueError
-from resultstore.query.overview import row_limit
-from resultstore.query.scope import Names
+from resultstore.query.overview import Overview, overview, row_limit
+from resultstore.query.selection import Names
 from resultstore.store import Store
 
 Trials = Store | Iterable[Any]
@@ -81,11 +81,8 @@ class TuneReporterBase(ProgressReporter):
         # Below, 0 means no limit. A hidden table is made with one row, and dropped.
         limit, error_limit = (1 if given == 0 else given for given in (rows, error_rows))
         if isinstance(trials, Store):
-            overview = trials._overview(self._experiment, limit, error_limit)
-            progress, errors = (
-                status.stored_progress_str(overview, columns, fmt),
-                status.stored_errors_str(overview, fmt),
-            )
+            seen = _overview(trials, self._experiment, limit, error_limit)
+            progress, errors = status.stored_progress_str(seen, columns, fmt), status.stored_errors_str(seen, fmt)
         else:
             trials = list(trials)
             progress = status.trial_progress_str(trials, columns, fmt, limit)
@@ -130,12 +127,17 @@ def trial_progress_str(
 ) -> str:
     """The report from `Result logdir` through the table of trials; "" for no trials. 0 rows means no limit."""
     if isinstance(trials, Store):
-        return status.stored_progress_str(trials._overview(None, max_rows, 1), metric_columns, fmt)
+        return status.stored_progress_str(_overview(trials, None, max_rows, 1), metric_columns, fmt)
     return status.trial_progress_str(trials, metric_columns, fmt, max_rows)
 
 
 def trial_errors_str(trials: Trials, fmt: str = "psql", max_rows: int | None = None) -> str:
     """The report's table of the trials that have failed; "" for none. 0 rows means no limit."""
     if isinstance(trials, Store):
-        return status.stored_errors_str(trials._overview(None, 1, max_rows), fmt)
+        return status.stored_errors_str(_overview(trials, None, 1, max_rows), fmt)
     return status.trial_errors_str(trials, fmt, max_rows)
+
+
+def _overview(store: Store, experiment: Names, max_rows: int | None, max_error_rows: int | None) -> Overview:
+    with store.snapshot() as now:
+        return overview(now.select(experiment), max_rows, max_error_rows)

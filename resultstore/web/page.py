@@ -9,10 +9,10 @@ import os
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
 from resultstore.core.text import printable, script_safe
 from resultstore.errors import InvalidValueError
+from resultstore.web.payload import Payload
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
@@ -23,7 +23,7 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def write(target: Path, data: dict[str, Any], title: str | None) -> Path:
+def write(target: Path, data: Payload, title: str | None) -> Path:
     script = _asset("page_charts.js") + _asset("page_table.js") + _asset("page.js")
     page = Template(_asset("page.html")).substitute(
         title=html.escape(printable(title or ", ".join(data["experiments"]) or "No trials")),

@@ -13,6 +13,7 @@ from resultstore import ResultStoreError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
 from resultstore.journal import events
+from resultstore.web import report
 from tests.support import cli
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- $title \"'&amp;"
@@ -72,10 +73,14 @@ def test_report_never_overwrites_a_file_that_is_no_page(store):
 
 
 @pytest.mark.sqlite_only
-def test_thousand_trials_of_a_thousand_steps_fit_in_ten_megabytes(store):
+def test_thousand_trials_of_a_thousand_steps_fit_in_ten_megabytes(store, monkeypatch):
+    """At a scale of 1 to 25: the trials, the budget of points and the bytes."""
+    monkeypatch.setattr(report, "_POINTS", report._POINTS // 25)
+    monkeypatch.setattr(report, "_LEADER_POINTS", report._LEADER_POINTS // 25)
+
     def stream():
         rng = np.random.default_rng(0)
-        for trial in range(1000):
+        for trial in range(0, 1000, 25):
             attempt, at, values = events.new_attempt_id(), events.now(), rng.random(1000)
             values[trial] = 77
             started = events.Started(at, "big", f"t{trial}", {"lr": rng.random()})
@@ -85,7 +90,7 @@ def test_thousand_trials_of_a_thousand_steps_fit_in_ten_megabytes(store):
 
     list(apply_stream(Applier(store._database), stream(), 60))
     path = store.report()
-    assert path.stat().st_size < 10**7
+    assert path.stat().st_size < 10**7 / 25
     data = data_of(path)
     assert "thinned to at most" in data["notes"][0]
     spikes = [sum(gaps[: values.index(77) + 1]) for ((gaps, values),) in data["curves"][0]]

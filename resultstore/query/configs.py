@@ -1,4 +1,4 @@
-"""Settings: the config values that tell trials apart, and the trials that have a given config."""
+"""The config values that tell trials apart, and the trials that have a given config."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,30 +9,31 @@ from resultstore.core.cells import config_digest
 from resultstore.core.values import plain_config
 from resultstore.errors import not_found
 from resultstore.query.filters import Where, narrowed
-from resultstore.query.scope import Names, Scope, all_keys, as_names, find_experiments
-from resultstore.query.trials import ByKey, as_columns, param_values, varying_keys
+from resultstore.query.selection import Names, Selection, all_keys, as_names, find_experiments
+from resultstore.query.trials import ByKey, as_columns, config_values, varying_keys
 from resultstore.storage.models import configs, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
 
-def config_keys(conn: Connection, scope: Scope, given: Names) -> list[str]:
+def config_keys(selection: Selection, given: Names) -> list[str]:
     """Each may be written with or without `config/`."""
-    known = list(all_keys(conn, scope, is_param=True).values())
+    known = list(all_keys(selection, of_config=True).values())
     found = [name if name in known else name.removeprefix(CONFIG_PREFIX) for name in as_names(given, "config key")]
     for name in found:
         if name not in known:
-            raise not_found("config key", name, known, scope.place)
+            raise not_found("config key", name, known, selection.place)
     return list(dict.fromkeys(found))
 
 
-def varying_values(conn: Connection, scope: Scope) -> ByKey:
-    values = param_values(conn, scope)
-    return {key: values[key] for key in varying_keys(conn, scope)}
+def varying_values(selection: Selection) -> ByKey:
+    values = config_values(selection)
+    return {key: values[key] for key in varying_keys(selection)}
 
 
-def varying_columns(conn: Connection, scope: Scope, trial_ids: Sequence[int]) -> dict[str, Any]:
-    """`config/<key>` columns for some of the scope's trials."""
-    return as_columns(varying_values(conn, scope), trial_ids, CONFIG_PREFIX)
+def varying_columns(selection: Selection, trial_ids: Sequence[int]) -> dict[str, Any]:
+    """`config/<key>` columns for some of the selection's trials."""
+    values = config_values(selection.only(trial_ids))
+    return as_columns({key: values.get(key, {}) for key in varying_keys(selection)}, trial_ids, CONFIG_PREFIX)
 
 
 def of_trial(values: ByKey, trial_id: int, keys: Iterable[str] | None = None) -> dict[str, Any]:
@@ -54,18 +55,18 @@ def brief(value: Any, digits: int = 4) -> str:
     return f"<{value.bit_length()}-bit integer>" if type(value) is int and not is_number(value) else str(value)
 
 
-def described(settings: Mapping[str, Any], digits: int = 4) -> str:
-    return ", ".join(f"{key}={brief(value, digits)}" for key, value in settings.items())
+def described(config: Mapping[str, Any], digits: int = 4) -> str:
+    return ", ".join(f"{key}={brief(value, digits)}" for key, value in config.items())
 
 
-def with_config(conn: Connection, config: object, experiment: Names, where: Where) -> Scope:
+def with_config(conn: Connection, config: object, experiment: Names, where: Where) -> Selection:
     """The trials that have this config, or started with it."""
-    scope = find_experiments(conn, None)
+    selection = find_experiments(conn, None)
     if experiment is not None:
         # A sweep asks before its first trial, when its experiment does not exist yet.
         wanted = as_names(experiment, "experiment")
-        scope = Scope({id: name for id, name in scope.experiments.items() if name in wanted})
+        selection = Selection(conn, {id: name for id, name in selection.experiments.items() if name in wanted})
     first_or_current = (configs.c.number == 1) | (configs.c.number == trials.c.config_number)
     query = select(trials.c.id).join(configs).where(configs.c.digest == config_digest(plain_config(config)))
-    found = scope.only(conn.scalars(query.where(scope.condition, first_or_current).distinct()))
-    return narrowed(conn, found, where) if found.trial_ids else found
+    found = selection.only(conn.scalars(query.where(selection.condition, first_or_current).distinct()))
+    return narrowed(found, where) if found.trial_ids else found
