@@ -15,9 +15,9 @@ from resultstore.core.values import checked_name
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError
 from resultstore.importers.discovery import find_runs, name_apart
-from resultstore.importers.known import Known, Stored
 from resultstore.importers.readers.remarks import Remark, Remarks
 from resultstore.importers.readers.runs import Row, Run
+from resultstore.importers.recognition import Known, Stored
 from resultstore.importers.stream import Stream, Unfolding
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
@@ -86,7 +86,7 @@ def import_logs(
         name_apart(runs)
         opened = database if isinstance(database, Database) else database()
         imported = _apply(opened, runs, Known(opened, experiment), remarks)
-    return ImportReport(imported, list(remarks.skipped.values()), list(remarks.notes.values()))
+    return ImportReport(imported, list(remarks.skipped.values()), list(remarks.told.values()))
 
 
 def _apply(database: Database, runs: list[Run], known: Known, remarks: Remarks) -> list[ImportedRun]:
@@ -95,7 +95,7 @@ def _apply(database: Database, runs: list[Run], known: Known, remarks: Remarks) 
     def stream() -> Stream:
         for run in _with_progress(runs, remarks):
             if known.was_logged(run):
-                remarks.note(run.folder, "a logger wrote this run to the store already, so its files were not read.")
+                remarks.tell(run.folder, "a logger wrote this run to the store already, so its files were not read.")
                 continue
             try:
                 for name in (run.experiment, run.name, *run.tags):
@@ -121,7 +121,7 @@ def _apply(database: Database, runs: list[Run], known: Known, remarks: Remarks) 
         counts = unfolding.results, added[stored.stem]
         imported.append(ImportedRun(experiment, trial, run.format, _path(run), *counts, not stored.attempts))
         if stored.predecessors - names.keys():
-            remarks.note(
+            remarks.tell(
                 _path(run), f"is not the run that was imported from here before, so it is a new trial, {trial!r}."
             )
     return imported
@@ -139,7 +139,7 @@ def _rows(run: Run, remarks: Remarks) -> Iterator[Row]:
 def _with_progress(runs: list[Run], remarks: Remarks) -> Iterator[Run]:
     """The runs, while a bar follows the bytes that are read of them."""
     sharers = Counter(source for run in runs for source in run.sources)
-    sizes = [1 + sum(_size(source) / sharers[source] for source in run.sources) for run in runs]
+    sizes = [1 + sum(one.stat().st_size / sharers[one] for one in run.sources if one.is_file()) for run in runs]
     with _bar(sum(sizes)) as show:
         done = end = 0.0
 
@@ -173,10 +173,6 @@ def _bar(total: float) -> Iterator[Callable[[float], None]]:
                 progress.update(task, completed=(shown := done))
 
         yield show
-
-
-def _size(path: Path) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def _counted(count: int, thing: str) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 
 from resultstore.core.cells import config_digest
 from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
-from resultstore.importers.known import Stored
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Row, Run, Span
+from resultstore.importers.recognition import Stored
 from resultstore.journal import events
 
 # Each attempt makes the later ones of its trial slower to write.
@@ -46,7 +46,7 @@ class Unfolding:
             yield from self._start(span.started_at)
         if first:
             yield from self._results(itertools.chain([first._replace(config=None)], rest))
-        yield from self._remarks_of_run()
+        yield from self._all_but_results()
         yield from self._ends()
 
     def _beginning(self, first: Row | None) -> int:
@@ -79,7 +79,7 @@ class Unfolding:
                 # Attempts that overlapped in time would count as ranks.
                 yield from self._start(max(at, attempts[-1].last_at))
             elif index >= len(attempts):
-                self._remarks.note(
+                self._remarks.tell(
                     self._run.sources[0],
                     f"its step starts over more than {MAX_ATTEMPTS} times; the last attempt has the rest.",
                 )
@@ -92,19 +92,19 @@ class Unfolding:
                 yield self._numbered(attempt, events.Configured(at, config, step))
             yield self._numbered(attempt, events.Result(at, step, new))
 
-    def _remarks_of_run(self) -> Stream:
+    def _all_but_results(self) -> Stream:
         run, stored, attempts = self._run, self._stored, self._attempts
         starts = [attempt.started_at for attempt in attempts]
         for count, (at, kind, message, traceback, step, index) in enumerate(run.failures):
             attempt = attempts[max(bisect.bisect_left(starts, at) - 1, 0) if index is None else index]
             attempt.failed, attempt.last_at = True, max(attempt.last_at, at)
-            if count >= stored.remarks["error"]:
+            if count >= stored.said["error"]:
                 failed = events.Failed(at, kind, message, traceback, step)
                 # A run that goes on after a failure numbers its results as one that is imported whole.
                 yield self._numbered(attempt, failed) if run.spans else (attempt.id, events.UNNUMBERED, failed)
         if run.messages:
             with self._remarks.guarding(run.folder):
-                for said in itertools.islice(run.messages(self._remarks), stored.remarks["message"], None):
+                for said in itertools.islice(run.messages(self._remarks), stored.said["message"], None):
                     yield self._numbered(attempts[said.attempt], events.Message(*said[:4]))
         last = attempts[-1]
         if run.last_config is not None and last.changed:

@@ -6,6 +6,9 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
+
+from msgspec import convert
 
 from resultstore.db.location import DEFAULT_FILE
 from resultstore.importers.readers import files
@@ -37,6 +40,11 @@ def find(readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: F
                 raise BadFileError(path, "a database, but neither MLflow's nor Optuna's.")
             runs += reader(conn, path, remarks)
     return runs
+
+
+def columns(row: Mapping[str, Any], **types: Any) -> list[Any]:
+    """A row's values, checked: a column of SQLite can hold anything."""
+    return [convert(row.get(name), kind) for name, kind in types.items()]
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec import convert
 
 from resultstore.core.values import MAX_DEPTH, MAX_SIZE, plain_config
 from resultstore.errors import ResultStoreError
@@ -86,7 +87,8 @@ class _DataLoader(yaml.SafeLoader):
             items = self.construct_sequence(node, deep=True)
             if tag.endswith("Path"):
                 return "/".join(map(str, items)).replace("//", "/", 1)
-            return dict(*items) if tag.endswith(":collections.OrderedDict") else items
+            is_ordered = tag.endswith(":collections.OrderedDict") and items
+            return dict(convert(items[0], list[tuple[str | int, Any]])) if is_ordered else items
         return node.value or tag.rpartition(":")[2]
 
 
@@ -114,6 +116,6 @@ def read_config(path: Path, remarks: Remarks) -> dict[str, Any]:
 
 
 def config_in(folder: Path, remarks: Remarks) -> dict[str, Any]:
-    """From the first file there under a name that training tools give their settings."""
+    """From the first file there under a name that training tools give their config."""
     path = next((folder / name for name in _CONFIG_FILES if has_content(folder / name)), None)
     return read_config(path, remarks) if path else {}

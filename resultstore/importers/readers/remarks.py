@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import ValidationError
+
+from resultstore.errors import InvalidTypeError
+
 _LISTED_RANGES = 50
-# What files of an unforeseen shape raise in the code that reads them.
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, csv.Error, sqlite3.Error)
+_MISSHAPEN = (ValueError, OverflowError, InvalidTypeError, ValidationError, csv.Error, sqlite3.Error)
 
 
 class BadFileError(Exception):
@@ -44,7 +47,7 @@ class Remarks:
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
         self.advance = advance  # Told how much more has been read, in bytes or characters.
         self.skipped: dict[tuple[Path, str], Remark] = {}
-        self.notes: dict[tuple[Path, str], Remark] = {}
+        self.told: dict[tuple[Path, str], Remark] = {}
 
     def skip(self, path: Path, reason: str, line: int | None = None, last_line: int | None = None) -> None:
         remark = self.skipped.setdefault((path, reason), Remark(path, reason))
@@ -59,11 +62,11 @@ class Remarks:
         else:
             remark.unlisted += 1
 
-    def note(self, path: Path, text: str) -> None:
-        self.notes.setdefault((path, text), Remark(path, text))
+    def tell(self, path: Path, text: str) -> None:
+        self.told.setdefault((path, text), Remark(path, text))
 
     def passed_over(self, path: Path) -> None:
-        self.note(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
+        self.tell(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
 
     @contextmanager
     def guarding(self, path: Path) -> Iterator[None]:
@@ -77,4 +80,4 @@ class Remarks:
         except RecursionError:
             self.skip(path, "nested too deeply to be read.")
         except _MISSHAPEN as error:
-            self.skip(path, f"damaged, or not laid out as its format's writer does it ({error!r:.200}).")
+            self.skip(path, f"damaged, or not laid out as its format's writer does it ({error!s:.200}).")

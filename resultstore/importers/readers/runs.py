@@ -85,16 +85,10 @@ class Folder:
     named: bool = False  # Whether the user named its one file, which is then read whatever it is called.
     has_run: bool = False  # Whether a run stands for the folder.
 
-    def take(self, wanted: Callable[[str], object]) -> list[Path]:
-        taken = [name for name in self.files if wanted(name)]
-        if taken:
-            self.files[:] = sorted(set(self.files).difference(taken))
-        return [self.path / name for name in taken]
-
-    def take_folders(self, wanted: Callable[[str], object]) -> list[Path]:
-        taken = [name for name in self.folders if wanted(name)]
-        if taken:
-            self.folders[:] = sorted(set(self.folders).difference(taken))
+    def take(self, wanted: Callable[[str], object], folders: bool = False) -> list[Path]:
+        names = self.folders if folders else self.files
+        if taken := [name for name in names if wanted(name)]:
+            names[:] = sorted(set(names).difference(taken))
         return [self.path / name for name in taken]
 
     def take_all(self) -> None:

@@ -61,7 +61,7 @@ class Table:
                 remarks.skip(self.path, "units, not a result.", row.line)
             else:
                 if not row.ended:
-                    remarks.note(self.path, "has no final line end. If its writer was cut off, check the last value.")
+                    remarks.tell(self.path, "has no final line end. If its writer was cut off, check the last value.")
                 is_first = False
                 values = {
                     name: value
@@ -79,7 +79,7 @@ class Table:
             value = self._value(cell)
             if type(value) is str and name not in doubtful and _NEARLY_NUMBER.fullmatch(cell):
                 doubtful.add(name)
-                remarks.note(
+                remarks.tell(
                     self.path, f"{name!r} has cells such as {cell!r}, which are no plain numbers and stay text."
                 )
             return value

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from resultstore.core.values import plain_config
+from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.readers import files
 from resultstore.importers.readers.records import rows_of
 from resultstore.importers.readers.remarks import BadFileError, Remarks
@@ -17,7 +17,7 @@ LOOKS_FOR = "Hugging Face trainer_state.json"
 
 _STATE = "trainer_state.json"
 _CHECKPOINT = re.compile(r"checkpoint-\d+")
-_SETTINGS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")
+_CONFIG_KEYS = ("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps", "save_steps")
 
 
 class _State(NamedTuple):
@@ -28,8 +28,8 @@ class _State(NamedTuple):
 
 
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
-    checkpoints = folder.take_folders(
-        lambda name: _CHECKPOINT.fullmatch(name) and (folder.path / name / _STATE).is_file()
+    checkpoints = folder.take(
+        lambda name: _CHECKPOINT.fullmatch(name) and (folder.path / name / _STATE).is_file(), folders=True
     )
     paths = folder.take(lambda name: name.lower() == _STATE) + [checkpoint / _STATE for checkpoint in checkpoints]
     if not paths:
@@ -38,7 +38,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     newest = _newest_of_each_run(paths, remarks)
     if newest:
         # The Trainer's TensorBoard files are in `runs`, and hold the same values as 32-bit floats.
-        for path in folder.take_folders("runs".__eq__):
+        for path in folder.take("runs".__eq__, folders=True):
             remarks.passed_over(path)
         folder.take(lambda name: name.endswith("_results.json") or name == "trainer_log.jsonl")
         folder.has_run = True
@@ -61,10 +61,10 @@ def _newest_of_each_run(paths: list[Path], remarks: Remarks) -> list[_State]:
     for path in paths:
         with remarks.guarding(path):
             state, history = _history(path)
-            settings = {key: state[key] for key in _SETTINGS if state.get(key) is not None}
-            config = plain_config(settings | (state.get("trial_params") or {}))
+            given = {key: state[key] for key in _CONFIG_KEYS if state.get(key) is not None}
+            config = plain_config(given | plain_config(state.get("trial_params") or {}))
             whole = hashlib.sha256(json.dumps(history).encode()[:-1]).digest()
-            read.append((_State(path, len(history), int(state.get("global_step") or 0), config), whole))
+            read.append((_State(path, len(history), whole_number(state.get("global_step")) or 0, config), whole))
     newest: list[_State] = []
     begun: set[bytes] = set()
     for state_file, whole in sorted(read, key=lambda item: (item[0].entries, item[0].step), reverse=True):

@@ -77,7 +77,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         for path in folder.take(lambda name: name.endswith(".txt") and name != "log.txt"):
             remarks.passed_over(path)
     if "progress" in stems:
-        folder.take_folders("tb".__eq__)  # Where baselines puts its TensorBoard copy.
+        folder.take("tb".__eq__, folders=True)  # Where baselines puts its TensorBoard copy.
     return runs
 
 
@@ -143,7 +143,7 @@ def _by_content(path: Path, named: bool, says_log: bool) -> _Kind | None:
     if path.suffix.lower() == ".json" or start.startswith("{"):
         if named or (says_log and start.startswith("[")):
             return _checked(path, _JSON_LINES)
-        # A file of settings is one object too, but on many lines or on only one.
+        # A config file is one object too, but on many lines or on only one.
         return _checked(path, _JSON_LINES) if _is_object(start) and (says_log or _has_lines(path, 2)) else None
     if _has_boxes(path):
         return None
@@ -166,10 +166,8 @@ def _checked(path: Path, kind: _Kind) -> _Kind:
             return kind
         has_rows = True
     if has_rows:
-        raise BadFileError(
-            path,
-            f"holds no number in its first {_SAMPLED_ROWS} rows. Check how its numbers are written.",
-        )
+        reason = f"holds no number in its first {_SAMPLED_ROWS} rows. Check how its numbers are written."
+        raise BadFileError(path, reason)
     return kind
 
 
@@ -185,7 +183,7 @@ def _run(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool) -> Run
         return rows_of(kind.records(path, remarks), path, remarks)
 
     if path.name == "progress.txt":
-        # Spinning Up saves its logger object among the settings.
+        # Spinning Up saves its logger object in the config.
         config = {key: value for key, value in config.items() if key != "logger"}
     run = Run(kind.format, path.parent, [path], rows, config=config)
     if own_name:

@@ -13,6 +13,7 @@ from resultstore.core.statuses import ERROR, INTERRUPTED, PENDING, RUNNING, TERM
 from resultstore.core.values import plain_config
 from resultstore.importers.readers import files
 from resultstore.importers.readers.cells import printed_value
+from resultstore.importers.readers.databases import columns
 from resultstore.importers.readers.points import Point, gathered
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Folder, Run, microseconds
@@ -21,7 +22,7 @@ LOOKS_FOR = "MLflow runs (mlruns, or its SQLite file)"
 TABLES = frozenset({"experiments", "runs", "metrics", "params", "tags"})
 
 _NAMED = {"RUNNING": RUNNING, "SCHEDULED": PENDING, "FINISHED": TERMINATED, "FAILED": ERROR, "KILLED": INTERRUPTED}
-_STATUSES: dict[object, str] = dict([*_NAMED.items(), *enumerate(_NAMED.values(), 1)])
+_STATUSES = _NAMED | dict(zip("12345", _NAMED.values(), strict=True))
 _RUN_ID = re.compile("[0-9a-f]{32}")
 _META = "meta.yaml"
 
@@ -29,7 +30,7 @@ _META = "meta.yaml"
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
     path = folder.path
     if _RUN_ID.fullmatch(path.name):
-        folder.take_folders("artifacts".__eq__)  # They stay in `mlruns` when the runs are in a database.
+        folder.take("artifacts".__eq__, folders=True)  # They stay in `mlruns` when the runs are in a database.
     if _META not in folder.files:
         return []
     with remarks.guarding(path / _META):
@@ -87,27 +88,26 @@ def _file_points(path: Path, key: str, remarks: Remarks) -> Iterator[Point]:
 
 def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
     experiments = {id: name for id, name in conn.execute("SELECT experiment_id, name FROM experiments")}
-    params, tags = (_texts(conn, table) for table in ("params", "tags"))
+    configs, tags = (_texts(conn, table) for table in ("params", "tags"))
     modified_at = files.modified_at(path)
 
     def points_of(run_id: str) -> Callable[[Remarks], Iterator[Point]]:
         def points(_: Remarks) -> Iterator[Point]:
-            for found in conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id]):
-                row = dict(found)
-                value = math.nan if row.get("is_nan") or row["value"] is None else float(row["value"])
+            for row in map(dict, conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id])):
+                key, given, time = columns(row, key=str, value=float | None, timestamp=Any)
+                value = math.nan if row.get("is_nan") or given is None else given
                 # MLflow stores an infinity as the largest float.
                 value *= math.inf if abs(value) == sys.float_info.max else 1
-                at = microseconds(row["timestamp"], 1000) or modified_at
-                yield Point(str(row["key"]), value, int(row.get("step") or 0), at)
+                yield Point(key, value, int(row.get("step") or 0), microseconds(time, 1000) or modified_at)
 
         return points
 
     for meta in map(dict, conn.execute("SELECT * FROM runs ORDER BY start_time, run_uuid").fetchall()):
         run_id = str(meta["run_uuid"])
         with remarks.guarding(path):
-            run = _run(path.parent, run_id, meta, params[run_id], tags[run_id], points_of(run_id))
+            run = _run(path.parent, run_id, meta, configs[run_id], tags[run_id], points_of(run_id))
             run.key, run.sources = run_id, [path]
-            run.experiment = str(experiments.get(meta["experiment_id"]) or path.stem)
+            run.experiment = str(experiments.get(meta.get("experiment_id")) or path.stem)
             yield run
 
 
@@ -122,7 +122,7 @@ def _run(
     folder: Path,
     run_id: str,
     meta: Mapping[str, Any],
-    params: dict[str, str],
+    printed: dict[str, str],
     tags: dict[str, str],
     points: Callable[[Remarks], Iterator[Point]],
 ) -> Run:
@@ -134,8 +134,8 @@ def _run(
         lambda remarks: gathered(points(remarks), folder, remarks, by_time=True),
         name=str(tags.get("mlflow.runName") or meta.get("run_name") or meta.get("name") or run_id),
         source_id=run_id,
-        config=plain_config({key: printed_value(text) for key, text in sorted(params.items())}),
-        status=_STATUSES.get(meta.get("status"), TERMINATED),
+        config=plain_config({key: printed_value(text) for key, text in sorted(printed.items())}),
+        status=_STATUSES.get(str(meta.get("status")), TERMINATED),
         started_at=microseconds(meta.get("start_time"), 1000),
         ended_at=microseconds(meta.get("end_time"), 1000),
         tags={**tags, **deleted},

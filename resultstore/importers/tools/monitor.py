@@ -40,7 +40,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         return (Row(values, step, at) for step, (at, values) in enumerate(merged, 1))
 
     config = {key: value for key, value in headings[paths[0]].items() if key != "t_start" and value is not None}
-    # RL Baselines3 Zoo keeps its settings in a subfolder named after the environment.
+    # RL Baselines3 Zoo keeps its config in a subfolder named after the environment.
     for name in ("args.yml", "config.yml"):
         for path in sorted(folder.path.glob(f"*/{name}"))[:1]:
             config |= files.read_config(path, remarks)

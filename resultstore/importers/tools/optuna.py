@@ -7,10 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import convert
 
 from resultstore.core.statuses import ERROR, PENDING, RUNNING, TERMINATED
 from resultstore.core.values import checked_step, flatten, plain_config
+from resultstore.importers.readers.databases import columns
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import BadFileError, Remarks
 from resultstore.importers.readers.runs import Failure, Row, Run, microseconds
@@ -30,22 +33,23 @@ class _Storage:
         self.conn, self.path = conn, path
         if not conn.execute("SELECT 1 FROM sqlite_master WHERE name = 'trial_intermediate_values'").fetchall():
             raise BadFileError(path, "was written by Optuna before 2.4. Run `optuna storage upgrade` on a copy.")
-        (version,) = conn.execute("SELECT library_version FROM version_info").fetchone()
-        self.zone = timezone.utc if int(version.partition(".")[0]) >= _FIRST_IN_UTC else None
+        (version,) = conn.execute("SELECT ifnull(max(0 + library_version), 0) FROM version_info").fetchone()
+        self.zone = timezone.utc if version >= _FIRST_IN_UTC else None
         self.studies = {id: str(name) for id, name in conn.execute("SELECT study_id, study_name FROM studies")}
         self.of_study = self._by("study_system_attributes", "study_id")
-        self.params, self.values = self._by("trial_params"), self._by("trial_values")
+        self.configs, self.values = self._by("trial_params"), self._by("trial_values")
         self.of_user, self.of_system = self._by("trial_user_attributes"), self._by("trial_system_attributes")
 
     def _by(self, table: str, owner: str = "trial_id") -> defaultdict[int, _Rows]:
         found: defaultdict[int, _Rows] = defaultdict(list)
-        for row in self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid"):
-            found[row[owner]].append(dict(row))
+        for row in map(dict, self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid")):
+            found[row.get(owner, 0)].append(row)
         return found
 
     def run(self, trial: dict[str, Any]) -> Run:
-        id, state, study = trial["trial_id"], trial["state"], self.studies[trial["study_id"]]
-        started_at, ended_at = (self._time(trial[f"datetime_{end}"]) for end in ("start", "complete"))
+        id, number, state = columns(trial, trial_id=int, number=int, state=Literal[tuple(_STATUSES)])
+        study = self.studies.get(trial["study_id"], self.path.stem)
+        started_at, ended_at = map(self._time, columns(trial, datetime_start=str | None, datetime_complete=str | None))
         began = started_at or modified_at(self.path)
 
         def rows(_: Remarks) -> Iterator[Row]:
@@ -60,9 +64,9 @@ class _Storage:
                 attributes = _attributes(self.of_user[id])
                 yield Row(outcome | flatten({"user_attrs": attributes} if attributes else {}), step, ended_at or began)
 
-        run = Run("Optuna", self.path.parent, [self.path], rows, f"{study}#{trial['number']}")
-        run.name, run.experiment, run.status = f"trial_{trial['number']}", study, _STATUSES[state]
-        run.config = plain_config({row["param_name"]: _param(row) for row in self.params[id]})
+        run = Run("Optuna", self.path.parent, [self.path], rows, f"{study}#{number}")
+        run.name, run.experiment, run.status = f"trial_{number}", study, _STATUSES[state]
+        run.config = plain_config(dict(map(_config_item, self.configs[id])))
         run.started_at, run.ended_at = began, ended_at
         if state == "FAIL" and (reason := _attributes(self.of_system[id]).get("fail_reason")):
             run.failures = [Failure(ended_at or began, None, str(reason), None)]
@@ -72,10 +76,10 @@ class _Storage:
         """A pruned trial has a value too, but Optuna never picks it as the best."""
         if trial["state"] != "COMPLETE":
             return {}
-        values = sorted(self.values[trial["trial_id"]], key=lambda row: row["objective"])
+        values = sorted(self.values[trial["trial_id"]], key=lambda row: columns(row, objective=int))
         unnamed = ["value"] if len(values) == 1 else [f"values/{row['objective']}" for row in values]
         names = _attributes(self.of_study[trial["study_id"]]).get("study:metric_names") or unnamed
-        return {str(name): _number(row, "value") for name, row in zip(names, values, strict=False)}
+        return {str(name): _number(row, "value") for name, row in zip(convert(names, list), values, strict=False)}
 
     def _time(self, text: str | None) -> int | None:
         return microseconds(datetime.fromisoformat(text).replace(tzinfo=self.zone).timestamp()) if text else None
@@ -91,17 +95,19 @@ def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Ite
 
 
 def _attributes(rows: _Rows) -> dict[str, Any]:
-    return {row["key"]: json.loads(row["value_json"]) for row in rows}
+    return {key: json.loads(text) for key, text in (columns(row, key=str, value_json=str) for row in rows)}
 
 
 def _number(row: dict[str, Any], column: str) -> float:
-    return _NOT_FINITE.get(row.get(f"{column}_type", ""), math.nan if row[column] is None else float(row[column]))
+    given = convert(row.get(column), float | None)
+    return _NOT_FINITE.get(row.get(f"{column}_type", ""), math.nan if given is None else given)
 
 
-def _param(row: dict[str, Any]) -> Any:
-    """Every parameter is stored as a float; a categorical one, as its place among the choices."""
-    distribution = json.loads(row["distribution_json"])
-    attributes, kind = distribution.get("attributes", distribution), distribution.get("name") or distribution["type"]
-    if "choices" in attributes:
-        return attributes["choices"][int(row["param_value"])]
-    return int(row["param_value"]) if kind.lower().startswith("int") else row["param_value"]
+def _config_item(row: dict[str, Any]) -> tuple[str, Any]:
+    """Every value is stored as a float; a categorical one, as its place among the choices."""
+    key, value, text = columns(row, param_name=str, param_value=float, distribution_json=str)
+    distribution = convert(json.loads(text), dict)
+    if choices := convert(distribution.get("attributes", distribution), dict).get("choices"):
+        return key, convert(choices, list)[range(len(convert(choices, list))).index(value)]
+    kind = str(distribution.get("name") or distribution.get("type"))
+    return key, int(value) if kind.lower().startswith("int") else value

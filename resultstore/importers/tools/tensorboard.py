@@ -106,8 +106,8 @@ def _points(path: Path, config: dict[str, Any], remarks: Remarks) -> Iterator[Po
                 continue
             plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
             if plugin == tensorboard_hparams.PLUGIN:
-                for name, setting in tensorboard_hparams.read_hparams(value.metadata.plugin_data.content).items():
-                    config.setdefault(name, setting)
+                for name, given in tensorboard_hparams.read_hparams(value.metadata.plugin_data.content).items():
+                    config.setdefault(name, given)
             elif plugin in ("scalars", "") and (number := _scalar(value.tensor)) is not None:
                 yield Point(value.tag, number, event.step, at)
 

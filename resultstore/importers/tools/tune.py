@@ -51,7 +51,7 @@ class Finder:
         if (path / PARAMS_FILE).is_file() or path.name in state.by_folder:
             # What else is in there, checkpoints and other loggers' files, repeats this run.
             folder.files.clear()
-            folder.take_folders(lambda name: not (path / name / PARAMS_FILE).is_file())
+            folder.take(lambda name: not (path / name / PARAMS_FILE).is_file(), folders=True)
         folder.take(lambda name: name in (RESULT_FILE, PROGRESS_FILE) or "tfevents" in name)
         folder.has_run = True
         return [run]
@@ -73,8 +73,8 @@ def _source(folder: Path) -> Path | None:
     return next((folder / name for name in (RESULT_FILE, PROGRESS_FILE) if files.has_content(folder / name)), None)
 
 
-def _records(source: Path, params: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
-    return json_records(source, remarks) if source.name == RESULT_FILE else _csv_records(source, params, remarks)
+def _records(source: Path, launched: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
+    return json_records(source, remarks) if source.name == RESULT_FILE else _csv_records(source, launched, remarks)
 
 
 def _first_values(folder: Path) -> dict[str, Any]:
@@ -99,15 +99,15 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
     source, first = _source(folder), _first_values(folder)
     own_id = None if first.get("trial_id") is None else str(first["trial_id"])
     trial = state.trial(folder.name, own_id)
-    params = _params(folder, trial, remarks)
+    launched = _launch_config(folder, trial, remarks)
 
     def rows(remarks: Remarks) -> Iterator[Row]:
         if not source:
             return
         last = None
-        for last in rows_of(_records(source, params, remarks), source, remarks, ("training_iteration", "step")):
+        for last in rows_of(_records(source, launched, remarks), source, remarks, ("training_iteration", "step")):
             # A result's config can lack keys that the trial was launched with.
-            yield last if last.config is None else last._replace(config={**params, **last.config})
+            yield last if last.config is None else last._replace(config={**launched, **last.config})
         # A state file is written now and then, so a result can be newer.
         if last and last.values.get("done") is True and run.status != ERROR:
             run.status = TERMINATED
@@ -116,7 +116,7 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
         elif last and trial.status is None and run.failures and last.at > run.failures[-1].at + 10**6:
             run.status = TERMINATED if "timestamp" in last.values else ERROR
 
-    run = Run("Ray Tune", folder, [source] if source else [], rows, config=params, driver=state.driver)
+    run = Run("Ray Tune", folder, [source] if source else [], rows, config=launched, driver=state.driver)
     run.source_id, run.started_at = trial.trial_id or own_id, trial.started_at
     if (folder / tune_extras.FILE).is_file():
         with remarks.guarding(folder / tune_extras.FILE):
@@ -132,31 +132,31 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
     return run
 
 
-def _params(folder: Path, trial: TrialState, remarks: Remarks) -> dict[str, Any]:
+def _launch_config(folder: Path, trial: TrialState, remarks: Remarks) -> dict[str, Any]:
     path = folder / PARAMS_FILE
-    params = files.read_config(path, remarks) if files.has_content(path) else {}
-    if not params and isinstance(trial.config, dict):
+    launched = files.read_config(path, remarks) if files.has_content(path) else {}
+    if not launched and isinstance(trial.config, dict):
         with remarks.guarding(folder):
             return plain_config(trial.config)
-    return params
+    return launched
 
 
 def _is_text(column: str) -> bool:
     return plain_name(column) in _TEXT_KEYS or column.startswith(CONFIG_PREFIX)
 
 
-def _csv_records(path: Path, params: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
+def _csv_records(path: Path, launched: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
     """With the `config/` columns of Ray 0.7 to 1.x gathered into a config again."""
-    flat_params = flatten(params)
+    flat_launched = flatten(launched)
     last: dict[str, str] = {}
     for line, values in Table(path).records(remarks, _is_text):
         texts = {key: values.pop(key) for key in list(values) if key.startswith(CONFIG_PREFIX)}
         if texts and texts != last:
-            last, config = texts, plain_config(params)
+            last, config = texts, plain_config(launched)
             for column, text in texts.items():
                 key = column.removeprefix(CONFIG_PREFIX)
                 # params.json knows whether `1e5` was text.
-                if key not in flat_params or str(flat_params[key]) != text:
+                if key not in flat_launched or str(flat_launched[key]) != text:
                     _put(config, key, text if (value := cell_value(text)) is MISSING else value)
             values["config"] = config
         yield line, values

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from msgspec import Struct, convert
+
 from resultstore.core import constants
 from resultstore.core.statuses import WORST_FIRST
 from resultstore.core.values import checked_step, flatten, plain_config
@@ -20,58 +22,47 @@ from resultstore.importers.readers.runs import Failure, Row, Run, Said, Span
 FILE = constants.EXTRAS_FILE
 
 
+class _About(Struct):
+    trial: str
+    experiment: str
+    source_id: str | None
+    config: dict[str, Any]
+    attempts: list[Span]
+    failures: list[Failure]
+    tags: dict[str, str | None]
+    driver: dict[str, Any] | None
+
+
 def restored(run: Run) -> Run:
     """The run as it was in the store that it was exported from."""
     path = run.folder / FILE
-    about = json.loads(files.first_line(path))
-    spans = [
-        Span(checked_step(start), end and checked_step(end), status, by and str(by))
-        for start, end, status, by in about["attempts"]
-    ]
-    if not spans or not all(span.status in WORST_FIRST for span in spans):
+    about = convert(json.loads(files.first_line(path)), _About)
+    if not about.attempts or not all(span.status in WORST_FIRST for span in about.attempts):
         raise BadFileError(path, "its list of attempts is damaged.")
 
     def entries(start: str) -> Iterator[Any]:
-        lines = files.lines(path, Remarks())
-        next(lines)
-        return (json.loads(line) for line in lines if line.startswith(start))
+        return (json.loads(line) for at, line in enumerate(files.lines(path, Remarks())) if at and line[0] == start)
 
-    def attempt(number: int) -> int:
-        return range(len(spans))[number]
+    def checked(item: Any) -> Any:
+        for number in (field for field in item if type(field) is int):
+            checked_step(number)
+        if getattr(item, "attempt", 0) not in range(len(about.attempts)):
+            raise BadFileError(path, "names an attempt that it does not list.")
+        return item
 
     def rows(remarks: Remarks) -> Iterator[Row]:
         places = enumerate(entries("["), 1)
         for source in run.sources:
             for line, record in json_records(source, remarks):
-                place = next((entry for number, entry in places if number == line), None)
-                if place is None:
+                if (place := next((entry for number, entry in places if number == line), None)) is None:
                     raise BadFileError(source, f"has grown since its export. Delete {FILE} to import all of it.")
-                number, step, at, added, config = place
+                attempt, step, at, added, config = convert(place, tuple[int, int, int, list[str], Any])
                 values = flatten({key: value for key, value in record.items() if key not in added})
-                changed = None if config is None else plain_config(config)
-                yield Row(values, checked_step(step), checked_step(at), changed, attempt(number))
+                yield checked(Row(values, step, at, None if config is None else plain_config(config), attempt))
 
-    def messages(_: Remarks) -> Iterator[Said]:
-        for said in entries("{"):
-            at, level, step = checked_step(said["at"]), checked_step(said["level"]), said["step"]
-            yield Said(at, str(said["text"]), level, step and checked_step(step), attempt(said["attempt"]))
-
-    def failure(at: int, kind: str | None, message: str, trace: str | None, step: int | None, number: int) -> Failure:
-        texts = kind and str(kind), str(message), trace and str(trace)
-        return Failure(checked_step(at), *texts, step and checked_step(step), attempt(number))
-
-    config = plain_config(about["config"])
-    return replace(
-        run,
-        rows=rows,
-        name=str(about["trial"]),
-        experiment=str(about["experiment"]),
-        source_id=about["source_id"] and str(about["source_id"]),
-        config=config,
-        last_config=config,
-        spans=spans,
-        failures=[failure(*fields) for fields in about["failures"]],
-        messages=messages,
-        tags={str(key): str(value) for key, value in about["tags"].items()},
-        driver=about["driver"] and plain_config(about["driver"]),
-    )
+    run = replace(run, rows=rows, name=about.trial, experiment=about.experiment, source_id=about.source_id)
+    run.config = run.last_config = plain_config(about.config)
+    run.spans, run.failures = list(map(checked, about.attempts)), list(map(checked, about.failures))
+    run.messages = lambda _: (checked(convert([*map(said.get, Said._fields)], Said)) for said in entries("{"))
+    run.tags, run.driver = about.tags, about.driver and plain_config(about.driver)
+    return run

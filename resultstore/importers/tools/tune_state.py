@@ -7,6 +7,8 @@ from datetime import datetime, timezone
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
+from msgspec import convert
+
 from resultstore.core.values import plain_config
 from resultstore.importers.readers import files
 from resultstore.importers.readers.remarks import BadFileError, Remarks
@@ -50,7 +52,7 @@ def read_state(folder: Path, remarks: Remarks) -> ExperimentState:
             if not isinstance(loaded, dict) or not loaded.keys() & {"checkpoints", "trial_data"}:
                 raise BadFileError(path, "lists no trials under 'checkpoints' or 'trial_data'.")
             state.by_folder.update((trial.folder or f"/{trial.trial_id}", trial) for trial in _trials(loaded))
-            runner = loaded.get("runner_data") or {}
+            runner = convert(loaded.get("runner_data") or {}, dict)
             state.path, state.driver = path, plain_config({"runner_data": runner, "stats": loaded.get("stats") or {}})
             state.zone = zone_of(runner.get("_session_str"), microseconds(runner.get("_start_time")))
     for trial in state.by_folder.values():
@@ -77,14 +79,14 @@ def zone_of(date: object, at: int | None) -> int | None:
 
 def _trials(loaded: dict[str, Any]) -> Iterator[TrialState]:
     """A trial is an object until Ray 1.0, then that as a JSON string, and from 2.7 a pair of such strings."""
-    for entry in loaded.get("checkpoints") or loaded.get("trial_data") or ():
+    for entry in convert(loaded.get("checkpoints") or loaded.get("trial_data") or [], list):
         trial: dict[str, Any] = {}
         for part in entry if isinstance(entry, list) else [entry]:
-            trial |= json.loads(part) if isinstance(part, str) else part
+            trial |= convert(json.loads(part) if isinstance(part, str) else part, dict)
         logdir = trial.get("relative_logdir") or trial.get("logdir") or trial.get("_logdir") or ""
         yield TrialState(
             trial_id=None if trial.get("trial_id") is None else str(trial["trial_id"]),
-            folder=PureWindowsPath(logdir).name,  # Splits at either kind of slash.
+            folder=PureWindowsPath(str(logdir)).name,  # Splits at either kind of slash.
             status=str(trial.get("status")),
             config=trial.get("config"),
             started_at=microseconds(trial.get("start_time")),

@@ -16,7 +16,7 @@ from sqlalchemy import func, select, update
 from resultstore.core.cells import config_digest
 from resultstore.db.database import Database, patience
 from resultstore.importers.readers.runs import Row, Run
-from resultstore.storage.models import attempts, configs, experiments, remarks, rows, trials
+from resultstore.storage.models import attempts, configs, experiments, remarks, trials
 from resultstore.storage.rows import key_names, stored_results
 
 # A logger's ids start with the time, so never with this.
@@ -41,7 +41,7 @@ class Stored:
     predecessors: frozenset[str] = frozenset()  # For a new one, the stems of those that came from its place.
     attempts: dict[str, Any] = field(default_factory=dict)  # Their rows, by id.
     values: Counter[Any] = field(default_factory=Counter)  # How many of each key.
-    remarks: Counter[str] = field(default_factory=Counter)  # How many of each kind.
+    said: Counter[str] = field(default_factory=Counter)  # How many errors and messages.
     configs: set[str] = field(default_factory=set)
 
     @staticmethod
@@ -119,13 +119,13 @@ class Known:
             stored.attempts = {attempt.uid: attempt for attempt in conn.execute(select(attempts).where(its))}
             ids = [attempt.id for attempt in stored.attempts.values()]
             names = key_names(conn, candidate.experiment_id)
-            for result in stored_results(conn, candidate.trial_id, rows.c.attempt_id.in_(ids)):
+            for result in (one for one in stored_results(conn, candidate.trial_id) if one.attempt_id in ids):
                 values = result.as_logged(names) or _EMPTY_RESULT
                 stored.values.update(values.keys())
                 _fold(prints, values.items())
             said = (remarks.c.trial_id == candidate.trial_id) & remarks.c.attempt_id.in_(ids)
             counted = select(remarks.c.kind, func.count()).where(said).group_by(remarks.c.kind)
-            stored.remarks.update({kind: count for kind, count in conn.execute(counted)})
+            stored.said.update({kind: count for kind, count in conn.execute(counted)})
             stored.configs.update(
                 conn.scalars(select(configs.c.digest).where(configs.c.trial_id == candidate.trial_id))
             )
