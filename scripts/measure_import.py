@@ -1,54 +1,109 @@
-"""Measure import and export on a generated result.json: values a second of CPU time, and peak memory.
+"""Measure importing generated Ray Tune folders, in CPU time, and print each ratio beside its target.
 
-Usage: python scripts/measure_import.py MEGABYTES...
+Each measurement has a process of its own, and leaves out its start-up.
 """
 
+import argparse
 import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 METRICS = 40
+REPEATS = 3
+FIRST_TARGET, AGAIN_TARGET = 2, 20
+CHECKOUT = Path(__file__).resolve().parents[1]
+CONFIG = {f"option_{number}": number / 7 for number in range(30)}
 
 
-def generate(folder, size):
-    """Results as RLlib writes them: nested floats, counters, text, a list and the config."""
-    folder.mkdir(parents=True)
-    config = {f"setting_{number}": number / 7 for number in range(30)}
-    (folder / "params.json").write_text(json.dumps(config))
-    step = 0
-    with open(folder / "result.json", "w") as file:
-        while file.tell() < size:
-            step += 1
+def append_results(path, steps):
+    """As RLlib writes them: nested floats, counters, text, a list and the config."""
+    with open(path, "a") as file:
+        for step in steps:
             result = {"training_iteration": step, "timestamp": 1_700_000_000 + step, "done": False, "trial_id": "a1"}
             result["info"] = {f"metric_{number}": random.random() for number in range(METRICS)}
-            file.write(json.dumps({**result, "lengths": [step] * 10, "config": config}) + "\n")
-    return step * (METRICS + 5)
+            file.write(json.dumps({**result, "lengths": [step] * 10, "config": CONFIG}) + "\n")
 
 
-def measure(name, values, *arguments):
-    child = subprocess.Popen([sys.executable, "-m", "resultstore", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{name} failed.")
-    seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"  {name:<16}{seconds:7.1f} s{values / seconds:12,.0f} values/s{peak:7.0f} MiB", flush=True)
+def generate(folder, trials, results):
+    for number in range(trials):
+        trial = folder / f"trial_{number}"
+        trial.mkdir(parents=True)
+        (trial / "params.json").write_text(json.dumps(CONFIG))
+        append_results(trial / "result.json", range(1, results + 1))
 
 
-def main(sizes):
-    for megabytes in map(int, sizes):
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, store = Path(scratch, "sweep"), ("--store", Path(scratch, "results.db"))
-            values = generate(folder / "trial", megabytes * 10**6)
-            print(f"{megabytes:,} MB, {values:,} values", flush=True)
-            measure("import", values, "import", folder, *store)
-            measure("import again", values, "import", folder, *store)
-            for suffix in ("csv", "parquet"):
-                measure(f"export {suffix}", values, "export", Path(scratch, f"out.{suffix}"), *store)
+def time_imports(folder, results, stages):
+    """Runs in the child. A small import goes first, to load the modules and compile the queries."""
+    from resultstore import Store
+
+    def timed(path):
+        start = time.process_time()
+        report = store.import_logs(path)
+        return time.process_time() - start, report
+
+    with tempfile.TemporaryDirectory() as scratch, Store.create(scratch) as store:
+        generate(Path(scratch, "warm"), 1, 3)
+        timed(Path(scratch, "warm"))
+        seconds = {}
+        seconds["first"], report = timed(folder)
+        assert report.new_results == report.trials * results
+        if stages == "all":
+            seconds["again"], report = timed(folder)
+            assert report.new_results == 0
+            path, added = folder / "trial_0/result.json", max(results // 100, 1)
+            size = path.stat().st_size
+            append_results(path, range(results + 1, results + 1 + added))
+            seconds["grown"], report = timed(folder)
+            os.truncate(path, size)
+            assert report.new_results == added
+    print(json.dumps(seconds))
+
+
+def measure(source, folder, results, stages):
+    command = [sys.executable, __file__, "--child", str(folder), str(results), stages]
+    environment = {**os.environ, "PYTHONPATH": str(source.resolve())}
+    return json.loads(subprocess.run(command, env=environment, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def compare(trials, results, released):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "sweep")
+        generate(folder, trials, results)
+        megabytes = sum(path.stat().st_size for path in folder.rglob("*.json")) / 1e6
+        ours, theirs = [], []
+        for _ in range(REPEATS):
+            ours.append(measure(CHECKOUT, folder, results, "all"))
+            theirs += [measure(released, folder, results, "first")["first"]] if released else []
+    first, again, grown = (min(one[stage] for one in ours) for stage in ("first", "again", "grown"))
+    print(f"{trials:,} x result.json of {results:,} results, {megabytes:,.0f} MB; the least of {REPEATS} CPU times")
+    print(f"  first import     {first:8.3f} s  {trials * results * (METRICS + 5) / first:,.0f} values a second")
+    if released:
+        before = min(theirs)
+        print(f"  released         {before:8.3f} s  ours is {before / first:.1f}x quicker (target {FIRST_TARGET}x)")
+    print(f"  unchanged        {again:8.3f} s  {first / again:,.0f}x quicker than the first (target {AGAIN_TARGET}x)")
+    print(f"  one grew by 1%   {grown:8.3f} s  {first / grown:,.0f}x quicker than the first", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=["1x10000", "50x200"], metavar="TRIALSxRESULTS")
+    parser.add_argument("--released", type=Path, metavar="FOLDER", help="the source of a release to compare with")
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        folder, results, stages = options.child
+        time_imports(Path(folder), int(results), stages)
+        return
+    if options.released and not (options.released / "resultstore/__init__.py").is_file():
+        parser.error(f"{options.released} holds no resultstore package. Give the root of a release's source.")
+    for shape in options.shapes:
+        compare(*map(int, shape.split("x")), options.released)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]) if sys.argv[1:] else __doc__)
+    main()

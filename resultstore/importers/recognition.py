@@ -1,36 +1,57 @@
 """Recognise a run that the store has imported before, and tell which of its values are new.
 
-A run is a stored trial's source if it lies where that came from, or that place is gone, and if each key's stored
-values are the first that the run has for the key. The ids of imported attempts carry what finds the candidates.
+The quick way goes by the stamps of its files. Failing that, a run is a stored trial's source if it lies where that
+came from, or that place is gone, and if each key's stored values are the first that the run has for the key.
 """
 
-import hashlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import Connection, func, select, update
 
 from resultstore.core.cells import config_digest
 from resultstore.db.database import Database, patience
 from resultstore.importers.readers.runs import Row, Run
-from resultstore.storage.models import attempts, configs, experiments, remarks, trials
+from resultstore.importers.sources import Identity, Reading, Source, digest
+from resultstore.importers.stamps import Stamp, renewed
+from resultstore.storage.models import attempts, configs, experiments, remarks, sources, trials
 from resultstore.storage.rows import key_names, stored_results
 
-# A logger's ids start with the time, so never with this.
-_IMPORTED = "00"
-_KEY, _HEAD, _STEM = slice(2, 10), slice(10, 18), slice(0, 26)
+# An attempt's id is its run's stem and its index. A logger's ids start with the time, so never with this.
+_IMPORTED, _STEM_LENGTH = "00", 26
 _EMPTY_RESULT: dict[Any, Any] = {None: None}
 
+_STEM = func.substr(attempts.c.uid, 1, _STEM_LENGTH)
+_FIRST_ATTEMPTS = (
+    select(_STEM, trials.c.logdir, sources.c.state, trials.c.id, trials.c.name, experiments.c.id, experiments.c.name)
+    .select_from(attempts.join(trials).join(experiments))
+    .outerjoin(sources, (sources.c.trial_id == trials.c.id) & (sources.c.key == _STEM))
+    .where(attempts.c.number == 1, attempts.c.kind == "run")
+    .order_by(trials.c.id.desc())
+)
+_APPLIED = select(attempts.c.uid, attempts.c.applied).where(attempts.c.uid.startswith(_IMPORTED))
 
-class _Candidate(NamedTuple):
+
+class Candidate(NamedTuple):
     stem: str
+    identity: Identity
+    reading: Reading | None
     trial_id: int
+    trial: str
     experiment_id: int
     experiment: str
-    logdir: str
+
+
+class Match(NamedTuple):
+    """A trial whose files still begin as they did."""
+
+    candidate: Candidate
+    reading: Reading
+    stamps: dict[str, Stamp]
+    is_unchanged: bool
 
 
 @dataclass
@@ -38,31 +59,31 @@ class Stored:
     """What the store holds of one run; nothing, for a new one."""
 
     stem: str
+    identity: Identity
     predecessors: frozenset[str] = frozenset()  # For a new one, the stems of those that came from its place.
     attempts: dict[str, Any] = field(default_factory=dict)  # Their rows, by id.
-    values: Counter[Any] = field(default_factory=Counter)  # How many of each key.
+    values: Counter[Any] = field(default_factory=Counter)  # How many of each key the rows to come will repeat.
     said: Counter[str] = field(default_factory=Counter)  # How many errors and messages.
     configs: set[str] = field(default_factory=set)
 
-    @staticmethod
-    def stem_of(attempt_id: str) -> str:
-        return attempt_id[_STEM]
 
-    def attempt_id(self, index: int) -> str:
-        return f"{self.stem}{index:06x}"
+def stem_of(attempt_id: str) -> str:
+    return attempt_id[:_STEM_LENGTH]
 
-    def unseen(self, values: dict[str, Any]) -> dict[str, Any] | None:
-        """The part of the run's next row that the store lacks, if any."""
-        left = self.values
-        if not left:
-            return values
-        new = {key: value for key, value in values.items() if key not in left}
-        was_there = bool(values) or None in left
-        for key in (values or _EMPTY_RESULT).keys() & left.keys():
-            left[key] -= 1
-            if not left[key]:
-                del left[key]
-        return new if new or not was_there else None
+
+def attempt_id(stem: str, index: int) -> str:
+    return f"{stem}{index:06x}"
+
+
+def unseen(left: Counter[Any], values: dict[str, Any]) -> dict[str, Any] | None:
+    """The part of a run's next row that the store lacks, if any. The rest is counted off `left`."""
+    new = {key: value for key, value in values.items() if key not in left}
+    was_there = bool(values) or None in left
+    for key in (values or _EMPTY_RESULT).keys() & left.keys():
+        left[key] -= 1
+        if not left[key]:
+            del left[key]
+    return new if new or not was_there else None
 
 
 class Known:
@@ -70,72 +91,128 @@ class Known:
 
     def __init__(self, database: Database, experiment: str | None) -> None:
         self._database, self._experiment = database, experiment
-        self._by_place: defaultdict[tuple[str, str], list[_Candidate]] = defaultdict(list)
-        self._by_head: defaultdict[tuple[str, str], list[_Candidate]] = defaultdict(list)
+        self._by_place: defaultdict[tuple[str, str], list[Candidate]] = defaultdict(list)
+        self._by_head: defaultdict[tuple[str, str], list[Candidate]] = defaultdict(list)
         self._logged: set[str] = set()
         self._stems: set[str] = set()
         self._matched: set[str] = set()
-        query = select(attempts.c.uid, trials.c.id, experiments.c.id, experiments.c.name, trials.c.logdir)
-        query = query.select_from(attempts.join(trials).join(experiments)).where(attempts.c.number == 1)
         with database.read() as conn:
-            for uid, *trial in conn.execute(query.where(attempts.c.kind == "run").order_by(trials.c.id.desc())):
-                candidate = _Candidate(uid[_STEM], *trial)
-                self._stems.add(candidate.stem)
-                if not candidate.logdir or experiment not in (None, candidate.experiment):
+            self._applied: dict[str, int] = {uid: applied for uid, applied in conn.execute(_APPLIED)}
+            for stem, logdir, state, *trial in conn.execute(_FIRST_ATTEMPTS):
+                self._stems.add(stem)
+                if not logdir:
                     continue
-                if uid.startswith(_IMPORTED):
-                    self._by_place[uid[_KEY], candidate.logdir].append(candidate)
-                    self._by_head[uid[_KEY], uid[_HEAD]].append(candidate)
-                else:
-                    self._logged.add(os.path.realpath(candidate.logdir))
+                if stem.startswith(_IMPORTED):
+                    source = Source.parsed(state) or Source(self._identity_in(stem, logdir, trial[-1]), None)
+                    self._add(Candidate(stem, source.identity, source.reading, *trial))
+                elif experiment in (None, trial[-1]):
+                    self._logged.add(os.path.realpath(logdir))
 
     def was_logged(self, run: Run) -> bool:
         """Whether a logger wrote this run to the store while it wrote the files."""
         return not run.key and str(run.folder) in self._logged
 
-    def stored(self, run: Run, first: Row | None, read_again: Callable[[], Iterator[Row]]) -> Stored:
-        place, key = str(run.folder), _digest(run.key)
-        head = _digest(first.values if first else run.name, config_digest(run.config))
+    def by_stamps(self, run: Run, now: Reading) -> Match | None:
+        """The run's trial, if no row needs reading but those past its bookmark."""
+        for candidate in self._by_place.get((digest(run.key), str(run.folder)), ()):
+            before = candidate.reading
+            if not before or before.config != now.config or candidate.stem in self._matched:
+                continue
+            applied = [self._applied.get(attempt_id(candidate.stem, index)) for index in range(len(before.applied))]
+            if applied != before.applied or before.stamps.keys() != set(map(str, run.watched)):
+                continue
+            if (stamps := _all_renewed(before.stamps)) is None:
+                continue
+            same = before.outline == now.outline and all(
+                stamps[at].size == one.size for at, one in before.stamps.items()
+            )
+            if same or before.bookmark:
+                self._matched.add(candidate.stem)
+                return Match(candidate, before, stamps, same)
+        return None
+
+    def so_far(self, match: Match) -> Stored:
+        """What the rows past the bookmark add to."""
+        with self._database.read() as conn:
+            stored = _stored(conn, match.candidate)
+        stored.configs.add(match.reading.config_read)
+        return stored
+
+    def by_values(self, run: Run, first: Row | None, read_again: Callable[[], Iterator[Row]]) -> Stored:
+        place, key = str(run.folder), digest(run.key)
+        head = digest(first.values if first else run.name, config_digest(run.config))
         here = self._by_place.get((key, place), [])
-        moved = (one for one in self._by_head.get((key, head), []) if not os.path.exists(one.logdir))
+        moved = (one for one in self._by_head.get((key, head), []) if not os.path.exists(one.identity.place))
         for candidate in (*here, *moved):
             if candidate.stem not in self._matched and (stored := self._if_source(candidate, read_again())):
                 self._matched.add(candidate.stem)
-                if candidate.logdir != place:
+                stored.identity = candidate.identity._replace(place=place, head=head)
+                if candidate.identity.place != place:
                     with self._database.write(patience()) as conn:
                         conn.execute(update(trials).where(trials.c.id == candidate.trial_id).values(logdir=place))
                 return stored
         # The same in every process, so that two imports at once, or into two stores that get merged, agree.
-        stem = _IMPORTED + key + head + _digest(place, self._experiment)
+        stem = _IMPORTED + key + head + digest(place, self._experiment)
         while stem in self._stems:
-            stem = _IMPORTED + key + head + _digest(stem)
+            stem = _IMPORTED + key + head + digest(stem)
         self._stems.add(stem)
-        return Stored(stem, frozenset(one.stem for one in here))
+        return Stored(stem, Identity(place, key, head, run.experiment), frozenset(one.stem for one in here))
 
-    def _if_source(self, candidate: _Candidate, source: Iterable[Row]) -> Stored | None:
-        stored, prints = Stored(candidate.stem), dict[Any, int]()
+    def _identity_in(self, stem: str, logdir: str, experiment: str) -> Identity:
+        """For a run with no row in `sources`: release 0.1 imported it, or its import was killed."""
+        if self._experiment and stem.endswith(digest(logdir, self._experiment)):
+            experiment = self._experiment
+        return Identity(logdir, stem[2:10], stem[10:18], experiment)
+
+    def _add(self, candidate: Candidate) -> None:
+        place, key, head, imported_into = candidate.identity
+        if self._experiment in (None, imported_into, candidate.experiment):
+            self._by_place[key, place].append(candidate)
+            self._by_head[key, head].append(candidate)
+
+    def _if_source(self, candidate: Candidate, source: Iterable[Row]) -> Stored | None:
+        prints: dict[Any, int] = {}
         with self._database.read() as conn:
-            its = (attempts.c.trial_id == candidate.trial_id) & attempts.c.uid.startswith(candidate.stem)
-            stored.attempts = {attempt.uid: attempt for attempt in conn.execute(select(attempts).where(its))}
-            ids = [attempt.id for attempt in stored.attempts.values()]
+            stored = _stored(conn, candidate)
+            ids = {attempt.id for attempt in stored.attempts.values()}
             names = key_names(conn, candidate.experiment_id)
-            for result in (one for one in stored_results(conn, candidate.trial_id) if one.attempt_id in ids):
-                values = result.as_logged(names) or _EMPTY_RESULT
-                stored.values.update(values.keys())
-                _fold(prints, values.items())
-            said = (remarks.c.trial_id == candidate.trial_id) & remarks.c.attempt_id.in_(ids)
-            counted = select(remarks.c.kind, func.count()).where(said).group_by(remarks.c.kind)
-            stored.said.update({kind: count for kind, count in conn.execute(counted)})
-            stored.configs.update(
-                conn.scalars(select(configs.c.digest).where(configs.c.trial_id == candidate.trial_id))
-            )
-        left, found = Stored("", values=stored.values.copy()), dict[Any, int]()
-        for row in source if left.values else ():
-            _fold(found, [item for item in (row.values or _EMPTY_RESULT).items() if item[0] in left.values])
-            left.unseen(row.values)
-            if not left.values:
+            for result in stored_results(conn, candidate.trial_id):
+                if result.attempt_id in ids:
+                    values = result.as_logged(names) or _EMPTY_RESULT
+                    stored.values.update(values.keys())
+                    _fold(prints, values.items())
+        left, found = stored.values.copy(), dict[Any, int]()
+        for row in source if left else ():
+            _fold(found, [item for item in (row.values or _EMPTY_RESULT).items() if item[0] in left])
+            unseen(left, row.values)
+            if not left:
                 break
         return stored if found == prints else None
+
+
+def _all_renewed(stamps: dict[str, Stamp]) -> dict[str, Stamp] | None:
+    now = {}
+    for path, stamp in stamps.items():
+        try:
+            if (current := renewed(path, stamp)) is None:
+                return None
+        except OSError:  # Reading it will say why.
+            return None
+        now[path] = current
+    return now
+
+
+def _stored(conn: Connection, candidate: Candidate) -> Stored:
+    """All but the values."""
+    stored = Stored(candidate.stem, candidate.identity)
+    its = (attempts.c.trial_id == candidate.trial_id) & attempts.c.uid.startswith(candidate.stem)
+    stored.attempts = {attempt.uid: attempt for attempt in conn.execute(select(attempts).where(its))}
+    ids = [attempt.id for attempt in stored.attempts.values()]
+    said = (remarks.c.trial_id == candidate.trial_id) & remarks.c.attempt_id.in_(ids)
+    counted = select(remarks.c.kind, func.count()).where(said).group_by(remarks.c.kind)
+    stored.said.update({kind: count for kind, count in conn.execute(counted)})
+    stored.configs.update(conn.scalars(select(configs.c.digest).where(configs.c.trial_id == candidate.trial_id)))
+    return stored
 
 
 def _fold(prints: dict[Any, int], values: Iterable[tuple[Any, Any]]) -> None:
@@ -143,7 +220,3 @@ def _fold(prints: dict[Any, int], values: Iterable[tuple[Any, Any]]) -> None:
     for key, value in values:
         is_number = type(value) in (float, int) and value == value and value != -1  # hash(-1) == hash(-2)
         prints[key] = hash((prints.get(key, 0), value if is_number else repr(value)))
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:8]

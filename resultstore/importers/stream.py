@@ -11,7 +11,8 @@ from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Row, Run, Span
-from resultstore.importers.recognition import Stored
+from resultstore.importers.recognition import Stored, attempt_id, unseen
+from resultstore.importers.sources import Reading
 from resultstore.journal import events
 
 # Each attempt makes the later ones of its trial slower to write.
@@ -31,37 +32,47 @@ class _Attempt:
 
 
 class Unfolding:
-    def __init__(self, run: Run, stored: Stored, remarks: Remarks) -> None:
-        self._run, self._stored, self._remarks = run, stored, remarks
+    """Brings `reading` up to date. If that has attempts already, the rows are those that follow it."""
+
+    def __init__(self, run: Run, stored: Stored, reading: Reading, remarks: Remarks) -> None:
+        self._run, self._stored, self._reading, self._remarks = run, stored, reading, remarks
         self._attempts: list[_Attempt] = []
-        self.results = 0  # That the run has, new or not.
+        for index, (seq, last_at) in enumerate(zip(reading.applied, reading.last_at, strict=True)):
+            uid = attempt_id(stored.stem, index)
+            self._attempts.append(_Attempt(uid, seq, stored.attempts[uid].started_at, last_at, changed=False))
 
     def stream(self, first: Row | None, rest: Iterable[Row]) -> Stream:
-        run = self._run
-        config = first.config if first and first.config is not None else run.config
-        yield from self._start(run.spans[0].started_at if run.spans else self._beginning(first), config)
+        run, reading = self._run, self._reading
+        config = run.config
+        if not self._attempts:
+            if first and first.config is not None:
+                config, first = first.config, first._replace(config=None)
+            yield from self._start(run.spans[0].started_at if run.spans else self._beginning(first), config)
         if self._stored.attempts and config_digest(config) not in self._stored.configs:
             yield self._numbered(self._attempts[-1], events.Configured(self._attempts[-1].last_at, config))
         for span in run.spans[1:]:
             yield from self._start(span.started_at)
         if first:
-            yield from self._results(itertools.chain([first._replace(config=None)], rest))
+            yield from self._results(itertools.chain([first], rest))
+        reading.last_at = [attempt.last_at for attempt in self._attempts]
         yield from self._all_but_results()
         yield from self._ends()
+        reading.applied = [attempt.seq for attempt in self._attempts]
+        reading.config_read = config_digest(run.config)
 
     def _beginning(self, first: Row | None) -> int:
         run = self._run
         times = [run.started_at, first and first.at, *(failure.at for failure in run.failures)]
         return min(filter(None, times), default=0) or modified_at(run.folder)
 
-    def _start(self, at: int, config: dict[str, Any] | None = None) -> Stream:
+    def _start(self, at: int, config: dict[str, Any] | None = None, resume_from: int | None = None) -> Stream:
         run, stored = self._run, self._stored
-        uid = stored.attempt_id(len(self._attempts))
+        uid = attempt_id(stored.stem, len(self._attempts))
         known = stored.attempts.get(uid)
-        joins = stored.attempt_id(0) if self._attempts else None
+        joins = attempt_id(stored.stem, 0) if self._attempts else None
         at = known.started_at if known else at
         self._attempts.append(_Attempt(uid, known.applied if known else 0, at, at, changed=not known))
-        started = events.Started(at, run.experiment, run.name, config, str(run.folder), "new", joins=joins)
+        started = events.Started(at, run.experiment, run.name, config, str(run.folder), "new", resume_from, joins=joins)
         yield uid, events.UNNUMBERED, started
 
     def _numbered(self, attempt: _Attempt, event: events.Event) -> tuple[str, int, events.Event]:
@@ -70,27 +81,50 @@ class Unfolding:
         return attempt.id, attempt.seq, event
 
     def _results(self, rows: Iterable[Row]) -> Stream:
-        previous, attempts = None, self._attempts
-        for values, step, at, config, index in rows:
+        attempts, reading, repeated = self._attempts, self._reading, self._stored.values
+        previous, checked = reading.step, None
+        for values, step, at, config, index, resume_from in rows:
             if index is None:
                 index = len(attempts) - 1 + (previous is not None and step < previous)
             previous = step
-            if index == len(attempts) < MAX_ATTEMPTS:
-                # Attempts that overlapped in time would count as ranks.
-                yield from self._start(max(at, attempts[-1].last_at))
-            elif index >= len(attempts):
-                self._remarks.tell(
-                    self._run.sources[0],
-                    f"its step starts over more than {MAX_ATTEMPTS} times; the last attempt has the rest.",
-                )
-            attempt = attempts[min(index, len(attempts) - 1)]
-            attempt.last_at = max(attempt.last_at, at)
-            self.results += 1
-            if (new := self._stored.unseen(values)) is None:
-                continue
+            if resume_from is not None and index != checked:
+                self._check_purge(checked := index, resume_from)
+            if index >= len(attempts):
+                yield from self._start_over(at, None if repeated else resume_from)
+                index = len(attempts) - 1
+            attempt = attempts[index]
+            if at > attempt.last_at:
+                attempt.last_at = at
+            reading.results += 1
+            if repeated:
+                if (new := unseen(repeated, values)) is None:
+                    continue
+                if len(new) < len(values):  # The row's config went with the rest of it.
+                    values, config = new, None
             if config is not None:
                 yield self._numbered(attempt, events.Configured(at, config, step))
-            yield self._numbered(attempt, events.Result(at, step, new))
+            attempt.seq += 1
+            attempt.changed = True
+            yield attempt.id, attempt.seq, events.Result(at, step, values)
+        reading.step = previous
+
+    def _start_over(self, at: int, resume_from: int | None) -> Stream:
+        if len(self._attempts) < MAX_ATTEMPTS:
+            # Attempts that overlapped in time would count as ranks.
+            yield from self._start(max(at, self._attempts[-1].last_at), resume_from=resume_from)
+        else:
+            reason = f"its step starts over more than {MAX_ATTEMPTS} times; the last attempt has the rest."
+            self._remarks.tell(self._run.sources[0], reason)
+
+    def _check_purge(self, index: int, resume_from: int) -> None:
+        """It cannot be made up for once the results that follow it are stored: it would supersede those too."""
+        known = self._stored.attempts.get(attempt_id(self._stored.stem, index))
+        if (known.resume_from != resume_from) if known else self._stored.values:
+            self._remarks.tell(
+                self._run.folder,
+                f"was imported before without its purge at step {resume_from + 1}, so the purged values still count. "
+                "Delete the trial and import it again.",
+            )
 
     def _all_but_results(self) -> Stream:
         run, stored, attempts = self._run, self._stored, self._attempts

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from resultstore.ingest.applier import Applier, Outcome
-from resultstore.journal.events import Batch, Event, Numbered
+from resultstore.journal.events import Batch, Event, Numbered, Result
 
 # About how many values one transaction takes, which bounds how long loggers wait for the lock.
 _TRANSACTION_VALUES = 100_000
 _BATCH_WEIGHT, _EVENT_WEIGHT = 1000, 10
+_NUMBERS = frozenset({float, int, bool, type(None)})
 
 
 def apply_stream(
@@ -30,7 +31,7 @@ def _transactions(stream: Iterable[tuple[str, int, Event]]) -> Iterator[list[Bat
             batches.append(Batch(attempt, events))
             weight += _BATCH_WEIGHT
         events.append((seq, event))
-        weight += _EVENT_WEIGHT + _weight(event)
+        weight += _EVENT_WEIGHT + _weight(event.values if type(event) is Result else event)
         if weight >= _TRANSACTION_VALUES:
             yield batches
             batches, weight = [], 0
@@ -38,11 +39,15 @@ def _transactions(stream: Iterable[tuple[str, int, Event]]) -> Iterator[list[Bat
         yield batches
 
 
-def _weight(value: Any) -> int:
-    if isinstance(value, str):
-        return 1 + len(value) // 32
-    if isinstance(value, dict):
-        value = value.values()
-    elif not isinstance(value, list | tuple):
-        return 1
-    return len(value) + sum(_weight(item) for item in value if type(item) not in (float, int))
+def _weight(items: Any) -> int:
+    """Of a dict or a sequence, with what it holds."""
+    items = items.values() if isinstance(items, dict) else items
+    weight: int = len(items)
+    if not _NUMBERS.issuperset(map(type, items)):
+        for item in items:
+            kind = type(item)
+            if kind is str:
+                weight += len(item) // 32
+            elif kind is list or kind is dict:
+                weight += _weight(item)
+    return weight

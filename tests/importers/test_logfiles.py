@@ -93,7 +93,7 @@ def test_python_tags_in_yaml_are_data_and_never_run(store, write):
     write("v0/hparams.yaml", "a: !!python/object/apply:os.mkdir [sprung]\nb: !!python/tuple [1, 2]\nid: 1e5\n")
     write("v0/hparams.yaml", "data: !!python/object/apply:pathlib.PosixPath [/, data, x]\n", "a")
     store.import_logs("logs")
-    assert store.trial("v0").config == {"a": ["sprung"], "b": [1, 2], "id": "1e5", "data": "/data/x"}
+    assert store.trial("v0").config == {"a": "sprung", "b": [1, 2], "id": "1e5", "data": "/data/x"}
     assert not Path("sprung").exists()
 
 

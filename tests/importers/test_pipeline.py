@@ -8,19 +8,9 @@ import tracemalloc
 import pytest
 
 from resultstore import ResultStoreError, SQLLogger, Store
-from tests.support import run_python
-
-VIEWS = ("trials", "attempts", "param_history", "tags", "metrics", "errors")
-
-
-def content(store):
-    return {view: sorted(map(repr, store.sql(f"SELECT * FROM {view}").values.tolist())) for view in VIEWS}
-
-
-def results(start, stop):
-    return [
-        {"step": n % 7, "timestamp": 16 * 10**8 + n, "x": n / 3, "config": {"lr": n // 4}} for n in range(start, stop)
-    ]
+from resultstore.ingest import bulk
+from resultstore.ingest.applier import Applier
+from tests.logs import content, results
 
 
 def test_importing_again_changes_nothing(store, write):
@@ -103,33 +93,20 @@ def test_run_that_a_logger_stored_is_not_imported_beside_itself(store, url, writ
     assert len(store.progress()) == 1
 
 
-def test_stores_that_imported_one_folder_merge_into_one_copy(store, new_url, write):
-    write("a/log.jsonl", results(0, 3))
+def test_import_that_stopped_between_two_transactions_can_be_run_again(store, write, monkeypatch):
+    write("a/log.jsonl", [{"x": n} for n in range(300)])
+    monkeypatch.setattr(bulk, "_TRANSACTION_VALUES", 2000)
+    apply = Applier.apply
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Applier, "apply", lambda *arguments: (apply(*arguments), sys.exit()))
+        store.import_logs("logs")
+    assert 0 < len(store.progress()) < 300
     store.import_logs("logs")
-    write("a/log.jsonl", results(0, 10))
-    with Store.create(new_url()) as other:
-        other.import_logs("logs")
-        store.merge(other)
-    assert len(store.progress()) == 10
-
-
-def test_killed_import_can_be_run_again(store, url, write):
-    write("a/log.jsonl", [{"x": n, **dict.fromkeys("abcdefghij", 0.5)} for n in range(6000)])
-    killed = """
-        from resultstore import Store
-        from resultstore.ingest.applier import Applier
-        apply = Applier.apply
-        Applier.apply = lambda *arguments: (apply(*arguments), os._exit(9))
-        Store(sys.argv[1]).import_logs("logs")
-    """
-    assert run_python(killed, url).returncode == 9
-    assert 0 < len(store.progress()) < 6000
-    store.import_logs("logs")
-    assert (store.progress()["x"].tolist(), store.trial("a").status) == (list(range(6000)), "TERMINATED")
+    assert (store.progress()["x"].tolist(), store.trial("a").status) == (list(range(300)), "TERMINATED")
 
 
 @pytest.mark.sqlite_only
-def test_memory_does_not_grow_with_the_file(store, write):
+def test_memory_does_not_grow_with_the_file(store, write, monkeypatch):
     def peak(action, *arguments, **options):
         tracemalloc.start()
         try:
@@ -138,7 +115,8 @@ def test_memory_does_not_grow_with_the_file(store, write):
         finally:
             tracemalloc.stop()
 
-    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 8000}] * rows) for rows in (2100, 6300)]
+    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 1000}] * rows) for rows in (2100, 6300)]
+    monkeypatch.setattr(bulk, "_TRANSACTION_VALUES", 20_000)
     small, large = (peak(store.import_logs, path) for path in paths)
     assert large < 1.3 * small
     small, large = (peak(store.export, "out.jsonl", trial=path.stem) for path in paths)

@@ -1,35 +1,24 @@
 """TensorBoard event files, made by tensorboardX's own writer."""
 
 import math
+import os
 import struct
 
+import pytest
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboardX.proto.tensor_pb2 import TensorProto
-from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import hparams
 
+from tests.logs import event_file, purge, scalar
 from tests.support import exact
-
-
-def scalar(tag, value, step):
-    return Event(wall_time=1.6e9 + step, step=step, summary=Summary(value=[Summary.Value(tag=tag, simple_value=value)]))
 
 
 def tensor(tag, step, plugin="scalars", **fields):
     metadata = SummaryMetadata(plugin_data=SummaryMetadata.PluginData(plugin_name=plugin))
     value = Summary.Value(tag=tag, tensor=TensorProto(**fields), metadata=metadata)
     return Event(wall_time=1.6e9, step=step, summary=Summary(value=[value]))
-
-
-def event_file(write, folder, events, created=1_600_000_000):
-    path = write(f"{folder}/events.out.tfevents.{created}.host")
-    writer = RecordWriter(str(path))
-    for event in events:
-        writer.write(event.SerializeToString())
-    writer.close()
-    return path
 
 
 def test_scalars_of_both_kinds_make_one_result_a_step(store, write):
@@ -96,3 +85,57 @@ def test_run_that_happens_to_be_called_train_keeps_its_own_files(store, write):
     write("detect/train/results.csv", "epoch,x\n1,0.1\n")
     store.import_logs("logs")
     assert (store.trials()["trial"].tolist(), store.trial("train").last_result["x"]) == (["train"], 0.1)
+
+
+def launch(name, values, **options):
+    with SummaryWriter("logs/run", filename_suffix=name, **options) as writer:
+        for step, value in values.items():
+            writer.add_scalar("acc", value, step)
+
+
+@pytest.mark.parametrize("imported_between", [False, True])
+@pytest.mark.parametrize("last", [3, 5])
+def test_purged_steps_are_superseded(store, imported_between, last):
+    launch("a", {1: 0.125, 2: 0.25, 3: 0.99, last: 0.99})
+    if imported_between:
+        store.import_logs("logs")
+    launch("b", {3: 0.5}, purge_step=3)
+    assert store.import_logs("logs").notes == []
+    assert store.progress("run")[["step", "acc"]].values.tolist() == [[1, 0.125], [2, 0.25], [3, 0.5]]
+    assert store.best("acc", "max", scope="best").value == 0.5
+    os.rename("logs/run", "logs/moved")
+    assert (store.import_logs("logs").new_results, len(store.progress()), store.check()) == (0, 3, [])
+
+
+def test_purges_of_two_writers_of_a_run_leave_each_others_new_values(store, write):
+    for part in ("train", "val"):
+        event_file(write, f"run/{part}", [scalar("x", 9, step) for step in (1, 2, 3)])
+        event_file(write, f"run/{part}", [purge(2), scalar("x", 1, 2)], created=1_600_000_100)
+    store.import_logs("logs")
+    assert list(store.results("run")) == [{"train/x": 9, "val/x": 9}, {"train/x": 1, "val/x": 1}]
+
+
+@pytest.mark.parametrize("start", [[scalar("x", 1, 0), purge(0)], [purge(0), scalar("x", 1, 0), purge(1)]])
+def test_start_that_takes_nothing_back_begins_no_attempt(store, write, start):
+    event_file(write, "run", [*start, scalar("x", 2, 1)])
+    store.import_logs("logs")
+    assert store.progress("run")[["attempt", "x"]].values.tolist() == [[1, 1], [1, 2]]
+
+
+def test_purge_that_an_earlier_release_passed_over_is_told_and_costs_no_result(store, write):
+    event_file(write, "run", [scalar("x", 9, 3)])
+    event_file(write, "run", [scalar("x", 1, 3), scalar("x", 2, 4)], created=1_600_000_100)
+    store.import_logs("logs")
+    event_file(write, "run", [purge(3), scalar("x", 1, 3), scalar("x", 2, 4)], created=1_600_000_100)
+    assert "without its purge at step 3" in str(store.import_logs("logs"))
+    assert store.progress("run")["x"].tolist() == [9, 1, 2]
+
+
+@pytest.mark.parametrize("own", [[], [Event(summary=hparams({"lr": 1}, {"x": 0})[0])]], ids=["empty", "declared"])
+def test_folder_whose_events_only_head_its_runs_is_no_trial(store, write, own):
+    event_file(write, "sweep", [Event(file_version="brain.Event:2"), *own])
+    for name in "ab":
+        event_file(write, f"sweep/{name}", [scalar("x", 1, 0)])
+    assert [run.trial for run in store.import_logs("logs").runs] == ["a", "b"]
+    event_file(write, "sweep", [*own, scalar("y", 1, 0)])
+    assert store.import_logs("logs").new_trials == 1

@@ -2,56 +2,17 @@
 
 import json
 import math
+import os
 import sqlite3
 import sys
 from contextlib import closing
+from pathlib import PureWindowsPath
 
 import pytest
 
+from resultstore.importers.readers import databases
+from tests.logs import MLFLOW, MS, OPTUNA, database
 from tests.support import exact
-
-MS = 1_600_000_000_000
-MLFLOW = f"""
-CREATE TABLE experiments (experiment_id, name);
-CREATE TABLE runs (run_uuid, name, status, start_time, end_time, lifecycle_stage, experiment_id);
-CREATE TABLE metrics (key, value, timestamp, run_uuid, step, is_nan);
-CREATE TABLE params (key, value, run_uuid);
-CREATE TABLE tags (key, value, run_uuid);
-INSERT INTO experiments VALUES (1, 'taxi');
-INSERT INTO runs VALUES ('r1', 'owl', 'FINISHED', {MS}, {MS + 9000}, 'active', 1),
-    ('r2', 'cat', 'KILLED', {MS}, {MS}, 'deleted', 1);
-INSERT INTO metrics VALUES ('x', 0, {MS + 1}, 'r1', 1, 1), ('x', {sys.float_info.max!r}, {MS + 2}, 'r1', 2, 0);
-INSERT INTO params VALUES ('depth', '3', 'r1');
-"""
-OPTUNA = """
-CREATE TABLE version_info (library_version);
-CREATE TABLE studies (study_id, study_name);
-CREATE TABLE study_system_attributes (study_id, key, value_json);
-CREATE TABLE trials (trial_id, number, study_id, state, datetime_start, datetime_complete);
-CREATE TABLE trial_params (trial_id, param_name, param_value, distribution_json);
-CREATE TABLE trial_values (trial_id, objective, value, value_type);
-CREATE TABLE trial_intermediate_values (trial_id, step, intermediate_value, intermediate_value_type);
-CREATE TABLE trial_user_attributes (trial_id, key, value_json);
-CREATE TABLE trial_system_attributes (trial_id, key, value_json);
-INSERT INTO version_info VALUES ('5.0.0');
-INSERT INTO studies VALUES (1, 'forest');
-INSERT INTO trials VALUES (1, 0, 1, 'COMPLETE', '2020-09-13 12:26:40.000000', '2020-09-13 12:26:42.500000'),
-    (2, 1, 1, 'PRUNED', '2020-09-13 12:27:00.000000', '2020-09-13 12:27:01.000000'),
-    (3, 2, 1, 'FAIL', '2020-09-13 12:28:00.000000', '2020-09-13 12:28:01.000000'), (4, 3, 1, 'WAITING', NULL, NULL);
-INSERT INTO trial_params VALUES (1, 'trees', 45.0, '{"name": "IntDistribution", "attributes": {}}'),
-    (1, 'rate', 2.0, '{"name": "FloatDistribution", "attributes": {}}'),
-    (1, 'kind', 1.0, '{"name": "CategoricalDistribution", "attributes": {"choices": [null, "1e5"]}}');
-INSERT INTO trial_values VALUES (1, 0, 0.5, 'FINITE'), (2, 0, 0.1, 'FINITE');
-INSERT INTO trial_intermediate_values VALUES (1, 3, NULL, 'INF_POS'), (2, 0, 0.1, 'FINITE');
-INSERT INTO trial_user_attributes VALUES (1, 'folds', '[1, 2]');
-"""
-
-
-def database(write, script):
-    path = write("odd name #1?/tracking.db" if sys.platform != "win32" else "odd name #1/tracking.db")
-    with closing(sqlite3.connect(path)) as conn:
-        conn.executescript(script)
-    return path
 
 
 def folder_run(write, id, status):
@@ -130,12 +91,20 @@ def test_optuna_study_gives_typed_params_states_and_values(store, write):
     ]
     assert store.trial("trial_0").start_time == MS / 1000
     assert store.trials()["status"].tolist() == ["TERMINATED", "TERMINATED", "ERROR", "PENDING"]
+    assert [store.trial(f"trial_{n}").tags for n in (0, 1)] == [
+        {"objective": "value:min"},
+        {"objective": "value:min", "pruned": "yes"},
+    ]
 
 
 @pytest.mark.parametrize("names", [None, ["error", "size"]])
 def test_optuna_objectives_have_their_names(store, write, names):
     named = f"INSERT INTO study_system_attributes VALUES (1, 'study:metric_names', '{json.dumps(names)}');"
-    store.import_logs(database(write, OPTUNA + "INSERT INTO trial_values VALUES (1, 1, 7, 'FINITE');" + named))
+    second = (
+        "INSERT INTO trial_values VALUES (1, 1, 7, 'FINITE'); INSERT INTO study_directions VALUES (1, 'MAXIMIZE', 1);"
+    )
+    store.import_logs(database(write, OPTUNA + second + named))
+    assert store.trial("trial_0").tags == {"objective": "error:min" if names else "values/0:min"}
     last = store.trial("trial_0").last_result
     assert [last[key] for key in names or ("values/0", "values/1")] == [0.5, 7]
 
@@ -146,3 +115,35 @@ def test_other_databases_are_named_and_the_rest_imported(store, write):
     write("a.csv", "x\n1\n")
     report = store.import_logs("logs")
     assert (report.trials, sorted(skip.path.name for skip in report.skipped)) == (1, ["broken.db", "tracking.db"])
+
+
+def test_mlflow_numbers_are_read_however_python_printed_them(store, write):
+    lines = [f"{MS} 0.5 50.0", f"{MS + 1}.0 1 6e1", f"{MS + 2} np.float32(0.25) tensor(70)", f"{MS + 3} 9 70.5"]
+    write(f"{folder_run(write, 'a', 3)}/metrics/loss", "\n".join(lines) + "\n")
+    (skipped,) = store.import_logs("logs").skipped
+    assert store.progress()[["step", "loss"]].values.tolist() == [[50, 0.5], [60, 1], [70, 0.25]]
+    assert "line 4: has a step that is no whole number" in str(skipped)
+
+
+def test_mlflow_database_step_with_a_fraction_is_not_rounded(store, write):
+    added = f"INSERT INTO metrics VALUES ('y', 1, {MS}, 'r2', 50.0, 0), ('y', 2, {MS}, 'r2', 50.5, 0);"
+    assert "no whole number" in str(store.import_logs(database(write, MLFLOW + added)))
+    assert store.progress("cat")[["step", "y"]].values.tolist() == [[50, 1]]
+
+
+@pytest.mark.parametrize(
+    ("version", "written_at", "doubt"),
+    [("4.2.0", 9000, "under Optuna 5 (which writes UTC)"), ("5.1.0", -9000, "read as UTC"), ("5.1.0", 9000, None)],
+)
+def test_doubt_about_the_zone_of_optunas_times_is_told(store, write, version, written_at, doubt):
+    path = database(write, OPTUNA.replace("5.0.0", version))
+    os.utime(path, (0, MS / 1000 + written_at))
+    assert [doubt in note.reason for note in store.import_logs(path).notes] == ([True] if doubt else [])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a share's path is played by a file that is named like one")
+def test_database_on_a_windows_share_opens(write):
+    share = PureWindowsPath("//server/share/my runs/mlflow.db")
+    database(write, MLFLOW).rename(str(share))
+    with closing(databases._connect(share, "mode=ro")) as conn:
+        assert len(conn.execute("SELECT * FROM runs").fetchall()) == 2

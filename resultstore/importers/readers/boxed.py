@@ -8,12 +8,13 @@ from typing import Any
 from resultstore.importers.readers import files
 from resultstore.importers.readers.cells import MISSING, cell_value
 from resultstore.importers.readers.remarks import Remarks
+from resultstore.importers.readers.runs import Bookmark
 from resultstore.importers.readers.tables import Record
 
 _RULE = re.compile(r"-{5,}")
 
 
-def boxed_records(path: Path, remarks: Remarks) -> Iterator[Record]:
+def boxed_records(path: Path, remarks: Remarks, _bookmark: Bookmark | None = None) -> Iterator[Record]:
     """Text between the tables is passed over."""
     start, group = 0, ""
     values: dict[str, Any] = {}

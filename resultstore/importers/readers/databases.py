@@ -1,5 +1,6 @@
 """Open another tool's SQLite file so that nothing is written to it, or beside it."""
 
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import convert
 
@@ -47,8 +49,17 @@ def columns(row: Mapping[str, Any], **types: Any) -> list[Any]:
     return [convert(row.get(name), kind) for name, kind in types.items()]
 
 
+def summaries(conn: sqlite3.Connection, table: str, owner: str, value: str) -> dict[Any, list[Any]]:
+    """For each owner of rows in a table, figures that change when its rows do."""
+    # Two sums, since one that holds the largest float hides all else.
+    small = f"total(CASE WHEN abs({value}) < 1e15 THEN {value} END)"
+    query = f"SELECT {owner}, count(*), max(rowid), total({value} / 1e9), {small} FROM {table} GROUP BY 1"
+    return {key: figures for key, *figures in conn.execute(query)}
+
+
 def _connect(path: Path, options: str) -> sqlite3.Connection:
-    conn = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, timeout=30)
+    # Not `as_uri`, which makes the server of a Windows share the URI's authority. SQLite refuses that.
+    conn = sqlite3.connect(f"file:{quote(os.fsencode(path), safe='')}?{options}", uri=True, timeout=30)
     conn.row_factory = sqlite3.Row
     conn.text_factory = lambda data: data.decode(errors="replace")
     return conn

@@ -1,5 +1,6 @@
 """Read other tools' files as lines, JSON or YAML: within limits, and as data only."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -7,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from msgspec import convert
 
 from resultstore.core.values import MAX_DEPTH, MAX_SIZE, plain_config
 from resultstore.errors import ResultStoreError
+from resultstore.importers.readers.pyobjects import load_yaml
 from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.importers.readers.runs import Place
 
 MAX_LINE = MAX_SIZE
 MAX_JSON_BYTES = 512 * 2**20
@@ -28,16 +30,27 @@ _CONFIG_FILES = (
 )
 
 
-def lines(path: Path, remarks: Remarks) -> Iterator[str]:
-    """With their ends, which are all `\\n`. Bytes that are not UTF-8 are left for `is_utf8` to find."""
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
+def lines(path: Path, remarks: Remarks, place: Place | None = None) -> Iterator[str]:
+    """With their ends, which are all `\\n`. Bytes that are not UTF-8 are left for `is_utf8` to find.
+
+    They begin at `place`, which is moved past the last line that has an end.
+    """
+    place = place or Place()
+    place.is_exact, torn = False, ""
+    with open(path, "rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape") as file:
+        raw.seek(place.offset)
+        while not torn and (line := file.readline(MAX_LINE + 1)):
             if len(line) > MAX_LINE:
-                raise BadFileError(
-                    path, f"line {number} passes the limit of {MAX_LINE:,} characters, so reading stopped there."
-                )
+                reason = f"line {place.line + 1} passes the limit of {MAX_LINE:,} characters, so reading stopped there."
+                raise BadFileError(path, reason)
+            if line[-1] == "\n":
+                place.line += 1
+            else:
+                torn = line  # What a writer adds meanwhile is the rest of this line, and no new one.
             remarks.advance(len(line))
             yield line
+        place.offset = raw.tell() - len(torn.encode(errors="surrogateescape"))
+    place.is_exact = not torn or (path, TORN) in remarks.skipped
 
 
 def is_utf8(line: str) -> bool:
@@ -77,27 +90,9 @@ def read_json(path: Path) -> Any:
         raise BadFileError(path, f"not valid JSON ({error}).") from None
 
 
-class _DataLoader(yaml.SafeLoader):
-    """Reads what stands under a tag such as `!!python/object` as plain data. Nothing is imported or called."""
-
-    def tagged(self, tag: str, node: yaml.Node) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node, deep=True)
-        if isinstance(node, yaml.SequenceNode):
-            items = self.construct_sequence(node, deep=True)
-            if tag.endswith("Path"):
-                return "/".join(map(str, items)).replace("//", "/", 1)
-            is_ordered = tag.endswith(":collections.OrderedDict") and items
-            return dict(convert(items[0], list[tuple[str | int, Any]])) if is_ordered else items
-        return node.value or tag.rpartition(":")[2]
-
-
-_DataLoader.add_multi_constructor("", _DataLoader.tagged)
-
-
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(text_of(path), _DataLoader)
+        return load_yaml(text_of(path))
     except RecursionError:
         raise BadFileError(path, TOO_DEEP) from None
     except yaml.YAMLError as error:

@@ -1,38 +1,56 @@
 """The one reader of JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+from msgspec import DecodeError
+from msgspec.json import Decoder
 
 from resultstore.importers.readers import files
 from resultstore.importers.readers.remarks import Remarks
+from resultstore.importers.readers.runs import Bookmark
 from resultstore.importers.readers.tables import Record
 
 _NO_OBJECT = "not a JSON object."
+# Several times quicker than Python's decoder, which gets the lines that this one refuses, such as those with NaN.
+_strict_object: Callable[[str], Any] = Decoder(dict).decode
 
 
-def json_records(path: Path, remarks: Remarks) -> Iterator[Record]:
+def json_records(path: Path, remarks: Remarks, bookmark: Bookmark | None = None) -> Iterator[Record]:
     """One object a line, with NaN as Python writes it; or, once an editor has laid it out, one object or a list."""
     start = files.first_line(path)
     if start == "{" or (start.startswith("[") and start[1:].lstrip()[:1] in ("", "{")):
         yield from _document(path, remarks)
         return
-    for number, line in enumerate(files.lines(path, remarks), 1):
-        if not (text := line.strip("\0\x1a\ufeff \t\n")):
-            continue
+    place = (bookmark or Bookmark()).place(path)
+    for number, line in enumerate(files.lines(path, remarks, place), place.line + 1):
         try:
-            record = json.loads(text)
-            fault = None if isinstance(record, dict) else _NO_OBJECT
-        except RecursionError:
-            fault = files.TOO_DEEP
-        except ValueError:
-            fault = "not valid JSON." if line.endswith("\n") else files.TORN
-        if not files.is_utf8(line) and fault != files.TORN:
-            fault = files.NOT_UTF8
-        if fault:
-            remarks.skip(path, fault, number)
-        else:
+            record = _strict_object(line)
+        except (DecodeError, UnicodeError, RecursionError):
+            record = _lenient_object(line)
+            if isinstance(record, str):
+                remarks.skip(path, record, number)
+        if isinstance(record, dict):
             yield number, record
+
+
+def _lenient_object(line: str) -> dict[str, Any] | str | None:
+    """The line's object, or why it has none; None if it is blank."""
+    if not (text := line.strip("\0\x1a\ufeff \t\n")):
+        return None
+    try:
+        record = json.loads(text)
+    except RecursionError:
+        return files.TOO_DEEP
+    except ValueError:
+        if not line.endswith("\n"):
+            return files.TORN
+        return "not valid JSON." if files.is_utf8(line) else files.NOT_UTF8
+    if not files.is_utf8(line):
+        return files.NOT_UTF8
+    return record if isinstance(record, dict) else _NO_OBJECT
 
 
 def _document(path: Path, remarks: Remarks) -> Iterator[Record]:

@@ -5,11 +5,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct, convert, to_builtins
 
 from resultstore.core.values import MAX_EXACT_INT, MAX_NAME_BYTES
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Row
+from resultstore.importers.readers.runs import Bookmark, Row
 
 
 class Point(NamedTuple):
@@ -17,46 +19,97 @@ class Point(NamedTuple):
     value: float
     step: int
     at: int
+    part: str = ""  # Which of a run's writers logged it.
 
 
-def gathered(points: Iterable[Point], path: Path, remarks: Remarks, by_time: bool = False) -> Iterator[Row]:
+class Purge(NamedTuple):
+    """A writer has started again, and takes back what it logged from this step on."""
+
+    step: int
+    part: str
+
+
+class _Attempts(Struct):
+    """Divides points among attempts. Keys may count steps on different scales, so each is compared with itself."""
+
+    number: int = 0
+    latest: dict[str, tuple[int, int]] = {}  # Each key's step in this attempt, and how often it has repeated.
+    highest: dict[str, int] = {}  # Each part's highest step that no purge has taken back.
+    parts: list[str] = []  # Those with points in this attempt.
+    purges: list[dict[str, int]] = []  # For each attempt after the first, the step at which each part purged.
+
+    def placed(self, points: Iterable[Point | Purge]) -> Iterator[tuple[int, int, int, int, str, str]]:
+        for point in points:
+            if isinstance(point, Purge):
+                self._purge(*point)
+                continue
+            key, value, step, at, part = point
+            previous, turn = self.latest.get(key, (step, -1))
+            if step < previous:
+                self._begin()
+            self.latest[key] = step, (turn := turn + 1 if step == previous else 0)
+            if step >= self.highest.get(part, step):
+                self.highest[part] = step
+            if part not in self.parts:
+                self.parts.append(part)
+            # As text, since SQLite keeps neither NaN nor the sign of a zero.
+            yield self.number, step, turn, at, key, value.hex()
+
+    def purged_at(self, attempt: int) -> list[int]:
+        return sorted(set(self.purges[attempt - 1].values())) if attempt else []
+
+    def _begin(self) -> None:
+        self.number, self.latest, self.parts = self.number + 1, {}, []
+        self.purges.append({})
+
+    def _purge(self, step: int, part: str) -> None:
+        if part in self.highest and step <= self.highest[part]:
+            if part in self.parts:
+                self._begin()
+            self.purges[-1][part], self.highest[part] = step, step - 1
+
+
+def gathered(
+    points: Iterable[Point | Purge], path: Path, remarks: Remarks, bookmark: Bookmark, by_time: bool = False
+) -> Iterator[Row]:
     """The points come in logged order, unless `by_time`. A key that comes twice at a step makes two rows.
 
     All of them are read before the first row. They wait in a temporary database, which spills to disk.
     """
-    names: dict[str, int] = {}
-
-    def packed() -> Iterator[tuple[int, str, int, int]]:
-        for key, value, step, at in points:
-            if abs(step) > MAX_EXACT_INT or len(key) > MAX_NAME_BYTES // 4:
-                remarks.skip(path, f"holds steps past 2**53, or keys of over {MAX_NAME_BYTES // 4} characters.")
-            else:
-                # As text, since SQLite keeps neither NaN nor the sign of a zero.
-                yield names.setdefault(key, len(names)), value.hex(), step, at
-
+    attempts = convert(bookmark.kept.get("points", {}), _Attempts)
     with closing(sqlite3.connect("")) as spool:
-        ordered: Iterable[tuple[int, str, int, int]] = packed()
-        if by_time:
-            spool.execute("CREATE TABLE unsorted (key, value, step, at)")
-            spool.executemany("INSERT INTO unsorted VALUES (?, ?, ?, ?)", ordered)
-            ordered = spool.execute("SELECT * FROM unsorted ORDER BY at, step, rowid")
+        points = _within_limits(points, path, remarks)
+        placed = attempts.placed(_by_time(points, spool) if by_time else points)
+        names: dict[str, int] = {}
         spool.execute("CREATE TABLE point (attempt, step, turn, at, key, value)")
-        spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?)", _placed(ordered))
+        numbered = ((*place, names.setdefault(key, len(names)), value) for *place, key, value in placed)
+        spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?)", numbered)
         keys = list(names)
         found = spool.execute("SELECT * FROM point ORDER BY attempt, step, turn, rowid")
-        for (attempt, step, _), group in itertools.groupby(found, lambda point: point[:3]):
-            together = list(group)
-            values = {keys[key]: float.fromhex(value) for *_, key, value in together}
-            yield Row(values, step, together[0][3], attempt=attempt)
+        for attempt, its_points in itertools.groupby(found, lambda point: point[0]):
+            purged_at = attempts.purged_at(attempt)
+            if len(purged_at) > 1:
+                remarks.tell(path, "its writers purged at different steps. Results are superseded from the highest.")
+            resume_from = purged_at[-1] - 1 if purged_at else None
+            for (step, _), group in itertools.groupby(its_points, lambda point: point[1:3]):
+                together = list(group)
+                values = {keys[key]: float.fromhex(value) for *_, key, value in together}
+                yield Row(values, step, together[0][3], None, attempt, resume_from)
+    bookmark.kept["points"] = to_builtins(attempts)
 
 
-def _placed(points: Iterable[tuple[int, str, int, int]]) -> Iterator[tuple[int, int, int, int, int, str]]:
-    """Keys may count steps on different scales, so each is compared with itself alone."""
-    attempt, latest = 0, dict[int, tuple[int, int]]()
-    for key, value, step, at in points:
-        previous, turn = latest.get(key, (step, -1))
-        if step < previous:
-            attempt += 1
-            latest.clear()
-        latest[key] = step, (turn := turn + 1 if step == previous else 0)
-        yield attempt, step, turn, at, key, value
+def _within_limits(points: Iterable[Point | Purge], path: Path, remarks: Remarks) -> Iterator[Point | Purge]:
+    for point in points:
+        if abs(point.step) > MAX_EXACT_INT or (isinstance(point, Point) and len(point.key) > MAX_NAME_BYTES // 4):
+            remarks.skip(path, f"holds steps past 2**53, or keys of over {MAX_NAME_BYTES // 4} characters.")
+        else:
+            yield point
+
+
+def _by_time(points: Iterable[Any], spool: sqlite3.Connection) -> Iterator[Point]:
+    names: dict[str, int] = {}
+    packed = ((names.setdefault(key, len(names)), value.hex(), step, at) for key, value, step, at, _ in points)
+    spool.execute("CREATE TABLE unsorted (key, value, step, at)")
+    spool.executemany("INSERT INTO unsorted VALUES (?, ?, ?, ?)", packed)
+    keys, found = list(names), spool.execute("SELECT * FROM unsorted ORDER BY at, step, rowid")
+    return (Point(keys[key], float.fromhex(value), step, at) for key, value, step, at in found)

@@ -1,16 +1,18 @@
 """Turn a file's records into rows: flatten them, and find each one's step, time and config."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from resultstore.core.values import flatten, plain_config, split_config, whole_number
+from resultstore.core.values import plain_config, split_config, whole_number
 from resultstore.errors import ResultStoreError
 from resultstore.importers.readers.cells import number
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Row, microseconds
+from resultstore.importers.readers.runs import Bookmark, Row, microseconds
+from resultstore.importers.readers.shapes import Flattener
 from resultstore.importers.readers.tables import Record
 
 # The first that a file has gives the step. `steps` comes late, as it is often an episode's length.
@@ -24,12 +26,14 @@ _YEAR_2001, _YEAR_2100 = 10**9, 41 * 10**8
 
 
 def rows_of(
-    records: Iterable[Record], path: Path, remarks: Remarks, step_keys: Sequence[str] = STEP_KEYS
+    records: Iterable[Record], path: Path, remarks: Remarks, bookmark: Bookmark, step_keys: Sequence[str] = STEP_KEYS
 ) -> Iterator[Row]:
     """A row without a step or a time has the previous one's; a file without any, a count and its own time."""
-    step, at = 0, modified_at(path)
-    step_key = time_key = None
+    step, at, step_key, time_key, earlier_config = bookmark.kept.get("rows", (0, 0, None, None, None))
+    at = at if time_key else modified_at(path)
     last_config: Mapping[Any, Any] | None = None
+    flatten, keys = Flattener(), list[str]()
+    could_be_step, could_be_time = list[str](), list[str]()
     for line, record in records:
         metrics, given = split_config(record)
         try:
@@ -38,8 +42,13 @@ def rows_of(
         except ResultStoreError as error:
             remarks.skip(path, str(error).partition(". ")[0].rpartition("' is ")[2][-120:] + ".", line)
             continue
-        step_key = step_key or _first(values, step_keys, _step)
-        time_key = time_key or _first(values, _TIME_KEYS, _time)
+        if step_key is None or time_key is None:
+            if keys != (keys := list(values)):
+                could_be_step, could_be_time = _among(keys, step_keys), _among(keys, _TIME_KEYS)
+            if could_be_step and step_key is None:
+                step_key = next((key for key in could_be_step if _step(values[key]) is not None), None)
+            if could_be_time and time_key is None:
+                time_key = next((key for key in could_be_time if _time(values[key]) is not None), None)
         if step_key is None:
             step += 1
         elif (own := _step(values.get(step_key))) is not None:
@@ -49,17 +58,20 @@ def rows_of(
             continue
         if time_key:
             at = _time(values.get(time_key)) or at
-        last_config = last_config if given is None else given
+        if config is not None:
+            last_config, now = given, hashlib.sha256(ascii(config).encode()).hexdigest()
+            config, earlier_config = None if now == earlier_config else config, now
         yield Row(values, step, at, config)
+    bookmark.kept["rows"] = step, at, step_key, time_key, earlier_config
 
 
 def plain_name(key: str) -> str:
     return key.lower().replace(" ", "_")
 
 
-def _first(values: dict[str, Any], wanted: Sequence[str], read: Any) -> str | None:
-    keys = {plain_name(key): key for key in reversed(values)}
-    return next((keys[name] for name in wanted if name in keys and read(values[keys[name]]) is not None), None)
+def _among(keys: list[str], wanted: Sequence[str]) -> list[str]:
+    by_name = {plain_name(key): key for key in reversed(keys)}
+    return [by_name[name] for name in wanted if name in by_name]
 
 
 def _step(value: Any) -> int | None:

@@ -46,6 +46,7 @@ class Remarks:
 
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
         self.advance = advance  # Told how much more has been read, in bytes or characters.
+        self.interrupted = False  # Whether a read failed in a way that the next might not.
         self.skipped: dict[tuple[Path, str], Remark] = {}
         self.told: dict[tuple[Path, str], Remark] = {}
 
@@ -65,6 +66,11 @@ class Remarks:
     def tell(self, path: Path, text: str) -> None:
         self.told.setdefault((path, text), Remark(path, text))
 
+    def add(self, other: "Remarks") -> None:
+        for own, others in ((self.skipped, other.skipped), (self.told, other.told)):
+            for key, remark in others.items():
+                own.setdefault(key, remark)
+
     def passed_over(self, path: Path) -> None:
         self.tell(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
 
@@ -76,8 +82,10 @@ class Remarks:
         except BadFileError as error:
             self.skip(error.path, str(error))
         except OSError as error:
+            self.interrupted = True
             self.skip(Path(error.filename or path), f"cannot be read ({error.strerror or error}).")
         except RecursionError:
             self.skip(path, "nested too deeply to be read.")
         except _MISSHAPEN as error:
+            self.interrupted = True
             self.skip(path, f"damaged, or not laid out as its format's writer does it ({error!s:.200}).")

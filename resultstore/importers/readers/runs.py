@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from resultstore.core.statuses import TERMINATED
 from resultstore.importers.readers.remarks import Remarks
 
@@ -19,6 +21,7 @@ class Row(NamedTuple):
     at: int
     config: dict[str, Any] | None = None  # Only where it differs from the previous row's.
     attempt: int | None = None  # From 0. None: a step that starts over begins the next.
+    resume_from: int | None = None  # Its attempt supersedes the earlier ones' results past this step.
 
 
 class Failure(NamedTuple):
@@ -47,6 +50,24 @@ class Said(NamedTuple):
     attempt: int
 
 
+class Place(Struct, array_like=True):
+    """How much of a file has been read."""
+
+    offset: int = 0
+    line: int = 0
+    is_exact: bool = False  # Whether the rows so far are just those of the bytes before `offset`.
+
+
+class Bookmark(Struct):
+    """Where reading a run begins. A reader that can go on from where it ended moves this there."""
+
+    places: dict[str, Place] = {}
+    kept: dict[str, Any] = {}  # What each reader must remember of the earlier rows, as JSON can hold it.
+
+    def place(self, path: Path) -> Place:
+        return self.places.setdefault(str(path), Place())
+
+
 @dataclass(eq=False)
 class Run:
     """A trial to be. Reading `rows` may fill in `config` before the first row, and the rest by the last."""
@@ -54,7 +75,7 @@ class Run:
     format: str
     folder: Path
     sources: list[Path]  # The files that hold its rows.
-    rows: Callable[[Remarks], Iterator[Row]]
+    rows: Callable[[Remarks, Bookmark], Iterator[Row]]
     key: str = ""  # Tells it from other runs in its folder; empty for the run that the folder stands for.
     name: str = ""
     experiment: str = ""
@@ -69,6 +90,13 @@ class Run:
     messages: Callable[[Remarks], Iterable[Said]] | None = None
     tags: dict[str, str | None] = field(default_factory=dict)
     driver: dict[str, Any] | None = None
+    companions: list[Path] = field(default_factory=list)  # Further files that reading it opens.
+    summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
+
+    @property
+    def watched(self) -> list[Path]:
+        """The files that must be as they were for the run to be unchanged."""
+        return [*self.sources, *self.companions] if self.summary is None else []
 
     def __post_init__(self) -> None:
         self.name = self.name or self.folder.name or "run"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from resultstore.importers.readers import files
 from resultstore.importers.readers.cells import EITHER_MARK, MISSING, WITH_MARK, cell_value, local_number, number
 from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.importers.readers.runs import Bookmark, Place
 
 _DELIMITERS = ",\t;|"
 _HEAD_LINES, _HEAD_SIZE = 60, 2**20
@@ -37,18 +38,26 @@ class Table:
         # The limit is the process's, and its default is under what one list in a Ray result takes.
         csv.field_size_limit(max(csv.field_size_limit(), files.MAX_LINE))
         head = self._head()
+        # Whether more rows can change how these are read.
+        self._is_settled = len(head) == _HEAD_LINES or (len(head) > 2 and sum(map(len, head)) > _HEAD_SIZE)
+        marks = [mark for mark in _DELIMITERS if mark == "," or any(mark in line for line in head)]
         self.delimiter, self._header_line, self.names = ",", 0, list[str]()
-        if found := [(*header, mark) for mark in _DELIMITERS for header in _headers(head, mark)]:
+        if found := [(*header, mark) for mark in marks for header in _headers(head, mark)]:
             _, header, self.delimiter = max(found, key=lambda candidate: candidate[0])
             self._header_line, self.names = header.last_line, _names(header.cells)
         elif any(line.strip() and not line.startswith("#") for line in head):
             raise BadFileError(path, "has no header. Put a line that names the columns above the first row.")
 
-    def records(self, remarks: Remarks, is_text: Callable[[str], bool] = lambda _: False) -> Iterator[Record]:
+    def records(
+        self, remarks: Remarks, is_text: Callable[[str], bool] = lambda _: False, bookmark: Bookmark | None = None
+    ) -> Iterator[Record]:
         """Each row's values by name, without the blank ones. Columns that are `is_text` stay as written."""
-        names, is_first = self.names, True
+        bookmark = bookmark or Bookmark()
+        place = bookmark.place(self.path)
+        names, is_first = bookmark.kept.get("table", (self.names, True))
         readers = self._readers(names, is_text, remarks)
-        for row in self._body(remarks):
+        for row in self._body(remarks, place):
+            self._is_settled &= not row.in_quotes
             cells = row.cells
             if cells[0].startswith("#") and len(cells) < len(names):
                 continue
@@ -69,11 +78,14 @@ class Table:
                     if cell and (value := read(cell)) is not MISSING
                 }
                 yield row.line, values
+        bookmark.kept["table"] = names, is_first
+        place.is_exact &= self._is_settled
 
     def _readers(
         self, names: list[str], is_text: Callable[[str], bool], remarks: Remarks
     ) -> list[Callable[[str], Any]]:
-        doubtful: set[str] = set()
+        told = [reason for path, reason in remarks.told if path == self.path]
+        doubtful = {name for name in names for reason in told if reason.startswith(f"{name!r} has cells")}
 
         def read(name: str, cell: str) -> Any:
             value = self._value(cell)
@@ -107,21 +119,22 @@ class Table:
     def _decimal_mark(self) -> str | None:
         """The one that most of the file's numbers show beyond doubt."""
         votes = Counter[str]()
-        for row in self._body(Remarks()):
+        for row in self._body(Remarks(), Place()):
             for cell in row.cells:
                 fitting = [mark for mark, pattern in WITH_MARK.items() if pattern.fullmatch(cell)]
                 if len(fitting) == 1:
                     votes[fitting[0]] += 1
             if votes.total() > 10_000:
                 break
+        self._is_settled &= bool(votes)
         return max(".,", key=votes.__getitem__) if votes else None
 
-    def _body(self, remarks: Remarks) -> Iterator[_Cells]:
-        rest = itertools.islice(self._lines(remarks), self._header_line, None)
-        return _rows(rest, self.delimiter, self._header_line)
+    def _body(self, remarks: Remarks, place: Place) -> Iterator[_Cells]:
+        above = max(self._header_line - place.line, 0)
+        return _rows(itertools.islice(self._lines(remarks, place), above, None), self.delimiter, place.line + above)
 
-    def _lines(self, remarks: Remarks) -> Iterator[str]:
-        for at, line in enumerate(files.lines(self.path, remarks), 1):
+    def _lines(self, remarks: Remarks, place: Place) -> Iterator[str]:
+        for at, line in enumerate(files.lines(self.path, remarks, place), place.line + 1):
             if not files.is_utf8(line):
                 raise BadFileError(self.path, f"line {at} is {files.NOT_UTF8}")
             # A power cut leaves NULs, and DOS an end-of-file mark.
@@ -129,7 +142,7 @@ class Table:
 
     def _head(self) -> list[str]:
         head, size = [], 0
-        for line in itertools.islice(self._lines(Remarks()), _HEAD_LINES):
+        for line in itertools.islice(self._lines(Remarks(), Place()), _HEAD_LINES):
             head.append(line)
             if (size := size + len(line)) > _HEAD_SIZE and len(head) > 2:
                 break

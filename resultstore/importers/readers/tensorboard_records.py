@@ -11,24 +11,27 @@ from tensorboardX.record_writer import masked_crc32c
 
 from resultstore.importers.readers import files
 from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.importers.readers.runs import Place
 
 _HEADER = struct.Struct("<QI")
 # Checksums are computed in Python, and what is larger than this is an image or a graph.
 _CHECKED_BYTES = 2**14
 
 
-def read_events(path: Path, remarks: Remarks) -> Iterator[Any]:
-    """A remark's line is the number of a record."""
-    size, number = path.stat().st_size, 0
+def read_events(path: Path, remarks: Remarks, place: Place) -> Iterator[Any]:
+    """A remark's line is the number of a record. They begin at `place`, which is moved past the last whole one."""
+    size, place.is_exact = path.stat().st_size, False
     with open(path, "rb") as file:
+        file.seek(place.offset)
         while header := file.read(_HEADER.size):
-            number += 1
+            number = place.line + 1
             length, checksum = _HEADER.unpack(header) if len(header) == _HEADER.size else (size, None)
             if checksum not in (None, masked_crc32c(header[:8])):
                 raise BadFileError(path, f"record {number} is damaged, or no TensorBoard event. Reading stopped there.")
             if file.tell() + length + 4 > size:
                 remarks.skip(path, f"its last record is {files.TORN}")
-                return
+                break
+            place.offset, place.line = place.offset + length + 16, number
             remarks.advance(length + 16)
             if length > files.MAX_LINE:
                 remarks.skip(path, f"holds records past the limit of {files.MAX_LINE:,} bytes.")
@@ -43,3 +46,4 @@ def read_events(path: Path, remarks: Remarks) -> Iterator[Any]:
                 remarks.skip(path, "damaged (each record counts as a line).", number)
             else:
                 yield event
+    place.is_exact = True

@@ -11,7 +11,7 @@ from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.readers import files
 from resultstore.importers.readers.records import rows_of
 from resultstore.importers.readers.remarks import BadFileError, Remarks
-from resultstore.importers.readers.runs import Folder, Row, Run
+from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run
 
 LOOKS_FOR = "Hugging Face trainer_state.json"
 
@@ -84,8 +84,9 @@ def _beginnings(history: list[Any]) -> Iterator[bytes]:
 
 
 def _run(home: Path, state: _State) -> Run:
-    def rows(remarks: Remarks) -> Iterator[Row]:
+    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
         entries = enumerate(_history(state.path)[1], 1)
-        return rows_of(((at, entry) for at, entry in entries if isinstance(entry, dict)), state.path, remarks, ["step"])
+        records = ((at, entry) for at, entry in entries if isinstance(entry, dict))
+        return rows_of(records, state.path, remarks, bookmark, ["step"])
 
     return Run("Hugging Face", home, [state.path], rows, config=state.config)

@@ -16,7 +16,7 @@ from resultstore.importers.readers.boxed import boxed_records
 from resultstore.importers.readers.jsonlines import json_records
 from resultstore.importers.readers.records import STEP_KEYS, plain_name, rows_of
 from resultstore.importers.readers.remarks import BadFileError, Remarks
-from resultstore.importers.readers.runs import Folder, Row, Run
+from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run
 from resultstore.importers.readers.tables import Record, Table
 from resultstore.importers.tools.monitor import is_monitor
 
@@ -32,11 +32,11 @@ _SAMPLED_ROWS = 100
 
 class _Kind(NamedTuple):
     format: str
-    records: Callable[[Path, Remarks], Iterator[Record]]
+    records: Callable[[Path, Remarks, Bookmark], Iterator[Record]]
 
 
-def _table_records(path: Path, remarks: Remarks) -> Iterator[Record]:
-    return Table(path).records(remarks, lambda name: plain_name(name) in _IDS)
+def _table_records(path: Path, remarks: Remarks, bookmark: Bookmark) -> Iterator[Record]:
+    return Table(path).records(remarks, lambda name: plain_name(name) in _IDS, bookmark)
 
 
 # From the most exact: JSON says which values are text, and a boxed table rounds.
@@ -161,7 +161,7 @@ def _is_object(line: str) -> bool:
 
 def _checked(path: Path, kind: _Kind) -> _Kind:
     has_rows = False
-    for _, values in itertools.islice(kind.records(path, Remarks()), _SAMPLED_ROWS):
+    for _, values in itertools.islice(kind.records(path, Remarks(), Bookmark()), _SAMPLED_ROWS):
         if _has_number(values):
             return kind
         has_rows = True
@@ -179,8 +179,8 @@ def _has_number(record: dict[str, Any]) -> bool:
 
 
 def _run(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool) -> Run:
-    def rows(remarks: Remarks) -> Iterator[Row]:
-        return rows_of(kind.records(path, remarks), path, remarks)
+    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+        return rows_of(kind.records(path, remarks, bookmark), path, remarks, bookmark)
 
     if path.name == "progress.txt":
         # Spinning Up saves its logger object in the config.

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from resultstore.core.statuses import ERROR, INTERRUPTED, PENDING, RUNNING, TERMINATED
-from resultstore.core.values import plain_config
+from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.readers import files
-from resultstore.importers.readers.cells import printed_value
-from resultstore.importers.readers.databases import columns
+from resultstore.importers.readers.cells import cell_value, printed_value
+from resultstore.importers.readers.databases import columns, summaries
 from resultstore.importers.readers.points import Point, gathered
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Folder, Run, microseconds
+from resultstore.importers.readers.runs import Bookmark, Folder, Run, microseconds
 
 LOOKS_FOR = "MLflow runs (mlruns, or its SQLite file)"
 TABLES = frozenset({"experiments", "runs", "metrics", "params", "tags"})
@@ -25,6 +25,7 @@ _NAMED = {"RUNNING": RUNNING, "SCHEDULED": PENDING, "FINISHED": TERMINATED, "FAI
 _STATUSES = _NAMED | dict(zip("12345", _NAMED.values(), strict=True))
 _RUN_ID = re.compile("[0-9a-f]{32}")
 _META = "meta.yaml"
+_NO_STEP = "has a step that is no whole number up to 2**53."
 
 
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
@@ -75,30 +76,33 @@ def _file_points(path: Path, key: str, remarks: Remarks) -> Iterator[Point]:
     for number, line in enumerate(files.lines(path, remarks), 1):
         if not (parts := line.split()):
             continue
-        try:
-            if len(parts) < 3 and not line.endswith("\n"):
-                raise ValueError
-            at = microseconds(int(parts[0]), 1000) or files.modified_at(path)
-            point = Point(key, float(parts[1]), int(parts[2]) if parts[2:] else 0, at)
-        except (ValueError, IndexError):
+        time, value, step = map(cell_value, [*parts, "0"][:3]) if len(parts) > 1 else (None, None, None)
+        if len(parts) < 3 and not line.endswith("\n"):
+            remarks.skip(path, files.TORN, number)
+        elif not isinstance(time, int | float) or not isinstance(value, int | float):
             remarks.skip(path, "not `time value step`." if line.endswith("\n") else files.TORN, number)
+        elif (whole := whole_number(step)) is None:
+            remarks.skip(path, _NO_STEP, number)
         else:
-            yield point
+            yield Point(key, float(value), whole, microseconds(time, 1000) or files.modified_at(path))
 
 
 def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
     experiments = {id: name for id, name in conn.execute("SELECT experiment_id, name FROM experiments")}
     configs, tags = (_texts(conn, table) for table in ("params", "tags"))
-    modified_at = files.modified_at(path)
+    modified_at, logged = files.modified_at(path), summaries(conn, "metrics", "run_uuid", "value")
 
     def points_of(run_id: str) -> Callable[[Remarks], Iterator[Point]]:
-        def points(_: Remarks) -> Iterator[Point]:
+        def points(remarks: Remarks) -> Iterator[Point]:
             for row in map(dict, conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id])):
                 key, given, time = columns(row, key=str, value=float | None, timestamp=Any)
                 value = math.nan if row.get("is_nan") or given is None else given
                 # MLflow stores an infinity as the largest float.
                 value *= math.inf if abs(value) == sys.float_info.max else 1
-                yield Point(key, value, int(row.get("step") or 0), microseconds(time, 1000) or modified_at)
+                if (step := whole_number(row.get("step") or 0)) is None:
+                    remarks.skip(path, f"{key!r} {_NO_STEP}")
+                else:
+                    yield Point(key, value, step, microseconds(time, 1000) or modified_at)
 
         return points
 
@@ -106,7 +110,7 @@ def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Ite
         run_id = str(meta["run_uuid"])
         with remarks.guarding(path):
             run = _run(path.parent, run_id, meta, configs[run_id], tags[run_id], points_of(run_id))
-            run.key, run.sources = run_id, [path]
+            run.key, run.sources, run.summary = run_id, [path], logged.get(run_id, [])
             run.experiment = str(experiments.get(meta.get("experiment_id")) or path.stem)
             yield run
 
@@ -131,7 +135,7 @@ def _run(
         "MLflow",
         folder,
         [],
-        lambda remarks: gathered(points(remarks), folder, remarks, by_time=True),
+        lambda remarks, _: gathered(points(remarks), folder, remarks, Bookmark(), by_time=True),
         name=str(tags.get("mlflow.runName") or meta.get("run_name") or meta.get("name") or run_id),
         source_id=run_id,
         config=plain_config({key: printed_value(text) for key, text in sorted(printed.items())}),

@@ -9,7 +9,7 @@ from typing import Any
 from resultstore.core.values import flatten, plain_config
 from resultstore.importers.readers import files
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Folder, Row, Run, microseconds
+from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run, microseconds
 from resultstore.importers.readers.tables import Table
 
 LOOKS_FOR = "monitor files"
@@ -35,7 +35,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             for _, values in Table(path).records(remarks):
                 yield (start + (microseconds(values.get("t")) or 0) if start else at), flatten(values)
 
-    def rows(remarks: Remarks) -> Iterator[Row]:
+    def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
         merged = heapq.merge(*(episodes(path, remarks) for path in paths), key=lambda episode: episode[0])
         return (Row(values, step, at) for step, (at, values) in enumerate(merged, 1))
 

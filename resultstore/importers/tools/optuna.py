@@ -13,17 +13,27 @@ from msgspec import convert
 
 from resultstore.core.statuses import ERROR, PENDING, RUNNING, TERMINATED
 from resultstore.core.values import checked_step, flatten, plain_config
-from resultstore.importers.readers.databases import columns
+from resultstore.importers.readers.databases import columns, summaries
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import BadFileError, Remarks
-from resultstore.importers.readers.runs import Failure, Row, Run, microseconds
+from resultstore.importers.readers.runs import Bookmark, Failure, Row, Run, microseconds
 
 LOOKS_FOR = "Optuna studies (SQLite)"
 TABLES = frozenset({"studies", "trials", "trial_params"})
 
 _STATUSES = {"COMPLETE": TERMINATED, "PRUNED": TERMINATED, "FAIL": ERROR, "RUNNING": RUNNING, "WAITING": PENDING}
 _NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
-_FIRST_IN_UTC = 5  # Earlier releases store local times.
+_MODES = {"MINIMIZE": "min", "MAXIMIZE": "max"}
+# Earlier releases store local times. A file names only the release that created it, though others may add trials.
+_FIRST_IN_UTC = 5
+_READ_AS_LOCAL = (
+    "was created by Optuna before 5, whose times have no zone, so all were read in this machine's. "
+    "Those of trials that ran in another zone, or under Optuna 5 (which writes UTC), are off by the difference."
+)
+_READ_AS_UTC = (
+    "has trials that start after the file was last written. If Optuna before 5 added them, their times are local "
+    "ones that were read as UTC."
+)
 
 _Rows = list[dict[str, Any]]
 
@@ -37,6 +47,8 @@ class _Storage:
         self.zone = timezone.utc if version >= _FIRST_IN_UTC else None
         self.studies = {id: str(name) for id, name in conn.execute("SELECT study_id, study_name FROM studies")}
         self.of_study = self._by("study_system_attributes", "study_id")
+        self.directions = self._by("study_directions", "study_id")
+        self.reported = summaries(conn, "trial_intermediate_values", "trial_id", "intermediate_value")
         self.configs, self.values = self._by("trial_params"), self._by("trial_values")
         self.of_user, self.of_system = self._by("trial_user_attributes"), self._by("trial_system_attributes")
 
@@ -52,7 +64,7 @@ class _Storage:
         started_at, ended_at = map(self._time, columns(trial, datetime_start=str | None, datetime_complete=str | None))
         began = started_at or modified_at(self.path)
 
-        def rows(_: Remarks) -> Iterator[Row]:
+        def rows(_remarks: Remarks, _: Bookmark) -> Iterator[Row]:
             step = 0
             query = "SELECT * FROM trial_intermediate_values WHERE trial_id = ? ORDER BY step"
             for row in map(dict, self.conn.execute(query, [id])):
@@ -68,6 +80,8 @@ class _Storage:
         run.name, run.experiment, run.status = f"trial_{number}", study, _STATUSES[state]
         run.config = plain_config(dict(map(_config_item, self.configs[id])))
         run.started_at, run.ended_at = began, ended_at
+        run.summary = self.reported.get(id), self._objectives(trial), self.of_user[id]
+        run.tags = self._objective_tag(trial["study_id"]) | ({"pruned": "yes"} if state == "PRUNED" else {})
         if state == "FAIL" and (reason := _attributes(self.of_system[id]).get("fail_reason")):
             run.failures = [Failure(ended_at or began, None, str(reason), None)]
         return run
@@ -77,9 +91,17 @@ class _Storage:
         if trial["state"] != "COMPLETE":
             return {}
         values = sorted(self.values[trial["trial_id"]], key=lambda row: columns(row, objective=int))
-        unnamed = ["value"] if len(values) == 1 else [f"values/{row['objective']}" for row in values]
-        names = _attributes(self.of_study[trial["study_id"]]).get("study:metric_names") or unnamed
-        return {str(name): _number(row, "value") for name, row in zip(convert(names, list), values, strict=False)}
+        names = self._metric_names(trial["study_id"], len(values))
+        return {name: _number(row, "value") for name, row in zip(names, values, strict=False)}
+
+    def _metric_names(self, study_id: int, count: int) -> list[str]:
+        unnamed = ["value"] if count == 1 else [f"values/{objective}" for objective in range(count)]
+        return convert(_attributes(self.of_study[study_id]).get("study:metric_names") or unnamed, list[str])
+
+    def _objective_tag(self, study_id: int) -> dict[str, str | None]:
+        directions = self.directions[study_id]
+        mode = next((_MODES.get(row.get("direction", "")) for row in directions if row.get("objective") == 0), None)
+        return {"objective": f"{self._metric_names(study_id, len(directions))[0]}:{mode}"} if mode else {}
 
     def _time(self, text: str | None) -> int | None:
         return microseconds(datetime.fromisoformat(text).replace(tzinfo=self.zone).timestamp()) if text else None
@@ -89,9 +111,15 @@ def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Ite
     # Read first, so that a trial that ends meanwhile is not seen as complete and without its value.
     trials = conn.execute("SELECT * FROM trials ORDER BY study_id, number").fetchall()
     storage = _Storage(conn, path)
+    written_at = max(modified_at(part) for part in (path, Path(f"{path}-wal")) if part.exists())
     for trial in trials:
         with remarks.guarding(path):
-            yield storage.run(dict(trial))
+            run = storage.run(dict(trial))
+            if storage.zone is None:
+                remarks.tell(path, _READ_AS_LOCAL)
+            elif (run.started_at or 0) > written_at + 60 * 10**6:
+                remarks.tell(path, _READ_AS_UTC)
+            yield run
 
 
 def _attributes(rows: _Rows) -> dict[str, Any]:

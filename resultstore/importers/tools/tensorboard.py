@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from resultstore.importers.readers import files
-from resultstore.importers.readers.points import Point, gathered
+from resultstore.importers.readers.points import Point, Purge, gathered
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Folder, Row, Run, microseconds
+from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run, microseconds
 
 LOOKS_FOR = "TensorBoard event files"
 
@@ -47,21 +47,33 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     if not affixes or folder.has_run:
         return []
     sources = sorted(affixes, key=lambda path: (_created(path), path))
+    if _only_heads_runs(folder, sources):
+        return []
 
-    def points(remarks: Remarks) -> Iterator[Point]:
+    def points(remarks: Remarks, bookmark: Bookmark) -> Iterator[Point | Purge]:
         for path in sources:
-            before, after = affixes[path]
             with remarks.guarding(path):
-                for tag, value, step, at in _points(path, run.config, remarks):
-                    yield Point(before + tag + after, value, step, at)
+                yield from _points(path, remarks, bookmark, *affixes[path])
+        run.config |= {key: value for key, value in bookmark.kept.get("hparams", {}).items() if key not in run.config}
 
-    def rows(remarks: Remarks) -> Iterator[Row]:
-        return gathered(points(remarks), folder.path, remarks)
+    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+        return gathered(points(remarks, bookmark), folder.path, remarks, bookmark)
 
     run = Run("TensorBoard", folder.path, sources, rows, config=files.config_in(folder.path, remarks))
     run.started_at = microseconds(_created(sources[0]))
     folder.has_run = True
     return [run]
+
+
+def _only_heads_runs(folder: Folder, sources: list[Path]) -> bool:
+    """Whether its own events hold no values, as where they declare the hparams of the runs in its subfolders."""
+    if not any(next((folder.path / name).rglob("*tfevents*"), None) for name in folder.folders):
+        return False
+    unheard, bookmark = Remarks(), Bookmark()
+    with unheard.guarding(folder.path):
+        if any(isinstance(point, Point) for path in sources for point in _points(path, unheard, bookmark)):
+            return False
+    return not unheard.skipped and not bookmark.kept.get("hparams")
 
 
 def _created(path: Path) -> int:
@@ -84,32 +96,50 @@ def _line_of_chart(path: Path, run_folder: Path) -> str:
     """`add_scalars` gives each line of a chart a folder: `<tag>_<line>` in PyTorch, `<tag>/<line>` in tensorboardX."""
     unheard, place = Remarks(), path.parent.relative_to(run_folder).as_posix()
     with unheard.guarding(path):
-        first = next(_points(path, {}, unheard), None)
+        first = next((point for point in _points(path, unheard, Bookmark()) if isinstance(point, Point)), None)
         if first and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
             return place[len(first.key) + 1 :]
     return ""
 
 
-def _points(path: Path, config: dict[str, Any], remarks: Remarks) -> Iterator[Point]:
-    """Adds the hparams that it meets to `config`, where that lacks them."""
+def _points(
+    path: Path, remarks: Remarks, bookmark: Bookmark, before: str = "", after: str = ""
+) -> Iterator[Point | Purge]:
+    """`before` and `after` go round each tag. The hparams that it meets are kept in the bookmark."""
     # Imported here, as protobuf is slow to load.
+    from google.protobuf.message import DecodeError
+
     from resultstore.importers.readers import tensorboard_records
     from resultstore.loggers import tensorboard_hparams
 
-    plugins: dict[str, str] = {}  # Only a tag's first value need name its plugin.
-    fallback = files.modified_at(path)
-    for event in tensorboard_records.read_events(path, remarks):
+    # Only a tag's first value need name its plugin.
+    plugins, hparams = bookmark.kept.setdefault(f"plugins of {path}", {}), bookmark.kept.setdefault("hparams", {})
+    fallback, part, place = files.modified_at(path), str(path.parent), bookmark.place(path)
+    # TensorFlow 1 can write a launch's first values before its start, which then takes nothing back.
+    has_values, has_started = bookmark.kept.get(f"start of {path}", (False, False))
+    for event in tensorboard_records.read_events(path, remarks, place):
         at = microseconds(event.wall_time) or fallback
+        if event.WhichOneof("what") == "session_log" and event.session_log.status == event.session_log.START:
+            if has_started or not has_values:
+                yield Purge(event.step, part)
+            has_started = True
         for value in event.summary.value:
-            if value.HasField("simple_value"):
-                yield Point(value.tag, value.simple_value, event.step, at)
-                continue
-            plugin = plugins.setdefault(value.tag, value.metadata.plugin_data.plugin_name)
-            if plugin == tensorboard_hparams.PLUGIN:
-                for name, given in tensorboard_hparams.read_hparams(value.metadata.plugin_data.content).items():
-                    config.setdefault(name, given)
-            elif plugin in ("scalars", "") and (number := _scalar(value.tensor)) is not None:
-                yield Point(value.tag, number, event.step, at)
+            has_values = True
+            if not isinstance(tag := value.tag, str):  # Protobuf gives bytes for text that is not UTF-8.
+                remarks.skip(path, "holds tags that are not UTF-8.")
+            elif value.HasField("simple_value"):
+                yield Point(before + tag + after, value.simple_value, event.step, at, part)
+            elif (plugin := plugins.setdefault(tag, str(value.metadata.plugin_data.plugin_name))) in ("scalars", ""):
+                if (number := _scalar(value.tensor)) is not None:
+                    yield Point(before + tag + after, number, event.step, at, part)
+            elif plugin == tensorboard_hparams.PLUGIN:
+                try:
+                    found = tensorboard_hparams.read_hparams(value.metadata.plugin_data.content)
+                except DecodeError:
+                    remarks.skip(path, "holds hparams that are damaged.")
+                else:
+                    hparams |= {key: given for key, given in found.items() if key not in hparams}
+    bookmark.kept[f"start of {path}"] = has_values, has_started
 
 
 def _scalar(tensor: Any) -> float | None:

@@ -13,7 +13,7 @@ from resultstore.importers.readers.cells import MISSING, cell_value
 from resultstore.importers.readers.jsonlines import json_records
 from resultstore.importers.readers.records import plain_name, rows_of
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Failure, Folder, Row, Run
+from resultstore.importers.readers.runs import Bookmark, Failure, Folder, Row, Run
 from resultstore.importers.readers.tables import Record, Table
 from resultstore.importers.tools import tune_extras
 from resultstore.importers.tools.tune_state import ExperimentState, TrialState, read_state, time_of, zone_of
@@ -73,15 +73,17 @@ def _source(folder: Path) -> Path | None:
     return next((folder / name for name in (RESULT_FILE, PROGRESS_FILE) if files.has_content(folder / name)), None)
 
 
-def _records(source: Path, launched: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
-    return json_records(source, remarks) if source.name == RESULT_FILE else _csv_records(source, launched, remarks)
+def _records(source: Path, launched: dict[str, Any], remarks: Remarks, bookmark: Bookmark) -> Iterator[Record]:
+    if source.name == RESULT_FILE:
+        return json_records(source, remarks, bookmark)
+    return _csv_records(source, launched, remarks, bookmark)
 
 
 def _first_values(folder: Path) -> dict[str, Any]:
     unheard = Remarks()
     with unheard.guarding(folder):
         if source := _source(folder):
-            return next(_records(source, {}, unheard), (0, {}))[1]
+            return next(_records(source, {}, unheard, Bookmark()), (0, {}))[1]
     return {}
 
 
@@ -101,20 +103,26 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
     trial = state.trial(folder.name, own_id)
     launched = _launch_config(folder, trial, remarks)
 
-    def rows(remarks: Remarks) -> Iterator[Row]:
+    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
         if not source:
             return
-        last = None
-        for last in rows_of(_records(source, launched, remarks), source, remarks, ("training_iteration", "step")):
+        last, records = None, _records(source, launched, remarks, bookmark)
+        for last in rows_of(records, source, remarks, bookmark, ("training_iteration", "step")):
             # A result's config can lack keys that the trial was launched with.
             yield last if last.config is None else last._replace(config={**launched, **last.config})
-        # A state file is written now and then, so a result can be newer.
-        if last and last.values.get("done") is True and run.status != ERROR:
+        if last:
+            bookmark.kept["last"] = last.at, last.values.get("done") is True, "timestamp" in last.values
+        if "last" in bookmark.kept:
+            update_status(*bookmark.kept["last"])
+
+    def update_status(last_at: int, is_done: bool, is_timed: bool) -> None:
+        """A state file is written now and then, so a result can be newer."""
+        if is_done and run.status != ERROR:
             run.status = TERMINATED
-        elif last and run.status == PENDING:
+        elif run.status == PENDING:
             run.status = PAUSED
-        elif last and trial.status is None and run.failures and last.at > run.failures[-1].at + 10**6:
-            run.status = TERMINATED if "timestamp" in last.values else ERROR
+        elif trial.status is None and run.failures and last_at > run.failures[-1].at + 10**6:
+            run.status = TERMINATED if is_timed else ERROR
 
     run = Run("Ray Tune", folder, [source] if source else [], rows, config=launched, driver=state.driver)
     run.source_id, run.started_at = trial.trial_id or own_id, trial.started_at
@@ -145,11 +153,11 @@ def _is_text(column: str) -> bool:
     return plain_name(column) in _TEXT_KEYS or column.startswith(CONFIG_PREFIX)
 
 
-def _csv_records(path: Path, launched: dict[str, Any], remarks: Remarks) -> Iterator[Record]:
+def _csv_records(path: Path, launched: dict[str, Any], remarks: Remarks, bookmark: Bookmark) -> Iterator[Record]:
     """With the `config/` columns of Ray 0.7 to 1.x gathered into a config again."""
     flat_launched = flatten(launched)
     last: dict[str, str] = {}
-    for line, values in Table(path).records(remarks, _is_text):
+    for line, values in Table(path).records(remarks, _is_text, bookmark):
         texts = {key: values.pop(key) for key in list(values) if key.startswith(CONFIG_PREFIX)}
         if texts and texts != last:
             last, config = texts, plain_config(launched)

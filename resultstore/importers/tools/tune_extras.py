@@ -17,7 +17,7 @@ from resultstore.core.values import checked_step, flatten, plain_config
 from resultstore.importers.readers import files
 from resultstore.importers.readers.jsonlines import json_records
 from resultstore.importers.readers.remarks import BadFileError, Remarks
-from resultstore.importers.readers.runs import Failure, Row, Run, Said, Span
+from resultstore.importers.readers.runs import Bookmark, Failure, Row, Run, Said, Span
 
 FILE = constants.EXTRAS_FILE
 
@@ -50,7 +50,7 @@ def restored(run: Run) -> Run:
             raise BadFileError(path, "names an attempt that it does not list.")
         return item
 
-    def rows(remarks: Remarks) -> Iterator[Row]:
+    def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
         places = enumerate(entries("["), 1)
         for source in run.sources:
             for line, record in json_records(source, remarks):
@@ -65,4 +65,5 @@ def restored(run: Run) -> Run:
     run.spans, run.failures = list(map(checked, about.attempts)), list(map(checked, about.failures))
     run.messages = lambda _: (checked(convert([*map(said.get, Said._fields)], Said)) for said in entries("{"))
     run.tags, run.driver = about.tags, about.driver and plain_config(about.driver)
+    run.companions = [path]
     return run
