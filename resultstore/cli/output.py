@@ -51,6 +51,8 @@ def _for_table(value: Any) -> Any:
 def _for_csv(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(json_safe(value))
+    if type(value) is int:
+        return json_safe(value)
     if not isinstance(value, str):
         return _as_text(value) if isinstance(value, datetime.datetime) else value
     # Text that goes to a file or a pipe keeps its control characters.

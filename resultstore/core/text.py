@@ -3,7 +3,10 @@
 import itertools
 import re
 import reprlib
+from collections.abc import Callable
 from typing import Any
+
+from resultstore.core.cells import json_safe
 
 # Controls, the marks that reorder or break a line, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,9 +31,17 @@ def shortened(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
+def as_text(value: Any, spell: Callable[[Any], str] = str) -> str:
+    """Also of a value that is or holds an integer with more digits than Python will print."""
+    try:
+        return spell(value)
+    except ValueError:
+        return spell(json_safe(value))
+
+
 def brief(values: dict[str, Any], most: int = 8) -> str:
     """A dict's repr with its first few items, as an RLlib config would fill a screen."""
-    items = [f"{key!r}: {reprlib.repr(value)}" for key, value in itertools.islice(values.items(), most)]
+    items = [f"{key!r}: {as_text(value, reprlib.repr)}" for key, value in itertools.islice(values.items(), most)]
     return "{" + ", ".join(items) + (f", ... {len(values) - most} more" if len(values) > most else "") + "}"
 
 

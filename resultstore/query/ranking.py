@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import select
 
 from resultstore.core.cells import INT, NUMERIC
-from resultstore.core.text import brief
+from resultstore.core.text import as_text, brief
 from resultstore.core.values import MAX_EXACT_INT, checked_step
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.selection import Selection, find_metric
@@ -37,8 +37,8 @@ class Best:
 
     def __repr__(self) -> str:
         return (
-            f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={self.value!r}, step={self.step}, "
-            f"status={self.status!r}, config={brief(self.config)})"
+            f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={as_text(self.value)}, "
+            f"step={self.step}, status={self.status!r}, config={brief(self.config)})"
         )
 
 

@@ -1,5 +1,6 @@
 """The status report, of a user's trial objects and of a store."""
 
+import html
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 import psutil
 import pytest
 from hypothesis import given, settings, strategies as st
+from markdown_it import MarkdownIt
 
 from resultstore import InvalidValueError, NotFoundError, memory_debug_str, trial_errors_str, trial_progress_str
 from tests.support import cli
@@ -222,3 +224,12 @@ def test_stored_error_is_listed_without_a_folder_and_cut_at_its_end(store, logge
     name, failures, file, error = table(trial_errors_str(store))[1]
     assert (name, failures, file, len(error)) == ("a", "1", "", 80)
     assert error.startswith("RuntimeError: out of memory")
+
+
+def test_markup_in_a_name_stays_text_in_a_markup_format(store, log):
+    name = "a|b <img src=x> [c](d) **e** _f_ `g` val_loss \\"
+    log(name, [{name: 1}], {"lr": 1})
+    page = MarkdownIt("commonmark").enable("table").render(store.status(fmt="github").replace(")\n|", ")\n\n|"))
+    assert re.findall(r"<t[dh]>(a\|.*?)</t[dh]>", page) == [html.escape(name)] * 2
+    for fmt in ("mediawiki", "textile", "jira", "asciidoc", "moinmoin"):
+        assert not re.search(r"a\|b|<img|\[c\]|\*\*e", store.status(fmt=fmt))
