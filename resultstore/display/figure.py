@@ -17,6 +17,7 @@ from resultstore.query.selection import Names, Selection, find_metric
 from resultstore.query.trials import config_values, trial_rows
 from resultstore.stats import thinning
 from resultstore.stats.lines import Piece, mean_and_band, share, smoothed, thinned
+from resultstore.storage.rows import Key
 from resultstore.storage.series import Floats
 
 BANDS = {"std": "± one standard deviation", "ci": "its 95% confidence interval", "range": "the lowest to the highest"}
@@ -67,7 +68,7 @@ class Figure(NamedTuple):
 
 def figure_of(selection: Selection, metric: str, style: Style) -> Figure:
     metric = find_metric(selection, metric).name
-    x = style.x if style.x in (STEP, TIME) else find_metric(selection, style.x).name
+    x = style.x if style.x in (STEP, TIME) else find_metric(selection, style.x)
     (color,) = config_keys(selection, style.color) or [""]
     subjects = _subjects(selection, style.over, color)
     limit = style.max_points or max(min(_POINTS_IN_ALL // max(len(subjects), 1), _POINTS_IN_A_LINE), 50)
@@ -84,7 +85,7 @@ def figure_of(selection: Selection, metric: str, style: Style) -> Figure:
             lines.append(_mean_line(subject, members, style, limit, left_out))
     if not lines:
         needs = f"a {'positive' if style.log else 'finite'} number for {metric!r}"
-        beside = "" if x in (STEP, TIME) else f" in a result that also has {x!r}"
+        beside = f" in a result that also has {x.name!r}" if isinstance(x, Key) else ""
         raise NotFoundError(f"No chosen trial has {needs}{beside}. Choose another metric, or other trials.")
     if x == TIME:
         longest = max(line.x[-1] for line in lines)
@@ -97,7 +98,14 @@ def figure_of(selection: Selection, metric: str, style: Style) -> Figure:
     color_title = color or ("trial" if style.over is None else "config")
     over = config_keys(selection, style.over)
     captions = [printable(text) for text in _captions(style, over, limit, left_out)]
-    return Figure(printable(metric), printable(x), printable(color_title), style.log, lines, captions)
+    return Figure(
+        printable(metric),
+        printable(x.name if isinstance(x, Key) else x),
+        printable(color_title),
+        style.log,
+        lines,
+        captions,
+    )
 
 
 def color_labels(figure: Figure) -> tuple[list[str], list[str]]:
@@ -144,7 +152,7 @@ def _subjects(selection: Selection, over: Names, color: str) -> list[_Subject]:
 
 
 def _read(
-    selection: Selection, subjects: list[_Subject], metric: str, x: str, log: bool, left_out: Counter[str]
+    selection: Selection, subjects: list[_Subject], metric: str, x: str | Key, log: bool, left_out: Counter[str]
 ) -> Iterator[tuple[_Subject, list[list[Piece]]]]:
     """Each subject that has something to draw, with its trials' curves."""
     # A group is read whole, while single trials stream by.

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from resultstore.core.cells import config_digest
+from resultstore.core.text import as_text
 from resultstore.core.values import plain_config
 from resultstore.errors import not_found
 from resultstore.query.filters import Where, narrowed
@@ -40,11 +41,6 @@ def of_trial(values: ByKey, trial_id: int, keys: Iterable[str] | None = None) ->
     return {key: values[key][trial_id] for key in (values if keys is None else keys) if trial_id in values.get(key, ())}
 
 
-def identity(value: Any) -> str:
-    """Hashable, and equal where configs count as equal: for lists, for NaN, and for 1 and 1.0."""
-    return config_digest({"": value})
-
-
 def is_number(value: Any) -> bool:
     return type(value) is float or (type(value) is int and value.bit_length() < 1000)
 
@@ -52,7 +48,7 @@ def is_number(value: Any) -> bool:
 def brief(value: Any, digits: int = 4) -> str:
     if type(value) is float:
         return f"{value:.{digits}g}" if not 10**digits <= abs(value) < 1e7 else f"{value:.0f}"
-    return f"<{value.bit_length()}-bit integer>" if type(value) is int and not is_number(value) else str(value)
+    return f"<{value.bit_length()}-bit integer>" if type(value) is int and not is_number(value) else as_text(value)
 
 
 def described(config: Mapping[str, Any], digits: int = 4) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import func, select
 
-from resultstore.core.cells import BOOL, NUMERIC
+from resultstore.core.cells import BOOL
 from resultstore.errors import InvalidValueError
 from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric, logged_keys
 from resultstore.query.trials import trial_rows
@@ -15,6 +15,7 @@ from resultstore.stats.lines import Piece, pieces_of
 from resultstore.storage import series
 from resultstore.storage.models import keys, summaries, trials
 from resultstore.storage.names import PROGRESS_COLUMNS
+from resultstore.storage.rows import Key
 from resultstore.storage.series import Request, Series
 
 STEP, TIME = "step", "time"
@@ -43,13 +44,13 @@ def lengths(selection: Selection, metrics: Sequence[str]) -> dict[str, list[int]
     return found
 
 
-def curves(selection: Selection, metrics: Sequence[str], x: str = STEP) -> Iterator[Curve]:
-    """`x` is `STEP`, `TIME` (seconds since the trial started) or a metric's key."""
-    wanted = dict.fromkeys(metrics if x in (STEP, TIME) else [*metrics, x])
+def curves(selection: Selection, metrics: Sequence[str], x: str | Key = STEP) -> Iterator[Curve]:
+    """`x` is `STEP`, `TIME` (seconds since the trial started) or a key, which may have one of those names."""
+    wanted = dict.fromkeys([*metrics, x.name] if isinstance(x, Key) else metrics)
     request = Request([find_metric(selection, name) for name in wanted], numbers_only=True)
     started = {row.id: row.started_at for row in trial_rows(selection)}
     for batch in series.batches(selection.conn, selection.condition, request) if metrics else ():
-        xs = batch.step if x == STEP else batch.logged_at if x == TIME else batch.columns[x].numbers
+        xs = batch.columns[x.name].numbers if isinstance(x, Key) else batch.step if x == STEP else batch.logged_at
         for trial_id, rows in batch.by_trial():
             order = rows.start + np.lexsort((xs[rows], batch.attempt[rows]))
             its_x = (xs[order] - min(started[trial_id], xs[rows].min())) / 1e6 if x == TIME else xs[order].astype(float)
@@ -64,9 +65,8 @@ def progress(selection: Selection, metrics: Names, superseded: bool, max_points:
     names = [name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or find_key(selection, name)]
     wanted = logged_keys(selection, superseded) if metrics is None else [find_metric(selection, name) for name in names]
     request = Request(list({key.name: key for key in wanted}.values()), not names, superseded)
-    numeric = [key.name for key in request.keys if key.kinds & NUMERIC]
     batches = series.batches(selection.conn, selection.condition, request)
-    thinned = [_thinned(batch, numeric, max_points) for batch in batches] if max_points else []
+    thinned = [_thinned(batch, max_points, bool(names)) for batch in batches] if max_points else []
     found = series.joined(thinned) if thinned else series.read(selection.conn, selection.condition, request)
     for key in found.columns.keys() - {key.name for key in logged_keys(selection)} if superseded and not names else ():
         if np.isnan(found.columns[key].numbers).all() and not found.columns[key].has_other.any():
@@ -79,10 +79,19 @@ def check_max_points(max_points: int | None) -> None:
         raise InvalidValueError(f"max_points must be a whole number of 4 or more, not {max_points!r}.")
 
 
-def _thinned(batch: Series, numeric: list[str], max_points: int) -> Series:
+def _thinned(batch: Series, max_points: int, named: bool) -> Series:
+    """Keys of text get a share of the rows if they were `named`."""
+    with_others = [column.has_other for column in batch.columns.values()]
     kept = [np.zeros(0, dtype=np.int64)]
     for _, rows in batch.by_trial():
-        columns = [batch.columns[key].numbers[rows] for key in numeric]
+        numbers, others = [], []
+        for column, has_other in zip(batch.columns.values(), with_others, strict=True):
+            if not np.isnan(column.numbers[rows]).all():
+                numbers.append(column.numbers[rows])
+            elif has_other[rows].any():
+                # The extremes of rising places lie evenly among the results that have the key.
+                others.append(np.where(has_other[rows], np.arange(rows.start, rows.stop), np.nan))
+        columns = numbers + others if named or not numbers else numbers
         kept.append(rows.start + thinning.kept(columns, rows.stop - rows.start, max_points))
     return batch.take(np.concatenate(kept))
 

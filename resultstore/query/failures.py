@@ -9,7 +9,8 @@ from sqlalchemy import and_, func, literal_column, or_, select
 from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
-from resultstore.query.configs import identity, varying_values
+from resultstore.query.comparisons import identity
+from resultstore.query.configs import varying_values
 from resultstore.query.selection import Selection
 from resultstore.storage.models import attempts, remarks, trials
 from resultstore.storage.names import CONFIG_PREFIX

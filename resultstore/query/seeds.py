@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from resultstore.core import statuses
 from resultstore.errors import InvalidValueError, warn
-from resultstore.query.configs import config_keys, described, identity, of_trial
+from resultstore.query.comparisons import identity
+from resultstore.query.configs import config_keys, described, of_trial
 from resultstore.query.selection import Names, Selection
 from resultstore.query.trials import ByKey, config_values, trial_rows, varying_keys
 
@@ -18,6 +19,7 @@ class Member(NamedTuple):
     trial_id: int
     status: str
     seed: str  # Such as `seed=2`.
+    last_step: int | None
 
 
 class Group(NamedTuple):
@@ -59,7 +61,9 @@ def groups(selection: Selection, over: Names, quiet: bool = False) -> list[Group
     members: defaultdict[tuple[int, str], list[Member]] = defaultdict(list)
     for row in trials:
         seed = described(of_trial(values, row.id, seed_keys), digits=15) or f"no {seed_keys[0]}"
-        members[row.experiment_id, identity(of_trial(values, row.id, others))].append(Member(row.id, row.status, seed))
+        members[row.experiment_id, identity(of_trial(values, row.id, others))].append(
+            Member(row.id, row.status, seed, row.last_step)
+        )
     if len(members) == len(trials) and not quiet:
         _warn_of_labels(values, others, seed_keys, [row.id for row in trials])
 
@@ -76,6 +80,30 @@ def groups(selection: Selection, over: Names, quiet: bool = False) -> list[Group
             Group(selection.experiments[experiment_id], config, alike, [s for s in planned if s not in own], expected)
         )
     return made
+
+
+def warn_of_short_runs(groups: Sequence[Group], scored: Container[int], max_step: int | None) -> None:
+    """A trial that died early counts with the score that it had reached, which drags its config's mean."""
+    furthest: Counter[str] = Counter()
+    for group in groups:
+        reached = max(member.last_step or 0 for member in group.members)
+        furthest[group.experiment] = max(
+            furthest[group.experiment], reached if max_step is None else min(reached, max_step)
+        )
+    short = [
+        ", ".join(filter(None, (described(group.config), member.seed)))
+        + f" ({member.status} at step {member.last_step})"
+        for group in groups
+        for member in group.members
+        if member.status in _FAILED
+        and member.trial_id in scored
+        and (member.last_step or 0) < furthest[group.experiment]
+    ]
+    if short:
+        warn(
+            f"Seeds that failed early count with the scores that they had reached: {_listed(short)}. "
+            "Leave them out with where={'status': 'TERMINATED'}, or compare at one step with max_step."
+        )
 
 
 def _plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:

@@ -14,6 +14,7 @@ from resultstore.core.statuses import RUNNING
 from resultstore.core.text import brief
 from resultstore.core.values import flatten
 from resultstore.db import dialect
+from resultstore.query.comparisons import identity
 from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, tags, trials
 from resultstore.storage.names import CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
@@ -66,7 +67,9 @@ class Trial:
 def trial_rows(selection: Selection) -> list[Row[Any]]:
     """In the order in which they started."""
     c = trials.c
-    query = select(c.id, c.experiment_id, c.name, selection.status.label("status"), c.started_at, c.updated_at)
+    query = select(
+        c.id, c.experiment_id, c.name, selection.status.label("status"), c.started_at, c.updated_at, c.last_step
+    )
     return list(selection.conn.execute(query.where(selection.condition).order_by(c.started_at, c.id)))
 
 
@@ -121,22 +124,24 @@ def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
 
 def varying_keys(selection: Selection) -> list[str]:
     """The config keys whose value is not the same in all these trials, in the order first seen."""
-    count, value, text = func.count(), params.c.value, params.c.text
+    count, (value, text, type, exact) = func.count(), (cell := params.c["value", "text", "type", "exact"])
     its_key = (
         (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.position == params.c.position)
     )
     total = selection.conn.scalar(select(count).select_from(trials).where(selection.condition))
-    differs = or_(
-        count < total,
-        *(func.min(part) != func.max(part) for part in (value, text)),
-        *(func.count(part).between(1, count - 1) for part in (value, text)),
-    )
+    types_differ, texts_differ, values_differ = (func.min(part) != func.max(part) for part in (type, text, value))
+    surely = or_(count < total, values_differ, texts_differ & ~types_differ & (func.min(type) == "str"))
+    perhaps = or_(types_differ, texts_differ, func.count(text).between(1, count - 1), func.count(exact) > 0)
     query = select(keys.c.name).select_from(trials.join(params).join(keys, its_key)).where(selection.condition)
-    return list(
-        selection.conn.scalars(
-            query.group_by(keys.c.name).having(differs).order_by(func.min(keys.c.position), keys.c.name)
-        )
-    )
+
+    def varies(name: str) -> bool:
+        """1 and 1.0 are stored differently, and are one value."""
+        stored = selection.conn.execute(query.with_only_columns(*cell).where(keys.c.name == name).distinct())
+        return len({identity(from_cell(*one)) for one in stored}) > 1
+
+    found = query.add_columns(surely).group_by(keys.c.name).having(surely | perhaps)
+    in_order = selection.conn.execute(found.order_by(func.min(keys.c.position), keys.c.name)).all()
+    return [name for name, is_sure in in_order if is_sure or varies(name)]
 
 
 def load_trials(selection: Selection) -> dict[int, Trial]:

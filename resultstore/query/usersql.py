@@ -7,11 +7,14 @@ from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Connection
+import numpy as np
+from sqlalchemy import Connection, select
 
 from resultstore.core.cells import escape, unescape
 from resultstore.db import dialect
 from resultstore.errors import InvalidTypeError, QueryError
+from resultstore.storage import views
+from resultstore.storage.models import experiments
 
 _TOKEN = re.compile(
     r"""(?P<skip>'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|::|\[[^\]]*\]|\d[\w.]*)
@@ -38,7 +41,27 @@ _SETTINGS = {
     "user_version",
     "database_list",
 }
-_FAULTS_OF_THE_STORE = ("locked", "malformed", "disk i/o", "unable to open")
+# Every other error is the query's. Its message can hold any word, since it quotes the user's names.
+# These are how SQLite's messages for BUSY, LOCKED, IOERR, CORRUPT, FULL, CANTOPEN, PROTOCOL and NOTADB start,
+# as Python 3.10 does not give the codes.
+_SQLITE_FAULTS: dict[int, str | tuple[str, ...]] = {
+    5: "database is locked",
+    6: ("database table is locked", "database schema is locked"),
+    10: "disk I/O error",
+    11: ("database disk image is malformed", "malformed database schema"),
+    13: "database or disk is full",
+    14: "unable to open database file",
+    15: "locking protocol",
+    26: "file is not a database",
+}
+_POSTGRES_FAULTS = ("08", "40", "53", "55P03", "57P", "58", "XX001", "XX002")
+_SQLITE_CAUSES: dict[str, str | tuple[str, ...]] = {
+    "write": ("not authorized", "authorization denied", "cannot modify", "attempt to write"),
+    "table": "no such table",
+    "column": "no such column",
+    "function": ("no such function", "wrong number of arguments", "user-defined aggregate"),
+}
+_POSTGRES_CAUSES = {"25006": "write", "42P01": "table", "42703": "column", "42883": "function"}
 
 Parameters = Mapping[str, Any] | Sequence[Any] | None
 Rows = tuple[list[str], list[tuple[Any, ...]]]  # With the names of their columns.
@@ -68,7 +91,8 @@ def query(conn: Connection, sql: str, params: Parameters = None) -> Rows:
     driver: Any = conn.connection.driver_connection
     with closing(driver.cursor()) as cursor:
         if dialect.is_sqlite(conn):
-            with _sqlite_errors(), _reading_only(driver):
+            _add_aggregates(conn, driver)
+            with _sqlite_errors(conn), _reading_only(driver):
                 # SQLite takes a double-quoted name that it does not know for text, but never a backticked one.
                 strict = with_names(sql, lambda name: "`" + name.replace("`", "``") + "`")
                 if strict != sql:
@@ -76,9 +100,9 @@ def query(conn: Connection, sql: str, params: Parameters = None) -> Rows:
                     cursor.execute(strict if explained else f"EXPLAIN {strict}", bound)
                 found = cursor.execute(sql, bound).fetchall()
         else:
-            with _postgres_errors():
+            with _postgres_errors(conn):
                 # A prepared statement is one statement, so no COMMIT can end the read-only transaction first.
-                cursor.execute(_for_psycopg(sql, bound), bound or None, binary=True)
+                cursor.execute(_for_psycopg(_with_median(sql), bound), bound or None, binary=True)
                 found = cursor.fetchall() if cursor.description else []
         names = [unescape(column[0]) for column in cursor.description or ()]
     return names, [tuple(map(_fetched, row)) for row in found]
@@ -111,6 +135,41 @@ def _for_psycopg(sql: str, params: Mapping[str, Any] | Sequence[Any]) -> str:
     return _TOKEN.sub(spelt, sql.replace("%", "%%")) if params else sql
 
 
+def _with_median(sql: str) -> str:
+    """PostgreSQL has it under another name, and a reader cannot define functions there."""
+    for token in reversed(list(_TOKEN.finditer(sql))):
+        before, after = sql[: token.start()], sql[token.end() :].lstrip()
+        if (token["word"] or "").lower() == "median" and after.startswith("(") and not before.endswith("."):
+            sql = f"{before}percentile_cont(0.5) WITHIN GROUP (ORDER BY {after[1:]}"
+    return sql
+
+
+class _Median:
+    def __init__(self) -> None:
+        self.numbers: list[float] = []
+
+    def step(self, value: float | None) -> None:
+        if value is not None:
+            self.numbers.append(value + 0.0)  # Raises for text, which `float` might take.
+
+    def finalize(self) -> float | None:
+        with np.errstate(all="ignore"):
+            return float(np.median(self.numbers)) if self.numbers else None
+
+
+class _Deviation(_Median):
+    def finalize(self) -> float | None:
+        with np.errstate(all="ignore"):
+            return float(np.std(self.numbers, ddof=1)) if len(self.numbers) > 1 else None
+
+
+def _add_aggregates(conn: Connection, driver: Any) -> None:
+    if not conn.info.get("has_aggregates"):
+        driver.create_aggregate("median", 1, _Median)
+        driver.create_aggregate("stddev", 1, _Deviation)
+        conn.info["has_aggregates"] = True
+
+
 @contextmanager
 def _reading_only(driver: sqlite3.Connection) -> Iterator[None]:
     def authorize(action: int, first: str | None, second: str | None, *_: object) -> int:
@@ -130,33 +189,48 @@ def _reading_only(driver: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def _sqlite_errors() -> Iterator[None]:
+def _sqlite_errors(conn: Connection) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, sqlite3.Warning, ValueError, OverflowError) as error:
-        if any(fault in str(error).lower() for fault in _FAULTS_OF_THE_STORE) and "JSON" not in str(error):
+        reason, code = str(error), getattr(error, "sqlite_errorcode", None)
+        if code & 0xFF in _SQLITE_FAULTS if code else any(map(reason.startswith, _SQLITE_FAULTS.values())):
             raise
-        raise _refused(str(error)) from None
+        cause = next((cause for cause, start in _SQLITE_CAUSES.items() if reason.startswith(start)), None)
+        raise _refused(conn, reason, cause) from None
 
 
 @contextmanager
-def _postgres_errors() -> Iterator[None]:
+def _postgres_errors(conn: Connection) -> Iterator[None]:
     import psycopg
 
     try:
         yield
     except psycopg.Error as error:
-        if isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith("5"):
+        state = error.sqlstate or ""
+        if state.startswith(_POSTGRES_FAULTS) or (not state and isinstance(error, psycopg.OperationalError)):
             raise
-        raise _refused(error.diag.message_primary or str(error)) from None
+        conn.rollback()  # A transaction that has failed takes no more queries, and the advice needs some.
+        raise _refused(conn, error.diag.message_primary or str(error), _POSTGRES_CAUSES.get(state)) from None
+    except (ValueError, TypeError) as error:
+        raise _refused(conn, str(error), None) from None
 
 
-def _refused(reason: str) -> QueryError:
-    if any(sign in reason for sign in ("not authorized", "authorization denied", "read-only", "cannot modify")):
+def _refused(conn: Connection, reason: str, cause: str | None) -> QueryError:
+    if cause == "write":
         return QueryError(
             "The query would change the store, and `sql` is read-only. Use `tag`, `add_result` or `delete`."
         )
-    return QueryError(
-        f"The database refused the SQL: {reason.rstrip('.')}. Write text in 'single quotes' and names such as "
-        '"val/acc" in double quotes; the `experiments` and `keys` views list the names.'
-    )
+    advice = """Write text in 'single quotes' and names such as "val/acc" in double quotes."""
+    if cause == "table":
+        wide = conn.execute(
+            select(*experiments.c["progress_view", "trials_view"]).order_by(experiments.c.id.desc()).limit(5)
+        )
+        names = [*views.definitions(conn), *(name for pair in wide for name in pair if name)]
+        advice = f"The views are {', '.join(names)}. The `experiments` view names those of every experiment."
+    elif cause == "function":
+        database = "SQLite" if dialect.is_sqlite(conn) else "PostgreSQL"
+        advice = f"The functions are {database}'s own, and `median(x)` and `stddev(x)` of numbers."
+    elif cause == "column":
+        advice += " The `keys` view lists the names of the keys' columns."
+    return QueryError(f"The database refused the SQL: {reason.rstrip('.')}. {advice}")

@@ -156,3 +156,11 @@ def test_terminal_plot_needs_no_extra_and_shows_a_spike_where_it_was(url, log, m
     assert (label.strip(), {place for place, dot in enumerate(top) if dot != " "}) == ("9", {36, 37})
     assert r"━━ [red]a\x1b[2J  ends at 1" in lines
     assert 'pip install ".[plot]"' in run_python(script, "plot", "loss", "-s", url, "-o", "a.png").stderr
+
+
+@pytest.mark.parametrize("key", ["time", "step"])
+def test_logged_key_named_like_an_axis_can_be_the_axis(store, logger, key):
+    with logger() as one:
+        for step in range(3):
+            one.on_result({"loss": 1.0, key: step * 100 + 0.5}, step)
+    assert store.plot("loss", x=f"result/{key}").data["x"].tolist() == [[0.5, 100.5, 200.5]]

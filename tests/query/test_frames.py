@@ -186,3 +186,39 @@ def test_reprs_say_what_matters_and_stay_short(log, store):
     assert trial.startswith("Trial(name='a', experiment='exp', status='TERMINATED'") and "{'loss': 0.5}" in trial
     assert best.startswith("Best(experiment='exp', trial='a', value=0.5, step=1")
     assert all("'setting0': 0" in text and "92 more" in text and len(text) < 300 for text in (trial, best))
+
+
+def test_max_points_keeps_text_that_is_seldom_logged(log, store):
+    log("a", [{"loss": math.sin(i), **({"sample": f"text {i}"} if i % 100 == 50 else {})} for i in range(1000)])
+    assert store.progress(metrics="sample", max_points=20)["step"].tolist() == list(range(51, 1000, 100))
+    assert store.progress(metrics="sample", max_points=6)["step"].iloc[[0, -1]].tolist() == [51, 951]
+    both = store.progress(metrics=["loss", "sample"], max_points=50)
+    assert len(both) <= 50 and both["sample"].count() == 10
+
+
+@pytest.mark.parametrize(
+    "name", ["malformed", "unlocked", "locked", '"disk I/O error"', '"read-only"', '"not a database"']
+)
+def test_unknown_name_is_never_taken_for_a_fault_of_the_store(sweep, name):
+    with pytest.raises(ValueError, match="No column"):
+        sweep.trials(where=f"{name} > 0")
+    for query in (f"SELECT {name} FROM trials", f"SELECT * FROM {name}", f"SELECT {name}(1)"):
+        with pytest.raises(ValueError, match="refused the SQL"):
+            sweep.sql(query)
+
+
+def test_unknown_view_or_function_lists_what_there_is(sweep):
+    with pytest.raises(ValueError, match=r"The views are experiments, trials, .*exp_progress"):
+        sweep.sql("SELECT * FROM runs")
+    with pytest.raises(ValueError, match=r"The functions are.*stddev") as raised:
+        sweep.sql("SELECT mode_of(last) FROM summaries")
+    assert "quotes" not in str(raised.value)
+
+
+def test_sql_has_stddev_and_median(sweep):
+    losses = pd.Series([0.9, 0.2, 0.5])
+    found = sweep.sql("SELECT stddev(loss) a, MEDIAN (abs(loss)) b, median(n) c, 'median(' d FROM exp_progress")
+    assert found.iloc[0].tolist() == pytest.approx([losses.std(), losses.median(), 1.5, "median("])
+    assert sweep.sql("SELECT stddev(loss) a, median(n) b FROM exp_progress WHERE trial = 'b'").isna().all(axis=None)
+    with pytest.raises(ValueError, match="of numbers"):
+        sweep.sql("SELECT stddev(trial) FROM trials")
