@@ -188,9 +188,10 @@ class Store:
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            return frames.frame(
-                leaderboard.top(now.select(experiment, where), metric, rule, n, over, report, report_at)
-            )
+            found, ranked = leaderboard.top(now.select(experiment, where), metric, rule, n, over, report, report_at)
+        frame = frames.frame(found)
+        frame.attrs["ranked"] = ranked
+        return frame
 
     def pareto(
         self,

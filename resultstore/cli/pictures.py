@@ -1,5 +1,7 @@
 """Commands that draw: the live status, plots and the report."""
 
+import functools
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +11,16 @@ from rich.console import Console
 from resultstore.cli.app import ExperimentsOption, MaxStepOption, ScopeOption, StoreOption, WhereOption, app
 from resultstore.cli.rankings import OverOption, ReportAtOption, ReportOption
 from resultstore.core.text import printable
+from resultstore.display import watch as live
 from resultstore.display.figure import Style, figure_of
 from resultstore.display.terminal import drawing
 from resultstore.store import Store
 
-ChosenMetric = Annotated[str | None, typer.Argument(help="The key to rank by. Default: chosen by the keys' names.")]
+ChosenMetric = Annotated[
+    str | None, typer.Argument(help="The key to rank by. Default: by the objective tag, else by name.")
+]
 ChosenMode = Annotated[
-    str | None, typer.Option(metavar="min|max", help="Whether less or more is better. Default: by the metric's name.")
+    str | None, typer.Option(metavar="min|max", help="Whether less or more is better. Default: as for the metric.")
 ]
 
 
@@ -30,8 +35,10 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Print one screen and stop, as it does into a pipe.")] = False,
 ) -> None:
     """Show the live status, until Ctrl-C."""
-    with Store(store) as opened:
-        opened.watch(metric, mode, scope=scope, experiment=experiment, interval=interval, once=once)
+    with ExitStack() as stack:
+        # Opened at the first refresh that finds it, as a sweep's store appears with its first trial.
+        opened = functools.cache(lambda: stack.enter_context(Store(store)))
+        live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment), interval, once)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from typing import Annotated, Any
 
 import pandas as pd
@@ -20,7 +21,7 @@ from resultstore.cli.app import (
     app,
 )
 from resultstore.cli.output import print_frame, print_json
-from resultstore.core.text import printable, shortened
+from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
 from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
@@ -104,6 +105,9 @@ def top(
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
     print_frame(frame, format)
+    if len(frame) < (ranked := frame.attrs["ranked"]):
+        said = f"{len(frame)} of {ranked} {'configs' if over else 'trials'}. For all, add: -n {ranked}"
+        print(said, file=sys.stdout if format is Format.table else sys.stderr)
 
 
 @app.command()
@@ -143,7 +147,7 @@ def diff(
     # Config values in full, and None apart from a missing value, as either may be all that differs.
     rows = [
         [
-            None if value is pd.NA else str(value) if value is None or key.startswith("config/") else value
+            None if value is pd.NA else as_text(value) if value is None or key.startswith("config/") else value
             for value in row
         ]
         for key, *row in frame.itertuples(index=False)

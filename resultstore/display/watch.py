@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from rich.text import Text
 from resultstore.core import statuses
 from resultstore.core.text import printable, shortened
 from resultstore.display.terminal import sparkline
-from resultstore.errors import InvalidValueError, NotFoundError, StoreUnavailableError
+from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
 from resultstore.query import curves, ranking
 from resultstore.query.configs import brief, described
 from resultstore.query.defaults import Choice, choose
 from resultstore.query.failures import failures, headline
-from resultstore.query.overview import overview
+from resultstore.query.overview import PRUNED, overview, pruned
 from resultstore.query.ranking import Rule
 from resultstore.query.selection import Names, Selection, find_metric
 from resultstore.query.snapshot import Cursor, Snapshot
@@ -33,6 +34,7 @@ _STYLES = {
     statuses.ERROR: "bold red",
     statuses.CRASHED: "bold red",
     statuses.INTERRUPTED: "yellow",
+    PRUNED: "dim",
 }
 _FAILURES = 3
 _SPARK, _NAME, _SHORT_NAME, _CONFIG, _SHORT_HEADING = 12, 40, 12, 12, 6
@@ -60,7 +62,7 @@ def watch(
             began = time.monotonic()
             try:
                 shown = refreshed(console.height - 1)
-            except (NotFoundError, StoreUnavailableError) as error:
+            except (NotFoundError, StoreNotFoundError, StoreUnavailableError) as error:
                 shown = Text(f"Waiting. {printable(str(error))}")
             live.update(shown, refresh=True)
             time.sleep(max(interval, _REST * (time.monotonic() - began)))
@@ -97,17 +99,19 @@ class Screen:
         ]
         failed = [Text("Latest failures", "bold"), *failed] if failed else []
         seen = overview(selection, max(height - len(best_lines) - len(failed) - 5, 1), 1)
+        cut_short, counted = pruned(selection, seen.counts)
+        shown = {id: replace(trial, status=PRUNED) if id in cut_short else trial for id, trial in seen.shown.items()}
         total = sum(seen.counts.values())
         name = (
             printable(next(iter(selection.experiments.values())))
             if len(selection.experiments) == 1
             else selection.place
         )
-        counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in seen.counts.items())
+        counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in counted.items())
         head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'' if total == 1 else 's'}")
         lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
         if seen.shown:
-            table, hidden = self._table(selection, seen.shown, choice, best, width)
+            table, hidden = self._table(selection, shown, choice, best, width)
             omitted = [f"{total - len(seen.shown)} trials"] if total > len(seen.shown) else []
             omitted += [f"the settings {', '.join(sorted(hidden))}"] if hidden else []
             lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]

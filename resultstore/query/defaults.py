@@ -1,11 +1,13 @@
-"""Choose the metric to show, and its direction, from the names of the keys when the user names none."""
+"""Choose the metric to show, and its direction, when the user names none: by the `objective` tag, else by name."""
 
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from resultstore.query.curves import numeric_keys
 from resultstore.query.ranking import Rule
 from resultstore.query.selection import Selection, find_metric
+from resultstore.query.trials import tag_values
 
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
 _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
@@ -18,23 +20,32 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 class Choice(NamedTuple):
     metric: str
-    mode: str | None  # None where neither the user nor the name says.
-    guessed: bool
+    mode: str | None  # None where nothing says.
+    reason: str = ""  # For a mode that the user did not give.
 
     @property
     def direction(self) -> str:
         said = {"min": "lower is better", "max": "higher is better", None: "no mode given"}[self.mode]
-        return f"{said}, by its name" if self.guessed else said
+        return f"{said}, {self.reason}" if self.reason else said
 
 
 def choose(selection: Selection, metric: str | None, mode: str | None) -> Choice | None:
     """None when no number has been logged."""
     if mode is not None:
         Rule.of(mode, "last", None)
-    name = next(iter(by_interest(selection)), None) if metric is None else find_metric(selection, metric).name
-    if name is None:
+    tagged = Counter(tag.rpartition(":")[::2] for tag in tag_values(selection).get("objective", {}).values())
+    objectives = [objective for objective, _ in tagged.most_common() if objective[1] in ("min", "max")]
+    if metric is not None:
+        name = find_metric(selection, metric).name
+    elif names := by_interest(selection):
+        name = next((key for key, _ in objectives if key in names), names[0])
+    else:
         return None
-    return Choice(name, mode or _mode_of(name), mode is None and _mode_of(name) is not None)
+    stated = [its_mode for key, its_mode in objectives if key == name]
+    if mode is None and stated:
+        # Studies that pull one key both ways have no common ranking.
+        return Choice(name, stated[0], "by the objective tag") if len(stated) == 1 else Choice(name, None)
+    return Choice(name, _mode_of(name), "by its name") if mode is None and _mode_of(name) else Choice(name, mode)
 
 
 def by_interest(selection: Selection) -> list[str]:

@@ -62,17 +62,20 @@ class Reported(NamedTuple):
 
 def top(
     selection: Selection, metric: str, rule: Rule, n: int | None, over: Names, report: Names, report_at: str
-) -> Columns:
+) -> tuple[Columns, int]:
+    """The first `n` rows, and how many there are."""
     reported = Reported.of(selection, report, report_at, rule)
     if n is not None and (type(n) is not int or n < 0):
         raise InvalidValueError(f"n must be a whole number of rows, or None for all, not {n!r}.")
     found = find_metric(selection, metric)
+    ranked = ranking.scores(selection, found, rule)
     if over is None:
-        return _of_trials(selection, found.name, ranking.scores(selection, found, rule, n), reported)
-    scored = {score.trial_id: score for score in ranking.scores(selection, found, rule)}
+        return _of_trials(selection, found.name, ranked[:n], reported), len(ranked)
+    scored = {score.trial_id: score for score in ranked}
     logging_it = {selection.experiments[id] for id in found.positions}
     groups = [group for group in seeds.groups(selection, over) if group.experiment in logging_it]
-    return of_groups(selection, ranked_groups(groups, scored, rule.mode)[:n], scored, reported)
+    seeds.warn_of_short_runs(groups, scored, rule.max_step)
+    return of_groups(selection, ranked_groups(groups, scored, rule.mode)[:n], scored, reported), len(groups)
 
 
 def ranked_groups(groups: Sequence[seeds.Group], scored: dict[int, Score], mode: str) -> list[seeds.Group]:

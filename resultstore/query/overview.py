@@ -1,6 +1,7 @@
 """A sweep as a whole: counts, times, its driver's record, and a few trials chosen fairly between statuses."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ from resultstore.core import statuses
 from resultstore.errors import InvalidValueError
 from resultstore.query.selection import Selection
 from resultstore.query.trials import Trial, load_trials
-from resultstore.storage.models import experiments, trials
+from resultstore.storage.models import experiments, tags, trials
 from resultstore.storage.rows import among
+
+PRUNED = "PRUNED"  # No status in the store: it is shown in place of one, for a trial that is tagged so.
 
 _ORDER = (
     statuses.RUNNING,
@@ -80,6 +83,14 @@ def overview(selection: Selection, max_rows: int | None, max_error_rows: int | N
         failed=[loaded[id] for id in failed],
         several_experiments=len(selection.experiments) > 1,
     )
+
+
+def pruned(selection: Selection, counts: Mapping[str, int]) -> tuple[set[int], dict[str, int]]:
+    """The trials that a study pruned, and the counts by status with those set apart."""
+    query = select(trials.c.id, selection.status).join(tags).where(tags.c.key == "pruned", tags.c.value == "yes")
+    found = selection.conn.execute(query.where(selection.condition)).all()
+    apart = Counter(counts) - Counter(status for _, status in found) + Counter({PRUNED: len(found)})
+    return {id for id, _ in found}, in_order(apart)
 
 
 def time_span(selection: Selection) -> tuple[float | None, float | None]:

@@ -10,7 +10,7 @@ from resultstore.query import curves, leaderboard, seeds
 from resultstore.query.configs import config_keys
 from resultstore.query.defaults import by_interest, choose
 from resultstore.query.failures import causes
-from resultstore.query.overview import in_order
+from resultstore.query.overview import PRUNED, pruned
 from resultstore.query.ranking import Rule, scores
 from resultstore.query.selection import Names, Selection, as_names, find_metric
 from resultstore.query.trials import ByKey, Columns, config_values, last_values, trial_rows, varying_keys
@@ -44,7 +44,8 @@ class Findings:
         self.rank_of = {id: rank for rank, id in enumerate(self.scored, start=1)}
         self.trials = sorted(trial_rows(selection), key=lambda row: self.rank_of.get(row.id, math.inf))
         self.experiment_of = {row.id: selection.experiments[row.experiment_id] for row in self.trials}
-        self.counts = in_order(Counter(row.status for row in self.trials))
+        cut_short, self.counts = pruned(selection, Counter(row.status for row in self.trials))
+        self.status_of = {row.id: PRUNED if row.id in cut_short else row.status for row in self.trials}
         self.reported = leaderboard.Reported.of(selection, asked.report, asked.report_at, self._rule)
         named = [find_metric(selection, name).name for name in as_names(asked.metrics, "metric")]
         others = by_interest(selection) if asked.metrics is None else named

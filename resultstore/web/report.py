@@ -42,7 +42,7 @@ def payload(found: Findings) -> Payload:
         "trials": {
             "name": [_cell(row.name) for row in rows],
             "experiment": [_cell(found.experiment_of[id]) for id in ids] if experiments[1:] else None,
-            "status": [row.status for row in rows],
+            "status": [found.status_of[id] for id in ids],
             "rank": [found.rank_of.get(id) for id in ids],
             "step": [found.scored[id].step if id in found.scored else None for id in ids],
         },

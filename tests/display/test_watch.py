@@ -1,5 +1,6 @@
 """The live status: one screen of it, and the real command in tmux."""
 
+import itertools
 import math
 import os
 import subprocess
@@ -9,7 +10,8 @@ import tempfile
 import pytest
 from rich.cells import cell_len
 
-from resultstore import ResultStoreError
+from resultstore import ResultStoreError, Store
+from resultstore.display.watch import Screen
 from tests.support import start_python, wait_until
 
 
@@ -87,8 +89,48 @@ def test_empty_store_has_a_screen_and_bad_arguments_an_error(screen):
             screen(**options)
 
 
+def test_study_is_ranked_by_its_objective_with_pruned_trials_marked(screen, store, log):
+    for name, last in {"low": {"ns:cost": 1}, "high": {"ns:cost": 2}, "cut": {"loss": 0}}.items():
+        log(name, [{"intermediate_value": 5, "loss": 1}, last])
+        store.tag(name, {"objective": "ns:cost:max", "pruned": "yes" if name == "cut" else None})
+    lines = screen()
+    assert lines[:2] == [
+        "exp: 3 trials (2 TERMINATED, 1 PRUNED)",
+        "Best ns:cost: 2 at step 2 (higher is better, by the objective tag)",
+    ]
+    assert lines[7].split()[:2] == ["cut", "PRUNED"]
+    assert screen(None, "min")[1] == "Best ns:cost: 1 at step 2 (lower is better)"
+    page = store.report().read_text(encoding="utf-8")
+    assert '"name":["high","low","cut"],"experiment":null,"status":["TERMINATED","TERMINATED","PRUNED"]' in page
+    store.tag("low", {"objective": "ns:cost:min"})
+    assert screen()[1].startswith("Give --mode")
+
+
+def test_screen_is_drawn_again_only_when_something_has_changed(store, log, logger):
+    log("old", [{"loss": 1}])
+    running, screen, drawn = logger("a", {"lr": 1}), Screen(None, None, "last", None), []
+    for change in (
+        lambda: running.on_result({"loss": 2}),
+        lambda: running.update_config({"lr": 2}),
+        lambda: running.close(),
+        lambda: store.add_result("a", {"loss": 0}),
+        lambda: store.tag("a", {"pruned": "yes"}),
+        lambda: store.tag("a", {"pruned": None}),
+        lambda: store.delete("old"),
+    ):
+        change()
+        if len(drawn) < 2:
+            running.flush()
+        with store.snapshot() as now:
+            drawn.append(screen.draw(now, 80, 24))
+        with store.snapshot() as now:
+            assert screen.draw(now, 80, 24) is drawn[-1]
+            assert drawn[-1] == Screen(None, None, "last", None).draw(now, 80, 24)
+    assert all(before != after for before, after in itertools.pairwise(drawn))
+
+
 @pytest.mark.browser
-def test_watch_follows_a_trial_from_its_start_to_its_crash(store, url):
+def test_watch_waits_for_the_store_and_follows_a_trial_to_its_crash(url):
     # A socket's path must be shorter than pytest's folders are.
     with tempfile.TemporaryDirectory() as folder:
 
@@ -107,6 +149,8 @@ def test_watch_follows_a_trial_from_its_start_to_its_crash(store, url):
                 log.on_result({"loss": float(line)})
         """
         try:
+            shows("Waiting. No store at")
+            Store.create(url).close()
             shows("Waiting. No metric 'loss'")
             with start_python(script, url) as trial:
                 print("3\n2", file=trial.stdin, flush=True)

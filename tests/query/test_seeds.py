@@ -178,3 +178,15 @@ def test_report_at_last_gives_a_test_that_ran_after_training(store, url, log):
     assert [row["test"] for row in json.loads(done.stdout)] == [0.5, 1.5]
     with pytest.raises(ResultStoreError, match="report_at must be"):
         store.top("val", "min", report_at="best")
+
+
+def test_seed_that_died_early_is_named_in_a_warning(store, log, logger):
+    log("whole", [{"acc": step} for step in range(10)], {"lr": 1, "seed": 0})
+    with pytest.raises(MemoryError), logger("died", {"lr": 1, "seed": 1}) as one:
+        for step in range(3):
+            one.on_result({"acc": step})
+        raise MemoryError
+    with pytest.warns(ResultStoreWarning, match=r"seed=1 \(ERROR at step 3\)"):
+        assert store.top("acc", "max", over="seed")["mean"].tolist() == [5.5]
+    assert store.top("acc", "max", over="seed", max_step=3)["mean"].tolist() == [2]
+    assert store.top("acc", "max", over="seed", where={"status": "TERMINATED"})["mean"].tolist() == [9]
