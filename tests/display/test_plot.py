@@ -1,6 +1,7 @@
 """Plots: what they hold, the files that they make, and the terminal's."""
 
 import math
+import sys
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -147,6 +148,7 @@ def test_command_refuses_another_format(url, log):
 @pytest.mark.sqlite_only
 def test_terminal_plot_needs_no_extra_and_shows_a_spike_where_it_was(url, log, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("LINES", "24")
     monkeypatch.setenv("PYTHONUTF8", "1")
     log("[red]a\x1b[2J", results([1.0] * 1500 + [9.0] + [1.0] * 1500))
     script = "sys.modules['altair'] = None; from resultstore.cli import main; main()"
@@ -155,7 +157,10 @@ def test_terminal_plot_needs_no_extra_and_shows_a_spike_where_it_was(url, log, m
     label, top = lines[1].split("┤")
     assert (label.strip(), {place for place, dot in enumerate(top) if dot != " "}) == ("9", {36, 37})
     assert r"━━ [red]a\x1b[2J  ends at 1" in lines
-    assert 'pip install ".[plot]"' in run_python(script, "plot", "loss", "-s", url, "-o", "a.png").stderr
+    monkeypatch.setitem(sys.modules, "altair", None)
+    monkeypatch.delitem(sys.modules, "resultstore.display.chart", raising=False)
+    monkeypatch.delattr("resultstore.display.chart", raising=False)
+    assert 'pip install ".[plot]"' in cli("plot", "loss", "-s", url, "-o", "a.png").stderr
 
 
 @pytest.mark.parametrize("key", ["time", "step"])

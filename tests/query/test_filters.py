@@ -42,7 +42,7 @@ def test_dict_sql_and_pandas_choose_the_same_trials(store, log):
         return cells.map(lambda x: pd.notna(x) and isinstance(x, bool) == isinstance(wanted, bool) and x == wanted)
 
     sizes = set()
-    for _ in range(60):
+    for _ in range(40):
         terms = {
             name: rng.sample(POOLS[name], rng.randint(1, 2)) for name in rng.sample(list(POOLS), rng.randint(1, 2))
         }

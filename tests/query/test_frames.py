@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from resultstore import ResultStoreError, Store
+from resultstore import CorruptStoreError, ResultStoreError, Store
 
 
 @pytest.fixture
@@ -222,3 +222,15 @@ def test_sql_has_stddev_and_median(sweep):
     assert sweep.sql("SELECT stddev(loss) a, median(n) b FROM exp_progress WHERE trial = 'b'").isna().all(axis=None)
     with pytest.raises(ValueError, match="of numbers"):
         sweep.sql("SELECT stddev(trial) FROM trials")
+
+
+@pytest.mark.sqlite_only
+def test_damage_that_a_query_meets_is_still_called_damage(sweep):
+    page = sweep.sql("SELECT rootpage FROM sqlite_master WHERE name = '_rs_param'")["rootpage"][0]
+    size = sweep.sql("PRAGMA page_size").iloc[0, 0]
+    copy = sweep.backup("copy.db")
+    with open(copy, "r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
+    with Store(copy) as damaged, pytest.raises(CorruptStoreError):
+        damaged.sql("SELECT * FROM params")
