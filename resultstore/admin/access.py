@@ -1,45 +1,106 @@
 """Open a store for a reader: refuse what is none, upgrade it, and bring in what dead writers left."""
 
 import functools
+import math
 import os
-import shutil
 import tempfile
+import time
 import weakref
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from resultstore.db import dialect
+from resultstore.db import dialect, guards
 from resultstore.db.backends import database_at
 from resultstore.db.database import Database, patience
 from resultstore.db.location import Location, locate
+from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
 from resultstore.ingest import recovery
 from resultstore.ingest.applier import Applier
+from resultstore.journal.segments import lock_path
 from resultstore.storage import versions
+
+_LOOK_EVERY = 1.0  # Seconds.
 
 # Kept for the SQL that they have compiled, which is most of the cost of a quick question.
 _known_database = functools.lru_cache(maxsize=16)(database_at)
 
 
+@dataclass
+class _LastLook:
+    """What was found when a reader last looked at a store's files."""
+
+    file: object = None
+    at: float = -math.inf
+    folders: object = None
+    live: list[Path] = field(default_factory=list)  # The locks of the journals that were being written.
+    problems: list[str] = field(default_factory=list)
+    copied: object = None  # For a store that is read through a copy, the state that was copied.
+
+
+_looks: "weakref.WeakKeyDictionary[Database, _LastLook]" = weakref.WeakKeyDictionary()
+
+
 def open_existing(location: Location, upgrade: bool = False) -> Database:
     database = _known_database(location)
-    database.close()  # The file may be another one by now.
+    _looks[database] = _LastLook()
+    _follow(database, upgrade)
+    return database
+
+
+def before_writing(database: Database) -> None:
+    """Upgrade the store if it is being read through a copy, and bring in what dead writers left."""
+    _looks[database] = _LastLook()
+    _follow(database, upgrade=isinstance(database, SQLiteDatabase) and not database.read_only)
+    _recover(database, patience())
+
+
+def _follow(database: Database, upgrade: bool = False) -> None:
+    """Make sure that what is at the location now is a store that this release reads."""
+    location, last = database.location, _looks.setdefault(database, _LastLook())
+    file = guards.identity(location.path) if location.path else location
+    is_copy = isinstance(database, SQLiteDatabase) and database.stand_in is not None
+    if file and file == last.file and not (is_copy and last.copied != _state(location)):
+        return
+    state = _state(location)
+    if isinstance(database, SQLiteDatabase):
+        database.read_through(None)
     try:
         version = versions.version_of(database)
         # An empty file with journals beside it is a store whose first writer is, or was, creating it.
         if version is None and not (location.path and database.may_exist() and recovery.waiting_journals(location)):
             raise _missing(database)
-        if version == versions.REVISIONS[-1]:
-            return database
-        if isinstance(database, SQLiteDatabase) and database.read_only:
-            return _upgraded_copy(database)
-        versions.prepare(database, patience(), upgrade)
+        if version != versions.REVISIONS[-1]:
+            if isinstance(database, SQLiteDatabase) and (
+                database.read_only or (not upgrade and _in_older_use(location))
+            ):
+                _read_through_upgraded_copy(database)
+            else:
+                versions.prepare(database, patience(), upgrade)
     except BaseException:
         database.close()
         raise
-    return database
+    last.file, last.copied = file, state
+
+
+def _state(location: Location) -> object:
+    """Something that changes with the store's contents, and when a logger comes or goes."""
+    paths = (location.path, f"{location.path}-wal", location.journal_folders[0]) if location.path else ()
+    return [_stamp(path) for path in paths]
+
+
+def _stamp(path: Path | str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (found := os.stat(path)).st_mtime_ns, found.st_size
+    return None
+
+
+def _in_older_use(location: Location) -> bool:
+    """Whether a logger of an older release is writing to the store. An upgrade would make its `flush()` raise."""
+    return any(map(recovery.is_of_older_release, recovery.live_journals(location)))
 
 
 def create(location: Location) -> None:
@@ -57,7 +118,7 @@ def create(location: Location) -> None:
 def sync(location: Location) -> recovery.SyncReport:
     if recovery.waiting_journals(location):
         create(location)
-    with closing(open_existing(location)) as database, database.translating():
+    with closing(open_existing(location, upgrade=bool(location.path))) as database, database.translating():
         report = recovery.recover(Applier(database), patience(), everything=True)
         if report.journals:
             database.checkpoint()
@@ -65,12 +126,33 @@ def sync(location: Location) -> recovery.SyncReport:
 
 
 def bring_in_journals(database: Database, timeout: float, told: set[str]) -> None:
-    """Recover what can be, and warn of the rest unless that is in `told`."""
+    """Recover what can be, and warn of the rest unless that is in `told`.
+
+    That is tried about once a second, and whenever a journal has come or gone, or its writer has died.
+    """
+    _follow(database)
+    last, folders = _looks[database], [_stamp(folder) for folder in database.location.journal_folders]
+    if time.monotonic() - last.at >= _LOOK_EVERY or folders != last.folders or any(map(is_free, last.live)):
+        last.problems = _recover(database, timeout)
+        live = recovery.live_journals(database.location)
+        last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
+        # A folder's time is coarse: one that has just changed may change again unseen.
+        settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
+        last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None
+    for problem in last.problems:
+        if problem not in told:
+            told.add(problem)
+            warn(problem, stacklevel=4)
+
+
+def _recover(database: Database, timeout: float) -> list[str]:
     location = database.location
     if not recovery.waiting_journals(location):
-        return
+        return []
     problems = []
-    if not isinstance(database, SQLiteDatabase) or database.mount is not Mount.NETWORK_WITH_LOCAL_LOCKS:
+    if not (
+        isinstance(database, SQLiteDatabase) and (database.stand_in or database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS)
+    ):
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
     if left := recovery.abandoned_journals(location):
@@ -78,10 +160,7 @@ def bring_in_journals(database: Database, timeout: float, told: set[str]) -> Non
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "
             f"Where the store can be written, run: resultstore sync --store {location}"
         )
-    for problem in problems:
-        if problem not in told:
-            told.add(problem)
-            warn(problem, stacklevel=4)
+    return problems
 
 
 def _missing(database: Database) -> Exception:
@@ -106,14 +185,10 @@ def _missing(database: Database) -> Exception:
     )
 
 
-def _upgraded_copy(original: SQLiteDatabase) -> Database:
-    """An older store that cannot be written is read through a temporary copy."""
-    folder = Path(tempfile.mkdtemp(prefix="resultstore-"))
-    original.copy_to(folder / original.path.name)
-    original.close()
-    copy = SQLiteDatabase(locate(folder / original.path.name), folder / original.path.name)
-    weakref.finalize(copy, shutil.rmtree, folder, ignore_errors=True)
-    versions.prepare(copy, patience())
-    copy.close()
-    copy.location, copy.frozen = original.location, True
-    return copy
+def _read_through_upgraded_copy(original: SQLiteDatabase) -> None:
+    folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
+    path = Path(folder.name, original.path.name)
+    original.copy_to(path)
+    with closing(database_at(locate(path))) as copy:
+        versions.prepare(copy, patience())
+    original.read_through((folder, path))

@@ -16,15 +16,16 @@ from resultstore.storage.models import Base, attempts, experiments, trials
 
 def delete_trials(database: Database, names: Names, experiment: Names) -> int:
     """Delete the named trials or, with none named, the experiments. Returns how many trials went."""
-    access.bring_in_journals(database, patience(), set())
+    access.before_writing(database)
     with database.write(patience()) as conn:
         scope = chosen_trials(conn, names, experiment, None)
         chosen = conn.execute(select(trials.c.id).where(scope.condition).with_for_update()).all()
         unended = select(trials.c.name).join(attempts).where(scope.condition, attempts.c.ended_at.is_(None))
         live = list(conn.scalars(unended.where(attempts.c.heartbeat_at > now() - STALE_MICROSECONDS)))
         # A journal that still waits would bring its trial back.
-        waiting = select(trials.c.name).join(attempts).where(scope.condition)
-        live += conn.scalars(waiting.where(attempts.c.uid.in_(waiting_journals(database.location))))
+        waiting = select(trials.c.name, attempts.c.uid).join(attempts).where(scope.condition)
+        journals = waiting_journals(database.location)
+        live += [name for name, uid in conn.execute(waiting) if uid in journals]
         if live:
             raise InvalidValueError(
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "

@@ -1,53 +1,82 @@
-"""Writes from outside a training loop: planned trials, late results and tags."""
+"""Changes from outside a training loop: planned trials, late results and tags.
 
-from collections.abc import Mapping
+Names are looked up in the transaction that writes, so a change never reaches another trial than the named one.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.orm import Session
 
 from resultstore.admin import access
 from resultstore.core import values
 from resultstore.core.packing import pack
 from resultstore.db.database import Database, patience
-from resultstore.errors import InvalidTypeError, warn
+from resultstore.db.mounts import clock_lead
+from resultstore.errors import warn
 from resultstore.ingest.applier import Applier
-from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
 from resultstore.query.scope import Names, find_trial
+from resultstore.storage import models
+
+
+class Editor:
+    """Applies events within one transaction."""
+
+    def __init__(self, applier: Applier, session: Session) -> None:
+        self._applier, self._session = applier, session
+        self.conn: Connection = session.connection()
+        self.skew = clock_lead(applier.database.location.journal_folders[0])
+
+    def add(self, started: events.Started, *more: events.Event) -> None:
+        """As an attempt of their own."""
+        numbered = list(enumerate((started._replace(kind=events.LATE, skew=self.skew), *more), 1))
+        self._applier.apply_in(self._session, events.Batch(events.new_attempt_id(self.skew), numbered), awaited=True)
+
+    def change(self, trial_id: int, event: events.Event) -> None:
+        """Apply an event that concerns the trial, whichever of its attempts carries it."""
+        attempts = models.attempts.c
+        uid = self.conn.scalar(select(attempts.uid).where(attempts.trial_id == trial_id).order_by(attempts.id).limit(1))
+        self._applier.apply_in(self._session, events.Batch(str(uid), [(events.UNNUMBERED, event)]))
+
+    def time_after(self, table: Any, trial_id: int) -> int:
+        """Now by the store's clock, and in any case later than the trial's changes in that table."""
+        latest = self.conn.scalar(select(func.max(table.c.updated_at)).where(table.c.trial_id == trial_id))
+        return max(events.now() + self.skew, (latest or 0) + 1)
+
+
+@contextmanager
+def editing(database: Database) -> Iterator[Editor]:
+    access.before_writing(database)
+    applier = Applier(database)
+    with applier.transaction(patience()) as session:
+        yield Editor(applier, session)
+    applier.refresh_views()
 
 
 def add_trial(database: Database, experiment: str, name: str, config: object) -> None:
     plain = values.plain_config({} if config is None else config)
     names = values.checked_name(experiment, "experiment"), values.checked_name(name, "trial")
-    _apply(database, events.Started(events.now(), *names, plain, if_exists="error", kind=events.NOTE))
+    with editing(database) as editor:
+        editor.add(events.Started(events.now(), *names, plain, if_exists="error"))
 
 
 def add_result(database: Database, trial: str, experiment: Names, result: object, step: object) -> None:
-    access.bring_in_journals(database, patience(), set())
-    with database.read() as conn:
-        found = find_trial(conn, trial, experiment)
     notices: dict[str, str] = {}
     flat = values.flatten(values.split_config(values.checked_result(result))[0], notices)
     pack(flat)  # Raises past the limit on integers.
-    at = events.now()
-    late = events.Result(at, None if step is None else values.checked_step(step), flat)
-    _apply(database, events.Started(at, found.experiment, found.name, if_exists="append", kind=events.NOTE), late)
+    late = events.Result(events.now(), None if step is None else values.checked_step(step), flat)
+    with editing(database) as editor:
+        found = find_trial(editor.conn, trial, experiment)
+        editor.add(events.Started(late.at, found.experiment, found.name, if_exists="append"), late)
     for notice in notices.values():
         warn(notice, stacklevel=3)
 
 
 def tag(database: Database, trial: str, experiment: Names, tags: Mapping[str, Any]) -> None:
-    if not isinstance(tags, Mapping):
-        raise InvalidTypeError(f"Tags must be a dict such as {{'keep': 'yes'}}, not {type(tags).__name__}.")
-    changes = {
-        values.checked_name(key, "tag"): None if value is None else values.plain_value(str(value))
-        for key, value in tags.items()
-    }
-    access.bring_in_journals(database, patience(), set())
-    with database.write(patience()) as conn:
-        set_tags(conn, find_trial(conn, trial, experiment).id, changes, events.now(), force=True)
-
-
-def _apply(database: Database, *note: events.Event) -> None:
-    attempt = events.new_attempt_id()
-    applier = Applier(database)
-    applier.apply([events.Batch(attempt, list(enumerate(note, 1)))], patience(), strict={attempt})
-    applier.refresh_views()
+    changes = events.checked_tags(tags)
+    with editing(database) as editor:
+        found = find_trial(editor.conn, trial, experiment)
+        editor.change(found.id, events.Tagged(editor.time_after(models.tags, found.id), changes))

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, select
 from sqlalchemy.exc import DBAPIError
 
 from resultstore.core.cells import to_cell
-from resultstore.db import dialect
+from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
@@ -85,10 +85,19 @@ def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
 
 
 def _broken_views(conn: Connection) -> Iterator[str]:
-    wide = conn.execute(select(experiments.c.progress_view, experiments.c.trials_view)).all()
-    for name in [*views.definitions(conn), *(name for pair in wide for name in pair if name)]:
+    found = conn.execute(select(experiments).where(experiments.c.progress_view.is_not(None))).all()
+    lagging = {
+        name: one.view_revision != one.key_revision for one in found for name in (one.progress_view, one.trials_view)
+    }
+    for name in [*views.definitions(conn), *lagging]:
+        if relations.is_ours(conn, name) is False:
+            yield f"Another table or view has the name of the view {name!r}. Rename it, then run `resultstore views`."
+            continue
         try:
             with conn.begin_nested():
                 dialect.run(conn, f"SELECT * FROM {dialect.quote(name)} LIMIT 0").all()
         except DBAPIError:
             yield f"The view {name!r} is missing or broken. `resultstore views` makes it again."
+            continue
+        if lagging.get(name) and not dialect.is_sqlite(conn):
+            yield f"The view {name!r} lacks the newest keys. Run `resultstore views` with the role that owns it."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select, update
 
+from resultstore.admin import access
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.db.backends import database_at
 from resultstore.db.database import Database, patience
@@ -17,6 +18,8 @@ from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
+from resultstore.ingest.recovery import waiting_journals
+from resultstore.journal import events
 from resultstore.storage import versions
 from resultstore.storage.models import attempts, experiments, trials
 from resultstore.storage.rows import key_names
@@ -31,6 +34,7 @@ class MergeReport:
 
 
 def merge(target: Database, sources: Iterable[Database]) -> MergeReport:
+    access.before_writing(target)
     report, applier = MergeReport(), Applier(target)
     touched = set()
     for source in sources:
@@ -38,7 +42,7 @@ def merge(target: Database, sources: Iterable[Database]) -> MergeReport:
             raise InvalidValueError(f"{source.location} is the store being merged into. Name only the others.")
         with source.read() as conn:
             report.trials += conn.scalar(select(func.count(trials.c.id))) or 0
-            for _, outcome in apply_stream(applier, _all_events(conn), patience()):
+            for _, outcome in apply_stream(applier, _but_false_crashes(target, _all_events(conn)), patience()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
     for experiment in sorted(touched):
@@ -77,6 +81,18 @@ def _all_events(conn: Connection) -> Stream:
             select(trials).where(trials.c.experiment_id == experiment.id).order_by(trials.c.id)
         ).all():
             yield from trial_events(conn, experiment, trial, names)
+
+
+def _but_false_crashes(target: Database, stream: Stream) -> Stream:
+    """In a copy of a live store the journals have no writers, so its running attempts are taken for dead there."""
+    with target.read() as conn:
+        unended = select(attempts.c.uid, attempts.c.heartbeat_at).where(attempts.c.ended_at.is_(None))
+        heard = {uid: at for uid, at in conn.execute(unended)}
+    journals = waiting_journals(target.location)
+    for attempt, seq, event in stream:
+        crashed = type(event) is events.Ended and event.ended_by == events.RECOVERY
+        if not (crashed and (attempt in journals or heard.get(attempt, 0) > event.at)):
+            yield attempt, seq, event
 
 
 def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:

@@ -84,7 +84,7 @@ def _queues(
             None
             if attempt is stored[0]
             else by_number[attempt.number]
-            if attempt.kind == events.NOTE
+            if attempt.kind == events.LATE
             else stored[0].uid
         )
         items[attempt.id].append(_opening(experiment, trial, attempt, opening.get(attempt.id), joins))
@@ -125,7 +125,10 @@ def _opening(
             "merged_name": trial.merged_name or trial.name,
             "requested_name": trial.requested_name,
             "from_step": config and config.from_step,
+            "skew": attempt.skew,
+            "resume_cuts": attempt.resume_cuts,
         },
+        settled=(trial.uid, trial.name),
     )
     # Its whole span goes first, so that a later attempt never takes it for one that had stopped.
     span: list[events.Event] = [started, events.Heartbeat(attempt.heartbeat_at)]
@@ -139,4 +142,4 @@ def _remark(remark: Row[Any]) -> events.Event:
         return events.Failed(remark.logged_at, remark.type, remark.message, remark.traceback, remark.step)
     if remark.kind == "message":
         return events.Message(remark.logged_at, remark.message, remark.level, remark.step)
-    return events.Rewound(remark.logged_at, remark.step)
+    return events.Rewound(remark.logged_at, from_json(remark.message, None) if remark.message else remark.step)

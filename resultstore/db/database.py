@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 
 from sqlalchemy import Connection, Engine
@@ -15,6 +15,7 @@ from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, ResultStoreError, StoreBusyError
 
 DEFAULT_TIMEOUT = 30.0
+_LONGEST_TIMEOUT = 2_000_000.0  # Both databases count milliseconds in 31 bits.
 
 _open: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _forking: list["Database"] = []
@@ -27,10 +28,10 @@ class QueuedError(StoreBusyError):
 def patience() -> float:
     """How many seconds a call that must reach the store waits for it."""
     given = os.environ.get("RESULTSTORE_TIMEOUT")
-    try:
-        return float(given or DEFAULT_TIMEOUT)
-    except ValueError:
-        raise InvalidValueError(f"RESULTSTORE_TIMEOUT must be a number of seconds, not {given!r}.") from None
+    with suppress(ValueError):
+        if (seconds := float(given or DEFAULT_TIMEOUT)) == seconds:
+            return min(max(seconds, 0.0), _LONGEST_TIMEOUT)
+    raise InvalidValueError(f"RESULTSTORE_TIMEOUT must be a number of seconds, not {given!r}.")
 
 
 class Database(abc.ABC):
@@ -38,12 +39,14 @@ class Database(abc.ABC):
 
     upgrades_on_open: bool
     one_transaction_for_many_trials: bool
+    keeps_connections: bool  # Between the writer's rounds. A server's connections are few.
     lock_wait: float  # How long the background writer waits for a lock before it tries again later.
 
     def __init__(self, location: Location) -> None:
         self.location = location
         # Held while a thread of ours uses a connection. A fork waits for it.
-        self.gate = threading.RLock()
+        self.gate = threading.Condition()
+        self._forks = 0
         _open.add(self)
 
     @cached_property
@@ -58,8 +61,7 @@ class Database(abc.ABC):
     @contextmanager
     def read(self, wait: bool = True) -> Iterator[Connection]:
         """One consistent snapshot. Without `wait`, a store that is locked against readers raises at once."""
-        with self.translating(), (self.engine if wait else self._write_engine).connect() as conn:
-            self._begin_read(conn)
+        with self.translating(), (self.engine if wait else self._write_engine).connect() as conn, self._snapshot(conn):
             yield conn
 
     @contextmanager
@@ -88,9 +90,19 @@ class Database(abc.ABC):
     def may_exist(self) -> bool:
         return True
 
-    def was_replaced(self) -> bool:
-        """Whether the store is no longer the one that our connections lead to. If so, they are closed."""
+    def was_replaced(self, timeout: float) -> bool:
+        """For a writer: whether the store may be another one than at the last call."""
         return False
+
+    def clock_lead(self, conn: Connection) -> int:
+        """How many microseconds the store's clock is ahead of that of the journals' filesystem."""
+        return 0
+
+    def give_way(self) -> None:
+        """Between two transactions, let a fork that is waiting for the gate happen."""
+        if self._forks:
+            with self.gate:
+                self.gate.wait_for(lambda: not self._forks)
 
     def activity(self) -> object:
         """Something that changes whenever any writer commits, where writers queue for one lock."""
@@ -107,7 +119,7 @@ class Database(abc.ABC):
     def _create_engine(self, writing: bool) -> Engine: ...
 
     @abc.abstractmethod
-    def _begin_read(self, conn: Connection) -> None: ...
+    def _snapshot(self, conn: Connection) -> AbstractContextManager[None]: ...
 
     @abc.abstractmethod
     def _transaction(self, timeout: float, migrating: bool) -> AbstractContextManager[Connection]: ...
@@ -120,7 +132,7 @@ class Database(abc.ABC):
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
-            self.gate = threading.RLock()
+            self.gate, self._forks = threading.Condition(), 0
             for engine in self._engines():
                 engine.dispose(close=False)
 

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import sqlite3
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -11,12 +13,22 @@ from sqlalchemy import ColumnElement, Connection, SelectBase, Table, Text, cast,
 from resultstore.core.cells import escape
 from resultstore.core.statuses import STALE_MICROSECONDS
 
-# Under SQLite's limit of 32,766. A full statement is prepared once and reused; the remainder is prepared anew.
-_SQLITE_VARIABLES = 10_000
+# A full statement is prepared once and reused; the remainder is prepared anew.
+_VARIABLES = 10_000
 
 
 def is_sqlite(conn: Connection) -> bool:
     return conn.dialect.name == "sqlite"
+
+
+def max_variables(conn: Connection) -> int:
+    """How many parameters to give one statement."""
+    if not is_sqlite(conn):
+        return _VARIABLES
+    if sys.version_info < (3, 11):
+        return _VARIABLES if sqlite3.sqlite_version_info >= (3, 32) else 999
+    driver: Any = conn.connection.driver_connection
+    return min(_VARIABLES, int(driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)))
 
 
 def quote(name: str) -> str:
@@ -115,7 +127,7 @@ def insert_rows(
     if is_sqlite(conn):
         # Few statements, not executemany: each row of that retakes the GIL under the write lock.
         one = f"({','.join('?' * len(names))})"
-        verb, size = "REPLACE" if replace else "INSERT", _SQLITE_VARIABLES // len(names) * len(names)
+        verb, size = "REPLACE" if replace else "INSERT", max_variables(conn) // len(names) * len(names)
         values = itertools.chain.from_iterable(rows)
         while chunk := tuple(itertools.islice(values, size)):
             conn.exec_driver_sql(f"{verb} INTO {target} VALUES {','.join([one] * (len(chunk) // len(names)))}", chunk)

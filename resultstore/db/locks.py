@@ -38,6 +38,22 @@ class Lock:
             os.close(descriptor)
 
 
+def is_free(path: Path) -> bool:
+    """Whether nobody holds the lock just now, or its file is gone."""
+    try:
+        descriptor = os.open(path, os.O_RDWR)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    try:
+        if free := lock_descriptor(descriptor, blocking=False):
+            unlock_descriptor(descriptor)
+        return free
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
+
+
 def _leave_locks_to_parent() -> None:
     # A child that kept its copy would make a dead parent look alive; unlocking would free the parent's.
     for lock in list(_held):

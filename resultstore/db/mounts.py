@@ -1,7 +1,9 @@
-"""What the filesystem under a path allows: WAL, and locks that other nodes see."""
+"""What the filesystem under a path offers: WAL, locks that other nodes see, and a clock that they share."""
 
 import enum
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -19,9 +21,16 @@ _NETWORK = (
     "afs",
     "9p",
     "glusterfs",
+    "virtiofs",
+    "vboxsf",
+    "fuse",
+    "macfuse",
+    "osxfuse",
 )
-_NETWORK_FUSE = ("fuse.ceph", "fuse.glusterfs", "fuse.juicefs")
-_NO_SHARED_LOCKS = ("fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone", "fuse.mountpoint-s3")
+_LOCAL_FUSE = ("fuseblk", "fuse.fuse-overlayfs", "fuse.overlayfs")
+# By the mount's type or, where that is just `fuse`, by its source.
+_NO_SHARED_LOCKS = ("sshfs", "s3fs", "gcsfuse", "rclone", "mountpoint-s3", "goofys", "geesefs", "blobfuse", "drive")
+_CLOCK_TOLERANCE = 100_000
 _LOCAL_LOCK_OPTIONS = frozenset(
     {"nolock", "nolocks", "locallocks", "localflock", "noflock", "nobrl"}
     | {"local_lock=all", "local_lock=flock", "local_lock=posix"}
@@ -44,8 +53,30 @@ def mount_of(path: Path) -> Mount:
     # Of two mounts on one point, such as autofs and what it mounted, the later is in force.
     holder = max(reversed(holders), key=lambda partition: len(partition.mountpoint))
     kind, options = holder.fstype.lower(), set(holder.opts.split(","))
-    if kind in _NO_SHARED_LOCKS:
+    if "fuse" in kind and (kind.partition(".")[2] or holder.device.lower()).startswith(_NO_SHARED_LOCKS):
         return Mount.NETWORK_WITH_LOCAL_LOCKS
-    if not kind.startswith(_NETWORK + _NETWORK_FUSE) and "remote" not in options:
+    if kind in _LOCAL_FUSE or not (kind.startswith(_NETWORK) or "remote" in options):
         return Mount.LOCAL
     return Mount.NETWORK_WITH_LOCAL_LOCKS if options & _LOCAL_LOCK_OPTIONS else Mount.NETWORK
+
+
+def clock_lead(folder: Path, create: bool = False) -> int:
+    """How many microseconds the clock of a folder's filesystem is ahead of this process's."""
+
+    def folder_time() -> int:
+        os.utime(folder)
+        return os.stat(folder).st_mtime_ns // 1000
+
+    try:
+        if create:
+            folder.mkdir(parents=True, exist_ok=True)
+        return lead_of(folder_time)
+    except OSError:
+        return 0
+
+
+def lead_of(other_clock: Callable[[], int]) -> int:
+    """How far another clock is ahead of this process's, or 0 if by no more than the asking can blur."""
+    before, other, after = time.time_ns() // 1000, other_clock(), time.time_ns() // 1000
+    tolerance = _CLOCK_TOLERANCE if other % 10**6 else 2 * 10**6  # Some filesystems keep whole seconds.
+    return 0 if before - tolerance <= other <= after + tolerance else other - (before + after) // 2

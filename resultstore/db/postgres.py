@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import Connection, Engine, create_engine
 
-from resultstore.db import dialect
+from resultstore.db import dialect, mounts
 from resultstore.db.database import Database
 from resultstore.errors import MissingExtraError, ResultStoreError, StoreBusyError, StoreUnavailableError
 
@@ -30,6 +30,7 @@ class PostgresDatabase(Database):
     upgrades_on_open = False
     # Locks are then always taken in one order (name, trial, experiment), so writers cannot deadlock.
     one_transaction_for_many_trials = False
+    keeps_connections = False
     lock_wait = 15.0  # Giving up would lose its place in the server's queue.
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
@@ -40,13 +41,23 @@ class PostgresDatabase(Database):
         ):
             dialect.run(conn, f"VACUUM {', '.join(tables)}")
 
+    def clock_lead(self, conn: Connection) -> int:
+        def server_time() -> int:
+            return int(dialect.run(conn, "SELECT extract(epoch FROM clock_timestamp()) * 1e6").scalar())
+
+        return mounts.lead_of(server_time) - mounts.clock_lead(self.location.journal_folders[0])
+
     def _create_engine(self, writing: bool) -> Engine:
         url = self.location.url
         defaults = {key: value for key, value in _CONNECTION_DEFAULTS.items() if key not in url.query}
-        return create_engine(url, connect_args=defaults, pool_size=1, max_overflow=-1, pool_pre_ping=True)
+        # Statements are not prepared, since a pooler such as PgBouncer hands each transaction another session.
+        arguments = {**defaults, "prepare_threshold": None}
+        return create_engine(url, connect_args=arguments, pool_size=1, max_overflow=-1, pool_pre_ping=True)
 
-    def _begin_read(self, conn: Connection) -> None:
+    @contextmanager
+    def _snapshot(self, conn: Connection) -> Iterator[None]:
         dialect.run(conn, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        yield
 
     @contextmanager
     def _transaction(self, timeout: float, migrating: bool) -> Iterator[Connection]:

@@ -8,15 +8,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any, cast
 
-from sqlalchemy import Connection, Engine, create_engine
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event
+from sqlalchemy.exc import DisconnectionError
 
+from resultstore.db import guards
+from resultstore.db.connection import FileConnection
 from resultstore.db.database import Database, QueuedError, patience
 from resultstore.db.dialect import run
 from resultstore.db.location import Location
 from resultstore.db.locks import Lock
 from resultstore.db.mounts import Mount, mount_of
+from resultstore.db.overwrites import FileState, rescue
 from resultstore.errors import (
     CorruptStoreError,
     NotAStoreError,
@@ -32,13 +36,14 @@ _WAL_BYTES = 4 * 2**20
 class SQLiteDatabase(Database):
     upgrades_on_open = True
     one_transaction_for_many_trials = True
+    keeps_connections = True
     lock_wait = 0.0  # Waiting is polling here, so the lock goes first to writers whose callers are waiting.
 
     def __init__(self, location: Location, path: Path) -> None:
         super().__init__(location)
         self.path = path
-        self.frozen = False
-        self._inode: int | None = None
+        self.stand_in: tuple[object, Path] | None = None
+        self._seen = FileState()
 
     @cached_property
     def mount(self) -> Mount:
@@ -47,25 +52,29 @@ class SQLiteDatabase(Database):
     @property
     def read_only(self) -> bool:
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
-        return self.frozen or (not writable and self.may_exist())
+        return not writable and self.may_exist()
 
     def close(self) -> None:
         super().close()
         vars(self).pop("mount", None)
 
+    def read_through(self, stand_in: tuple[object, Path] | None) -> None:
+        """Read a copy in the store's place, given with the object that keeps it on disk."""
+        self.close()
+        self.stand_in = stand_in
+
     def may_exist(self) -> bool:
         return os.path.exists(self.path)
 
-    def was_replaced(self) -> bool:
-        try:
-            inode = self.path.stat().st_ino
-        except (FileNotFoundError, NotADirectoryError):
-            inode = None
-        known, self._inode = self._inode, inode
-        if known is None or known == inode:
-            return False
-        self.close()
-        return True
+    def was_replaced(self, timeout: float) -> bool:
+        before, now = self._seen, FileState.of(self.path)
+        shrank = before.file == now.file and now.size < before.size
+        if shrank and guards.AVAILABLE and self.mount is Mount.LOCAL:
+            with self.translating(), self._turn(timeout):
+                rescue(self.path, before)
+            now = FileState.of(self.path)
+        self._seen = now
+        return shrank or before.file not in (None, now.file)
 
     def activity(self) -> object:
         with suppress(OSError):
@@ -88,32 +97,38 @@ class SQLiteDatabase(Database):
             closing(self._connect(False)) as source,
             closing(sqlite3.connect(destination)) as copy,
         ):
+            source.keep_locks()
             source.backup(copy)
 
-    def _connect(self, writing: bool) -> sqlite3.Connection:
+    def _connect(self, writing: bool) -> FileConnection:
+        if self.stand_in and not writing:
+            return FileConnection(self.stand_in[1], "mode=ro&immutable=1", patience(), 128, guarded=False)
         mode = "mode=rwc" if writing else "mode=rw"
         if self.read_only:
             # WAL needs to create files beside the store even to read. With no log there to miss, skip it.
             logs = any(os.path.exists(f"{self.path}-{suffix}") for suffix in ("wal", "journal"))
             mode = "mode=ro" if logs else "mode=ro&immutable=1"
-        return sqlite3.connect(
-            f"file:{quote(os.fsencode(self.path))}?{mode}",
-            uri=True,
-            timeout=_BRIEF if writing else patience(),
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=24 if writing else 128,  # A prepared multi-row INSERT can take megabytes.
-        )
+        guarded = guards.AVAILABLE and self.mount is Mount.LOCAL and "immutable" not in mode
+        # A prepared multi-row INSERT can take megabytes, so a writer keeps few.
+        return FileConnection(self.path, mode, *((_BRIEF, 24) if writing else (patience(), 128)), guarded)
 
     def _create_engine(self, writing: bool) -> Engine:
-        return create_engine(self.location.url, creator=lambda: self._connect(writing), max_overflow=-1)
-
-    def _begin_read(self, conn: Connection) -> None:
-        run(conn, "BEGIN")
+        # Without guards an idle connection can lose its locks, and on Windows it pins its file.
+        pooling: dict[str, Any] = {"max_overflow": -1} if guards.AVAILABLE else {"poolclass": NullPool}
+        engine = create_engine(self.location.url, creator=lambda: self._connect(writing), **pooling)
+        event.listen(engine, "checkout", _check_connection)
+        return engine
 
     @contextmanager
-    def _exclusive(self, timeout: float) -> Iterator[Connection]:
-        """A connection under our own lock, whose file is never unlinked.
+    def _snapshot(self, conn: Connection) -> Iterator[None]:
+        guard = _driver(conn).guard
+        with guard.reading() if guard else nullcontext():
+            run(conn, "BEGIN")
+            yield
+
+    @contextmanager
+    def _turn(self, timeout: float) -> Iterator[None]:
+        """Our own lock, whose file is never unlinked.
 
         SQLite 3.7.0 to 3.51.2 can corrupt a WAL database when one process checkpoints while another
         writes, so every write and checkpoint takes this lock first.
@@ -123,10 +138,18 @@ class SQLiteDatabase(Database):
         lock = Lock(Path(f"{self.path}.lock"))
         deadline = time.monotonic() + timeout
         with self.gate:
-            while not lock.try_acquire():
-                if time.monotonic() >= deadline:
-                    raise QueuedError(f"{self.path} is busy: other resultstore processes are writing to it.")
-                time.sleep(random.uniform(0.002, 0.02))
+            try:
+                while not lock.try_acquire():
+                    if time.monotonic() >= deadline:
+                        raise QueuedError(f"{self.path} is busy: other resultstore processes are writing to it.")
+                    time.sleep(random.uniform(0.002, 0.02))
+                yield
+            finally:
+                lock.release()
+
+    @contextmanager
+    def _exclusive(self, timeout: float) -> Iterator[Connection]:
+        with self._turn(timeout):
             try:
                 with self._write_engine.connect() as conn:
                     yield conn
@@ -134,8 +157,6 @@ class SQLiteDatabase(Database):
                 # A connection that was opened while the store was read-only would stay so.
                 self._write_engine.dispose()
                 raise
-            finally:
-                lock.release()
 
     @contextmanager
     def _waiting(self, conn: Connection, seconds: float) -> Iterator[None]:
@@ -151,9 +172,14 @@ class SQLiteDatabase(Database):
             with self._waiting(conn, wait) if wait > 0.2 else nullcontext():
                 if conn.info.get("migrating") != migrating:
                     self._configure(conn, migrating)
+                _driver(conn).keep_locks()
                 run(conn, "BEGIN IMMEDIATE")
                 yield conn
                 conn.commit()
+                if not _driver(conn).is_current():
+                    raise StoreUnavailableError(f"{self.path} was deleted or replaced while it was being written.")
+                if (now := FileState.of(self.path)).file == self._seen.file and now.size > self._seen.size:
+                    self._seen = now
 
     def _configure(self, conn: Connection, migrating: bool) -> None:
         run(conn, f"PRAGMA journal_mode = {'WAL' if self.mount is Mount.LOCAL else 'DELETE'}")
@@ -167,15 +193,16 @@ class SQLiteDatabase(Database):
         conn.info["migrating"] = migrating
 
     def _translate(self, error: BaseException) -> ResultStoreError | None:
+        # By SQLite's fixed text for each result code, since Python 3.10 does not give the code itself.
         reason = str(error)
-        if isinstance(error, sqlite3.OperationalError) and "locked" in reason:
+        if isinstance(error, sqlite3.OperationalError) and reason in ("database is locked", "database table is locked"):
             return StoreBusyError(f"{self.path} is locked by another program. End that program's transaction.")
-        if isinstance(error, sqlite3.DatabaseError) and "not a database" in reason:
+        if type(error) is sqlite3.DatabaseError and reason.endswith("is not a database"):
             return NotAStoreError(
                 f"{self.path} is not a store: it is not a SQLite database. Check the path; "
                 "`resultstore import` reads other tools' logs. The file was not changed."
             )
-        if isinstance(error, sqlite3.DatabaseError) and "malformed" in reason:
+        if type(error) is sqlite3.DatabaseError and reason.startswith(("database disk image", "malformed database")):
             return CorruptStoreError(
                 f"{self.path} is corrupt ({reason}). Restore a backup, or salvage a copy with the "
                 "`.recover` command of the sqlite3 shell. The file was not changed."
@@ -187,9 +214,22 @@ class SQLiteDatabase(Database):
     def _before_fork(self) -> None:
         # A child that inherits a connection believes that it holds the parent's file locks, even on
         # connections of its own, and the last process to close would then delete a WAL that is in use.
+        self._forks += 1
         self.gate.acquire()
         self.close()
 
     def _after_fork(self, in_child: bool) -> None:
+        self._forks -= 1
+        self.gate.notify_all()
         self.gate.release()
         super()._after_fork(in_child)
+
+
+def _driver(conn: Connection) -> FileConnection:
+    return cast(FileConnection, conn.connection.driver_connection)
+
+
+def _check_connection(connection: FileConnection, *_: object) -> None:
+    if not connection.is_current():
+        raise DisconnectionError  # The pool then makes another, to the file that is there now.
+    connection.keep_locks()

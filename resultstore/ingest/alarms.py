@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from resultstore.db.database import Database, QueuedError
@@ -42,13 +42,15 @@ class Alarms:
         self._since: float | None = None
         self._activity: object = None
         self._told = False
+        self._problems: set[str] = set()
+        self._failures = 0
 
     def update(self, failure: Exception | None, feeds: Sequence[Feed]) -> None:
         """Take in how a round of the writer went."""
         journals = [feed.journal for feed in feeds if not feed.refusal and not (feed.ending and failure is None)]
         unsafe = [journal for journal in journals if journal.segments[-1].path is None]
         if not journals or (failure is None and not unsafe):
-            self._since, self._told = None, False
+            self._since, self._told, self._failures = None, False, 0
         elif not self._told and (unsafe or self._has_lasted(failure)):
             self._told = True
             say(f"Training goes on. {failure or ''} {whereabouts((unsafe or journals)[0], self._database)}")
@@ -56,18 +58,26 @@ class Alarms:
             if feed.damaged and feed.ending and failure is None:
                 say(f"A journal in {feed.journal.folder} is damaged, and kept. Its readable records were stored.")
 
-    def store_lost(self, feed: Feed) -> None:
-        if feed.reclaimed_results:
-            fate = f"Its first {feed.reclaimed_results:,} results went with the old one; the rest were written again."
+    def tell_once(self, problems: Iterable[str]) -> None:
+        for problem in set(problems) - self._problems:
+            self._problems.add(problem)
+            say(f"Results go on arriving. {problem}")
+
+    def store_lost(self, feed: Feed, still_stored: int) -> None:
+        gone = feed.reclaimed_results - still_stored
+        if gone > 0:
+            which = f"{gone:,} of its results" if still_stored else f"Its first {gone:,} results"
+            fate = f"{which} went with the old one; the rest were written again."
         elif self._told:
             return
         else:
-            fate = "All its results were written again."
+            fate = "All its results were written again; what others had stored since may be gone."
         say(f"{self._database.location} was deleted or replaced while trial {feed.trial!r} was logging. {fate}")
 
     def _has_lasted(self, failure: Exception | None) -> bool:
         if not isinstance(failure, StoreBusyError):
-            return True
+            self._failures += 1  # A store that was replaced fails once.
+            return self._failures > 1
         activity = self._database.activity()
         if self._since is None or activity != self._activity:
             self._since, self._activity = time.monotonic(), activity

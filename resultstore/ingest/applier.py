@@ -12,10 +12,11 @@ from resultstore.db.database import Database
 from resultstore.errors import ResultStoreError, StoreUnavailableError
 from resultstore.ingest import attempts, naming
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import Batch, Numbered, Started
+from resultstore.journal.events import UNNUMBERED, Batch, Numbered, Started
 from resultstore.storage import versions, wide
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial
+from resultstore.storage.supersession import count_results
 
 _CACHED = 256
 _KNOWN = (
@@ -32,6 +33,19 @@ class Outcome(NamedTuple):
     new_results: int = 0
     created: bool = False  # Whether the attempt was new to the store.
     notice: str | None = None
+    restart: str | None = None  # The warning for results that a forgotten `resume_from` would explain.
+    trial_uid: str | None = None
+    applied: int = 0
+    base_step: int | None = None
+    previous_step: int | None = None
+
+
+class StoreBehindError(StoreUnavailableError):
+    """The store lacks events that it has had: it was replaced, by a backup perhaps."""
+
+    def __init__(self, attempt: str, results: int) -> None:
+        super().__init__("The store was replaced.")
+        self.attempt, self.results = attempt, results
 
 
 class Applier:
@@ -42,17 +56,19 @@ class Applier:
         self._keys: dict[str, KeyTable] = {}
         self._summaries: dict[int, SummaryCache] = {}
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
+        self._tried_views: dict[int, int] = {}  # The one for which they were last tried.
+        self._view_problems: list[str] = []
 
-    def apply(self, batches: Sequence[Batch], timeout: float, strict: Collection[str] = ()) -> list[Outcome]:
-        """Apply each batch wholly or not at all. Attempts in `strict` raise for if_exists="error"."""
+    def apply(self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = ()) -> list[Outcome]:
+        """Apply each batch wholly or not at all.
+
+        Attempts in `awaited` are being opened now: they follow all that the store has, and raise for if_exists="error".
+        """
         groups = [batches] if self.database.one_transaction_for_many_trials else [[batch] for batch in batches]
         outcomes = []
         for group in groups:
-            with self._transaction(timeout) as session:
-                outcomes += [self._apply(session, batch, batch.attempt in strict) for batch in group]
-                if dialect.is_sqlite(session.connection()):
-                    while self._stale_views:
-                        wide.refresh(session.connection(), self._stale_views.popitem()[0])
+            with self.transaction(timeout) as session:
+                outcomes += [self.apply_in(session, batch, batch.attempt in awaited) for batch in group]
         return outcomes
 
     def apply_what_can_be(
@@ -74,12 +90,12 @@ class Applier:
                     return
         middle = len(batch.events) // 2
         for half in (batch.events[:middle], batch.events[middle:]):
-            yield from self.apply_what_can_be(Batch(batch.attempt, half), timeout, reject)
+            yield from self.apply_what_can_be(batch._replace(events=half), timeout, reject)
 
-    def preview(self, started: Started) -> Outcome:
+    def preview(self, attempt: str, started: Started) -> Outcome:
         """What `Started` would lead to now, found without writing."""
         with self.database.read(wait=False) as conn, Session(conn) as session:
-            choice = naming.choose(session, started, strict=True)
+            choice = naming.choose(session, attempt, started, strict=True)
         return Outcome(started.experiment, choice.name, notice=choice.notice)
 
     def refresh_views(self) -> None:
@@ -87,19 +103,25 @@ class Applier:
         for experiment_id, key_revision in list(self._stale_views.items()):
             try:
                 with self.database.write(self.database.lock_wait) as conn:
-                    _refresh_shared_views(conn, experiment_id, key_revision)
+                    self._view_problems += _refresh_shared_views(conn, experiment_id, key_revision)
             except StoreUnavailableError:
                 continue
             del self._stale_views[experiment_id]
 
+    def take_view_problems(self) -> list[str]:
+        problems, self._view_problems = self._view_problems, []
+        return problems
+
     def forget(self) -> None:
         self._keys.clear()
         self._summaries.clear()
+        self._tried_views.clear()
         if self.database.one_transaction_for_many_trials:
             self._stale_views.clear()
 
     @contextmanager
-    def _transaction(self, timeout: float) -> Iterator[Session]:
+    def transaction(self, timeout: float) -> Iterator[Session]:
+        """For `apply_in`, where a caller must look at the store and change it at one go."""
         begun = False
         try:
             with self.database.write(timeout) as conn, Session(conn, autoflush=False) as session:
@@ -107,22 +129,30 @@ class Applier:
                 if versions.checked_version(conn, str(self.database.location)) != versions.REVISIONS[-1]:
                     raise StoreUnavailableError(f"{self.database.location} was replaced by a store of an older format.")
                 yield session
+                while self._stale_views and dialect.is_sqlite(conn):
+                    self._view_problems += wide.refresh(conn, self._stale_views.popitem()[0])
         except BaseException:
             if begun:
                 self.forget()  # The caches tell of what was rolled back.
             raise
         if len(self._keys) + len(self._summaries) > _CACHED:
             self.forget()
+        self.database.give_way()
 
-    def _apply(self, session: Session, batch: Batch, strict: bool) -> Outcome:
+    def apply_in(self, session: Session, batch: Batch, awaited: bool = False) -> Outcome:
         if not dialect.is_sqlite(session.connection()):
             session.execute(_LOCK_TRIAL, {"uid": batch.attempt})
         known = session.execute(_KNOWN, {"uid": batch.attempt}).first()
         first, notice = batch.events[0][1], None
+        if batch.after is not None and (not known or known[2].applied < batch.after):
+            had = count_results(session.connection(), known[1].id, known[2].id) if known else 0
+            raise StoreBehindError(batch.attempt, had)
         if known:
             experiment, trial, attempt = known
         elif isinstance(first, Started):
-            experiment, trial, attempt, notice = attempts.start(session, batch.attempt, first, strict)
+            if first.parent and first.joins and not first.settled:  # A child can be first to reach the store.
+                self.apply_in(session, Batch(first.joins, [(UNNUMBERED, Started(*first.parent))]))
+            experiment, trial, attempt, notice = attempts.start(self.database, session, batch.attempt, first, awaited)
         else:
             raise LookupError(f"the store has no attempt {batch.attempt}")
         update = TrialUpdate(
@@ -133,16 +163,21 @@ class Applier:
         )
         if not known and isinstance(first, Started):
             update.begin(first)
+        if batch.origin and attempt.applied < batch.origin[0]:
+            attempt.previous_step = batch.origin[1]
         before = trial.last_seq
         update.apply(batch.events)
-        if experiment.view_revision not in (None, experiment.key_revision):
-            self._stale_views[experiment.id] = experiment.key_revision
-        return Outcome(experiment.name, trial.name, trial.last_seq - before, not known, notice)
+        revision = experiment.key_revision
+        if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.id) != revision:
+            self._stale_views[experiment.id] = self._tried_views[experiment.id] = revision
+        return Outcome(
+            *(experiment.name, trial.name, trial.last_seq - before, not known, notice, update.restart),
+            *(trial.uid, attempt.applied, attempt.base_step, attempt.previous_step),
+        )
 
 
-def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> None:
+def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> list[str]:
     # Of many writers that have added keys, the first here usually covers all.
     dialect.lock_name(conn, f"resultstore views {experiment_id}")
     shown = conn.scalar(select(Experiment.view_revision).where(Experiment.id == experiment_id))
-    if shown is not None and shown < key_revision:
-        wide.refresh(conn, experiment_id, brief=True)
+    return wide.refresh(conn, experiment_id, brief=True) if shown is not None and shown < key_revision else []

@@ -7,19 +7,24 @@ from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import PENDING, RUNNING, TERMINATED
 from resultstore.db import dialect
-from resultstore.ingest import naming
-from resultstore.journal.events import NOTE, RUN, Started
+from resultstore.db.database import Database
+from resultstore.ingest import lifecycle, naming
+from resultstore.journal.events import LATE, RUN, Started
 from resultstore.storage import wide
 from resultstore.storage.models import Attempt, Experiment, Trial
 
 PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
 
 
-def start(session: Session, uid: str, started: Started, strict: bool) -> tuple[Experiment, Trial, Attempt, str | None]:
+def start(
+    database: Database, session: Session, uid: str, started: Started, awaited: bool
+) -> tuple[Experiment, Trial, Attempt, str | None]:
     """The new attempt with what it belongs to, and anything that its user should be told."""
     conn = session.connection()
     dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
-    choice = naming.choose(session, started, strict)
+    if started.settled:
+        dialect.lock_name(conn, f"resultstore uid {started.settled[0]}")
+    choice = naming.choose(session, uid, started, awaited)
     trial = choice.trial
     if trial is None:
         experiment = _experiment(session, started.experiment)
@@ -30,35 +35,41 @@ def start(session: Session, uid: str, started: Started, strict: bool) -> tuple[E
         if not dialect.is_sqlite(conn):
             session.refresh(trial, with_for_update={"key_share": True})
         experiment = session.get_one(Experiment, trial.experiment_id)
-    is_note = started.kind == NOTE
-    trial.num_attempts += not is_note
+    is_late = started.kind == LATE
+    trial.num_attempts += not is_late
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir
-    provenance = started.provenance or {}
+    provenance, copied = started.provenance or {}, started.copied or {}
+    skew = copied.get("skew", 0) if started.skew is None else started.skew + database.clock_lead(conn)
+    if awaited and choice.trial:
+        earlier = session.scalars(select(Attempt).where(Attempt.trial_id == trial.id))
+        skew = max([skew, *(lifecycle.last_heard(other) + 1 - started.at for other in earlier)])
     attempt = Attempt(
         uid=uid,
         trial_id=trial.id,
-        number=_host_number(session, trial, started) if is_note else trial.num_attempts,
+        number=_host_number(session, trial, started) if is_late else trial.num_attempts,
         kind=started.kind,
         applied=0,
-        status=TERMINATED if is_note else RUNNING,
+        status=TERMINATED if is_late else RUNNING,
         started_at=started.at,
         heartbeat_at=started.at,
-        ended_at=started.at if is_note else None,
-        previous_step=started.resume_from,
-        resume_from=started.resume_from,
+        ended_at=started.at if is_late else None,
+        skew=skew,
         replaces=started.if_exists == "replace",
         **{name: provenance.get(name) for name in PROVENANCE},
     )
+    if started.resume_from is not None:
+        lifecycle.resume(attempt, started.resume_from)
+    attempt.resume_cuts = copied.get("resume_cuts", attempt.resume_cuts)
     session.add(attempt)
     session.flush()
     return experiment, trial, attempt, choice.notice
 
 
-def _host_number(session: Session, trial: Trial, note: Started) -> int:
-    """The attempt that a note adds to: the one that it names, else the latest that has results."""
-    if note.joins:
-        return session.scalar(select(Attempt.number).where(Attempt.uid == note.joins)) or 0
+def _host_number(session: Session, trial: Trial, late: Started) -> int:
+    """The attempt that a late result adds to: the one that it names, else the latest that has results."""
+    if late.joins:
+        return session.scalar(select(Attempt.number).where(Attempt.uid == late.joins)) or 0
     return trial.last_attempt or trial.num_attempts
 
 
@@ -83,7 +94,7 @@ def _new_trial(experiment: Experiment, name: str, uid: str, started: Started) ->
     copied = started.copied or {}
     return Trial(
         experiment_id=experiment.id,
-        uid=uid,
+        uid=started.settled[0] if started.settled else uid,
         name=name,
         requested_name=copied.get("requested_name", started.trial),
         status=PENDING,

@@ -8,7 +8,10 @@ from sqlalchemy import Connection, delete, select
 from resultstore.core.cells import Cell, config_digest, escape, from_json, to_cell
 from resultstore.core.values import flatten
 from resultstore.db import dialect
+from resultstore.journal.events import merged
 from resultstore.storage.models import Attempt, Trial, configs, param_changes, params
+
+_REMOVED = Cell(None, None, "removed")
 
 
 class Change(NamedTuple):
@@ -16,6 +19,7 @@ class Change(NamedTuple):
     at: int
     from_step: int
     config: dict[str, Any]
+    adds: bool
 
 
 def store(
@@ -25,10 +29,12 @@ def store(
     changes: Sequence[Change],
     positions_of: Callable[[Mapping[str, int]], Mapping[str, int]],
 ) -> None:
-    current = _current(conn, trial)
+    whole = current_config(conn, trial)
+    current = None if whole is None else _cells(whole)
     config_rows = []
     history: list[tuple[str, int, int, Cell]] = []
-    for event, at, from_step, config in changes:
+    for event, at, from_step, config, adds in changes:
+        whole = config = merged(whole or {}, config) if adds else config
         cells = _cells(config)
         if cells == current:
             continue
@@ -52,12 +58,13 @@ def store(
             for name, cell in cells.items()
             if current is None or current.get(name) != cell
         ]
+        history += [(name, trial.config_number, from_step, _REMOVED) for name in current or () if name not in cells]
         current = cells
     if not config_rows or current is None:
         return
     kinds = {name: cell.kind for name, cell in current.items()}
     for name, _, _, cell in history:
-        kinds[name] = kinds.get(name, 0) | cell.kind
+        kinds[name] = kinds.get(name, 0) | (0 if cell is _REMOVED else cell.kind)
     position = positions_of(kinds)
     dialect.insert_rows(conn, configs, config_rows)
     dialect.insert_rows(
@@ -70,13 +77,22 @@ def store(
     dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in current.items()])
 
 
-def _current(conn: Connection, trial: Trial) -> dict[str, Cell] | None:
+def differing_keys(conn: Connection, trial: Trial, config: dict[str, Any]) -> list[str]:
+    stored, given = (
+        {(key, config_digest({"": value})) for key, value in flatten(one).items()}
+        for one in (current_config(conn, trial) or {}, config)
+    )
+    return sorted({key for key, _ in stored ^ given})
+
+
+def current_config(conn: Connection, trial: Trial) -> dict[str, Any] | None:
     if not trial.config_number:
         return None
     query = select(configs.c.json, configs.c.exact).where(
         configs.c.trial_id == trial.id, configs.c.number == trial.config_number
     )
-    return _cells(from_json(*conn.execute(query).one()))
+    config: dict[str, Any] = from_json(*conn.execute(query).one())
+    return config
 
 
 def _cells(config: dict[str, Any]) -> dict[str, Cell]:

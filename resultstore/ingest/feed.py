@@ -1,5 +1,6 @@
 """The writer's place in one open attempt's journal."""
 
+import threading
 import time
 
 from resultstore.core.statuses import HEARTBEAT_SECONDS
@@ -19,24 +20,33 @@ class Feed:
         self.awaited = True  # Its opener still waits to hear how the name was settled.
         self.ending = False
         self.stored = False  # The store has had a batch of it.
-        self._named = False
+        self._named = self._warned = False
+        self._answering = threading.Lock()
         self.damaged = False
         self.reclaimed_results = 0
         self.pending_bytes = 0
         self._pending: list[events.Numbered] = []
         self._beat_at = time.monotonic()
         self._goal = (0, 0)
-        self.restart()
+        self._applied: int | None = None  # The latest event that the store is known to have had.
+        self._confirmed = False  # Whether this round has seen that it still has.
+        self._previous_step: int | None = None
+        self._origin: tuple[int, int] | None = None  # The event and step after which the oldest segment goes on.
+        self._read_oldest()
 
-    def restart(self) -> None:
-        """Go back to the oldest record that the journal still has."""
-        self._pending, self.pending_bytes, self._segment_results = [], 0, 0
-        self._reader = RecordReader(self._read, self.journal.segments[0].number)
+    def start_over(self) -> None:
+        """Send all that the journal still has, to a store that has lost it."""
+        self._applied = None
+        self._read_oldest()
 
     def aim(self) -> None:
         """Take all that has been logged so far as the work to do."""
         last = self.journal.segments[-1]
-        self._goal = (last.number, last.size())
+        self._goal, self._confirmed = (last.number, last.size()), False
+
+    def ask_store(self) -> None:
+        """Send a batch even if there is nothing new, to learn whether the store still has the earlier ones."""
+        self._beat_at = -float("inf")
 
     def load(self, room: int) -> None:
         """Read on towards the goal, until about `room` bytes are pending."""
@@ -53,34 +63,67 @@ class Feed:
                 continue
             if not sealed or self._pending:
                 return
+            if not self._confirmed:
+                self.ask_store()
+                return
             self.reclaimed_results += self._segment_results
+            if self._applied and self._previous_step is not None:
+                self._origin = self._applied, self._previous_step
             self.journal.reclaim_oldest(keep_aside=reader.damaged)
-            self.restart()
-
-    def heartbeat_is_due(self) -> bool:
-        return time.monotonic() - self._beat_at >= HEARTBEAT_SECONDS
+            self._read_oldest()
 
     def batch(self) -> events.Batch | None:
-        if not self._pending and (self.ending or not self.heartbeat_is_due()):
+        if not self._pending and time.monotonic() - self._beat_at < HEARTBEAT_SECONDS:
             return None
         # Led by Started, the batch also applies to a store that has lost the attempt.
         numbered = [(events.UNNUMBERED, self.journal.started), *self._pending]
         if not self.ending:
             numbered.append((events.UNNUMBERED, events.Heartbeat(events.now())))
-        return events.Batch(self.journal.attempt, numbered)
+        return events.Batch(self.journal.attempt, numbered, self._applied, self._origin)
 
     def applied(self) -> None:
-        self._pending, self.pending_bytes, self._beat_at = [], 0, time.monotonic()
+        self._pending, self.pending_bytes, self._beat_at, self._confirmed = [], 0, time.monotonic(), True
 
     def hear(self, outcome: Outcome) -> None:
-        """Take the name that the store gave, or would give."""
+        """Take the name that the store gave, or would give, and how far it has come."""
         if outcome.notice and (not self._named or outcome.trial != self.trial):
             self._notice = outcome.notice
+            self._warned = True
         self.trial, self._named = outcome.trial, True
+        if outcome.trial_uid:
+            self.stored, self._applied, self._previous_step = True, outcome.applied, outcome.previous_step
+            self.journal.amend(settled=(outcome.trial_uid, outcome.trial))
+            if self._origin is None and outcome.base_step is not None:
+                self._origin = 1, outcome.base_step
 
-    def take_notice(self) -> str | None:
-        notice, self._notice = self._notice, None
+    def refuse(self, error: ResultStoreError) -> None:
+        """Takes effect only while its opener is there to raise it."""
+        with self._answering:
+            if self.awaited:
+                self.refusal = error
+
+    def stop_waiting(self) -> str | None:
+        """For its opener: raises the store's refusal, or returns what the user should be told."""
+        with self._answering:
+            self.awaited = False
+            notice, self._notice = self._notice, None
+        if self.refusal:
+            raise self.refusal
         return notice
+
+    def take_warnings(self, outcome: Outcome) -> list[str]:
+        """What the writer has to tell, as the opener has gone on."""
+        with self._answering:
+            if self.awaited:
+                return []
+            notice, self._notice = self._notice, None
+        restart = None if self._warned else outcome.restart
+        self._warned |= bool(restart)
+        return [text for text in (notice, restart) if text]
+
+    def _read_oldest(self) -> None:
+        self._pending, self.pending_bytes, self._segment_results = [], 0, 0
+        self._reader = RecordReader(self._read, self.journal.segments[0].number)
 
     def _read(self, offset: int, size: int) -> bytes:
         return self.journal.segments[0].read(offset, size)

@@ -1,5 +1,9 @@
-"""What a trial's attempts mean together: its status, and whose results a resume supersedes."""
+"""What a trial's attempts mean together: its status, and whose results a resume supersedes.
 
+Attempts are put in order by the store's clock, which is each one's own plus its `skew`.
+"""
+
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +11,7 @@ from resultstore.core.statuses import CRASHED, HEARTBEAT_SECONDS, STALE_MICROSEC
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.journal.events import RUN
 from resultstore.storage.models import Attempt, Trial
+from resultstore.storage.supersession import EVERY_KEY, Cut
 
 _EVERY_STEP = -MAX_EXACT_INT - 1
 _MISSED_HEARTBEATS = 3 * HEARTBEAT_SECONDS * 10**6
@@ -17,62 +22,100 @@ def settle_status(trial: Trial, attempts: Sequence[Attempt], now: int) -> None:
     runs = [attempt for attempt in attempts if attempt.kind == RUN]
     if not runs:
         return
-    trial.started_at = min(run.started_at for run in runs)
+    trial.started_at = min(runs, key=_start).started_at
     trial.status = _status(runs, now - STALE_MICROSECONDS)
     trial.heartbeat_at = max((run.heartbeat_at for run in runs if run.ended_at is None), default=None)
     trial.silent_status = trial.status if trial.heartbeat_at is None else _status(runs, trial.heartbeat_at + 1)
 
 
-def _status(runs: list[Attempt], silent_before: int) -> str:
-    """The worst status among the latest attempt and those that overlap it."""
-    latest = max(runs, key=lambda run: (run.started_at, run.number))
-    statuses = []
-    for run in runs:
-        silent = run.ended_at is None and run.heartbeat_at < silent_before
-        end = run.heartbeat_at if silent else run.ended_at
-        if run is latest or (not _replaced(run, latest) and (end is None or end > latest.started_at)):
-            statuses.append(CRASHED if silent else run.status)
-    return min(statuses, key=WORST_FIRST.index)
+def last_heard(attempt: Attempt) -> int:
+    return max(attempt.heartbeat_at, attempt.ended_at or 0) + attempt.skew
 
 
-def _replaced(earlier: Attempt, later: Attempt) -> bool:
-    """Whether a rank has started again with no word from its last attempt since."""
-    return earlier.rank is not None and earlier.rank == later.rank and earlier.heartbeat_at <= later.started_at
+def overlaps(earlier: Attempt, later: Attempt) -> bool:
+    return earlier.ended_at is None or earlier.ended_at + earlier.skew > _start(later)
 
 
 def are_ranks(one: Attempt, other: Attempt) -> bool:
     return one.rank is not None and other.rank is not None and one.rank != other.rank
 
 
-def cuts(changed: Attempt, attempts: Sequence[Attempt], now: int) -> Iterator[tuple[Attempt, int]]:
-    """The attempts whose results past a step are newly superseded, given that one attempt changed."""
+def resume(attempt: Attempt, cut: Cut) -> None:
+    """Note that the attempt goes on from a checkpoint."""
+    step = cut.get(EVERY_KEY) if isinstance(cut, dict) else cut
+    if isinstance(cut, dict) or attempt.resume_cuts:
+        attempt.resume_cuts = _with(json.dumps(own_cuts(attempt)), cut)
+    if step is not None:
+        attempt.previous_step = step
+        attempt.resume_from = step if attempt.resume_from is None else min(attempt.resume_from, step)
+
+
+def own_cuts(attempt: Attempt) -> list[Cut]:
+    """What it supersedes of the attempts before it."""
+    if attempt.replaces:
+        return [_EVERY_STEP]
+    return listed(attempt.resume_cuts) or ([] if attempt.resume_from is None else [attempt.resume_from])
+
+
+def listed(cuts: str | None) -> list[Cut]:
+    return json.loads(cuts) if cuts else []
+
+
+def take_new_cuts(changed: Attempt, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, Cut]]:
+    """The attempts whose later results are newly superseded, given that one attempt changed. Each is given once."""
     launches = Counter[object]()
     launch = {}
-    for attempt in sorted(attempts, key=lambda attempt: attempt.started_at):
-        launches[attempt.rank, _cut(attempt)] += attempt.kind == RUN
-        launch[attempt.id] = launches[attempt.rank, _cut(attempt)]
+    for attempt in sorted(attempts, key=_start):
+        alike = attempt.rank, str(own_cuts(attempt))
+        launches[alike] += attempt.kind == RUN
+        launch[attempt.id] = launches[alike]
+    now = max(map(last_heard, attempts))
     for other in attempts:
         for resumed, earlier in ((changed, other), (other, changed)):
-            step = _cut(resumed)
-            if step is None or other is changed or not _stopped_before(earlier, resumed, now):
+            cuts = own_cuts(resumed)
+            if not cuts or other is changed or not _stopped_before(earlier, resumed, now):
                 continue
             # A quick rank can finish before a slow one of the same launch has opened.
-            if are_ranks(earlier, resumed) and _cut(earlier) == step and launch[earlier.id] >= launch[resumed.id]:
+            if are_ranks(earlier, resumed) and own_cuts(earlier) == cuts and launch[earlier.id] >= launch[resumed.id]:
                 continue
-            if earlier.superseded_after is None or step < earlier.superseded_after:
-                yield earlier, step
+            for cut in cuts:
+                if isinstance(cut, int):
+                    if earlier.superseded_after is None or cut < earlier.superseded_after:
+                        earlier.superseded_after = cut
+                        yield earlier, cut
+                elif cut not in listed(earlier.superseded_cuts):
+                    earlier.superseded_cuts = _with(earlier.superseded_cuts, cut)
+                    yield earlier, cut
 
 
-def _cut(attempt: Attempt) -> int | None:
-    return _EVERY_STEP if attempt.replaces else attempt.resume_from
+def _with(cuts: str | None, cut: Cut) -> str:
+    return json.dumps([*(known for known in listed(cuts) if known != cut), cut], sort_keys=True)
+
+
+def _start(attempt: Attempt) -> int:
+    return attempt.started_at + attempt.skew
+
+
+def _status(runs: list[Attempt], silent_before: int) -> str:
+    """The worst status among the latest attempt and those that overlap it."""
+    latest = max(runs, key=lambda run: (_start(run), run.number))
+    statuses = []
+    for run in runs:
+        silent = run.ended_at is None and run.heartbeat_at < silent_before
+        concurrent = last_heard(run) > _start(latest) if silent else overlaps(run, latest)
+        if run is latest or (concurrent and not _replaced(run, latest)):
+            statuses.append(CRASHED if silent else run.status)
+    return min(statuses, key=WORST_FIRST.index)
+
+
+def _replaced(earlier: Attempt, later: Attempt) -> bool:
+    """Whether a rank has started again with no word from its last attempt since."""
+    same_rank = earlier.rank is not None and earlier.rank == later.rank
+    return same_rank and earlier.heartbeat_at + earlier.skew <= _start(later)
 
 
 def _stopped_before(earlier: Attempt, later: Attempt, now: int) -> bool:
     if earlier.ended_at is not None:
-        return earlier.ended_at <= later.started_at and (earlier.started_at, earlier.id) < (
-            later.started_at,
-            later.id,
-        )
+        return not overlaps(earlier, later) and (_start(earlier), earlier.id) < (_start(later), later.id)
     # It died where no recovery could see it, such as on another host.
-    silent = earlier.heartbeat_at < min(later.started_at, now - _MISSED_HEARTBEATS)
-    return silent or _replaced(earlier, later)
+    return last_heard(earlier) < min(_start(later), now - _MISSED_HEARTBEATS) or _replaced(earlier, later)

@@ -2,16 +2,19 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import Select, exists, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import config_digest
 from resultstore.core.statuses import PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
+from resultstore.ingest import configs
 from resultstore.journal.events import Started
 from resultstore.storage.models import Attempt, Config, Experiment, Trial
+from resultstore.storage.supersession import would_supersede
 
-_CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
+CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
+_NAMED_KEYS = 10
 
 
 class Choice(NamedTuple):
@@ -20,32 +23,32 @@ class Choice(NamedTuple):
     notice: str | None = None
 
 
-def choose(session: Session, started: Started, strict: bool) -> Choice:
+def choose(session: Session, attempt: str, started: Started, strict: bool) -> Choice:
     """Reads only. Where nobody waits to be told (`strict` is false), "error" takes a new name instead."""
-    if started.joins:
-        joined = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins))
-        if joined:
-            return Choice(joined.name, joined)
+    uid, name = started.settled or (attempt, started.trial)
+    known = session.scalar(select(Trial).where(Trial.uid == uid))
+    if not known and started.joins:
+        known = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins))
+    if known:
+        return Choice(known.name, known)
     experiment_id = session.scalar(select(Experiment.id).where(Experiment.name == started.experiment))
-    named = None if experiment_id is None else _named(session, experiment_id, started.trial)
-    if named is None:
-        return Choice(started.trial)
-    if started.if_exists in ("append", "replace"):
-        return Choice(named.name, named)
-    described = f"Trial {named.name!r} exists in experiment {started.experiment!r}"
-    if started.if_exists == "error" and strict:
+    named = None if experiment_id is None else _named(session, experiment_id, name)
+    if started.settled:
+        return Choice(free_name(session, named.experiment_id, name) if named else name)
+    described = f"Trial {name!r} exists in experiment {started.experiment!r}"
+    if named and started.if_exists in ("append", "replace"):
+        return Choice(name, named)
+    if named and started.if_exists == "error" and strict:
         raise TrialExistsError(f"{described}. Use another name, or delete that trial.")
-    if started.if_exists == "auto" and (same := _continued(session, started, named)):
-        notice = None
-        if same.status == TERMINATED and started.resume_from is None:
-            notice = (
-                f"Trial {same.name!r} of experiment {started.experiment!r} has finished; "
-                f"these results are appended to it. {_CHOICES}"
-            )
-        return Choice(same.name, same, notice)
-    name = free_name(session, named.experiment_id, started.trial)
+    if started.if_exists == "append" or (started.if_exists == "auto" and (named or _has_checkpoint(started))):
+        continued = _continued(session, started, named)
+        if continued:
+            return continued
+    if named is None:
+        return Choice(name)
+    name = free_name(session, named.experiment_id, name)
     cause = "" if started.if_exists == "error" else " with another config or logdir"
-    notice = f"{described}{cause}, so these results go to {name!r}. {_CHOICES}"
+    notice = f"{described}{cause}, so these results go to {name!r}. {CHOICES}"
     return Choice(name, None, None if started.if_exists == "new" else notice)
 
 
@@ -61,16 +64,53 @@ def _named(session: Session, experiment_id: int, name: str) -> Trial | None:
     return session.scalar(select(Trial).where(Trial.experiment_id == experiment_id, Trial.name == name))
 
 
-def _continued(session: Session, started: Started, named: Trial) -> Trial | None:
-    """The trial that "auto" appends to: the named one, or one that was renamed away from it."""
-    if named.status == PENDING:
-        return named
-    family = (Trial.requested_name == started.trial) & (Trial.experiment_id == named.experiment_id)
-    query = select(Trial).where(family | (Trial.id == named.id)).order_by(Trial.id != named.id, Trial.id)
-    if started.config is not None:
-        had_config = exists().where(Config.trial_id == Trial.id, Config.digest == config_digest(started.config))
-        query = query.where(had_config)
-    same = session.scalar(query.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
-    if same or started.resume_from is None:
-        return same
-    return session.scalar(query.limit(1)) or named
+def _has_checkpoint(started: Started) -> bool:
+    cut = started.resume_from
+    return cut is not None and (max(cut.values()) if isinstance(cut, dict) else cut) > 0
+
+
+def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
+    """The trials that were opened under this name, the one that logged last first."""
+    namesake = Trial.requested_name == started.trial
+    # One that a user has renamed or moved is set aside, unless its job plainly goes on.
+    goes_on = started.if_exists == "append" or _has_checkpoint(started)
+    chosen = namesake & (Trial.opened_in == started.experiment) & goes_on
+    if named:
+        chosen |= namesake & (Trial.experiment_id == named.experiment_id) & Trial.opened_in.is_(None)
+        chosen |= Trial.id == named.id
+    return select(Trial).where(chosen).order_by(Trial.recency.desc(), Trial.id.desc())
+
+
+def _continued(session: Session, started: Started, named: Trial | None) -> Choice | None:
+    if named and named.status == PENDING:
+        return Choice(named.name, named)
+    alike = candidates = _candidates(started, named)
+    if started.config is not None and started.if_exists == "auto":
+        alike = alike.where(exists().where(Config.trial_id == Trial.id, Config.digest == config_digest(started.config)))
+    same = session.scalar(alike.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
+    if not same and (started.resume_from is not None or started.if_exists == "append"):
+        same = session.scalar(alike.limit(1))
+    if same is None:
+        return _nearest(session, started, list(session.scalars(candidates))) if _has_checkpoint(started) else None
+    if same.status != TERMINATED or started.resume_from is not None or started.if_exists == "append":
+        return Choice(same.name, same)
+    finished = f"Trial {same.name!r} of experiment {started.experiment!r} has finished"
+    return Choice(same.name, same, f"{finished}; these results are appended to it. {CHOICES}")
+
+
+def _nearest(session: Session, started: Started, candidates: list[Trial]) -> Choice | None:
+    """A resume whose config is new, as when it names its checkpoint there."""
+    if not candidates or started.resume_from is None:
+        return None
+    conn = session.connection()
+    differences = {trial: configs.differing_keys(conn, trial, started.config or {}) for trial in candidates}
+    trial = min(candidates, key=lambda trial: len(differences[trial]))
+    if trial.status == TERMINATED and would_supersede(conn, trial.experiment_id, trial.id, started.resume_from):
+        return None
+    keys = differences[trial]
+    more = f" and {len(keys) - _NAMED_KEYS} more keys" if len(keys) > _NAMED_KEYS else ""
+    notice = (
+        f"This resume continues trial {trial.name!r} of experiment {started.experiment!r}, whose config differs in "
+        f'{", ".join(map(repr, keys[:_NAMED_KEYS]))}{more}. To start another trial, pass if_exists="new".'
+    )
+    return Choice(trial.name, trial, notice)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from resultstore.core.statuses import CRASHED, STALE_MICROSECONDS
 from resultstore.db.location import Location
-from resultstore.db.locks import Lock
+from resultstore.db.locks import Lock, is_free
 from resultstore.db.mounts import Mount, mount_of
 from resultstore.errors import StoreUnavailableError, StoreVersionError
 from resultstore.ingest.applier import Applier
@@ -72,6 +72,12 @@ def abandoned_journals(location: Location) -> list[Path]:
     return [path for path in abandoned if path.exists()]
 
 
+def live_journals(location: Location) -> list[Segments]:
+    """Those whose writers are at work on the store."""
+    found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
+    return [one for one in found if not is_free(lock_path(one[0][1].parent, one[0][0].attempt))]
+
+
 def recover(applier: Applier, timeout: float, everything: bool = False, skip: Collection[str] = ()) -> SyncReport:
     """Replay the journals of dead attempts or, with `everything`, offline and running ones too."""
     report = SyncReport()
@@ -80,7 +86,7 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
             continue
         with ExitStack() as locks:
             dead = _is_dead(segments, locks)
-            if dead or everything:
+            if dead or everything or (dead is False and is_of_older_release(segments)):
                 try:
                     _Replay(applier, timeout, report, attempt, dead).run(segments, locks)
                 except StoreVersionError as error:
@@ -91,6 +97,13 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
                     report.problems.append(f"A journal cannot be read, and is left where it is: {error}")
     applier.refresh_views()
     return report
+
+
+def is_of_older_release(segments: Segments) -> bool:
+    """Whether its writer, if it lives, is one that an upgrade of the store cuts off."""
+    with suppress(OSError, StoreVersionError), open(segments[-1][1], "rb") as file:
+        return records.checked_format(file.read(64), file.name) < records.FORMAT
+    return False
 
 
 def _is_dead(segments: Segments, locks: ExitStack) -> bool | None:
@@ -121,7 +134,7 @@ class _Replay:
         self._applier, self._timeout, self._report = applier, timeout, report
         self._attempt, self._dead = attempt, dead
         self._started: events.Started | None = None
-        self._ended = False
+        self._ended_by: str | None = None
         self._last_at = 0
 
     def run(self, listed: Segments, stack: ExitStack) -> None:
@@ -129,7 +142,7 @@ class _Replay:
         if not segments:
             return
         for segment in segments:
-            records.check_header(segment.read(0, 64), segment.path)
+            records.checked_format(segment.read(0, 64), segment.path)
         written_at = 0
         with suppress(OSError):
             written_at = segments[-1].path.stat().st_mtime_ns // 1000
@@ -138,13 +151,13 @@ class _Replay:
         rejects = Rejects(segments[-1].path.parent, self._attempt)
         damaged = []
         for segment in segments:
-            reader, end = records.RecordReader(segment.read, segment.number), segment.size()
+            reader, end = records.RecordReader(segment.read, segment.number, segment.path), segment.size()
             while taken := reader.take(end, BATCH_BYTES, skip_damage=still or segment is not segments[-1]):
                 self._apply(taken, rejects)
             damaged.append(reader.damaged)
         self._conclude(written_at, rejects)
         self._report.problems += rejects.problems()
-        finished = self._dead or (self._ended and self._dead is None)
+        finished = self._dead or (self._ended_by not in (None, events.IDLE) and self._dead is None)
         for segment, is_damaged in zip(segments, damaged, strict=True):
             if is_damaged:
                 self._report.problems.append(
@@ -177,17 +190,19 @@ class _Replay:
             # With its opening damaged, an attempt that the store never saw still gets a place.
             nameless = events.Started(first.at, "recovered", self._attempt)
             self._started = first if isinstance(first, events.Started) else nameless
-        self._ended |= any(seq and type(event) is events.Ended for seq, event in taken)
+        for seq, event in taken:
+            if seq and type(event) in (events.Ended, events.Reopened):
+                self._ended_by = getattr(event, "ended_by", None)
         self._last_at = max(self._last_at, taken[-1][1].at)
         batch = events.Batch(self._attempt, [(events.UNNUMBERED, self._started), *taken])
         for outcome in self._applier.apply_what_can_be(batch, self._timeout, rejects):
             self._report.results += outcome.new_results
 
     def _conclude(self, written_at: int, rejects: Rejects) -> None:
-        if self._started is None or self._ended:
+        if self._started is None or self._ended_by:
             return
         if self._dead:
             self._report.crashed += 1
-            self._apply([(events.UNNUMBERED, events.Ended(self._last_at, CRASHED, "recovery"))], rejects)
+            self._apply([(events.UNNUMBERED, events.Ended(self._last_at, CRASHED, events.RECOVERY))], rejects)
         else:
-            self._apply([(events.UNNUMBERED, events.Heartbeat(written_at))], rejects)
+            self._apply([(events.UNNUMBERED, events.Heartbeat(written_at - (self._started.skew or 0)))], rejects)

@@ -2,25 +2,27 @@
 
 from collections.abc import Mapping
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
 from resultstore.db import dialect
-from resultstore.storage.models import tags
+from resultstore.storage.models import Experiment, tags, trials
 
 
-def set_tags(conn: Connection, trial_id: int, changes: Mapping[str, str | None], at: int, force: bool = False) -> None:
-    """Apply the changes that are later than what is stored or, with `force`, all of them."""
+def set_tags(
+    session: Session, experiment: Experiment, trial_id: int, changes: Mapping[str, str | None], at: int
+) -> None:
+    """Apply the changes that are later than what is stored."""
+    conn = session.connection()
     stored = select(tags.c.key, tags.c.updated_at, tags.c.value).where(tags.c.trial_id == trial_id)
     known = {key: (updated_at, value or "") for key, updated_at, value in conn.execute(stored)}
-    rows = [
-        (
-            trial_id,
-            escape(key),
-            value and escape(value),
-            max(at, known[key][0] + 1) if force and key in known else at,
-        )
-        for key, value in changes.items()
-        if force or key not in known or (at, value or "") > known[key]
-    ]
+    later = {key: value for key, value in changes.items() if key not in known or (at, value or "") > known[key]}
+    used = select(tags.c.key).join(trials).where(trials.c.experiment_id == experiment.id).limit(1)
+    if any(conn.scalar(used.where(tags.c.key == key)) is None for key in later.keys() - known.keys()):
+        # The wide view of trials needs a column for it.
+        session.flush()
+        session.refresh(experiment, with_for_update={"key_share": True})
+        experiment.key_revision += 1
+    rows = [(trial_id, escape(key), value and escape(value), at) for key, value in later.items()]
     dialect.insert_rows(conn, tags, rows, replace=True)

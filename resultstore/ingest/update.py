@@ -6,23 +6,29 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
-from resultstore.core.values import whole_number
+from resultstore.core.statuses import RUNNING, TERMINATED
+from resultstore.core.values import own_step, whole_number
 from resultstore.db import dialect
 from resultstore.ingest import configs, lifecycle
 from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
 from resultstore.storage import summaries
 from resultstore.storage.keytable import KeyTable
-from resultstore.storage.models import Attempt, Experiment, Trial, remarks, rows, sources
+from resultstore.storage.models import Attempt, Experiment, Trial, remarks, sources
 from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
+from resultstore.storage.supersession import Cut, live_results, supersede
 from resultstore.storage.tally import Tally
 
 _REMARK_COLUMNS = remarks.c.keys()[1:]
+_MOST_RECENT = (
+    "UPDATE _rs_trial SET recency = 1 + "
+    "(SELECT max(t.recency) FROM _rs_trial t WHERE t.requested_name = _rs_trial.requested_name) WHERE id = {id}"
+)
 
 
 @dataclass
@@ -52,10 +58,12 @@ class TrialUpdate:
         self._placed = Placed()
         self._configs: list[configs.Change] = []
         self._remarks: list[tuple[Any, ...]] = []
-        self._superseded_some = False
+        self._superseded_some = self._logged = self._may_restart = False
+        self.restart: str | None = None
 
     def begin(self, started: events.Started) -> None:
         """Go on from the attempt's `Started`, which has just created it."""
+        self._logged = True
         self._supersede_stopped_attempts()
         self._refresh_summaries()
         if started.config is not None or not self.trial.config_number:
@@ -71,6 +79,7 @@ class TrialUpdate:
             if type(event) is events.Result:
                 self._results.append(item)
             elif type(event) is events.Started:
+                self._may_restart = event.if_exists == "auto"
                 continue
             else:
                 self._place_results()
@@ -78,6 +87,7 @@ class TrialUpdate:
                 if type(event) is events.Heartbeat:
                     latest = max(latest, event.at)
                 if type(event) in (events.Heartbeat, events.Tagged, events.Described, events.Sourced):
+                    applied = seq or applied
                     continue
             applied = seq or applied
             if event.at > changed_at:
@@ -89,8 +99,8 @@ class TrialUpdate:
 
     def _apply_other(self, seq: int, event: events.Event) -> None:
         match event:
-            case events.Configured(at, config, step):
-                self._configure(seq, at, config, step)
+            case events.Configured(at, config, step, adds):
+                self._configure(seq, at, config, step, adds)
             case events.Message(at, text, level, step):
                 self._remark("message", seq, at, step, level=level, message=text)
             case events.Failed():
@@ -98,12 +108,17 @@ class TrialUpdate:
             case events.Rewound(at, step):
                 self._rewind(seq, at, step)
             case events.Ended(at, status, ended_by):
-                if ended_by != "recovery" or self.attempt.ended_at is None:
+                if ended_by != events.RECOVERY or self.attempt.ended_at is None:
                     self.attempt.status, self.attempt.ended_by = status, ended_by
-                    floor = self.attempt.heartbeat_at if ended_by == "recovery" else self.attempt.started_at
+                    floor = self.attempt.heartbeat_at if ended_by == events.RECOVERY else self.attempt.started_at
                     self.attempt.ended_at = max(at, floor)
+            case events.Reopened():
+                self._reopen()
+            case events.Heartbeat(at) if self.attempt.ended_by == events.RECOVERY and at > (self.attempt.ended_at or 0):
+                self._reopen()  # A copy of its journal was taken for a dead one's.
             case events.Tagged(at, tags):
-                set_tags(self.conn, self.trial.id, tags, at)
+                at += self.attempt.skew if seq else 0  # A logger's own go by the store's clock.
+                set_tags(self.session, self.experiment, self.trial.id, tags, at)
             case events.Sourced(_, key, state, if_new):
                 known = select(sources.c.key).where(sources.c.trial_id == self.trial.id, sources.c.key == key)
                 if not (if_new and self.conn.scalar(known)):
@@ -113,6 +128,9 @@ class TrialUpdate:
                 if driver is not None:
                     self.experiment.driver = json.dumps(driver, ensure_ascii=False)
 
+    def _reopen(self) -> None:
+        self.attempt.status, self.attempt.ended_by, self.attempt.ended_at = RUNNING, None, None
+
     def _previous_step(self) -> int | None:
         attempt = self.attempt
         if attempt.previous_step is not None or attempt.replaces:
@@ -120,8 +138,8 @@ class TrialUpdate:
         if attempt.rank is not None:
             # Ranks count from one start, however far the others have come.
             for other in self._attempts():
-                overlaps = other.ended_at is None or other.ended_at > attempt.started_at
-                if overlaps and other.base_step is not None and lifecycle.are_ranks(attempt, other):
+                is_sibling = lifecycle.overlaps(other, attempt) and lifecycle.are_ranks(attempt, other)
+                if is_sibling and other.base_step is not None:
                     return other.base_step
         return self.trial.last_step
 
@@ -132,7 +150,10 @@ class TrialUpdate:
         previous = self._previous_step() or 0
         if attempt.base_step is None:
             attempt.base_step = previous
-        cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.NOTE
+            if self._may_restart and trial.last_step is not None:
+                self.restart = self._restart_warning(self._results[0][1], trial.last_step)
+        self._logged = True
+        cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE
         add, epoch, steps = self._placed.add, trial.epoch, []
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
@@ -157,6 +178,25 @@ class TrialUpdate:
             ):
                 trial.last_attempt, trial.last_step = attempt.number, max(steps)
 
+    def _restart_warning(self, first: events.Result, last_step: int) -> str | None:
+        others = [one for one in self._attempts() if one is not self.attempt and one.kind == events.RUN]
+        if lifecycle.own_cuts(self.attempt) or not others:
+            return None
+        # Ranks of one launch log the same steps. A quick one may even have finished.
+        if self.attempt.rank is not None and all(lifecycle.are_ranks(self.attempt, other) for other in others):
+            return None
+        step = own_step(first.values) if first.step is None else first.step
+        if step is None and max(others, key=lifecycle.last_heard).status != TERMINATED:
+            what = f"did not finish, and these results are counted on from its step {last_step}"
+        elif step is not None and step <= last_step:
+            what = f"has results up to step {last_step}, and these go over them from step {step}; both are kept"
+        else:
+            return None
+        return (
+            f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} {what}. "
+            'After loading a checkpoint, pass its step as resume_from. To start over, pass if_exists="replace".'
+        )
+
     def _write_results(self) -> None:
         self._place_results()
         if not self._placed.by_keys:
@@ -168,12 +208,14 @@ class TrialUpdate:
             self._cache.tallies.clear()
         summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._cache.tallies)
         self._cache.revision = self.trial.revision = os.urandom(6).hex()
+        for cut in lifecycle.listed(self.attempt.superseded_cuts):
+            self._supersede(self.attempt, cut)
 
-    def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None) -> None:
+    def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None, adds: bool = False) -> None:
         if step is None:
             previous = self._previous_step()
             step = 0 if previous is None else previous + 1
-        self._configs.append(configs.Change(seq, at, step, config))
+        self._configs.append(configs.Change(seq, at, step, config, adds))
 
     def _remark(
         self, kind: str, seq: int, at: int, step: int | None, level: int | None = None, **texts: str | None
@@ -200,36 +242,30 @@ class TrialUpdate:
         dialect.insert_rows(self.conn, remarks, self._remarks, _REMARK_COLUMNS)
         self._remarks = []
 
-    def _rewind(self, seq: int, at: int, step: int) -> None:
+    def _rewind(self, seq: int, at: int, cut: Cut) -> None:
         self._write_results()
-        self._supersede(self.attempt, step)
-        earlier = self.attempt.resume_from
-        self.attempt.resume_from = step if earlier is None else min(earlier, step)
-        self.attempt.previous_step = step
-        self._remark("rewind", seq, at, step)
+        self._supersede(self.attempt, cut)
+        lifecycle.resume(self.attempt, cut)
+        self._remark("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
 
     def _attempts(self) -> list[Attempt]:
-        if self.attempt.resume_from is None and not self.attempt.replaces:
+        query = select(Attempt).where(Attempt.trial_id == self.trial.id)
+        if not lifecycle.own_cuts(self.attempt):
             if self.trial.num_attempts == 1:
                 return [self.attempt]
-            query = select(Attempt).where(Attempt.kind != events.NOTE)
-        else:
-            query = select(Attempt)
-        return list(self.session.scalars(query.where(Attempt.trial_id == self.trial.id)))
+            query = query.where(Attempt.kind != events.LATE)
+        return list(self.session.scalars(query))
 
     def _supersede_stopped_attempts(self) -> None:
-        if self.attempt.kind == events.NOTE:
+        if self.attempt.kind == events.LATE:
             return
-        attempts, now = self._attempts(), events.now()
-        for stopped, step in lifecycle.cuts(self.attempt, attempts, now):
-            stopped.superseded_after = step
-            self._supersede(stopped, step)
-        lifecycle.settle_status(self.trial, attempts, now)
+        attempts = self._attempts()
+        for stopped, cut in lifecycle.take_new_cuts(self.attempt, attempts):
+            self._supersede(stopped, cut)
+        lifecycle.settle_status(self.trial, attempts, events.now())
 
-    def _supersede(self, attempt: Attempt, step: int) -> None:
-        redone = (rows.c.trial_id == self.trial.id, rows.c.attempt_id == attempt.id, rows.c.step > step)
-        if self.conn.execute(update(rows).where(*redone, ~rows.c.superseded).values(superseded=True)).rowcount:
-            self._superseded_some = True
+    def _supersede(self, attempt: Attempt, cut: Cut) -> None:
+        self._superseded_some |= supersede(self.conn, self.experiment.id, self.trial.id, attempt.id, cut)
 
     def _refresh_summaries(self) -> None:
         if not self._superseded_some:
@@ -238,10 +274,7 @@ class TrialUpdate:
         trial = self.trial
         summaries.rebuild(self.conn, trial.id)
         trial.revision = os.urandom(6).hex()
-        live = select(rows.c.attempt, func.max(rows.c.step).label("step"), func.count().label("results")).where(
-            rows.c.trial_id == trial.id, rows.c.block == 0, ~rows.c.superseded
-        )
-        by_attempt = dialect.fetch_at_once(self.conn, live.group_by(rows.c.attempt))
+        by_attempt = live_results(self.conn, trial.id)
         trial.num_results = sum(count for *_, count in by_attempt)
         trial.last_attempt, trial.last_step = max(by_attempt)[:2] if by_attempt else (0, None)
 
@@ -259,3 +292,5 @@ class TrialUpdate:
         self._supersede_stopped_attempts()
         self._refresh_summaries()
         self.session.flush()
+        if self._logged and self.attempt.kind == events.RUN:
+            dialect.run(self.conn, _MOST_RECENT.format(id=self.trial.id))

@@ -13,7 +13,7 @@ from resultstore.db.location import StoreLocation, hide_passwords, locate
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.journal import events
-from resultstore.loggers.live import LiveAttempt
+from resultstore.loggers.recorder import Recorder as LiveAttempt
 from resultstore.loggers.sql import SQLLogger
 
 with needs_extra("ray"):

@@ -4,6 +4,7 @@ import os
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from resultstore.db.locks import Lock
 from resultstore.errors import LoggerClosedError
@@ -25,7 +26,8 @@ class Journal:
     """
 
     def __init__(self, folders: list[Path], attempt: str, started: Started, offline: bool) -> None:
-        self.attempt, self.started, self.offline = attempt, started, offline
+        self.attempt, self.offline = attempt, offline
+        self._started = started._asdict()
         self.trouble: OSError | None = None
         self.dropped = 0
         self._folders = folders
@@ -33,18 +35,26 @@ class Journal:
         self._sealed = False
         self._locks: dict[Path, Lock] = {}
         # Reentrant, because a signal handler may log or flush in the middle of a call.
-        self._appending = threading.RLock()
-        with suppress(OSError):
-            folders[0].mkdir(parents=True, exist_ok=True)
-        self._current = self._new_segment(0)
-        self.segments = [self._current]
+        self.appending = threading.RLock()
+        self.segments: list[Segment] = []
+
+    def start(self) -> None:
+        self._go_on_in(self._new_segment(0))
+
+    @property
+    def started(self) -> Started:
+        return Started(**self._started)
+
+    def amend(self, **fields: Any) -> None:
+        """Change the `Started` that later segments open with."""
+        self._started.update(fields)
 
     @property
     def folder(self) -> Path:
         return self._folders[min(self._folder, len(self._folders) - 1)]
 
     def append(self, record: bytes, droppable: bool = True) -> None:
-        with self._appending:
+        with self.appending:
             if self._sealed:
                 raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
             while True:
@@ -62,7 +72,7 @@ class Journal:
 
     def seal(self, last_record: bytes) -> None:
         """Take no more, so that no other thread's call can return with a record that nobody will read."""
-        with self._appending:
+        with self.appending:
             self.append(last_record, droppable=False)
             self._sealed = True
 
@@ -76,7 +86,7 @@ class Journal:
         # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.
         large = len(self.segments) == 1 and not self.offline and current.size() >= SEGMENT_BYTES
         # A signal handler may have interrupted an append, and be waiting for this thread.
-        if (lost or large) and self._appending.acquire(timeout=0.1):
+        if (lost or large) and self.appending.acquire(timeout=0.1):
             try:
                 if self._current.path is None:
                     self._folder = 0
@@ -84,7 +94,7 @@ class Journal:
                 if fresh.path or self._current.path or large:
                     self._go_on_in(fresh)
             finally:
-                self._appending.release()
+                self.appending.release()
         for index, segment in enumerate(self.segments[:-1]):
             if self._current.path and not segment.is_on_disk():
                 self.segments[index] = self._saved(segment)
@@ -112,6 +122,14 @@ class Journal:
             lock.release()
             with suppress(OSError):
                 lock.path.unlink()
+
+    def erase(self) -> None:
+        """Remove all that an interrupted `start` has made."""
+        for folder in self._folders:
+            with suppress(OSError):
+                for path in folder.glob(f"{self.attempt}.*"):
+                    path.unlink()
+        self.close(keep=False)
 
     def _memory_used(self) -> int:
         return sum(segment.size() for segment in self.segments if segment.path is None)
@@ -154,13 +172,13 @@ class Journal:
             return
         if stale := self._locks.pop(folder, None):
             stale.release()
-        lock = Lock(path)
+        lock = self._locks[folder] = Lock(path)
         try:
             lock.try_acquire()
         except OSError:
             if not self.offline:
+                del self._locks[folder]
                 raise
-        self._locks[folder] = lock
 
     def _saved(self, segment: Segment) -> Segment:
         """A copy on disk with the same offsets, or the segment itself while there can be none."""

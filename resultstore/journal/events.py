@@ -2,17 +2,22 @@
 
 An attempt's events carry rising sequence numbers, and one at or below the highest that the store has
 seen is skipped, so replay is safe. `UNNUMBERED` events are always applied, and are harmless twice.
-Journals store events by position: add new kinds and fields only at the end.
+Journals store events by position: add new kinds and fields only at the end. A reader leaves a journal that has
+one that it does not know.
 """
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from resultstore.core import values
+from resultstore.errors import InvalidTypeError
 
 UNNUMBERED = 0
 
-RUN, CHILD, NOTE = "run", "child", "note"
+RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
+IDLE, RECOVERY = "idle", "recovery"  # Two of the things that can end an attempt.
 IF_EXISTS = ("auto", "append", "replace", "new", "error")
 
 
@@ -25,11 +30,14 @@ class Started(NamedTuple):
     config: dict[str, Any] | None = None
     logdir: str | None = None
     if_exists: str = "auto"
-    resume_from: int | None = None
+    resume_from: int | dict[str, int] | None = None
     provenance: dict[str, Any] | None = None
     kind: str = RUN
     joins: str | None = None  # An attempt whose trial this one belongs to, whatever that came to be named.
-    copied: dict[str, Any] | None = None  # From a merge: `merged_name`, `requested_name` and `from_step`.
+    copied: dict[str, Any] | None = None  # From a merge: `merged_name`, `requested_name` and the like.
+    skew: int | None = None  # How far the clock of the journal's filesystem is ahead of this attempt's own.
+    settled: tuple[str, str] | None = None  # The uid and name of its trial, once a store has said.
+    parent: Sequence[Any] | None = None  # The fields of the `Started` of `joins`, while no store has had that.
 
 
 class Result(NamedTuple):
@@ -45,6 +53,7 @@ class Configured(NamedTuple):
     at: int
     config: dict[str, Any]
     step: int | None = None
+    adds: bool = False  # Merged into the current config, instead of replacing it.
 
 
 class Message(NamedTuple):
@@ -66,7 +75,7 @@ class Failed(NamedTuple):
 
 class Rewound(NamedTuple):
     at: int
-    step: int
+    step: int | dict[str, int]
 
 
 class Ended(NamedTuple):
@@ -75,6 +84,12 @@ class Ended(NamedTuple):
     at: int
     status: str
     ended_by: str = "close"
+
+
+class Reopened(NamedTuple):
+    """An attempt that ended as `IDLE` goes on."""
+
+    at: int
 
 
 class Heartbeat(NamedTuple):
@@ -105,10 +120,23 @@ class Sourced(NamedTuple):
     if_new: bool = False
 
 
-Event = Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described | Sourced
+Event = (
+    Started
+    | Result
+    | Configured
+    | Message
+    | Failed
+    | Rewound
+    | Ended
+    | Heartbeat
+    | Tagged
+    | Described
+    | Sourced
+    | Reopened
+)
 KINDS: tuple[type[Event], ...] = (
     *(Started, Result, Configured, Message, Failed),
-    *(Rewound, Ended, Heartbeat, Tagged, Described, Sourced),
+    *(Rewound, Ended, Heartbeat, Tagged, Described, Sourced, Reopened),
 )
 Numbered = tuple[int, Event]
 
@@ -118,12 +146,48 @@ class Batch(NamedTuple):
 
     attempt: str
     events: Sequence[Numbered]
+    after: int | None = None  # An event that the store has had. If it no longer has, the batch is refused.
+    origin: tuple[int, int] | None = None  # For a store that lacks this event, the step that steps go on from.
 
 
 def now() -> int:
     return time.time_ns() // 1000
 
 
-def new_attempt_id() -> str:
+def new_attempt_id(skew: int = 0) -> str:
     """Unique, and in the order of time when sorted. Ids that start with 00 are left to imports."""
-    return f"{time.time_ns():016x}{os.urandom(8).hex()}"
+    return f"{time.time_ns() + skew * 1000:016x}{os.urandom(8).hex()}"
+
+
+def checked_cut(cut: object, argument: str) -> int | dict[str, int]:
+    """A checkpoint's step, or its steps by patterns of keys."""
+    if not isinstance(cut, Mapping):
+        return values.checked_step(cut, argument)
+    if not cut or not all(isinstance(pattern, str) for pattern in cut):
+        raise InvalidTypeError(f'{argument} must be a step, or steps by key, such as {{"*": 2000, "val/*": 2}}.')
+    steps = {str(pattern): values.checked_step(step, f"{argument}[{pattern!r}]") for pattern, step in cut.items()}
+    return steps["*"] if steps.keys() == {"*"} else steps
+
+
+def checked_tags(tags: object) -> dict[str, str | None]:
+    if not isinstance(tags, Mapping):
+        raise InvalidTypeError(f"Tags must be a dict such as {{'keep': 'yes'}}, not {type(tags).__name__}.")
+    return {
+        values.checked_name(key, "tag"): None if value is None else values.plain_value(str(value))
+        for key, value in tags.items()
+    }
+
+
+def merged(config: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    """Key by key at every depth. A key such as `net/depth` means the nested one, and the reverse."""
+    whole = dict(config)
+    for key, value in added.items():
+        head, slash, rest = key.partition("/")
+        if slash and key not in whole and isinstance(whole.get(head), dict):
+            key, value = head, {rest: value}
+        if isinstance(value, dict):
+            for flat in values.flatten({key: value}).keys() - {key}:
+                whole.pop(flat, None)
+        nested = isinstance(value, dict) and isinstance(whole.get(key), dict)
+        whole[key] = merged(whole[key], value) if nested else value
+    return whole

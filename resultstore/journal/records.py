@@ -13,7 +13,7 @@ from resultstore.core.packing import pack, unpack
 from resultstore.errors import StoreVersionError
 from resultstore.journal.events import KINDS, Event, Numbered
 
-FORMAT = 1
+FORMAT = 2
 _HEADER_START = b"resultstore journal "
 HEADER = b"%s%d\n" % (_HEADER_START, FORMAT)
 
@@ -34,17 +34,24 @@ def encode(event: Event) -> bytes:
     return frame((_KIND_NUMBERS[type(event)], *event))
 
 
-def check_header(start: bytes, name: object) -> None:
+def checked_format(start: bytes, name: object) -> int:
+    """The format that a segment's first bytes give; ours, where they are damaged."""
     number = start.partition(b"\n")[0].removeprefix(_HEADER_START)
-    if start.startswith(_HEADER_START) and number.isdigit() and int(number) > FORMAT:
-        raise StoreVersionError(f"{name} was written by a newer release. Upgrade the resultstore library.")
+    found = int(number) if start.startswith(_HEADER_START) and number.isdigit() else FORMAT
+    if found > FORMAT:
+        raise _newer(name)
+    return found
+
+
+def _newer(name: object) -> StoreVersionError:
+    return StoreVersionError(f"{name} was written by a newer release, and is kept. Upgrade the resultstore library.")
 
 
 class RecordReader:
     """Reads one segment in order. A torn tail is left unread; damage is skipped and noted."""
 
-    def __init__(self, read: Callable[[int, int], bytes], segment_number: int) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[int, int], bytes], segment_number: int, name: object = "A journal") -> None:
+        self._read, self._name = read, name
         self._base = segment_number << _SEGMENT_BITS
         self.offset = len(HEADER)
         self.damaged = False
@@ -77,8 +84,14 @@ class RecordReader:
                 break
             try:
                 kind, *fields = unpack(payload)
+            except (ValueError, TypeError, RecursionError):
+                break
+            try:
                 records.append((base + position, KINDS[kind](*fields)))
-            except (ValueError, TypeError, LookupError, RecursionError):
+            except (TypeError, IndexError):
+                # Its checksum is right, so it is as it was written.
+                if type(kind) is int and (kind >= len(KINDS) or (kind >= 0 and len(fields) > len(KINDS[kind]._fields))):
+                    raise _newer(self._name) from None
                 break
             position = start + length
         self.offset += position

@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 import msgspec
 
 from resultstore.core import values
-from resultstore.core.statuses import ERROR, INTERRUPTED, RUNNING, TERMINATED, WORST_FIRST
+from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
 from resultstore.db.location import StoreLocation, hide_passwords, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
+from resultstore.loggers import recorder as recording
 from resultstore.loggers.base import Logger
-from resultstore.loggers.live import LiveAttempt, describe
+from resultstore.loggers.config_watch import ConfigWatch
 from resultstore.loggers.provenance import provenance
-from resultstore.storage.names import ERROR_FILE
+from resultstore.loggers.recorder import Recorder
 
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT = events.KINDS.index(events.Result)
@@ -37,6 +38,12 @@ class SQLLogger(Logger):
     store. Only bad input raises from a logging call, and it leaves the logger usable.
     """
 
+    # Pickles hold the attributes by name. Those that a release's pickles lack have their defaults here.
+    _live: Recorder | None = None
+    _watch: ConfigWatch | None = None
+    _closed = False
+    _stored_config: dict[str, Any] | None = None
+
     def __init__(
         self,
         config: Any = None,
@@ -46,8 +53,9 @@ class SQLLogger(Logger):
         experiment: str | None = None,
         trial: str | None = None,
         if_exists: str = "auto",
-        resume_from: int | None = None,
+        resume_from: int | Mapping[str, int] | None = None,
         offline: bool = False,
+        tags: Mapping[str, Any] | None = None,
     ) -> None:
         if if_exists not in events.IF_EXISTS:
             raise InvalidValueError(
@@ -61,25 +69,31 @@ class SQLLogger(Logger):
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
         if trial is None:
             trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self._stored_config = None if config is None else self._plain_config(config)
         self._started = events.Started(
             at=events.now(),
             experiment=values.checked_name(experiment, "experiment"),
             trial=values.checked_name(trial, "trial"),
-            config=None if config is None else self._plain_config(config),
+            config=self._stored_config,
             logdir=str(folder) if folder else None,
             if_exists=if_exists,
-            resume_from=None if resume_from is None else values.checked_step(resume_from, "resume_from"),
+            resume_from=None if resume_from is None else events.checked_cut(resume_from, "resume_from"),
             provenance=provenance(),
         )
+        first_tags = None if tags is None else events.checked_tags(tags)
         self._offline = offline
-        self._closed = False
         self._config_print: bytes | None = None
-        self._last_error: int | None = None
         self._noticed: set[str] = set()
-        self._live: LiveAttempt | None = None
         self._name = self._started.trial
         super().__init__(config, logdir)
-        self._open()
+        try:
+            recorder = self._open()
+            if first_tags:
+                recorder.tag(first_tags)
+        except BaseException as error:
+            if self._live:
+                self._live.end(self._live.status_after(error))
+            raise
 
     @property
     def experiment(self) -> str:
@@ -88,7 +102,27 @@ class SQLLogger(Logger):
     @property
     def trial(self) -> str:
         """The trial's name. If the store could not be written at opening, it is final after `flush()`."""
-        return self._live.feed.trial if self._live else self._name
+        return self._live.trial if self._live else self._name
+
+    @property
+    def config(self) -> Any:
+        """The object that was last given. Changing it stores nothing: `add_config` does."""
+        given = vars(self).get("config")
+        if self._live and not self._watch:
+            self._watch = ConfigWatch(given)
+            self._live.before_end = self._watch.check
+        return given
+
+    @config.setter
+    def config(self, config: Any) -> None:
+        if self._live and self.config is not config and self._watch:
+            self._watch.config = config
+        vars(self)["config"] = config
+
+    @property
+    def recorder(self) -> Recorder:
+        """What adapters record through, for more than a training loop needs. It may change between releases."""
+        return self._open()
 
     def on_result(self, result: Mapping[str, Any], step: int | None = None) -> None:
         """Store one result. Once this returns, the result outlives the process."""
@@ -107,40 +141,44 @@ class SQLLogger(Logger):
         if notices:
             self._tell(notices)
 
+    def log(self, result: Mapping[str, Any], step: int | None = None) -> None:
+        """Another name for `on_result`."""
+        if step is None:
+            self.on_result(result)  # A subclass's may take no step.
+        else:
+            self.on_result(result, step)
+
     def update_config(self, config: Any) -> None:
         """Replace the config from the next step on."""
         self._configure(config, None)
         self._config_print = None
 
-    def rewind(self, step: int) -> None:
+    def add_config(self, config: Any) -> None:
+        """Merge values into the config from the next step on. Nested mappings are merged key by key."""
+        added = self._plain_config(config)
+        self._open().add_config(added)
+        if self._watch:
+            self._watch.check(added)
+        self._take_config(events.merged(self._stored_config or {}, added))
+        self._stored_config, self._config_print = vars(self)["config"], None
+
+    def tag(self, tags: Mapping[str, Any]) -> None:
+        """Set free-text tags on the trial. None removes one."""
+        self._open().tag(events.checked_tags(tags))
+
+    def rewind(self, step: int | Mapping[str, int]) -> None:
         """Go on from a checkpoint at `step`, superseding the results that will be redone."""
-        self._open().log(events.Rewound(events.now(), values.checked_step(step)))
+        self._open().log(events.Rewound(events.now(), events.checked_cut(step, "step")))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
         """Store a failure. The status stays: only how the attempt ends decides that."""
-        live = self._open()
-        kind: str | None
-        if isinstance(exception_or_text, BaseException):
-            kind, message, trace = describe(exception_or_text)
-            self._last_error = _identity(exception_or_text)
-        else:
-            trace = str(exception_or_text)
-            kind, message = values.failure_in(trace)
-        message, trace = self._stored_text(message), self._stored_text(trace)
-        live.log(events.Failed(events.now(), kind, message, trace))
-        if self._folder:
-            with (
-                suppress(OSError),
-                open(self._folder / ERROR_FILE, "a", encoding="utf-8", errors="backslashreplace") as file,
-            ):
-                file.write(trace.rstrip("\n") + "\n")
+        self._open().fail(exception_or_text)
 
     def on_message(self, text: str, level: int = 20) -> None:
         """Store a line of text. Levels are those of `logging`."""
         if not isinstance(level, int) or abs(level) >= 2**31:
             raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
-        line = self._stored_text(values.plain_value(str(text)))
-        self._open().log(events.Message(events.now(), line, int(level)))
+        self._open().message(values.plain_value(str(text)), int(level))
 
     def flush(self, timeout: float | None = None) -> None:
         """Return once every earlier call is visible to any SQL client.
@@ -148,6 +186,8 @@ class SQLLogger(Logger):
         Raises `StoreBusyError` after `timeout` seconds without progress (default: `RESULTSTORE_TIMEOUT`, else 30).
         """
         if self._live and not self._closed:
+            if self._watch:
+                self._watch.check()
             self._live.flush(timeout)
 
     def close(self, status: str | None = None) -> None:
@@ -165,6 +205,10 @@ class SQLLogger(Logger):
     ) -> None:
         self.close(self._status_after(error))
 
+    def __del__(self) -> None:
+        if self._live and not self._closed:
+            self._live.release()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.experiment!r}/{self.trial!r} in {self._location}>"
 
@@ -177,17 +221,20 @@ class SQLLogger(Logger):
             with suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)
 
-    def _open(self) -> LiveAttempt:
+    def _open(self) -> Recorder:
         if self._closed:
             raise LoggerClosedError(
                 f"The logger of trial {self.trial!r} is closed. Open a new SQLLogger, or use Store.add_result."
             )
         if self._live is None:
             if self._started.kind == events.CHILD:
-                self._started = self._started._replace(at=events.now(), provenance=provenance())
-            self._live = LiveAttempt(self._location, self._started, self._offline, self._at_exit)
+                with recording.opening:  # Several threads may be the first to use it.
+                    self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
+            else:
+                self._live = Recorder(self._location, self._started, self._offline)
             _loggers.add(self)
-            if notice := self._live.feed.take_notice():
+            notice, self._live.notice = self._live.notice, None
+            if notice:
                 warn(notice, stacklevel=3)
         return self._live
 
@@ -195,35 +242,28 @@ class SQLLogger(Logger):
         """The state in which this logger opens an attempt of its own when it is first used."""
         if self._live is None:
             return {}
+        own = self._live.journal.started
         started = self._started._replace(
             trial=self.trial,
             config=None,
             if_exists="append",
             resume_from=None,
             kind=events.CHILD,
-            joins=self._live.journal.attempt,
+            joins=self._started.joins or self._live.journal.attempt,
+            settled=own.settled,
+            parent=None if own.settled else own.parent or tuple(own),
         )
-        return {"_live": None, "_started": started, "_name": self.trial}
+        return {"_live": None, "_watch": None, "_started": started, "_name": self.trial}
 
-    def _end(self, status: str, ended_by: str) -> LiveAttempt | None:
+    def _end(self, status: str, ended_by: str) -> Recorder | None:
         closed, self._closed = self._closed, True
         if closed or self._live is None:
             return None
-        self._live.end(status, ended_by)
+        self._live.release(status)
         return self._live
 
-    def _at_exit(self, error: BaseException | None) -> None:
-        self._end(self._status_after(error), "exit")
-
     def _status_after(self, error: BaseException | None) -> str:
-        """The status of an attempt that this exception ends. A failure is stored on the way."""
-        if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
-            return TERMINATED
-        if isinstance(error, KeyboardInterrupt):
-            return INTERRUPTED
-        if self._live and not self._closed and _identity(error) != self._last_error:
-            self.on_error(error)
-        return ERROR
+        return self._live.status_after(error) if self._live else TERMINATED
 
     def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
         if self._config_print is None:
@@ -238,29 +278,24 @@ class SQLLogger(Logger):
 
     def _configure(self, config: Any, step: int | None) -> None:
         live, plain = self._open(), self._plain_config(config)
-        live.log(events.Configured(events.now(), plain, step))
-        live.journal.started = live.journal.started._replace(config=plain)
-        self.config = config
+        live.configure(plain, step)
+        self._stored_config = plain
+        self._take_config(config)
+
+    def _take_config(self, config: Any) -> None:
+        vars(self)["config"] = config
+        if self._watch and self._live:
+            self._watch = self._live.before_end = None
 
     def _plain_config(self, config: Any) -> dict[str, Any]:
         plain = values.plain_config(config)
         return _without_passwords(plain) if self._location.has_password else plain
-
-    def _stored_text(self, text: str) -> str:
-        if len(text) > values.MAX_SIZE:
-            text = f"{text[: values.MAX_SIZE // 2]}\n[cut]\n{text[-1000:]}"
-        return hide_passwords(text) if self._location.has_password else text
 
     def _tell(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
             if key not in self._noticed and len(self._noticed) < _MAX_NOTICES:
                 self._noticed.add(key)
                 warn(notice, stacklevel=3)
-
-
-def _identity(error: BaseException) -> int:
-    """Tells one exception from another without keeping its frames, and their tensors, alive."""
-    return hash((id(error), type(error), values.as_text(error)))
 
 
 def _without_passwords(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from resultstore.core import values
 from resultstore.core.constants import NODE_IP
 from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
+from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
 from resultstore.loggers.files import FileLogger, Folder
 from resultstore.loggers.jsonlines import JsonLogger
@@ -63,9 +64,29 @@ class UnifiedLogger(FileLogger):
         self._pass_on("update_config", config)
         self.config = config
 
-    def rewind(self, step: int) -> None:
+    def rewind(self, step: int | Mapping[str, int]) -> None:
         """`SQLLogger.rewind`, for the loggers that have it."""
-        self._pass_on("rewind", values.checked_step(step))
+        self._pass_on("rewind", events.checked_cut(step, "step"))
+
+    def log(self, result: Mapping[str, Any]) -> None:
+        """Another name for `on_result`."""
+        self.on_result(result)
+
+    def add_config(self, config: Any) -> None:
+        """Merge values into the config."""
+        known = {} if self.config is None else values.plain_config(self.config)
+        added = values.plain_config(config)
+        self._check_open()
+        self.config = whole = events.merged(known, added)
+        self._each(
+            "add_config",
+            lambda one: one.add_config(added) if hasattr(one, "add_config") else one.update_config(whole),
+            stacklevel=3,
+        )
+
+    def tag(self, tags: Mapping[str, Any]) -> None:
+        """`SQLLogger.tag`, for the loggers that have it."""
+        self._pass_on("tag", events.checked_tags(tags))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
         """`SQLLogger.on_error`, for the loggers that have it."""

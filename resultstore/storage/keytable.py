@@ -22,6 +22,9 @@ class _Key:
 
 class KeyTable:
     def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
         self._revision = 0
         self._keys: dict[bool, dict[str, _Key]] = {False: {}, True: {}}
         self._columns = set(map(folded, OUR_COLUMNS))
@@ -30,6 +33,8 @@ class KeyTable:
         self, session: Session, experiment: Experiment, kinds: Mapping[str, int], is_param: bool = False
     ) -> dict[str, int]:
         """The position of each key in `kinds`, once the store knows it and the kinds of value that it holds."""
+        if experiment.key_revision < self._revision:  # The store was put back to an earlier state.
+            self._forget()
         known = self._keys[is_param]
 
         def outdated() -> list[str]:

@@ -119,9 +119,9 @@ class Trial(Base):
 
 
 class Attempt(Base):
-    """One stream of events: a `run`, a run's forked `child`, or a `note` such as a late result.
+    """One stream of events: a `run`, a run's forked `child`, or a late addition, stored as `note`.
 
-    A note borrows the number of the attempt that it adds to, and appears in no view.
+    A late addition borrows the number of the attempt that it adds to, and appears in no view.
     """
 
     __tablename__ = "_rs_attempt"

@@ -15,7 +15,7 @@ from resultstore.storage.tally import Tally
 
 # PostgreSQL raises where a sum overflows, so numbers this large are summed apart, scaled down.
 _HUGE, _SCALE = 1e280, 2.0**64
-_LOOKUP_SIZE = 5000
+_LOOKUP_SIZE = 900  # Within an old SQLite's limit on parameters.
 
 
 def add(

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 
 import pytest
 
@@ -22,11 +23,11 @@ def content(store):
 def rich(monkeypatch):
     """A SQLite store with one of everything."""
     freeze.log_everything("rich.db")
-    run_python("SQLLogger(store='rich.db', trial='crashed').on_result({'x': 1}); os._exit(1)")
+    run_python("log = SQLLogger(store='rich.db', trial='crashed'); log.on_result({'x': 1}); os._exit(1)")
     with Store("rich.db") as store:
         store.add_trial("planned", {"lr": 3}, "exp")
         store.add_result("a", {"test": 1.0})
-        SQLLogger({"lr": 5}, store="rich.db", experiment="exp", trial="a", resume_from=1).close()
+        SQLLogger({"lr": 5}, store="rich.db", experiment="exp", trial="a", if_exists="append", resume_from=1).close()
         store.tag("a", {"keep": "yes", "gone": "soon"}), store.tag("a", {"gone": None})
         ranks = []
         for rank in range(2):
@@ -85,3 +86,20 @@ def test_command_reports_names_and_leaves_the_stores_own_trials_theirs():
     assert Store().trial("a").config == {"in": "results.db"}
     assert "being merged into" in cli("merge", "results.db").stderr
     assert cli("merge", "missing.db", "--store", "new.db").returncode == 1 and not os.path.exists("new.db")
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.posix
+def test_copy_of_a_live_store_merged_back_leaves_its_trial_running():
+    with SQLLogger({}, "runs/a") as log:
+        log.on_result({"x": 1}), log.flush(), log.on_result({"x": 2})
+        shutil.copytree("runs", "copy")
+        assert Store("copy").trial("a").status == "CRASHED"
+        store = Store("runs")
+        store.merge("copy")
+        assert store.trial("a").status == "RUNNING"
+        log.on_result({"x": 3}), log.flush()
+        Store("copy").merge("runs")
+        assert Store("copy").trial("a").status == "RUNNING"
+    store.merge("copy")
+    assert (store.progress()["x"].tolist(), store.trial("a").status) == ([1, 2, 3], "TERMINATED")

@@ -1,14 +1,16 @@
 """What is particular to a server: outages, locks, connections and passwords."""
 
 import os
+import shutil
 import socket
 import subprocess
+import uuid
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from sqlalchemy import make_url, text
+from sqlalchemy import NullPool, create_engine, make_url, text
 
 from resultstore import ResultStoreError, ResultStoreWarning, SQLLogger, Store
 from resultstore.db.location import locate
@@ -88,9 +90,17 @@ def test_process_uses_one_connection_and_none_while_idle(logger, store):
         query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
         return store.sql(query).iloc[0, 0]
 
-    for name in "abcdef":
-        logger(name).flush()
-    wait_until(lambda: connections() <= 1)
+    loggers = [logger(name) for name in "abcdef"]
+    wait_until(lambda: connections() == 0)
+    with store.engine.begin() as conn:
+        conn.execute(text("LOCK TABLE _rs_row"))  # So that the writer is caught at work.
+        for log in loggers:
+            log.on_result({"x": 1})
+            with pytest.raises(StoreBusyError):
+                log.flush(timeout=0.1)
+        assert connections() == 2  # The writer's, and this transaction's.
+    loggers[0].flush()
+    store.close()
     wait_until(lambda: connections() == 0)
 
 
@@ -138,3 +148,98 @@ def test_unreadable_url_is_refused_without_being_shown(bad):
         with pytest.raises(ResultStoreError, match="cannot be read") as raised:
             opening(bad)
         assert "cret" not in str(raised.value) and raised.value.__context__ is None
+
+
+@pytest.fixture
+def role(url):
+    """Makes a role that can log in, and returns the store's URL for it."""
+    admin, made = create_engine(locate(url).url, isolation_level="AUTOCOMMIT"), []
+
+    def make(*statements):
+        made.append(name := f"role_{uuid.uuid4().hex[:8]}")
+        with admin.connect() as conn:
+            for statement in ("CREATE ROLE {role} LOGIN PASSWORD 'x'", *statements):
+                conn.execute(text(statement.format(role=name, first=made[0], database=make_url(url).database)))
+        return make_url(url).set(username=name, password="x").render_as_string(False)
+
+    yield make
+    admin.dispose()
+
+
+@pytest.mark.postgres_only
+def test_role_that_cannot_replace_a_view_is_told_and_so_is_check(url, log, store, role):
+    log("a", [{"x": 1}])
+    other = role(*(f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {{role}}" for kind in ("TABLES", "SEQUENCES")))
+    with pytest.warns(ResultStoreWarning, match="go on arriving. The view 'exp_(progress|trials)'"):
+        log("b", [{"new": 2}], store=other)
+    assert store.trial("b").last_result == {"new": 2}
+    assert [problem.split("'")[1] for problem in store.check()] == ["exp_progress", "exp_trials"]
+    store.create_views()
+    assert (store.check(), store.sql("SELECT max(new) FROM exp_progress").iloc[0, 0]) == ([], 2)
+
+
+@pytest.mark.postgres_only
+def test_roles_of_a_lab_share_a_store_as_the_manual_sets_them_up(log, role):
+    role("ALTER DATABASE {database} OWNER TO {role}")
+    members = [
+        role("GRANT {first} TO {role}", "ALTER ROLE {role} IN DATABASE {database} SET role = {first}") for _ in "ab"
+    ]
+    for name, member in zip("ab", members, strict=True):
+        log(name, [{name: 1}], {name: 1}, store=member)
+    with Store(members[0]) as store:
+        assert (store.check(), store.sql("SELECT sum(a + 1), sum(b) FROM exp_progress").values.tolist()) == (
+            [],
+            [[2, 1]],
+        )
+
+
+@pytest.mark.postgres_only
+def test_view_that_changes_type_keeps_its_grants(log, store, role):
+    log("a", [], {"size": 1})
+    reader = role("GRANT SELECT ON exp_trials TO {role}")
+    log("b", [], {"size": "large"})
+    with create_engine(locate(reader).url, poolclass=NullPool).connect() as conn:
+        assert conn.scalars(text('SELECT "config/size" FROM exp_trials ORDER BY 1')).all() == ["1", "large"]
+
+
+@pytest.mark.postgres_only
+def test_loggers_share_pgbouncers_sessions_without_a_warning(url, store, tmp_path_factory):
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pgbouncer")
+    direct = make_url(url)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    Path("pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={direct.port} user={direct.username} password={direct.password}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+        "pool_mode = transaction\ndefault_pool_size = 1\n"
+    )
+    as_user = ["-u", "postgres"] if os.geteuid() == 0 else []
+    with subprocess.Popen([program, *as_user, "pgbouncer.ini"], stderr=subprocess.PIPE, text=True) as pooler:
+        try:
+            next(line for line in pooler.stderr if "process up" in line)
+            script = """
+                with SQLLogger(store=sys.argv[1], trial=sys.argv[2]) as log:
+                    for n in range(12):
+                        log.on_result({"n": n}), log.flush()
+            """
+            pooled = direct.set(port=port).render_as_string(False)
+            jobs = [start_python(script, pooled, name) for name in "ab"]
+            assert [job.communicate()[1] for job in jobs] == ["", ""]
+        finally:
+            pooler.terminate()
+    assert store.progress().groupby("trial")["n"].agg(list).tolist() == [list(range(12))] * 2
+
+
+@pytest.mark.postgres_only
+def test_writers_go_on_in_a_schema_that_was_made_anew(url, logger, store):
+    loggers = [logger(name) for name in "abc"]
+    for log in loggers:
+        log.on_result({"n": 1}), log.flush()
+    with store.engine.begin() as conn:
+        conn.execute(text("DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
+    with pytest.warns(ResultStoreWarning, match="deleted or replaced"):
+        for log in loggers:
+            log.on_result({"n": 2}), log.close()
+    assert store.progress().groupby("trial")["n"].agg(list).tolist() == [[1, 2]] * 3

@@ -1,5 +1,6 @@
 """A store that fails never stops training, and the results arrive once it is well."""
 
+import copy
 import os
 import shutil
 import sqlite3
@@ -247,3 +248,16 @@ def test_read_only_store_can_be_read_and_takes_its_results_later():
         log.close()
         assert stored() == [0, 1] and len(told) == 1, told
     """)
+
+
+def test_copy_that_reaches_the_store_before_its_logger_still_joins_that_loggers_trial(told):
+    SQLLogger({"lr": 1}, trial="a").close()
+    parent = SQLLogger({"lr": 2}, trial="a", offline=True)
+    with copy.copy(parent) as child:
+        child.on_result({"n": 1})
+    waiting = Path("results.db.pending", min(name for name in os.listdir("results.db.pending") if "offline" in name))
+    waiting.rename("away")
+    Store.sync(None)
+    Path("away").rename(waiting)
+    parent.close(), Store.sync(None)
+    assert Store().trials()[["trial", "config/lr", "n"]].fillna(0).values.tolist() == [["a", 1, 0], ["a-2", 2, 1]]

@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from resultstore import SQLLogger, Store
-from resultstore.loggers import live
 
 names = st.sampled_from("ab")
 steps = st.integers(0, 5)
@@ -32,10 +31,9 @@ class Modelled:
 
 def crash(log):
     """What a kill leaves: the journal as it is, with its lock free and nobody carrying it."""
-    attempt = log._live
-    with attempt.writer.database.gate, attempt.writer._changed:
-        attempt.feed.ending = attempt.journal.offline = True
-        del live._open[attempt]
+    attempt = log.recorder
+    with attempt.writer.database.gate:
+        attempt.ended = attempt.feed.ending = attempt.journal.offline = True
     attempt.writer.flush(60)
 
 

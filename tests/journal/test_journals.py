@@ -48,10 +48,7 @@ def test_changed_byte_costs_one_record_and_is_reported(place, flip, limit):
 
 @seeded
 @given(
-    st.lists(
-        st.binary(max_size=30)
-        | st.sampled_from([*RECORDS, b"\xc1\xf5", RECORDS[3][:15], records.frame((99,)), records.frame((1,))])
-    )
+    st.lists(st.binary(max_size=30) | st.sampled_from([*RECORDS, b"\xc1\xf5", RECORDS[3][:15], records.frame((1,))]))
 )
 def test_reader_finds_exactly_the_whole_records_among_any_bytes(pieces):
     found, _ = read(records.HEADER + b"".join(pieces), limit=64)
@@ -140,7 +137,7 @@ def test_journal_copied_from_another_node_is_not_taken_for_crashed():
 
 
 def test_sync_marks_a_dead_offline_job_as_crashed():
-    run_python("SQLLogger(trial='a', offline=True).on_result({'n': 1}); os._exit(1)")
+    run_python("log = SQLLogger(trial='a', offline=True); log.on_result({'n': 1}); os._exit(1)")
     assert Store.sync(None).crashed == 1
     assert (Store().trial("a").status, Store().trial("a").last_result) == ("CRASHED", {"n": 1})
 
@@ -175,3 +172,12 @@ def test_mount_with_local_locks_goes_offline(monkeypatch, tmp_path, kind, option
         log.on_result({"n": 1})
     assert not Path("results.db").exists()
     assert Store.sync(None).results == 1
+
+
+@pytest.mark.parametrize("fields", [(99, 1), (events.KINDS.index(events.Heartbeat), 1, "a later field")])
+def test_journal_with_an_unknown_event_or_field_is_newer_and_not_damaged(fields):
+    SQLLogger(trial="a", offline=True).close()
+    (path,) = Path("results.db.pending").iterdir()
+    path.write_bytes(path.read_bytes() + records.frame(fields))
+    (problem,) = Store.sync(None).problems
+    assert "newer release" in problem and path.exists()

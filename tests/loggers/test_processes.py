@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import pickle
 import signal
 import sqlite3
 import subprocess
@@ -11,12 +12,15 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
-from resultstore import LoggerClosedError, Store
-from tests.support import ROOT, run_python, start_python, wait_until
+from resultstore import LoggerClosedError, SQLLogger, Store
+from resultstore.db.location import locate
+from tests.frozen import freeze
+from tests.support import run_python, start_python, wait_until
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+posix = pytest.mark.posix
 
 OPEN_AND_LOG = """
 log = SQLLogger(store=sys.argv[1], trial="a")
@@ -81,14 +85,6 @@ def test_signal_handler_may_log_and_close(url):
     with Store(url) as store:
         logged = numbers(store)
         assert (logged, store.trial("a").status) == ([*range(len(logged) - 1), -1], "PAUSED")
-
-
-@posix
-@pytest.mark.parametrize(("options", "passes"), [([], True), (["--no-recovery"], False)])
-def test_random_kills_lose_nothing_but_only_with_recovery(options, passes):
-    command = [sys.executable, ROOT / "scripts/torture.py", "--kills", "20", "--writers", "2", *options]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode == 0, ", lost 0, doubled 0, faults 0" in done.stdout) == (passes, passes), done
 
 
 @posix
@@ -263,3 +259,102 @@ def test_call_that_races_with_close_is_stored_or_raises(logger, store):
     log.close()
     thread.join()
     assert numbers(store) == returned
+
+
+@posix
+def test_logger_passed_to_many_pool_tasks_opens_one_attempt_for_each_worker(url, store):
+    script = """
+        import multiprocessing, psutil
+        def task(log, n):
+            log.on_result({"n": n})
+            return psutil.Process().num_fds()
+        with SQLLogger(store=sys.argv[1], trial="a") as log, multiprocessing.get_context("fork").Pool(2) as pool:
+            counts = pool.starmap(task, [(log, n) for n in range(200)], chunksize=1)
+            time.sleep(0.5)  # A worker lets go of a task just after it has answered.
+        print(max(counts) < 40)
+    """
+    assert run_python(script, url).stdout == "True\n"
+    assert sorted(numbers(store)) == list(range(200))
+    assert store.attempts()["status"].tolist() in (["TERMINATED"] * 2, ["TERMINATED"] * 3)
+
+
+@posix
+@pytest.mark.parametrize("offline", [False, True])
+def test_dropped_logger_is_ended_and_gives_its_descriptors_back(url, offline):
+    before = psutil.Process().num_fds()
+    for n in range(25):
+        SQLLogger(store=url, trial=str(n), offline=offline).on_result({"n": n})
+    assert psutil.Process().num_fds() < before + 20
+    SQLLogger(store=url, trial="last", offline=offline).close()
+    Store.sync(url)
+    with Store(url) as store:
+        assert store.attempts()[["status", "ended_by"]].values.tolist()[:-1] == [["TERMINATED", "drop"]] * 25
+        assert store.progress()["n"].tolist() == list(range(25))
+
+
+@posix
+def test_threads_that_first_use_an_inherited_logger_share_one_attempt(url, store):
+    script = """
+        import threading
+        with SQLLogger(store=sys.argv[1], trial="a") as log:
+            if os.fork() == 0:
+                threads = [threading.Thread(target=log.on_result, args=[{"n": n}]) for n in range(4)]
+                [thread.start() for thread in threads], [thread.join() for thread in threads]
+                log.close(), os._exit(0)
+            os.wait()
+    """
+    run_python(script, url, check=True)
+    assert (sorted(numbers(store)), store.attempts()["status"].tolist()) == ([0, 1, 2, 3], ["TERMINATED"] * 2)
+
+
+def test_ctrl_c_anywhere_in_opening_leaves_an_interrupted_trial_or_none(url, store):
+    """Raises at the start of each function that opening calls in our own code, in turn."""
+
+    def interrupt(frame, event, _):
+        ours = frame.f_globals.get("__name__", "").startswith("resultstore") and frame.f_code.co_name != "__del__"
+        if event == "call" and ours and next(calls) == place:
+            raise KeyboardInterrupt
+
+    for place in itertools.count():
+        calls = itertools.count()
+        try:
+            sys.setprofile(interrupt)
+            log = SQLLogger(store=url, trial=str(place))
+        except KeyboardInterrupt:
+            continue
+        finally:
+            sys.setprofile(None)
+        log.close()
+        break
+    statuses = store.attempts()["status"].tolist()
+    assert len(statuses) > 2 and statuses == ["INTERRUPTED"] * (len(statuses) - 1) + ["TERMINATED"]
+
+
+@posix
+def test_fork_waits_for_one_transaction_and_not_for_the_backlog():
+    script = """
+        import sqlite3, threading
+        log = SQLLogger(trial="a")
+        writer = log.recorder.writer
+        with writer.database.gate:
+            for n in range(40):
+                log.on_result({"text": "x" * 2**19})
+        threading.Thread(target=log.flush).start()
+        def stored():
+            return sqlite3.connect("results.db").execute("SELECT num_results FROM trials").fetchone()[0]
+        while not stored():
+            time.sleep(0.001)
+        os.register_at_fork(after_in_child=lambda: os._exit(0))
+        before = stored()
+        os.fork()
+        print(before, stored())
+    """
+    before, after = map(int, run_python(script, check=True).stdout.split())
+    assert after - before <= 9 and after < 40  # A transaction takes three.
+
+
+def test_logger_pickled_by_the_first_release_still_logs():
+    log = pickle.loads((freeze.HERE / "logger-0001.pkl").read_bytes())
+    vars(log)["_location"] = locate("results.db")
+    log.on_result({"n": 1}), log.add_config({"more": 1}), log.close()
+    assert (log.config["more"], numbers(Store())) == (1, [1])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from resultstore import Logger, ResultStoreError, SQLLogger, Store
+from resultstore import Logger, ResultStoreError, ResultStoreWarning, SQLLogger, Store
 from tests.support import run_python
 
 
@@ -60,7 +60,7 @@ def test_config_in_a_result_is_stored_when_it_changes(logger, store):
         log.update_config({"lr": 0.25})
         log.on_result({"config": "not a mapping"})
     history = store.sql("SELECT key, value, from_step FROM param_history ORDER BY key, from_step")
-    assert history.values.tolist() == [["depth", 3, 0], ["lr", 1, 0], ["lr", 0.5, 3], ["lr", 0.25, 5]]
+    assert history.dropna().values.tolist() == [["depth", 3, 0], ["lr", 1, 0], ["lr", 0.5, 3], ["lr", 0.25, 5]]
     assert store.sql("SELECT key, value FROM params").values.tolist() == [["lr", 0.25]]
     assert list(store.results("a")) == [{"x": 0}] * 4 + [{"config": "not a mapping"}]
     assert log.config == store.trial("a").config == {"lr": 0.25}
@@ -229,3 +229,44 @@ def test_logging_imports_neither_pandas_nor_alembic_and_leaves_the_process_alone
         print(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
     """)
     assert done.stdout.splitlines() == ["set() []", "True"]
+
+
+def test_log_tag_and_add_config_survive_a_kill(url, store):
+    script = """
+        log = SQLLogger({"lr": 1, "net": {"depth": 2, "act": "relu"}}, store=sys.argv[1], trial="a",
+                        tags={"n": 1, "gone": 2})
+        log.log({"x": 1}), log.log({"x": 2}, step=7), log.tag({"good": True, "gone": None})
+        log.add_config({"net": {"depth": 3}}), log.add_config({"batch": 8, "net/act": "tanh"})
+        os._exit(1)
+    """
+    run_python(script, url)
+    trial = store.trial("a")
+    assert (trial.tags, trial.last_step) == ({"n": "1", "good": "True"}, 7)
+    assert trial.config == {"lr": 1, "net": {"depth": 3, "act": "tanh"}, "batch": 8}
+
+
+def test_add_config_keeps_the_stored_config_of_a_trial_that_was_opened_with_none(log, logger, store):
+    log("a", [], {"lr": 1})
+    with logger(resume_from=0) as resumed:
+        resumed.add_config({"batch": 8})
+    assert store.trial("a").config == {"lr": 1, "batch": 8}
+
+
+def test_changing_the_config_attribute_warns_and_reusing_ones_own_dict_does_not(logger, store, capsys):
+    with pytest.warns(ResultStoreWarning, match="'batch'.*add_config"), logger("a", {"lr": 1}) as log:
+        log.config["batch"] = 32
+    with pytest.warns(ResultStoreWarning, match="'lr'.*add_config"), logger("b", {"lr": 1}) as log:
+        log.config = {"lr": 2}
+    with logger("c", own := {"lr": 1}):
+        own["lr"] = 2
+    with logger("d", {"lr": 1}) as log:
+        log.config["lr"] = 2
+        log.update_config(log.config)
+    assert (store.trials()["config/lr"].tolist(), capsys.readouterr().err) == ([1, 1, 1, 2], "")
+
+
+def test_timeout_may_be_infinite(log, store, monkeypatch):
+    monkeypatch.setenv("RESULTSTORE_TIMEOUT", "inf")
+    log("a", [{"x": 1}])
+    store.close(), store.tag("a", {"seen": "yes"})
+    assert store.delete("a") == 1

@@ -1,9 +1,12 @@
 """A name that exists, resuming, and ranks."""
 
+import time
+from contextlib import contextmanager
+
 import pytest
 from sqlalchemy import text
 
-from resultstore import ResultStoreWarning, SQLLogger
+from resultstore import ResultStoreWarning, SQLLogger, Store
 
 
 def curve(store, trial="a", **options):
@@ -131,3 +134,131 @@ def test_silent_trial_shows_as_crashed_until_it_is_heard_again(logger, store):
     log.on_result({"x": 1})
     log.flush()
     assert store.sql(shown)["status"].tolist() == ["RUNNING"] * 3
+
+
+@pytest.fixture
+def two_configs(log, logger):
+    """`a` has finished, and `a-2` was interrupted."""
+    log("a", xs(1, 2, 3), {"lr": 0.1})
+    with pytest.warns(ResultStoreWarning, match="'a-2'"):
+        second = logger("a", {"lr": 0.5})
+    second.on_result({"x": 10}), second.on_result({"x": 20}), second.close("INTERRUPTED")
+
+
+def test_resume_with_no_config_continues_the_trial_that_logged_last(two_configs, log, store):
+    assert log("a", xs(21), resume_from=1).trial == "a-2"
+    assert log("a", xs(4), {"lr": 0.1}, resume_from=3).trial == "a"
+    assert log("a", xs(5), resume_from=4).trial == "a"
+    assert (curve(store, "a-2"), len(curve(store))) == ([[1, 10], [2, 21]], 5)
+
+
+def test_resume_with_a_changed_config_continues_the_nearest_trial_and_names_the_keys(two_configs, log, store):
+    log("a", [], {"lr": 0.1}, resume_from=3)
+    with pytest.warns(ResultStoreWarning, match="continues trial 'a-2'.*differs in 'resume'"):
+        log("a", xs(21), {"lr": 0.5, "resume": "ck.pt"}, resume_from=1)
+    assert (curve(store, "a-2"), store.trial("a").config) == ([[1, 10], [2, 21]], {"lr": 0.1})
+
+
+@pytest.mark.parametrize(("resume_from", "trial"), [(0, "a-2"), (2, "a-2"), ({"x": 2}, "a-2"), (3, "a")])
+def test_another_config_never_supersedes_a_finished_trial(log, store, resume_from, trial):
+    log("a", xs(1, 2, 3), {"lr": 0.1})
+    with pytest.warns(ResultStoreWarning, match=repr(trial)):
+        assert log("a", xs(9), {"lr": 0.5}, resume_from=resume_from).trial == trial
+    assert curve(store)[:3] == [[1, 1], [2, 2], [3, 3]]
+
+
+@pytest.mark.parametrize(("step", "words"), [(None, "counted on from its step 2"), (1, "go over them from step 1")])
+def test_restart_without_resume_from_warns_once(logger, step, words):
+    first = logger()
+    first.on_result({"x": 1}, 2), first.close("INTERRUPTED")
+    with pytest.warns(ResultStoreWarning, match=f'{words}.*resume_from.*if_exists="replace"') as told, logger() as log:
+        for _ in range(2):
+            log.on_result({"x": 2}, step), log.flush()
+    assert len(told) == 1
+
+
+def test_restart_that_goes_on_with_later_steps_is_quiet(logger, store, capsys):
+    for step in (1, 2):
+        log = logger()
+        log.on_result({"x": step}, step), log.close("INTERRUPTED")
+    assert (curve(store), capsys.readouterr().err) == ([[1, 1], [2, 2]], "")
+
+
+@pytest.mark.parametrize("by", ["resume_from", "rewind"])
+def test_keys_on_different_scales_resume_from_their_own_steps(logger, store, by):
+    def train(log, epochs, mark):
+        for epoch in epochs:
+            log.on_result({"loss": mark}, epoch * 1000)
+            log.on_result({"epoch": epoch, "val/acc": mark}, epoch)
+        log.close("INTERRUPTED")
+
+    train(logger(), [1, 2, 3], 0)
+    cut = {"*": 2000, "val/*": 2}
+    second = logger(resume_from=cut if by == "resume_from" else None)
+    if by == "rewind":
+        second.rewind(cut)
+    train(second, [3, 4], 1)
+    with Store.create("merged.db") as merged:
+        merged.merge(store)
+        for one in (store, merged):
+            assert one.progress(metrics="loss")[["step", "loss"]].values.tolist() == [
+                [1000, 0],
+                [2000, 0],
+                [3000, 1],
+                [4000, 1],
+            ]
+            assert one.progress(metrics="val/acc")[["step", "val/acc"]].values.tolist() == [
+                [1, 0],
+                [2, 0],
+                [3, 1],
+                [4, 1],
+            ]
+            assert one.check() == []
+
+
+@pytest.mark.parametrize("bad", [{}, {1: 2}, {"*": 1.5}])
+def test_steps_by_key_are_checked(logger, bad):
+    with pytest.raises(TypeError, match="resume_from"):
+        logger(resume_from=bad)
+
+
+@contextmanager
+def clock_off_by(seconds):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda true=time.time_ns: true() + seconds * 10**9)
+        yield
+
+
+@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("offsets", [(0, -5), (3600, 0)])
+@pytest.mark.parametrize(
+    ("options", "expected"), [({"resume_from": 1}, [[1, 1], [2, 9]]), ({"if_exists": "replace"}, [[1, 9]])]
+)
+def test_later_attempt_wins_whatever_its_clock_says(url, logger, options, expected, offsets, offline):
+    with clock_off_by(offsets[0]):
+        first = logger(offline=offline, tags={"by": "first"})
+        first.on_result({"x": 1}), first.on_result({"x": 2}), first.close("ERROR")
+    time.sleep(0.02)  # A filesystem's clock ticks coarsely.
+    with clock_off_by(offsets[1]), logger(offline=offline, tags={"by": "second"}, **options) as second:
+        second.on_result({"x": 9})
+    Store.sync(url)
+    with Store(url) as store, Store.create("merged.db") as merged:
+        merged.merge(store)
+        for one in (store, merged):
+            assert (curve(one), one.trial("a").status, one.trial("a").tags) == (
+                expected,
+                "TERMINATED",
+                {"by": "second"},
+            )
+
+
+def test_rank_whose_clock_lags_is_still_a_sibling(rank, store):
+    with clock_off_by(-200):
+        slow = rank(0)
+        slow.on_result({"x": 1}, 5), slow.flush()
+    quick = rank(1, resume_from=1)
+    quick.on_result({"x": 2}, 5), quick.flush()
+    with clock_off_by(-200):
+        slow.close("ERROR")
+    quick.close()
+    assert (curve(store), store.trial("a").status) == ([[5, 1], [5, 2]], "ERROR")

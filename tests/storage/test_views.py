@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
+from resultstore import ResultStoreWarning
+
 COLUMNS = {
     "experiments": "experiment num_trials started_at updated_at progress_view trials_view",
     "trials": "experiment trial status started_at updated_at num_results last_step num_failures logdir config archived",
@@ -109,3 +111,35 @@ def test_picks_and_status_look_results_up_by_step_or_not_at_all(filled, url):
     ]
     on_results = [step for step in steps if re.search("_rs_row|_rs_aside", step)]
     assert on_results and all("step=?" in step for step in on_results), on_results
+
+
+def test_users_table_with_a_views_name_stops_no_result_and_check_names_it(logger, store):
+    log = logger()
+    with store.engine.begin() as conn:
+        conn.exec_driver_sql("DROP VIEW exp_progress")
+        conn.exec_driver_sql("CREATE TABLE exp_progress AS SELECT 'mine' AS owner")
+    with pytest.warns(ResultStoreWarning, match="'exp_progress'.*has its name"):
+        log.on_result({"new": 1}), log.close()
+    assert store.sql("SELECT new, owner FROM exp_trials, exp_progress").values.tolist() == [[1, "mine"]]
+    assert any("has the name of the view 'exp_progress'" in problem for problem in store.check())
+    store.delete(experiment="exp")
+    assert len(store.sql("SELECT * FROM exp_progress")) == 1
+
+
+def test_history_shows_a_key_that_was_removed(logger, store):
+    with logger("a", {"lr": 1, "warmup": 5}) as log:
+        log.on_result({"x": 1})
+        log.update_config({"lr": 1})
+    found = store.sql("SELECT type, from_step FROM param_history WHERE key = 'warmup' ORDER BY from_step")
+    assert found.values.tolist() == [["int", 0], ["removed", 2]]
+
+
+def test_trials_view_ends_in_start_times_and_tags_which_give_way_to_keys(log, store):
+    log("a", [{"archived": 7}], tags={"team": "red"})
+    log("b", [])
+    store.tag("b", {"late": "yes"})
+    found = store.sql('SELECT archived, "tag/team", "tag/late", started_at FROM exp_trials ORDER BY trial')
+    assert found.astype(object).fillna(0).values[:, :3].tolist() == [[7, "red", 0], [0, 0, "yes"]]
+    assert (
+        found["started_at"].tolist() == store.sql("SELECT started_at FROM trials ORDER BY trial")["started_at"].tolist()
+    )

@@ -1,0 +1,55 @@
+"""Notice that a store's file was emptied or written over in place, and part it from the WAL of what it was."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from resultstore.db import guards
+from resultstore.db.connection import FileConnection
+from resultstore.db.database import patience
+
+_SCHEMA_VERSION = slice(40, 44)  # In SQLite's header.
+
+
+class FileState(NamedTuple):
+    file: guards.Identity | None = None
+    size: int = 0
+    schema_version: bytes = b""
+
+    @classmethod
+    def of(cls, path: Path) -> "FileState":
+        try:
+            found = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return cls()
+        return cls((found.st_dev, found.st_ino), found.st_size, guards.header(path)[_SCHEMA_VERSION])
+
+
+def rescue(path: Path, before: FileState) -> None:
+    """For a file that has shrunk. SQLite would mix its pages with the WAL's, and its own checks can miss that."""
+    now = FileState.of(path)
+    if now.size and _was_vacuumed(path, before, now):
+        return
+    with closing(FileConnection(path, "mode=ro&immutable=1", patience(), 1, guarded=False)) as alone:
+        alone.execute("SELECT count(*) FROM sqlite_master")  # Raises if it is shorter than its header says.
+    # As a new file, which every connection to the old one will notice.
+    copy = shutil.copy(path, f"{path}.rescued")
+    guards.remove_wal(path)
+    os.replace(copy, path)
+
+
+def _was_vacuumed(path: Path, before: FileState, now: FileState) -> bool:
+    """Either sign will do, as removing the right WAL would lose results."""
+    if now.schema_version > before.schema_version:
+        return True
+    with closing(FileConnection(path, "mode=ro", patience(), 1, guarded=False)) as conn:
+        try:
+            pages, page_size = (conn.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError:
+            return False
+    return bool(pages * page_size < before.size)

@@ -1,0 +1,269 @@
+"""One attempt that is open in this process. Loggers and adapters all record through it."""
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from resultstore.core import values
+from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
+from resultstore.db.database import patience
+from resultstore.db.location import Location, hide_passwords
+from resultstore.db.mounts import Mount, clock_lead, mount_of
+from resultstore.errors import StoreBusyError, StoreUnavailableError
+from resultstore.ingest.alarms import say, whereabouts
+from resultstore.ingest.feed import Feed
+from resultstore.ingest.writer import Writer, writer_for
+from resultstore.journal import events, records
+from resultstore.journal.appender import Journal
+from resultstore.loggers.provenance import provenance
+from resultstore.storage import versions
+from resultstore.storage.names import ERROR_FILE
+
+_IDLE_CHILDREN = 8
+
+_open: dict["Recorder", None] = {}
+_unawaited: dict[Writer, "Recorder"] = {}  # Each store's latest attempt that has ended with nobody waiting for it.
+_children: dict[str | None, "Recorder"] = {}  # By the attempt that they join.
+_finalizer_pid: int | None = None
+opening = threading.RLock()
+
+
+class Recorder:
+    """Takes plain values. An attempt that nobody ends is ended when its loggers are dropped, or at exit."""
+
+    def __init__(self, location: Location, started: events.Started, offline: bool) -> None:
+        patience()  # Raises for a bad setting now, not when closing.
+        self.writer = writer_for(location)
+        self.location = location
+        self.ended = False
+        # For a framework that does not always say when its training ends: while `in_training`, an end with no
+        # exception counts as an interruption, unless `has_finished` says otherwise.
+        self.in_training = False
+        self.has_finished: Callable[[], bool] | None = None
+        self.before_end: Callable[[], None] | None = None
+        self.notice: str | None = None  # What its opener should tell the user of the trial's name.
+        self._users = 1
+        self._dropped_told = 0
+        self._last_error: int | None = None
+        self._earlier_exception = getattr(sys, "last_value", None)
+        if location.path and not offline:
+            offline = self._check_file(location)
+        skew = clock_lead(location.journal_folders[0], create=True)
+        attempt = events.new_attempt_id(skew)
+        self.journal = Journal(location.journal_folders, attempt, started._replace(skew=skew), offline)
+        self.append = self.journal.append
+        self._start()
+
+    @property
+    def trial(self) -> str:
+        return self.feed.trial
+
+    def log(self, event: events.Event) -> None:
+        self.append(records.encode(event), droppable=not isinstance(event, events.Rewound))
+
+    def configure(self, config: dict[str, Any], step: int | None = None) -> None:
+        self.log(events.Configured(events.now(), config, step))
+        self.journal.amend(config=config)
+
+    def add_config(self, config: dict[str, Any]) -> None:
+        """The store does the merging, since only it knows the config of a trial that was opened with none."""
+        self.log(events.Configured(events.now(), config, None, adds=True))
+        if (whole := self.journal.started.config) is not None:
+            self.journal.amend(config=events.merged(whole, config))
+
+    def tag(self, tags: Mapping[str, str | None]) -> None:
+        self.log(events.Tagged(events.now(), {key: text and self._stored_text(text) for key, text in tags.items()}))
+
+    def identify(self, source_id: str) -> None:
+        """Give the id that the trial has in the tool that runs it."""
+        self.log(events.Described(events.now(), source_id))
+
+    def message(self, text: str, level: int) -> None:
+        self.log(events.Message(events.now(), self._stored_text(text), level))
+
+    def fail(self, error: BaseException | str) -> None:
+        """Store a failure, and append it to `error.txt` in the logdir."""
+        kind: str | None
+        if isinstance(error, BaseException):
+            summary = traceback.TracebackException.from_exception(error)
+            kind, message, trace = type(error).__name__, str(summary), "".join(summary.format())
+            self._last_error = _identity(error)
+        else:
+            trace = str(error)
+            kind, message = values.failure_in(trace)
+        trace = self._stored_text(trace)
+        self.log(events.Failed(events.now(), kind, self._stored_text(message), trace))
+        if logdir := self.journal.started.logdir:
+            path = Path(logdir, ERROR_FILE)
+            with suppress(OSError), open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(trace.rstrip("\n") + "\n")
+
+    def flush(self, timeout: float | None = None, ending: bool = False) -> None:
+        try:
+            if self.journal.offline:
+                self._flush_offline(ending)
+            else:
+                self.writer.flush(patience() if timeout is None else timeout, ending)
+        except StoreBusyError as error:
+            raise StoreBusyError(f"{error} {whereabouts(self.journal, self.writer.database)}") from None
+        finally:
+            if (dropped := self.journal.dropped) > self._dropped_told:
+                self._dropped_told = dropped
+                say(f"{dropped:,} results of trial {self.trial!r} were dropped: neither disk nor memory had room.")
+
+    def status_after(self, error: BaseException | None) -> str:
+        """The status of an attempt that this exception, or none, ends. A failure is stored on the way."""
+        if self.has_finished and self.has_finished():
+            return TERMINATED
+        if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
+            return INTERRUPTED if self.in_training else TERMINATED
+        if isinstance(error, KeyboardInterrupt):
+            return INTERRUPTED
+        if not self.ended and _identity(error) != self._last_error:
+            self.fail(error)
+        return ERROR
+
+    def end(self, status: str, ended_by: str = "close") -> None:
+        """Does not wait for the store; `wait_for_end` does."""
+        ended, self.ended = self.ended, True
+        if ended:
+            return
+        _open.pop(self, None)
+        _unawaited[self.writer] = self
+        if self.before_end:
+            self.before_end()
+        self.journal.seal(records.encode(events.Ended(events.now(), status, ended_by)))
+        if self.journal.offline:
+            with suppress(OSError):
+                self.journal.sync()
+        self.feed.ending = True
+
+    def wait_for_end(self, timeout: float | None = None) -> None:
+        """Warns and returns where `flush` would raise: training may have more to do, such as saving its model."""
+        _unawaited.pop(self.writer, None)
+        try:
+            self.flush(timeout, ending=True)
+        except StoreUnavailableError as error:
+            say(str(error))
+
+    def release(self, status: str | None = None) -> None:
+        """One of its loggers is closed with this status, or dropped. Safe within the garbage collector."""
+        with self.journal.appending:
+            self._users -= 1
+            if self._users or self.ended:
+                return
+            if status is None and self.journal.started.kind == events.CHILD:
+                # The worker's next task goes on in this attempt. A pool kills its workers between tasks.
+                self.log(events.Ended(events.now(), TERMINATED, events.IDLE))
+            else:
+                self.end(status or self.status_after(None), "close" if status else "drop")
+
+    def _share(self) -> bool:
+        with self.journal.appending:
+            if not self.ended:
+                self._users += 1
+                if self._users == 1:
+                    self.log(events.Reopened(events.now()))
+            return not self.ended
+
+    def _start(self) -> None:
+        """Whatever interrupts this, the attempt has either ended or left no trace."""
+        feed = None
+        try:
+            self.journal.start()
+            feed = self.feed = Feed(self.journal)
+            _end_attempts_with_this_process()
+            self.writer.open(feed)
+            self.notice = feed.stop_waiting()
+            _open[self] = None
+        except BaseException as error:
+            if feed and feed in self.writer.feeds and not feed.refusal:
+                feed.awaited = False
+                self.end(self.status_after(error))
+            elif not (feed and feed.refusal):
+                self.journal.erase()
+            raise
+
+    def _stored_text(self, text: str) -> str:
+        if len(text) > values.MAX_SIZE:
+            text = f"{text[: values.MAX_SIZE // 2]}\n[cut]\n{text[-1000:]}"
+        return hide_passwords(text) if self.location.has_password else text
+
+    def _flush_offline(self, ending: bool) -> None:
+        if ending or not self.journal.is_on_disk():
+            with suppress(StoreBusyError):
+                self.writer.flush(1.0)
+        if not self.journal.is_on_disk():
+            raise StoreBusyError("The results are not on disk.")
+        if not ending:
+            with self.writer.database.translating():
+                self.journal.sync()
+
+    def _check_file(self, location: Location) -> bool:
+        """Raise for what is no store, before anything is put beside it. Returns whether to go offline."""
+        if location.path and mount_of(location.path) is Mount.NETWORK_WITH_LOCAL_LOCKS:
+            say(
+                f"{location} is on a mount whose locks other nodes cannot see, so this logger is offline. "
+                f"Bring its results in from one node with: resultstore sync --store {location}"
+            )
+            return True
+        with suppress(StoreUnavailableError):
+            versions.version_of(self.writer.database, wait=False)
+        return False
+
+
+def child_recorder(location: Location, started: events.Started, offline: bool) -> Recorder:
+    """The process's one attempt for all its copies of another process's logger."""
+    with opening:
+        recorder = _children.pop(started.joins, None)
+        if recorder is None or not recorder._share():
+            recorder = Recorder(location, started._replace(at=events.now(), provenance=provenance()), offline)
+        for joins in [joins for joins, other in _children.items() if not other._users][:-_IDLE_CHILDREN]:
+            _children.pop(joins).end(TERMINATED, "drop")
+        _children[started.joins] = recorder
+        return recorder
+
+
+def _identity(error: BaseException) -> int:
+    """Tells one exception from another without keeping its frames, and their tensors, alive."""
+    return hash((id(error), type(error), values.as_text(error)))
+
+
+def _end_all() -> None:
+    # In a child of multiprocessing the exception is still being handled; elsewhere it has been printed.
+    error = sys.exc_info()[1]
+    printed = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for recorder in list(_open):
+        cause = error or (printed if printed is not recorder._earlier_exception else None)
+        recorder.end(recorder.status_after(cause if recorder._users else None), "exit")
+    for recorder in list(_unawaited.values()):
+        recorder.wait_for_end()
+
+
+def _end_attempts_with_this_process() -> None:
+    """A child of multiprocessing skips `atexit`, but runs that module's finalizers."""
+    global _finalizer_pid
+    multiprocessing = sys.modules.get("multiprocessing")
+    if multiprocessing and multiprocessing.parent_process() and _finalizer_pid != os.getpid():
+        from multiprocessing.util import Finalize
+
+        Finalize(None, _end_all, exitpriority=0)
+        _finalizer_pid = os.getpid()
+
+
+def _leave_attempts_to_parent() -> None:
+    global opening
+    opening = threading.RLock()
+    for registry in (_open, _unawaited, _children):
+        registry.clear()
+
+
+atexit.register(_end_all)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_attempts_to_parent)

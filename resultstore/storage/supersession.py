@@ -1,0 +1,69 @@
+"""Mark the results that a resume will do again."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from sqlalchemy import ColumnElement, Connection, func, or_, select, update
+
+from resultstore.db import dialect
+from resultstore.storage.models import SLOTS, rows
+from resultstore.storage.rows import key_names
+
+EVERY_KEY = "*"
+
+# The last step that stays: for all results, or by patterns of their keys.
+Cut = int | dict[str, int]
+
+
+def supersede(conn: Connection, experiment_id: int, trial_id: int, attempt_id: int, cut: Cut) -> bool:
+    """Returns whether there were any."""
+    changed = 0
+    for past in _past(conn, experiment_id, trial_id, cut):
+        changed += conn.execute(
+            update(rows).where(*past, rows.c.attempt_id == attempt_id).values(superseded=True)
+        ).rowcount
+    return bool(changed)
+
+
+def would_supersede(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> bool:
+    pasts = _past(conn, experiment_id, trial_id, cut)
+    return any(conn.scalar(select(rows.c.seq).where(*past).limit(1)) for past in pasts)
+
+
+def live_results(conn: Connection, trial_id: int) -> list[list[int]]:
+    """Each attempt's number, its highest step and its count, of the results that are not superseded."""
+    query = select(rows.c.attempt, func.max(rows.c.step).label("step"), func.count().label("results"))
+    live = query.where(rows.c.trial_id == trial_id, rows.c.block == 0, ~rows.c.superseded)
+    return dialect.fetch_at_once(conn, live.group_by(rows.c.attempt))
+
+
+def count_results(conn: Connection, trial_id: int, attempt_id: int) -> int:
+    """Superseded or not."""
+    its = rows.c.trial_id == trial_id, rows.c.block == 0, rows.c.attempt_id == attempt_id
+    return conn.scalar(select(func.count()).where(*its)) or 0
+
+
+def _past(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> Iterator[list[ColumnElement[bool]]]:
+    """Conditions on rows. A result has one step, so the most specific pattern that fits any of its keys decides."""
+    its = [rows.c.trial_id == trial_id, ~rows.c.superseded]
+    steps = cut if isinstance(cut, dict) else {EVERY_KEY: cut}
+    names = key_names(conn, experiment_id) if steps.keys() - {EVERY_KEY} else {}
+    for pattern in sorted(steps, key=lambda pattern: (-len(pattern.replace("*", "")), pattern.count("*"), pattern)):
+        if pattern == EVERY_KEY:
+            yield [*its, rows.c.step > steps[pattern]]
+        elif masks := _masks(pattern, names):
+            other = rows.alias()
+            has_key = or_(*((other.c.block == b) & (other.c.present.op("&")(mask) != 0) for b, mask in masks.items()))
+            fitting = select(other.c.seq).where(other.c.trial_id == trial_id, has_key)
+            yield [*its, rows.c.step > steps[pattern], rows.c.seq.in_(fitting)]
+            its.append(rows.c.seq.not_in(fitting))
+
+
+def _masks(pattern: str, names: Mapping[int, str]) -> dict[int, int]:
+    fits = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL).fullmatch
+    masks: defaultdict[int, int] = defaultdict(int)
+    for position, name in names.items():
+        if fits(name):
+            masks[position // SLOTS] |= 1 << position % SLOTS
+    return masks
