@@ -29,7 +29,7 @@ class NoSuchPathError(StoreNotFoundError, InvalidValueError):
 def _finders(cleanup: ExitStack) -> list[Finder]:
     by_tables = {mlflow.TABLES: mlflow.database_runs, optuna.TABLES: optuna.database_runs}
     return [
-        mlflow.find,
+        partial(mlflow.find, {}),
         partial(databases.find, by_tables, cleanup),
         tune.Finder(),
         huggingface.find,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
+from resultstore.core.packing import pack
 from resultstore.importers.readers.files import TORN
 from resultstore.importers.readers.remarks import Remark, Remarks
 from resultstore.importers.readers.runs import Bookmark, Run
@@ -50,7 +51,7 @@ class Reading(Struct):
     def of(cls, run: Run) -> "Reading":
         times = run.started_at, run.ended_at, run.spans
         rest = run.source_id, run.status, run.failures, run.tags, run.driver, run.summary
-        config = digest(_READERS, run.format, run.config, length=16)
+        config = digest(_READERS, run.format, pack(run.config), length=16)
         return cls(digest(config, times, rest, length=16), config)
 
     def end(self, bookmark: Bookmark, remarks: Remarks) -> None:

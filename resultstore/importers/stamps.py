@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 # A longer file that grew in place is checked by samples of what it had, as it may be followed while it is written.
 CHECKED_WHOLE = 4 * 2**20
-_SAMPLES, _SAMPLE_BYTES, _READ_BYTES = 64, 4096, 2**20
+_SAMPLES, _SAMPLE_BYTES, _READ_BYTES = 64, 4096, 2**16
 _SECOND = 10**9
 
 

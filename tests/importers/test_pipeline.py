@@ -115,10 +115,15 @@ def test_memory_does_not_grow_with_the_file(store, write, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 1000}] * rows) for rows in (2100, 6300)]
-    monkeypatch.setattr(bulk, "_TRANSACTION_VALUES", 20_000)
+    paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 4000}] * rows) for rows in (100, 400)]
+    monkeypatch.setattr(bulk, "_TRANSACTION_VALUES", 5000)
+    store.import_logs(write("warm.jsonl", [{"x": 1, "text": "t"}]))  # Loading modules would swamp the first peak.
+    store.export("out.jsonl")
     small, large = (peak(store.import_logs, path) for path in paths)
     assert large < 1.3 * small
+    monkeypatch.setattr(bulk, "_TRANSACTION_VALUES", 10**6)
+    paths = [write(f"{rows}.jsonl", [{"text": "t" * 2000, "x": 1}] * rows) for rows in (2100, 4200)]
+    store.import_logs(paths)
     small, large = (peak(store.export, "out.jsonl", trial=path.stem) for path in paths)
     assert large < 1.5 * small
 

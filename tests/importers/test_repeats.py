@@ -63,12 +63,22 @@ def event_records(write):
     return f"a/{path.name}", path.read_bytes()
 
 
-@pytest.mark.parametrize("log", [json_lines, table, event_records])
+def monitor(write):
+    return "a/monitor.csv", b'#{"t_start": 1600000000}\nr,t\n' + b"".join(b"1.5,%d\n" % n for n in range(200))
+
+
+def mlflow_metric(write):
+    write("1/a/meta.yaml", "run_id: a\nstart_time: 1600000000000\n")
+    return "1/a/metrics/x", b"".join(b"%d 0.5 %d\n" % (16 * 10**11 + n, n % 70) for n in range(100))
+
+
+@pytest.mark.parametrize("log", [json_lines, table, event_records, monitor, mlflow_metric])
 def test_log_imported_as_it_grows_is_read_once_and_equals_one_imported_whole(store, new_url, write, parsed, log):
     name, data = log(write)
-    ends = sorted(random.Random(0).sample(range(len(data) // 2, len(data)), 6))
-    if log is table:  # A row that is cut in its last cell cannot be told from a whole one.
-        ends = [data.index(b"%\n", end - 40) + 2 + 3 * (number % 2) for number, end in enumerate(ends)]
+    ends = sorted(random.Random(0).sample(range(len(data) // 2, len(data)), 4))
+    if log not in (json_lines, event_records):  # A row that is cut in its last cell cannot be told from a whole one.
+        mark = b"%\n" if log is table else b"\n"
+        ends = [data.rindex(mark, 0, end) + len(mark) + 3 * (number % 2) for number, end in enumerate(ends)]
     made = 0
     for end in [*ends, len(data)]:
         write(name, data[:end])

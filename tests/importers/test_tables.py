@@ -1,5 +1,6 @@
 """A table gives the same results however it was saved, or a message that names the cause."""
 
+import json
 import math
 
 import pytest
@@ -47,12 +48,12 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
-def test_table_reads_the_same_however_it_was_saved(store, write, text):
-    report = store.import_logs(write("sweep/a.csv", text))
-    assert exact(list(store.results("a", "sweep"))) == exact(RESULTS)
-    assert store.progress("a")["step"].tolist() == [0, 1, 2]
-    assert report.skipped == []
+def test_table_reads_the_same_however_it_was_saved(store, write):
+    for name, text in SAVED.items():
+        write(f"{name}.csv", text)
+    assert store.import_logs("logs").skipped == []
+    assert {name: exact(list(store.results(name))) for name in SAVED} == dict.fromkeys(SAVED, exact(RESULTS))
+    assert store.progress()["step"].tolist() == [0, 1, 2] * len(SAVED)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +138,14 @@ def test_bad_json_lines_are_skipped_and_the_rest_read(store, write):
     reasons = {line: skip.reason for skip in report.skipped for lines in skip.lines for line in lines}
     assert sorted(reasons) == [3, 4, 5, 6, 8]
     assert "limit of 64 levels" in reasons[5] and "limit of 64 levels" in reasons[6] and "cut off" in reasons[8]
+
+
+def test_json_numbers_keep_every_digit_and_their_type(store, write):
+    numbers = ["0.30000000000000004", "-0.0", "1.0", "5e-324", "1e999", str(2**64 + 1), str(-(2**63) - 1), "9" * 400]
+    lines = [f'{{"x": {number}}}\n' for number in numbers]
+    report = store.import_logs(write("a.jsonl", "".join(['{"x": %s}\n' % ("9" * 5000), *lines])))
+    assert exact(list(store.results("a"))) == exact(list(map(json.loads, lines)))
+    assert [skip.lines for skip in report.skipped] == [[range(1, 2)]]
 
 
 def test_json_list_of_results_is_read(store, write):

@@ -54,7 +54,7 @@ class Table:
         """Each row's values by name, without the blank ones. Columns that are `is_text` stay as written."""
         bookmark = bookmark or Bookmark()
         place = bookmark.place(self.path)
-        names, is_first = bookmark.kept.get("table", (self.names, True))
+        names, is_first = bookmark.kept.get(f"header of {self.path}", (self.names, True))
         readers = self._readers(names, is_text, remarks)
         for row in self._body(remarks, place):
             self._is_settled &= not row.in_quotes
@@ -78,7 +78,7 @@ class Table:
                     if cell and (value := read(cell)) is not MISSING
                 }
                 yield row.line, values
-        bookmark.kept["table"] = names, is_first
+        bookmark.kept[f"header of {self.path}"] = names, is_first
         place.is_exact &= self._is_settled
 
     def _readers(
@@ -178,8 +178,7 @@ def _headers(head: list[str], delimiter: str) -> Iterator[tuple[tuple[int, ...],
     first_data = None
     for row, below in itertools.zip_longest(rows, rows[1:]):
         named = [cell for cell in row.cells if cell]
-        numbers = [cell for cell in named if _is_number(cell)]
-        is_data = _is_number(named[0]) or not all(map(str.isdigit, numbers))
+        is_data = _is_number(named[0]) or any(_is_number(cell) for cell in named if not cell.isdigit())
         if is_data and first_data is None:
             first_data = row
         # A header further down, as in a file that was appended to, must not hide the rows above it.
@@ -191,7 +190,8 @@ def _headers(head: list[str], delimiter: str) -> Iterator[tuple[tuple[int, ...],
         fits = below is not None and len(_trimmed(below.cells)) <= len(row.cells) <= len(below.cells) + 1
         above_numbers = below is not None and any(map(_is_number, below.cells))
         after_rows = first_data is not None and _is_number(next(filter(None, first_data.cells)))
-        yield (not numbers, len(named) > 1, not after_rows, above_numbers, fits, len(named), -row.line), row
+        no_numbers = not any(map(_is_number, named))
+        yield (no_numbers, len(named) > 1, not after_rows, above_numbers, fits, len(named), -row.line), row
 
 
 def _trimmed(cells: list[str]) -> list[str]:

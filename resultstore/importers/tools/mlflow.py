@@ -16,7 +16,7 @@ from resultstore.importers.readers.cells import cell_value, printed_value
 from resultstore.importers.readers.databases import columns, summaries
 from resultstore.importers.readers.points import Point, gathered
 from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Bookmark, Folder, Run, microseconds
+from resultstore.importers.readers.runs import Bookmark, Folder, Place, Run, microseconds
 
 LOOKS_FOR = "MLflow runs (mlruns, or its SQLite file)"
 TABLES = frozenset({"experiments", "runs", "metrics", "params", "tags"})
@@ -28,7 +28,8 @@ _META = "meta.yaml"
 _NO_STEP = "has a step that is no whole number up to 2**53."
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(experiments: dict[Path, object], folder: Folder, remarks: Remarks) -> list[Run]:
+    """`experiments` keeps the names of those that the search has met, by their folders."""
     path = folder.path
     if _RUN_ID.fullmatch(path.name):
         folder.take("artifacts".__eq__, folders=True)  # They stay in `mlruns` when the runs are in a database.
@@ -38,20 +39,21 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         meta = files.read_yaml(path / _META)
         if isinstance(meta, dict) and meta.keys() & {"run_uuid", "run_id"} and "start_time" in meta:
             folder.take_all()
-            return [_folder_run(path, meta, remarks)]
+            if path.parent not in experiments and (path.parent / _META).is_file():
+                experiments[path.parent] = files.read_config(path.parent / _META, remarks).get("name")
+            return [_folder_run(path, meta, experiments.get(path.parent), remarks)]
         if isinstance(meta, dict) and meta.keys() & {"model_id", "request_id", "trace_id"}:
             folder.take_all()
     return []
 
 
-def _folder_run(path: Path, meta: dict[str, Any], remarks: Remarks) -> Run:
-    experiment = files.read_config(path.parent / _META, remarks) if (path.parent / _META).is_file() else {}
+def _folder_run(path: Path, meta: dict[str, Any], experiment: object, remarks: Remarks) -> Run:
     metrics = _by_key(path / "metrics")
 
-    def points(remarks: Remarks) -> Iterator[Point]:
+    def points(remarks: Remarks, bookmark: Bookmark) -> Iterator[Point]:
         for key, source in metrics.items():
             with remarks.guarding(source):
-                yield from _file_points(source, key, remarks)
+                yield from _file_points(source, key, remarks, bookmark.place(source))
 
     def texts(name: str) -> dict[str, str]:
         found = {}
@@ -61,7 +63,7 @@ def _folder_run(path: Path, meta: dict[str, Any], remarks: Remarks) -> Run:
         return found
 
     run = _run(path, path.name, meta, texts("params"), texts("tags"), points)
-    run.sources, run.experiment = list(metrics.values()), str(experiment.get("name") or run.experiment)
+    run.sources, run.experiment = list(metrics.values()), str(experiment or run.experiment)
     return run
 
 
@@ -71,9 +73,9 @@ def _by_key(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in found}
 
 
-def _file_points(path: Path, key: str, remarks: Remarks) -> Iterator[Point]:
+def _file_points(path: Path, key: str, remarks: Remarks, place: Place) -> Iterator[Point]:
     """A line is the time, the value, and since MLflow 1.0 the step."""
-    for number, line in enumerate(files.lines(path, remarks), 1):
+    for number, line in enumerate(files.lines(path, remarks, place), place.line + 1):
         if not (parts := line.split()):
             continue
         time, value, step = map(cell_value, [*parts, "0"][:3]) if len(parts) > 1 else (None, None, None)
@@ -92,8 +94,8 @@ def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Ite
     configs, tags = (_texts(conn, table) for table in ("params", "tags"))
     modified_at, logged = files.modified_at(path), summaries(conn, "metrics", "run_uuid", "value")
 
-    def points_of(run_id: str) -> Callable[[Remarks], Iterator[Point]]:
-        def points(remarks: Remarks) -> Iterator[Point]:
+    def points_of(run_id: str) -> Callable[[Remarks, Bookmark], Iterator[Point]]:
+        def points(remarks: Remarks, _: Bookmark) -> Iterator[Point]:
             for row in map(dict, conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id])):
                 key, given, time = columns(row, key=str, value=float | None, timestamp=Any)
                 value = math.nan if row.get("is_nan") or given is None else given
@@ -128,14 +130,14 @@ def _run(
     meta: Mapping[str, Any],
     printed: dict[str, str],
     tags: dict[str, str],
-    points: Callable[[Remarks], Iterator[Point]],
+    points: Callable[[Remarks, Bookmark], Iterator[Point]],
 ) -> Run:
     deleted = {"mlflow.lifecycle_stage": "deleted"} if meta.get("lifecycle_stage") == "deleted" else {}
     return Run(
         "MLflow",
         folder,
         [],
-        lambda remarks, _: gathered(points(remarks), folder, remarks, Bookmark(), by_time=True),
+        lambda remarks, bookmark: gathered(points(remarks, bookmark), folder, remarks, bookmark, by_time=True),
         name=str(tags.get("mlflow.runName") or meta.get("run_name") or meta.get("name") or run_id),
         source_id=run_id,
         config=plain_config({key: printed_value(text) for key, text in sorted(printed.items())}),

@@ -29,15 +29,17 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         return []
     headings = {path: _heading(path) for path in paths}
 
-    def episodes(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, Any]]]:
+    def episodes(path: Path, remarks: Remarks, bookmark: Bookmark) -> Iterator[tuple[int, dict[str, Any]]]:
         start, at = microseconds(headings[path].get("t_start")), files.modified_at(path)
         with remarks.guarding(path):
-            for _, values in Table(path).records(remarks):
+            for _, values in Table(path).records(remarks, bookmark=bookmark):
                 yield (start + (microseconds(values.get("t")) or 0) if start else at), flatten(values)
 
-    def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
-        merged = heapq.merge(*(episodes(path, remarks) for path in paths), key=lambda episode: episode[0])
-        return (Row(values, step, at) for step, (at, values) in enumerate(merged, 1))
+    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+        merged = heapq.merge(*(episodes(path, remarks, bookmark) for path in paths), key=lambda episode: episode[0])
+        for step, (at, values) in enumerate(merged, bookmark.kept.get("episodes", 0) + 1):
+            bookmark.kept["episodes"] = step
+            yield Row(values, step, at)
 
     config = {key: value for key, value in headings[paths[0]].items() if key != "t_start" and value is not None}
     # RL Baselines3 Zoo keeps its config in a subfolder named after the environment.
