@@ -1,0 +1,103 @@
+"""Compare a store with the model."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from model import Trial, logged
+from processes import connect, is_server
+
+from resultstore import Store
+
+KINDS = (
+    "lost",
+    "doubled",
+    "changed",
+    "in another trial",
+    "wrongly superseded",
+    "wrongly live",
+    "out of order",
+    "unseen after a flush",
+    "wrong trials",
+    "wrong statuses",
+    "wrong configs",
+    "damage",
+    "failed calls",
+)
+
+
+class Fault(NamedTuple):
+    kind: str
+    detail: str
+
+
+class Row(NamedTuple):
+    trial: str
+    step: int
+    live: bool
+    place: int
+
+
+class Auditor:
+    def __init__(self, store: str, trials: list[Trial]) -> None:
+        self._location, self._trials = store, trials
+
+    def file_faults(self) -> list[Fault]:
+        if is_server(self._location):
+            return []
+        with closing(connect(self._location)) as connection:
+            found = connection.execute("PRAGMA integrity_check").fetchall()
+        return [] if found == [("ok",)] else [Fault("damage", f"integrity_check: {found[0][0]}")]
+
+    def store_faults(self) -> list[Fault]:
+        with Store(self._location) as store:
+            return [
+                *self._trial_faults(store),
+                *self._result_faults(store),
+                *(Fault("damage", p) for p in store.check()),
+            ]
+
+    def _trial_faults(self, store: Store) -> Iterator[Fault]:
+        statuses = dict(store.sql("SELECT trial, status FROM trials").values)
+        for name in statuses.keys() - {trial.name for trial in self._trials}:
+            yield Fault("wrong trials", f"{name} should not exist")
+        for trial in self._trials:
+            if trial.name not in statuses:
+                if any(result.acknowledged for result in trial.results):
+                    yield Fault("wrong trials", f"{trial.name} is missing")
+                continue
+            if statuses[trial.name] not in trial.statuses:
+                yield Fault("wrong statuses", f"{trial.name} is {statuses[trial.name]}, not {trial.statuses}")
+            if (config := store.trial(trial.name).config) != trial.configs[-1]:
+                yield Fault("wrong configs", f"{trial.name} has {config}, not {trial.configs[-1]}")
+            for result in store.results(trial.name):
+                if result != logged(result["n"]):
+                    yield Fault("changed", f"result {result['n']} of {trial.name}")
+
+    def _result_faults(self, store: Store) -> Iterator[Fault]:
+        stored = defaultdict(list)
+        for place, row in enumerate(store.progress(superseded=True).itertuples()):
+            stored[int(row.n)].append(Row(row.trial, row.step, not row.superseded, place))
+        for trial in self._trials:
+            last_place = defaultdict(int)
+            for result in trial.results:
+                about = f"result {result.number} of {trial.name}, at step {result.step}"
+                rows = stored.pop(result.number, [])
+                if not rows:
+                    yield from [Fault("lost", about)] if result.acknowledged else []
+                    continue
+                row, *copies = rows
+                yield from (Fault("doubled", about) for _ in copies)
+                if row.trial != trial.name:
+                    yield Fault("in another trial", f"{about}, is in {row.trial}")
+                    continue
+                if row.step != result.step:
+                    yield Fault("changed", f"{about}, has step {row.step}")
+                if row.live != result.live:
+                    yield Fault("wrongly live" if row.live else "wrongly superseded", about)
+                if row.place < last_place[result.child]:
+                    yield Fault("out of order", about)
+                last_place[result.child] = row.place
+        for number in stored:
+            yield Fault("changed", f"result {number} was never logged")

@@ -1,0 +1,79 @@
+"""What a store must hold, worked out from the calls that were made. It knows nothing of resultstore."""
+
+from dataclasses import dataclass, field
+
+
+def logged(number: int) -> dict:
+    """The result with this number. No two results of a store have the same one."""
+    result = {"n": number, "loss": 1 / number, f"key{number % 20}": number % 3 == 0}
+    return result | ({"text": "x" * (number % 5000)} if number % 7 == 0 else {})
+
+
+@dataclass
+class Result:
+    number: int
+    step: int
+    child: int  # 0 for the trial's own writers. A forked child's results are in order only among themselves.
+    live: bool = True
+    acknowledged: bool = False  # If not, its writer was killed during the call, and it may be stored or not.
+
+
+@dataclass
+class Trial:
+    name: str
+    configs: list[dict] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    statuses: set[str] = field(default_factory=set)  # Several where a kill may have come before or after a close.
+
+    @property
+    def last_step(self) -> int:
+        return max((result.step for result in self.after(0)), default=0)
+
+    def after(self, step: int) -> list[Result]:
+        return [result for result in self.results if result.live and result.step > step]
+
+    def supersede(self, step: int) -> None:
+        for result in self.after(step):
+            result.live = False
+
+
+class Family:
+    """The trials that were opened under one name, by one writer at a time."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.trials: list[Trial] = []  # The one that logged most recently comes first.
+
+    @property
+    def named(self) -> Trial:
+        return next(trial for trial in self.trials if trial.name == self.name)
+
+    def open(self, config: dict | None, resume_from: int | None, replace: bool) -> Trial:
+        trial = self.named if replace else self._continued(config, resume_from)
+        if trial is None:
+            trial = Trial(f"{self.name}-{len(self.trials) + 1}" if self.trials else self.name)
+        self.trials = [trial, *(other for other in self.trials if other is not trial)]
+        if config is not None or not trial.configs:
+            trial.configs.append(config or {})
+        if replace or resume_from is not None:
+            trial.supersede(resume_from or 0)
+        trial.statuses = {"CRASHED"}  # Until it is closed.
+        return trial
+
+    def is_in_doubt(self, step: int) -> bool:
+        """Whether it depends on an unacknowledged result that resuming at this step would lose some."""
+        losses = [trial.after(step) for trial in self.trials]
+        return any(lost and not any(result.acknowledged for result in lost) for lost in losses)
+
+    def _continued(self, config: dict | None, resume_from: int | None) -> Trial | None:
+        for trial in self.trials:
+            if config is None or config in trial.configs:
+                return trial
+        if config is None or not self.trials or not resume_from:
+            return None
+        nearest = min(self.trials, key=lambda trial: _distance(trial.configs[-1], config))
+        return None if nearest.statuses == {"TERMINATED"} and nearest.after(resume_from) else nearest
+
+
+def _distance(one: dict, other: dict) -> int:
+    return sum(one.get(key) != other.get(key) for key in one.keys() | other.keys())

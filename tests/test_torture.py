@@ -1,0 +1,27 @@
+"""A short run of scripts/torture."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+pytestmark = pytest.mark.posix
+
+
+def torture(*options):
+    return subprocess.run([sys.executable, ROOT / "scripts/torture", *options], capture_output=True, text=True)
+
+
+@pytest.mark.usefixtures("new_url")  # So that it runs on PostgreSQL too.
+def test_random_accidents_leave_the_store_as_the_model_has_it():
+    done = torture("--events", "150", "--seed", "1")
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert "events 150:" in done.stdout and "faults 0:" in done.stdout
+
+
+def test_torture_run_finds_the_loss_when_journals_are_not_recovered():
+    done = torture("--events", "40", "--seed", "1", "--no-recovery")
+    assert done.returncode == 1 and re.search(r": lost [1-9]", done.stdout), done
