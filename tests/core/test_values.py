@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -256,7 +257,7 @@ def test_input_past_a_limit_is_refused_and_the_logger_goes_on(logger, store, mak
     assert list(store.results("a")) == [{"/".join("k" * 60): 1}]
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="caps memory as Linux does")
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_refusals_need_little_memory():
     done = run_python("""
         import resource
