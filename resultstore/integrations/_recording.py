@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from resultstore.core import values
-from resultstore.core.statuses import INTERRUPTED, TERMINATED
+from resultstore.core.statuses import TERMINATED
 from resultstore.db.location import locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.integrations._configs import storable
@@ -18,6 +18,8 @@ from resultstore.loggers.sql import SQLLogger
 Folder = str | os.PathLike[str] | None
 
 _OPTIONS = list(inspect.signature(SQLLogger).parameters)
+_REDOES_NOTHING = {"<no key>": 0}
+_Attempt = SQLLogger  # The name in version 0.1.0's pickles of an adapter with an open attempt.
 
 
 @contextmanager
@@ -43,19 +45,6 @@ def evaluation(dataset: str, metric: str, value: float, deviation: float | None 
     return {key: value} if deviation is None else {key: value, f"{key}-std": deviation}
 
 
-class _Attempt(SQLLogger):
-    """A logger that does not take a training that was never seen to end for one that ended well."""
-
-    in_training = False
-    has_finished: Callable[[], bool] | None = None
-
-    def _status_after(self, error: BaseException | None) -> str:
-        if self.has_finished and self.has_finished():
-            return TERMINATED
-        status = super()._status_after(error)
-        return INTERRUPTED if status == TERMINATED and self.in_training else status
-
-
 class _Unended(threading.local):
     """This thread's trainings whose end has not been seen. Most frameworks tell a callback of no exception."""
 
@@ -72,6 +61,10 @@ class Recording:
     A logger that the user opened is written to and never closed: its `with` block owns the status.
     """
 
+    # Set for a test of a trained model. Its results join the finished trial's steps, and that is no restart.
+    follows_training = False
+    _finished: Callable[[], bool] | None = None
+
     def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - _OPTIONS:
             raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. An adapter takes {', '.join(_OPTIONS)}.")
@@ -85,7 +78,7 @@ class Recording:
         self.is_training = False
         self._own_config = {} if own is None else values.plain_config(own)
         self._config = self._ended_config = self._own_config
-        self._attempt: _Attempt | None = None
+        self._attempt: SQLLogger | None = None
         self._earlier_exception: int | None = None
 
     def start(
@@ -108,8 +101,9 @@ class Recording:
                 self.borrowed.rewind(done)
             self.borrowed.update_config(merged)
             return
-        attempt = self._open(done)
-        attempt.in_training, attempt.has_finished = True, has_finished
+        recorder = self._open(done).recorder
+        recorder.in_training = True
+        recorder.has_finished = self._finished = has_finished
         self._earlier_exception = id(getattr(sys, "last_value", None))
         _unended.recordings.append(self)
 
@@ -126,6 +120,10 @@ class Recording:
     def log(self, result: Mapping[str, Any], step: int | None) -> None:
         self.logger().on_result(result, step)
 
+    def rewind(self, steps: Mapping[str, int]) -> None:
+        if not self._is_told_each_keys_step():
+            self.logger().rewind(steps)
+
     def end(self, status: str = TERMINATED) -> None:
         if attempt := self._release():
             attempt.close(status)
@@ -137,32 +135,39 @@ class Recording:
     def end_by(self, error: BaseException | None) -> None:
         """End a training that was cut short, by this exception if it is known."""
         if attempt := self._release():
-            attempt.in_training = True
-            attempt.__exit__(None, error, None)
+            attempt.recorder.in_training = True
+            attempt.close(attempt.recorder.status_after(error))
 
     def _merged(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return storable({**storable(config), **self._own_config})
 
-    def _open(self, done: int | None = None) -> _Attempt:
+    def _open(self, done: int | None = None) -> SQLLogger:
         options = dict(self.options)
         if self.trial:
             options.update(trial=self.trial, if_exists="append", resume_from=None)
+        elif self.follows_training and options.get("resume_from") is None:
+            options["resume_from"] = _REDOES_NOTHING
         if done is not None:
-            options["resume_from"] = done
-        self._attempt = _Attempt(self._config or None, **options)
+            options["resume_from"] = self.options["resume_from"] if self._is_told_each_keys_step() else done
+        self._attempt = SQLLogger(self._config or None, **options)
         self.trial = self._attempt.trial
         return self._attempt
 
-    def _release(self) -> _Attempt | None:
+    def _release(self) -> SQLLogger | None:
         if self in _unended.recordings:
             _unended.recordings.remove(self)
         if self._attempt:
             self._ended_config = self._config
-        attempt, self._attempt, self.is_training = self._attempt, None, False
+        attempt, self._attempt, self._finished = self._attempt, None, None
+        self.is_training = False
         return attempt
 
+    def _is_told_each_keys_step(self) -> bool:
+        """A `resume_from` for several keys says more than a checkpoint can."""
+        return isinstance(self.options.get("resume_from"), Mapping)
+
     def _has_finished(self) -> bool:
-        return bool(self._attempt and self._attempt.has_finished and self._attempt.has_finished())
+        return bool(self._finished and self._finished())
 
     def _gives_way_to(self, new: "Recording") -> bool:
         """Whether this training is over, given that its thread starts another."""

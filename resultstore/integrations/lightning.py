@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -43,6 +44,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
     """
 
     _root = "."
+    _resume: "_Resume | None" = None
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
@@ -106,24 +108,27 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         if trainer is None or trainer.state.status != "running":
             return
         self._trainer_is_running = True
-        if trainer.state.fn != "fit" or self._recording.is_training:
+        stage = trainer.state.fn
+        # A `validate` with no checkpoint often comes before a fit, whose restart must not pass unseen.
+        self._recording.follows_training = stage == "test" or (stage == "validate" and bool(trainer.ckpt_path))
+        if stage != "fit" or self._recording.is_training:
             return
-        self._held = []
+        self._held, self._resume = [], None
         if not any(isinstance(callback, _FirstBatch) for callback in trainer.callbacks):
             trainer.callbacks.append(_FirstBatch())
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if self._held is None:
-            self._recording.log(metrics, step)
+            self._log(metrics, step)
         else:
             self._held.append((values.flatten(metrics), step))
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
         if self._held or status == "failed":
-            self._start(None)
-        self._held = None
+            self._start()
+        self._held = self._resume = None
         if status == "finished":
             # A SLURM requeue. The trainer runs on until the job is stopped.
             self._recording.end(PAUSED)
@@ -136,13 +141,37 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
             self._recording.end_by(sys.exc_info()[1])
         self._trainer_is_running = False
 
-    def _start(self, done: int | None) -> None:
+    def _start(self) -> None:
         """Open the fit's attempt, and log what waited for it."""
         held, self._held = self._held, None
         if held is not None:
-            self._recording.start(self._hyperparameters, done)
+            self._recording.start(self._hyperparameters, self._resume.kept if self._resume else None)
             for metrics, step in held:
-                self._recording.log(metrics, step)
+                self._log(metrics, step)
+
+    def _log(self, metrics: Mapping[str, Any], step: int | None) -> None:
+        if self._resume and (redone := self._resume.redone_by(metrics, step)):
+            self._recording.rewind(redone)
+        self._recording.log(metrics, step)
+
+
+@dataclass
+class _Resume:
+    """Where a fit goes on. A module may log at steps of its own, such as epochs, which no checkpoint records."""
+
+    done: int  # Lightning's last step before the checkpoint.
+    kept: int  # The last step that any key keeps.
+    seen: set[str] = field(default_factory=lambda: {"epoch"})  # Lightning adds that to results of every kind.
+
+    def redone_by(self, metrics: Mapping[str, Any], step: int | None) -> dict[str, int]:
+        """For each key that this result is the first to bring back to an earlier step, the last step to keep."""
+        if not (new := metrics.keys() - self.seen):
+            return {}
+        self.seen |= new
+        # A count that starts at 0 again, as that of validation batches does, was not restored and redoes nothing.
+        if step is None or not 0 < step <= self.kept or step == self.done:
+            return {}
+        return dict.fromkeys(values.flatten({key: metrics[key] for key in new}), int(step) - 1)
 
 
 for _package in _PACKAGES:
@@ -156,6 +185,19 @@ class _FirstBatch(*(package.Callback for package in _PACKAGES)):  # type: ignore
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
         # The step that loggers are given. `global_step` runs ahead of it when there are several optimizers.
         step = trainer.fit_loop.epoch_loop._batches_that_stepped
-        for logger in trainer.loggers:
-            if isinstance(logger, ResultStoreLogger):
-                logger._start(step - 1 if step else None)
+        for logger in _waiting(trainer):
+            if step:
+                logger._resume = _Resume(step - 1, step - 1)
+            else:
+                logger._start()
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        for logger in _waiting(trainer):
+            # A step of the module's own that runs ahead, such as a count of samples, must not lose its past.
+            if logger._resume and (own := trainer.callback_metrics.get("step")) is not None:
+                logger._resume.kept = max(logger._resume.kept, int(own) - 1)
+            logger._start()
+
+
+def _waiting(trainer: Any) -> list[ResultStoreLogger]:
+    return [logger for logger in trainer.loggers if isinstance(logger, ResultStoreLogger) and logger._held is not None]

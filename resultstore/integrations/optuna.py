@@ -14,6 +14,7 @@ from resultstore.loggers.sql import SQLLogger
 
 with needs_extra("optuna"):
     from optuna import Study, Trial, TrialPruned
+    from optuna.study import StudyDirection
     from optuna.trial import FrozenTrial, TrialState
 
 _Value = TypeVar("_Value")
@@ -70,6 +71,7 @@ class ResultStoreCallback:
         experiment = self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or study.study_name
         config = storable({**self._config, **trial.params})
         with SQLLogger(config, experiment=experiment, trial=f"trial_{trial.number}", **self._options) as logger:
+            logger.tag(_tags(study, trial))
             for step, value in sorted(trial.intermediate_values.items()):
                 logger.on_result({"intermediate_value": value}, step)
             logger.on_result(_outcome(study, trial, failure is not None), max(trial.intermediate_values, default=0))
@@ -83,6 +85,12 @@ class ResultStoreCallback:
 def _objective_keys(study: Study) -> list[str]:
     count = len(study.directions)
     return list(study.metric_names or (["value"] if count == 1 else [f"values/{index}" for index in range(count)]))
+
+
+def _tags(study: Study, trial: FrozenTrial) -> dict[str, str]:
+    mode = "max" if study.directions[0] == StudyDirection.MAXIMIZE else "min"
+    tags = {"objective": f"{_objective_keys(study)[0]}:{mode}"}
+    return {**tags, "pruned": "yes"} if trial.state == TrialState.PRUNED else tags
 
 
 def _outcome(study: Study, trial: FrozenTrial, failed: bool) -> dict[str, Any]:

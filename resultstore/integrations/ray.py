@@ -12,8 +12,7 @@ from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
 from resultstore.db.location import StoreLocation, hide_passwords, locate
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
-from resultstore.journal import events
-from resultstore.loggers.recorder import Recorder as LiveAttempt
+from resultstore.loggers.recorder import Recorder
 from resultstore.loggers.sql import SQLLogger
 
 with needs_extra("ray"):
@@ -47,7 +46,7 @@ class ResultStoreCallback(LoggerCallback):
         self._options: dict[str, Any] = {"store": store, "offline": offline}
         self._running: dict[Trial, SQLLogger] = {}
         self._paused: set[Trial] = set()
-        self._last_ended: LiveAttempt | None = None
+        self._last_ended: Recorder | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune saves its callbacks in `tuner.pkl`, so a pickle holds no password."""
@@ -125,13 +124,14 @@ class ResultStoreCallback(LoggerCallback):
             resume_from=resume_from,
             **self._options,
         )
-        logger._open().log(events.Described(events.now(), trial.trial_id, None))
+        logger.recorder.identify(trial.trial_id)
         self._paused.discard(trial)
         return logger
 
     def _end(self, trial: Trial, status: str) -> None:
         # Not `close`, which waits for the store: while that is down, the driver must go on scheduling.
-        self._last_ended = self._logger(trial)._end(status, "close")
+        self._last_ended = self._logger(trial).recorder
+        self._last_ended.end(status)
         del self._running[trial]
         if status == PAUSED:
             self._paused.add(trial)

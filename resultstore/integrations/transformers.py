@@ -45,7 +45,9 @@ class ResultStoreCallback(TrainerCallback):
         recording.end()
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **others: Any) -> None:
+        self._recording.follows_training = True
         self.on_log(args, state, control, metrics, **others)
+        self._recording.follows_training = False
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         sigterm, self._sigterm = self._sigterm, None

@@ -21,6 +21,13 @@ os.environ.update(
 )
 
 
+@pytest.fixture(autouse=True)
+def no_unexpected_warning(capsys):
+    """A warning of the thread that writes the store cannot be raised, so where it is an error it is printed."""
+    yield
+    assert "resultstore: " not in capsys.readouterr().err
+
+
 @pytest.fixture
 def xy():
     """A noisy linear regression."""

@@ -121,9 +121,42 @@ def test_resuming_supersedes_exactly_the_steps_that_are_redone(store, names, sav
     assert list(store.progress("a", metrics="train/loss")["step"]) == list(range(resumed.global_step))
 
 
+class ByEpoch(Line):
+    def on_train_epoch_end(self):
+        self.log_dict({"step": float(self.current_epoch), "own[0]": 1.0})
+
+
+class BySample(Line):
+    def training_step(self, batch):
+        self.log_dict({"step": 4.0 * self.global_step + 4, "own[0]": 1.0})
+        return super().training_step(batch)
+
+
+class ValidatedBySample(Line):
+    def on_validation_epoch_end(self):
+        self.log_dict({"step": 4.0 * self.global_step, "own[0]": 1.0})
+
+
+@pytest.mark.parametrize(
+    ("module", "told", "steps"),
+    [
+        (ByEpoch, None, range(5)),
+        (BySample, None, range(4, 81, 4)),
+        (ValidatedBySample, {"*": 11, "val/*": 48, "own*": 48}, range(16, 81, 16)),
+    ],
+)
+def test_resuming_a_module_that_logs_its_own_step_stores_each_step_once(store, names, module, told, steps):
+    saver = ModelCheckpoint("saved", "{step}", save_top_k=-1)
+    trainer(ResultStoreLogger(**names), saver, max_epochs=5).fit(module(), BATCHES, BATCHES)
+    resumed = trainer(ResultStoreLogger(**names, resume_from=told), record="resumed", max_epochs=5)
+    resumed.fit(module(), BATCHES, BATCHES, ckpt_path="saved/step=12.ckpt")
+    assert [result["step"] for result in stored(store) if "own[0]" in result] == list(steps)
+    assert stored(store) == recorded()
+
+
 def test_testing_a_checkpoint_later_supersedes_nothing(store, names):
     trainer(ResultStoreLogger(**names), ModelCheckpoint("saved", "{step}", save_top_k=-1)).fit(Line(), BATCHES)
-    later = trainer(ResultStoreLogger(**names, if_exists="append"), record="test")
+    later = trainer(ResultStoreLogger(**names), record="test")
     later.test(Line(), BATCHES, ckpt_path="saved/step=4.ckpt")
     assert stored(store) == recorded() + recorded("test")
 

@@ -42,6 +42,8 @@ def test_store_equals_the_study(store, url, objective, n_jobs):
         *reports, outcome = stored(store, f"trial_{trial.number}")
         assert {report["step"]: report["intermediate_value"] for report in reports} == trial.intermediate_values
         assert (outcome["state"], outcome["user_attrs/rows"]) == (trial.state.name, 96)
+        pruned = {"pruned": "yes"} if trial.state.name == "PRUNED" else {}
+        assert store.trial(f"trial_{trial.number}").tags == {"objective": "value:min", **pruned}
         assert outcome.get("value") == (trial.value if trial.state.name == "COMPLETE" else None)
     best = store.best("value", "min")
     assert (best.trial, best.value) == (f"trial_{study.best_trial.number}", study.best_value)
@@ -51,12 +53,13 @@ def test_store_equals_the_study(store, url, objective, n_jobs):
 @pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
 @pytest.mark.parametrize("metric_names", [None, ["loss", "size"]])
 def test_each_of_several_objectives_has_a_key(store, url, metric_names):
-    study = new_study(directions=["minimize", "maximize"])
+    study = new_study(directions=["maximize", "minimize"])
     if metric_names:
         study.set_metric_names(metric_names)
     study.optimize(lambda trial: (trial.suggest_float("x", 0, 1), 7), 1, callbacks=[ResultStoreCallback(store=url)])
     (outcome,) = stored(store, "trial_0")
     assert [outcome[key] for key in metric_names or ["values/0", "values/1"]] == study.trials[0].values
+    assert store.trial("trial_0").tags == {"objective": "loss:max" if metric_names else "values/0:max"}
 
 
 @pytest.mark.parametrize("caught", [True, False])

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,12 @@ from safetensors.torch import load_file
 from transformers import BertConfig, BertForSequenceClassification, Trainer, TrainerCallback, TrainingArguments
 
 from resultstore import SQLLogger, Store
+from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.transformers import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
     files,
+    makes_a_second_trial,
     only_error,
     released,
     run_two_ranks,
@@ -84,6 +87,30 @@ def test_resuming_continues_the_trial_that_output_dir_names():
         assert store.trials()[["experiment", "trial"]].values.tolist() == [["tiny", "a"]]
         assert stored(store) == resumed.state.log_history
         assert len(store.progress(superseded=True)) == len(resumed.state.log_history) + 4
+
+
+@makes_a_second_trial
+@pytest.mark.parametrize("added", [{}, {"resume_from_checkpoint": "runs/tiny/a/checkpoint-4"}])
+def test_resuming_continues_the_interrupted_trial_not_the_finished_one_of_that_folder(added):
+    first = trainer(ResultStoreCallback(), learning_rate=0.1)
+    first.train()
+    with pytest.raises(OSError):
+        trainer(ResultStoreCallback(), FailAtFive(), learning_rate=0.5).train()
+    resumed = trainer(ResultStoreCallback(), learning_rate=0.5, **added)
+    with pytest.warns(ResultStoreWarning, match="resume_from_checkpoint") if added else nullcontext():
+        resumed.train(resume_from_checkpoint="runs/tiny/a/checkpoint-4")
+    with Store("runs/tiny") as store:
+        assert store.trials()[["trial", "config/learning_rate"]].values.tolist() == [["a", 0.1], ["a-2", 0.5]]
+        assert stored(store, "a") == first.state.log_history
+        assert stored(store, "a-2") == resumed.state.log_history
+        assert statuses(store, "a-2") == ["INTERRUPTED", "TERMINATED"]
+
+
+def test_prediction_by_a_later_trainer_joins_the_trial_without_a_warning(store, names):
+    run, later = trainer(ResultStoreCallback(**names)), trainer(ResultStoreCallback(**names))
+    run.train()
+    metrics = later.predict(DATA).metrics
+    assert stored(store) == [*run.state.log_history, {**metrics, "step": 0}]
 
 
 def test_failure_is_stored_and_resuming_supersedes_what_followed_the_checkpoint(store, names):
