@@ -1,6 +1,7 @@
 """The adapter for Keras 3."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -60,16 +61,18 @@ def _optimizer_config(optimizer: Any) -> dict[str, Any]:
         else:
             schedule = optimizer._learning_rate  # The public `learning_rate` is the schedule's current value.
             config["learning_rate"] = {"class_name": type(schedule).__name__, "config": _fields(schedule)}
-    return _with_written_rates(config)
+    return _as_given(config)
 
 
 def _fields(schedule: object) -> dict[str, Any]:
     return {name: value for name, value in vars(schedule).items() if not name.startswith("_")}
 
 
-def _with_written_rates(config: dict[str, Any]) -> dict[str, Any]:
-    """Keras keeps a learning rate in a float32 variable."""
-    config = {key: _with_written_rates(value) if isinstance(value, dict) else value for key, value in config.items()}
+def _as_given(config: dict[str, Any]) -> dict[str, Any]:
+    """Keras keeps a learning rate in a float32 variable, and numbers the names of a process's optimizers."""
+    config = {key: _as_given(value) if isinstance(value, dict) else value for key, value in config.items()}
     if isinstance(rate := config.get("learning_rate"), float) and float(np.float32(rate)) == rate:
         config["learning_rate"] = as_written(rate)
+    if isinstance(name := config.get("name"), str):
+        config["name"] = re.sub(r"_\d+$", "", name)
     return config

@@ -28,7 +28,9 @@ class ResultStoreCallback:
     def __call__(self, env: CallbackEnv) -> None:
         if env.iteration == env.begin_iteration and _is_rank_zero(env.params):
             done = env.iteration - 1 if env.iteration else None
-            self._recording.start(env.params, done, functools.partial(_stopped_early, env.model))
+            # A resume is given the rounds that are left, and its config should be that of the whole training.
+            config = {**env.params, "num_iterations": env.end_iteration}
+            self._recording.start(config, done, functools.partial(_stopped_early, env.model))
             _when_training_returns(self._recording.end_if_finished)
         if not self._recording.is_training:
             return

@@ -57,7 +57,7 @@ def test_store_equals_history(store, names, fit):
 
 def test_initial_epoch_supersedes_that_epoch_and_the_later_ones(store, names, fit):
     first = fit(ResultStoreCallback(**names), epochs=4)
-    second = fit(ResultStoreCallback(**names), epochs=3, initial_epoch=1)
+    second = fit(ResultStoreCallback(**names), epochs=4, initial_epoch=1)
     assert stored(store) == first[:1] + second
 
 

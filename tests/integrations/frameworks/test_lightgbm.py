@@ -109,9 +109,9 @@ def test_cross_validation_stores_means_and_deviations(store, names, xy):
 def test_training_from_a_saved_model_supersedes_the_later_rounds(store, names, train):
     booster, first = train(6, ResultStoreCallback(**names))
     booster.save_model("three.txt", num_iteration=3)
-    _, second = train(2, ResultStoreCallback(**names), init_model="three.txt")
+    _, second = train(3, ResultStoreCallback(**names), init_model="three.txt")
     assert stored(store) == rounds(first)[:3] + rounds(second, 3)
-    assert len(store.progress("a", superseded=True)) == 8
+    assert len(store.progress("a", superseded=True)) == 9
 
 
 def test_failure_is_stored_with_its_traceback(store, names, train):

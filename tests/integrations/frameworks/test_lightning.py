@@ -146,10 +146,10 @@ class ValidatedBySample(Line):
     ],
 )
 def test_resuming_a_module_that_logs_its_own_step_stores_each_step_once(store, names, module, told, steps):
-    saver = ModelCheckpoint("saved", "{step}", save_top_k=-1)
+    saver = ModelCheckpoint("saved", "{epoch}", save_top_k=-1)
     trainer(ResultStoreLogger(**names), saver, max_epochs=5).fit(module(), BATCHES, BATCHES)
     resumed = trainer(ResultStoreLogger(**names, resume_from=told), record="resumed", max_epochs=5)
-    resumed.fit(module(), BATCHES, BATCHES, ckpt_path="saved/step=12.ckpt")
+    resumed.fit(module(), BATCHES, BATCHES, ckpt_path="saved/epoch=2.ckpt")
     assert [result["step"] for result in stored(store) if "own[0]" in result] == list(steps)
     assert stored(store) == recorded()
 

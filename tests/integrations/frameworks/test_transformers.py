@@ -49,7 +49,7 @@ def trainer(*callbacks, folder="runs/tiny/a", **options):
         **usual | options,
     )
     transformers.set_seed(0)
-    model = BertForSequenceClassification(BertConfig(vocab_size=8, **sizes))
+    model = BertForSequenceClassification(BertConfig(vocab_size=8, problem_type="single_label_classification", **sizes))
     return Trainer(model, arguments, train_dataset=DATA, eval_dataset=DATA, callbacks=list(callbacks))
 
 

@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV
 from xgboost.tracker import RabitTracker
 
 from resultstore import ResultStoreError, SQLLogger
+from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.xgboost import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
@@ -85,9 +86,16 @@ def test_cross_validation_stores_means_and_deviations(store, names, xy):
 
 def test_training_from_a_saved_model_supersedes_the_later_rounds(store, names, train):
     booster, first = train(6, ResultStoreCallback(**names))
-    _, second = train(2, ResultStoreCallback(**names), params={**PARAMS, "eta": 0.1}, xgb_model=booster[:3])
+    _, second = train(2, ResultStoreCallback(**names), xgb_model=booster[:3])
     assert stored(store) == rounds(first)[:3] + rounds(second, 3)
     assert len(store.progress("a", superseded=True)) == 8
+
+
+def test_training_that_goes_on_with_another_rate_continues_the_trial_and_says_so(store, names, train):
+    booster, first = train(3, ResultStoreCallback(**names))
+    with pytest.warns(ResultStoreWarning, match="differs in 'eta'"):
+        _, second = train(2, ResultStoreCallback(**names), params={**PARAMS, "eta": 0.1}, xgb_model=booster)
+    assert stored(store) == rounds(first) + rounds(second, 3)
     assert store.trial("a").config["eta"] == 0.1
 
 
