@@ -12,9 +12,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 METRICS = 40
-REPEATS = 3
+REPEATS = 5
 FIRST_TARGET, AGAIN_TARGET = 2, 20
 CHECKOUT = Path(__file__).resolve().parents[1]
 CONFIG = {f"option_{number}": number / 7 for number in range(30)}
@@ -79,12 +80,13 @@ def compare(trials, results, released):
         for _ in range(REPEATS):
             ours.append(measure(CHECKOUT, folder, results, "all"))
             theirs += [measure(released, folder, results, "first")["first"]] if released else []
-    first, again, grown = (min(one[stage] for one in ours) for stage in ("first", "again", "grown"))
-    print(f"{trials:,} x result.json of {results:,} results, {megabytes:,.0f} MB; the least of {REPEATS} CPU times")
+    first, again, grown = (median(one[stage] for one in ours) for stage in ("first", "again", "grown"))
+    print(f"{trials:,} x result.json of {results:,} results, {megabytes:,.0f} MB; medians of {REPEATS} CPU times")
     print(f"  first import     {first:8.3f} s  {trials * results * (METRICS + 5) / first:,.0f} values a second")
     if released:
-        before = min(theirs)
-        print(f"  released         {before:8.3f} s  ours is {before / first:.1f}x quicker (target {FIRST_TARGET}x)")
+        # In pairs, since a shared machine's speed drifts.
+        ratio = median(before / one["first"] for before, one in zip(theirs, ours, strict=True))
+        print(f"  released         {median(theirs):8.3f} s  ours is {ratio:.1f}x quicker (target {FIRST_TARGET}x)")
     print(f"  unchanged        {again:8.3f} s  {first / again:,.0f}x quicker than the first (target {AGAIN_TARGET}x)")
     print(f"  one grew by 1%   {grown:8.3f} s  {first / grown:,.0f}x quicker than the first", flush=True)
 

@@ -1,6 +1,7 @@
 """Apply a long stream of events, as imports and merges bring, in flat memory."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any
 
 from resultstore.ingest.applier import Applier, Outcome
@@ -9,7 +10,7 @@ from resultstore.journal.events import Batch, Event, Numbered, Result
 # About how many values one transaction takes, which bounds how long loggers wait for the lock.
 _TRANSACTION_VALUES = 100_000
 _BATCH_WEIGHT, _EVENT_WEIGHT = 1000, 10
-_NUMBERS = frozenset({float, int, bool, type(None)})
+_SIZED = frozenset({str, bytes, list, dict})
 
 
 def apply_stream(
@@ -43,11 +44,6 @@ def _weight(items: Any) -> int:
     """Of a dict or a sequence, with what it holds."""
     items = items.values() if isinstance(items, dict) else items
     weight: int = len(items)
-    if not _NUMBERS.issuperset(map(type, items)):
-        for item in items:
-            kind = type(item)
-            if kind is str:
-                weight += len(item) // 32
-            elif kind is list or kind is dict:
-                weight += _weight(item)
+    for item in compress(items, map(_SIZED.__contains__, map(type, items))):
+        weight += len(item) // 32 if isinstance(item, (str, bytes)) else _weight(item)
     return weight
