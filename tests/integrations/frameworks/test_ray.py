@@ -255,7 +255,7 @@ def test_example_in_the_docs_runs():
 
 
 @pytest.mark.postgres_only
-def test_sweep_goes_on_while_the_server_is_down_and_every_result_arrives_once(store, url, monkeypatch):
+def test_sweep_goes_on_while_the_server_is_down_and_every_result_arrives_once(store, url, monkeypatch, capsys):
     control = os.environ["RESULTSTORE_TEST_PG_CTL"]
     # A driver that waited for the server would then outlast the test's own limit.
     monkeypatch.setenv("RESULTSTORE_TIMEOUT", "1000")
@@ -269,6 +269,7 @@ def test_sweep_goes_on_while_the_server_is_down_and_every_result_arrives_once(st
             super().on_experiment_end(trials, **info)
 
     sweep(Outage(store=url), failing(1), every=2, retries=1)
+    capsys.readouterr()  # A long outage is warned of.
     with Store(url) as reopened:
         assert reopened.progress()[["attempt", "step"]].values.tolist() == [[1, 1], [1, 2], [2, 3], [2, 4], [2, 5]]
         assert list(reopened.trials()["status"]) == ["TERMINATED"]
