@@ -84,9 +84,9 @@ def test_each_query_of_the_cookbook_answers(demo, store):
 
 
 def test_manual_lists_every_command_and_every_method_of_store():
-    commands = re.findall(r"^  (\w+) ", cli("--help").stdout.partition("Commands:")[2], re.MULTILINE)
+    commands = re.findall(r"^  (\w[\w-]*) ", cli("--help").stdout.partition("Options:")[2], re.MULTILINE)
     table = (ROOT / "docs/cli.md").read_text(encoding="utf-8").partition("## Shared options")[0]
-    assert sorted(re.findall(r"^\| `(\w+)", table, re.MULTILINE)) == sorted(commands)
+    assert sorted(re.findall(r"^\| `([\w-]+)", table, re.MULTILINE)) == sorted(commands)
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     methods = {name for name in vars(Store) if not name.startswith("_")} - {"close"}
     assert {name for name in methods if not re.search(rf"[.`]{name}\b", manual)} == set()

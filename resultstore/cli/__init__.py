@@ -1,7 +1,8 @@
-"""The command line: thin commands over `Store`. Each module here adds its own to `app`."""
+"""The command line: thin commands over `Store`. Every module here is imported, and adds its own to `app`."""
 
 import io
 import os
+import pkgutil
 import sys
 import warnings
 from importlib import import_module
@@ -9,14 +10,11 @@ from importlib import import_module
 from resultstore.cli.app import app, complain
 from resultstore.errors import ResultStoreError
 
-# In the order in which --help lists their commands.
-_COMMAND_MODULES = ("listings", "rankings", "pictures", "transfers", "care")
-
 
 def main() -> None:
     """A failure is one message on standard error and exit status 1."""
-    for module in _COMMAND_MODULES:
-        import_module(f"{__name__}.{module}")
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")

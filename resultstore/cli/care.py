@@ -5,15 +5,26 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import ExperimentsOption, Format, FormatOption, StoreOption, app, complain
+from resultstore.cli.app import (
+    CARE,
+    TIDY,
+    TRANSFER,
+    ExperimentsOption,
+    Format,
+    FormatOption,
+    StoreOption,
+    app,
+    complain,
+)
 from resultstore.cli.output import print_frame
+from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
 from resultstore.errors import InvalidValueError
 from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store
 
 
-@app.command()
+@app.command(rich_help_panel=TIDY)
 def tag(
     trial: str,
     tags: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Tags to set.")] = None,
@@ -27,14 +38,14 @@ def tag(
         key, equals, changes[key] = given.partition("=")
         if not equals:
             raise InvalidValueError(f"Write a tag as KEY=VALUE, such as {key}=yes. To remove one, use --remove {key}.")
-    with Store(store) as opened:
+    with open_store(store) as opened:
         if changes:
             opened.tag(trial, changes, experiment)
         for key, value in opened.trial(trial, experiment).tags.items():
             print(printable(f"{key}={value}"))
 
 
-@app.command()
+@app.command(rich_help_panel=CARE)
 def views(
     experiments: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
     store: StoreOption = None,
@@ -43,16 +54,16 @@ def views(
 ) -> None:
     """Make the wide views of experiments, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
-    with Store(store) as opened:
+    with open_store(store) as opened:
         opened.create_views(named or None)
         frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
     print_frame(frame[frame["experiment"].isin(named)] if named else frame, format)
 
 
-@app.command()
+@app.command(rich_help_panel=TRANSFER)
 def sync(store: StoreOption = None) -> None:
     """Bring in the journals of offline and stopped loggers."""
-    report = Store.sync(store)
+    report = Store.sync(one_store(store))
     print(
         f"{report.results:,} new results from {report.journals} journals; "
         f"{report.crashed} had crashed, and {report.unfinished} may still be growing."
@@ -60,35 +71,35 @@ def sync(store: StoreOption = None) -> None:
     _fail_for(report.problems)
 
 
-@app.command()
+@app.command(rich_help_panel=CARE)
 def check(store: StoreOption = None) -> None:
     """Check the file's integrity, and every summary against its results."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         _fail_for(opened.check())
     print("ok")
 
 
-@app.command()
+@app.command(rich_help_panel=TRANSFER)
 def backup(destination: Annotated[str, typer.Argument(help="A new file.")], store: StoreOption = None) -> None:
     """Write a consistent copy, while others go on writing."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         print(printable(f"Wrote {opened.backup(destination)}"))
 
 
-@app.command()
+@app.command(rich_help_panel=CARE)
 def upgrade(store: StoreOption = None) -> None:
     """Bring a store to this release's format."""
-    Store.upgrade(store).close()
+    Store.upgrade(one_store(store)).close()
     print(f"The store has format {REVISIONS[-1]}, the latest.")
 
 
-@app.command()
+@app.command(rich_help_panel=TRANSFER)
 def merge(
     stores: Annotated[list[str], typer.Argument(help="The stores to copy in.")], store: StoreOption = None
 ) -> None:
     """Copy other stores into this one, which is created if need be."""
     sources = [Store(source) for source in stores]
-    with Store.create(store) as opened:
+    with Store.create(one_store(store)) as opened:
         report = opened.merge(*sources)
     for source in sources:
         source.close()
@@ -97,7 +108,7 @@ def merge(
         print(printable(f"Different trials of {experiment!r} are named {had!r}; one is kept as {name!r}."))
 
 
-@app.command()
+@app.command(rich_help_panel=TIDY)
 def delete(
     trials: Annotated[list[str] | None, typer.Argument(help="Default: the whole of --experiment.")] = None,
     store: StoreOption = None,
@@ -105,7 +116,7 @@ def delete(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
     """Delete trials or an experiment for good, and free the space."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         if not yes and (trials or experiment):
             doomed = (
                 [opened.trial(name, experiment).name for name in trials]

@@ -4,13 +4,23 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import ExperimentsOption, Format, FormatOption, MetricsOption, StoreOption, WhereOption, app
+from resultstore.cli.app import (
+    INSPECT,
+    LOOK,
+    ExperimentsOption,
+    Format,
+    FormatOption,
+    MetricsOption,
+    StoreOption,
+    WhereOption,
+    app,
+)
 from resultstore.cli.output import print_frame
+from resultstore.cli.stores import open_store
 from resultstore.query.overview import overview
-from resultstore.store import Store
 
 
-@app.command()
+@app.command(rich_help_panel=LOOK)
 def status(
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
@@ -19,7 +29,7 @@ def status(
     format: FormatOption = Format.table,
 ) -> None:
     """Show trials by status, and their errors."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         report = opened.status(experiment, metrics=metric, max_rows=max_rows)
         if format is Format.table:
             print(report)
@@ -31,14 +41,14 @@ def status(
         print_frame(frame.filter(["experiment", "trial", "status", *metric]) if metric else frame, format)
 
 
-@app.command()
+@app.command(rich_help_panel=LOOK)
 def experiments(store: StoreOption = None, format: FormatOption = Format.table) -> None:
     """List the experiments."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         print_frame(opened.experiments(), format)
 
 
-@app.command()
+@app.command(rich_help_panel=LOOK)
 def trials(
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
@@ -46,11 +56,11 @@ def trials(
     format: FormatOption = Format.table,
 ) -> None:
     """List trials with their configs, tags and last values."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         print_frame(opened.trials(experiment, where=where), format)
 
 
-@app.command()
+@app.command(rich_help_panel=INSPECT)
 def progress(
     trial: Annotated[str | None, typer.Argument(help="A trial's name. Default: all trials.")] = None,
     store: StoreOption = None,
@@ -62,19 +72,19 @@ def progress(
     format: FormatOption = Format.table,
 ) -> None:
     """Show a trial's results in logged order."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         frame = opened.progress(
             trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
         )
         print_frame(frame, format)
 
 
-@app.command()
+@app.command(rich_help_panel=LOOK)
 def sql(
     query: Annotated[str, typer.Argument(help="One read-only statement over the views.")],
     store: StoreOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Run a SQL query."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         print_frame(opened.sql(query), format)

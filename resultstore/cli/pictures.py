@@ -8,13 +8,24 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from resultstore.cli.app import ExperimentsOption, MaxStepOption, ScopeOption, StoreOption, WhereOption, app
-from resultstore.cli.rankings import OverOption, ReportAtOption, ReportOption
+from resultstore.cli.app import (
+    SEE,
+    ExperimentsOption,
+    MaxStepOption,
+    OverOption,
+    ReportAtOption,
+    ReportOption,
+    ScopeOption,
+    StoreOption,
+    TrialsOption,
+    WhereOption,
+    app,
+)
+from resultstore.cli.stores import open_store
 from resultstore.core.text import printable
 from resultstore.display import watch as live
 from resultstore.display.figure import Style, figure_of
 from resultstore.display.terminal import drawing
-from resultstore.store import Store
 
 ChosenMetric = Annotated[
     str | None, typer.Argument(help="The key to rank by. Default: by the objective tag, else by name.")
@@ -24,7 +35,7 @@ ChosenMode = Annotated[
 ]
 
 
-@app.command()
+@app.command(rich_help_panel=SEE)
 def watch(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,
@@ -37,18 +48,18 @@ def watch(
     """Show the live status, until Ctrl-C."""
     with ExitStack() as stack:
         # Opened at the first refresh that finds it, as a sweep's store appears with its first trial.
-        opened = functools.cache(lambda: stack.enter_context(Store(store)))
+        opened = functools.cache(lambda: stack.enter_context(open_store(store)))
         live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment), interval, once)
 
 
-@app.command()
+@app.command(rich_help_panel=SEE)
 def plot(
     metric: Annotated[str, typer.Argument(help="The key to draw, such as val/loss.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg, .pdf or .html file. Default: the terminal.")
     ] = None,
     store: StoreOption = None,
-    trial: Annotated[list[str] | None, typer.Option("--trial", "-t", help="Only this trial. May be repeated.")] = None,
+    trial: TrialsOption = None,
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     x: Annotated[str, typer.Option("--x", "-x", help="step, time, or another key.")] = "step",
@@ -61,7 +72,7 @@ def plot(
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
     style = Style(x, log, smooth, color, over, band, max_points)
-    with Store(store) as opened, opened.snapshot() as now:
+    with open_store(store) as opened, opened.snapshot() as now:
         figure = figure_of(now.select(experiment, where, trial), metric, style)
     if output is None:
         console = Console()
@@ -73,7 +84,7 @@ def plot(
     print(printable(f"Wrote {output}"))
 
 
-@app.command()
+@app.command(rich_help_panel=SEE)
 def report(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,
@@ -92,7 +103,7 @@ def report(
     title: Annotated[str | None, typer.Option(help="The page's heading. Default: the experiments' names.")] = None,
 ) -> None:
     """Write one self-contained HTML page about a sweep."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         written = opened.report(
             output,
             metric,

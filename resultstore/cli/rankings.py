@@ -9,40 +9,35 @@ import pandas as pd
 import typer
 
 from resultstore.cli.app import (
+    DECIDE,
+    INSPECT,
     ExperimentsOption,
     Format,
     FormatOption,
     MaxStepOption,
     MetricArgument,
     ModeOption,
+    OverOption,
+    ReportAtOption,
+    ReportOption,
     ScopeOption,
     StoreOption,
     WhereOption,
     app,
 )
 from resultstore.cli.output import print_frame, print_json
+from resultstore.cli.stores import open_store
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
 from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
 from resultstore.query.failures import headline
-from resultstore.store import Store
-
-OverOption = Annotated[
-    list[str] | None, typer.Option(help="Average across this config key, such as seed. May be repeated.")
-]
-ReportOption = Annotated[
-    list[str] | None, typer.Option(help="Also give this metric, at the step that was chosen. May be repeated.")
-]
-ReportAtOption = Annotated[
-    str, typer.Option(metavar="step|last", help="Give --report at the chosen step, or as it was logged last.")
-]
 
 _NAMED_TRIALS = 5
 
 
-@app.command()
+@app.command(rich_help_panel=DECIDE)
 def best(
     metric: MetricArgument,
     mode: ModeOption,
@@ -54,7 +49,7 @@ def best(
     format: FormatOption = Format.table,
 ) -> None:
     """Show the best trial, its config, and what it logged at that step."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         found = opened.best(metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step)
     fields = dataclasses.asdict(found)
     if format is Format.json:
@@ -73,7 +68,7 @@ def best(
         )
 
 
-@app.command()
+@app.command(rich_help_panel=DECIDE)
 def top(
     metric: MetricArgument,
     mode: ModeOption,
@@ -89,7 +84,7 @@ def top(
     format: FormatOption = Format.table,
 ) -> None:
     """Rank trials, or configs across seeds, with the config keys that vary."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         frame = opened.top(
             metric,
             mode,
@@ -110,7 +105,7 @@ def top(
         print(said, file=sys.stdout if format is Format.table else sys.stderr)
 
 
-@app.command()
+@app.command(rich_help_panel=DECIDE)
 def pareto(
     higher: Annotated[list[str] | None, typer.Option("--max", help="A key of which more is better.")] = None,
     lower: Annotated[list[str] | None, typer.Option("--min", help="A key of which less is better.")] = None,
@@ -125,12 +120,12 @@ def pareto(
     objectives = dict.fromkeys(higher or (), "max") | dict.fromkeys(lower or (), "min")
     if not objectives or {*(higher or ())} & {*(lower or ())}:
         raise InvalidValueError("Name each objective once, as in: resultstore pareto --max val/acc --min latency")
-    with Store(store) as opened:
+    with open_store(store) as opened:
         frame = opened.pareto(objectives, scope=scope, experiment=experiment, where=where, max_step=max_step)
     print_frame(frame, format)
 
 
-@app.command()
+@app.command(rich_help_panel=DECIDE)
 def diff(
     a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.")],
     b: Annotated[str, typer.Argument(help="The trial to compare it with.")],
@@ -139,7 +134,7 @@ def diff(
     format: FormatOption = Format.table,
 ) -> None:
     """Show the config keys in which two trials differ, and their metrics side by side."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         frame = opened.diff(a, b, experiment)
     if format is not Format.table:
         print_frame(frame, format)
@@ -155,7 +150,7 @@ def diff(
     print(render(list(frame.columns), [[key, *row] for key, row in zip(frame["key"], rows, strict=True)]))
 
 
-@app.command()
+@app.command(rich_help_panel=DECIDE)
 def find(
     config: Annotated[str, typer.Argument(help="""The whole config as JSON, such as '{"lr": 0.01}'.""")],
     store: StoreOption = None,
@@ -168,7 +163,7 @@ def find(
         wanted = json.loads(config)
     except ValueError as error:
         raise InvalidValueError(f"""The config is not JSON ({error}). Write it as '{{"lr": 0.01}}'.""") from None
-    with Store(store) as opened:
+    with open_store(store) as opened:
         found = opened.find(wanted, experiment, where=where)
     rows = [(trial.experiment, trial.name, trial.status, trial.last_step, trial.logdir) for trial in found]
     print_frame(
@@ -176,7 +171,7 @@ def find(
     )
 
 
-@app.command()
+@app.command(rich_help_panel=INSPECT)
 def errors(
     trial: Annotated[str | None, typer.Argument(help="Show this trial's tracebacks in full.")] = None,
     store: StoreOption = None,
@@ -186,7 +181,7 @@ def errors(
     format: FormatOption = Format.table,
 ) -> None:
     """List failures."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         frame = opened.errors(trial, experiment, where=where, group=group)
     if format is not Format.table:
         print_frame(frame, format)

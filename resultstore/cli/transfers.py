@@ -4,12 +4,22 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import ExperimentsOption, MetricsOption, StoreOption, WhereOption, app, complain
+from resultstore.cli.app import (
+    TRANSFER,
+    ExperimentsOption,
+    MetricsOption,
+    StoreOption,
+    TrialsOption,
+    WhereOption,
+    app,
+    complain,
+)
+from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
 from resultstore.store import Store
 
 
-@app.command("import")
+@app.command("import", rich_help_panel=TRANSFER)
 def import_(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Folders to search, or single log files.")],
     store: StoreOption = None,
@@ -19,14 +29,14 @@ def import_(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 if anything was skipped.")] = False,
 ) -> None:
     """Import other tools' logs into a store, which is created if need be. Safe to repeat."""
-    report = Store.import_into(store, paths, experiment)
+    report = Store.import_into(one_store(store), paths, experiment)
     print(report)
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(rich_help_panel=TRANSFER)
 def export(
     destination: Annotated[str, typer.Argument(help="A file, a new folder, or - for standard output.")] = "-",
     store: StoreOption = None,
@@ -35,13 +45,13 @@ def export(
         str | None,
         typer.Option("--format", "-f", help="csv, tsv, jsonl, json, parquet, tensorboard or tune. Default: by suffix."),
     ] = None,
-    trial: Annotated[list[str] | None, typer.Option("--trial", "-t", help="Only this trial. May be repeated.")] = None,
+    trial: TrialsOption = None,
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     metrics: MetricsOption = None,
 ) -> None:
     """Write results or trials as a table, as TensorBoard events, or as a Tune-style folder."""
-    with Store(store) as opened:
+    with open_store(store) as opened:
         report = opened.export(
             destination, what=what, format=format, trial=trial, experiment=experiment, where=where, metrics=metrics
         )

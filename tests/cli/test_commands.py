@@ -125,6 +125,6 @@ def test_status_best_errors_and_tag_print_for_people(run):
     ],
 )
 def test_failure_is_one_message_and_status_one(run, url, arguments, named):
-    done = cli(arguments[0], "--store", url, *arguments[1:])
+    done = cli(*arguments, *(() if "--store" in arguments else ("--store", url)))
     assert (done.returncode, done.stdout) == (1, "")
     assert named in done.stderr and "Traceback" not in done.stderr

@@ -1,0 +1,58 @@
+"""The stores that `--store` names, and the names in them that a shell can complete."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+
+import typer
+
+from resultstore.errors import InvalidValueError, ResultStoreError
+from resultstore.query.selection import Selection, all_keys
+from resultstore.query.trials import trial_rows
+from resultstore.store import Store
+
+# Bash puts a completion on the command line unquoted, so a name that a shell would interpret is not offered.
+_PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
+
+
+def open_store(given: Sequence[str] | None) -> Store:
+    """Several are read as one."""
+    return Store(one_store(given))
+
+
+def one_store(given: Sequence[str] | None) -> str | None:
+    """For a command that writes."""
+    if given and len(given) > 1:
+        raise InvalidValueError(f"This command writes to one store, and --store names {len(given)}. Give it once.")
+    return given[0] if given else None
+
+
+def trial_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _completions(ctx, incomplete, lambda selection: (row.name for row in trial_rows(selection)))
+
+
+def experiment_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _completions(ctx, incomplete, lambda selection: selection.experiments.values(), narrow=False)
+
+
+def metric_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _completions(ctx, incomplete, lambda selection: all_keys(selection, of_config=False).values())
+
+
+def config_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _completions(ctx, incomplete, lambda selection: all_keys(selection, of_config=True).values())
+
+
+def _completions(
+    ctx: typer.Context, incomplete: str, names: Callable[[Selection], Iterable[str]], narrow: bool = True
+) -> list[str]:
+    """Silent, since anything printed would land in the middle of the line that is being typed."""
+    experiment = (ctx.params.get("experiment") or None) if narrow else None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with open_store(ctx.params.get("store")) as opened, opened.snapshot() as now:
+                found = set(names(now.select(experiment)))
+    except (ResultStoreError, OSError):
+        return []
+    return sorted(name for name in found if name.startswith(incomplete) and _PLAIN_WORD.fullmatch(name))
