@@ -4,7 +4,7 @@ BIN ?= .venv/bin
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/has-$(1))
 pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 
-.PHONY: demo test test-postgres test-browser test-frameworks test-install lint torture bench
+.PHONY: demo test test-postgres test-browser test-frameworks test-install test-lowest test-windows lint torture bench
 
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
@@ -22,6 +22,12 @@ test-browser: $(call needs,test) $(call needs,browser)
 test-frameworks:
 	scripts/test-frameworks
 
+test-windows:
+	scripts/test-windows
+
+test-lowest:
+	PYTHON=$(PYTHON) scripts/test-lowest
+
 test-install:
 	PYTHON=$(PYTHON) scripts/test-install
 
@@ -32,7 +38,7 @@ lint: $(call needs,test) $(call needs,lint)
 	$(BIN)/lint-imports
 
 torture: $(call needs,demo)
-	$(BIN)/python scripts/torture.py $(OPTIONS)
+	$(BIN)/python scripts/torture $(OPTIONS)
 
 # With no PostgreSQL installed, its row is left out.
 bench: $(call needs,test)

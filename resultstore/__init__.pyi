@@ -1,6 +1,7 @@
 # Every public name. `__init__.py` reads this file, and so do type checkers.
 
 from . import debug as debug, tabular as tabular
+from .core.attachments import Attachment as Attachment
 from .core.constants import (
     EPISODE_REWARD_MEAN as EPISODE_REWARD_MEAN,
     EXPR_PARAM_FILE as EXPR_PARAM_FILE,

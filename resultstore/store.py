@@ -3,18 +3,20 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sqlalchemy import Engine
 
-from resultstore.admin import access, deletion, edits, integrity, merge
-from resultstore.db.database import patience
+from resultstore.admin import access, deletion, edits, housekeeping, integrity, merge, union
+from resultstore.core.attachments import reading_from
+from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
 from resultstore.display import frames, status
 from resultstore.display.figure import Style, figure_of
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, not_found, warn
 from resultstore.ingest import recovery
 from resultstore.query import curves, failures, leaderboard, ranking, usersql
 from resultstore.query.filters import Where
@@ -23,7 +25,7 @@ from resultstore.query.ranking import Best, Rule
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_rows
-from resultstore.storage import views, wide
+from resultstore.storage import contents, views, wide
 from resultstore.web import page
 from resultstore.web.findings import Findings, Question
 from resultstore.web.report import payload
@@ -42,14 +44,16 @@ _RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 class Store:
     """An existing store: a file, a folder that holds `results.db`, or a URL.
 
-    The default is `RESULTSTORE_URL`, else `results.db`. Each call reads one consistent snapshot,
-    and holds no writer up.
+    The default is `RESULTSTORE_URL`, else `results.db`. A list, or a folder with stores below it, is read as one.
+    Each call reads one consistent snapshot, and holds no writer up.
     """
 
-    def __init__(self, location: StoreLocation | None = None) -> None:
-        self._database = access.open_existing(locate(location))
+    def __init__(self, location: StoreLocation | Sequence[StoreLocation] | None = None) -> None:
+        several = union.stores_at(location)
+        self._union = union.Union(several) if several else None
+        self._database = self._union.database if self._union else access.open_existing(locate(location))  # type: ignore[arg-type]
         self._told: set[str] = set()
-        access.bring_in_journals(self._database, _RECOVERY_WAIT_AT_OPENING, self._told)
+        self._catch_up(_RECOVERY_WAIT_AT_OPENING)
 
     @classmethod
     def create(cls, location: StoreLocation | None = None) -> "Store":
@@ -74,7 +78,7 @@ class Store:
         from resultstore.importers.pipeline import import_logs
 
         with ExitStack() as opened:
-            return import_logs(lambda: opened.enter_context(cls.create(location))._database, path, experiment)
+            return import_logs(lambda: opened.enter_context(cls.create(location))._writable, path, experiment)
 
     @property
     def path(self) -> Path | None:
@@ -101,7 +105,8 @@ class Store:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Store({str(self._database.location)!r})"
+        where = list(map(str, self._union.locations)) if self._union else str(self._database.location)
+        return f"Store({where!r})"
 
     def _repr_html_(self) -> str:
         return self.status(fmt="html")
@@ -148,7 +153,13 @@ class Store:
 
         def stream() -> Iterator[dict[str, Any]]:
             with self._database.read() as conn:
-                yield from Snapshot(conn).results(found)
+                results = Snapshot(conn).results(found)
+                while True:
+                    with reading_from(self.read_attachment):
+                        result = next(results, None)
+                    if result is None:
+                        return
+                    yield result
 
         return stream()
 
@@ -161,11 +172,12 @@ class Store:
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
+        archived: bool = False,
     ) -> Best:
         """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            return ranking.best(now.select(experiment, where), metric, rule)
+            return ranking.best(now.select(experiment, where, archived=archived), metric, rule)
 
     def top(
         self,
@@ -180,6 +192,7 @@ class Store:
         over: Names = None,
         report: Names = None,
         report_at: str = "step",
+        archived: bool = False,
     ) -> pd.DataFrame:
         """The ranking of `best`, with the config keys that vary.
 
@@ -188,7 +201,9 @@ class Store:
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            found, ranked = leaderboard.top(now.select(experiment, where), metric, rule, n, over, report, report_at)
+            found, ranked = leaderboard.top(
+                now.select(experiment, where, archived=archived), metric, rule, n, over, report, report_at
+            )
         frame = frames.frame(found)
         frame.attrs["ranked"] = ranked
         return frame
@@ -201,10 +216,13 @@ class Store:
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
+        archived: bool = False,
     ) -> pd.DataFrame:
         """The trials that no other beats on all of `objectives`, such as {"val/acc": "max", "latency": "min"}."""
         with self.snapshot() as now:
-            return frames.frame(leaderboard.pareto(now.select(experiment, where), objectives, scope, max_step))
+            return frames.frame(
+                leaderboard.pareto(now.select(experiment, where, archived=archived), objectives, scope, max_step)
+            )
 
     def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
         """The config keys in which two trials differ, then their statuses, last steps and last values."""
@@ -234,6 +252,29 @@ class Store:
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `messages` view."""
         return self._view("messages", trial, experiment, where)
+
+    def attachments(
+        self, trial: Names = None, *, key: Names = None, experiment: Names = None, where: Where = None
+    ) -> pd.DataFrame:
+        """The `attachments` view: one row per image, histogram, file or other rich value."""
+        frame = self._view("attachments", trial, experiment, where)
+        wanted, known = as_names(key, "key"), list(frame["key"].unique())
+        if unknown := [name for name in wanted if name not in known]:
+            raise not_found("attachment key", unknown[0], known, "the chosen trials")
+        return frame[frame["key"].isin(wanted)].reset_index(drop=True) if wanted else frame
+
+    def read_attachment(self, sha256: str) -> bytes:
+        """The bytes of an attachment."""
+        with self._database.read() as conn:
+            return contents.read(conn, str(sha256))
+
+    def system(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """The `system` view."""
+        return self._view("system", trial, experiment, where)
+
+    def console(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """The `console` view."""
+        return self._view("console", trial, experiment, where)
 
     def status(
         self,
@@ -282,6 +323,7 @@ class Store:
         over: Names = None,
         band: str = "std",
         max_points: int | None = None,
+        archived: bool = False,
     ) -> "altair.LayerChart":
         """A metric's curves by "step", "time" or another key. Needs the `plot` extra.
 
@@ -292,7 +334,7 @@ class Store:
 
         style = Style(x, log, smooth, color, over, band, max_points)
         with self.snapshot() as now:
-            return chart(figure_of(now.select(experiment, where, trial), metric, style))
+            return chart(figure_of(now.select(experiment, where, trial, archived), metric, style))
 
     def report(
         self,
@@ -309,12 +351,40 @@ class Store:
         report_at: str = "step",
         metrics: Names = None,
         title: str | None = None,
+        archived: bool = False,
     ) -> Path:
         """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
         target = page.checked_path(path)
         asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics)
         with self.snapshot() as now:
-            return page.write(target, payload(Findings(now.select(experiment, where), asked)), title)
+            return page.write(target, payload(Findings(now.select(experiment, where, archived=archived), asked)), title)
+
+    def ui(
+        self,
+        port: int = 6060,
+        *,
+        host: str = "127.0.0.1",
+        browser: bool = False,
+        read_only: bool = False,
+        allow_hosts: Sequence[str] = (),
+        follow: Paths | None = None,
+    ) -> Any:
+        """Serve the dashboard in the background. The handle has `url` and `stop()`, and shows itself in a notebook."""
+        # By name, because the dashboard stands on this class.
+        start = import_module("resultstore.dashboard.server").start
+        read_only = read_only or self._union is not None
+        return start(
+            self, port=port, host=host, browser=browser, read_only=read_only, allow_hosts=allow_hosts, follow=follow
+        )
+
+    def saved_views(self) -> dict[str, str]:
+        """The dashboard's saved states, by name."""
+        with self.snapshot() as now:
+            return now.saved_views()
+
+    def save_view(self, name: str, state: str | None) -> None:
+        """Save a state of the dashboard. None removes it."""
+        edits.save_view(self._writable, name, state)
 
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
         """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
@@ -325,23 +395,57 @@ class Store:
         """Register a `PENDING` trial, which a logger of that name then runs."""
         if experiment is None:
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
-        edits.add_trial(self._database, experiment, name, config)
+        edits.add_trial(self._writable, experiment, name, config)
 
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
     ) -> None:
         """Add a late result, at the trial's last step unless told. Status and config stay."""
-        edits.add_result(self._database, trial, experiment, result, step)
+        edits.add_result(self._writable, trial, experiment, result, step)
 
-    def tag(self, trial: str, tags: Mapping[str, Any], experiment: Names = None) -> None:
-        """Set free-text tags. None removes one."""
-        edits.tag(self._database, trial, experiment, tags)
+    def tag(
+        self,
+        trial: Names = None,
+        tags: Mapping[str, Any] | None = None,
+        experiment: Names = None,
+        *,
+        where: Where = None,
+    ) -> None:
+        """Set free-text tags on the chosen trials. None removes one."""
+        housekeeping.tag(self._writable, trial, experiment, where, tags)
+
+    def note(self, trial: str, text: str | None, experiment: Names = None) -> None:
+        """Set the tag `note`. None or empty text removes it."""
+        self.tag([trial], {"note": text or None}, experiment)
+
+    def rename(self, trial: str, name: str, experiment: Names = None) -> None:
+        """Rename a trial, which may be running. A name that is taken is refused."""
+        housekeeping.rename(self._writable, trial, experiment, name)
+
+    def rename_experiment(self, old: str, new: str) -> None:
+        """Rename an experiment, and its two wide views."""
+        housekeeping.rename_experiment(self._writable, old, new)
+
+    def move(self, trials: Names = None, to: str = "", experiment: Names = None, *, where: Where = None) -> int:
+        """Move the chosen trials to another experiment, which is made if need be. Returns how many they are."""
+        return housekeeping.move(self._writable, trials, experiment, where, to)
+
+    def set_config(self, trial: str, changes: Any, experiment: Names = None) -> None:
+        """Correct config values. Status and results stay, and `param_history` keeps the old values."""
+        housekeeping.set_config(self._writable, trial, experiment, changes)
+
+    def archive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
+        """Keep the chosen trials out of picks, rankings and plots. Returns how many they are."""
+        return housekeeping.archive(self._writable, trials, experiment, where, True)
+
+    def unarchive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
+        return housekeeping.archive(self._writable, trials, experiment, where, False)
 
     def import_logs(self, path: Paths, experiment: str | None = None) -> "ImportReport":
         """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
         from resultstore.importers.pipeline import import_logs
 
-        return import_logs(self._database, path, experiment)
+        return import_logs(self._writable, path, experiment)
 
     def export(
         self,
@@ -365,42 +469,67 @@ class Store:
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
-        with self._database.write(patience()) as conn:
-            views.create_missing(conn)
+        with self._writable.write(patience()) as conn:
+            problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
-                wide.refresh(conn, experiment_id)
+                problems += wide.refresh(conn, experiment_id)
+        for problem in problems:
+            warn(problem)
 
     def check(self) -> list[str]:
         """What is wrong with the store: nothing, if the list is empty. Reads every result."""
+        if self._union:
+            return [f"{one.location}: {problem}" for one in self._union.members for problem in integrity.problems(one)]
         return integrity.problems(self._database)
 
-    def backup(self, destination: str | os.PathLike[str]) -> Path:
-        """Write a consistent copy to a new SQLite file, while others go on writing."""
-        return merge.backup(self._database, destination)
+    def backup(self, destination: str | os.PathLike[str], experiment: Names = None, where: Where = None) -> Path:
+        """Write a consistent copy, or the chosen trials, to a new SQLite file, while others go on writing."""
+        self._catch_up(_RECOVERY_WAIT)
+        if experiment is None and where is None:
+            return merge.backup(self._database, destination)
+        return merge.backup(self._database, destination, lambda conn: Snapshot(conn).select(experiment, where))
 
     def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merge.MergeReport:
         """Copy other stores in, whole. Repeating it, or another order, gives the same content."""
         with ExitStack() as opened:
             given = [one for item in stores for one in (item if isinstance(item, list) else [item])]
             sources = [one if isinstance(one, Store) else opened.enter_context(Store(one)) for one in given]
-            return merge.merge(self._database, [source._database for source in sources])
+            for source in sources:
+                source._catch_up(_RECOVERY_WAIT)
+            return merge.merge(self._writable, [source._database for source in sources])
 
-    def delete(self, trials: Names = None, experiment: Names = None) -> int:
-        """Delete trials or, with none named, a whole experiment, for good. Returns how many trials went."""
-        if trials is None and experiment is None:
-            raise InvalidValueError("Name the trials or the experiment to delete.")
-        return deletion.delete_trials(self._database, trials, experiment)
+    def delete(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
+        """Delete the chosen trials or, given only an experiment, that, for good. Returns how many trials went."""
+        return deletion.delete_trials(self._writable, trials, experiment, where)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """For resultstore's own readers, and not a stable interface. It has what dead writers had logged."""
-        access.bring_in_journals(self._database, _RECOVERY_WAIT, self._told)
-        with self._database.read() as conn:
+        self._catch_up(_RECOVERY_WAIT)
+        with self._database.read() as conn, reading_from(self.read_attachment):
             yield Snapshot(conn)
+
+    @property
+    def _writable(self) -> Database:
+        if self._union:
+            raise InvalidValueError(
+                "Stores that are read as one cannot be changed. Open the one that you mean, such as "
+                f"{self._union.locations[0]}, or join them with `resultstore merge`."
+            )
+        access.before_writing(self._database)
+        return self._database
+
+    def _catch_up(self, timeout: float) -> None:
+        if self._union:
+            self._union.refresh(timeout, self._told)
+        else:
+            access.bring_in_journals(self._database, timeout, self._told)
 
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self.snapshot() as now:
-            return frames.of_view(view, *now.view(view, now.select(experiment, where, trial)))
+            return frames.of_view(
+                view if view == "attempts" else "messages", *now.view(view, now.select(experiment, where, trial))
+            )
 
     def _default_experiment(self) -> str:
         """The store's one experiment; else the one that a logger would use, given a logdir beside the file."""

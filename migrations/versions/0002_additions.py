@@ -1,4 +1,6 @@
-"""Add what trials need to be renamed, resumed by key and imported again. Nothing is dropped or rebuilt."""
+"""Add trial uids, edits, importers' state and rich values. Nothing is dropped or rebuilt."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -43,6 +45,34 @@ def upgrade() -> None:
         sa.Column("value", sa.LargeBinary(), nullable=False),
         sa.Column("updated_at", INTEGER, nullable=False),
     )
+
+    op.create_table(
+        "_rs_attachment",
+        *(_required(name, INTEGER) for name in ("id", "trial_id", "attempt_id", "attempt", "event", "logged_at")),
+        sa.Column("step", INTEGER),
+        sa.Column("seq", INTEGER),
+        _required("key", sa.Text()),
+        _required("position", INTEGER),
+        _required("kind", sa.Text()),
+        sa.Column("caption", sa.Text()),
+        _required("media_type", sa.Text()),
+        sa.Column("size", INTEGER),
+        sa.Column("sha256", sa.Text()),
+        sa.Column("path", sa.Text()),
+        sa.ForeignKeyConstraint(["trial_id"], ["_rs_trial.id"], name="_rs_attachment_trial_id_fk", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="_rs_attachment_pk"),
+    )
+    for column in ("trial_id", "sha256"):
+        op.create_index(f"_rs_attachment_{column}_ix", "_rs_attachment", [column])
+    for table, key, value in (
+        ("_rs_content", "sha256", _required("data", sa.LargeBinary())),
+        ("_rs_saved_view", "name", _required("state", sa.Text())),
+    ):
+        op.create_table(table, _required(key, sa.Text()), value, sa.PrimaryKeyConstraint(key, name=f"{table}_pk"))
+
+
+def _required(name: str, kind: sa.types.TypeEngine[Any]) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False)
 
 
 def _create_table_of_trials(name: str, key: list[str], *columns: sa.schema.SchemaItem) -> None:

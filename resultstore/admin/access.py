@@ -63,9 +63,9 @@ def _follow(database: Database, upgrade: bool = False) -> None:
     location, last = database.location, _looks.setdefault(database, _LastLook())
     file = guards.identity(location.path) if location.path else location
     is_copy = isinstance(database, SQLiteDatabase) and database.stand_in is not None
-    if file and file == last.file and not (is_copy and last.copied != _state(location)):
+    if file and file == last.file and not (is_copy and last.copied != state(location)):
         return
-    state = _state(location)
+    seen = state(location)
     if isinstance(database, SQLiteDatabase):
         database.read_through(None)
     try:
@@ -83,13 +83,14 @@ def _follow(database: Database, upgrade: bool = False) -> None:
     except BaseException:
         database.close()
         raise
-    last.file, last.copied = file, state
+    last.file, last.copied = file, seen
 
 
-def _state(location: Location) -> object:
+def state(location: Location) -> object:
     """Something that changes with the store's contents, and when a logger comes or goes."""
-    paths = (location.path, f"{location.path}-wal", location.journal_folders[0]) if location.path else ()
-    return [_stamp(path) for path in paths]
+    paths = (location.path, Path(f"{location.path}-wal"), location.journal_folders[0]) if location.path else ()
+    # An empty WAL comes and goes with each reader.
+    return [stamp for stamp in map(_stamp, paths) if stamp and stamp[1]]
 
 
 def _stamp(path: Path | str) -> tuple[int, int] | None:
@@ -142,7 +143,7 @@ def bring_in_journals(database: Database, timeout: float, told: set[str]) -> Non
     for problem in last.problems:
         if problem not in told:
             told.add(problem)
-            warn(problem, stacklevel=4)
+            warn(problem, stacklevel=5)
 
 
 def _recover(database: Database, timeout: float) -> list[str]:

@@ -1,29 +1,32 @@
 """Delete trials or an experiment."""
 
+from collections.abc import Container
+
 from sqlalchemy import delete, select
 
-from resultstore.admin import access
+from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
 from resultstore.ingest.recovery import waiting_journals
 from resultstore.journal.events import now
-from resultstore.query.filters import chosen_trials
-from resultstore.query.scope import Names, among
-from resultstore.storage import wide
+from resultstore.query.filters import Where, chosen_trials
+from resultstore.query.selection import Names
+from resultstore.storage import contents, wide
 from resultstore.storage.models import Base, attempts, experiments, trials
+from resultstore.storage.rows import among
 
 
-def delete_trials(database: Database, names: Names, experiment: Names) -> int:
-    """Delete the named trials or, with none named, the experiments. Returns how many trials went."""
-    access.before_writing(database)
+def delete_trials(database: Database, names: Names, experiment: Names, where: Where) -> int:
+    """Delete the chosen trials or, given only experiments, those. Returns how many trials went."""
+    check_named(names, experiment, where, "delete")
     with database.write(patience()) as conn:
-        scope = chosen_trials(conn, names, experiment, None)
-        chosen = conn.execute(select(trials.c.id).where(scope.condition).with_for_update()).all()
-        unended = select(trials.c.name).join(attempts).where(scope.condition, attempts.c.ended_at.is_(None))
+        selection = chosen_trials(conn, names, experiment, where)
+        chosen = conn.execute(select(trials.c.id).where(selection.condition).with_for_update()).all()
+        unended = select(trials.c.name).join(attempts).where(selection.condition, attempts.c.ended_at.is_(None))
         live = list(conn.scalars(unended.where(attempts.c.heartbeat_at > now() - STALE_MICROSECONDS)))
         # A journal that still waits would bring its trial back.
-        waiting = select(trials.c.name, attempts.c.uid).join(attempts).where(scope.condition)
+        waiting = select(trials.c.name, attempts.c.uid).join(attempts).where(selection.condition)
         journals = waiting_journals(database.location)
         live += [name for name, uid in conn.execute(waiting) if uid in journals]
         if live:
@@ -31,13 +34,27 @@ def delete_trials(database: Database, names: Names, experiment: Names) -> int:
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "
                 "Stop it first; if it ran offline, run `resultstore sync` too."
             )
-        conn.execute(delete(trials).where(scope.condition))
-        if scope.trial_ids is None:
-            for experiment_id in scope.experiments:
+        conn.execute(delete(trials).where(selection.condition))
+        if selection.trial_ids is None:
+            for experiment_id in selection.experiments:
                 wide.drop(conn, experiment_id)
-            conn.execute(delete(experiments).where(among(experiments.c.id, scope.experiments)))
+            conn.execute(delete(experiments).where(among(experiments.c.id, selection.experiments)))
+        contents.free_unused(conn)
     try:
         database.reclaim_space(list(Base.metadata.tables), patience())
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
     return len(chosen)
+
+
+def keep_only(database: Database, uids: Container[str]) -> None:
+    """For a temporary store: delete every other trial, and the experiments that this leaves empty."""
+    with database.write(patience()) as conn:
+        gone = [id for id, uid in conn.execute(select(trials.c.id, trials.c.uid)) if uid not in uids]
+        conn.execute(delete(trials).where(among(trials.c.id, gone)))
+        empty = conn.scalars(
+            select(experiments.c.id).where(experiments.c.id.not_in(select(trials.c.experiment_id)))
+        ).all()
+        for experiment_id in empty:
+            wide.drop(conn, experiment_id)
+        conn.execute(delete(experiments).where(among(experiments.c.id, empty)))

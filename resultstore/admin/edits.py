@@ -1,16 +1,15 @@
-"""Changes from outside a training loop: planned trials, late results and tags.
+"""Changes from outside a training loop: planned trials, late results and saved views.
 
 Names are looked up in the transaction that writes, so a change never reaches another trial than the named one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, delete, func, insert, select
 from sqlalchemy.orm import Session
 
-from resultstore.admin import access
 from resultstore.core import values
 from resultstore.core.packing import pack
 from resultstore.db.database import Database, patience
@@ -18,7 +17,7 @@ from resultstore.db.mounts import clock_lead
 from resultstore.errors import warn
 from resultstore.ingest.applier import Applier
 from resultstore.journal import events
-from resultstore.query.scope import Names, find_trial
+from resultstore.query.selection import Names, find_trial
 from resultstore.storage import models
 
 
@@ -33,7 +32,9 @@ class Editor:
     def add(self, started: events.Started, *more: events.Event) -> None:
         """As an attempt of their own."""
         numbered = list(enumerate((started._replace(kind=events.LATE, skew=self.skew), *more), 1))
-        self._applier.apply_in(self._session, events.Batch(events.new_attempt_id(self.skew), numbered), awaited=True)
+        self._applier.apply_in(
+            self._session, events.Batch(events.new_attempt_id(self.skew), numbered, live=True), awaited=True
+        )
 
     def change(self, trial_id: int, event: events.Event) -> None:
         """Apply an event that concerns the trial, whichever of its attempts carries it."""
@@ -49,7 +50,6 @@ class Editor:
 
 @contextmanager
 def editing(database: Database) -> Iterator[Editor]:
-    access.before_writing(database)
     applier = Applier(database)
     with applier.transaction(patience()) as session:
         yield Editor(applier, session)
@@ -75,8 +75,9 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
         warn(notice, stacklevel=3)
 
 
-def tag(database: Database, trial: str, experiment: Names, tags: Mapping[str, Any]) -> None:
-    changes = events.checked_tags(tags)
+def save_view(database: Database, name: str, state: str | None) -> None:
+    name = values.checked_name(name, "view")
     with editing(database) as editor:
-        found = find_trial(editor.conn, trial, experiment)
-        editor.change(found.id, events.Tagged(editor.time_after(models.tags, found.id), changes))
+        editor.conn.execute(delete(models.saved_views).where(models.saved_views.c.name == name))
+        if state is not None:
+            editor.conn.execute(insert(models.saved_views).values(name=name, state=values.plain_value(str(state))))

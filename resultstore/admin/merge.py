@@ -1,28 +1,31 @@
 """Copy other stores in, and copy this one out."""
 
+import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
-from resultstore.admin import access
 from resultstore.admin.replay import Stream, trial_events
+from resultstore.core.attachments import reading_from
 from resultstore.db.backends import database_at
 from resultstore.db.database import Database, patience
 from resultstore.db.location import locate
 from resultstore.db.sqlite import SQLiteDatabase
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
 from resultstore.ingest.recovery import waiting_journals
 from resultstore.journal import events
-from resultstore.storage import versions
-from resultstore.storage.models import attempts, experiments, trials
-from resultstore.storage.rows import key_names
+from resultstore.query.selection import Selection, find_experiments
+from resultstore.storage import contents, versions
+from resultstore.storage.models import attempts, experiments, saved_views, trials
+from resultstore.storage.rows import among, key_names
 
 
 @dataclass
@@ -33,18 +36,31 @@ class MergeReport:
     renamed: list[tuple[str, str, str]] = field(default_factory=list)
 
 
-def merge(target: Database, sources: Iterable[Database]) -> MergeReport:
-    access.before_writing(target)
+Choose = Callable[[Connection], Selection]
+
+
+def merge(target: Database, sources: Iterable[Database], choose: Choose | None = None) -> MergeReport:
     report, applier = MergeReport(), Applier(target)
     touched = set()
     for source in sources:
         if source.location == target.location:
             raise InvalidValueError(f"{source.location} is the store being merged into. Name only the others.")
-        with source.read() as conn:
-            report.trials += conn.scalar(select(func.count(trials.c.id))) or 0
-            for _, outcome in apply_stream(applier, _but_false_crashes(target, _all_events(conn)), patience()):
+        with target.read() as conn:
+            known = conn.execute(select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])).all()
+        applied = {attempt.uid: attempt.applied for attempt in known}
+        heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
+        with closing(source), source.read() as conn, reading_from(functools.partial(contents.read, conn)):
+            selection = choose(conn) if choose else find_experiments(conn, None)
+            report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
+            stream = _but_false_crashes(_all_events(selection, applied), heard, waiting_journals(target.location))
+            for _, outcome in apply_stream(applier, stream, patience()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
+            views = [] if choose else conn.execute(select(saved_views)).mappings().all()
+        for view in views:
+            with target.write(patience()) as conn:
+                if conn.scalar(select(saved_views.c.name).where(saved_views.c.name == view["name"])) is None:
+                    conn.execute(insert(saved_views).values(**view))
     for experiment in sorted(touched):
         with target.write(patience()) as conn:
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
@@ -52,7 +68,7 @@ def merge(target: Database, sources: Iterable[Database]) -> MergeReport:
     return report
 
 
-def backup(database: Database, destination: str | os.PathLike[str]) -> Path:
+def backup(database: Database, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
     """One SQLite file, which appears whole or not at all."""
     path = locate(destination).path
     if path is None:
@@ -63,32 +79,28 @@ def backup(database: Database, destination: str | os.PathLike[str]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
             draft = Path(folder, path.name)
-            if isinstance(database, SQLiteDatabase):
+            if isinstance(database, SQLiteDatabase) and not choose:
                 database.copy_to(draft)
             else:
-                copy = database_at(locate(draft))
-                versions.prepare(copy, patience())
-                merge(copy, [database])
-                copy.close()
+                with closing(database_at(locate(draft))) as copy:
+                    versions.prepare(copy, patience())
+                    if not merge(copy, [database], choose).trials and choose:
+                        raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
             draft.replace(path)
     return path
 
 
-def _all_events(conn: Connection) -> Stream:
-    for experiment in conn.execute(select(experiments).order_by(experiments.c.id)).all():
+def _all_events(selection: Selection, applied: Mapping[str, int]) -> Stream:
+    conn = selection.conn
+    for experiment in conn.execute(select(experiments).where(among(experiments.c.id, selection.experiments))).all():
         names = key_names(conn, experiment.id)
-        for trial in conn.execute(
-            select(trials).where(trials.c.experiment_id == experiment.id).order_by(trials.c.id)
-        ).all():
-            yield from trial_events(conn, experiment, trial, names)
+        its = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
+        for trial in conn.execute(its.order_by(trials.c.id)).all():
+            yield from trial_events(conn, experiment, trial, names, applied)
 
 
-def _but_false_crashes(target: Database, stream: Stream) -> Stream:
+def _but_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
     """In a copy of a live store the journals have no writers, so its running attempts are taken for dead there."""
-    with target.read() as conn:
-        unended = select(attempts.c.uid, attempts.c.heartbeat_at).where(attempts.c.ended_at.is_(None))
-        heard = {uid: at for uid, at in conn.execute(unended)}
-    journals = waiting_journals(target.location)
     for attempt, seq, event in stream:
         crashed = type(event) is events.Ended and event.ended_by == events.RECOVERY
         if not (crashed and (attempt in journals or heard.get(attempt, 0) > event.at)):

@@ -1,16 +1,20 @@
 """A stored trial as the events that would store it again, under the same attempts and numbers."""
 
+import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
+from resultstore.core.attachments import Attachment
 from resultstore.core.cells import from_json
+from resultstore.core.packing import unpack
 from resultstore.ingest.attempts import PROVENANCE
+from resultstore.ingest.configs import CORRECTED
 from resultstore.journal import events
-from resultstore.storage.models import attempts, configs, remarks, sources, tags
+from resultstore.storage.models import attachments, attempts, configs, edits, remarks, sources, tags
 from resultstore.storage.rows import stored_results
 
 Stream = Iterator[tuple[str, int, events.Event]]
@@ -39,12 +43,18 @@ class _Item:
             yield self.attempt, self.seq, event
 
 
-def trial_events(conn: Connection, experiment: Row[Any], trial: Row[Any], names: dict[int, str]) -> Stream:
-    """In an order that keeps the results' logged order, the attempts' numbers and the configs' history."""
+def trial_events(
+    conn: Connection, experiment: Row[Any], trial: Row[Any], names: dict[int, str], applied: Mapping[str, int]
+) -> Stream:
+    """In an order that keeps the results' logged order, the attempts' numbers and the configs' history.
+
+    `applied` says how far the receiver has come with each attempt. The results are left out if it has them all.
+    """
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
     queues, unnumbered = _queues(conn, experiment, trial, list(stored))
-    for result in stored_results(conn, trial.id):
+    is_ahead = any(attempt.applied > applied.get(attempt.uid, -1) for attempt in stored)
+    for result in stored_results(conn, trial.id) if is_ahead else ():
         queue = queues[result.attempt_id]
         while queue and queue[0].seq < result.event:
             yield from queue[0].emit()
@@ -62,6 +72,11 @@ def trial_events(conn: Connection, experiment: Row[Any], trial: Row[Any], names:
     first = stored[0].uid
     for tag in conn.execute(select(tags).where(tags.c.trial_id == trial.id)).all():
         yield first, events.UNNUMBERED, events.Tagged(tag.updated_at, {tag.key: tag.value})
+    for edit in conn.execute(select(edits).where(edits.c.trial_id == trial.id)).all():
+        yield first, events.UNNUMBERED, events.Edited(edit.updated_at, edit.field, unpack(edit.value), copied=True)
+    # Its last events may have left no row of their own.
+    for attempt in stored:
+        yield attempt.uid, attempt.applied, events.Heartbeat(attempt.started_at)
     for source in conn.execute(select(sources).where(sources.c.trial_id == trial.id)).all():
         yield first, events.UNNUMBERED, events.Sourced(trial.started_at, source.key, source.state, if_new=True)
     if trial.source_id or experiment.driver:
@@ -73,7 +88,8 @@ def _queues(
     conn: Connection, experiment: Row[Any], trial: Row[Any], stored: list[Row[Any]]
 ) -> tuple[dict[int, deque[_Item]], list[_Item]]:
     """Each attempt's items in order, and the failures that have no place in that order."""
-    its_configs = conn.execute(select(configs).where(configs.c.trial_id == trial.id).order_by(configs.c.number)).all()
+    logged = select(configs).where(configs.c.trial_id == trial.id, configs.c.event != CORRECTED)
+    its_configs = conn.execute(logged.order_by(configs.c.number)).all()
     opening = {config.attempt_id: config for config in its_configs if config.event == events.UNNUMBERED}
     uids = {attempt.id: attempt.uid for attempt in stored}
     by_number = {attempt.number: attempt.uid for attempt in reversed(stored)}
@@ -97,9 +113,15 @@ def _queues(
             items[config.attempt_id].append(item := _Item(item.attempt, config.event, [changed]))
         item.join(history)
     unnumbered: list[_Item] = []
-    for remark in conn.execute(select(remarks).where(remarks.c.trial_id == trial.id).order_by(remarks.c.id)):
-        item = _Item(uids[remark.attempt_id], remark.event, [_remark(remark)])
+    found = conn.execute(select(remarks).where(remarks.c.trial_id == trial.id).order_by(remarks.c.id)).all()
+    for _, group in itertools.groupby(found, lambda one: (one.attempt_id, one.event or -one.id)):
+        remark, *more = group
+        item = _Item(uids[remark.attempt_id], remark.event, [_remark(remark, more)])
         (items[remark.attempt_id] if remark.event else unnumbered).append(item)
+    for one in conn.execute(select(attachments).where(attachments.c.trial_id == trial.id, attachments.c.seq.is_(None))):
+        attachment = Attachment(one.kind, one.media_type, None, one.caption, one.path, one.size, one.sha256)
+        attached = events.Attached(one.logged_at, one.key, attachment)
+        items[one.attempt_id].append(_Item(uids[one.attempt_id], one.event, [attached]))
     queues: dict[int, deque[_Item]] = {}
     for attempt_id, its_items in items.items():
         for item in sorted(its_items, key=lambda item: item.seq):
@@ -125,6 +147,7 @@ def _opening(
             "merged_name": trial.merged_name or trial.name,
             "requested_name": trial.requested_name,
             "from_step": config and config.from_step,
+            "opened_in": trial.opened_in,
             "skew": attempt.skew,
             "resume_cuts": attempt.resume_cuts,
         },
@@ -137,7 +160,11 @@ def _opening(
     return _Item(attempt.uid, events.UNNUMBERED, span)
 
 
-def _remark(remark: Row[Any]) -> events.Event:
+def _remark(remark: Row[Any], more: list[Row[Any]]) -> events.Event:
+    if remark.kind == "console":
+        return events.Printed(remark.logged_at, remark.type, [line.message for line in (remark, *more)])
+    if remark.kind == "system":
+        return events.Sampled(remark.logged_at, from_json(remark.message, None))
     if remark.kind == "error":
         return events.Failed(remark.logged_at, remark.type, remark.message, remark.traceback, remark.step)
     if remark.kind == "message":

@@ -7,6 +7,7 @@ import re
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from resultstore.core.attachments import Attachment
 from resultstore.core.packing import pack, unpack
 from resultstore.core.values import MAX_EXACT_INT, flatten
 
@@ -64,13 +65,15 @@ def to_cell(value: Any) -> Cell:
         return Cell(float(digits), str(digits), "int")
     if value is None:
         return Cell(None, None, "none")
+    if isinstance(value, Attachment):
+        return Cell(None, _to_json(value.description()), "attachment")
     if kind is not list and kind is not dict:
         raise TypeError(f"{kind.__name__} is not a plain value")
     try:
         text = _to_json(value)
         return Cell(None, text, kind.__name__)
-    except ValueError:
-        return Cell(None, _to_json(json_safe(value)), kind.__name__, pack(value))
+    except (ValueError, TypeError):
+        return Cell(None, _to_json(json_safe(value)), kind.__name__, pack(value, contents=False))
 
 
 def from_cell(value: Any, text: Any, type: str, exact: bytes | None = None) -> Any:
@@ -82,6 +85,8 @@ def from_cell(value: Any, text: Any, type: str, exact: bytes | None = None) -> A
         return bool(value)
     if type == "str" or type == "none":
         return text
+    if type == "attachment":
+        return Attachment(data=None, **json.loads(text))
     return from_json(text, exact)
 
 
@@ -91,7 +96,7 @@ def from_json(text: str, exact: bytes | None) -> Any:
 
 def config_digest(config: dict[str, Any]) -> str:
     """Equal for equal configs, whatever the order of their keys, and for 1 and 1.0."""
-    return hashlib.sha256(pack(_canonical(flatten(config)))).hexdigest()[:32]
+    return hashlib.sha256(pack(_canonical(flatten(config)), contents=False)).hexdigest()[:32]
 
 
 def _canonical(value: Any) -> Any:
@@ -110,6 +115,8 @@ def json_safe(value: Any) -> Any:
         return {key: json_safe(item) for key, item in value.items()}
     if isinstance(value, list):
         return [json_safe(item) for item in value]
+    if isinstance(value, Attachment):
+        return value.description()
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     return str(Decimal(value)) if isinstance(value, int) and value.bit_length() > 2000 else value

@@ -1,13 +1,14 @@
-"""MessagePack for plain values, extended to the integers and text that the format leaves out."""
+"""MessagePack for plain values, extended to attachments, and to the integers and text that the format leaves out."""
 
 from typing import Any
 
 import msgspec
 
+from resultstore.core.attachments import Attachment
 from resultstore.core.values import MAX_INT_DIGITS
 from resultstore.errors import LimitError
 
-_LONG_INT, _RAW_TEXT = 1, 2
+_LONG_INT, _RAW_TEXT, _ATTACHMENT = 1, 2, 3
 
 
 class _Extended:
@@ -17,11 +18,16 @@ class _Extended:
         self.code, self.data = code, data
 
 
-def _extend(value: Any) -> Any:
+def _extend(value: Any, contents: bool) -> Any:
     if isinstance(value, dict):
-        return {_extend(key): _extend(item) for key, item in value.items()}
+        return {_extend(key, contents): _extend(item, contents) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_extend(item) for item in value]
+        return [_extend(item, contents) for item in value]
+    if isinstance(value, Attachment):
+        # The checksum of its bytes is left to the reader, which is not the training thread.
+        data, sha256 = (value.content(), None) if contents else (None, value.sha256)
+        fields = value.kind, value.media_type, data, value.caption, value.path, value.size, sha256
+        return _Extended(_ATTACHMENT, pack(fields))
     if isinstance(value, str) and not (type(value) is str and value.isascii()):
         return _Extended(_RAW_TEXT, value.encode(errors="surrogatepass"))
     if isinstance(value, int) and value.bit_length() > 63:
@@ -31,7 +37,11 @@ def _extend(value: Any) -> Any:
     return value
 
 
-def _restore(code: int, data: memoryview) -> int | str:
+def _restore(code: int, data: memoryview) -> int | str | Attachment:
+    if code == _ATTACHMENT:
+        attachment = Attachment(*unpack(data))
+        _ = attachment.sha256  # Now, and not under the store's lock.
+        return attachment
     if code == _LONG_INT:
         return int.from_bytes(data, "big", signed=True)
     return bytes(data).decode(errors="surrogatepass")
@@ -42,8 +52,9 @@ _encode_extended = msgspec.msgpack.Encoder(enc_hook=lambda item: msgspec.msgpack
 unpack = msgspec.msgpack.Decoder(ext_hook=_restore).decode
 
 
-def pack(value: Any) -> bytes:
+def pack(value: Any, contents: bool = True) -> bytes:
+    """Without `contents`, an attachment is packed with its SHA-256 in place of its bytes."""
     try:
         return _encode(value)
     except (OverflowError, UnicodeEncodeError, TypeError):
-        return _encode_extended(_extend(value))
+        return _encode_extended(_extend(value, contents))

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from resultstore.core import containers
+from resultstore.core.attachments import Attachment
 from resultstore.core.leaves import (
     MAX_ARRAY as MAX_ARRAY,
     MAX_EXACT_INT as MAX_EXACT_INT,
@@ -195,6 +196,8 @@ class _Copier:
         return nested
 
     def _other(self, value: Any, key: str) -> Any:
+        if isinstance(value, Attachment):
+            return self._text(value, key) if self._describer else value
         if isinstance(value, enum.Enum):
             return self._text(value, key)
         if isinstance(value, float):

@@ -89,10 +89,11 @@ def has_table(conn: Connection, name: str) -> bool:
     return conn.exec_driver_sql(sql, (name,)).first() is not None
 
 
-def lock_name(conn: Connection, name: str) -> None:
+def lock_name(conn: Connection, name: str, shared: bool = False) -> None:
     """Queue behind others who lock the same name, until commit. SQLite's writers queue anyway."""
     if not is_sqlite(conn):
-        conn.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", (escape(name),))
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        conn.exec_driver_sql(f"SELECT {function}(hashtextextended(%s, 0))", (escape(name),))
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -51,6 +52,15 @@ def hide_passwords(text: str) -> str:
     for pattern in _PASSWORDS:
         text = pattern.sub(r"\1***", text)
     return text
+
+
+def without_passwords(value: Any) -> Any:
+    """A plain value with the passwords hidden in all its text."""
+    if isinstance(value, dict):
+        return {key: without_passwords(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_passwords(item) for item in value]
+    return hide_passwords(value) if isinstance(value, str) else value
 
 
 def locate(location: StoreLocation | None, default_folder: Path | None = None) -> Location:

@@ -1,10 +1,14 @@
 """Locks between processes that the system frees when their holder dies."""
 
 import os
+import sys
 import weakref
 from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
+
+if sys.platform != "win32":
+    import fcntl
 
 _held: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
@@ -38,18 +42,22 @@ class Lock:
             os.close(descriptor)
 
 
-def is_free(path: Path) -> bool:
-    """Whether nobody holds the lock just now, or its file is gone."""
+def is_free(path: Path) -> bool | None:
+    """Whether nobody holds the lock, or its file is gone; None where that cannot be told."""
     try:
         descriptor = os.open(path, os.O_RDWR)
     except OSError as error:
-        return isinstance(error, FileNotFoundError)
+        return True if isinstance(error, FileNotFoundError) else None
     try:
-        if free := lock_descriptor(descriptor, blocking=False):
-            unlock_descriptor(descriptor)
-        return free
-    except OSError:
-        return False
+        if sys.platform == "win32":
+            if free := lock_descriptor(descriptor, blocking=False):
+                unlock_descriptor(descriptor)
+            return free
+        # Shared, so that two who ask at once do not take each other for the holder.
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
     finally:
         os.close(descriptor)
 

@@ -1,12 +1,13 @@
 """Create, replace and drop our views, and leave users' own tables, views and grants as they are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from resultstore.core.cells import escape, unescape
 from resultstore.db import dialect
+from resultstore.errors import InvalidValueError
 
 _OUR_TABLES = "_rs_"
 _RELATION = "to_regclass(quote_ident(current_schema()) || '.' || quote_ident(%s))"
@@ -24,12 +25,19 @@ def is_ours(conn: Connection, name: str) -> bool | None:
 
 
 def drop_view(conn: Connection, name: str) -> None:
-    if is_ours(conn, name):
+    if not is_ours(conn, name):
+        return
+    if dialect.is_sqlite(conn):
         dialect.run(conn, f"DROP VIEW {dialect.quote(name)}")
+    elif refusal := _attempt(conn, [f"DROP VIEW {dialect.quote(name)}"]):
+        raise InvalidValueError(f"The view {name!r} cannot be dropped, so nothing changed: {refusal}.")
 
 
-def set_view(conn: Connection, name: str, query: str) -> str | None:
-    """Create the view or replace it. Returns why not, where that cannot be done."""
+def set_view(conn: Connection, name: str, query: str, in_place: Callable[[list[str]], str] | None = None) -> str | None:
+    """Create the view or replace it. Returns why not, where that cannot be done.
+
+    PostgreSQL drops no view that a user's is built on. `in_place` then gives a query that starts with its columns.
+    """
     ours, view = is_ours(conn, name), dialect.quote(name)
     if ours is False:
         return "another table or view has its name. Rename that one"
@@ -37,20 +45,24 @@ def set_view(conn: Connection, name: str, query: str) -> str | None:
         drop_view(conn, name)
         dialect.run(conn, f"CREATE VIEW {view} AS {query}")
         return None
-    # In place where columns were only added, which keeps the views that users built on it.
-    if _attempt(conn, [f"CREATE OR REPLACE VIEW {view} AS {query}"]) is None:
-        return None
-    drop = [f"DROP VIEW {view}"] if ours else []
-    return _attempt(conn, [*drop, f"CREATE VIEW {view} AS {query}", *_grants(conn, name, name)])
+    refusal = _attempt(conn, [f"CREATE OR REPLACE VIEW {view} AS {query}"])
+    if refusal and ours:
+        owner = _ask(conn, f"SELECT relowner::regrole::text FROM pg_class WHERE oid = {_RELATION}", name)[0]
+        anew = [f"DROP VIEW {view}", f"CREATE VIEW {view} AS {query}", f"ALTER VIEW {view} OWNER TO {owner}"]
+        refusal = _attempt(conn, [*anew, *_grants(conn, name, name)])
+    if refusal and ours and in_place:
+        sql = f"SELECT attname FROM pg_attribute WHERE attrelid = {_RELATION} AND attnum > 0 ORDER BY attnum"
+        columns = list(map(unescape, _ask(conn, sql, name)))
+        refusal = _attempt(conn, [f"CREATE OR REPLACE VIEW {view} AS {in_place(columns)}"])
+    return refusal
 
 
-def in_stored_order(conn: Connection, name: str, columns: Mapping[str, str]) -> dict[str, str]:
-    """The columns in an order that PostgreSQL can take in place: those that the view has, then the new ones."""
+def rename_view(conn: Connection, old: str, new: str) -> None:
+    """On SQLite the view is dropped, for the caller to create under the new name."""
     if dialect.is_sqlite(conn):
-        return dict(columns)
-    sql = f"SELECT attname FROM pg_attribute WHERE attrelid = {_RELATION} AND attnum > 0 ORDER BY attnum"
-    there = map(unescape, conn.exec_driver_sql(sql, (escape(name),)).scalars())
-    return {column: columns[column] for column in there if column in columns} | dict(columns)
+        drop_view(conn, old)
+    elif is_ours(conn, old):
+        dialect.run(conn, f"ALTER VIEW {dialect.quote(old)} RENAME TO {dialect.quote(new)}")
 
 
 def share_like(conn: Connection, model: str, names: Iterable[str]) -> None:
@@ -61,14 +73,19 @@ def share_like(conn: Connection, model: str, names: Iterable[str]) -> None:
 
 
 def _grants(conn: Connection, source: str, target: str) -> list[str]:
+    owners = "acldefault(CAST(CASE relkind WHEN 'S' THEN 's' ELSE 'r' END AS \"char\"), relowner)"
     sql = (
         "SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, is_grantable "
-        f"FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = {_RELATION}"
+        f"FROM pg_class, aclexplode(coalesce(relacl, {owners})) WHERE oid = {_RELATION}"
     )
     return [
         f"GRANT {privilege} ON {dialect.quote(target)} TO {role}{' WITH GRANT OPTION' if grantable else ''}"
         for privilege, role, grantable in conn.exec_driver_sql(sql, (escape(source),))
     ]
+
+
+def _ask(conn: Connection, sql: str, name: str) -> list[str]:
+    return list(conn.exec_driver_sql(sql, (escape(name),)).scalars())
 
 
 def _attempt(conn: Connection, statements: list[str]) -> str | None:

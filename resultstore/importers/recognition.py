@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, func, select
 
 from resultstore.core.cells import config_digest
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database
 from resultstore.importers.readers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
 from resultstore.importers.stamps import Stamp, renewed
@@ -147,9 +147,6 @@ class Known:
             if candidate.stem not in self._matched and (stored := self._if_source(candidate, read_again())):
                 self._matched.add(candidate.stem)
                 stored.identity = candidate.identity._replace(place=place, head=head)
-                if candidate.identity.place != place:
-                    with self._database.write(patience()) as conn:
-                        conn.execute(update(trials).where(trials.c.id == candidate.trial_id).values(logdir=place))
                 return stored
         # The same in every process, so that two imports at once, or into two stores that get merged, agree.
         stem = _IMPORTED + key + head + digest(place, self._experiment)

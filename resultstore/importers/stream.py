@@ -145,8 +145,8 @@ class Unfolding:
             yield self._numbered(last, events.Configured(last.last_at, run.last_config))
         if run.tags:
             yield last.id, events.UNNUMBERED, events.Tagged(max(last.last_at, run.ended_at or 0), run.tags)
-        if run.source_id or run.driver:
-            yield last.id, events.UNNUMBERED, events.Described(last.last_at, run.source_id, run.driver)
+        if run.source_id or run.driver or stored.attempts:
+            yield last.id, events.UNNUMBERED, events.Described(last.last_at, run.source_id, run.driver, str(run.folder))
 
     def _ends(self) -> Stream:
         for attempt, span in zip(self._attempts, self._run.spans or self._spans(), strict=True):

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import ResultStoreError, StoreUnavailableError
-from resultstore.ingest import attempts, naming
+from resultstore.ingest import attempts, edits, naming
 from resultstore.ingest.update import SummaryCache, TrialUpdate
 from resultstore.journal.events import UNNUMBERED, Batch, Numbered, Started
 from resultstore.storage import versions, wide
@@ -56,13 +56,13 @@ class Applier:
         self._keys: dict[str, KeyTable] = {}
         self._summaries: dict[int, SummaryCache] = {}
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
-        self._tried_views: dict[int, int] = {}  # The one for which they were last tried.
+        self._tried_views: dict[str, int] = {}  # The one for which they were last tried.
         self._view_problems: list[str] = []
 
     def apply(self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = ()) -> list[Outcome]:
         """Apply each batch wholly or not at all.
 
-        Attempts in `awaited` are being opened now: they follow all that the store has, and raise for if_exists="error".
+        Attempts in `awaited` are being opened now, and raise for if_exists="error".
         """
         groups = [batches] if self.database.one_transaction_for_many_trials else [[batch] for batch in batches]
         outcomes = []
@@ -151,8 +151,8 @@ class Applier:
             experiment, trial, attempt = known
         elif isinstance(first, Started):
             if first.parent and first.joins and not first.settled:  # A child can be first to reach the store.
-                self.apply_in(session, Batch(first.joins, [(UNNUMBERED, Started(*first.parent))]))
-            experiment, trial, attempt, notice = attempts.start(self.database, session, batch.attempt, first, awaited)
+                self.apply_in(session, Batch(first.joins, [(UNNUMBERED, Started(*first.parent))], batch.live))
+            experiment, trial, attempt, notice = attempts.start(self.database, session, batch, first, awaited)
         else:
             raise LookupError(f"the store has no attempt {batch.attempt}")
         update = TrialUpdate(
@@ -167,9 +167,11 @@ class Applier:
             attempt.previous_step = batch.origin[1]
         before = trial.last_seq
         update.apply(batch.events)
+        for edit in update.edits:
+            experiment = edits.apply(session, experiment, trial, attempt, edit)
         revision = experiment.key_revision
-        if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.id) != revision:
-            self._stale_views[experiment.id] = self._tried_views[experiment.id] = revision
+        if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
+            self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
         return Outcome(
             *(experiment.name, trial.name, trial.last_seq - before, not known, notice, update.restart),
             *(trial.uid, attempt.applied, attempt.base_step, attempt.previous_step),

@@ -8,8 +8,9 @@ from sqlalchemy.orm import Session
 from resultstore.core.statuses import PENDING, RUNNING, TERMINATED
 from resultstore.db import dialect
 from resultstore.db.database import Database
+from resultstore.db.mounts import clock_lead
 from resultstore.ingest import lifecycle, naming
-from resultstore.journal.events import LATE, RUN, Started
+from resultstore.journal.events import LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
 from resultstore.storage.models import Attempt, Experiment, Trial
 
@@ -17,17 +18,17 @@ PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty"
 
 
 def start(
-    database: Database, session: Session, uid: str, started: Started, awaited: bool
+    database: Database, session: Session, batch: Batch, started: Started, awaited: bool
 ) -> tuple[Experiment, Trial, Attempt, str | None]:
     """The new attempt with what it belongs to, and anything that its user should be told."""
-    conn = session.connection()
+    conn, uid = session.connection(), batch.attempt
     dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
     if started.settled:
         dialect.lock_name(conn, f"resultstore uid {started.settled[0]}")
     choice = naming.choose(session, uid, started, awaited)
     trial = choice.trial
     if trial is None:
-        experiment = _experiment(session, started.experiment)
+        experiment = experiment_named(session, choice.experiment or started.experiment)
         trial = _new_trial(experiment, choice.name, uid, started)
         session.add(trial)
         session.flush()
@@ -40,10 +41,9 @@ def start(
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir
     provenance, copied = started.provenance or {}, started.copied or {}
-    skew = copied.get("skew", 0) if started.skew is None else started.skew + database.clock_lead(conn)
-    if awaited and choice.trial:
-        earlier = session.scalars(select(Attempt).where(Attempt.trial_id == trial.id))
-        skew = max([skew, *(lifecycle.last_heard(other) + 1 - started.at for other in earlier)])
+    skew = (
+        copied.get("skew", 0) if started.skew is None else _skew(database, session, choice.trial, started, batch.live)
+    )
     attempt = Attempt(
         uid=uid,
         trial_id=trial.id,
@@ -66,6 +66,19 @@ def start(
     return experiment, trial, attempt, choice.notice
 
 
+def _skew(database: Database, session: Session, trial: Trial | None, started: Started, live: bool) -> int:
+    """What to add to a logger's times to put them in order with those of the trial's other attempts."""
+    lead = database.clock_lead(session.connection())
+    skew = (started.skew or 0) + lead
+    if trial is None:
+        return skew
+    heard = max(map(lifecycle.last_heard, session.scalars(select(Attempt).where(Attempt.trial_id == trial.id))))
+    # A time in the future comes from a clock that was set during a run, and then only arrival can tell the order.
+    if live or heard > now() + clock_lead(database.location.journal_folders[0]) + lead + 10**6:
+        return max(skew, heard + 1 - started.at)
+    return skew
+
+
 def _host_number(session: Session, trial: Trial, late: Started) -> int:
     """The attempt that a late result adds to: the one that it names, else the latest that has results."""
     if late.joins:
@@ -73,7 +86,14 @@ def _host_number(session: Session, trial: Trial, late: Started) -> int:
     return trial.last_attempt or trial.num_attempts
 
 
-def _experiment(session: Session, name: str) -> Experiment:
+def lock_experiment(session: Session, experiment: Experiment) -> None:
+    """Keep other writers from changing it until commit, and see what they have changed."""
+    session.flush()
+    session.refresh(experiment, with_for_update={"key_share": True})
+
+
+def experiment_named(session: Session, name: str) -> Experiment:
+    """Created if need be."""
     named = select(Experiment).where(Experiment.name == name)
     if experiment := session.scalar(named):
         return experiment
@@ -111,4 +131,5 @@ def _new_trial(experiment: Experiment, name: str, uid: str, started: Started) ->
         config_number=0,
         merged_name=copied.get("merged_name"),
         logdir=started.logdir,
+        opened_in=copied.get("opened_in", started.experiment if started.experiment != experiment.name else None),
     )

@@ -6,12 +6,18 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from resultstore.core.cells import Cell, config_digest, escape, from_json, to_cell
+from resultstore.core.packing import unpack
 from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.journal.events import merged
-from resultstore.storage.models import Attempt, Trial, configs, param_changes, params
+from resultstore.storage.models import Attempt, Trial, configs, edits, param_changes, params
+from resultstore.storage.names import CONFIG_PREFIX
 
+CORRECTED = -1  # In place of an event's number, for a config that a user's correction made.
 _REMOVED = Cell(None, None, "removed")
+
+PositionsOf = Callable[[Mapping[str, int]], Mapping[str, int]]
+Correction = Sequence[Any]  # The right value, and the digests of the wrong ones that it stands in for.
 
 
 class Change(NamedTuple):
@@ -27,14 +33,15 @@ def store(
     trial: Trial,
     attempt: Attempt,
     changes: Sequence[Change],
-    positions_of: Callable[[Mapping[str, int]], Mapping[str, int]],
+    positions_of: PositionsOf,
 ) -> None:
     whole = current_config(conn, trial)
     current = None if whole is None else _cells(whole)
+    corrections = {} if whole is None else _corrections(conn, trial)
     config_rows = []
     history: list[tuple[str, int, int, Cell]] = []
     for event, at, from_step, config, adds in changes:
-        whole = config = merged(whole or {}, config) if adds else config
+        whole = config = _corrected(merged(whole or {}, config) if adds else config, corrections)
         cells = _cells(config)
         if cells == current:
             continue
@@ -77,12 +84,43 @@ def store(
     dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in current.items()])
 
 
+def correct(conn: Connection, trial: Trial, attempt: Attempt, at: int, positions_of: PositionsOf) -> None:
+    """Put the trial's corrections into its current config, from the step where that began."""
+    current = configs.c.trial_id == trial.id, configs.c.number == trial.config_number
+    change = Change(CORRECTED, at, conn.scalar(select(configs.c.from_step).where(*current)) or 0, {}, adds=True)
+    store(conn, trial, attempt, [change], positions_of)
+
+
+def correction(flat: Mapping[str, Any], key: str, value: Any) -> Correction:
+    """It also mends the wrong value where a job logs that again, and lets any other value through."""
+    return [value, [_digest(flat, key)]]
+
+
+def joined(earlier: Correction, later: Correction) -> Correction:
+    wrong = {*earlier[1], *later[1], _digest({"": earlier[0]}, "")} - {_digest({"": later[0]}, "")}
+    return [later[0], sorted(wrong)]
+
+
+def _corrections(conn: Connection, trial: Trial) -> dict[str, Correction]:
+    found = conn.execute(select(edits.c.field, edits.c.value).where(edits.c.trial_id == trial.id))
+    return {name.removeprefix(CONFIG_PREFIX): unpack(value) for name, value in found if name.startswith(CONFIG_PREFIX)}
+
+
+def _corrected(config: dict[str, Any], corrections: Mapping[str, Correction]) -> dict[str, Any]:
+    flat = flatten(config) if corrections else {}
+    for key, (value, wrong) in corrections.items():
+        if _digest(flat, key) in wrong:
+            config = merged(config, {key: value})
+    return config
+
+
+def _digest(flat: Mapping[str, Any], key: str) -> str:
+    return config_digest({"": flat[key]}) if key in flat else "missing"
+
+
 def differing_keys(conn: Connection, trial: Trial, config: dict[str, Any]) -> list[str]:
-    stored, given = (
-        {(key, config_digest({"": value})) for key, value in flatten(one).items()}
-        for one in (current_config(conn, trial) or {}, config)
-    )
-    return sorted({key for key, _ in stored ^ given})
+    stored, given = flatten(current_config(conn, trial) or {}), flatten(config)
+    return sorted(key for key in stored.keys() | given.keys() if _digest(stored, key) != _digest(given, key))
 
 
 def current_config(conn: Connection, trial: Trial) -> dict[str, Any] | None:

@@ -79,7 +79,7 @@ class Feed:
         numbered = [(events.UNNUMBERED, self.journal.started), *self._pending]
         if not self.ending:
             numbered.append((events.UNNUMBERED, events.Heartbeat(events.now())))
-        return events.Batch(self.journal.attempt, numbered, self._applied, self._origin)
+        return events.Batch(self.journal.attempt, numbered, True, self._applied, self._origin)
 
     def applied(self) -> None:
         self._pending, self.pending_bytes, self._beat_at, self._confirmed = [], 0, time.monotonic(), True

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Select, exists, func, select
+from sqlalchemy import ColumnElement, Select, exists, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import config_digest
 from resultstore.core.statuses import PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
 from resultstore.ingest import configs
-from resultstore.journal.events import Started
-from resultstore.storage.models import Attempt, Config, Experiment, Trial
+from resultstore.journal.events import EXPERIMENT, NAME, Started
+from resultstore.storage.models import Attempt, Config, Edit, Experiment, Trial
 from resultstore.storage.supersession import would_supersede
 
 CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
@@ -21,6 +21,7 @@ class Choice(NamedTuple):
     name: str
     trial: Trial | None = None  # None: create it.
     notice: str | None = None
+    experiment: str | None = None  # For a new trial whose experiment has been renamed since it opened.
 
 
 def choose(session: Session, attempt: str, started: Started, strict: bool) -> Choice:
@@ -32,7 +33,7 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
     if known:
         return Choice(known.name, known)
     experiment_id = session.scalar(select(Experiment.id).where(Experiment.name == started.experiment))
-    named = None if experiment_id is None else _named(session, experiment_id, name)
+    named = None if experiment_id is None else trial_named(session, experiment_id, name)
     if started.settled:
         return Choice(free_name(session, named.experiment_id, name) if named else name)
     described = f"Trial {name!r} exists in experiment {started.experiment!r}"
@@ -40,10 +41,11 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
         return Choice(name, named)
     if named and started.if_exists == "error" and strict:
         raise TrialExistsError(f"{described}. Use another name, or delete that trial.")
-    if started.if_exists == "append" or (started.if_exists == "auto" and (named or _has_checkpoint(started))):
-        continued = _continued(session, started, named)
-        if continued:
-            return continued
+    if started.if_exists in ("auto", "append", "replace") and (continued := _continued(session, started, named)):
+        return continued
+    if experiment_id is None and (renamed := _renamed_experiment(session, started)):
+        taken = trial_named(session, renamed.id, name)
+        return Choice(free_name(session, renamed.id, name) if taken else name, experiment=renamed.name)
     if named is None:
         return Choice(name)
     name = free_name(session, named.experiment_id, name)
@@ -55,12 +57,12 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
 def free_name(session: Session, experiment_id: int, requested: str) -> str:
     family = select(func.count()).where(Trial.experiment_id == experiment_id, Trial.requested_name == requested)
     number = max(session.scalar(family) or 0, 1) + 1
-    while _named(session, experiment_id, f"{requested}-{number}"):
+    while trial_named(session, experiment_id, f"{requested}-{number}"):
         number += 1
     return f"{requested}-{number}"
 
 
-def _named(session: Session, experiment_id: int, name: str) -> Trial | None:
+def trial_named(session: Session, experiment_id: int, name: str) -> Trial | None:
     return session.scalar(select(Trial).where(Trial.experiment_id == experiment_id, Trial.name == name))
 
 
@@ -69,12 +71,27 @@ def _has_checkpoint(started: Started) -> bool:
     return cut is not None and (max(cut.values()) if isinstance(cut, dict) else cut) > 0
 
 
+def _edited_since(started: Started, *fields: str) -> ColumnElement[bool]:
+    """Whether a trial was edited after this attempt had opened, whose journal has only now arrived."""
+    later = Edit.updated_at > started.at + (started.skew or 0)
+    return exists().where(Edit.trial_id == Trial.id, Edit.field.in_(fields), later)
+
+
+def _renamed_experiment(session: Session, started: Started) -> Experiment | None:
+    if started.copied or started.skew is None:
+        return None
+    left = Trial.opened_in == started.experiment, _edited_since(started, EXPERIMENT)
+    return session.scalar(select(Experiment).join(Trial).where(*left).limit(1))
+
+
 def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
     """The trials that were opened under this name, the one that logged last first."""
     namesake = Trial.requested_name == started.trial
     # One that a user has renamed or moved is set aside, unless its job plainly goes on.
     goes_on = started.if_exists == "append" or _has_checkpoint(started)
-    chosen = namesake & (Trial.opened_in == started.experiment) & goes_on
+    chosen = namesake & (Trial.opened_in == started.experiment)
+    if not goes_on:
+        chosen &= _edited_since(started, NAME, EXPERIMENT)
     if named:
         chosen |= namesake & (Trial.experiment_id == named.experiment_id) & Trial.opened_in.is_(None)
         chosen |= Trial.id == named.id
@@ -88,11 +105,11 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
     if started.config is not None and started.if_exists == "auto":
         alike = alike.where(exists().where(Config.trial_id == Trial.id, Config.digest == config_digest(started.config)))
     same = session.scalar(alike.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
-    if not same and (started.resume_from is not None or started.if_exists == "append"):
+    if not same and (started.resume_from is not None or started.if_exists != "auto"):
         same = session.scalar(alike.limit(1))
     if same is None:
         return _nearest(session, started, list(session.scalars(candidates))) if _has_checkpoint(started) else None
-    if same.status != TERMINATED or started.resume_from is not None or started.if_exists == "append":
+    if same.status != TERMINATED or started.resume_from is not None or started.if_exists != "auto":
         return Choice(same.name, same)
     finished = f"Trial {same.name!r} of experiment {started.experiment!r} has finished"
     return Choice(same.name, same, f"{finished}; these results are appended to it. {CHOICES}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from resultstore.core.statuses import CRASHED, STALE_MICROSECONDS
 from resultstore.db.location import Location
-from resultstore.db.locks import Lock, is_free
+from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount, mount_of
 from resultstore.errors import StoreUnavailableError, StoreVersionError
 from resultstore.ingest.applier import Applier
@@ -64,18 +64,15 @@ def waiting_journals(location: Location) -> dict[str, Segments]:
 
 def abandoned_journals(location: Location) -> list[Path]:
     """A segment of each journal that no running writer is going to apply."""
-    abandoned = []
-    for segments in waiting_journals(location).values():
-        with ExitStack() as locks:
-            if segments[0][0].offline or _is_dead(segments, locks) is not False:
-                abandoned.append(segments[0][1])
+    found = waiting_journals(location).values()
+    abandoned = [segments[0][1] for segments in found if segments[0][0].offline or _is_dead(segments) is not False]
     return [path for path in abandoned if path.exists()]
 
 
 def live_journals(location: Location) -> list[Segments]:
     """Those whose writers are at work on the store."""
     found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
-    return [one for one in found if not is_free(lock_path(one[0][1].parent, one[0][0].attempt))]
+    return [one for one in found if _is_dead(one) is False]
 
 
 def recover(applier: Applier, timeout: float, everything: bool = False, skip: Collection[str] = ()) -> SyncReport:
@@ -84,17 +81,18 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
     for attempt, segments in waiting_journals(applier.database.location).items():
         if attempt in skip or (segments[0][0].offline and not everything):
             continue
-        with ExitStack() as locks:
-            dead = _is_dead(segments, locks)
-            if dead or everything or (dead is False and is_of_older_release(segments)):
-                try:
-                    _Replay(applier, timeout, report, attempt, dead).run(segments, locks)
-                except StoreVersionError as error:
-                    report.problems.append(str(error))
-                except StoreUnavailableError:
-                    raise
-                except OSError as error:
-                    report.problems.append(f"A journal cannot be read, and is left where it is: {error}")
+        dead = _is_dead(segments)
+        if dead or everything or (dead is False and is_of_older_release(segments)):
+            # Another process may be replaying it too. That is harmless, and nothing is then opened ahead of it.
+            try:
+                with ExitStack() as opened:
+                    _Replay(applier, timeout, report, attempt, dead).run(segments, opened)
+            except StoreVersionError as error:
+                report.problems.append(str(error))
+            except StoreUnavailableError:
+                raise
+            except OSError as error:
+                report.problems.append(f"A journal cannot be read, and is left where it is: {error}")
     applier.refresh_views()
     return report
 
@@ -106,27 +104,15 @@ def is_of_older_release(segments: Segments) -> bool:
     return False
 
 
-def _is_dead(segments: Segments, locks: ExitStack) -> bool | None:
-    """Whether the journal's writer is gone; None where its lock cannot tell. A dead one's locks are taken."""
+def _is_dead(segments: Segments) -> bool | None:
+    """Whether the journal's writer is gone; None where its lock cannot tell."""
     name = segments[0][0]
     for folder in {path.parent for _, path in segments}:
         if name.host != this_host() and (name.offline or mount_of(folder) is Mount.NETWORK_WITH_LOCAL_LOCKS):
             return None
-        lock = Lock(lock_path(folder, name.attempt))
-        try:
-            if not lock.try_acquire():
-                return False
-        except OSError:
-            return None
-        locks.callback(_release, lock)
+        if not (free := is_free(lock_path(folder, name.attempt))):
+            return free
     return True
-
-
-def _release(lock: Lock) -> None:
-    lock.release()
-    # Two processes may then replay one journal at once, which is harmless.
-    with suppress(OSError):
-        lock.path.unlink()
 
 
 class _Replay:
@@ -166,6 +152,8 @@ class _Replay:
                 )
             if finished:
                 segment.discard(keep_aside=is_damaged)
+                with suppress(OSError):
+                    lock_path(segment.path.parent, self._attempt).unlink()
         self._report.unfinished += not finished
 
     def _open(self, listed: Segments) -> Iterator[FileSegment]:

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
 from resultstore.db import dialect
+from resultstore.ingest.attempts import lock_experiment
 from resultstore.storage.models import Experiment, tags, trials
 
 
@@ -21,8 +22,7 @@ def set_tags(
     used = select(tags.c.key).join(trials).where(trials.c.experiment_id == experiment.id).limit(1)
     if any(conn.scalar(used.where(tags.c.key == key)) is None for key in later.keys() - known.keys()):
         # The wide view of trials needs a column for it.
-        session.flush()
-        session.refresh(experiment, with_for_update={"key_share": True})
+        lock_experiment(session, experiment)
         experiment.key_revision += 1
     rows = [(trial_id, escape(key), value and escape(value), at) for key, value in later.items()]
     dialect.insert_rows(conn, tags, rows, replace=True)

@@ -1,6 +1,7 @@
 """Apply one attempt's events to its trial, inside a transaction."""
 
 import json
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from resultstore.db import dialect
 from resultstore.ingest import configs, lifecycle
 from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
-from resultstore.storage import summaries
+from resultstore.storage import contents, summaries
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, remarks, sources
 from resultstore.storage.packer import Packer, Placed
@@ -25,6 +26,11 @@ from resultstore.storage.supersession import Cut, live_results, supersede
 from resultstore.storage.tally import Tally
 
 _REMARK_COLUMNS = remarks.c.keys()[1:]
+# These leave a trial's `updated_at` as it is.
+_NO_PROGRESS = {
+    *(events.Heartbeat, events.Tagged, events.Described, events.Sourced),
+    *(events.Edited, events.Sampled, events.Printed, events.Attached),
+}
 _MOST_RECENT = (
     "UPDATE _rs_trial SET recency = 1 + "
     "(SELECT max(t.recency) FROM _rs_trial t WHERE t.requested_name = _rs_trial.requested_name) WHERE id = {id}"
@@ -60,6 +66,8 @@ class TrialUpdate:
         self._remarks: list[tuple[Any, ...]] = []
         self._superseded_some = self._logged = self._may_restart = False
         self.restart: str | None = None
+        self.edits: list[events.Edited] = []  # Left to the caller, as they can change the trial's experiment.
+        self._links: list[contents.Link] = []
 
     def begin(self, started: events.Started) -> None:
         """Go on from the attempt's `Started`, which has just created it."""
@@ -86,7 +94,7 @@ class TrialUpdate:
                 self._apply_other(seq, event)
                 if type(event) is events.Heartbeat:
                     latest = max(latest, event.at)
-                if type(event) in (events.Heartbeat, events.Tagged, events.Described, events.Sourced):
+                if type(event) in _NO_PROGRESS:
                     applied = seq or applied
                     continue
             applied = seq or applied
@@ -112,6 +120,16 @@ class TrialUpdate:
                     self.attempt.status, self.attempt.ended_by = status, ended_by
                     floor = self.attempt.heartbeat_at if ended_by == events.RECOVERY else self.attempt.started_at
                     self.attempt.ended_at = max(at, floor)
+            case events.Sampled(at, values):
+                sample = json.dumps({key: value for key, value in values.items() if math.isfinite(value)})
+                self._remark("system", seq, at, None, message=sample)
+            case events.Printed(at, stream, lines):
+                for line in lines:
+                    self._remark("console", seq, at, None, type=stream, message=line)
+            case events.Attached(at, key, attachment):
+                self._links.append(contents.Link(seq, at, None, None, key, 0, attachment))
+            case events.Edited():
+                self.edits.append(event)
             case events.Reopened():
                 self._reopen()
             case events.Heartbeat(at) if self.attempt.ended_by == events.RECOVERY and at > (self.attempt.ended_at or 0):
@@ -123,7 +141,8 @@ class TrialUpdate:
                 known = select(sources.c.key).where(sources.c.trial_id == self.trial.id, sources.c.key == key)
                 if not (if_new and self.conn.scalar(known)):
                     dialect.insert_rows(self.conn, sources, [(self.trial.id, escape(key), escape(state))], replace=True)
-            case events.Described(_, source_id, driver):
+            case events.Described(_, source_id, driver, logdir):
+                self.trial.logdir = logdir or self.trial.logdir
                 self.trial.source_id = source_id or self.trial.source_id
                 if driver is not None:
                     self.experiment.driver = json.dumps(driver, ensure_ascii=False)
@@ -201,7 +220,9 @@ class TrialUpdate:
         self._place_results()
         if not self._placed.by_keys:
             return
-        packer, self._placed = Packer(self._placed), Placed()
+        packer = Packer(self._placed)
+        self._links += contents.links_in(self._placed, packer.kinds, self.trial.epoch)
+        self._placed = Placed()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         if self._cache.revision != self.trial.revision:
@@ -289,6 +310,7 @@ class TrialUpdate:
                 lambda kinds: self._keys.positions(self.session, self.experiment, kinds, is_param=True),
             )
         self._write_remarks()
+        contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, self._links)
         self._supersede_stopped_attempts()
         self._refresh_summaries()
         self.session.flush()

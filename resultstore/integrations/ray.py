@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import URL
 
 from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
-from resultstore.db.location import StoreLocation, hide_passwords, locate
+from resultstore.db.location import StoreLocation, locate, without_passwords
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.recorder import Recorder
@@ -53,7 +53,7 @@ class ResultStoreCallback(LoggerCallback):
         state: dict[str, Any] = {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
         store = self._options["store"]
         if (location := locate(store)).has_password:
-            state["_config"] = _with_passwords_hidden(self._config)
+            state["_config"] = without_passwords(self._config)
             if store is not None:
                 bare = _without_password(location.url)
                 _with_password[bare] = location.url
@@ -140,14 +140,6 @@ class ResultStoreCallback(LoggerCallback):
 def _without_password(url: URL) -> URL:
     query = {key: value for key, value in url.query.items() if not key.endswith("password")}
     return URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
-
-
-def _with_passwords_hidden(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_passwords_hidden(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_passwords_hidden(item) for item in value]
-    return hide_passwords(value) if isinstance(value, str) else value
 
 
 def _last_failure(error_file: str) -> str:

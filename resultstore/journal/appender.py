@@ -39,7 +39,8 @@ class Journal:
         self.segments: list[Segment] = []
 
     def start(self) -> None:
-        self._go_on_in(self._new_segment(0))
+        self._current = self._new_segment(0)
+        self.segments.append(self._current)
 
     @property
     def started(self) -> Started:
@@ -156,10 +157,12 @@ class Journal:
                 self._lock(folder)
                 file = FileSegment(folder / name, number, create=True)
                 file.append(records.HEADER + records.encode(self.started) if opening is None else opening)
-            except OSError as error:
-                self.trouble = error
+            except BaseException as error:
                 if file:
                     file.discard()
+                if not isinstance(error, OSError):
+                    raise
+                self.trouble = error
             else:
                 self._folder = index
                 return file

@@ -9,15 +9,17 @@ one that it does not know.
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from resultstore.core import values
+from resultstore.core.attachments import Attachment
 from resultstore.errors import InvalidTypeError
 
 UNNUMBERED = 0
 
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
 IDLE, RECOVERY = "idle", "recovery"  # Two of the things that can end an attempt.
+NAME, EXPERIMENT, ARCHIVED = "name", "experiment", "archived"
 IF_EXISTS = ("auto", "append", "replace", "new", "error")
 
 
@@ -109,6 +111,7 @@ class Described(NamedTuple):
     at: int
     source_id: str | None = None
     driver: dict[str, Any] | None = None
+    logdir: str | None = None  # Where its files have been moved to.
 
 
 class Sourced(NamedTuple):
@@ -120,24 +123,42 @@ class Sourced(NamedTuple):
     if_new: bool = False
 
 
+class Edited(NamedTuple):
+    """A user's change to `NAME`, `EXPERIMENT`, `ARCHIVED` or `config/<key>`. Of two, the later by `at` holds."""
+
+    at: int
+    field: str
+    value: Any
+    copied: bool = False  # It comes from a merge.
+
+
+class Sampled(NamedTuple):
+    """System metrics."""
+
+    at: int
+    values: dict[str, float]
+
+
+class Printed(NamedTuple):
+    at: int
+    stream: str
+    lines: list[str]
+
+
+class Attached(NamedTuple):
+    """An attachment of the attempt. One of a step is a value of its `Result`."""
+
+    at: int
+    key: str
+    attachment: Attachment
+
+
+# In the order of their numbers in a journal.
 Event = (
-    Started
-    | Result
-    | Configured
-    | Message
-    | Failed
-    | Rewound
-    | Ended
-    | Heartbeat
-    | Tagged
-    | Described
-    | Sourced
-    | Reopened
-)
-KINDS: tuple[type[Event], ...] = (
-    *(Started, Result, Configured, Message, Failed),
-    *(Rewound, Ended, Heartbeat, Tagged, Described, Sourced, Reopened),
-)
+    Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described
+    | Sourced | Reopened | Edited | Sampled | Printed | Attached
+)  # fmt: skip
+KINDS: tuple[type[Event], ...] = get_args(Event)
 Numbered = tuple[int, Event]
 
 
@@ -146,6 +167,7 @@ class Batch(NamedTuple):
 
     attempt: str
     events: Sequence[Numbered]
+    live: bool = False  # Its logger is running, so a new attempt follows all that the store has.
     after: int | None = None  # An event that the store has had. If it no longer has, the batch is refused.
     origin: tuple[int, int] | None = None  # For a store that lacks this event, the step that steps go on from.
 

@@ -10,7 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from resultstore.core.packing import pack, unpack
-from resultstore.errors import StoreVersionError
+from resultstore.errors import LimitError, StoreVersionError
 from resultstore.journal.events import KINDS, Event, Numbered
 
 FORMAT = 2
@@ -27,6 +27,8 @@ _KIND_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
 
 def frame(fields: tuple[Any, ...]) -> bytes:
     payload = pack(fields)
+    if len(payload) > _MAX_PAYLOAD:
+        raise LimitError(f"This call passes the limit of {_MAX_PAYLOAD >> 20} MiB. Log its files in several calls.")
     return _FRAME.pack(_MARKER, len(payload), crc32(payload)) + payload
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from resultstore.core import values
+from resultstore.core.attachments import Attachment
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.db.database import patience
 from resultstore.db.location import Location, hide_passwords
@@ -46,7 +47,7 @@ class Recorder:
         # exception counts as an interruption, unless `has_finished` says otherwise.
         self.in_training = False
         self.has_finished: Callable[[], bool] | None = None
-        self.before_end: Callable[[], None] | None = None
+        self.before_end: list[Callable[[], None]] = []  # They may run within the garbage collector.
         self.notice: str | None = None  # What its opener should tell the user of the trial's name.
         self._users = 1
         self._dropped_told = 0
@@ -86,6 +87,16 @@ class Recorder:
 
     def message(self, text: str, level: int) -> None:
         self.log(events.Message(events.now(), self._stored_text(text), level))
+
+    def sample(self, values: dict[str, float]) -> None:
+        self.log(events.Sampled(events.now(), values))
+
+    def print_lines(self, stream: str, lines: list[str]) -> None:
+        self.log(events.Printed(events.now(), stream, list(map(self._stored_text, lines))))
+
+    def attach(self, key: str, attachment: Attachment) -> None:
+        """Store an attachment that belongs to no result."""
+        self.log(events.Attached(events.now(), key, attachment))
 
     def fail(self, error: BaseException | str) -> None:
         """Store a failure, and append it to `error.txt` in the logdir."""
@@ -136,8 +147,8 @@ class Recorder:
             return
         _open.pop(self, None)
         _unawaited[self.writer] = self
-        if self.before_end:
-            self.before_end()
+        for finish in list(self.before_end):
+            finish()
         self.journal.seal(records.encode(events.Ended(events.now(), status, ended_by)))
         if self.journal.offline:
             with suppress(OSError):

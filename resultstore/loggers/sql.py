@@ -13,7 +13,7 @@ import msgspec
 
 from resultstore.core import values
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
-from resultstore.db.location import StoreLocation, hide_passwords, locate
+from resultstore.db.location import StoreLocation, locate, without_passwords
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
@@ -110,7 +110,7 @@ class SQLLogger(Logger):
         given = vars(self).get("config")
         if self._live and not self._watch:
             self._watch = ConfigWatch(given)
-            self._live.before_end = self._watch.check
+            self._live.before_end.append(self._watch.check)
         return given
 
     @config.setter
@@ -194,8 +194,10 @@ class SQLLogger(Logger):
         """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are."""
         if status is not None and status not in _END_STATUSES:
             raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
-        if live := self._end(status or TERMINATED, "close"):
-            live.wait_for_end()
+        closed, self._closed = self._closed, True
+        if self._live and not closed:
+            self._live.release(status or TERMINATED)
+            self._live.wait_for_end()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -203,7 +205,7 @@ class SQLLogger(Logger):
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.close(self._status_after(error))
+        self.close(self._live.status_after(error) if self._live else None)
 
     def __del__(self) -> None:
         if self._live and not self._closed:
@@ -255,16 +257,6 @@ class SQLLogger(Logger):
         )
         return {"_live": None, "_watch": None, "_started": started, "_name": self.trial}
 
-    def _end(self, status: str, ended_by: str) -> Recorder | None:
-        closed, self._closed = self._closed, True
-        if closed or self._live is None:
-            return None
-        self._live.release(status)
-        return self._live
-
-    def _status_after(self, error: BaseException | None) -> str:
-        return self._live.status_after(error) if self._live else TERMINATED
-
     def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
         if self._config_print is None:
             values.plain_config(config)  # Refuses what is past the limits, which `_fingerprint` knows nothing of.
@@ -285,25 +277,18 @@ class SQLLogger(Logger):
     def _take_config(self, config: Any) -> None:
         vars(self)["config"] = config
         if self._watch and self._live:
-            self._watch = self._live.before_end = None
+            self._live.before_end.remove(self._watch.check)
+            self._watch = None
 
     def _plain_config(self, config: Any) -> dict[str, Any]:
         plain = values.plain_config(config)
-        return _without_passwords(plain) if self._location.has_password else plain
+        return without_passwords(plain) if self._location.has_password else plain
 
     def _tell(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
             if key not in self._noticed and len(self._noticed) < _MAX_NOTICES:
                 self._noticed.add(key)
                 warn(notice, stacklevel=3)
-
-
-def _without_passwords(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_passwords(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_passwords(item) for item in value]
-    return hide_passwords(value) if isinstance(value, str) else value
 
 
 def _leave_attempts_to_parent() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
 from resultstore.core.cells import config_digest
 from resultstore.core.text import as_text
@@ -12,7 +12,7 @@ from resultstore.errors import not_found
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Names, Selection, all_keys, as_names, find_experiments
 from resultstore.query.trials import ByKey, as_columns, config_values, varying_keys
-from resultstore.storage.models import configs, trials
+from resultstore.storage.models import configs, edits, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
 
@@ -62,7 +62,8 @@ def with_config(conn: Connection, config: object, experiment: Names, where: Wher
         # A sweep asks before its first trial, when its experiment does not exist yet.
         wanted = as_names(experiment, "experiment")
         selection = Selection(conn, {id: name for id, name in selection.experiments.items() if name in wanted})
-    first_or_current = (configs.c.number == 1) | (configs.c.number == trials.c.config_number)
+    corrected = exists().where(edits.c.trial_id == trials.c.id, edits.c.field.startswith(CONFIG_PREFIX))
+    first_or_current = ((configs.c.number == 1) & ~corrected) | (configs.c.number == trials.c.config_number)
     query = select(trials.c.id).join(configs).where(configs.c.digest == config_digest(plain_config(config)))
     found = selection.only(conn.scalars(query.where(selection.condition, first_or_current).distinct()))
     return narrowed(found, where) if found.trial_ids else found

@@ -37,6 +37,7 @@ from resultstore.query.selection import (
 from resultstore.storage import wide
 from resultstore.storage.models import keys, params, summaries, tags, trials
 from resultstore.storage.names import (
+    ARCHIVED,
     CONFIG_PREFIX,
     OUR_COLUMNS,
     RESULT_PREFIX,
@@ -61,12 +62,21 @@ class _Column(NamedTuple):
     is_label: bool = False  # A tag or a name, which is stored as the text of whatever was given.
 
 
+_ARCHIVED = _Column("t.archived")
+
+
 def chosen_trials(conn: Connection, trial: Names, experiment: Names, where: Where) -> Selection:
     if trial is None:
         return narrowed(find_experiments(conn, experiment), where)
     return narrowed(
         selection_of(conn, [find_trial(conn, name, experiment) for name in as_names(trial, "trial")]), where
     )
+
+
+def asks_for_archived(where: Where) -> bool:
+    if isinstance(where, str):
+        return any(name == ARCHIVED for name, _ in usersql.names_in(where))
+    return isinstance(where, Mapping) and ARCHIVED in where
 
 
 def narrowed(selection: Selection, where: Where) -> Selection:
@@ -109,7 +119,7 @@ def _labels(given: Any) -> Any:
 def _held(selection: Selection, column: _Column) -> set[str]:
     """The kinds of value that the column has had in these experiments, whichever trials are chosen."""
     if column.key is None:
-        return {TEXT}
+        return {BOOLEAN if column == _ARCHIVED else TEXT}
     bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL}
     held = {kind for kind, bit in bits.items() if column.key.kinds & bit}
     if column.key.kinds & cells.TEXT:
@@ -149,9 +159,7 @@ def _column(selection: Selection, name: str) -> _Column | None:
             return _Column(dialect.trial_status(selection.conn, "t"))
         return _Column("t.name" if name == "trial" else "e.name", is_label=True)
     if name.startswith(TAG_PREFIX) and (tag := name.removeprefix(TAG_PREFIX)) in _tag_names(selection):
-        return _Column(
-            f"(SELECT x.value FROM _rs_tag x WHERE x.trial_id = t.id AND x.key = {dialect.literal(tag)})", is_label=True
-        )
+        return _Column(wide.tag_column(tag), is_label=True)
     candidates = [
         (name.startswith(CONFIG_PREFIX), name.removeprefix(CONFIG_PREFIX), True),
         (name not in OUR_COLUMNS, name, False),
@@ -164,7 +172,7 @@ def _column(selection: Selection, name: str) -> _Column | None:
                 f"AND k.is_param = {of_config} AND k.name = {dialect.literal(key_name)})"
             )
             return _Column(wide.trial_column(selection.conn, of_config, position, key.kinds), key, of_config)
-    return None
+    return _ARCHIVED if name == ARCHIVED else None  # A metric of that name comes first.
 
 
 def _tag_names(selection: Selection) -> list[str]:
@@ -188,7 +196,8 @@ def _unknown(selection: Selection, name: str) -> NotFoundError:
 def _values(selection: Selection, column: _Column) -> list[tuple[Any, ...]]:
     """Each trial's value as it was logged, so that it is compared by one rule on either database."""
     if column.key is None:
-        return usersql.query(selection.conn, f"SELECT t.id, {column.sql} {_FROM} WHERE {selection.sql('t')}")[1]
+        found = usersql.query(selection.conn, f"SELECT t.id, {column.sql} {_FROM} WHERE {selection.sql('t')}")[1]
+        return [(id, bool(value)) for id, value in found] if column == _ARCHIVED else found
     table = params if column.of_config else summaries
     its_key = (keys.c.experiment_id == trials.c.experiment_id) & (keys.c.is_param == column.of_config)
     query = (

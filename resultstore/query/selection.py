@@ -22,6 +22,7 @@ class Selection:
     conn: Connection
     experiments: dict[int, str]
     trial_ids: Sequence[int] | None = None
+    archived: bool = True  # Whether archived ones count.
 
     @property
     def place(self) -> str:
@@ -32,24 +33,24 @@ class Selection:
     @property
     def condition(self) -> ColumnElement[bool]:
         """On the trials table."""
-        if self.trial_ids is None:
-            return among(trials.c.experiment_id, self.experiments)
-        return among(trials.c.id, self.trial_ids)
+        column, ids = (
+            (trials.c.experiment_id, self.experiments) if self.trial_ids is None else (trials.c.id, self.trial_ids)
+        )
+        return among(column, ids) if self.archived else among(column, ids) & ~trials.c.archived
 
     @property
     def status(self) -> ColumnElement[str]:
         return literal_column(dialect.trial_status(self.conn, trials.name))
 
     def sql(self, alias: str) -> str:
-        if self.trial_ids is None:
-            return f"{alias}.experiment_id IN {id_list(self.experiments)}"
-        return f"{alias}.id IN {id_list(self.trial_ids)}"
+        column, ids = ("experiment_id", self.experiments) if self.trial_ids is None else ("id", self.trial_ids)
+        return f"{alias}.{column} IN {id_list(ids)}" + ("" if self.archived else f" AND NOT {alias}.archived")
 
     def only(self, trial_ids: Iterable[int]) -> "Selection":
         return replace(self, trial_ids=list(trial_ids))
 
     def whole(self, experiment_id: int) -> "Selection":
-        return Selection(self.conn, {experiment_id: self.experiments[experiment_id]})
+        return Selection(self.conn, {experiment_id: self.experiments[experiment_id]}, archived=self.archived)
 
 
 class TrialRef(NamedTuple):

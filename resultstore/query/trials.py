@@ -17,7 +17,7 @@ from resultstore.db import dialect
 from resultstore.query.comparisons import identity
 from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, tags, trials
-from resultstore.storage.names import CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
+from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import among
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
@@ -42,6 +42,7 @@ class Trial:
     num_failures: int
     error: str | None  # The last line of its latest failure.
     start_time: float
+    archived: bool = False
 
     def __repr__(self) -> str:
         return (
@@ -68,7 +69,14 @@ def trial_rows(selection: Selection) -> list[Row[Any]]:
     """In the order in which they started."""
     c = trials.c
     query = select(
-        c.id, c.experiment_id, c.name, selection.status.label("status"), c.started_at, c.updated_at, c.last_step
+        c.id,
+        c.experiment_id,
+        c.name,
+        selection.status.label("status"),
+        c.started_at,
+        c.updated_at,
+        c.last_step,
+        c.archived,
     )
     return list(selection.conn.execute(query.where(selection.condition).order_by(c.started_at, c.id)))
 
@@ -81,6 +89,7 @@ def trial_columns(selection: Selection) -> Columns:
         "status": [row.status for row in found],
         "started_at": np.array([row.started_at for row in found], dtype="datetime64[us]"),
         "updated_at": np.array([row.updated_at for row in found], dtype="datetime64[us]"),
+        **({ARCHIVED: [row.archived for row in found]} if any(row.archived for row in found) else {}),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
         **as_columns(tag_values(selection), ids, TAG_PREFIX),
     }
@@ -174,6 +183,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
             num_failures=row.num_failures,
             error=errors.get(row.id),
             start_time=row.started_at / 1e6,
+            archived=row.archived,
         )
     return loaded
 

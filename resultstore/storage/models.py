@@ -318,7 +318,7 @@ class Source(Base):
 
 
 class Remark(Base):
-    """An `error`, a `message` or a `rewind`."""
+    """An `error`, a `message`, a `rewind`, a `console` line, or a `system` sample as JSON."""
 
     __tablename__ = "_rs_remark"
     __table_args__ = (Index(None, "trial_id", "kind"),)
@@ -337,6 +337,46 @@ class Remark(Base):
     traceback: Mapped[str | None]
 
 
+class Attachment(Base):
+    """A rich value of a result or, with no `seq`, of an attempt."""
+
+    __tablename__ = "_rs_attachment"
+    __table_args__ = (Index(None, "trial_id"), Index(None, "sha256"))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[int] = _owner("trial")
+    attempt_id: Mapped[int]
+    attempt: Mapped[int]
+    event: Mapped[int]
+    logged_at: Mapped[int]
+    step: Mapped[int | None]
+    seq: Mapped[int | None]
+    key: Mapped[str]
+    position: Mapped[int]  # Among the attachments of one value.
+    kind: Mapped[str]
+    caption: Mapped[str | None]
+    media_type: Mapped[str]
+    size: Mapped[int | None]
+    sha256: Mapped[str | None]
+    path: Mapped[str | None]
+
+
+class Content(Base):
+    __tablename__ = "_rs_content"
+
+    sha256: Mapped[str] = _key()
+    data: Mapped[bytes]
+
+
+class SavedView(Base):
+    """A state of the dashboard, under a name."""
+
+    __tablename__ = "_rs_saved_view"
+
+    name: Mapped[str] = _key()
+    state: Mapped[str]
+
+
 # One row: the oldest revision whose code may read and write this store.
 formats = Table("_rs_format", Base.metadata, Column("oldest_writer", Text, nullable=False))
 
@@ -350,3 +390,4 @@ experiments, trials, attempts, keys = map(_table, (Experiment, Trial, Attempt, K
 rows, asides, summaries = map(_table, (Row, Aside, Summary))
 configs, params, param_changes = map(_table, (Config, Param, ParamChange))
 tags, edits, sources, remarks = map(_table, (Tag, Edit, Source, Remark))
+attachments, contents, saved_views = map(_table, (Attachment, Content, SavedView))

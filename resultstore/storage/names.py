@@ -11,6 +11,7 @@ from resultstore.db.dialect import is_sqlite
 CONFIG_PREFIX = "config/"
 TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
+ARCHIVED = "archived"
 ERROR_FILE = "error.txt"
 
 PROGRESS_COLUMNS = ("experiment", "trial", "attempt", "seq", "step", "logged_at")

@@ -106,4 +106,5 @@ def finish_upgrade(conn: Connection, before: Collection[str]) -> None:
     wide.refresh_all(conn)
     new = set(dialect.relation_names(conn)) - set(before)
     relations.share_like(conn, trials.name, (name for name in Base.metadata.tables if name in new))
+    relations.share_like(conn, "_rs_trial_id_seq", (name for name in new if name.endswith("_id_seq")))
     relations.share_like(conn, "trials", (name for name in views.definitions(conn) if name in new))

@@ -39,6 +39,28 @@ def definitions(conn: Connection) -> dict[str, str]:
 
     param = f"{_NAMES}, k.name AS key, {typed_value(conn, 'x')} AS value, x.text, x.type"
     remarks = f"{_TRIALS} JOIN _rs_remark x ON x.trial_id = t.id"
+    attached = f"{_TRIALS} JOIN _rs_attachment x ON x.trial_id = t.id"
+    is_live = (
+        "NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 AND r.step = x.step "
+        "AND r.seq = x.seq AND r.superseded)"
+    )
+    sample, histogram = (
+        "CASE WHEN x.kind = 'system' THEN x.message END",
+        "CASE WHEN x.kind = 'histogram' THEN c.data END",
+    )
+    if dialect.is_sqlite(conn):
+        samples, histogram, count = f"json_each({sample})", f"CAST({histogram} AS TEXT)", "j.value"
+        bins = f"json_each({histogram}, '$.counts') j"
+    else:
+        samples, count = f"json_each_text(CAST({sample} AS json))", "CAST(j.value AS double precision)"
+        histogram = f"CAST(convert_from({histogram}, 'UTF8') AS jsonb)"
+        bins = f"{histogram} h CROSS JOIN jsonb_array_elements_text(h -> 'counts') WITH ORDINALITY j (value, place)"
+
+    def edge(offset: int) -> str:
+        if dialect.is_sqlite(conn):
+            return f"CAST(json_extract({histogram}, '$.edges[' || (j.key + {offset}) || ']') AS REAL)"
+        return f"CAST(h -> 'edges' ->> CAST(j.place + {offset - 1} AS integer) AS double precision)"
+
     return {
         "experiments": f"""
             SELECT e.name AS experiment, count(t.id) AS num_trials,
@@ -96,6 +118,21 @@ def definitions(conn: Connection) -> dict[str, str]:
         "messages": f"""
             SELECT {_NAMES}, x.step, {time("x.logged_at")}, x.level, x.message
             FROM {remarks} WHERE x.kind = 'message'""",
+        "attachments": f"""
+            SELECT {_NAMES}, x.attempt, x.step, {time("x.logged_at")}, x.key, x.position, x.kind, x.caption,
+                   x.media_type, x.size, x.sha256, x.path
+            FROM {attached} WHERE {is_live}""",
+        "contents": "SELECT sha256, data FROM _rs_content",
+        "histograms": f"""
+            SELECT {_NAMES}, x.step, x.key, {edge(0)} AS low, {edge(1)} AS high, {count} AS count
+            FROM {attached} JOIN _rs_content c ON c.sha256 = x.sha256 CROSS JOIN {bins}
+            WHERE x.kind = 'histogram' AND {is_live}""",
+        "system": f"""
+            SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, j.key, CAST(j.value AS double precision) AS value
+            FROM {remarks} CROSS JOIN {samples} j WHERE x.kind = 'system'""",
+        "console": f"""
+            SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, x.type AS stream, x.message AS line
+            FROM {remarks} WHERE x.kind = 'console'""",
     }
 
 
@@ -111,6 +148,3 @@ def problems(refusals: dict[str, str | None]) -> list[str]:
         for name, reason in refusals.items()
         if reason
     ]
-
-
-create_missing = create_all

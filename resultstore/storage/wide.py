@@ -1,5 +1,6 @@
 """The two views of an experiment that have a column for each key."""
 
+from collections.abc import Collection
 from contextlib import nullcontext
 from typing import Any
 
@@ -50,14 +51,14 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
     With `brief`, raise rather than wait for their readers.
     """
     this = experiments.c.id == experiment_id
-    experiment = conn.execute(select(experiments).where(this)).one()
-    names = experiment.progress_view, experiment.trials_view
-    if experiment.progress_view is None:
-        taken = set(map(folded, dialect.relation_names(conn)))
-        stem = experiment.name
-        if dialect.is_sqlite(conn) and folded(stem + "_").startswith(b"sqlite_"):
-            stem = "_" + stem
-        names = usable_name(conn, stem, taken, "_progress"), usable_name(conn, stem, taken, "_trials")
+    experiment = conn.execute(select(experiments).where(this)).first()
+    if experiment is None:
+        return []
+    names = (
+        (experiment.progress_view, experiment.trials_view)
+        if experiment.progress_view
+        else _free_names(conn, experiment.name)
+    )
     shown = sorted(
         dialect.fetch_at_once(
             conn,
@@ -67,12 +68,19 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
         ),
         key=lambda key: (not key[0], key[1]),
     )
-    queries = (
-        _progress(conn, experiment_id, [key for key in shown if not key[0]]),
-        _trials(conn, experiment_id, shown[: max_columns(conn)], names[1]),
-    )
+    progress = _progress(conn, experiment_id, [key for key in shown if not key[0]])
+    columns = _trial_columns(conn, experiment_id, shown[: max_columns(conn)])
+
+    def trials_query(first: list[str]) -> str:
+        ordered = {name: columns.get(name, "CAST(NULL AS text)") for name in first} | columns
+        selected = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in ordered.items())
+        return f"SELECT {selected} FROM {_TRIALS} WHERE e.id = {experiment_id}"
+
     with dialect.brief_lock_waits(conn) if brief else nullcontext():
-        refusals = {name: relations.set_view(conn, name, query) for name, query in zip(names, queries, strict=True)}
+        refusals = {
+            names[0]: relations.set_view(conn, names[0], progress),
+            names[1]: relations.set_view(conn, names[1], trials_query([]), trials_query),
+        }
     revision = experiment.view_revision if any(refusals.values()) else experiment.key_revision
     conn.execute(
         update(experiments).where(this).values(progress_view=names[0], trials_view=names[1], view_revision=revision)
@@ -84,6 +92,27 @@ def drop(conn: Connection, experiment_id: int) -> None:
     query = select(experiments.c.progress_view, experiments.c.trials_view).where(experiments.c.id == experiment_id)
     for name in filter(None, conn.execute(query).one()):
         relations.drop_view(conn, name)
+
+
+def rename(conn: Connection, experiment_id: int) -> None:
+    """Name the views after the name that their experiment has now."""
+    this = experiments.c.id == experiment_id
+    name, *old = conn.execute(select(*experiments.c["name", "progress_view", "trials_view"]).where(this)).one()
+    if all(old):
+        new = _free_names(conn, name, but=old)
+        for before, after in zip(old, new, strict=True):
+            if before != after:
+                relations.rename_view(conn, before, after)
+        conn.execute(update(experiments).where(this).values(progress_view=new[0], trials_view=new[1]))
+        if dialect.is_sqlite(conn):
+            refresh(conn, experiment_id)
+
+
+def _free_names(conn: Connection, stem: str, but: Collection[str] = ()) -> tuple[str, str]:
+    taken = {folded(name) for name in dialect.relation_names(conn) if name not in but}
+    if dialect.is_sqlite(conn) and folded(stem + "_").startswith(b"sqlite_"):
+        stem = "_" + stem
+    return usable_name(conn, stem, taken, "_progress"), usable_name(conn, stem, taken, "_trials")
 
 
 def refresh_all(conn: Connection) -> None:
@@ -121,7 +150,7 @@ def _progress(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> s
     )
 
 
-def _trials(conn: Connection, experiment_id: int, shown: list[list[Any]], view: str) -> str:
+def _trial_columns(conn: Connection, experiment_id: int, shown: list[list[Any]]) -> dict[str, str]:
     columns = {"experiment": "e.name", "trial": "t.name", "status": dialect.trial_status(conn, "t")}
     for is_param, position, kinds, name in shown:
         columns[unescape(name)] = trial_column(conn, is_param, position, kinds)
@@ -134,6 +163,4 @@ def _trials(conn: Connection, experiment_id: int, shown: list[list[Any]], view: 
     for wanted, value in further.items():
         columns[name := usable_name(conn, wanted, taken)] = value
         taken.add(folded(name))
-    ordered = relations.in_stored_order(conn, view, columns)
-    selected = ", ".join(f"{value} AS {dialect.quote(name)}" for name, value in ordered.items())
-    return f"SELECT {selected} FROM {_TRIALS} WHERE e.id = {experiment_id}"
+    return columns

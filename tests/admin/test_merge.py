@@ -11,6 +11,7 @@ from tests.frozen import freeze
 from tests.support import cli, exact, run_python
 
 VIEWS = ("trials", "attempts", "params", "param_history", "tags", "metrics", "summaries", "errors", "messages")
+VIEWS += ("attachments", "contents", "histograms", "system", "console")
 
 
 def content(store):

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 import warnings
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.errors import StoreBusyError
 from resultstore.ingest import writer
 from resultstore.journal import appender
-from tests.support import cli, python_command, run_python, wait_until
+from tests.support import cli, python_command, run_python, start_python, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -261,3 +262,34 @@ def test_copy_that_reaches_the_store_before_its_logger_still_joins_that_loggers_
     Path("away").rename(waiting)
     parent.close(), Store.sync(None)
     assert Store().trials()[["trial", "config/lr", "n"]].fillna(0).values.tolist() == [["a", 1, 0], ["a-2", 2, 1]]
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_clock_that_is_put_right_during_a_run_supersedes_no_later_attempt(offline, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time_ns", lambda true=time.time_ns: true() - 600 * 10**9)
+        first = SQLLogger(trial="a")
+    first.on_result({"n": 1}), first.close()
+    SQLLogger(trial="a", resume_from=0).close()
+    with locked():
+        last = SQLLogger(trial="a", resume_from=0, offline=offline)
+    last.on_result({"n": 3}), last.close(), Store.sync(None)
+    assert stored() == [3]
+
+
+def test_opening_waits_for_no_other_process_to_finish_recovering(told):
+    SQLLogger({"lr": 0}, trial="a").close()
+    with locked():
+        run_python("log = SQLLogger({'lr': 1}, trial='a'); log.on_result({'n': 1}); os._exit(1)")
+    script = """
+        from resultstore import Store
+        from resultstore.ingest import recovery
+        recovery._Replay.run = lambda *_, run=recovery._Replay.run: (print(flush=True), input(), run(*_))
+        Store.sync(None)
+    """
+    slow = start_python(script)
+    slow.stdout.readline()
+    with SQLLogger(trial="a", resume_from=1) as log:
+        log.on_result({"n": 2})
+    assert slow.communicate("\n")[1] == ""
+    assert Store().progress()[["trial", "n"]].values.tolist() == [["a-2", 1], ["a-2", 2]]

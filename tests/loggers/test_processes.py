@@ -353,6 +353,7 @@ def test_fork_waits_for_one_transaction_and_not_for_the_backlog():
     assert after - before <= 9 and after < 40  # A transaction takes three.
 
 
+@posix
 def test_logger_pickled_by_the_first_release_still_logs():
     log = pickle.loads((freeze.HERE / "logger-0001.pkl").read_bytes())
     vars(log)["_location"] = locate("results.db")

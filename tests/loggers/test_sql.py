@@ -1,5 +1,6 @@
 """SQLLogger's calls: steps, configs, errors, statuses, defaults and bad input."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -194,6 +195,7 @@ def test_defaults_without_a_logdir_and_from_the_environment(monkeypatch):
     assert Store().trials()[["experiment", "trial"]].values.tolist() == [["named", "a"]]
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_attempt_records_its_provenance(monkeypatch, tmp_path):
     def git(*arguments):
         return subprocess.check_output(

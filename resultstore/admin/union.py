@@ -1,0 +1,87 @@
+"""Several stores read as one, through a temporary store that they are merged into."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from sqlalchemy import select, update
+
+from resultstore.admin import access, deletion, merge
+from resultstore.db.backends import database_at
+from resultstore.db.database import Database, patience
+from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
+from resultstore.db.sqlite import SQLiteDatabase
+from resultstore.errors import InvalidValueError, LimitError
+from resultstore.ingest.recovery import waiting_journals
+from resultstore.storage import versions
+from resultstore.storage.models import trials
+
+_MAX_FOLDERS = 200_000
+
+
+def stores_at(given: StoreLocation | Sequence[StoreLocation] | None) -> list[Location] | None:
+    """What a list or a folder of stores stands for; None for one store."""
+    if not isinstance(given, list | tuple):
+        return _stores_below(given) or None  # type: ignore[arg-type]
+    if not given:
+        raise InvalidValueError("The list of stores is empty. Name at least one.")
+    return list(dict.fromkeys(location for one in given for location in _stores_below(one) or [locate(one)]))
+
+
+def _stores_below(folder: StoreLocation | None) -> list[Location]:
+    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(top := os.path.expanduser(folder)):
+        return []
+    if os.path.lexists(Path(top, DEFAULT_FILE)) or waiting_journals(locate(folder)):
+        return []
+    found = []
+    for count, (parent, folders, files) in enumerate(os.walk(top)):
+        if count >= _MAX_FOLDERS:
+            raise LimitError(f"{folder} has more than {_MAX_FOLDERS:,} folders to search. Name one nearer the stores.")
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if DEFAULT_FILE in files:
+            found.append(locate(parent))
+    return found
+
+
+def _opened(location: Location) -> Database:
+    with closing(access.open_existing(location)) as database:  # There may be more stores than descriptors.
+        return database
+
+
+class Union:
+    def __init__(self, locations: Sequence[Location]) -> None:
+        self.locations = locations
+        self._folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
+        self._states: dict[Location, object] = {}
+        self._trials: dict[Location, set[str]] = {}
+        self._refreshing = threading.Lock()
+        self.members = [_opened(location) for location in locations]
+        self.database = database_at(locate(self._folder.name))
+        # Copying a file is far quicker than merging it.
+        files = [member for member in self.members if isinstance(member, SQLiteDatabase) and not member.stand_in]
+        if files and self.database.location.path:
+            largest = max(files, key=lambda member: member.path.stat().st_size)
+            largest.copy_to(self.database.location.path)
+            with self.database.write(patience()) as conn:
+                conn.execute(update(trials).where(trials.c.merged_name.is_(None)).values(merged_name=trials.c.name))
+        versions.prepare(self.database, patience())
+
+    def refresh(self, timeout: float, told: set[str]) -> None:
+        """Take in what has changed in any of the stores."""
+        with self._refreshing:
+            changed = {}
+            for member in self.members:
+                access.bring_in_journals(member, timeout, told)
+                if not member.location.path or access.state(member.location) != self._states.get(member.location):
+                    changed[member] = access.state(member.location)
+            if not changed:
+                return
+            for member in changed:
+                with closing(member), member.read() as conn:
+                    self._trials[member.location] = set(conn.scalars(select(trials.c.uid)))
+            deletion.keep_only(self.database, set().union(*self._trials.values()))
+            merge.merge(self.database, changed)
+            self._states |= {member.location: state for member, state in changed.items()}
