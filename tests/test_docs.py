@@ -1,18 +1,13 @@
 """The examples in the README and the manual run, and the manual agrees with the code."""
 
-import os
 import re
 import shlex
-import shutil
-import subprocess
-import sys
-import warnings
 
 import pandas as pd
 import pytest
 
 from resultstore import Store
-from resultstore.cli import main
+from tests.demo import demo as demo
 from tests.support import ROOT, cli
 
 ON_THE_DEMO = ["reading", "deciding", "seeing", "care", "cli"]
@@ -27,54 +22,40 @@ def blocks(page, languages):
     return found
 
 
-@pytest.fixture
-def run_page(monkeypatch):
-    """Runs a page's Python, and its `sh` blocks of our commands, in order. `bash` blocks are only shown."""
-
-    def run(page, languages="python|sh"):
-        names = {"__name__": "example"}
-        for language, code in blocks(page, languages):
-            if language == "python":
-                exec(code, names)
-            for command in code.splitlines() if language == "sh" else ():
-                monkeypatch.setattr(sys, "argv", shlex.split(command, comments=True))
-                with warnings.catch_warnings(), pytest.raises(SystemExit, match=r"^0$"):
-                    main()
-
-    return run
+def run_page(page, languages="python|sh"):
+    """Run a page's Python, and its `sh` blocks of our commands, in order. `bash` blocks are only shown."""
+    names = {"__name__": "example"}
+    for language, code in blocks(page, languages):
+        if language == "python":
+            exec(code, names)
+        for command in code.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(command, comments=True)
+            done = cli(*arguments)
+            assert (program, done.returncode) == ("resultstore", 0), f"{command}\n{done.stderr}"
 
 
-@pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RESULTSTORE_")}
-    subprocess.run([sys.executable, ROOT / "examples/digits_sweep.py"], cwd=folder, env=environment, check=True)
-    return folder / "runs"
-
-
-def test_readme_shows_its_examples_real_output(run_page, capsys):
+def test_readme_shows_its_examples_real_output(capsys):
     run_page("README")
     assert capsys.readouterr().out.startswith(blocks("README", "text")[0][1])
 
 
 @pytest.mark.parametrize("page", ON_NOTHING)
-def test_examples_run_in_an_empty_folder(run_page, page):
+def test_examples_run_in_an_empty_folder(page):
     run_page(f"docs/{page}")
 
 
 @pytest.mark.parametrize("page", ["importing", "exporting"])
-def test_python_examples_run_in_an_empty_folder(run_page, page):
+def test_python_examples_run_in_an_empty_folder(page):
     run_page(f"docs/{page}", "python")
 
 
 @pytest.mark.parametrize("page", ON_THE_DEMO)
-def test_examples_run_on_the_demo(run_page, demo, page):
-    shutil.copytree(demo, "runs")
+def test_examples_run_on_the_demo(demo, page):
     run_page(f"docs/{page}")
 
 
 def test_each_query_of_the_cookbook_answers(demo, store):
-    store.merge(demo / "digits")
+    store.merge("runs/digits")
     queries = [query for _, query in blocks("docs/views", "sql")]
     answers = [store.sql(query) for query in queries]
     assert len(queries) >= 12 and not any(answer.empty for answer in answers)

@@ -1,24 +1,15 @@
 """The digits sweep and the evolution strategies example, run as a user runs them."""
 
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
-from resultstore import SQLLogger, Store
-from tests.support import ROOT, cli
+from resultstore import Store
+from tests.demo import demo as demo, run_example
+from tests.support import cli
 
 
-def run_example(name):
-    done = subprocess.run([sys.executable, ROOT / "examples" / name], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
-
-
-def test_digits_sweep_trains_reports_and_replaces_its_earlier_run():
-    with SQLLogger({"lr": -1}, "runs/digits/lr0.1-h64-s0") as earlier:
-        earlier.on_result({"val/acc": 2.0})
-    printed = run_example("digits_sweep.py")
+def test_digits_sweep_trains_reports_and_replaces_its_earlier_run(demo):
+    printed = demo
     with Store("runs/digits") as store:
         assert store.trials()["status"].value_counts().to_dict() == {"TERMINATED": 24, "ERROR": 1}
         assert "non-finite" in store.errors()["message"].item()
