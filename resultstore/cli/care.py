@@ -13,12 +13,14 @@ from resultstore.cli.app import (
     Format,
     FormatOption,
     StoreOption,
+    WideOption,
     app,
     complain,
 )
-from resultstore.cli.output import print_frame
+from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
+from resultstore.display.fitting import Layout
 from resultstore.errors import InvalidValueError
 from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store
@@ -51,20 +53,26 @@ def views(
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
     format: FormatOption = Format.table,
+    wide: WideOption = False,
 ) -> None:
     """Make the wide views of experiments, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
     with open_store(store) as opened:
         opened.create_views(named or None)
         frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
-    print_frame(frame[frame["experiment"].isin(named)] if named else frame, format)
+    print_frame(
+        frame[frame["experiment"].isin(named)] if named else frame,
+        format,
+        wide=wide,
+        layout=Layout([], list(frame.columns), advice="Get whole names with --wide."),
+    )
 
 
 @app.command(rich_help_panel=TRANSFER)
 def sync(store: StoreOption = None) -> None:
     """Bring in the journals of offline and stopped loggers."""
     report = Store.sync(one_store(store))
-    print(
+    say(
         f"{report.results:,} new results from {report.journals} journals; "
         f"{report.crashed} had crashed, and {report.unfinished} may still be growing."
     )
@@ -73,7 +81,7 @@ def sync(store: StoreOption = None) -> None:
 
 @app.command(rich_help_panel=CARE)
 def check(store: StoreOption = None) -> None:
-    """Check the file's integrity, and every summary against its results."""
+    """Check the file, and every summary against its results."""
     with open_store(store) as opened:
         _fail_for(opened.check())
     print("ok")
@@ -97,7 +105,10 @@ def upgrade(store: StoreOption = None) -> None:
 def merge(
     stores: Annotated[list[str], typer.Argument(help="The stores to copy in.")], store: StoreOption = None
 ) -> None:
-    """Copy other stores into this one, which is created if need be."""
+    """Copy other stores into this one.
+
+    It is created if need be.
+    """
     sources = [Store(source) for source in stores]
     with Store.create(one_store(store)) as opened:
         report = opened.merge(*sources)
@@ -105,7 +116,7 @@ def merge(
         source.close()
     print(f"Merged {report.trials:,} trials, with {report.results:,} new results.")
     for experiment, had, name in report.renamed:
-        print(printable(f"Different trials of {experiment!r} are named {had!r}; one is kept as {name!r}."))
+        say(printable(f"Different trials of {experiment!r} are named {had!r}; one is kept as {name!r}."))
 
 
 @app.command(rich_help_panel=TIDY)
@@ -115,7 +126,7 @@ def delete(
     experiment: ExperimentsOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
 ) -> None:
-    """Delete trials or an experiment for good, and free the space."""
+    """Delete trials or an experiment for good."""
     with open_store(store) as opened:
         if not yes and (trials or experiment):
             doomed = (

@@ -1,23 +1,36 @@
 """Commands that list what a store holds."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated
 
+import pandas as pd
 import typer
 
 from resultstore.cli.app import (
     INSPECT,
     LOOK,
+    AnyTrialArgument,
+    ColumnsOption,
     ExperimentsOption,
     Format,
     FormatOption,
     MetricsOption,
     StoreOption,
     WhereOption,
+    WideOption,
     app,
 )
-from resultstore.cli.output import print_frame
+from resultstore.cli.output import print_frame, table_width
 from resultstore.cli.stores import open_store
+from resultstore.display.fitting import Layout
+from resultstore.display.status import fitted_report, in_turns, telling_metrics
 from resultstore.query.overview import overview
+from resultstore.query.selection import find_metric
+from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, TAG_PREFIX, frame_columns
+from resultstore.store import Store
+
+_SQL_NAME = re.compile(r"""'[^']*'|"((?:[^"]|"")*)"|(\w+)""")
 
 
 @app.command(rich_help_panel=LOOK)
@@ -27,9 +40,17 @@ def status(
     metric: MetricsOption = None,
     max_rows: Annotated[int, typer.Option(min=0, help="The most rows in a table; 0 for all.")] = 20,
     format: FormatOption = Format.table,
+    wide: WideOption = False,
 ) -> None:
     """Show trials by status, and their errors."""
     with open_store(store) as opened:
+        if width := table_width(format, wide):
+            with opened.snapshot() as now:
+                selection = now.select(experiment)
+                asked = [find_metric(selection, key).name for key in metric or ()]
+                seen, metrics = overview(selection, max_rows, max_rows), asked or telling_metrics(selection)
+            print(fitted_report(seen, metrics, bool(asked), width))
+            return
         report = opened.status(experiment, metrics=metric, max_rows=max_rows)
         if format is Format.table:
             print(report)
@@ -42,10 +63,15 @@ def status(
 
 
 @app.command(rich_help_panel=LOOK)
-def experiments(store: StoreOption = None, format: FormatOption = Format.table) -> None:
+def experiments(
+    store: StoreOption = None,
+    format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
+) -> None:
     """List the experiments."""
     with open_store(store) as opened:
-        print_frame(opened.experiments(), format)
+        print_frame(opened.experiments(), format, columns, wide, Layout(names=[], asked=["experiment", "num_trials"]))
 
 
 @app.command(rich_help_panel=LOOK)
@@ -54,15 +80,21 @@ def trials(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
     """List trials with their configs, tags and last values."""
     with open_store(store) as opened:
-        print_frame(opened.trials(experiment, where=where), format)
+        frame = opened.trials(experiment, where=where)
+        metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+    turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
+    layout = Layout(["experiment", "trial", "status", "archived"], names_in(where), turns)
+    print_frame(frame, format, columns, wide, layout)
 
 
 @app.command(rich_help_panel=INSPECT)
 def progress(
-    trial: Annotated[str | None, typer.Argument(help="A trial's name. Default: all trials.")] = None,
+    trial: AnyTrialArgument = None,
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
     metric: MetricsOption = None,
@@ -70,13 +102,53 @@ def progress(
     superseded: Annotated[bool, typer.Option("--superseded", help="Include results that a resume superseded.")] = False,
     max_points: Annotated[int | None, typer.Option(help="Thin each trial to this many rows, keeping spikes.")] = None,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
     """Show a trial's results in logged order."""
     with open_store(store) as opened:
         frame = opened.progress(
             trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
         )
-        print_frame(frame, format)
+        metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+    logged = [name for name in frame.columns if name not in OUR_COLUMNS]
+    layout = Layout(
+        ["experiment", "trial", "attempt", "step", "superseded"], logged if metric else [], [metrics + logged]
+    )
+    print_frame(frame, format, columns, wide, layout)
+
+
+@app.command(rich_help_panel=INSPECT)
+def attempts(
+    trial: AnyTrialArgument = None,
+    store: StoreOption = None,
+    experiment: ExperimentsOption = None,
+    where: WhereOption = None,
+    format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
+) -> None:
+    """Show when and where trials ran, and how they ended."""
+    turns = [["started_at", "resume_from", "ended_by", "host", "job_id", "rank", "ended_at", "git_commit"]]
+    layout = Layout(["experiment", "trial", "attempt", "status"], turns=turns)
+    with open_store(store) as opened:
+        print_frame(opened.attempts(trial, experiment, where=where), format, columns, wide, layout)
+
+
+@app.command(rich_help_panel=INSPECT)
+def messages(
+    trial: AnyTrialArgument = None,
+    store: StoreOption = None,
+    experiment: ExperimentsOption = None,
+    where: WhereOption = None,
+    format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
+) -> None:
+    """Show the messages that trials logged."""
+    layout = Layout(["experiment", "trial", "step", "level"], ["message"], prose=["message"])
+    with open_store(store) as opened:
+        print_frame(opened.messages(trial, experiment, where=where), format, columns, wide, layout)
 
 
 @app.command(rich_help_panel=LOOK)
@@ -84,7 +156,28 @@ def sql(
     query: Annotated[str, typer.Argument(help="One read-only statement over the views.")],
     store: StoreOption = None,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
     """Run a SQL query."""
     with open_store(store) as opened:
-        print_frame(opened.sql(query), format)
+        frame = opened.sql(query)
+    # A query that names its columns has asked for each of them, in that order.
+    layout = (
+        Layout() if re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE) else Layout([], list(frame.columns))
+    )
+    print_frame(frame, format, columns, wide, layout)
+
+
+def names_in(where: str | None) -> list[str]:
+    """The words of a condition, among which are the columns that it tests."""
+    return [quoted.replace('""', '"') or bare for quoted, bare in _SQL_NAME.findall(where or "")]
+
+
+def _metrics(store: Store, experiment: Sequence[str] | None) -> list[str]:
+    with store.snapshot() as now:
+        return list(frame_columns(telling_metrics(now.select(experiment))).values())
+
+
+def _prefixed(frame: pd.DataFrame, prefix: str) -> list[str]:
+    return [name for name in frame.columns if name.startswith(prefix)]

@@ -3,8 +3,10 @@
 import csv
 import datetime
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,19 +14,62 @@ import pandas as pd
 from resultstore.cli.app import Format
 from resultstore.core.cells import json_safe
 from resultstore.core.text import printable, spreadsheet_safe
+from resultstore.display.fitting import Layout, fitted, paragraphs, terminal_width
 from resultstore.display.tables import render
+from resultstore.errors import not_found
+from resultstore.storage.names import CONFIG_PREFIX
 
 
-def print_frame(frame: pd.DataFrame, format: Format) -> None:
-    names = [str(name) for name in frame.columns]
-    if format is Format.table:
-        print(render(names, [[_for_table(value) for value in row] for row in _rows(frame)]))
+def table_width(format: Format, wide: bool = False) -> int | None:
+    """The width that a table is fitted to. None where it is printed whole."""
+    return terminal_width() if format is Format.table and not wide else None
+
+
+def print_frame(
+    frame: pd.DataFrame,
+    format: Format,
+    columns: Sequence[str] | None = None,
+    wide: bool = False,
+    layout: Layout | None = None,
+) -> None:
+    """`columns` and `wide` are the options of those names."""
+    layout = layout or Layout()
+    if columns:
+        names = list(map(str, frame.columns))
+        asked = matching(columns, names)
+        naming = [name for name in layout.names if name in ("experiment", "trial", "step") and format is Format.table]
+        kept = [*(name for name in naming if name not in asked), *asked]
+        frame = frame.iloc[:, [at for one in kept for at, name in enumerate(names) if name == one]]
+        layout = replace(layout, names=[name for name in naming if name not in asked], asked=asked)
+    names = list(map(str, frame.columns))
+    if width := table_width(format, wide):
+        print(fitted(names, list(zip(*_rows(frame), strict=True)), width, layout))
+    elif format is Format.table:
+        print(render(names, [[_for_table(value) for value in row] for row in _rows(frame)], whole=wide))
     elif format is Format.json:
         print_json([dict(zip(names, row, strict=True)) for row in _rows(frame)])
     else:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(_for_csv, names))
         writer.writerows(map(_for_csv, row) for row in _rows(frame))
+
+
+def matching(given: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The names that patterns with `*` mean, in the order given. A config key needs no `config/`."""
+    found = []
+    for pattern in (part for one in given for part in ([one] if one in names else map(str.strip, one.split(",")))):
+        shape = ".*".join(map(re.escape, pattern.split("*")))
+        matches = [name for name in names if re.fullmatch(shape, name, re.DOTALL)]
+        matches = matches or [name for name in names if re.fullmatch(CONFIG_PREFIX + shape, name, re.DOTALL)]
+        if not matches:
+            raise not_found("column", pattern, names, "this table")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def say(text: str) -> None:
+    """Print sentences, wrapped on a terminal."""
+    print(paragraphs(printable(text, keep_lines=True), terminal_width()))
 
 
 def print_json(value: Any) -> None:

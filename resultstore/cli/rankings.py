@@ -11,6 +11,7 @@ import typer
 from resultstore.cli.app import (
     DECIDE,
     INSPECT,
+    ColumnsOption,
     ExperimentsOption,
     Format,
     FormatOption,
@@ -23,18 +24,24 @@ from resultstore.cli.app import (
     ScopeOption,
     StoreOption,
     WhereOption,
+    WideOption,
     app,
 )
-from resultstore.cli.output import print_frame, print_json
-from resultstore.cli.stores import open_store
+from resultstore.cli.output import print_frame, print_json, say, table_width
+from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
+from resultstore.display.columns import Mean
+from resultstore.display.fitting import Layout, fitted, listed
+from resultstore.display.names import told_apart
 from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
 from resultstore.query.failures import headline
+from resultstore.storage.names import CONFIG_PREFIX
 
 _NAMED_TRIALS = 5
+_ADVICE = "Get everything with --wide or --format csv."
 
 
 @app.command(rich_help_panel=DECIDE)
@@ -47,8 +54,9 @@ def best(
     where: WhereOption = None,
     max_step: MaxStepOption = None,
     format: FormatOption = Format.table,
+    wide: WideOption = False,
 ) -> None:
-    """Show the best trial, its config, and what it logged at that step."""
+    """Show the best trial, its config and its result."""
     with open_store(store) as opened:
         found = opened.best(metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step)
     fields = dataclasses.asdict(found)
@@ -59,13 +67,19 @@ def best(
     flat = fields | flatten({name: values for name, values in nested.items() if values})
     if format is Format.csv:
         print_frame(pd.DataFrame([flat], dtype=object), format)
-    else:
+        return
+    values = [Verbatim(value) if key in fields and isinstance(value, str) else value for key, value in flat.items()]
+    if width := table_width(format, wide):
         print(
-            render(
-                ["", "best"],
-                [[Verbatim(k), Verbatim(v) if k in fields and isinstance(v, str) else v] for k, v in flat.items()],
+            fitted(
+                ["key", "best"],
+                [list(flat), values],
+                width,
+                Layout(["key"], ["best"], prose=["key", "best"], advice=_ADVICE),
             )
         )
+    else:
+        print(render(["", "best"], list(zip(map(Verbatim, flat), values, strict=True)), whole=wide))
 
 
 @app.command(rich_help_panel=DECIDE)
@@ -82,8 +96,10 @@ def top(
     report: ReportOption = None,
     report_at: ReportAtOption = "step",
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
-    """Rank trials, or configs across seeds, with the config keys that vary."""
+    """Rank trials, or configs across seeds."""
     with open_store(store) as opened:
         frame = opened.top(
             metric,
@@ -99,41 +115,77 @@ def top(
         )
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
-    print_frame(frame, format)
-    if len(frame) < (ranked := frame.attrs["ranked"]):
+    ranked = frame.attrs["ranked"]
+    config = [name for name in frame.columns if name.startswith(CONFIG_PREFIX)]
+    if not over:
+        scores = [name for name in frame.columns[3:] if name not in config]
+        print_frame(frame, format, columns, wide, Layout(asked=[*scores, "step"]))
+    elif table_width(format, wide) and not columns:
+        frame, scores = _with_means(frame, metric)
+        layout = Layout(["experiment"], [*scores, "n"], [config], beneath="note")
+        print_frame(frame, format, layout=layout)
+        say(printable(f"Scores are mean ± standard deviation over {', '.join(over)}. --wide adds intervals."))
+    else:
+        print_frame(frame, format, columns, wide, Layout(prose=["note"]))
+    if len(frame) < ranked:
         said = f"{len(frame)} of {ranked} {'configs' if over else 'trials'}. For all, add: -n {ranked}"
         print(said, file=sys.stdout if format is Format.table else sys.stderr)
 
 
+def _with_means(frame: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]:
+    """Each mean with its deviation in one column, and the names of those columns."""
+    # From `mean` to `missing`, each metric has four columns: its mean, its deviation and its interval.
+    names = list(frame.columns)
+    starts = range(names.index("mean"), names.index("missing"), 4)
+    scores = ["mean" if metric in names else metric, *(names[at] for at in starts[1:])]
+    for at in starts:
+        pairs = zip(frame[names[at]].tolist(), frame.pop(names[at + 1]).tolist(), strict=True)
+        means = [None if mean != mean else Mean(mean, None if std != std else std) for mean, std in pairs]
+        frame[names[at]] = pd.Series(means, dtype=object)
+    # The note names the seeds that `missing` and `failed` count.
+    frame = frame.drop(columns=["missing", "failed", *(names[at + part] for at in starts for part in (2, 3))])
+    return frame.rename(columns={"mean": scores[0]}), scores
+
+
 @app.command(rich_help_panel=DECIDE)
 def pareto(
-    higher: Annotated[list[str] | None, typer.Option("--max", help="A key of which more is better.")] = None,
-    lower: Annotated[list[str] | None, typer.Option("--min", help="A key of which less is better.")] = None,
+    higher: Annotated[
+        list[str] | None, typer.Option("--max", help="A key of which more is better.", autocompletion=metric_names)
+    ] = None,
+    lower: Annotated[
+        list[str] | None, typer.Option("--min", help="A key of which less is better.", autocompletion=metric_names)
+    ] = None,
     store: StoreOption = None,
     scope: ScopeOption = "last",
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     max_step: MaxStepOption = None,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
-    """List the trials that no other beats on every objective. Both options may be repeated."""
+    """List the trials that no other beats on every objective.
+
+    --max and --min may be repeated.
+    """
     objectives = dict.fromkeys(higher or (), "max") | dict.fromkeys(lower or (), "min")
     if not objectives or {*(higher or ())} & {*(lower or ())}:
         raise InvalidValueError("Name each objective once, as in: resultstore pareto --max val/acc --min latency")
     with open_store(store) as opened:
         frame = opened.pareto(objectives, scope=scope, experiment=experiment, where=where, max_step=max_step)
-    print_frame(frame, format)
+    print_frame(frame, format, columns, wide, Layout(asked=list(frame.columns[2 : 2 + len(objectives)])))
 
 
 @app.command(rich_help_panel=DECIDE)
 def diff(
-    a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.")],
-    b: Annotated[str, typer.Argument(help="The trial to compare it with.")],
+    a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.", autocompletion=trial_names)],
+    b: Annotated[str, typer.Argument(help="The trial to compare it with.", autocompletion=trial_names)],
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
     format: FormatOption = Format.table,
+    wide: WideOption = False,
 ) -> None:
-    """Show the config keys in which two trials differ, and their metrics side by side."""
+    """Show how two trials differ, in config and in metrics."""
     with open_store(store) as opened:
         frame = opened.diff(a, b, experiment)
     if format is not Format.table:
@@ -147,7 +199,25 @@ def diff(
         ]
         for key, *row in frame.itertuples(index=False)
     ]
-    print(render(list(frame.columns), [[key, *row] for key, row in zip(frame["key"], rows, strict=True)]))
+    rows = [[key, *row] for key, row in zip(frame["key"], rows, strict=True)]
+    if width := table_width(format, wide):
+        print(_fitted_diff(list(frame.columns[1:]), rows, width))
+    else:
+        print(render(list(frame.columns), rows, whole=wide))
+
+
+def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
+    differing, same = [], []
+    for key, a, b in rows:
+        if a == b and key not in ("status", "step") and not key.startswith(CONFIG_PREFIX):
+            same.append(printable(key))
+        else:
+            # Two long values may differ anywhere, and a few lines of each must show where.
+            is_text = isinstance(a, str) and isinstance(b, str)
+            differing.append([key, *(told_apart([a, b], width // 2) if is_text else (a, b))])
+    names = ["key", *told_apart(trials, width // 2)]
+    table = fitted(names, list(zip(*differing, strict=True)), width, Layout([], names, prose=names, advice=_ADVICE))
+    return "\n".join([table, *listed("Same in both", same, width)[0]])
 
 
 @app.command(rich_help_panel=DECIDE)
@@ -157,6 +227,8 @@ def find(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
     """List the trials that have exactly this config."""
     try:
@@ -166,30 +238,34 @@ def find(
     with open_store(store) as opened:
         found = opened.find(wanted, experiment, where=where)
     rows = [(trial.experiment, trial.name, trial.status, trial.last_step, trial.logdir) for trial in found]
-    print_frame(
-        pd.DataFrame(rows, columns=["experiment", "trial", "status", "last_step", "logdir"], dtype=object), format
-    )
+    frame = pd.DataFrame(rows, columns=["experiment", "trial", "status", "last_step", "logdir"], dtype=object)
+    print_frame(frame, format, columns, wide)
 
 
 @app.command(rich_help_panel=INSPECT)
 def errors(
-    trial: Annotated[str | None, typer.Argument(help="Show this trial's tracebacks in full.")] = None,
+    trial: Annotated[
+        str | None, typer.Argument(help="Show this trial's tracebacks in full.", autocompletion=trial_names)
+    ] = None,
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     group: Annotated[bool, typer.Option("--group", help="By cause, with the config values that they share.")] = False,
     format: FormatOption = Format.table,
+    columns: ColumnsOption = None,
+    wide: WideOption = False,
 ) -> None:
     """List failures."""
     with open_store(store) as opened:
         frame = opened.errors(trial, experiment, where=where, group=group)
-    if format is not Format.table:
-        print_frame(frame, format)
+    if format is not Format.table or columns:
+        print_frame(frame, format, columns, wide, Layout(prose=["message", "traceback"]))
         return
     if group:
-        print("\n\n".join(map(_cause, frame.to_dict("records"))) or "No failures.")
+        say("\n\n".join(map(_cause, frame.to_dict("records"))) or "No failures.")
         return
-    print_frame(frame.drop(columns="traceback"), format)
+    layout = Layout(["experiment", "trial", "step", "type"], ["message"], prose=["message"])
+    print_frame(frame.drop(columns="traceback"), format, wide=wide, layout=layout)
     for traceback in frame["traceback"].dropna() if trial else ():
         print(f"\n{printable(traceback.rstrip(), keep_lines=True)}")
 
@@ -202,6 +278,6 @@ def _cause(cause: dict[Any, Any]) -> str:
         f"{cause['count']} x {kind}: {shortened(headline(cause['message']), 300)}",
         f"  experiment: {cause['experiment']}",
         f"  trials: {', '.join(cause['trials'][:_NAMED_TRIALS])}" + (f" and {more} more" if more > 0 else ""),
-        f"  shared: {shortened(described(cause['shared']), 600) or 'no setting'}",
+        f"  shared: {shortened(described(cause['shared']), 600) or 'no config value'}",
     ]
     return "\n".join(map(printable, lines))

@@ -14,6 +14,7 @@ from resultstore.cli.app import (
     app,
     complain,
 )
+from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
 from resultstore.store import Store
@@ -28,9 +29,12 @@ def import_(
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 if anything was skipped.")] = False,
 ) -> None:
-    """Import other tools' logs into a store, which is created if need be. Safe to repeat."""
+    """Import other tools' logs.
+
+    The store is created if need be. Safe to repeat.
+    """
     report = Store.import_into(one_store(store), paths, experiment)
-    print(report)
+    say(str(report))
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
@@ -50,7 +54,10 @@ def export(
     where: WhereOption = None,
     metrics: MetricsOption = None,
 ) -> None:
-    """Write results or trials as a table, as TensorBoard events, or as a Tune-style folder."""
+    """Write results or trials for other tools.
+
+    As a table, as TensorBoard events, or as a Tune-style folder.
+    """
     with open_store(store) as opened:
         report = opened.export(
             destination, what=what, format=format, trial=trial, experiment=experiment, where=where, metrics=metrics

@@ -12,9 +12,13 @@ import psutil
 from resultstore.core import constants
 from resultstore.core.text import printable
 from resultstore.core.values import plain_value
+from resultstore.display.fitting import Layout, fitted, paragraphs
 from resultstore.display.tables import Verbatim, join_lines, line, render
+from resultstore.query.defaults import by_interest, choose
 from resultstore.query.overview import Overview, fair_shares, in_order, row_limit
+from resultstore.query.selection import Selection
 from resultstore.query.trials import Trial
+from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 
 MetricColumns = Sequence[str] | Mapping[str, str] | None
 
@@ -97,6 +101,57 @@ def stored_errors_str(overview: Overview, fmt: str) -> str:
     return _errors(overview.num_failed, overview.failed, fmt, overview.several_experiments)
 
 
+def telling_metrics(selection: Selection) -> list[str]:
+    """The numeric keys that say how training goes, beginning with the one that a ranking would choose."""
+    choice = choose(selection, None, None)
+    keys = dict.fromkeys([choice.metric, *by_interest(selection)] if choice else [])
+    return [key for key in keys if key not in _BOOKKEEPING]
+
+
+def in_turns(metrics: Sequence[str], config: Sequence[str]) -> list[Sequence[str]]:
+    """Two config keys get room for each metric."""
+    return [metrics, config[::2], config[1::2]]
+
+
+def fitted_report(overview: Overview, metrics: Sequence[str], asked: bool, width: int) -> str:
+    """The report for a terminal. `metrics` are those that the user `asked` for, or the telling ones."""
+    shown, qualified = list(overview.shown.values()), overview.several_experiments
+    heading = [
+        "== Status ==",
+        memory_debug_str(),
+        *(_summary(overview.counts, shown, shown) or ["Number of trials: 0"]),
+    ]
+    parts = [paragraphs("\n".join(map(printable, heading)), width)]
+    if shown:
+        keys = sorted({key for trial in shown for key in trial.evaluated_params})
+        config = {CONFIG_PREFIX + key: [_config_value(trial, {}, key) for trial in shown] for key in keys}
+        named = frame_columns(metrics, {*config, "loc"})
+        columns: dict[str, list[Any]] = {
+            "trial": [_name(trial, qualified) for trial in shown],
+            "status": [trial.status for trial in shown],
+            **({"loc": [trial.location for trial in shown]} if any(trial.location for trial in shown) else {}),
+            "step": [trial.last_step for trial in shown],
+            **config,
+            **{name: [trial.last_result.get(key) for trial in shown] for key, name in named.items()},
+        }
+        scores = list(named.values())
+        advice = "Choose metrics with --metric, or list everything with `resultstore trials`."
+        layout = Layout(
+            ["trial", "status"], ["step", *(scores if asked else ())], in_turns(scores, list(config)), advice=advice
+        )
+        parts.append(fitted(list(columns), list(columns.values()), width, layout))
+    if failed := overview.failed:
+        columns = {
+            "trial": [_name(trial, qualified) for trial in failed],
+            "failures": [trial.num_failures for trial in failed],
+            "error": [trial.error for trial in failed],
+        }
+        layout = Layout(["trial", "failures"], ["error"], prose=["error"], advice="`resultstore errors` has more.")
+        parts.append("\n".join(_error_summary(overview.num_failed, failed)))
+        parts.append(fitted(list(columns), list(columns.values()), width, layout))
+    return "\n\n".join(parts)
+
+
 def _several_experiments(trials: Sequence[Any]) -> bool:
     return len({trial.experiment for trial in trials if isinstance(trial, Trial)}) > 1
 
@@ -116,17 +171,10 @@ def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
-def _progress(
-    counts: dict[str, int],
-    shown: Sequence[Any],
-    located: Sequence[Any],
-    asked: MetricColumns,
-    fmt: str,
-    qualified: bool,
-) -> str:
+def _summary(counts: dict[str, int], shown: Sequence[Any], located: Sequence[Any]) -> list[str]:
     total = sum(counts.values())
     if not total:
-        return ""
+        return []
     folders = sorted({folder for trial in located if (folder := _path(trial, trial.local_dir))})
     lines = [f"Result logdir: {folder}" for folder in folders]
     lines.append(f"Number of trials: {total} ({_counted(counts)})")
@@ -137,7 +185,19 @@ def _progress(
         lines.append(
             f"Table truncated to {len(shown)} rows. {total - len(shown)} trials ({_counted(hidden)}) not shown."
         )
+    return lines
 
+
+def _progress(
+    counts: dict[str, int],
+    shown: Sequence[Any],
+    located: Sequence[Any],
+    asked: MetricColumns,
+    fmt: str,
+    qualified: bool,
+) -> str:
+    if not (lines := _summary(counts, shown, located)):
+        return ""
     results = list(map(_last_values, shown))
     varying = sorted({key for trial in shown for key in trial.evaluated_params or ()}, key=str)
     metrics = _metric_headings(asked, results)
@@ -195,19 +255,23 @@ def _metric_headings(asked: MetricColumns, results: Sequence[Mapping[str, Any]])
     return {key: str(heading) for key, heading in headings.items() if key in logged}
 
 
-def _errors(total: int, listed: Sequence[Any], fmt: str, qualified: bool) -> str:
-    if not total:
-        return ""
+def _error_summary(total: int, listed: Sequence[Any]) -> list[str]:
     lines = [f"Number of errored trials: {total}"]
     if len(listed) < total:
         lines.append(f"Table truncated to {len(listed)} rows ({total - len(listed)} overflow)")
+    return lines
+
+
+def _errors(total: int, listed: Sequence[Any], fmt: str, qualified: bool) -> str:
+    if not total:
+        return ""
     headings = ["Trial name", "# failures", "error file"]
     rows = [[_name(t, qualified), t.num_failures, Verbatim(_path(t, t.error_file) or "")] for t in listed]
     if any(isinstance(trial, Trial) for trial in listed):
         headings.append("error")
         for row, trial in zip(rows, listed, strict=True):
             row.append(_error_cell(trial.error or "") if isinstance(trial, Trial) else None)
-    return join_lines([*lines, render(headings, rows, fmt)], fmt)
+    return join_lines([*_error_summary(total, listed), render(headings, rows, fmt)], fmt)
 
 
 def _error_cell(error: str) -> Verbatim:

@@ -1,8 +1,9 @@
-"""The one renderer of text and HTML tables."""
+"""Tables with every column, as text or HTML. `fitting` makes those that must fit a terminal."""
 
 import html
 import numbers
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,8 +37,9 @@ def join_lines(parts: Iterable[str], fmt: str) -> str:
     return ("<br>" if is_html(fmt) else "\n").join(filter(None, parts))
 
 
-def render(headings: Sequence[str], rows: Sequence[Sequence[Any]], fmt: str = "psql", width: int = CELL_WIDTH) -> str:
-    """None is an empty cell. Text stays text, even where it looks like a number."""
+def render(headings: Sequence[str], rows: Sequence[Sequence[Any]], fmt: str = "psql", whole: bool = False) -> str:
+    """None is an empty cell. Text stays text, even where it looks like a number, and is cut unless `whole`."""
+    width = sys.maxsize if whole else CELL_WIDTH
     if fmt not in tabulate_formats:
         raise not_found("table format", fmt, tabulate_formats, "tabulate")
     return str(

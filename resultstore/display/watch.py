@@ -1,7 +1,5 @@
 """The live status: one screen of trials, fitted to the terminal and redrawn until Ctrl-C."""
 
-import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -9,13 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
 from resultstore.core import statuses
 from resultstore.core.text import printable, shortened
+from resultstore.display.names import clipped, told_apart, widest
 from resultstore.display.terminal import sparkline
 from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
 from resultstore.query import curves, ranking
@@ -113,7 +112,7 @@ class Screen:
         if seen.shown:
             table, hidden = self._table(selection, shown, choice, best, width)
             omitted = [f"{total - len(seen.shown)} trials"] if total > len(seen.shown) else []
-            omitted += [f"the settings {', '.join(sorted(hidden))}"] if hidden else []
+            omitted += [f"the config keys {', '.join(sorted(hidden))}"] if hidden else []
             lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]
         lines += failed
         for line in lines:
@@ -149,23 +148,23 @@ class Screen:
         names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
         varying = [trial.evaluated_params for trial in trials]
         config = {key: _column(key, varying, _CONFIG) for key in dict.fromkeys(key for one in varying for key in one)}
-        gap, least = "  ", min(_width(names), _SHORT_NAME)
+        gap, least = "  ", min(widest(names), _SHORT_NAME)
 
         def room() -> int:
             """What is left for the names."""
-            return width - 2 - sum(_width(one) + len(gap) for one in (statuses, *config.values(), *results))
+            return width - 2 - sum(widest(one) + len(gap) for one in (statuses, *config.values(), *results))
 
         if room() < least:
             gap = " "
             for key, column in config.items():
-                column[0] = _clipped(printable(key).rpartition("/")[2], max(_width(column[1:]), _SHORT_HEADING))
+                column[0] = clipped(printable(key).rpartition("/")[2], max(widest(column[1:]), _SHORT_HEADING))
         hidden = []
         while config and room() < least:
-            hidden.append(max(reversed(config), key=lambda key: _width(config[key])))
+            hidden.append(max(reversed(config), key=lambda key: widest(config[key])))
             del config[hidden[-1]]
-        names = _fitted_names(names, max(min(room(), _NAME), 5))
+        names = [names[0], *told_apart(names[1:], max(min(room(), _NAME), 5))]
         columns = (names, statuses, *config.values(), *results)
-        padded = [[set_cell_size(cell, _width(column)) for cell in column] for column in columns]
+        padded = [[set_cell_size(cell, widest(column)) for cell in column] for column in columns]
         heading, *cells = zip(*padded, strict=True)
         lines = [Text(f"  {gap.join(heading)}".rstrip(), "bold")]
         for (id, trial), (name, shown, *rest) in zip(by_id.items(), cells, strict=True):
@@ -184,29 +183,7 @@ class Screen:
 
 
 def _column(key: str, rows: Sequence[dict[str, Any]], width: int) -> list[str]:
-    return [_fitted(printable(cell), width) for cell in (key, *(brief(row.get(key, "")) for row in rows))]
-
-
-def _width(column: Sequence[str]) -> int:
-    return max(map(cell_len, column))
-
-
-def _fitted_names(column: list[str], width: int) -> list[str]:
-    """A start that all names share is the first thing to go."""
-    heading, *names = column
-    start = re.sub(r"[^\W_]*$", "", os.path.commonprefix(names))  # noqa: RUF071  These are not paths.
-    if _width(names) > width and 3 < len(start) < min(map(len, names)):
-        names = [f"…{name.removeprefix(start)}" for name in names]
-    return [heading, *(_fitted(name, width) for name in names)]
-
-
-def _clipped(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
-
-
-def _fitted(text: str, width: int) -> str:
-    """Shortened to a width in cells, of which some characters take two."""
-    length = width
-    while cell_len(cut := shortened(text, length)) > width and length > 3:
-        length -= 1
-    return cut
+    return [
+        clipped(printable(key), width, width // 2),
+        *told_apart([printable(brief(row.get(key, ""))) for row in rows], width),
+    ]
