@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import compress
+from operator import not_
 from typing import Any
 
+from resultstore.core.attachments import Attachment
 from resultstore.ingest.applier import Applier, Outcome
 from resultstore.journal.events import Batch, Event, Numbered, Result
 
 # About how many values one transaction takes, which bounds how long loggers wait for the lock.
 _TRANSACTION_VALUES = 100_000
 _BATCH_WEIGHT, _EVENT_WEIGHT = 1000, 10
-_SIZED = frozenset({str, bytes, list, dict})
+_SMALL = frozenset({float, int, bool, type(None)})
 
 
 def apply_stream(
@@ -44,6 +46,9 @@ def _weight(items: Any) -> int:
     """Of a dict or a sequence, with what it holds."""
     items = items.values() if isinstance(items, dict) else items
     weight: int = len(items)
-    for item in compress(items, map(_SIZED.__contains__, map(type, items))):
-        weight += len(item) // 32 if isinstance(item, (str, bytes)) else _weight(item)
+    for item in compress(items, map(not_, map(_SMALL.__contains__, map(type, items)))):
+        if isinstance(item, Attachment):
+            weight += (item.size or 0) // 256 if item.sha256 else 0
+        else:
+            weight += len(item) // 32 if isinstance(item, (str, bytes)) else _weight(item)
     return weight
