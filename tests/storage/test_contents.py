@@ -65,8 +65,8 @@ def test_views_list_them_and_bytes_are_stored_once(filled):
         filled.attachments(key="agian")
 
 
-def test_they_travel_in_a_merge_and_a_move_once(filled, log):
-    with Store.create("other.db") as other:
+def test_they_travel_in_a_merge_and_a_move_once(filled, log, new_url):
+    with Store.create(new_url()) as other:
         other.merge(filled), other.merge(filled)
         assert content(other) == content(filled)
     log("b", [{"z": 1}], experiment="new")
