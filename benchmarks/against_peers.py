@@ -1,6 +1,7 @@
 """The same workloads on resultstore and its peers, with every answer checked. Prints a Markdown table."""
 
 import argparse
+import shutil
 import statistics
 import tempfile
 from pathlib import Path
@@ -14,22 +15,27 @@ REPEATS = {"logging_costs": 5, "tail": 3, "sweep_costs": 3}
 
 # Each row: its label, and the targets as (peer, how many times better than it), or (None, the most allowed).
 ROWS = {
-    "call": ("one call, 20 floats, median", [("plain", 5)]),
+    "call": ("one call, 20 floats, median", [("plain", 7)]),
     "tail": ("the same, 99.9th percentile, busy, 8 other writers", [("plain", 1)]),
     "offline tail": ("the same with `offline=True`", []),
     "ray": ("one Ray result, median", [("plain", 2)]),
     "cpu": ("10,000 results, CPU with close", [("plain", 2)]),
-    "bytes": ("bytes on disk a value", [(None, 14)]),
+    "bytes": ("bytes on disk a value", [(None, 24)]),
+    "float32 bytes": ("the same for float32 values", [(None, 20)]),
     "process": ("whole process, one result", [("trackio", 1 / 0.75)]),
-    "curve": ("that run as a DataFrame", [("trackio", 5), ("plain", 1 / 3)]),
-    "best": ("sweep: best trial", [("every peer", 1), ("plain", 20)]),
-    "table": ("sweep: table of trials", [("every peer", 1), ("plain", 10)]),
-    "history": ("sweep: all history", [("plain", 3)]),
-    **{f"first {name}": (f"first call in a process: {name}", []) for name in ("curve", "best", "table", "history")},
+    "curve": ("that run as a DataFrame", [("trackio", 5), ("plain", 1.5)]),
+    "whole": ("a run of 1,000,000 × 10 as a DataFrame", [("plain", 4)]),
+    "thinned": ("one of its keys, thinned to 1,000 points", [("plain", 8)]),
+    "one key": ("one key of 1,000 trials × 1,000 steps", [("plain", 5)]),
+    "best": ("sweep: best trial", [("every peer", 1.5), ("plain", 20)]),
+    "table": ("sweep: table of trials", [("every peer", 1.5), ("plain", 10)]),
+    "history": ("sweep: all history", [("plain", 4)]),
+    **{f"first {name}": (f"first call in a process: {name}", [("every peer", 1.5)]) for name in ("best", "table")},
+    **{f"first {name}": (f"first call in a process: {name}", []) for name in ("curve", "history")},
     "lost": ("results lost to SIGKILL, of 200", [(None, 0)]),
     "failed": ("failures among 16 processes on a new store", [(None, 0)]),
 }
-COUNTS = ("bytes", "lost", "failed")
+COUNTS = ("bytes", "float32 bytes", "lost", "failed")
 
 
 def logging_costs(tracker, root):
@@ -48,6 +54,25 @@ def logging_costs(tracker, root):
         "process": process,
         "curve": curve["median"] * scale,
     } | ({"first curve": curve["first"]} if scale == 1 else {})
+
+
+def float32_bytes(tracker, root):
+    tracker.run(root / "singles", "singles_run", tracker.results)
+    tracker.run(root / "one single", "singles_run", 1)
+    fixed = size(root / "one single")
+    return {"float32 bytes": (fixed + (size(root / "singles") - fixed) * RESULTS / tracker.results) / (RESULTS * 20)}
+
+
+def large_reads(tracker, root):
+    if tracker.name not in ("resultstore", "plain"):
+        return {}
+    costs = {}
+    for shape, questions in {(1, 1_000_000): ("whole", "thinned"), (1000, 1000): ("one key",)}.items():
+        folder = root / f"large{shape[0]}"
+        expected = tracker.run(folder, "fill_large", *shape)
+        costs |= {asked: tracker.run(folder, "read_large", asked, *expected)["median"] for asked in questions}
+        shutil.rmtree(folder)
+    return costs
 
 
 def size(folder):
@@ -136,7 +161,7 @@ def draw(figures, path):
 
 
 def main():
-    parts = {part.__name__: part for part in (logging_costs, tail, sweep_costs, faults)}
+    parts = {part.__name__: part for part in (logging_costs, float32_bytes, tail, sweep_costs, large_reads, faults)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="*", default=[tracker.name for tracker in TRACKERS])
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

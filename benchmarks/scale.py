@@ -109,7 +109,7 @@ def memory(short, small, folder):
         for name, options in {"progress": {}, "progress of one key": {"metrics": [KEY]}}.items():
             frame, peak = peak_of(functools.partial(store.progress, **options))
             ratio = peak / frame.memory_usage(deep=True).sum()
-            rows.append([name, f"{peak / 1e6:.0f} MB", f"{ratio:.2f}× the frame (≤ 2.5): {verdict(ratio <= 2.5)}"])
+            rows.append([name, f"{peak / 1e6:.0f} MB", f"{ratio:.2f}× the frame (≤ 2): {verdict(ratio <= 2)}"])
         few, many = (
             peak_of(functools.partial(one.export, folder / f"{n}.csv", where='"config/seed" < 200'))[1]
             for n, one in enumerate((shorter, store))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent.resolve()
-ENVIRONMENTS = HERE.parent / ".venv-bench"
+ENVIRONMENTS = Path(os.environ.get("BENCH_ENVIRONMENTS") or HERE.parent / ".venv-bench").absolute()
 QUIET = dict.fromkeys(("DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY", "HF_HUB_OFFLINE"), "1")
 QUIET |= {"MLFLOW_DISABLE_TELEMETRY": "true", "GRADIO_ANALYTICS_ENABLED": "False"}
 
@@ -31,9 +31,9 @@ class Tracker:
             done.touch()
 
     def version(self):
-        package = "pandas" if self.name == "plain" else self.name
+        package = "pandas" if self.name in ("plain", "resultstore") else self.name
         code = f"from importlib.metadata import version; print(version({package!r}))"
-        return f"{package} {subprocess.check_output([self.python, '-c', code], text=True).strip()}"
+        return f"{self.name}: {package} {subprocess.check_output([self.python, '-c', code], text=True).strip()}"
 
     def start(self, folder, *job):
         folder.mkdir(parents=True, exist_ok=True)
@@ -41,7 +41,7 @@ class Tracker:
         return subprocess.Popen(
             [self.python, HERE / "worker.py", self.name, *map(str, job)],
             cwd=folder,
-            env={**inherited, **QUIET, "TRACKIO_DIR": str(folder)},
+            env={**inherited, **QUIET, "TRACKIO_DIR": str(folder), "PYTHONPATH": str(HERE.parent)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

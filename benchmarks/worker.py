@@ -10,7 +10,7 @@ import time
 
 import workloads
 
-SWEEP_RESULTS, SWEEP_KEYS, KEY = 100, 10, "metric_0"
+SWEEP_RESULTS, SWEEP_KEYS, KEY, POINTS = 100, 10, "metric_0", 1000
 
 
 def timed_calls(peer, name, results, between=None):
@@ -33,6 +33,10 @@ def timed_calls(peer, name, results, between=None):
 
 def long_run(peer, count):
     return timed_calls(peer, "run", workloads.floats(int(count)))
+
+
+def singles_run(peer, count):
+    return timed_calls(peer, "run", workloads.singles(int(count)))
 
 
 def ray_run(peer, count):
@@ -80,9 +84,9 @@ def fill_sweep(peer, trials):
 
 
 def timed_read(read, is_right):
-    """The first call, and the median of those after it: nine, or as many as fit in two seconds."""
+    """The first call, and the median of those after it: nine, or as many as fit in three seconds."""
     took = []
-    while len(took) < 2 or (len(took) < 10 and sum(took) < 2):
+    while len(took) < 2 or (len(took) < 10 and sum(took) < 3):
         start = time.perf_counter()
         answer = read()
         took.append(time.perf_counter() - start)
@@ -112,6 +116,36 @@ def read_sweep(peer, trials, question):
     if question == "table":
         return timed_read(reader.table, holds([results[-1] for results in sweep]))
     return timed_read(reader.history, holds([result for results in sweep for result in results]))
+
+
+def fill_large(peer, trials, length):
+    """Returns what the answers must show of one key."""
+    total, lowest, highest = 0.0, math.inf, -math.inf
+    for trial in range(int(trials)):
+        run = getattr(peer, "QuickRun", peer.Run)(f"t{trial}", workloads.config(trial))
+        for step, result in enumerate(workloads.stream_of_floats(int(length), SWEEP_KEYS, trial), 1):
+            run.log(result, step)
+            total, lowest, highest = total + result[KEY], min(lowest, result[KEY]), max(highest, result[KEY])
+        run.close()
+    return int(trials) * int(length), total, lowest, highest
+
+
+def read_large(peer, question, *expected):
+    reader, (count, *figures) = peer.Reader(), map(float, expected)
+
+    def is_right(frame):
+        found = frame[KEY].sum(), frame[KEY].min(), frame[KEY].max()
+        same = [math.isclose(*pair) for pair in zip(found, figures, strict=True)]
+        if question == "thinned":
+            return POINTS * 0.9 < len(frame) <= POINTS and all(same[1:])
+        return len(frame) == count and all(same)
+
+    reads = {
+        "whole": lambda: reader.curve("t0"),
+        "thinned": lambda: reader.thinned("t0", KEY, POINTS),
+        "one key": lambda: reader.one_key(KEY),
+    }
+    return timed_read(reads[question], is_right)
 
 
 def count_results(peer, *names):

@@ -1,12 +1,22 @@
 """What the benchmarks log. Seeded, so that every answer can be checked."""
 
 import random
+from array import array
 
 
 def floats(count, keys=20, seed=0):
+    return list(stream_of_floats(count, keys, seed))
+
+
+def stream_of_floats(count, keys, seed):
     rng = random.Random(seed)
     names = [f"metric_{number}" for number in range(keys)]
-    return [{name: rng.random() for name in names} for _ in range(count)]
+    return ({name: rng.random() for name in names} for _ in range(count))
+
+
+def singles(count):
+    """As `.item()` gives them for float32 tensors."""
+    return [dict(zip(result, array("f", result.values()), strict=True)) for result in floats(count)]
 
 
 def config(trial):

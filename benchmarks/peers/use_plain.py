@@ -30,6 +30,16 @@ class Run:
         self.table.close()
 
 
+class QuickRun(Run):
+    """For data that is only to be read: the same CSV file, without the JSON or the flushing."""
+
+    def log(self, result, step):
+        if self.rows is None:
+            self.rows = csv.writer(self.table)
+            self.rows.writerow(result)
+        self.rows.writerow(result.values())
+
+
 class Reader:
     def __init__(self):
         import pandas
@@ -50,6 +60,16 @@ class Reader:
 
     def history(self):
         return self.pd.concat({name: self.curve(name) for name in self.names()})
+
+    def thinned(self, name, key, points):
+        frame = self.pd.read_csv(Path(name, "progress.csv"), usecols=[key])
+        bins = frame[key].to_numpy().reshape(points // 2, -1)
+        starts = frame.index[:: bins.shape[1]]
+        return frame.loc[(starts + bins.argmin(1)).union(starts + bins.argmax(1))]
+
+    def one_key(self, key):
+        paths = {name: Path(name, "progress.csv") for name in self.names()}
+        return self.pd.concat({name: self.pd.read_csv(path, usecols=[key]) for name, path in paths.items()})
 
     def names(self):
         return [path.parent.name for path in Path().glob("*/progress.csv")]

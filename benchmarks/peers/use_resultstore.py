@@ -30,3 +30,11 @@ class Reader:
     def history(self):
         with self.open() as store:
             return store.progress()
+
+    def thinned(self, name, key, points):
+        with self.open() as store:
+            return store.progress(name, metrics=key, max_points=points)
+
+    def one_key(self, key):
+        with self.open() as store:
+            return store.progress(metrics=key)

@@ -30,6 +30,20 @@ def upgrade() -> None:
     op.add_column("_rs_attempt", sa.Column("skew", INTEGER, nullable=False, server_default="0"))
     op.add_column("_rs_attempt", sa.Column("resume_cuts", sa.Text()))
     op.add_column("_rs_attempt", sa.Column("superseded_cuts", sa.Text()))
+    op.add_column("_rs_attempt", sa.Column("sealed_seq", INTEGER, nullable=False, server_default="0"))
+    op.add_column("_rs_attempt", sa.Column("loose", INTEGER, nullable=False, server_default="0"))
+    op.add_column("_rs_attempt", sa.Column("loose_step", INTEGER))
+    op.add_column("_rs_attempt", sa.Column("loose_mark", INTEGER, nullable=False, server_default="0"))
+
+    _create_table_of_trials(
+        "_rs_chunk",
+        ["position", "first_seq"],
+        *(sa.Column(name, INTEGER, autoincrement=False, nullable=False) for name in ("position", "first_seq")),
+        *(sa.Column(name, INTEGER, nullable=False) for name in ("length", "kinds")),
+        *(sa.Column(name, INTEGER) for name in ("attempt_id", "attempt", "last_seq", "low_step", "high_step")),
+        *(sa.Column(name, sa.LargeBinary()) for name in ("places", "slots", "types")),
+        sa.Column("numbers", sa.LargeBinary(), nullable=False),
+    )
 
     _create_table_of_trials(
         "_rs_source",

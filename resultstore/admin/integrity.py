@@ -1,20 +1,24 @@
-"""Look for damage: in the file, between summaries and rows, in the views and among the journals."""
+"""Look for damage: in the file, between the rows and what is derived from them, in the views and among the journals."""
 
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 from sqlalchemy import Connection, Row, select
 from sqlalchemy.exc import DBAPIError
 
 from resultstore.core.cells import to_cell
+from resultstore.core.packing import pack
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
 from resultstore.storage import views
+from resultstore.storage.chunks import results
 from resultstore.storage.models import experiments, rows, summaries, trials
-from resultstore.storage.rows import key_names, stored_results
+from resultstore.storage.rows import StoredResult, key_names, stored_results
 from resultstore.storage.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
@@ -55,10 +59,13 @@ def _wrong_summaries(conn: Connection) -> Iterator[str]:
 
 def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, str]) -> Iterator[str]:
     computed: defaultdict[int, Tally] = defaultdict(Tally)
-    count = 0
+    count, differs = 0, None
+    copies = _copies(conn, trial.id, names)
     try:
         for result in stored_results(conn, trial.id, ~rows.c.superseded):
             count += 1
+            if differs is None and not _is_copy(next(copies, None), result):
+                differs = count
             for position, value in result.values.items():
                 computed[position].add_value(result.attempt, result.step, to_cell(value))
     except (RuntimeError, ValueError, TypeError):
@@ -71,6 +78,20 @@ def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, s
         row = stored.get(position)
         if row is None or not _agree(Tally.of_row(row), row.mean, computed[position]):
             yield f"the summary of {names.get(position)!r} differs from its results"
+    if differs or next(copies, None):
+        yield f"its chunks differ from its results, from result {differs or count + 1}"
+
+
+def _copies(conn: Connection, trial_id: int, names: dict[int, str]) -> Iterator[results.Result]:
+    """The results as reads get them. They end early at a chunk that cannot be read."""
+    with suppress(LookupError, RuntimeError, ValueError, TypeError, struct.error):
+        yield from results.live(conn, trial_id, names)
+
+
+def _is_copy(copy: results.Result | None, result: StoredResult) -> bool:
+    # Packed, NaN equals itself, and 1, 1.0 and True differ.
+    same_place = copy is not None and copy[:-1] == (result.seq, result.step, result.attempt, result.logged_at)
+    return copy is not None and same_place and pack(copy.values, contents=False) == pack(result.values, contents=False)
 
 
 def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:

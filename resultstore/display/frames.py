@@ -12,6 +12,8 @@ from resultstore.query.trials import ByKey, Columns
 from resultstore.storage.names import frame_columns
 from resultstore.storage.series import Column, Series
 
+_WIDE = 48
+_UTC = pd.DatetimeTZDtype("us", "UTC")
 _ORDER = {
     "experiments": "started_at, experiment",
     "attempts": "started_at, attempt",
@@ -47,9 +49,11 @@ def objects(values: Collection[Any]) -> Any:
 
 
 def frame(given: Columns) -> pd.DataFrame:
+    """It takes the arrays over."""
     columns = {name: typed(one) if isinstance(one, list) else _in_utc(one) for name, one in given.items()}
     try:
-        return pd.DataFrame(columns)
+        # Copying joins columns of one type, without which pandas warns when a wide frame gains one more.
+        return pd.DataFrame(columns, copy=len(columns) > _WIDE)
     except UnicodeError:
         made = pd.DataFrame(dict(enumerate(columns.values())))
         made.columns = pd.Index(list(columns), dtype=object)
@@ -82,8 +86,8 @@ def of_diff(ids: Mapping[str, int], rows: ByKey) -> pd.DataFrame:
 
 def of_series(series: Series, names: Columns, ids: Sequence[int], superseded: bool) -> pd.DataFrame:
     """`names` has a row for each of `ids`. Empties the series, so that a long one is not held twice."""
-    by_id = np.argsort(ids)
-    owners = by_id[np.searchsorted(ids, series.trial_id, sorter=by_id)]
+    row_of, found = {id: row for row, id in enumerate(ids)}, series.by_trial()
+    owners = np.array([row_of[id] for id, _ in found], dtype=np.intp).repeat([its.stop - its.start for _, its in found])
     made = {name: typed(column).take(owners) for name, column in names.items()}
     made = {name: objects(one.to_numpy()) if isinstance(one, pd.Series) else one for name, one in made.items()}
     made |= {"attempt": series.attempt, "step": series.step, "logged_at": series.logged_at.view("datetime64[us]")}
@@ -92,11 +96,15 @@ def of_series(series: Series, names: Columns, ids: Sequence[int], superseded: bo
 
 
 def _in_utc(column: Any) -> Any:
-    return pd.DatetimeIndex(column, tz="UTC").array if column.dtype.kind == "M" else column
+    if column.dtype.kind != "M":
+        return column
+    return pd.DatetimeIndex(column.view(np.int64), dtype=_UTC, copy=False).array
 
 
 def _values(column: Column) -> Any:
     numbers, kinds, others = column
+    if len(numbers) and not kinds.strides[0] and not others.strides[0] and kinds[0] == FLOAT:
+        return numbers
     present, rows = ~np.isnan(numbers), np.flatnonzero(column.has_other)
     types = set(map(type, others[rows]))
     held = {kind for kind in (FLOAT, INT, BOOL) if (present & (kinds == kind)).any()}

@@ -22,6 +22,7 @@ from resultstore.core.text import printable, spreadsheet_safe
 from resultstore.errors import InvalidValueError, MissingExtraError
 from resultstore.query.selection import Selection, logged_keys
 from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
+from resultstore.storage.chunks import results
 from resultstore.storage.names import CONFIG_PREFIX, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import StoredResult, key_names, live_results
 
@@ -74,9 +75,12 @@ def progress(chosen: Chosen) -> Listing:
     def rows() -> Iterator[dict[str, Any]]:
         for trial in chosen.trials:
             which = {"experiment": chosen.selection.experiments[trial.experiment_id], "trial": trial.name}
-            for result, values in chosen.results(trial):
-                when = {"attempt": result.attempt, "step": result.step, "logged_at": _time(result.logged_at)}
-                yield which | when | {columns[key]: value for key, value in values.items()}
+            names = {at: columns[key] for at, key in chosen.names[trial.experiment_id].items() if key in columns}
+            for result in results.live(chosen.selection.conn, trial.id, names):
+                values = {names[position]: value for position, value in result.values.items() if position in names}
+                if values or chosen.keys is None:
+                    when = {"attempt": result.attempt, "step": result.step, "logged_at": _time(result.logged_at)}
+                    yield which | when | values
 
     ours = {"experiment": TEXT, "trial": TEXT, "attempt": INT, "step": INT, "logged_at": _TIME}
     return Listing(ours | {columns[key]: held for key, held in kinds.items()}, rows())

@@ -14,6 +14,7 @@ from resultstore.ingest import attempts, edits, naming
 from resultstore.ingest.update import SummaryCache, TrialUpdate
 from resultstore.journal.events import UNNUMBERED, Batch, Numbered, Started
 from resultstore.storage import versions, wide
+from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial
 from resultstore.storage.supersession import count_results
@@ -55,6 +56,7 @@ class Applier:
         self.database = database
         self._keys: dict[str, KeyTable] = {}
         self._summaries: dict[int, SummaryCache] = {}
+        self._sealer = Sealer()  # Never forgotten: it checks each of its drafts against the store.
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
         self._tried_views: dict[str, int] = {}  # The one for which they were last tried.
         self._view_problems: list[str] = []
@@ -160,6 +162,7 @@ class Applier:
             *(experiment, trial, attempt),
             self._keys.setdefault(experiment.uid, KeyTable()),
             self._summaries.setdefault(trial.id, SummaryCache()),
+            self._sealer,
         )
         if not known and isinstance(first, Started):
             update.begin(first)

@@ -18,6 +18,7 @@ from resultstore.ingest import configs, lifecycle
 from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
 from resultstore.storage import contents, summaries
+from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, remarks, sources
 from resultstore.storage.packer import Packer, Placed
@@ -56,10 +57,12 @@ class TrialUpdate:
         attempt: Attempt,
         keys: KeyTable,
         cache: SummaryCache,
+        sealer: Sealer,
     ) -> None:
         self.session, self.conn = session, session.connection()
         self.experiment, self.trial, self.attempt = experiment, trial, attempt
-        self._keys, self._cache = keys, cache
+        self._keys, self._cache, self._sealer = keys, cache, sealer
+        self._resumed: list[Attempt] = []  # Those that have lost results to a resume.
         self._results: list[tuple[int, Any]] = []
         self._placed = Placed()
         self._configs: list[configs.Change] = []
@@ -286,7 +289,9 @@ class TrialUpdate:
         lifecycle.settle_status(self.trial, attempts, events.now())
 
     def _supersede(self, attempt: Attempt, cut: Cut) -> None:
-        self._superseded_some |= supersede(self.conn, self.experiment.id, self.trial.id, attempt.id, cut)
+        if supersede(self.conn, self.experiment.id, attempt, cut):
+            self._superseded_some = True
+            self._resumed.append(attempt)
 
     def _refresh_summaries(self) -> None:
         if not self._superseded_some:
@@ -313,6 +318,9 @@ class TrialUpdate:
         contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, self._links)
         self._supersede_stopped_attempts()
         self._refresh_summaries()
+        for attempt in dict.fromkeys([*self._resumed, self.attempt]):
+            has_stopped = attempt is not self.attempt or attempt.ended_at is not None
+            self._sealer.seal(self.conn, self.trial, attempt, has_stopped)
         self.session.flush()
         if self._logged and self.attempt.kind == events.RUN:
             dialect.run(self.conn, _MOST_RECENT.format(id=self.trial.id))

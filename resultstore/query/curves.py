@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import func, select
 
 from resultstore.core.cells import BOOL
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, warn
 from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric, logged_keys
 from resultstore.query.trials import trial_rows
 from resultstore.stats import thinning
@@ -19,6 +19,8 @@ from resultstore.storage.rows import Key
 from resultstore.storage.series import Request, Series
 
 STEP, TIME = "step", "time"
+
+_MANY_COLUMNS, _BYTES_A_CELL, _MUCH_MEMORY = 100, 16, 4e8
 
 
 class Curve(NamedTuple):
@@ -65,6 +67,8 @@ def progress(selection: Selection, metrics: Names, superseded: bool, max_points:
     names = [name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or find_key(selection, name)]
     wanted = logged_keys(selection, superseded) if metrics is None else [find_metric(selection, name) for name in names]
     request = Request(list({key.name: key for key in wanted}.values()), not names, superseded)
+    if metrics is None:
+        _warn_if_mostly_gaps(selection, len(wanted), max_points)
     batches = series.batches(selection.conn, selection.condition, request)
     thinned = [_thinned(batch, max_points, bool(names)) for batch in batches] if max_points else []
     found = series.joined(thinned) if thinned else series.read(selection.conn, selection.condition, request)
@@ -77,6 +81,25 @@ def progress(selection: Selection, metrics: Names, superseded: bool, max_points:
 def check_max_points(max_points: int | None) -> None:
     if max_points is not None and (type(max_points) is not int or max_points < 4):
         raise InvalidValueError(f"max_points must be a whole number of 4 or more, not {max_points!r}.")
+
+
+def _warn_if_mostly_gaps(selection: Selection, columns: int, max_points: int | None) -> None:
+    """Before the memory is taken, since taking it may end the process."""
+    if columns < _MANY_COLUMNS:
+        return
+    conn, condition = selection.conn, selection.condition
+    lengths = list(conn.scalars(select(trials.c.num_results).where(condition)))
+    # A trial is thinned once it has been read whole.
+    rows = max(max(lengths), sum(min(length, max_points or length) for length in lengths))
+    if (size := rows * columns * _BYTES_A_CELL) < _MUCH_MEMORY:
+        return
+    numbers = conn.scalar(select(func.sum(summaries.c["count"])).join_from(trials, summaries).where(condition))
+    if (numbers or 0) * 10 < sum(lengths) * columns:
+        warn(
+            f"Reading all {columns:,} keys of {sum(lengths):,} results takes about {size / 1e9:.1f} GB, and most of "
+            "it is gaps. Name the keys that you need in `metrics` (--metric), or query the `metrics` view.",
+            stacklevel=4,
+        )
 
 
 def _thinned(batch: Series, max_points: int, named: bool) -> Series:

@@ -8,15 +8,24 @@ from resultstore.storage.series import Floats, Indexes
 
 
 def kept(columns: Sequence[Floats], length: int, max_points: int) -> Indexes:
-    """The places of the ends, and of the lowest and highest value in each stretch of each column. NaN is no value."""
+    """The places of the ends, and of the lowest and highest value in each bin of each column. NaN is no value."""
     if length <= max_points or not columns:
         return np.linspace(0, length - 1, min(length, max_points)).round().astype(np.int64)
     chosen = [0, length - 1]
     for column in columns:
-        if len(places := np.flatnonzero(~np.isnan(column))):
-            width = -(-len(places) // max((max_points - 2) // (2 * len(columns)), 1))
-            stretches = np.pad(column[places], (0, -len(places) % width), mode="edge").reshape(-1, width)
-            starts = np.arange(len(stretches)) * width
-            chosen += places[np.concatenate([starts + stretches.argmin(1), starts + stretches.argmax(1)])].tolist()
+        gaps = np.isnan(column)
+        places = np.flatnonzero(~gaps) if gaps.any() else None
+        if len(values := column if places is None else column[places]):
+            extremes = _extremes(values, -(-len(values) // max((max_points - 2) // (2 * len(columns)), 1)))
+            chosen += (extremes if places is None else places[extremes]).tolist()
     # With more columns than points, the first columns' extremes are the ones that fit.
     return np.sort(list(dict.fromkeys(chosen))[: max(max_points, 4)])
+
+
+def _extremes(values: Floats, width: int) -> Indexes:
+    """The places of the lowest value in each bin, then those of the highest."""
+    full = len(values) // width * width
+    bins = [part for part in (values[:full].reshape(-1, width), values[None, full:]) if part.size]
+    lows, highs = (np.concatenate([find(part, axis=1) for part in bins]) for find in (np.argmin, np.argmax))
+    starts = np.arange(0, len(values), width)
+    return np.concatenate([starts + lows, starts + highs])

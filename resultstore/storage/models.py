@@ -155,6 +155,12 @@ class Attempt(Base):
     # JSON lists of the cuts by key that stand beside `resume_from` and `superseded_after`.
     resume_cuts: Mapped[str | None]
     superseded_cuts: Mapped[str | None]
+    # Its results up to `sealed_seq` are in chunks. The later ones are loose: their count, their lowest step,
+    # and a mark that changes whenever they do. Superseded results count as neither.
+    sealed_seq: Mapped[int] = mapped_column(default=0, server_default="0")
+    loose: Mapped[int] = mapped_column(default=0, server_default="0")
+    loose_step: Mapped[int | None]
+    loose_mark: Mapped[int] = mapped_column(default=0, server_default="0")
 
 
 class Key(Base):
@@ -215,6 +221,28 @@ class Aside(Base):
     text: Mapped[str | None]
     type: Mapped[str]
     exact: Mapped[bytes | None]
+
+
+class Chunk(Base):
+    """One key's numbers in one stretch of an attempt's results. `chunks/layout.py` has the negative positions."""
+
+    __tablename__ = "_rs_chunk"
+
+    trial_id: Mapped[int] = _owner("trial", primary_key=True)
+    position: Mapped[int] = _key()
+    first_seq: Mapped[int] = _key()  # Of the stretch.
+    length: Mapped[int]
+    kinds: Mapped[int]
+    # These five describe the stretch, in its chunk of steps.
+    attempt_id: Mapped[int | None]
+    attempt: Mapped[int | None]
+    last_seq: Mapped[int | None]
+    low_step: Mapped[int | None]
+    high_step: Mapped[int | None]
+    places: Mapped[bytes | None]  # Which results have the key, unless all do. For steps, each `seq` if they skip.
+    slots: Mapped[bytes | None]  # Whose each number is, in a shared chunk.
+    types: Mapped[bytes | None]  # Each number's kind, where they differ.
+    numbers: Mapped[bytes]  # Last, so that SQLite reads the others without it.
 
 
 class Summary(Base):
@@ -387,7 +415,7 @@ def _table(model: type[Base]) -> Table:
 
 # For Core queries, which compile in a fraction of the time that the ORM's take.
 experiments, trials, attempts, keys = map(_table, (Experiment, Trial, Attempt, Key))
-rows, asides, summaries = map(_table, (Row, Aside, Summary))
+rows, asides, chunks, summaries = map(_table, (Row, Aside, Chunk, Summary))
 configs, params, param_changes = map(_table, (Config, Param, ParamChange))
 tags, edits, sources, remarks = map(_table, (Tag, Edit, Source, Remark))
 attachments, contents, saved_views = map(_table, (Attachment, Content, SavedView))

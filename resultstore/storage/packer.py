@@ -28,10 +28,10 @@ class Placed:
     FIELDS = 6
 
     def __init__(self) -> None:
-        self.by_keys: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
+        self.by_keys: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
 
     def add(
-        self, step: int, seq: int, event: int, elapsed: int, step_key: int, superseded: int, values: dict[str, Any]
+        self, step: int, seq: int, event: int, elapsed: int, step_key: int, superseded: int, values: dict[Any, Any]
     ) -> None:
         flat = self.by_keys[tuple(values)]
         flat += (step, seq, event, elapsed, step_key, superseded)
@@ -67,7 +67,7 @@ def _all_plain(floats: Sequence[float]) -> bool:
     return all(floats) or all(value or math.copysign(1, value) > 0 for value in floats)
 
 
-class _Shape:
+class Shape:
     """The results of a batch that have the same keys."""
 
     def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
@@ -79,13 +79,20 @@ class _Shape:
 
 class Packer:
     def __init__(self, results: Placed) -> None:
-        self._shapes = [_Shape(names, flat) for names, flat in results.by_keys.items()]
-        self._parts: dict[str, list[tuple[_Shape, _Column]]] = {}
+        self.shapes = [Shape(names, flat) for names, flat in results.by_keys.items()]
+        self._parts: dict[str, list[tuple[Shape, _Column]]] = {}
         self.kinds: dict[str, int] = {}
-        for shape in self._shapes:
+        for shape in self.shapes:
             for name, column in shape.columns.items():
                 self._parts.setdefault(name, []).append((shape, column))
                 self.kinds[name] = self.kinds.get(name, 0) | column.kinds
+
+    def live_steps(self) -> list[int]:
+        steps = []
+        for shape in self.shapes:
+            pairs = zip(shape.steps, shape.superseded, strict=True)
+            steps += [step for step, gone in pairs if not gone] if any(shape.superseded) else shape.steps
+        return steps
 
     def insert(
         self, conn: Connection, trial_id: int, attempt_id: int, attempt: int, positions: Mapping[str, int]
@@ -93,7 +100,7 @@ class Packer:
         slots = sorted({position % SLOTS for position in positions.values()})
         packed: list[Iterable[tuple[Any, ...]]] = []
         side: list[tuple[Any, ...]] = []
-        for shape in self._shapes:
+        for shape in self.shapes:
             blocks: dict[int, dict[int, _Column]] = {0: {}}
             for name, column in shape.columns.items():
                 block, slot = divmod(positions[name], SLOTS)
@@ -110,7 +117,7 @@ class Packer:
                             cell.exact,
                         )
                         for step, seq, cell in zip(shape.steps, shape.seqs, column.cells, strict=True)
-                        if _is_aside(cell)
+                        if is_aside(cell)
                     )
             for block, columns in blocks.items():
                 rows_of_block = zip(
@@ -150,7 +157,7 @@ class Packer:
             tally.add_numbers(*zip(*kept, strict=True))
 
 
-def _is_aside(cell: Cell) -> bool:
+def is_aside(cell: Cell) -> bool:
     return cell.text is not None or cell.value is None
 
 
@@ -167,7 +174,7 @@ def _masks(columns: dict[int, _Column], length: int) -> list[Iterable[int]]:
     ints, bools, aside = ([mask] * length for mask in (common[INT], common[BOOL], common[TEXT] | common[0]))
     for bit, cells in mixed.items():
         for index, cell in enumerate(cells):
-            if _is_aside(cell):
+            if is_aside(cell):
                 aside[index] |= bit
             elif cell.type != "float":
                 (ints if cell.type == "int" else bools)[index] |= bit

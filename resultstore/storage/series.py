@@ -1,9 +1,9 @@
 """Results as arrays. Whatever needs many values of a key gets them from `read`; the logger never imports this."""
 
 import itertools
-import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, from_cell, unescape
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS, trials
-from resultstore.storage.rows import Key, among, id_list
+from resultstore.storage.chunks import loose
+from resultstore.storage.chunks.reading import Scan, Stretch, Values, stretches_of
+from resultstore.storage.models import trials
+from resultstore.storage.rows import Key, id_list
 
-_FETCHED_VALUES, _BATCH_VALUES = 30_000, 1_000_000
-_PLACE = ("trial_id", "attempt", "step", "elapsed", "superseded")
+_BATCH_VALUES = 1_000_000
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
@@ -28,11 +29,11 @@ class Request(NamedTuple):
     superseded: bool = False
     max_step: int | None = None
     numbers_only: bool = False
-    last: int | None = None  # For one key: a trial's last so many, by attempt and step, are enough.
+    last: int | None = None  # For one key's numbers: a trial's last so many, by attempt and step, are enough.
 
 
 class Column(NamedTuple):
-    """One key, with an entry for each result."""
+    """One key, with an entry for each result. `kinds` and `others` may repeat one entry, with a stride of 0."""
 
     numbers: Floats  # NaN where there is none.
     kinds: NDArray[np.int8]  # Whether each number was a `FLOAT`, an `INT` or a `BOOL`.
@@ -40,7 +41,6 @@ class Column(NamedTuple):
 
     @property
     def has_other(self) -> NDArray[np.bool_]:
-        # A column with none repeats one None, which need not be compared for each result.
         found = np.not_equal(self.others if self.others.strides[0] else self.others[:1], np.array(None))
         return np.broadcast_to(found, len(self.others))
 
@@ -56,18 +56,25 @@ class Series(NamedTuple):
     columns: dict[str, Column]
 
     def by_trial(self) -> list[tuple[int, slice]]:
-        bounds = np.flatnonzero(np.diff(self.trial_id, prepend=-1, append=-1)).tolist()
+        changes = np.flatnonzero(self.trial_id[1:] != self.trial_id[:-1]) + 1
+        bounds = [0, *changes.tolist(), len(self.trial_id)] if len(self.trial_id) else []
         return [(int(self.trial_id[start]), slice(start, end)) for start, end in itertools.pairwise(bounds)]
 
     def take(self, rows: Indexes) -> "Series":
-        columns = {key: Column._make(part[rows] for part in column) for key, column in self.columns.items()}
+        columns = {key: Column._make(_taken(part, rows) for part in column) for key, column in self.columns.items()}
         return Series._make([*(part[rows] for part in self[:-1]), columns])
+
+
+def _taken(part: NDArray[Any], rows: Indexes) -> NDArray[Any]:
+    return part[rows] if part.strides[0] else np.broadcast_to(part[:1], len(rows))
 
 
 def joined(parts: Sequence[Series]) -> Series:
     def join(alike: Iterator[Any]) -> Iterator[Any]:
         return map(np.concatenate, zip(*alike, strict=True))
 
+    if len(parts) == 1:
+        return parts[0]
     columns = {key: Column._make(join(part.columns[key] for part in parts)) for key in parts[0].columns}
     return Series._make([*join(part[:-1] for part in parts), columns])
 
@@ -75,131 +82,212 @@ def joined(parts: Sequence[Series]) -> Series:
 def batches(conn: Connection, chosen: ColumnElement[bool], request: Request) -> Iterator[Series]:
     """`read`, a few whole trials at a time."""
     found = _trials(conn, chosen)
-    totals = itertools.accumulate(row.last_seq * (len(request.keys) + len(_PLACE)) for row in found)
+    totals = itertools.accumulate(row.last_seq * (len(request.keys) + len(Series._fields)) for row in found)
     for _, batch in itertools.groupby(zip(totals, found, strict=True), lambda pair: pair[0] // _BATCH_VALUES):
-        yield read(conn, among(trials.c.id, (row.id for _, row in batch)), request)
+        yield _read(conn, [row for _, row in batch], request)
 
 
 def read(conn: Connection, chosen: ColumnElement[bool], request: Request) -> Series:
     """`chosen` is a condition on the trials table."""
-    found = _trials(conn, chosen)
-    places = _Places([row.id for row in found], [row.last_seq for row in found])
-    ids_of = defaultdict(list)
-    for row in found:
-        ids_of[row.experiment_id, row.id if request.last else None].append(row.id)
-    fetched: list[_Fetched] = []
-    others: defaultdict[str, list[tuple[int, int, Any]]] = defaultdict(list)
-    for (experiment_id, _), ids in ids_of.items():
+    return _read(conn, _trials(conn, chosen), request)
+
+
+class _Trial(NamedTuple):
+    id: int
+    experiment_id: int
+    last_seq: int
+    epoch: int
+    num_results: int
+
+
+def _trials(conn: Connection, chosen: ColumnElement[bool]) -> list[_Trial]:
+    query = select(*trials.c[_Trial._fields]).where(chosen).order_by(trials.c.started_at, trials.c.id)
+    return list(map(_Trial._make, conn.execute(query).all()))
+
+
+def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series:
+    # Each result has a place: trial after trial, each in logged order. A trial's base plus the `seq` gives it.
+    totals = itertools.accumulate((trial.last_seq for trial in found), initial=0)
+    bases = {trial.id: base for trial, base in zip(found, totals, strict=False)}
+    sealed, rest = _sources(conn, found, request)
+    by_experiment = defaultdict(list)
+    for trial in found:
+        by_experiment[trial.experiment_id].append(trial.id)
+    scans = []
+    fetched: list[loose.Batch] = []
+    for experiment_id, ids in by_experiment.items():
         keys = {key.positions[experiment_id]: key for key in request.keys if experiment_id in key.positions}
-        condition = f"trial_id IN {id_list(sorted(ids))}" + ("" if request.superseded else " AND NOT superseded")
-        condition += "" if request.max_step is None else f" AND step <= {request.max_step}"
-        fetched += _fetch_numbers(conn, condition, keys, places, request)
-        if not request.numbers_only:
-            _fetch_others(conn, condition, keys, others)
+        scan = _chosen(Scan(conn, [one for id in ids for one in sealed.get(id, ())], keys), request)
+        unsealed = {id: rest[id] for id in ids if id in rest}
+        scans.append((scan, keys, unsealed))
+        fetched += loose.fetch(conn, unsealed, keys, _condition(request), request.every_result)
 
-    shown = np.zeros(places.total, dtype=bool)
-    for part in fetched:
-        shown[part.places] = True
-    length, row_of = int(shown.sum()), np.cumsum(shown) - 1
-    place: dict[str, Any] = {name: np.zeros(length, bool if name == "superseded" else np.int64) for name in _PLACE}
-    nothing = np.broadcast_to(np.array(None), length)
-    columns = {key.name: Column(np.full(length, np.nan), np.zeros(length, np.int8), nothing) for key in request.keys}
+    stretches = [one for scan, _, _ in scans for one in scan.stretches]
+    answer = _Answer(bases, stretches, fetched, request.keys)
+    epochs = {trial.id: trial.epoch for trial in found}
     while fetched:
-        part = fetched.pop()
-        _fill(part, row_of[part.places], place, columns)
-    for name, held in others.items():
-        trial_ids, seqs, values = zip(*held, strict=True)
-        columns[name] = columns[name]._replace(others=nothing.copy())
-        columns[name].others[row_of[places.of(np.array(trial_ids), np.array(seqs))]] = np.fromiter(values, object)
-    place["elapsed"] += np.array([row.epoch for row in found], dtype=np.int64)[places.owners(place["trial_id"])]
-    return Series._make([*place.values(), columns])
+        answer.fill_from_rows(fetched.pop(), epochs)
+    for scan, keys, unsealed in scans:
+        scan.fill_places(answer.series.step, answer.series.logged_at, epochs)
+        answer.fill(scan.values())
+        if keys and not request.numbers_only and (ids := [*scan.with_side_values, *unsealed]):
+            answer.fill_others(_side_values(conn, ids, keys, _condition(request)))
+    series = answer.in_order()
+    if request.max_step is not None and any(one.high_step > request.max_step for one in stretches):
+        return series.take(np.flatnonzero(series.step <= request.max_step))
+    return series
 
 
-def _trials(conn: Connection, chosen: ColumnElement[bool]) -> Sequence[Any]:
-    c = trials.c
-    return conn.execute(
-        select(c.id, c.experiment_id, c.last_seq, c.epoch).where(chosen).order_by(c.started_at, c.id)
-    ).all()
+def _sources(
+    conn: Connection, found: Sequence[_Trial], request: Request
+) -> tuple[dict[int, list[Stretch]], dict[int, int | None]]:
+    """By trial: its stretches; and where it has results in none, their lowest step, or None to read all its rows."""
+    if request.superseded:
+        return {}, dict.fromkeys(trial.id for trial in found)
+    sealed = defaultdict(list)
+    for stretch in stretches_of(conn, (trial.id for trial in found)):
+        sealed[stretch.trial_id].append(stretch)
+    lacking = {trial.id: trial.num_results - sum(one.length for one in sealed.get(trial.id, ())) for trial in found}
+    rest: dict[int, int | None] = dict.fromkeys(id for id, count in lacking.items() if count)
+    if partly := rest.keys() & sealed.keys():
+        sql = f"SELECT trial_id, sum(loose), min(loose_step) FROM _rs_attempt WHERE trial_id IN {id_list(partly)}"
+        for id, count, step in dialect.run(conn, f"{sql} GROUP BY trial_id"):
+            if count == lacking[id]:
+                rest[id] = step
+            else:
+                del sealed[id]
+    return sealed, rest
 
 
-class _Places:
-    """Numbers the chosen trials' results from 0: trial after trial, each in logged order."""
+def _chosen(scan: Scan, request: Request) -> Scan:
+    if request.max_step is not None:
+        scan.choose_up_to(request.max_step)
+    if not request.every_result:
+        scan.choose_results_with_a_key()
+    if request.last:
+        scan.choose_last(request.last, request.max_step)
+    return scan
 
-    def __init__(self, trial_ids: Sequence[int], lengths: Sequence[int]) -> None:
-        ids, counts = np.array(trial_ids, dtype=np.int64), np.array(lengths, dtype=np.int64)
-        self._by_id = np.argsort(ids)
-        self._sorted_ids = ids[self._by_id]
-        self._starts = np.cumsum(counts) - counts
-        self.total = int(counts.sum())
 
-    def owners(self, trial_ids: NDArray[Any]) -> Indexes:
-        return self._by_id[np.searchsorted(self._sorted_ids, trial_ids)]
+def _condition(request: Request) -> str:
+    """On the rows."""
+    condition = "" if request.superseded else " AND NOT superseded"
+    return condition + ("" if request.max_step is None else f" AND step <= {request.max_step}")
 
-    def of(self, trial_ids: NDArray[Any], seqs: NDArray[Any]) -> Indexes:
-        places: Indexes = self._starts[self.owners(trial_ids)] + seqs.astype(np.int64) - 1
+
+class _Answer:
+    """The arrays, made once and at their full length, so that each chunk is copied straight to where it belongs."""
+
+    def __init__(
+        self, bases: Mapping[int, int], stretches: list[Stretch], fetched: Sequence[loose.Batch], keys: Sequence[Key]
+    ) -> None:
+        ids = sorted(bases)
+        self._ids, self._bases = np.array(ids, dtype=np.int64), np.array([bases[id] for id in ids], dtype=np.int64)
+        places = [self._places(batch.about["trial_id"], batch.about["seq"]) for batch in fetched]
+        self._loose = np.sort(np.concatenate([np.zeros(0, np.int64), *places]), kind="stable")
+        self._loose = self._loose[np.diff(self._loose, prepend=-1) > 0]  # A result has a row for each block.
+        stretches.sort(key=lambda one: bases[one.trial_id] + one.first_seq)
+        self._stretches = stretches
+        about = [(one.trial_id, one.first_seq, one.last_seq, one.shown, one.attempt) for one in stretches]
+        trial_ids, first_seqs, last_seqs, lengths, attempts = np.array(about, dtype=np.int64).reshape(-1, 5).T
+        self._firsts, lasts = self._places(trial_ids, first_seqs), self._places(trial_ids, last_seqs)
+        self._sealed_before = np.concatenate([[0], np.cumsum(lengths)])
+        loose_before = np.searchsorted(self._loose, self._firsts)
+        for stretch, start in zip(stretches, (self._sealed_before[:-1] + loose_before).tolist(), strict=True):
+            stretch.start = start
+        # Attempts that ran together take turns, and have then to be sorted.
+        self._overlap = (self._firsts[1:] < lasts[:-1]).any() or (
+            np.searchsorted(self._loose, lasts) != loose_before
+        ).any()
+        # Loose results have their trial and attempt written over those of the stretch before them.
+        length = int(self._sealed_before[-1]) + len(self._loose)
+        spans = np.diff([0, *(one.start for one in stretches), length])
+        trial_id, attempt = (np.repeat(np.concatenate([[0], part]), spans) for part in (trial_ids, attempts))
+        nothing = np.broadcast_to(np.array(None), length)
+        alike = {kind: np.broadcast_to(np.int8(kind), length) for kind in (0, FLOAT, INT, BOOL)}
+        columns = {}
+        for key in keys:
+            kinds = alike[kind] if (kind := key.kinds & NUMERIC) in alike else np.zeros(length, np.int8)
+            columns[key.name] = Column(np.full(length, np.nan), kinds, nothing)
+        step, logged_at = np.empty(length, np.int64), np.empty(length, np.int64)
+        self.series = Series(trial_id, attempt, step, logged_at, np.zeros(length, bool), columns)
+
+    def fill(self, found: Iterable[Values]) -> None:
+        for key, rows, numbers, kinds in found:
+            column = self.series.columns[key.name]
+            column.numbers[rows] = numbers
+            if column.kinds.flags.writeable:
+                column.kinds[rows] = kinds
+
+    def fill_from_rows(self, batch: loose.Batch, epochs: Mapping[int, int]) -> None:
+        about, series = batch.about, self.series
+        rows: Any = self._loose_rows(self._places(about["trial_id"], about["seq"]))
+        if (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)
+        if "step" in about:
+            for name in ("trial_id", "attempt", "step", "superseded"):
+                getattr(series, name)[rows] = about[name]
+            ids, owners = np.unique(about["trial_id"], return_inverse=True)
+            series.logged_at[rows] = about["elapsed"]
+            series.logged_at[rows] += np.array([epochs[id] for id in ids.tolist()])[owners]
+        self.fill(Values(key, rows, numbers, kinds) for key, numbers, kinds in batch.values)
+
+    def fill_others(self, by_key: Mapping[str, list[tuple[int, int, Any]]]) -> None:
+        columns = self.series.columns
+        for name, held in by_key.items():
+            trial_ids, seqs, values = zip(*held, strict=True)
+            places = self._places(np.array(trial_ids), np.array(seqs))
+            rows = np.searchsorted(self._every_place, places, sorter=self._order)
+            if not columns[name].others.flags.writeable:
+                columns[name] = columns[name]._replace(others=columns[name].others.copy())
+            columns[name].others[rows if self._order is None else self._order[rows]] = np.fromiter(values, object)
+
+    def in_order(self) -> Series:
+        if (order := self._order) is None:
+            return self.series
+        columns = self.series.columns
+        for name, column in columns.items():  # One at a time, so that they are not all held twice.
+            columns[name] = Column._make(_taken(part, order) for part in column)
+        return self.series._replace(columns={}).take(order)._replace(columns=columns)
+
+    @cached_property
+    def _every_place(self) -> Indexes:
+        seqs = np.zeros(len(self.series.step), np.int64)
+        for stretch in self._stretches:
+            seqs[stretch.start : stretch.start + stretch.shown] = stretch.shown_seqs()
+        places = self._places(self.series.trial_id, seqs)
+        places[self._loose_rows(self._loose)] = self._loose
         return places
 
+    @cached_property
+    def _order(self) -> Indexes | None:
+        return np.argsort(self._every_place, kind="stable") if self._overlap else None
 
-class _Fetched(NamedTuple):
-    places: Indexes
-    about: dict[str, Floats]  # Of each result: where it stands, and its masks.
-    numbers: list[tuple[int, Key, Floats]]  # With each key's slot.
+    def _places(self, trial_ids: NDArray[Any], seqs: NDArray[Any]) -> Indexes:
+        places: Indexes = self._bases[np.searchsorted(self._ids, trial_ids)] + seqs.astype(np.int64)
+        return places
 
-
-def _fetch_numbers(
-    conn: Connection, condition: str, keys: dict[int, Key], places: _Places, request: Request
-) -> Iterator[_Fetched]:
-    blocks: dict[int, dict[int, Key]] = {0: {}} if request.every_result else {}
-    for position, key in keys.items():
-        blocks.setdefault(position // SLOTS, {})[position % SLOTS] = key
-    for block, slots in blocks.items():
-        names = ["seq", *_PLACE[: 1 if request.every_result and block else 4 + request.superseded]]
-        if any(key.kinds & NUMERIC not in (0, FLOAT, INT, BOOL) for key in slots.values()):
-            names += ["ints", "bools"]
-        selected = [f"CAST({name} AS INTEGER)" if name == "superseded" else name for name in names]
-        selected += [f"v{slot}" for slot in slots]
-        sql = f"SELECT {', '.join(selected)} FROM _rs_row r WHERE {condition} AND block = {block}"
-        if block or not request.every_result:
-            sql += f" AND (present & {sum(1 << slot for slot in slots)}) <> 0"
-        if request.last:
-            sql += f" ORDER BY attempt DESC, step DESC, seq DESC LIMIT {min(request.last, places.total)}"
-        for batch in dialect.stream(conn, sql, _FETCHED_VALUES // len(selected)):
-            data = _as_floats(batch).T
-            numbers = list(zip(slots, slots.values(), data[len(names) :], strict=True))
-            yield _Fetched(places.of(data[1], data[0]), dict(zip(names, data, strict=False)), numbers)
+    def _loose_rows(self, places: Indexes) -> Indexes:
+        rows: Indexes = (
+            np.searchsorted(self._loose, places) + self._sealed_before[np.searchsorted(self._firsts, places)]
+        )
+        return rows
 
 
-def _fill(part: _Fetched, rows: Any, place: dict[str, Any], columns: dict[str, Column]) -> None:
-    if (np.diff(rows) == 1).all():
-        rows = slice(rows[0], rows[-1] + 1)
-    for name in part.about.keys() & place.keys():
-        place[name][rows] = part.about[name]
-    for slot, key, numbers in part.numbers:
-        kind: Any = key.kinds & NUMERIC
-        if kind not in (0, FLOAT, INT, BOOL):
-            is_int, is_bool = (part.about[mask].astype(np.int64) >> slot & 1 for mask in ("ints", "bools"))
-            kind = np.where(is_int, INT, np.where(is_bool, BOOL, FLOAT))
-        columns[key.name].numbers[rows], columns[key.name].kinds[rows] = numbers, kind
-
-
-def _as_floats(found: list[tuple[Any, ...]]) -> Floats:
-    try:
-        flat = np.frombuffer(b"".join(itertools.starmap(struct.Struct(f"{len(found[0])}d").pack, found)))
-    except struct.error:  # A NULL, which only NumPy's slower way turns into NaN.
-        flat = np.fromiter(itertools.chain.from_iterable(found), dtype=float)
-    return flat.reshape(len(found), -1)
-
-
-def _fetch_others(conn: Connection, condition: str, keys: dict[int, Key], others: dict[str, list[Any]]) -> None:
+def _side_values(
+    conn: Connection, trial_ids: Iterable[int], keys: Mapping[int, Key], condition: str
+) -> dict[str, list[tuple[int, int, Any]]]:
     sql = (
         "SELECT position, trial_id, seq, text, type, exact FROM (SELECT x.*, r.superseded FROM _rs_aside x "
         "CROSS JOIN _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 AND r.step = x.step AND r.seq = x.seq) r "
-        f"WHERE {condition} AND position IN {id_list(keys)}"
+        f"WHERE trial_id IN {id_list(trial_ids)}{condition} AND position IN {id_list(keys)}"
     )
+    by_key = defaultdict(list)
     repeats: dict[str, str] = {}
     for found in dialect.stream(conn, sql, 5000):
         for position, trial_id, seq, text, type, exact in found:
             value = from_cell(None, text and unescape(repeats.setdefault(text, text)), type, exact)
-            others[keys[position].name].append((trial_id, seq, value))
+            by_key[keys[position].name].append((trial_id, seq, value))
         if len(repeats) > 1000:
             repeats.clear()
+    return by_key

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from sqlalchemy import ColumnElement, Connection, func, or_, select, update
 
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS, rows
+from resultstore.storage.chunks.sealing import unseal
+from resultstore.storage.models import SLOTS, Attempt, rows
 from resultstore.storage.rows import key_names
 
 EVERY_KEY = "*"
@@ -16,14 +17,17 @@ EVERY_KEY = "*"
 Cut = int | dict[str, int]
 
 
-def supersede(conn: Connection, experiment_id: int, trial_id: int, attempt_id: int, cut: Cut) -> bool:
+def supersede(conn: Connection, experiment_id: int, attempt: Attempt, cut: Cut) -> bool:
     """Returns whether there were any."""
-    changed = 0
-    for past in _past(conn, experiment_id, trial_id, cut):
-        changed += conn.execute(
-            update(rows).where(*past, rows.c.attempt_id == attempt_id).values(superseded=True)
-        ).rowcount
-    return bool(changed)
+    firsts = []
+    for past in _past(conn, experiment_id, attempt.trial_id, cut):
+        its = [*past, rows.c.attempt_id == attempt.id]
+        if first := conn.scalar(select(func.min(rows.c.seq)).where(*its, rows.c.block == 0)):
+            firsts.append(first)
+            conn.execute(update(rows).where(*its).values(superseded=True))
+    if firsts:
+        unseal(conn, attempt, min(firsts))
+    return bool(firsts)
 
 
 def would_supersede(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> bool:

@@ -1,0 +1,92 @@
+"""Give chunks to the results that lack them, such as those of an older release, and hold no logger up."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Select, func, select, text, update
+from sqlalchemy.orm import Session
+
+from resultstore.core.statuses import STALE_MICROSECONDS
+from resultstore.db import dialect
+from resultstore.db.database import Database
+from resultstore.storage.chunks import layout, sealing
+from resultstore.storage.models import Attempt, Trial, attempts, rows, trials
+
+_TURN, _PAUSE = 0.1, 0.025  # Seconds with the lock, and without. A waiting logger tries for it every 20 ms.
+
+
+def run(database: Database, timeout: float) -> int:
+    """Returns how many results it sealed. Safe to interrupt, to repeat, and while jobs write."""
+    with database.read() as conn:
+        unknown = select(trials.c.id).where(text(f"NOT {sealing.is_accounted_for(trials.name)}"))
+        waiting = deque(sorted({*conn.scalars(unknown), *conn.scalars(_due(attempts.c.trial_id))}))
+    work = _Backfill()
+    while waiting:
+        with _turn(database, timeout) as session:
+            deadline = time.monotonic() + _TURN
+            while waiting:
+                if not work.advance(session, waiting[0]):
+                    waiting.popleft()
+                    if not database.one_transaction_for_many_trials:
+                        break
+                if time.monotonic() >= deadline:
+                    break
+        if waiting and database.one_transaction_for_many_trials:
+            time.sleep(_PAUSE)
+    return work.sealed
+
+
+@contextmanager
+def _turn(database: Database, timeout: float) -> Iterator[Session]:
+    with database.write(timeout) as conn, Session(conn) as session:
+        yield session
+        session.flush()
+    database.give_way()
+
+
+def _due(selected: Any) -> Select[Any]:
+    """The attempts with loose results that no logger is about to seal."""
+    c = attempts.c
+    is_silent = c.heartbeat_at < time.time_ns() // 1000 - STALE_MICROSECONDS
+    return select(selected).where(c.loose > 0, c.ended_at.is_not(None) | is_silent | (c.loose > layout.STRETCH_RESULTS))
+
+
+class _Backfill:
+    def __init__(self) -> None:
+        self.sealed = 0
+        # An attempt's spans, which are good until somebody else changes its mark.
+        self._spans: deque[sealing.Span] = deque()
+        self._mark = self._counted = 0
+
+    def advance(self, session: Session, trial_id: int) -> bool:
+        """Seal one more stretch of a trial. Returns whether there may be more."""
+        conn = session.connection()
+        trial = session.get(Trial, trial_id, with_for_update={"key_share": True})
+        if self._counted != trial_id:
+            _count_loose(conn, trial_id)
+            self._counted = trial_id
+        attempt = session.scalar(_due(Attempt).where(Attempt.trial_id == trial_id).order_by(Attempt.id).limit(1))
+        if trial is None or attempt is None:
+            return False
+        if not self._spans or attempt.loose_mark != self._mark:
+            self._spans = deque(sealing.loose_spans(conn, trial, attempt))
+        if not self._spans:  # Its rows have been deleted by hand.
+            return False
+        sealing.seal_span(conn, trial, attempt, span := self._spans.popleft())
+        self._mark = attempt.loose_mark = sealing.new_mark()
+        self.sealed += span.results
+        return True
+
+
+def _count_loose(conn: Connection, trial_id: int) -> None:
+    """Start anew with a trial whose results are not all accounted for."""
+    if dialect.run(conn, f"SELECT {sealing.is_accounted_for('t')} FROM _rs_trial t WHERE id = {trial_id}").scalar():
+        return
+    sealing.drop(conn, trial_id)
+    c = rows.c
+    counts = select(c.attempt_id, func.count(), func.min(c.step)).group_by(c.attempt_id)
+    for id, count, step in conn.execute(counts.where(c.trial_id == trial_id, c.block == 0, ~c.superseded)).all():
+        conn.execute(update(attempts).where(attempts.c.id == id).values(loose=count, loose_step=step))

@@ -1,0 +1,126 @@
+"""Gather an attempt's results in memory, a column at a time, until they make a stretch."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, compress
+
+from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
+from resultstore.storage.chunks import layout
+from resultstore.storage.chunks.layout import ASIDE, Chunk
+from resultstore.storage.models import SLOTS
+from resultstore.storage.packer import Packer, Shape, is_aside
+
+
+class _Values:
+    """One key's. As bytes, which take a quarter of the room of a list, and which the garbage collector skips."""
+
+    __slots__ = ("doubles", "places", "types")
+
+    def __init__(self) -> None:
+        self.places, self.doubles, self.types = bytearray(), bytearray(), bytearray()
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.mark = 0  # It has all of an attempt's loose results for as long as that attempt has this `loose_mark`.
+        self.seqs: list[int] = []
+        self._steps: list[int] = []
+        self._times: list[int] = []
+        self._values: defaultdict[int, _Values] = defaultdict(_Values)
+        self._count = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.seqs) >= layout.STRETCH_RESULTS or self._count >= layout.STRETCH_VALUES
+
+    def add(self, packer: Packer, positions: Mapping[str, int]) -> None:
+        """Take in a batch, but for its superseded results."""
+        for shape, places in zip(packer.shapes, self._place(packer.shapes), strict=True):
+            length = len(places)
+            live = None if length == len(shape.seqs) else [not gone for gone in shape.superseded]
+            packed_places = layout.packed("H", places)
+            self._count += length * len(shape.columns)
+            for name, column in shape.columns.items() if length else ():
+                values, numbers = self._values[positions[name]], column.numbers
+                values.places += packed_places
+                if column.cells is None:
+                    values.types += bytes((column.kinds,)) * length
+                else:
+                    values.types += bytes(map(_type, compress(column.cells, live) if live else column.cells))
+                    numbers = [math.nan if number is None else number for number in numbers]
+                values.doubles += layout.packed("d", list(compress(numbers, live)) if live else numbers)
+
+    def chunks(self, trial_id: int, attempt_id: int, attempt: int) -> Iterator[Chunk]:
+        seqs, steps = self.seqs, self._steps
+        first, length = seqs[0], len(seqs)
+        yield Chunk(
+            *(trial_id, layout.STEPS, first, length, INT, attempt_id, attempt, seqs[-1], min(steps), max(steps)),
+            places=None if seqs[-1] - first + 1 == length else layout.of_integers(seqs),
+            numbers=layout.of_integers(steps),
+        )
+        yield Chunk(trial_id, layout.TIMES, first, length, INT, numbers=layout.of_integers(self._times))
+        every_place = layout.packed("H", range(length))
+        rare: defaultdict[int, dict[int, _Values]] = defaultdict(dict)
+        for position, values in sorted(self._values.items()):
+            if len(values.types) < layout.RARE:
+                rare[position // SLOTS][position % SLOTS] = values
+                continue
+            if len(values.types) == length and values.places != every_place:
+                values = _in_order(values)
+            kinds = _kinds(values.types)
+            yield Chunk(
+                *(trial_id, position, first, len(values.types), kinds),
+                places=None if len(values.types) == length else bytes(values.places),
+                types=None if values.types.count(kinds) == len(values.types) else bytes(values.types),
+                numbers=layout.of_doubles(values.doubles),
+            )
+        for block, by_slot in rare.items():
+            types = b"".join(values.types for values in by_slot.values())
+            yield Chunk(
+                *(trial_id, layout.shared_position(block), first, len(types), _kinds(types)),
+                places=b"".join(values.places for values in by_slot.values()),
+                slots=b"".join(bytes((slot,)) * len(values.types) for slot, values in by_slot.items()),
+                types=types,
+                numbers=b"".join([*(values.doubles for values in by_slot.values()), b"d"]),
+            )
+
+    def _place(self, shapes: Sequence[Shape]) -> list[Sequence[int]]:
+        """Add the results in logged order. Returns the places that each shape's have got."""
+        start = len(self.seqs)
+        if len(shapes) == 1 and not any(shapes[0].superseded):
+            self.seqs += shapes[0].seqs
+            self._steps += shapes[0].steps
+            self._times += shapes[0].times
+            return [range(start, len(self.seqs))]
+        parts = (zip(one.seqs, one.steps, one.times, one.superseded, strict=True) for one in shapes)
+        for seq, step, time, gone in sorted(chain.from_iterable(parts)):
+            if not gone:
+                self.seqs.append(seq)
+                self._steps.append(step)
+                self._times.append(time)
+        place_of = {seq: place for place, seq in enumerate(self.seqs[start:], start)}
+        return [[place_of[seq] for seq in shape.seqs if seq in place_of] for shape in shapes]
+
+
+def _type(cell: Cell) -> int:
+    if is_aside(cell):
+        return ASIDE if cell.value is None else ASIDE | FLOAT
+    return cell.kind & NUMERIC
+
+
+def _kinds(types: bytes | bytearray) -> int:
+    kinds = 0
+    for kind in (FLOAT, INT, BOOL, ASIDE, ASIDE | FLOAT):
+        kinds |= kind if kind in types else 0
+    return kinds
+
+
+def _in_order(values: _Values) -> _Values:
+    """For a key that every result has. It came a shape at a time."""
+    places, numbers = layout.unpacked("H", values.places), layout.unpacked("d", values.doubles)
+    order = sorted(range(len(places)), key=places.__getitem__)
+    ordered = _Values()
+    ordered.doubles += layout.packed("d", list(map(numbers.__getitem__, order)))
+    ordered.types += bytes(map(values.types.__getitem__, order))
+    return ordered

@@ -1,0 +1,190 @@
+"""Chunks as NumPy arrays."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from resultstore.core.cells import NUMERIC
+from resultstore.db import dialect
+from resultstore.storage.chunks import layout
+from resultstore.storage.chunks.layout import ASIDE, STEPS, TIMES
+from resultstore.storage.models import SLOTS
+from resultstore.storage.rows import Key, id_list
+
+Indexes = NDArray[np.int64]
+
+_TYPES = {ord(code): np.dtype(name) for code, name in {"d": "<f8", "f": "<f4", "q": "<i8", "i": "<i4"}.items()}
+_BATCH = 64
+
+
+@dataclass(slots=True, eq=False)
+class Stretch:
+    """One stretch as a read sees it."""
+
+    trial_id: int
+    first_seq: int
+    last_seq: int
+    length: int
+    attempt: int
+    low_step: int
+    high_step: int
+    seqs: bytes | None
+    picked: NDArray[np.uint16] | None = None  # The places of the results that are shown, in order; None for all.
+    start: int = 0  # The row of the answer that the first of those goes to.
+
+    @property
+    def shown(self) -> int:
+        return self.length if self.picked is None else len(self.picked)
+
+    def shown_seqs(self) -> Indexes:
+        seqs = as_array(self.seqs, self.length) if self.seqs else np.arange(self.first_seq, self.last_seq + 1)
+        return seqs if self.picked is None else seqs[self.picked]
+
+
+class Values(NamedTuple):
+    """Some of one key's."""
+
+    key: Key
+    rows: slice | Indexes  # Of the answer.
+    numbers: NDArray[Any]
+    kinds: int | NDArray[Any]
+
+
+def stretches_of(conn: Connection, trial_ids: Iterable[int]) -> list[Stretch]:
+    sql = (
+        "SELECT trial_id, first_seq, last_seq, length, attempt, low_step, high_step, places FROM _rs_chunk "
+        f"WHERE trial_id IN {id_list(trial_ids)} AND position = {STEPS}"
+    )
+    return [Stretch(*row) for batch in dialect.stream(conn, sql, 10_000) for row in batch]
+
+
+def as_array(array: bytes, length: int) -> NDArray[Any]:
+    if (dtype := _TYPES.get(array[-1])) is None:
+        start, stride = layout.unpacked("q", array[:-1])
+        return np.asarray(start + stride * np.arange(length, dtype=np.int64))
+    return np.frombuffer(array, dtype, len(array) // dtype.itemsize)
+
+
+class Scan:
+    """Reads some keys, given by position, from stretches of one experiment. Choose first; then set each `start`."""
+
+    def __init__(self, conn: Connection, stretches: Sequence[Stretch], keys: Mapping[int, Key]) -> None:
+        self._conn, self._keys = conn, keys
+        self._positions = [*keys, *{layout.shared_position(position // SLOTS) for position in keys}]
+        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+        self._all = len(stretches)
+        self.with_side_values: set[int] = set()  # The trials, once `values` has been read.
+
+    @property
+    def stretches(self) -> Iterable[Stretch]:
+        return self._stretches.values()
+
+    def choose_up_to(self, max_step: int) -> None:
+        self._keep(one for one in self.stretches if one.low_step <= max_step)
+
+    def choose_results_with_a_key(self) -> None:
+        whole, parts = [], defaultdict(list)
+        wanted: defaultdict[int, NDArray[np.bool_]] = defaultdict(lambda: np.zeros(SLOTS, dtype=bool))
+        for position in self._keys:
+            wanted[layout.shared_position(position // SLOTS)][position % SLOTS] = True
+        for stretch, position, (places, slots) in self._fetch("places, slots", self._positions):
+            if places is None:
+                whole.append(stretch)
+            elif slots is None:
+                parts[stretch].append(np.frombuffer(places, "<u2"))
+            else:
+                parts[stretch].append(np.frombuffer(places, "<u2")[wanted[position][np.frombuffer(slots, np.uint8)]])
+        for stretch in parts.keys() - whole:
+            has_key = np.zeros(stretch.length, dtype=bool)
+            has_key[np.concatenate(parts[stretch])] = True
+            picked = np.flatnonzero(has_key).astype(np.uint16)
+            stretch.picked = None if len(picked) == stretch.length else picked
+        self._keep(one for one in (*whole, *parts) if one.shown)
+
+    def choose_last(self, count: int, max_step: int | None) -> None:
+        """Those that can hold one of their trial's last `count` results, by attempt and step."""
+        kept = []
+        latest_first = sorted(self.stretches, key=lambda one: (one.trial_id, one.attempt, one.low_step), reverse=True)
+        for _, group in itertools.groupby(latest_first, lambda one: one.trial_id):
+            enough, floor = 0, None
+            for stretch in group:
+                if floor is None or (stretch.attempt, stretch.high_step) >= floor:
+                    kept.append(stretch)
+                enough += stretch.shown if max_step is None or stretch.high_step <= max_step else 0
+                if floor is None and enough >= count:
+                    floor = stretch.attempt, stretch.low_step
+        self._keep(kept)
+
+    def fill_places(self, steps: Indexes, logged_at: Indexes, epochs: Mapping[int, int]) -> None:
+        for stretch, position, (array,) in self._fetch("numbers", (STEPS, TIMES)):
+            numbers = as_array(array, stretch.length)
+            numbers = numbers if stretch.picked is None else numbers[stretch.picked]
+            rows = slice(stretch.start, stretch.start + len(numbers))
+            if position == STEPS:
+                steps[rows] = numbers
+            else:
+                np.add(numbers, epochs[stretch.trial_id], out=logged_at[rows], dtype=np.int64)
+
+    def values(self) -> Iterator[Values]:
+        shared: defaultdict[int, list[Any]] = defaultdict(list)
+        held = 0
+        for stretch, position, chunk in self._fetch("kinds, places, slots, types, numbers", self._positions):
+            kinds, places, _, types, array = chunk
+            if kinds & ASIDE:
+                self.with_side_values.add(stretch.trial_id)
+            if position < 0:
+                shared[position].append((stretch, *chunk[1:]))
+                if (held := held + len(array)) > 2**20:
+                    yield from self._of_shared(shared)
+                    held = 0
+            elif kinds & NUMERIC:
+                rows: Any = slice(stretch.start, stretch.start + stretch.length)
+                if places:
+                    rows = _among_shown(stretch, np.frombuffer(places, "<u2")) + stretch.start
+                its_kinds = np.frombuffer(types, np.uint8) & NUMERIC if types else kinds & NUMERIC
+                yield Values(self._keys[position], rows, as_array(array, 0), its_kinds)
+        yield from self._of_shared(shared)
+
+    def _of_shared(self, by_position: dict[int, list[Any]]) -> Iterator[Values]:
+        """Many chunks at one go, as each has few values of a key. Empties `by_position`."""
+        while by_position:
+            position, found = by_position.popitem()
+            stretches, places, slots, types, arrays = zip(*found, strict=True)
+            lengths = list(map(len, slots))
+            rows = np.frombuffer(b"".join(places), "<u2").astype(np.int64)
+            for stretch, length, end in zip(stretches, lengths, itertools.accumulate(lengths), strict=True):
+                if stretch.picked is not None:
+                    rows[end - length : end] = _among_shown(stretch, rows[end - length : end])
+            rows += np.repeat([stretch.start for stretch in stretches], lengths)
+            its_slots, kinds = (np.frombuffer(b"".join(part), np.uint8) for part in (slots, types))
+            numbers = np.frombuffer(b"".join(array[:-1] for array in arrays), "<f8")
+            first = layout.shared_position(position) * SLOTS
+            for slot in np.flatnonzero(np.bincount(its_slots)).tolist():
+                if key := self._keys.get(first + slot):
+                    these = its_slots == slot
+                    yield Values(key, rows[these], numbers[these], kinds[these] & NUMERIC)
+
+    def _keep(self, stretches: Iterable[Stretch]) -> None:
+        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+
+    def _fetch(self, columns: str, positions: Iterable[int]) -> Iterator[tuple[Stretch, int, tuple[Any, ...]]]:
+        if not self._stretches:
+            return
+        source = f"_rs_chunk WHERE trial_id IN {id_list({trial_id for trial_id, _ in self._stretches})}"
+        if len(self._stretches) < self._all:
+            listed = ",".join(f"({trial_id},{first_seq})" for trial_id, first_seq in self._stretches)
+            source = f"(VALUES {listed}) w CROSS JOIN _rs_chunk WHERE trial_id = w.column1 AND first_seq = w.column2"
+        sql = f"SELECT trial_id, first_seq, position, {columns} FROM {source} AND position IN {id_list(positions)}"
+        for batch in dialect.stream(self._conn, sql, _BATCH):
+            for row in batch:
+                yield self._stretches[row[:2]], row[2], row[3:]
+
+
+def _among_shown(stretch: Stretch, places: NDArray[Any]) -> Indexes:
+    return places.astype(np.int64) if stretch.picked is None else np.searchsorted(stretch.picked, places)

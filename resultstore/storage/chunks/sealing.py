@@ -1,0 +1,151 @@
+"""Write and drop chunks, and keep each attempt's account of its loose results true."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+
+from resultstore.db import dialect
+from resultstore.storage.chunks import layout
+from resultstore.storage.chunks.draft import Draft
+from resultstore.storage.models import SLOTS, Attempt, Trial, attempts, chunks, keys, rows, summaries
+from resultstore.storage.packer import Packer, Placed
+from resultstore.storage.rows import among, stored_results
+
+_DRAFTS = 256
+_SECONDS = 0.1  # For how long one transaction goes on to further stretches that it must read from the rows.
+
+
+class Span(NamedTuple):
+    """Where the rows have the results for one stretch."""
+
+    last_seq: int
+    low_step: int
+    high_step: int
+    results: int
+    later_step: int | None  # The lowest step of the loose results after it.
+
+
+class Sealer:
+    """Keeps a draft for each attempt that it writes, so that sealing seldom reads a row back."""
+
+    def __init__(self) -> None:
+        self._drafts: dict[str, Draft] = {}
+
+    def add(self, attempt: Attempt, packer: Packer, positions: Mapping[str, int]) -> None:
+        """Take account of results whose rows have just been written."""
+        steps = packer.live_steps()
+        if not steps:
+            return
+        draft = self._take(attempt) if attempt.loose else Draft()
+        attempt.loose += len(steps)
+        attempt.loose_step = min(steps) if attempt.loose_step is None else min(attempt.loose_step, min(steps))
+        attempt.loose_mark = new_mark()
+        if draft and attempt.loose <= layout.MOST_RESULTS:
+            draft.add(packer, positions)
+            draft.mark, self._drafts[attempt.uid] = attempt.loose_mark, draft
+            if len(self._drafts) > _DRAFTS:
+                del self._drafts[next(iter(self._drafts))]
+
+    def seal(self, conn: Connection, trial: Trial, attempt: Attempt, has_stopped: bool) -> None:
+        """Seal the stretches that are full and, of an attempt that has stopped, the last one too."""
+        if draft := self._take(attempt):
+            if has_stopped or draft.is_full:
+                _write(conn, attempt, draft, None)
+            else:
+                self._drafts[attempt.uid] = draft
+        elif attempt.loose >= (1 if has_stopped else layout.STRETCH_RESULTS):
+            spans = loose_spans(conn, trial, attempt)
+            deadline = time.monotonic() + _SECONDS
+            for span in spans:
+                seal_span(conn, trial, attempt, span)
+                if time.monotonic() > deadline:
+                    break
+
+    def _take(self, attempt: Attempt) -> Draft | None:
+        draft = self._drafts.pop(attempt.uid, None)
+        return draft if draft and draft.mark == attempt.loose_mark else None
+
+
+def new_mark() -> int:
+    return int.from_bytes(os.urandom(6), "big") + 1
+
+
+def loose_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
+    """In logged order, in one scan."""
+    values = conn.scalar(select(func.sum(summaries.c["count"])).where(summaries.c.trial_id == trial.id))
+    width = int(values or 0) // max(trial.num_results, 1) + 1
+    length = max(min(layout.STRETCH_RESULTS, layout.STRETCH_VALUES // width), layout.RARE)
+    seq, step = rows.c.seq, rows.c.step
+    number = ((seq - attempt.sealed_seq - 1) // length).label("number")
+    query = select(number, func.max(seq), func.min(step), func.max(step), func.count())
+    query = query.where(*_loose(attempt), rows.c.block == 0, step >= attempt.loose_step).group_by("number")
+    spans: list[Span] = []
+    later = None
+    for _, last_seq, low, high, count in sorted(dialect.fetch_at_once(conn, query), reverse=True):
+        # An attempt that takes turns with others has only some of the numbers in each span.
+        if spans and (after := spans[-1]).results + count <= length:
+            low, high = min(low, after.low_step), max(high, after.high_step)
+            spans[-1] = after._replace(low_step=low, high_step=high, results=after.results + count)
+        else:
+            spans.append(Span(last_seq, low, high, count, later))
+        later = low if later is None else min(later, low)
+    return spans[::-1]
+
+
+def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> None:
+    """Seal the attempt's first loose results, reading them from the rows."""
+    its_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
+    highest = conn.scalar(select(func.max(keys.c.position)).where(*its_keys)) or 0
+    # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
+    blocks = among(rows.c.block, range(highest // SLOTS + 1))
+    within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
+    placed, draft = Placed(), Draft()
+    for result in stored_results(conn, attempt.trial_id, blocks, *within, *_loose(attempt)):
+        placed.add(result.step, result.seq, result.event, result.logged_at - trial.epoch, 0, 0, result.values)
+    packer = Packer(placed)
+    draft.add(packer, {position: int(position) for position in packer.kinds})
+    _write(conn, attempt, draft, span.later_step)
+
+
+def unseal(conn: Connection, attempt: Attempt, seq: int) -> None:
+    """For an attempt whose results, from `seq` on, have lost some to a resume: drop the stretches from there on."""
+    if seq <= attempt.sealed_seq:
+        c = chunks.c
+        its = c.trial_id == attempt.trial_id, c.position == layout.STEPS, c.attempt_id == attempt.id
+        gone = select(c.first_seq).where(*its, c.last_seq >= seq)
+        conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, c.first_seq.in_(gone.correlate(None))))
+        attempt.sealed_seq = conn.scalar(select(func.max(c.last_seq)).where(*its)) or 0
+    count = select(func.count(), func.min(rows.c.step)).where(*_loose(attempt), rows.c.block == 0)
+    attempt.loose, attempt.loose_step = conn.execute(count).one()
+    attempt.loose_mark = 0
+
+
+def drop(conn: Connection, trial_id: int) -> None:
+    """Drop all of a trial's chunks. Whatever results it keeps are read from the rows until the next backfill."""
+    conn.execute(delete(chunks).where(chunks.c.trial_id == trial_id))
+    nothing = {"sealed_seq": 0, "loose": 0, "loose_step": None, "loose_mark": 0}
+    conn.execute(update(attempts).where(attempts.c.trial_id == trial_id).values(nothing))
+
+
+def is_accounted_for(trial: str) -> str:
+    """SQL: whether each of a trial's results is either in a chunk or counted as loose. Only then are its chunks read.
+
+    It is not so for results older than chunks, nor where somebody has deleted chunks.
+    """
+    sealed = f"SELECT sum(length) FROM _rs_chunk c WHERE c.trial_id = {trial}.id AND c.position = {layout.STEPS}"
+    loose = f"SELECT sum(loose) FROM _rs_attempt a WHERE a.trial_id = {trial}.id"
+    return f"(coalesce(({sealed}), 0) + coalesce(({loose}), 0) = {trial}.num_results)"
+
+
+def _loose(attempt: Attempt) -> Iterator[ColumnElement[bool]]:
+    c = rows.c
+    yield from (c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq > attempt.sealed_seq, ~c.superseded)
+
+
+def _write(conn: Connection, attempt: Attempt, draft: Draft, later_step: int | None) -> None:
+    dialect.insert_rows(conn, chunks, list(draft.chunks(attempt.trial_id, attempt.id, attempt.number)))
+    attempt.sealed_seq, attempt.loose = draft.seqs[-1], attempt.loose - len(draft.seqs)
+    attempt.loose_step, attempt.loose_mark = later_step, 0
