@@ -14,7 +14,7 @@ from resultstore.ingest import attempts, edits, naming
 from resultstore.ingest.update import SummaryCache, TrialUpdate
 from resultstore.journal.events import UNNUMBERED, Batch, Numbered, Started
 from resultstore.storage import versions, wide
-from resultstore.storage.chunks.sealing import Sealer
+from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial
 from resultstore.storage.supersession import count_results
@@ -171,7 +171,9 @@ class Applier:
         before = trial.last_seq
         update.apply(batch.events)
         for edit in update.edits:
-            experiment = edits.apply(session, experiment, trial, attempt, edit)
+            source, experiment = experiment, edits.apply(session, experiment, trial, attempt, edit)
+            if experiment is not source:  # Its keys have other positions there.
+                reseal(session, trial)
         revision = experiment.key_revision
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
             self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision

@@ -228,6 +228,7 @@ class TrialUpdate:
         self._placed = Placed()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
+        self._sealer.add(self.attempt, packer, positions)
         if self._cache.revision != self.trial.revision:
             self._cache.tallies.clear()
         summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._cache.tallies)

@@ -6,23 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Select, func, select, text, update
+from sqlalchemy import Select, select, text
 from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import STALE_MICROSECONDS
-from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.storage.chunks import layout, sealing
-from resultstore.storage.models import Attempt, Trial, attempts, rows, trials
+from resultstore.storage.models import Attempt, Trial, attempts, trials
 
 _TURN, _PAUSE = 0.1, 0.025  # Seconds with the lock, and without. A waiting logger tries for it every 20 ms.
+_UNACCOUNTED = select(trials.c.id).where(text(f"NOT {sealing.is_accounted_for(trials.name)}"))
 
 
 def run(database: Database, timeout: float) -> int:
     """Returns how many results it sealed. Safe to interrupt, to repeat, and while jobs write."""
     with database.read() as conn:
-        unknown = select(trials.c.id).where(text(f"NOT {sealing.is_accounted_for(trials.name)}"))
-        waiting = deque(sorted({*conn.scalars(unknown), *conn.scalars(_due(attempts.c.trial_id))}))
+        waiting = deque(sorted({*conn.scalars(_UNACCOUNTED), *conn.scalars(_due(attempts.c.trial_id))}))
     work = _Backfill()
     while waiting:
         with _turn(database, timeout) as session:
@@ -66,8 +65,9 @@ class _Backfill:
         conn = session.connection()
         trial = session.get(Trial, trial_id, with_for_update={"key_share": True})
         if self._counted != trial_id:
-            _count_loose(conn, trial_id)
             self._counted = trial_id
+            if conn.scalar(_UNACCOUNTED.where(trials.c.id == trial_id)):
+                sealing.loosen(conn, trial_id)
         attempt = session.scalar(_due(Attempt).where(Attempt.trial_id == trial_id).order_by(Attempt.id).limit(1))
         if trial is None or attempt is None:
             return False
@@ -79,14 +79,3 @@ class _Backfill:
         self._mark = attempt.loose_mark = sealing.new_mark()
         self.sealed += span.results
         return True
-
-
-def _count_loose(conn: Connection, trial_id: int) -> None:
-    """Start anew with a trial whose results are not all accounted for."""
-    if dialect.run(conn, f"SELECT {sealing.is_accounted_for('t')} FROM _rs_trial t WHERE id = {trial_id}").scalar():
-        return
-    sealing.drop(conn, trial_id)
-    c = rows.c
-    counts = select(c.attempt_id, func.count(), func.min(c.step)).group_by(c.attempt_id)
-    for id, count, step in conn.execute(counts.where(c.trial_id == trial_id, c.block == 0, ~c.superseded)).all():
-        conn.execute(update(attempts).where(attempts.c.id == id).values(loose=count, loose_step=step))

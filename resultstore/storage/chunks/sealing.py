@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+from sqlalchemy.orm import Session
 
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
@@ -128,6 +129,27 @@ def drop(conn: Connection, trial_id: int) -> None:
     conn.execute(delete(chunks).where(chunks.c.trial_id == trial_id))
     nothing = {"sealed_seq": 0, "loose": 0, "loose_step": None, "loose_mark": 0}
     conn.execute(update(attempts).where(attempts.c.trial_id == trial_id).values(nothing))
+
+
+def loosen(conn: Connection, trial_id: int) -> None:
+    """Drop a trial's chunks, and count all its results as loose."""
+    drop(conn, trial_id)
+    c = rows.c
+    counts = select(c.attempt_id, func.count(), func.min(c.step)).group_by(c.attempt_id)
+    for id, count, step in conn.execute(counts.where(c.trial_id == trial_id, c.block == 0, ~c.superseded)).all():
+        conn.execute(update(attempts).where(attempts.c.id == id).values(loose=count, loose_step=step))
+
+
+def reseal(session: Session, trial: Trial) -> None:
+    """Make a trial's chunks anew, once its rows have been rewritten."""
+    conn = session.connection()
+    session.flush()
+    loosen(conn, trial.id)
+    its = select(Attempt).where(Attempt.trial_id == trial.id).execution_options(populate_existing=True)
+    for attempt in session.scalars(its).all():
+        for span in loose_spans(conn, trial, attempt) if attempt.loose else ():
+            seal_span(conn, trial, attempt, span)
+    session.flush()
 
 
 def is_accounted_for(trial: str) -> str:
