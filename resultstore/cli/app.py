@@ -68,7 +68,7 @@ class Format(str, enum.Enum):
     json = "json"
 
 
-# Open it with `stores.open_store`, or take `stores.one_store` of it.
+# Open it with `stores.open_store` or `stores.open_for_writing`.
 StoreOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -1,50 +1,27 @@
-"""Commands that change or look after a store."""
+"""Commands that copy or look after a store as a whole."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from resultstore.cli.app import (
     CARE,
-    TIDY,
     TRANSFER,
     ExperimentsOption,
     Format,
     FormatOption,
     StoreOption,
+    WhereOption,
     WideOption,
     app,
     complain,
 )
 from resultstore.cli.output import print_frame, say
-from resultstore.cli.stores import one_store, open_store
+from resultstore.cli.stores import one_store, open_for_writing, open_store
 from resultstore.core.text import printable
 from resultstore.display.fitting import Layout
-from resultstore.errors import InvalidValueError
 from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store
-
-
-@app.command(rich_help_panel=TIDY)
-def tag(
-    trial: str,
-    tags: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Tags to set.")] = None,
-    remove: Annotated[list[str] | None, typer.Option(metavar="KEY", help="A tag to remove. May be repeated.")] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-) -> None:
-    """Set or remove a trial's tags, and show them."""
-    changes: dict[str, str | None] = dict.fromkeys(remove or ())
-    for given in tags or ():
-        key, equals, changes[key] = given.partition("=")
-        if not equals:
-            raise InvalidValueError(f"Write a tag as KEY=VALUE, such as {key}=yes. To remove one, use --remove {key}.")
-    with open_store(store) as opened:
-        if changes:
-            opened.tag(trial, changes, experiment)
-        for key, value in opened.trial(trial, experiment).tags.items():
-            print(printable(f"{key}={value}"))
 
 
 @app.command(rich_help_panel=CARE)
@@ -57,7 +34,7 @@ def views(
 ) -> None:
     """Make the wide views of experiments, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
-    with open_store(store) as opened:
+    with open_for_writing(store) as opened:
         opened.create_views(named or None)
         frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
     print_frame(
@@ -88,10 +65,18 @@ def check(store: StoreOption = None) -> None:
 
 
 @app.command(rich_help_panel=TRANSFER)
-def backup(destination: Annotated[str, typer.Argument(help="A new file.")], store: StoreOption = None) -> None:
-    """Write a consistent copy, while others go on writing."""
+def backup(
+    destination: Annotated[str, typer.Argument(help="A new file.")],
+    store: StoreOption = None,
+    experiment: ExperimentsOption = None,
+    where: WhereOption = None,
+) -> None:
+    """Copy the store, or some of its trials, to a new file.
+
+    The copy is consistent, and others may go on writing.
+    """
     with open_store(store) as opened:
-        print(printable(f"Wrote {opened.backup(destination)}"))
+        print(printable(f"Wrote {opened.backup(destination, experiment, where)}"))
 
 
 @app.command(rich_help_panel=CARE)
@@ -117,30 +102,6 @@ def merge(
     print(f"Merged {report.trials:,} trials, with {report.results:,} new results.")
     for experiment, had, name in report.renamed:
         say(printable(f"Different trials of {experiment!r} are named {had!r}; one is kept as {name!r}."))
-
-
-@app.command(rich_help_panel=TIDY)
-def delete(
-    trials: Annotated[list[str] | None, typer.Argument(help="Default: the whole of --experiment.")] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
-) -> None:
-    """Delete trials or an experiment for good."""
-    with open_store(store) as opened:
-        if not yes and (trials or experiment):
-            doomed = (
-                [opened.trial(name, experiment).name for name in trials]
-                if trials
-                else opened.trials(experiment)["trial"].tolist()
-            )
-            listed = ", ".join(map(repr, doomed[:10])) + (", ..." if len(doomed) > 10 else "")
-            print(
-                printable(f"This deletes {len(doomed)} trial(s) with all their results: {listed}"),
-                file=sys.stderr,
-            )
-            typer.confirm("Go on? (--yes skips this question)", abort=True, err=True)
-        print(f"Deleted {opened.delete(trials or None, experiment)} trial(s).")
 
 
 def _fail_for(problems: list[str]) -> None:

@@ -27,10 +27,9 @@ from resultstore.display.fitting import Layout
 from resultstore.display.status import fitted_report, in_turns, telling_metrics
 from resultstore.query.overview import overview
 from resultstore.query.selection import find_metric
+from resultstore.query.usersql import names_in
 from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, TAG_PREFIX, frame_columns
 from resultstore.store import Store
-
-_SQL_NAME = re.compile(r"""'[^']*'|"((?:[^"]|"")*)"|(\w+)""")
 
 
 @app.command(rich_help_panel=LOOK)
@@ -88,7 +87,7 @@ def trials(
         frame = opened.trials(experiment, where=where)
         metrics = _metrics(opened, experiment) if table_width(format, wide) else []
     turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
-    layout = Layout(["experiment", "trial", "status", "archived"], names_in(where), turns)
+    layout = Layout(["experiment", "trial", "status", "archived"], [name for name, _ in names_in(where or "")], turns)
     print_frame(frame, format, columns, wide, layout)
 
 
@@ -167,11 +166,6 @@ def sql(
         Layout() if re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE) else Layout([], list(frame.columns))
     )
     print_frame(frame, format, columns, wide, layout)
-
-
-def names_in(where: str | None) -> list[str]:
-    """The words of a condition, among which are the columns that it tests."""
-    return [quoted.replace('""', '"') or bare for quoted, bare in _SQL_NAME.findall(where or "")]
 
 
 def _metrics(store: Store, experiment: Sequence[str] | None) -> list[str]:

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from resultstore.cli.app import (
     SEE,
+    ArchivedOption,
     ExperimentsOption,
     MaxStepOption,
     OverOption,
@@ -21,14 +22,17 @@ from resultstore.cli.app import (
     WhereOption,
     app,
 )
-from resultstore.cli.stores import open_store
+from resultstore.cli.stores import config_names, metric_names, open_store
 from resultstore.core.text import printable
 from resultstore.display import watch as live
 from resultstore.display.figure import Style, figure_of
 from resultstore.display.terminal import drawing
 
 ChosenMetric = Annotated[
-    str | None, typer.Argument(help="The key to rank by. Default: by the objective tag, else by name.")
+    str | None,
+    typer.Argument(
+        help="The key to rank by. Default: by the objective tag, else by name.", autocompletion=metric_names
+    ),
 ]
 ChosenMode = Annotated[
     str | None, typer.Option(metavar="min|max", help="Whether less or more is better. Default: as for the metric.")
@@ -42,6 +46,7 @@ def watch(
     store: StoreOption = None,
     scope: ScopeOption = "last",
     experiment: ExperimentsOption = None,
+    archived: ArchivedOption = False,
     interval: Annotated[float, typer.Option(help="Seconds between refreshes.")] = 2.0,
     once: Annotated[bool, typer.Option("--once", help="Print one screen and stop, as it does into a pipe.")] = False,
 ) -> None:
@@ -49,12 +54,12 @@ def watch(
     with ExitStack() as stack:
         # Opened at the first refresh that finds it, as a sweep's store appears with its first trial.
         opened = functools.cache(lambda: stack.enter_context(open_store(store)))
-        live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment), interval, once)
+        live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment, archived), interval, once)
 
 
 @app.command(rich_help_panel=SEE)
 def plot(
-    metric: Annotated[str, typer.Argument(help="The key to draw, such as val/loss.")],
+    metric: Annotated[str, typer.Argument(help="The key to draw, such as val/loss.", autocompletion=metric_names)],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg, .pdf or .html file. Default: the terminal.")
     ] = None,
@@ -62,10 +67,11 @@ def plot(
     trial: TrialsOption = None,
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
+    archived: ArchivedOption = False,
     x: Annotated[str, typer.Option("--x", "-x", help="step, time, or another key.")] = "step",
     log: Annotated[bool, typer.Option("--log", help="Put the metric on a log scale.")] = False,
     smooth: Annotated[float, typer.Option(help="The weight of a moving average, from 0 to under 1.")] = 0.0,
-    color: Annotated[str | None, typer.Option(help="Colour by this config key.")] = None,
+    color: Annotated[str | None, typer.Option(help="Colour by this config key.", autocompletion=config_names)] = None,
     over: OverOption = None,
     band: Annotated[str, typer.Option(metavar="std|ci|range", help="The band around a mean.")] = "std",
     max_points: Annotated[int | None, typer.Option(help="Thin each line to this many points, keeping spikes.")] = None,
@@ -73,7 +79,7 @@ def plot(
     """Draw a metric's curves, in the terminal or to a file."""
     style = Style(x, log, smooth, color, over, band, max_points)
     with open_store(store) as opened, opened.snapshot() as now:
-        figure = figure_of(now.select(experiment, where, trial), metric, style)
+        figure = figure_of(now.select(experiment, where, trial, archived), metric, style)
     if output is None:
         console = Console()
         console.print(drawing(figure, console.width, console.height))
@@ -93,6 +99,7 @@ def report(
     scope: ScopeOption = "last",
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
+    archived: ArchivedOption = False,
     max_step: MaxStepOption = None,
     over: OverOption = None,
     report: ReportOption = None,
@@ -117,5 +124,6 @@ def report(
             report_at=report_at,
             metrics=metrics,
             title=title,
+            archived=archived,
         )
     print(printable(f"Wrote {written}"))

@@ -11,6 +11,7 @@ import typer
 from resultstore.cli.app import (
     DECIDE,
     INSPECT,
+    ArchivedOption,
     ColumnsOption,
     ExperimentsOption,
     Format,
@@ -53,13 +54,16 @@ def best(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     max_step: MaxStepOption = None,
+    archived: ArchivedOption = False,
     format: FormatOption = Format.table,
     wide: WideOption = False,
 ) -> None:
     """Show the best trial, its config and its result."""
     with open_store(store) as opened:
-        found = opened.best(metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step)
-    fields = dataclasses.asdict(found)
+        found = opened.best(
+            metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+        )
+    fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if format is Format.json:
         print_json([fields])
         return
@@ -92,6 +96,7 @@ def top(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     max_step: MaxStepOption = None,
+    archived: ArchivedOption = False,
     over: OverOption = None,
     report: ReportOption = None,
     report_at: ReportAtOption = "step",
@@ -109,6 +114,7 @@ def top(
             experiment=experiment,
             where=where,
             max_step=max_step,
+            archived=archived,
             over=over,
             report=report,
             report_at=report_at,
@@ -160,6 +166,7 @@ def pareto(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     max_step: MaxStepOption = None,
+    archived: ArchivedOption = False,
     format: FormatOption = Format.table,
     columns: ColumnsOption = None,
     wide: WideOption = False,
@@ -172,7 +179,9 @@ def pareto(
     if not objectives or {*(higher or ())} & {*(lower or ())}:
         raise InvalidValueError("Name each objective once, as in: resultstore pareto --max val/acc --min latency")
     with open_store(store) as opened:
-        frame = opened.pareto(objectives, scope=scope, experiment=experiment, where=where, max_step=max_step)
+        frame = opened.pareto(
+            objectives, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+        )
     print_frame(frame, format, columns, wide, Layout(asked=list(frame.columns[2 : 2 + len(objectives)])))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import typer
 
+from resultstore.admin.union import stores_at
 from resultstore.errors import InvalidValueError, ResultStoreError
 from resultstore.query.selection import Selection, all_keys
 from resultstore.query.trials import trial_rows
@@ -17,7 +18,16 @@ _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 
 def open_store(given: Sequence[str] | None) -> Store:
     """Several are read as one."""
-    return Store(one_store(given))
+    return Store(list(given) if given and len(given) > 1 else one_store(given))
+
+
+def open_for_writing(given: Sequence[str] | None) -> Store:
+    """Refuses several stores before any is read, or any question asked."""
+    if several := stores_at(one_store(given)):
+        raise InvalidValueError(
+            f"This command writes to one store, and --store names a folder of stores. Name one, such as {several[0]}."
+        )
+    return open_store(given)
 
 
 def one_store(given: Sequence[str] | None) -> str | None:

@@ -101,6 +101,10 @@ def stored_errors_str(overview: Overview, fmt: str) -> str:
     return _errors(overview.num_failed, overview.failed, fmt, overview.several_experiments)
 
 
+def status_of(trial: Any) -> str:
+    return f"{trial.status} (archived)" if isinstance(trial, Trial) and trial.archived else str(trial.status)
+
+
 def telling_metrics(selection: Selection) -> list[str]:
     """The numeric keys that say how training goes, beginning with the one that a ranking would choose."""
     choice = choose(selection, None, None)
@@ -128,7 +132,7 @@ def fitted_report(overview: Overview, metrics: Sequence[str], asked: bool, width
         named = frame_columns(metrics, {*config, "loc"})
         columns: dict[str, list[Any]] = {
             "trial": [_name(trial, qualified) for trial in shown],
-            "status": [trial.status for trial in shown],
+            "status": list(map(status_of, shown)),
             **({"loc": [trial.location for trial in shown]} if any(trial.location for trial in shown) else {}),
             "step": [trial.last_step for trial in shown],
             **config,
@@ -203,7 +207,7 @@ def _progress(
     metrics = _metric_headings(asked, results)
     rows = [
         [
-            *(_name(trial, qualified), str(trial.status), str(trial.location or "")),
+            *(_name(trial, qualified), status_of(trial), str(trial.location or "")),
             *(_config_value(trial, result, key) for key in varying),
             *(result.get(key) for key in metrics),
         ]

@@ -15,6 +15,7 @@ from rich.text import Text
 from resultstore.core import statuses
 from resultstore.core.text import printable, shortened
 from resultstore.display.names import clipped, told_apart, widest
+from resultstore.display.status import status_of
 from resultstore.display.terminal import sparkline
 from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
 from resultstore.query import curves, ranking
@@ -70,9 +71,12 @@ def watch(
 class Screen:
     """Remembers what it drew, and reads again only the trials that have changed since."""
 
-    def __init__(self, metric: str | None, mode: str | None, scope: str, experiment: Names) -> None:
+    def __init__(
+        self, metric: str | None, mode: str | None, scope: str, experiment: Names, archived: bool = False
+    ) -> None:
         Rule.of("min" if mode is None else mode, scope, None)
         self._metric, self._mode, self._scope, self._experiment = metric, mode, scope, experiment
+        self._archived = archived
         self._cursor: Cursor = {}
         self._drawn: dict[tuple[int, int], Text] = {}
         self._sparks: dict[tuple[int, str], str] = {}
@@ -86,7 +90,8 @@ class Screen:
             self._drawn[width, height] = self._screen(selection, width, height)
         return self._drawn[width, height]
 
-    def _screen(self, selection: Selection, width: int, height: int) -> Text:
+    def _screen(self, everything: Selection, width: int, height: int) -> Text:
+        selection = replace(everything, archived=self._archived)
         choice = choose(selection, self._metric, self._mode)
         best, best_lines = self._best(selection, choice)
         failed = [
@@ -109,6 +114,8 @@ class Screen:
         counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in counted.items())
         head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'' if total == 1 else 's'}")
         lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
+        if archived := len(self._cursor) - total:
+            lines[0].append(f" and {archived} archived", "dim")
         if seen.shown:
             table, hidden = self._table(selection, shown, choice, best, width)
             omitted = [f"{total - len(seen.shown)} trials"] if total > len(seen.shown) else []
@@ -144,7 +151,7 @@ class Screen:
         if choice:
             results.append(_column(choice.metric, [trial.last_result for trial in trials], 20))
             results.append(["", *self._sparklines(selection, list(by_id), choice.metric)])
-        statuses = ["status", *(trial.status for trial in trials)]
+        statuses = ["status", *map(status_of, trials)]
         names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
         varying = [trial.evaluated_params for trial in trials]
         config = {key: _column(key, varying, _CONFIG) for key in dict.fromkeys(key for one in varying for key in one)}
