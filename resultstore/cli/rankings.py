@@ -33,15 +33,18 @@ from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
 from resultstore.display.columns import Mean
-from resultstore.display.fitting import Layout, fitted, listed
+from resultstore.display.fitting import Layout, fitted
 from resultstore.display.names import told_apart
+from resultstore.display.status import telling_metrics
 from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
 from resultstore.query.failures import headline
-from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.query.ranking import Best
+from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
+from resultstore.store import Store
 
-_NAMED_TRIALS = 5
+_NAMED_TRIALS, _MOST_KEYS = 5, 15
 _ADVICE = "Get everything with --wide or --format csv."
 
 
@@ -63,6 +66,8 @@ def best(
         found = opened.best(
             metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
         )
+        width = table_width(format, wide)
+        aside = _beside_the_point(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if format is Format.json:
         print_json([fields])
@@ -72,18 +77,31 @@ def best(
     if format is Format.csv:
         print_frame(pd.DataFrame([flat], dtype=object), format)
         return
-    values = [Verbatim(value) if key in fields and isinstance(value, str) else value for key, value in flat.items()]
-    if width := table_width(format, wide):
-        print(
-            fitted(
-                ["key", "best"],
-                [list(flat), values],
-                width,
-                Layout(["key"], ["best"], prose=["key", "best"], advice=_ADVICE),
-            )
-        )
+    left_out = {key for keys in aside.values() for key in keys}
+    shown = {
+        key: Verbatim(value) if key in fields and isinstance(value, str) else value
+        for key, value in flat.items()
+        if key not in left_out
+    }
+    if width:
+        layout = Layout(["key"], ["best"], prose=["key", "best"], aside=aside, advice=_ADVICE)
+        print(fitted(["key", "best"], [list(shown), list(shown.values())], width, layout))
     else:
-        print(render(["", "best"], list(zip(map(Verbatim, flat), values, strict=True)), whole=wide))
+        print(render(["", "best"], [(Verbatim(key), value) for key, value in shown.items()], whole=wide))
+
+
+def _beside_the_point(store: Store, found: Best, metric: str) -> dict[str, list[str]]:
+    """Of a config or a result that would fill screens, the keys that say least."""
+    config, result = list(flatten(found.config)), list(found.result)
+    varying = list(store.trial(found.trial, found.experiment).evaluated_params)
+    with store.snapshot() as now:
+        telling = [metric, *telling_metrics(now.select(found.experiment))]
+    kept = [key for key in dict.fromkeys([*telling, *result]) if key in found.result][:_MOST_KEYS]
+    same = [key for key in config if key not in varying] if len(config) > _MOST_KEYS and varying else []
+    return {
+        "Same in every trial": [CONFIG_PREFIX + key for key in same],
+        "Not shown": [RESULT_PREFIX + key for key in result if key not in kept],
+    }
 
 
 @app.command(rich_help_panel=DECIDE)
@@ -219,14 +237,14 @@ def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
     differing, same = [], []
     for key, a, b in rows:
         if a == b and key not in ("status", "step") and not key.startswith(CONFIG_PREFIX):
-            same.append(printable(key))
+            same.append(key)
         else:
             # Two long values may differ anywhere, and a few lines of each must show where.
             is_text = isinstance(a, str) and isinstance(b, str)
             differing.append([key, *(told_apart([a, b], width // 2) if is_text else (a, b))])
     names = ["key", *told_apart(trials, width // 2)]
-    table = fitted(names, list(zip(*differing, strict=True)), width, Layout([], names, prose=names, advice=_ADVICE))
-    return "\n".join([table, *listed("Same in both", same, width)[0]])
+    layout = Layout([], names, prose=names, aside={"Same in both": same}, advice=_ADVICE)
+    return fitted(names, list(zip(*differing, strict=True)), width, layout)
 
 
 @app.command(rich_help_panel=DECIDE)
@@ -271,7 +289,10 @@ def errors(
         print_frame(frame, format, columns, wide, Layout(prose=["message", "traceback"]))
         return
     if group:
-        say("\n\n".join(map(_cause, frame.to_dict("records"))) or "No failures.")
+        say(
+            "\n\n".join(_cause(cause, table_width(format, wide)) for cause in frame.to_dict("records"))
+            or "No failures."
+        )
         return
     layout = Layout(["experiment", "trial", "step", "type"], ["message"], prose=["message"])
     print_frame(frame.drop(columns="traceback"), format, wide=wide, layout=layout)
@@ -279,14 +300,16 @@ def errors(
         print(f"\n{printable(traceback.rstrip(), keep_lines=True)}")
 
 
-def _cause(cause: dict[Any, Any]) -> str:
+def _cause(cause: dict[Any, Any], width: int | None) -> str:
     """A paragraph, as messages and configs are too long for a table's cells."""
     kind = cause["type"] if isinstance(cause["type"], str) else "Error"
+    names = [printable(name) for name in cause["trials"][:_NAMED_TRIALS]]
+    names = told_apart(names, width // 2 - 8) if width else names
     more = len(cause["trials"]) - _NAMED_TRIALS
     lines = [
         f"{cause['count']} x {kind}: {shortened(headline(cause['message']), 300)}",
         f"  experiment: {cause['experiment']}",
-        f"  trials: {', '.join(cause['trials'][:_NAMED_TRIALS])}" + (f" and {more} more" if more > 0 else ""),
+        f"  trials: {', '.join(names)}" + (f" and {more} more" if more > 0 else ""),
         f"  shared: {shortened(described(cause['shared']), 600) or 'no config value'}",
     ]
     return "\n".join(map(printable, lines))

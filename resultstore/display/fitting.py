@@ -4,8 +4,8 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from rich.cells import cell_len
@@ -31,6 +31,7 @@ class Layout:
     turns: Sequence[Sequence[str]] = ()  # The room that is left goes to one column of each of these in turn.
     prose: Collection[str] = ()  # Wrapped, where other text is cut.
     beneath: str | None = None  # A column of text that few rows have, which goes whole under each of them.
+    aside: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Names of rows left out, by a title for them.
     advice: str = "Choose with --columns, or get everything with --wide or --format csv."
 
 
@@ -55,7 +56,7 @@ def fitted(headings: Sequence[str], values: Sequence[Sequence[Any]], width: int,
 
     whole = columns(6)
     if all(taken <= width + _GAP for taken in itertools.accumulate(one.full_width + _GAP for one in whole)):
-        return "\n".join(_lines({column: column.full_width for column in whole}, beneath))
+        return _footed(_lines({column: column.full_width for column in whole}, beneath), [], False, width, layout)
 
     every = columns(4)
     for column in every:
@@ -70,11 +71,16 @@ def fitted(headings: Sequence[str], values: Sequence[Sequence[Any]], width: int,
     hidden = [one for one in _in_turn(telling, layout) if one not in widths]
     same = [f"{one.heading}={clipped(one.texts[0].strip(), 40)}" for one in plain if not one.is_empty]
     told = [
-        listed("In every row" if len(values[0]) > 1 else "With", same, width),
-        listed("Empty", [one.heading for one in plain if one.is_empty], width, 1),
-        listed("Not shown", [one.name for one in hidden], width),
+        _listed("In every row" if len(values[0]) > 1 else "With", same, width),
+        _listed("Empty", [one.heading for one in plain if one.is_empty], width, 1),
+        _listed("Not shown", [one.name for one in hidden], width),
     ]
-    is_cut = hidden or any(MARK in line for line in lines) or any(is_short for _, is_short in told)
+    return _footed(lines, told, bool(hidden) or any(MARK in line for line in lines), width, layout)
+
+
+def _footed(lines: list[str], told: list[tuple[list[str], bool]], is_cut: bool, width: int, layout: Layout) -> str:
+    told = [*told, *(_listed(title, list(map(printable, names)), width) for title, names in layout.aside.items())]
+    is_cut = is_cut or any(layout.aside.values()) or any(is_short for _, is_short in told)
     below = [*(line for said, _ in told for line in said), *(wrapped(layout.advice, width) if is_cut else ())]
     return "\n".join([*lines, *([""] if below else []), *below])
 
@@ -118,9 +124,10 @@ def _in_turn(columns: list[Column], layout: Layout) -> list[Column]:
     turns = [sorted((by_name[name] for name in turn if name in by_name), key=_is_long) for turn in layout.turns]
     taking = [column for one_each in itertools.zip_longest(*turns) for column in one_each if column]
     originals: dict[str, Column] = {}
-    for column in sorted(taking, key=_is_long):
+    for column in (*(by_name[name] for name in layout.names if name in by_name), *sorted(taking, key=_is_long)):
+        # Small integers and flags are often equal by chance.
         sample = column.values[:_SAMPLE]
-        is_telling = len({value for value in sample if isinstance(value, float)}) > 1
+        is_telling = len({value for value in sample if isinstance(value, float | str)}) > 1
         originals.setdefault(as_text(sample) if is_telling else column.name, column)
     return list(dict.fromkeys([*originals.values(), *taking, *columns]))
 
@@ -192,7 +199,7 @@ def _padded(text: str, width: int, at_right: bool) -> str:
     return padding + text if at_right else text + padding
 
 
-def listed(title: str, items: Sequence[str], width: int, most_lines: int = _LISTED_LINES) -> tuple[list[str], bool]:
+def _listed(title: str, items: Sequence[str], width: int, most_lines: int = _LISTED_LINES) -> tuple[list[str], bool]:
     """As many as fit on a few lines, and whether any are only counted."""
     shown: list[str] = []
     is_short = False

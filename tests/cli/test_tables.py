@@ -47,7 +47,17 @@ def rows(text):
 
 def test_every_table_fits_and_holds_no_escape(run):
     pair = f"{name(0.1, 0)} {name(0.10000001, 1)}"
-    commands = ["status", "experiments", "trials", "progress", "attempts", "messages", "errors", "views"]
+    commands = [
+        "status",
+        "experiments",
+        "trials",
+        "progress",
+        "attempts",
+        "messages",
+        "errors",
+        "errors --group",
+        "views",
+    ]
     commands += ["best val/acc --mode max", "top val/acc --mode max --report test/acc", f"diff {pair}"]
     commands += ["top val/acc --mode max --over seed --report test/acc", "pareto --max val/acc --min test/acc"]
     commands += ["sql 'SELECT * FROM exp_trials'", "sql 'SELECT trial, config, logdir FROM trials'", "trials -c '*'"]
@@ -97,6 +107,14 @@ def test_diff_sets_aside_what_is_the_same(run):
     printed = run(f"diff {name(0.1, 0)} {name(0.10000001, 0)}")
     assert [row[0] for row in rows(printed)[:4]] == ["config/lr", "status", "step", "val/acc"]
     assert rows(printed)[0][1:] == ["0.1", "0.10000001"] and "Same in both: learner/" in printed
+
+
+def test_best_keeps_the_config_that_varies_and_the_telling_results(run):
+    printed = run("best test/acc --mode max")
+    keys = [row[0] for row in rows(printed)]
+    assert [key for key in keys if key.startswith("config/")] == ["config/lr", "config/seed"]
+    assert {"result/val/acc", "result/test/acc"} < set(keys)
+    assert "Same in every trial: config/option_0," in printed and "Not shown: result/learner/" in printed
 
 
 def test_pipe_and_wide_give_every_column_and_csv_ignores_the_width(run):
