@@ -74,6 +74,7 @@ StoreOption = Annotated[
     typer.Option(
         "--store",
         "-s",
+        metavar="STORE",
         help="A file, its folder, or a URL. To read several as one, repeat it or name a folder above them. "
         "Default: RESULTSTORE_URL, else results.db.",
     ),
@@ -86,19 +87,32 @@ ColumnsOption = Annotated[
 WideOption = Annotated[bool, typer.Option("--wide", "-w", help="Print every column, however narrow the terminal.")]
 ExperimentsOption = Annotated[
     list[str] | None,
-    typer.Option("--experiment", "-e", help="Only this experiment. May be repeated.", autocompletion=experiment_names),
+    typer.Option(
+        "--experiment",
+        "-e",
+        metavar="NAME",
+        help="Only this experiment. May be repeated.",
+        autocompletion=experiment_names,
+    ),
 ]
 TrialsOption = Annotated[
     list[str] | None,
-    typer.Option("--trial", "-t", help="Only this trial. May be repeated.", autocompletion=trial_names),
+    typer.Option("--trial", "-t", metavar="NAME", help="Only this trial. May be repeated.", autocompletion=trial_names),
 ]
 MetricsOption = Annotated[
     list[str] | None,
-    typer.Option("--metric", "--metrics", "-m", help="Only this key. May be repeated.", autocompletion=metric_names),
+    typer.Option(
+        "--metric",
+        "--metrics",
+        "-m",
+        metavar="KEY",
+        help="Only this key. May be repeated.",
+        autocompletion=metric_names,
+    ),
 ]
 WhereOption = Annotated[
     str | None,
-    typer.Option(help="A SQL condition on the columns of `trials`, such as '\"config/lr\" < 0.1'."),
+    typer.Option(metavar="SQL", help="A SQL condition on the columns of `trials`, such as '\"config/lr\" < 0.1'."),
 ]
 ArchivedOption = Annotated[bool, typer.Option("--archived", help="Include archived trials.")]
 TrialArgument = Annotated[str, typer.Argument(help="A trial's name.", autocompletion=trial_names)]
@@ -121,12 +135,18 @@ ScopeOption = Annotated[
 MaxStepOption = Annotated[int | None, typer.Option(help="Count each trial only up to this step.")]
 OverOption = Annotated[
     list[str] | None,
-    typer.Option(help="Average across this config key, such as seed. May be repeated.", autocompletion=config_names),
+    typer.Option(
+        metavar="KEY",
+        help="Average across this config key, such as seed. May be repeated.",
+        autocompletion=config_names,
+    ),
 ]
 ReportOption = Annotated[
     list[str] | None,
     typer.Option(
-        help="Also give this metric, at the step that was chosen. May be repeated.", autocompletion=metric_names
+        metavar="KEY",
+        help="Also give this metric, at the step that was chosen. May be repeated.",
+        autocompletion=metric_names,
     ),
 ]
 ReportAtOption = Annotated[

@@ -37,7 +37,9 @@ def files(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Save them here. Default: list them.")
     ] = None,
-    key: Annotated[list[str] | None, typer.Option("--key", "-k", help="Only this key. May be repeated.")] = None,
+    key: Annotated[
+        list[str] | None, typer.Option("--key", "-k", metavar="KEY", help="Only this key. May be repeated.")
+    ] = None,
     store: StoreOption = None,
     experiment: ExperimentsOption = None,
     format: FormatOption = Format.table,

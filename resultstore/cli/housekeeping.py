@@ -105,7 +105,10 @@ def rename_experiment(
 
 @app.command(rich_help_panel=TIDY)
 def move(
-    to: Annotated[str, typer.Option(help="The experiment, which is made if need be.", autocompletion=experiment_names)],
+    to: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="The experiment, which is made if need be.", autocompletion=experiment_names),
+    ],
     trials: TrialsArgument = None,
     store: StoreOption = None,
     experiment: ExperimentsOption = None,

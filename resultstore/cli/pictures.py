@@ -105,7 +105,8 @@ def report(
     report: ReportOption = None,
     report_at: ReportAtOption = "step",
     metrics: Annotated[
-        list[str] | None, typer.Option("--metrics", "-m", help="Of the other keys, only this one. May be repeated.")
+        list[str] | None,
+        typer.Option("--metrics", "-m", metavar="KEY", help="Of the other keys, only this one. May be repeated."),
     ] = None,
     title: Annotated[str | None, typer.Option(help="The page's heading. Default: the experiments' names.")] = None,
 ) -> None:

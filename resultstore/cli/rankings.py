@@ -174,10 +174,12 @@ def _with_means(frame: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[st
 @app.command(rich_help_panel=DECIDE)
 def pareto(
     higher: Annotated[
-        list[str] | None, typer.Option("--max", help="A key of which more is better.", autocompletion=metric_names)
+        list[str] | None,
+        typer.Option("--max", metavar="KEY", help="A key of which more is better.", autocompletion=metric_names),
     ] = None,
     lower: Annotated[
-        list[str] | None, typer.Option("--min", help="A key of which less is better.", autocompletion=metric_names)
+        list[str] | None,
+        typer.Option("--min", metavar="KEY", help="A key of which less is better.", autocompletion=metric_names),
     ] = None,
     store: StoreOption = None,
     scope: ScopeOption = "last",

@@ -119,12 +119,12 @@ def _says_nothing(column: Column, layout: Layout) -> bool:
 
 
 def _in_turn(columns: list[Column], layout: Layout) -> list[Column]:
-    """Long text and deep keys come later, as each takes the room of three numbers. So does a copy of a column."""
+    """The order in which columns are offered room. A wasteful one comes later, and so does a copy of another."""
     by_name = {column.name: column for column in columns}
-    turns = [sorted((by_name[name] for name in turn if name in by_name), key=_is_long) for turn in layout.turns]
+    turns = [sorted((by_name[name] for name in turn if name in by_name), key=_is_wasteful) for turn in layout.turns]
     taking = [column for one_each in itertools.zip_longest(*turns) for column in one_each if column]
     originals: dict[str, Column] = {}
-    for column in (*(by_name[name] for name in layout.names if name in by_name), *sorted(taking, key=_is_long)):
+    for column in (*(by_name[name] for name in layout.names if name in by_name), *sorted(taking, key=_is_wasteful)):
         # Small integers and flags are often equal by chance.
         sample = column.values[:_SAMPLE]
         is_telling = len({value for value in sample if isinstance(value, float | str)}) > 1
@@ -132,7 +132,10 @@ def _in_turn(columns: list[Column], layout: Layout) -> list[Column]:
     return list(dict.fromkeys([*originals.values(), *taking, *columns]))
 
 
-def _is_long(column: Column) -> bool:
+def _is_wasteful(column: Column) -> bool:
+    """Long text, a deep key, or a config key that most rows lack."""
+    if column.name.startswith(CONFIG_PREFIX) and sum(one is None for one in column.values) > len(column.values) / 2:
+        return True
     texts = (as_text(value) for value in column.values[:_SAMPLE] if isinstance(value, str | list | dict))
     return len(column.heading) > 2 * _TEXT or any(len(text) > _TEXT for text in texts)
 

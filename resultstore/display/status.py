@@ -106,9 +106,10 @@ def status_of(trial: Any) -> str:
 
 
 def telling_metrics(selection: Selection) -> list[str]:
-    """The numeric keys that say how training goes, beginning with the one that a ranking would choose."""
-    choice = choose(selection, None, None)
-    keys = dict.fromkeys([choice.metric, *by_interest(selection)] if choice else [])
+    """The numeric keys that say how training goes, beginning with each experiment's default for a ranking."""
+    each = [selection.whole(id) for id in list(selection.experiments)[:_OWN_METRICS]]
+    chosen = [choice.metric for one in each if (choice := choose(one, None, None))]
+    keys = dict.fromkeys([*chosen, *by_interest(selection)])
     return [key for key in keys if key not in _BOOKKEEPING]
 
 

@@ -92,7 +92,7 @@ def test_top_says_how_many_rows_it_left_out(url, log):
     assert " of 3" not in cli(*top).stdout
 
 
-def test_integer_that_python_will_not_print_stops_no_reader(store, url, log):
+def test_integer_that_python_will_not_print_stops_no_reader(store, url, log, monkeypatch):
     for index in range(2):
         huge = 10**5000 + index
         log(f"t{index}", [{"loss": 1, "big": huge, "list": [huge]}], {"a": [huge], "b": huge, "seed": 0})
@@ -102,6 +102,10 @@ def test_integer_that_python_will_not_print_stops_no_reader(store, url, log):
     tables = ["status", "trials", "progress", "diff t0 t1", "best big --mode=min", "top loss --mode=min --over=seed"]
     commands = [f"{command} -f {format}" for command in tables for format in ("table", "csv", "json")]
     for command in [*commands, "watch", "report", "plot loss --color a", "export", "export --what trials -f jsonl"]:
+        done = cli(*command.split(), "-s", url)
+        assert (command, done.returncode, done.stderr) == (command, 0, "")
+    monkeypatch.setenv("COLUMNS", "40")
+    for command in tables:
         done = cli(*command.split(), "-s", url)
         assert (command, done.returncode, done.stderr) == (command, 0, "")
 

@@ -92,6 +92,15 @@ def test_what_was_asked_for_comes_first(run):
     assert rows(run(f"progress {name(0.1, 0)} -m learner/policy/stats/figure_7"))[0][:2] == ["1", "1"]
 
 
+def test_unrelated_experiments_each_show_their_main_metric(url, log, monkeypatch):
+    for index, metric in enumerate(("val/acc", "reward", "rmse")):
+        config = {f"{metric}_option_{number}": number for number in range(9)}
+        log("a", [{metric: index + 0.5, f"{metric}_std": 1, f"{metric}_max": 2}], config, experiment=f"e{index}")
+    monkeypatch.setenv("COLUMNS", "50")
+    shown = rows(cli("trials", "-s", url).stdout)
+    assert [row[:2] for row in shown] == [["e0", "0.5"], ["e1", "1.5"], ["e2", "2.5"]]
+
+
 def test_unknown_column_is_refused_with_the_closest(run, url):
     done = cli("trials", "-c", "val_acc", "-s", url)
     assert done.returncode == 1 and "No column 'val_acc'" in done.stderr and "'val/acc'" in done.stderr
