@@ -99,7 +99,7 @@ def system(
     else:
         by_key = frame.groupby("key", sort=False)["value"]
         summary = by_key.agg(samples="count", min="min", mean="mean", max="max", last="last").reset_index()
-        print_frame(summary, format, columns, wide, Layout(["key"], ["mean", "max", "last"]))
+        print_frame(summary, format, columns, wide, Layout(["key"], turns=[["mean", "max"]]))
 
 
 def _save(store: Store, frame: pd.DataFrame, folder: Path) -> int:

@@ -15,6 +15,7 @@ from resultstore.core.text import printable
 from resultstore.core.values import flatten
 from resultstore.db.dialect import literal
 from resultstore.display.fitting import paragraphs, terminal_width
+from resultstore.display.names import told_apart
 from resultstore.errors import InvalidValueError
 from resultstore.query.trials import trial_rows
 from resultstore.storage.names import CONFIG_PREFIX
@@ -201,7 +202,7 @@ def _agreed(
     is_named = bool(trials) and where is None
     if found and not (is_named and (yes or verb != "delete")):
         losing = " with all their results" if verb == "delete" else ""
-        complain(f"This will {verb} {len(found)} trial(s){losing}:\n{paragraphs(_listing(found), terminal_width())}")
+        complain(f"This will {verb} {len(found)} trial(s){losing}:\n{_listing(found, terminal_width())}")
         if not yes:
             typer.confirm("Go on? (--yes skips this question)", abort=True, err=True)
     return found
@@ -213,14 +214,15 @@ def _found(store: Store, trials: list[str] | None, experiment: list[str] | None,
         return [(selection.experiments[row.experiment_id], row.name, row.status) for row in trial_rows(selection)]
 
 
-def _listing(found: Found) -> str:
+def _listing(found: Found, width: int | None) -> str:
     groups: dict[tuple[str, str], list[str]] = {}
     for experiment, name, status in found:
-        groups.setdefault((experiment, status), []).append(name)
-    return "\n".join(
-        printable(f"  {len(names)} {status} in {experiment}: {', '.join(names)}")
+        groups.setdefault((printable(experiment), status), []).append(printable(name))
+    lines = (
+        f"  {len(names)} {status} in {experiment}: {', '.join(told_apart(names, width - 5) if width else names)}"
         for (experiment, status), names in groups.items()
     )
+    return paragraphs("\n".join(lines), width)
 
 
 def _exactly(found: Found) -> str:

@@ -1,6 +1,7 @@
 """Commands that bring other tools' logs in, and take results out."""
 
-from typing import Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,7 +18,11 @@ from resultstore.cli.app import (
 from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
+from resultstore.display.fitting import terminal_width
 from resultstore.store import Store
+
+if TYPE_CHECKING:
+    from resultstore.importers.pipeline import ImportReport
 
 
 @app.command("import", rich_help_panel=TRANSFER)
@@ -34,10 +39,23 @@ def import_(
     The store is created if need be. Safe to repeat.
     """
     report = Store.import_into(one_store(store), paths, experiment)
-    say(str(report))
+    say(_with_notes_grouped(report) if terminal_width() else str(report))
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
+
+
+def _with_notes_grouped(report: "ImportReport") -> str:
+    """A sweep's runs mostly earn the same remark, which is then given once, above their files."""
+    paths: dict[str, list[str]] = {}
+    for remark in report.notes:
+        if not remark.rows:
+            paths.setdefault(remark.reason, []).append(str(remark.path))
+    shared = {reason: its for reason, its in paths.items() if len(its) > 1}
+    lines = [str(replace(report, notes=[one for one in report.notes if one.rows or one.reason not in shared]))]
+    for reason, its in shared.items():
+        lines += map(printable, [f"Note on each of {len(its)} files: {reason}", *(f"  {path}" for path in its)])
+    return "\n".join(lines)
 
 
 @app.command(rich_help_panel=TRANSFER)
