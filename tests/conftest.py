@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in its own folder, and sees none of the developer's settings."""
     for name in list(os.environ):
-        if name in ("RANK", "LOCAL_RANK") or (name.startswith("RESULTSTORE_") and "_TEST_" not in name):
+        if name in ("RANK", "LOCAL_RANK", "COLUMNS") or (name.startswith("RESULTSTORE_") and "_TEST_" not in name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RESULTSTORE_JOURNAL_DIR", str(tmp_path_factory.mktemp("spare")))
     monkeypatch.chdir(tmp_path)

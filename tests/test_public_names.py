@@ -1,13 +1,14 @@
 """The names that `resultstore` exports."""
 
 import inspect
+import re
 
 import pytest
 
 import resultstore
 from resultstore import errors
 from tests.frozen.freeze import HERE
-from tests.support import run_python
+from tests.support import ROOT, run_python
 
 
 def test_every_released_name_is_exported():
@@ -37,6 +38,8 @@ def test_standard_keys_are_their_names_in_lower_case():
 def test_logging_imports_neither_pandas_nor_alembic():
     resultstore.Store.create("sweep/results.db").close()
     done = run_python("""
+        SQLLogger().close()
+        assert "numpy" not in sys.modules
         from resultstore import CONFIG_PREFIX, UnifiedLogger, debug, pretty_print, tabular
         with UnifiedLogger({}, "sweep/a") as logger:
             logger.on_result({"x": 1})
@@ -45,3 +48,9 @@ def test_logging_imports_neither_pandas_nor_alembic():
         print({"pandas", "alembic"} & set(sys.modules))
     """)
     assert (done.stdout, done.stderr) == ("set()\n", "")
+
+
+def test_every_package_is_listed_for_the_wheel():
+    listed = re.search(r"^packages = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL | re.MULTILINE)[1]
+    found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("resultstore/**/__init__.py")}
+    assert set(re.findall(r'"(.*)"', listed)) - {"resultstore.migrations", "resultstore.migrations.versions"} == found

@@ -22,6 +22,7 @@ from resultstore.ingest import recovery
 from resultstore.ingest.applier import Applier
 from resultstore.journal.segments import lock_path
 from resultstore.storage import versions
+from resultstore.storage.chunks import backfill
 
 _LOOK_EVERY = 1.0  # Seconds.
 
@@ -48,6 +49,8 @@ def open_existing(location: Location, upgrade: bool = False) -> Database:
     database = _known_database(location)
     _looks[database] = _LastLook()
     _follow(database, upgrade)
+    if upgrade:
+        finish_upgrade(database)
     return database
 
 
@@ -56,6 +59,12 @@ def before_writing(database: Database) -> None:
     _looks[database] = _LastLook()
     _follow(database, upgrade=isinstance(database, SQLiteDatabase) and not database.read_only)
     _recover(database, patience())
+
+
+def finish_upgrade(database: Database) -> None:
+    """Give old results their chunks. Reads are right without them, so a store that is busy can wait."""
+    with suppress(StoreUnavailableError):
+        backfill.run(database, patience())
 
 
 def _follow(database: Database, upgrade: bool = False) -> None:
@@ -80,6 +89,7 @@ def _follow(database: Database, upgrade: bool = False) -> None:
                 _read_through_upgraded_copy(database)
             else:
                 versions.prepare(database, patience(), upgrade)
+                finish_upgrade(database)
     except BaseException:
         database.close()
         raise
