@@ -62,7 +62,6 @@ def layout(engine):
         found.get_foreign_keys,
         found.get_indexes,
         found.get_unique_constraints,
-        found.get_table_options,
     )
     tables = {
         table: [
@@ -71,6 +70,9 @@ def layout(engine):
         ]
         for table in sorted(found.get_table_names())
     }
+    with engine.connect() as conn:
+        clustered = "SELECT name FROM sqlite_master WHERE sql LIKE '%WITHOUT ROWID%' ORDER BY 1"
+        tables["clustered"] = conn.scalars(text(clustered)).all() if engine.name == "sqlite" else []
     return repr(tables), {view: found.get_view_definition(view) for view in found.get_view_names()}
 
 
