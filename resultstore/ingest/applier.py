@@ -1,5 +1,6 @@
 """Apply batches of events to a store. Nothing else inserts results."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -54,8 +55,8 @@ class Applier:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._keys: dict[str, KeyTable] = {}
-        self._summaries: dict[int, SummaryCache] = {}
+        self._keys: defaultdict[str, KeyTable] = defaultdict(KeyTable)
+        self._summaries: defaultdict[int, SummaryCache] = defaultdict(SummaryCache)
         self._sealer = Sealer()  # Never forgotten: it checks each of its drafts against the store.
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
         self._tried_views: dict[str, int] = {}  # The one for which they were last tried.
@@ -160,8 +161,8 @@ class Applier:
         update = TrialUpdate(
             session,
             *(experiment, trial, attempt),
-            self._keys.setdefault(experiment.uid, KeyTable()),
-            self._summaries.setdefault(trial.id, SummaryCache()),
+            self._keys[experiment.uid],
+            self._summaries[trial.id],
             self._sealer,
         )
         if not known and isinstance(first, Started):

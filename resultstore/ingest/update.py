@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
@@ -32,9 +32,13 @@ _NO_PROGRESS = {
     *(events.Heartbeat, events.Tagged, events.Described, events.Sourced),
     *(events.Edited, events.Sampled, events.Printed, events.Attached),
 }
+_ATTEMPTS = select(Attempt).where(Attempt.trial_id == bindparam("id"))
+_ATTEMPTS_BUT_LATE = _ATTEMPTS.where(Attempt.kind != events.LATE)
+_NAMESAKES = "FROM _rs_trial t WHERE t.requested_name = _rs_trial.requested_name"
+# Only where it is not the most recent already, which spares most commits a page of the index.
 _MOST_RECENT = (
-    "UPDATE _rs_trial SET recency = 1 + "
-    "(SELECT max(t.recency) FROM _rs_trial t WHERE t.requested_name = _rs_trial.requested_name) WHERE id = {id}"
+    f"UPDATE _rs_trial SET recency = 1 + (SELECT max(t.recency) {_NAMESAKES}) WHERE id = {{id}} "
+    f"AND EXISTS (SELECT 1 {_NAMESAKES} AND t.recency >= _rs_trial.recency AND t.id <> _rs_trial.id)"
 )
 
 
@@ -194,11 +198,9 @@ class TrialUpdate:
         attempt.previous_step, trial.last_seq = previous, seq
         if steps:
             trial.num_results += len(steps)
-            if trial.last_step is None or (attempt.number, max(steps)) > (
-                trial.last_attempt,
-                trial.last_step,
-            ):
-                trial.last_attempt, trial.last_step = attempt.number, max(steps)
+            latest = attempt.number, max(steps)
+            if trial.last_step is None or latest > (trial.last_attempt, trial.last_step):
+                trial.last_attempt, trial.last_step = latest
 
     def _restart_warning(self, first: events.Result, last_step: int) -> str | None:
         others = [one for one in self._attempts() if one is not self.attempt and one.kind == events.RUN]
@@ -274,18 +276,16 @@ class TrialUpdate:
         self._remark("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
 
     def _attempts(self) -> list[Attempt]:
-        query = select(Attempt).where(Attempt.trial_id == self.trial.id)
-        if not lifecycle.own_cuts(self.attempt):
-            if self.trial.num_attempts == 1:
-                return [self.attempt]
-            query = query.where(Attempt.kind != events.LATE)
-        return list(self.session.scalars(query))
+        has_cuts = bool(lifecycle.own_cuts(self.attempt))
+        if self.trial.num_attempts == 1 and not has_cuts:
+            return [self.attempt]
+        return list(self.session.scalars(_ATTEMPTS if has_cuts else _ATTEMPTS_BUT_LATE, {"id": self.trial.id}))
 
     def _supersede_stopped_attempts(self) -> None:
         if self.attempt.kind == events.LATE:
             return
         attempts = self._attempts()
-        for stopped, cut in lifecycle.take_new_cuts(self.attempt, attempts):
+        for stopped, cut in lifecycle.take_new_cuts(self.attempt, attempts) if len(attempts) > 1 else ():
             self._supersede(stopped, cut)
         lifecycle.settle_status(self.trial, attempts, events.now())
 

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import select
 
-from resultstore.core.cells import INT, NUMERIC
+from resultstore.core.cells import INT, NUMERIC, from_json, unescape
 from resultstore.core.text import as_text, brief
 from resultstore.core.values import MAX_EXACT_INT, checked_step
+from resultstore.db import dialect
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.selection import Selection, find_metric
-from resultstore.query.trials import current_configs, trial_rows
+from resultstore.query.trials import trial_rows
 from resultstore.storage import series
-from resultstore.storage.models import keys, summaries, trials
-from resultstore.storage.rows import Key, key_names, result_at
+from resultstore.storage.rows import Key, fetch, key_names, result_at
 from resultstore.storage.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -93,36 +92,34 @@ def best(selection: Selection, metric_name: str, rule: Rule) -> Best:
             "Try scope='best', or a wider choice of trials."
         )
     score = ranked[0]
-    logdir, status = selection.conn.execute(
-        select(trials.c.logdir, selection.status).where(trials.c.id == score.trial_id)
-    ).one()
-    result, value = (
-        result_at(selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id)),
-        score.value,
+    ((logdir, status, config, exact),) = fetch(
+        selection.conn,
+        f"SELECT t.logdir, {dialect.trial_status(selection.conn, 't')}, c.json, c.exact FROM _rs_trial t "
+        f"JOIN _rs_config c ON c.trial_id = t.id AND c.number = t.config_number WHERE t.id = {score.trial_id}",
     )
+    logdir, config, value = logdir and unescape(logdir), from_json(unescape(config), exact), score.value
+    result = result_at(selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id))
     if rule.statistic != "mean":
         logged: Any = result.get(metric.name)
         is_long_int = type(logged) is int and abs(logged) > MAX_EXACT_INT
         # A step can be logged twice, and the value that won is the one to show.
         value = result[metric.name] = logged if logged == value or is_long_int else score.value
-    config = current_configs(selection.only([score.trial_id]))[score.trial_id]
     return Best(
         selection.experiments[score.experiment_id], score.trial, value, score.step, config, logdir, status, result
     )
 
 
 def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:
-    value = summaries.c[rule.statistic]
-    step = summaries.c[f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"]
-    its_key = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param & (keys.c.name == metric.name)
-    query = (
-        select(trials.c.id, trials.c.experiment_id, trials.c.name, value, step)
-        .join(keys, its_key)
-        .join(summaries, (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position))
-        .where(selection.condition, value.is_not(None))
-        .order_by(value.desc() if rule.mode == "max" else value, trials.c.started_at, trials.c.id)
+    step = f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"
+    positions = " ".join(f"WHEN {id} THEN {position}" for id, position in metric.positions.items())
+    found = fetch(
+        selection.conn,
+        f"SELECT t.id, t.experiment_id, t.name, x.{rule.statistic}, x.{step} FROM _rs_trial t CROSS JOIN _rs_summary x "
+        f"WHERE x.trial_id = t.id AND x.position = CASE t.experiment_id {positions} END AND {selection.sql('t')} "
+        f"AND x.{rule.statistic} IS NOT NULL ORDER BY 4 {'DESC' if rule.mode == 'max' else 'ASC'}, t.started_at, t.id"
+        + ("" if limit is None else f" LIMIT {int(limit)}"),
     )
-    return [Score(*row) for row in selection.conn.execute(query.limit(limit))]
+    return [Score(id, experiment_id, unescape(name), value, at) for id, experiment_id, name, value, at in found]
 
 
 def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Score]:

@@ -5,7 +5,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any
 
 from sqlalchemy import Connection
@@ -100,6 +100,7 @@ class Packer:
         slots = sorted({position % SLOTS for position in positions.values()})
         packed: list[Iterable[tuple[Any, ...]]] = []
         side: list[tuple[Any, ...]] = []
+        count = 0
         for shape in self.shapes:
             blocks: dict[int, dict[int, _Column]] = {0: {}}
             for name, column in shape.columns.items():
@@ -128,7 +129,10 @@ class Packer:
                     strict=False,
                 )
                 packed.append(rows_of_block)
-        dialect.insert_rows(conn, rows, chain.from_iterable(packed), _FIXED_COLUMNS + [f"v{slot}" for slot in slots])
+                count += len(shape.steps)
+        waiting, names = chain.from_iterable(packed), _FIXED_COLUMNS + [f"v{slot}" for slot in slots]
+        for size in _statement_sizes(conn, count, len(names)) if dialect.is_sqlite(conn) else [count]:
+            dialect.insert_rows(conn, rows, islice(waiting, size), names)
         side.sort(key=operator.itemgetter(1, 2, 3))
         dialect.insert_rows(conn, asides, side)
 
@@ -155,6 +159,13 @@ class Packer:
             tally.add_numbers(column.numbers, steps)
         elif kept := [(number, step) for number, step in zip(column.numbers, steps, strict=True) if number is not None]:
             tally.add_numbers(*zip(*kept, strict=True))
+
+
+def _statement_sizes(conn: Connection, count: int, width: int) -> list[int]:
+    """Sizes that recur. SQLite takes several times as long to prepare a new INSERT as to run one that it has kept."""
+    bits = (dialect.max_variables(conn) // width).bit_length() - 1
+    parts = [1 << bits] * (count >> bits) + [count & 1 << bit for bit in range(4, bits)] + [count & 15]
+    return [size for size in parts if size]
 
 
 def is_aside(cell: Cell) -> bool:

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, literal_column, select, text
 
-from resultstore.core.cells import from_cell
-from resultstore.storage.models import SLOTS, asides, keys, rows, trials
+from resultstore.core.cells import from_cell, unescape
+from resultstore.storage.models import SLOTS, asides, rows, trials
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
 
@@ -52,11 +53,19 @@ def among(column: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]
     return column.bool_op("IN")(literal_column(id_list(ids)))
 
 
+def fetch(conn: Connection, sql: str) -> list[tuple[Any, ...]]:
+    """A few rows straight from the driver, so text is still escaped, and SQLite's booleans are numbers.
+
+    For the quickest questions, where building and compiling an expression would take longer than the answer.
+    """
+    with closing(conn.connection.cursor()) as cursor:
+        cursor.execute(sql)
+        return list(cursor.fetchall())
+
+
 def key_names(conn: Connection, experiment_id: int, is_param: bool = False) -> dict[int, str]:
-    query = select(keys.c.position, keys.c.name).where(
-        keys.c.experiment_id == experiment_id, keys.c.is_param == is_param
-    )
-    return {position: name for position, name in conn.execute(query.order_by(keys.c.position))}
+    sql = f"SELECT position, name FROM _rs_key WHERE experiment_id = {experiment_id} AND is_param = {is_param}"
+    return {position: unescape(name) for position, name in fetch(conn, f"{sql} ORDER BY position")}
 
 
 def slots_of(mask: int) -> Iterator[int]:
@@ -71,36 +80,24 @@ def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[b
     chosen = (rows.c.trial_id == trial_id, *conditions)
     texts = _asides(conn, chosen)
     query = select(_COLUMNS).select_from(rows.join(trials)).where(*chosen).order_by(rows.c.seq, rows.c.block)
-    found: Any
     with conn.execute(query, execution_options=_STREAM) as found:
-        for seq, blocks in itertools.groupby(found, lambda row: row[3]):
-            values: dict[int, Any] = {}
-            for row in blocks:
-                (
-                    _,
-                    block,
-                    step,
-                    _,
-                    attempt_id,
-                    event,
-                    at,
-                    present,
-                    ints,
-                    bools,
-                    aside,
-                    attempt,
-                    step_key,
-                    gone,
-                ) = row[:-SLOTS]
-                numbers = row[-SLOTS:]
-                for slot in slots_of(present):
-                    value, bit = numbers[slot], 1 << slot
-                    if aside & bit:
-                        value = from_cell(value, *next(texts))
-                    elif (ints | bools) & bit:
-                        value = int(value) if ints & bit else bool(value)
-                    values[block * SLOTS + slot] = value
-            yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), step_key, values)
+        yield from _unpacked(found, texts)
+
+
+def _unpacked(found: Iterable[Any], texts: Iterator[Any]) -> Iterator[StoredResult]:
+    for seq, blocks in itertools.groupby(found, lambda row: row[3]):
+        values: dict[int, Any] = {}
+        for row in blocks:
+            _, block, step, _, attempt_id, event, at, present, ints, bools, aside, attempt, key, gone = row[:-SLOTS]
+            numbers = row[-SLOTS:]
+            for slot in slots_of(present):
+                value, bit = numbers[slot], 1 << slot
+                if aside & bit:
+                    value = from_cell(value, *next(texts))
+                elif (ints | bools) & bit:
+                    value = int(value) if ints & bit else bool(value)
+                values[block * SLOTS + slot] = value
+        yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), key, values)
 
 
 def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
@@ -110,8 +107,19 @@ def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
 def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """All that a trial logged at a step. Later attempts and later results win."""
     # Naming the blocks lets the step be looked up, where it would otherwise be scanned for.
-    blocks = among(rows.c.block, range(len(names) // SLOTS + 1))
-    found = stored_results(conn, trial_id, blocks, rows.c.step == step, ~rows.c.superseded)
+    its = f"r.trial_id = {trial_id} AND r.step = {step} AND NOT r.superseded"
+    source = f"_rs_row r, (SELECT epoch FROM _rs_trial WHERE id = {trial_id}) t"
+    blocks = id_list(range(len(names) // SLOTS + 1))
+    packed = fetch(conn, f"SELECT {_COLUMNS.text} FROM {source} WHERE {its} AND block IN {blocks} ORDER BY seq, block")
+
+    def texts() -> Iterator[Any]:
+        sql = (
+            "SELECT x.text, x.type, x.exact FROM _rs_row r JOIN _rs_aside x ON x.trial_id = r.trial_id "
+            f"AND x.step = r.step AND x.seq = r.seq WHERE {its} AND r.block = 0 ORDER BY x.seq, x.position"
+        )
+        yield from ((text and unescape(text), type, exact) for text, type, exact in fetch(conn, sql))
+
+    found = _unpacked(packed, texts())
     in_order = sorted(found, key=lambda result: result.attempt)
     return {key: value for result in in_order for key, value in result.as_logged(names).items()}
 

@@ -34,7 +34,7 @@ def add(
             known[row.position] = Tally.of_row(row)
     changed = []
     for name, position in positions.items():
-        tally = known.setdefault(position, Tally())
+        tally = known.get(position) or known.setdefault(position, Tally())
         packer.add_to(tally, name, attempt)
         if tally.last_attempt >= 0:
             changed.append(tally.as_row(trial_id, position))

@@ -42,7 +42,7 @@ class Sealer:
             return
         draft = self._take(attempt) if attempt.loose else Draft()
         attempt.loose += len(steps)
-        attempt.loose_step = min(steps) if attempt.loose_step is None else min(attempt.loose_step, min(steps))
+        attempt.loose_step = min(steps if attempt.loose_step is None else [attempt.loose_step, *steps])
         attempt.loose_mark = new_mark()
         if draft and attempt.loose <= layout.MOST_RESULTS:
             draft.add(packer, positions)
