@@ -1,6 +1,7 @@
 """Rank trials by one metric."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.trials import trial_rows
 from resultstore.storage import series
-from resultstore.storage.rows import Key, fetch, key_names, result_at
+from resultstore.storage.rows import Key, fetch, id_list, key_names, result_at
 from resultstore.storage.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -111,11 +112,14 @@ def best(selection: Selection, metric_name: str, rule: Rule) -> Best:
 
 def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:
     step = f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"
-    positions = " ".join(f"WHEN {id} THEN {position}" for id, position in metric.positions.items())
+    alike = defaultdict(list)
+    for experiment_id, position in metric.positions.items():
+        alike[position].append(experiment_id)
+    positions = " ".join(f"WHEN t.experiment_id IN {id_list(ids)} THEN {position}" for position, ids in alike.items())
     found = fetch(
         selection.conn,
         f"SELECT t.id, t.experiment_id, t.name, x.{rule.statistic}, x.{step} FROM _rs_trial t CROSS JOIN _rs_summary x "
-        f"WHERE x.trial_id = t.id AND x.position = CASE t.experiment_id {positions} END AND {selection.sql('t')} "
+        f"WHERE x.trial_id = t.id AND x.position = CASE {positions} END AND {selection.sql('t')} "
         f"AND x.{rule.statistic} IS NOT NULL ORDER BY 4 {'DESC' if rule.mode == 'max' else 'ASC'}, t.started_at, t.id"
         + ("" if limit is None else f" LIMIT {int(limit)}"),
     )
