@@ -1,6 +1,7 @@
 """Chunks as NumPy arrays."""
 
 import itertools
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,11 +16,12 @@ from resultstore.db import dialect
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, STEPS, TIMES
 from resultstore.storage.models import SLOTS
-from resultstore.storage.rows import Key, id_list
+from resultstore.storage.rows import Key, fetch, id_list
 
 Indexes = NDArray[np.int64]
 
 _TYPES = {ord(code): np.dtype(name) for code, name in {"d": "<f8", "f": "<f4", "q": "<i8", "i": "<i4"}.items()}
+_RANGE = struct.Struct("<qq")
 _BATCH = 64
 
 
@@ -61,13 +63,13 @@ def stretches_of(conn: Connection, trial_ids: Iterable[int]) -> list[Stretch]:
         "SELECT trial_id, first_seq, last_seq, length, attempt, low_step, high_step, places FROM _rs_chunk "
         f"WHERE trial_id IN {id_list(trial_ids)} AND position = {STEPS}"
     )
-    return [Stretch(*row) for batch in dialect.stream(conn, sql, 10_000) for row in batch]
+    return list(itertools.starmap(Stretch, fetch(conn, sql)))
 
 
 def as_array(array: bytes, length: int) -> NDArray[Any]:
     if (dtype := _TYPES.get(array[-1])) is None:
-        start, stride = layout.unpacked("q", array[:-1])
-        return np.asarray(start + stride * np.arange(length, dtype=np.int64))
+        start, stride = _RANGE.unpack_from(array)
+        return np.arange(start, start + stride * length, stride, dtype=np.int64)
     return np.frombuffer(array, dtype, len(array) // dtype.itemsize)
 
 
@@ -129,7 +131,8 @@ class Scan:
             if position == STEPS:
                 steps[rows] = numbers
             else:
-                np.add(numbers, epochs[stretch.trial_id], out=logged_at[rows], dtype=np.int64)
+                logged_at[rows] = numbers
+                logged_at[rows] += epochs[stretch.trial_id]
 
     def values(self) -> Iterator[Values]:
         shared: defaultdict[int, list[Any]] = defaultdict(list)
