@@ -15,6 +15,12 @@ from .core.constants import (
     TIMESTEPS_TOTAL as TIMESTEPS_TOTAL,
     TRAINING_ITERATION as TRAINING_ITERATION,
 )
+from .core.rich.audio import Audio as Audio
+from .core.rich.file import File as File
+from .core.rich.histogram import Histogram as Histogram
+from .core.rich.image import Image as Image
+from .core.rich.table import Table as Table
+from .core.rich.video import Video as Video
 from .display.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
 from .errors import (
     CorruptStoreError as CorruptStoreError,

@@ -62,6 +62,12 @@ class Attachment:
         content = self.content()
         return Path(str(self.path)).read_bytes() if content is None else content
 
+    def load(self) -> Any:
+        """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
+        from resultstore.core.rich.loading import load
+
+        return load(self)
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write its bytes to a file. A reference's file or folder is copied."""
         target = Path(path)
@@ -72,6 +78,15 @@ class Attachment:
             (shutil.copytree if os.path.isdir(str(self.path)) else shutil.copyfile)(str(self.path), target)
         return target
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy carries its bytes, as the store's connection cannot go with it."""
+        return {**vars(self), "data": self.content(), "_reader": None} if self._reader else vars(self)
+
+    def _repr_html_(self) -> str:
+        from resultstore.core.rich.markup import html
+
+        return html(self)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attachment) and self.description() == other.description()
 
@@ -80,7 +95,8 @@ class Attachment:
 
     def __repr__(self) -> str:
         label = self.path if self.kind == "file" else self.caption
-        return f"<{self.kind}{f' {label!r}' if label else ''}, {self.size or 0:,} bytes>"
+        size = "" if self.size is None else f", {self.size:,} bytes"
+        return f"<{self.kind}{f' {label!r}' if label else ''}{size}>"
 
 
 @contextmanager

@@ -20,12 +20,14 @@ from resultstore.core.leaves import (
     unpacked,
 )
 from resultstore.core.objects import CIRCULAR, Describer
+from resultstore.core.rich import bare
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64
 MAX_KEYS = 100_000
 MAX_NAME_BYTES = 2_000  # PostgreSQL indexes no entry over 2,704 bytes.
 MAX_SIZE = 32 * 2**20
+MAX_ATTACHED = 256 * 2**20
 MAX_INT_DIGITS = 100_000
 
 _ITEM_SIZE = 16
@@ -143,7 +145,7 @@ class _Copier:
         self._describer = Describer() if objects else None
         # Inside a dict or a dataclass, an attrs object or a ConfigDict is described as any other object is.
         self._reads_declared = False
-        self._room = MAX_SIZE
+        self._room, self._attached_bytes = MAX_SIZE, 0
         self._path: list[int] = []
 
     def flatten(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -157,7 +159,7 @@ class _Copier:
         if len(flat) == len(keys):
             return flat
         # Two paths spell one key. The less nested one keeps it, whatever the order of the mapping.
-        keys, values, self._room = [], [], MAX_SIZE
+        keys, values, self._room, self._attached_bytes = [], [], MAX_SIZE, 0
         self._walk(mapping, "", keys, values, leaves_first=True)
         return self._distinct(keys, values)
 
@@ -197,7 +199,7 @@ class _Copier:
 
     def _other(self, value: Any, key: str) -> Any:
         if isinstance(value, Attachment):
-            return self._text(value, key) if self._describer else value
+            return self._text(value, key) if self._describer else self._attached(value, key)
         if isinstance(value, enum.Enum):
             return self._text(value, key)
         if isinstance(value, float):
@@ -220,7 +222,25 @@ class _Copier:
             return self._list(value, key)
         if (number_or_list := unpacked(value)) is not value:
             return self.plain(number_or_list, key)
-        return self.plain(self._describer.describe(value), key) if self._describer else self._text(value, key)
+        return self.plain(self._describer.describe(value), key) if self._describer else self._bare(value, key)
+
+    def _bare(self, value: object, key: str) -> Any:
+        try:
+            attachment = None if key.startswith("config/") else bare.wrapped(value)
+        except InvalidValueError as error:
+            text = self._text(value, key)
+            self._notices[key] = f"The value of {key!r} is stored as its text. {error}"
+            return text
+        return self._text(value, key) if attachment is None else self._attached(attachment, key)
+
+    def _attached(self, attachment: Attachment, key: str) -> Attachment:
+        self._attached_bytes += len(attachment.data or b"")
+        if self._attached_bytes > MAX_ATTACHED:
+            raise LimitError(
+                f"With {key[:60]!r}, this call passes the limit of {MAX_ATTACHED >> 20} MiB of images and other rich "
+                "values. Log them in several calls."
+            )
+        return attachment
 
     def _walk(
         self, mapping: Mapping[Any, Any], prefix: str, keys: list[str], values: list[Any], leaves_first: bool
