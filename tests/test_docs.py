@@ -11,7 +11,7 @@ from tests.demo import demo as demo
 from tests.support import ROOT, cli
 
 ON_THE_DEMO = ["reading", "deciding", "seeing", "care", "cli"]
-ON_NOTHING = ["tutorial", "housekeeping", "logging", "clusters", "loggers", "reporters", "from-ray-tune"]
+ON_NOTHING = ["tutorial", "housekeeping", "logging", "clusters", "loggers", "rich-values", "reporters", "from-ray-tune"]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -12,6 +12,8 @@ from typing import Any
 
 from resultstore.db.location import hide_passwords
 
+GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
+
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _GIT_TIMEOUT = 1.0
@@ -54,7 +56,7 @@ def _git_state(cwd: str, period: int) -> tuple[str | None, bool | None]:
 
 
 def _git(cwd: str, *arguments: str) -> str | None:
-    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+    command = [*GIT, *arguments]
     try:
         done = subprocess.run(command, cwd=cwd, capture_output=True, timeout=_GIT_TIMEOUT, check=True)
     except (OSError, subprocess.SubprocessError):

@@ -47,7 +47,7 @@ class Recorder:
         # exception counts as an interruption, unless `has_finished` says otherwise.
         self.in_training = False
         self.has_finished: Callable[[], bool] | None = None
-        self.before_end: list[Callable[[], None]] = []  # They may run within the garbage collector.
+        self.before_end: list[Callable[[], object]] = []  # They may run within the garbage collector.
         self.notice: str | None = None  # What its opener should tell the user of the trial's name.
         self._users = 1
         self._dropped_told = 0
@@ -64,6 +64,16 @@ class Recorder:
     @property
     def trial(self) -> str:
         return self.feed.trial
+
+    @property
+    def is_open_here(self) -> bool:
+        """Not ended, and not a forked child's copy of its parent's."""
+        return self in _open
+
+    @property
+    def is_idle(self) -> bool:
+        """A worker's attempt, between two tasks."""
+        return not self._users and not self.ended
 
     def log(self, event: events.Event) -> None:
         self.append(records.encode(event), droppable=not isinstance(event, events.Rewound))

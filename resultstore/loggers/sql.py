@@ -20,6 +20,7 @@ from resultstore.journal.records import frame
 from resultstore.loggers import recorder as recording
 from resultstore.loggers.base import Logger
 from resultstore.loggers.config_watch import ConfigWatch
+from resultstore.loggers.monitors import code as code_state, console as printing, system as sampling
 from resultstore.loggers.provenance import provenance
 from resultstore.loggers.recorder import Recorder
 
@@ -41,7 +42,7 @@ class SQLLogger(Logger):
     # Pickles hold the attributes by name. Those that a release's pickles lack have their defaults here.
     _live: Recorder | None = None
     _watch: ConfigWatch | None = None
-    _closed = False
+    _closed = _keeps_console = False
     _stored_config: dict[str, Any] | None = None
 
     def __init__(
@@ -56,6 +57,9 @@ class SQLLogger(Logger):
         resume_from: int | Mapping[str, int] | None = None,
         offline: bool = False,
         tags: Mapping[str, Any] | None = None,
+        system: float | bool = sampling.DEFAULT_SECONDS,
+        console: bool = False,
+        code: bool = False,
     ) -> None:
         if if_exists not in events.IF_EXISTS:
             raise InvalidValueError(
@@ -81,7 +85,8 @@ class SQLLogger(Logger):
             provenance=provenance(),
         )
         first_tags = None if tags is None else events.checked_tags(tags)
-        self._offline = offline
+        interval = sampling.checked_interval(system)
+        self._offline, self._keeps_console = offline, bool(console)
         self._config_print: bytes | None = None
         self._noticed: set[str] = set()
         self._name = self._started.trial
@@ -90,6 +95,10 @@ class SQLLogger(Logger):
             recorder = self._open()
             if first_tags:
                 recorder.tag(first_tags)
+            if interval:
+                sampling.Sampler(recorder, interval).start()
+            if code:
+                code_state.keep(recorder)
         except BaseException as error:
             if self._live:
                 self._live.end(self._live.status_after(error))
@@ -196,7 +205,10 @@ class SQLLogger(Logger):
             raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
         closed, self._closed = self._closed, True
         if self._live and not closed:
-            self._live.release(status or TERMINATED)
+            try:
+                code_state.wait(self._live)
+            finally:
+                self._live.release(status or TERMINATED)
             self._live.wait_for_end()
 
     def __enter__(self: _Self) -> _Self:
@@ -235,6 +247,9 @@ class SQLLogger(Logger):
             else:
                 self._live = Recorder(self._location, self._started, self._offline)
             _loggers.add(self)
+            if self._keeps_console:
+                with recording.opening:
+                    printing.capture(self._live)
             notice, self._live.notice = self._live.notice, None
             if notice:
                 warn(notice, stacklevel=3)

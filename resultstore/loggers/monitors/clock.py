@@ -1,0 +1,86 @@
+"""The process's one thread for work that comes round by the clock. It runs only while there is such work."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
+
+Task = Callable[[], float | None]  # Returns the seconds until it is due again, or None when it is done.
+
+_FORK_WAIT = 2.0
+_LONGEST_SLEEP = 3600.0
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self.due: dict[Task, float] = {}
+        self.changed = SimpleQueue[None]()  # Unlike a lock, safe to signal from the garbage collector.
+        self.starting = threading.RLock()
+        self.loading = threading.RLock()
+        self.thread: threading.Thread | None = None
+
+    def run(self) -> None:
+        while True:
+            with self.starting:
+                if not (due := self.due.copy()):
+                    self.thread = None
+                    return
+            task = min(due, key=due.__getitem__)
+            if (wait := due[task] - time.monotonic()) > 0:
+                with suppress(Empty):
+                    self.changed.get(timeout=min(wait, _LONGEST_SLEEP))
+                continue
+            delay = None
+            with suppress(Exception):  # One that fails is over, and the others go on.
+                delay = task()
+            with self.starting:
+                # Unless it was cancelled or scheduled anew meanwhile.
+                if self.due.get(task) == due[task] and self.due.pop(task, 0) and delay is not None:
+                    self.due[task] = time.monotonic() + delay
+
+
+_clock = _Clock()
+
+
+def schedule(task: Task, delay: float) -> None:
+    with _clock.starting:
+        _clock.due[task] = time.monotonic() + delay
+        if _clock.thread and _clock.thread.is_alive():
+            _clock.changed.put(None)
+        else:
+            _clock.thread = threading.Thread(target=_clock.run, name="resultstore monitors", daemon=True)
+            _clock.thread.start()
+
+
+def cancel(task: Task) -> None:
+    """Never blocks. The task may still be called once."""
+    if _clock.due.pop(task, None) is not None:
+        _clock.changed.put(None)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Goes round a background thread's imports. A child that is forked during one could never import that module."""
+    with _clock.loading:
+        yield
+
+
+def _before_fork() -> None:
+    _clock.loading.acquire(timeout=_FORK_WAIT)
+
+
+def _after_fork() -> None:
+    with suppress(RuntimeError):
+        _clock.loading.release()
+
+
+def _start_afresh() -> None:
+    global _clock
+    _clock = _Clock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_afresh)
