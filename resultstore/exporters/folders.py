@@ -16,9 +16,10 @@ from resultstore.core import constants
 from resultstore.core.cells import TEXT, from_json
 from resultstore.core.statuses import PENDING
 from resultstore.core.values import flatten
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, warn
 from resultstore.exporters import tables
 from resultstore.exporters.tables import Chosen, json_line
+from resultstore.loggers.media import with_files
 from resultstore.query.trials import current_configs, tag_values
 from resultstore.storage.models import attempts, configs, experiments, remarks, trials
 from resultstore.storage.names import ERROR_FILE
@@ -80,7 +81,9 @@ def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     count = 0
     with EventFile(folder) as file:
         for result, values in chosen.results(trial):
-            file.write(values, result.step, result.logged_at / 1e6)
+            left_out = file.write(values, result.step, result.logged_at / 1e6, with_text=True)
+            if unshown := [one.media_type for one in left_out if one.kind != "file"]:
+                warn(f"TensorBoard cannot show {unshown[0]}, so those values are left out. Save them with `files`.")
             count += 1
     if config := flatten(_config(chosen, trial)):
         with open(file.path, "ab") as closed:
@@ -104,7 +107,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
             earlier, position = position, max(bisect.bisect_left(places, (result.attempt_id, result.event)) - 1, 0)
             if position != earlier:
                 config = from_json(history[position].json, history[position].exact)
-            values = result.with_step(values)
+            values = result.with_step(dict(with_files(values, folder)))
             for_tune = {"training_iteration": result.step, "timestamp": result.logged_at // 10**6, "config": config}
             added = {key: value for key, value in for_tune.items() if key not in values}
             results.write(json_line(values | added))
@@ -127,7 +130,9 @@ def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
     ours = ("experiment", "trial", "attempt", "logged_at")
     columns = {"training_iteration": TEXT} | {name: held for name, held in kinds.items() if name not in ours}
     with open(path, "wb") as file:
-        listing = tables.Listing(columns, ({"training_iteration": row["step"], **row} for row in rows))
+        listing = tables.Listing(
+            columns, ({"training_iteration": row["step"], **with_files(row, path.parent)} for row in rows)
+        )
         tables.WRITERS["csv"](listing, file)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import config_digest
 from resultstore.db.database import Database
 from resultstore.importers.readers.runs import Row, Run
@@ -140,7 +141,8 @@ class Known:
 
     def by_values(self, run: Run, first: Row | None, read_again: Callable[[], Iterator[Row]]) -> Stored:
         place, key = str(run.folder), digest(run.key)
-        head = digest(first.values if first else run.name, config_digest(run.config))
+        beginning = (first.values if first else run.name) if run.head is None else run.head or run.name
+        head = digest(beginning, config_digest(run.config))
         here = self._by_place.get((key, place), [])
         moved = (one for one in self._by_head.get((key, head), []) if not os.path.exists(one.identity.place))
         for candidate in (*here, *moved):
@@ -216,4 +218,8 @@ def _fold(prints: dict[Any, int], values: Iterable[tuple[Any, Any]]) -> None:
     """Add values to their keys' running hashes. NaN and lists have no hash that equal ones share."""
     for key, value in values:
         is_number = type(value) in (float, int) and value == value and value != -1  # hash(-1) == hash(-2)
-        prints[key] = hash((prints.get(key, 0), value if is_number else repr(value)))
+        prints[key] = hash((prints.get(key, 0), value if is_number else _spelt(value)))
+
+
+def _spelt(value: Any) -> tuple[str | None, ...]:
+    return repr(value), *(attachment.sha256 for attachment in attachments_in(value))

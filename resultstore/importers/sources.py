@@ -14,7 +14,7 @@ from resultstore.importers.readers.runs import Bookmark, Run
 from resultstore.importers.stamps import Stamp, stamp_of
 
 # Raise it when a reader makes something else of the same bytes, and runs are compared in full once more.
-_READERS = 1
+_READERS = 2
 
 
 class Identity(NamedTuple):

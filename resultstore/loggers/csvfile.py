@@ -16,6 +16,7 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PROGRESS_FILE
 from resultstore.core.text import spreadsheet_safe
 from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
+from resultstore.loggers.media import with_files
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.
 _COPIED_BYTES_A_SECOND = 4_000_000
@@ -35,7 +36,7 @@ class CSVLogger(FileLogger):
         weakref.finalize(self, _flush_at_end, self._table, os.getpid())
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        self._table.add(values.flatten(values.checked_result(result)))
+        self._table.add(values.flatten(with_files(values.checked_result(result), self._folder)))
 
     def flush(self) -> None:
         self._table.flush()
@@ -142,7 +143,7 @@ def _cell(value: Any) -> str:
         # Readers take a NUL for the end of the cell.
         return encoded(spreadsheet_safe(value).replace("\0", "\\x00")).decode()
     if isinstance(value, list | dict):
-        return json.dumps(value)
+        return json.dumps(value, default=str)
     return "" if value is None else repr(value)
 
 

@@ -12,6 +12,7 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
 from resultstore.errors import warn
 from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
+from resultstore.loggers.media import with_files
 
 
 class JsonLogger(FileLogger):
@@ -27,7 +28,7 @@ class JsonLogger(FileLogger):
         _finish_last_line(self._path)
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        self.write(json.dumps(values.plain_value(values.checked_result(result))) + "\n")
+        self.write(json.dumps(values.plain_value(with_files(values.checked_result(result), self._folder))) + "\n")
 
     def write(self, text: str) -> None:
         """Append text to `result.json` as it is."""

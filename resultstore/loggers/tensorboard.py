@@ -12,8 +12,10 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from resultstore.core import values
+from resultstore.core.attachments import Attachment
 from resultstore.core.constants import TIME_TOTAL_S, TIMESTEPS_TOTAL, TRAINING_ITERATION
 from resultstore.errors import InvalidValueError, LoggerClosedError
+from resultstore.loggers import tensorboard_media
 from resultstore.loggers.files import FileLogger, Folder, encoded, make_folder
 
 _LEFT_OUT = frozenset({"config", "pid", "timestamp", TIME_TOTAL_S})
@@ -37,11 +39,27 @@ class EventFile:
         self.flush()
 
     def write(
-        self, result: Mapping[str, Any], step: int, wall_time: float | None = None, path: Sequence[str] = ()
-    ) -> None:
-        """One event with the result's numbers, tagged `<path>/<flattened key>`. `wall_time` is in seconds."""
-        summary = Summary(value=to_tf_values(result, path))
+        self,
+        result: Mapping[str, Any],
+        step: int,
+        wall_time: float | None = None,
+        path: Sequence[str] = (),
+        with_text: bool = False,
+    ) -> list[Attachment]:
+        """One event with the result's numbers and rich values, tagged `<path>/<flattened key>`.
+
+        `wall_time` is in seconds. Returns the attachments that TensorBoard has no place for.
+        """
+        flat = values.flatten(values.checked_result(result))
+        written, left_out = _scalars(flat, path), list[Attachment]()
+        for key, value in flat.items() if len(written) < len(flat) else ():
+            if with_text and type(value) is str:
+                written.append(tensorboard_media.text_value(_tag(path, key), value))
+            for one in tensorboard_media.rich_values(_tag(path, key), value):
+                (left_out if isinstance(one, Attachment) else written).append(one)
+        summary = Summary(value=written)
         self._append(Event(wall_time=time.time() if wall_time is None else wall_time, step=step, summary=summary))
+        return left_out
 
     def flush(self) -> None:
         if not self._file.closed:
@@ -65,7 +83,7 @@ class EventFile:
 
 
 class TFLogger(FileLogger):
-    """Writes each result's numbers as TensorBoard scalars, under `ray/tune/`."""
+    """Writes each result's numbers and rich values for TensorBoard, under `ray/tune/`."""
 
     def _init(self) -> None:
         super()._init()
@@ -105,12 +123,19 @@ class TbWriter:
 
 def to_tf_values(result: Mapping[str, Any], path: Sequence[str]) -> list[Any]:
     """A summary value, with `tag` and `simple_value`, for each number in the result. Booleans are left out."""
-    prefix = "".join(f"{part}/" for part in ([path] if isinstance(path, str) else path))
+    return _scalars(values.flatten(values.checked_result(result)), path)
+
+
+def _scalars(flat: Mapping[str, Any], path: Sequence[str]) -> list[Any]:
     return [
-        Summary.Value(tag=encoded(prefix + key).decode(), simple_value=as_float(value))
-        for key, value in values.flatten(values.checked_result(result)).items()
+        Summary.Value(tag=_tag(path, key), simple_value=as_float(value))
+        for key, value in flat.items()
         if type(value) in (int, float)
     ]
+
+
+def _tag(path: Sequence[str], key: str) -> str:
+    return encoded("/".join((path, key) if isinstance(path, str) else (*map(str, path), key))).decode()
 
 
 def as_float(number: float) -> float:

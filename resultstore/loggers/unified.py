@@ -1,11 +1,13 @@
 """The logger that passes every call on to several others."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any
 
 from resultstore.core import values
 from resultstore.core.constants import NODE_IP
+from resultstore.core.rich import bare
 from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
 from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
@@ -17,7 +19,8 @@ from resultstore.loggers.tensorboard import TFLogger
 
 MakeLogger = Callable[[Any, Any], Any]
 
-DEFAULT_LOGGERS: tuple[MakeLogger, ...] = (SQLLogger, JsonLogger, CSVLogger, TFLogger)
+_OURS = (SQLLogger, JsonLogger, CSVLogger, TFLogger)
+DEFAULT_LOGGERS: tuple[MakeLogger, ...] = _OURS
 
 
 class UnifiedLogger(FileLogger):
@@ -56,7 +59,13 @@ class UnifiedLogger(FileLogger):
         self._check_open()
         values.checked_result(result)
         # Each gets its own dict, as loggers commonly delete the keys that they do not want.
-        self._each("on_result", lambda logger: logger.on_result(dict(result)), stacklevel=3)
+        # Ours share one encoding of a figure; a user's own gets what was logged.
+        encoded = functools.cache(lambda: bare.replaced(result, lambda attachment: attachment))
+        self._each(
+            "on_result",
+            lambda logger: logger.on_result(dict(encoded() if type(logger) in _OURS else result)),
+            stacklevel=3,
+        )
         if self._syncer:
             self._syncer.on_result(result.get(NODE_IP))
 

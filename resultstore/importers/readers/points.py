@@ -9,14 +9,21 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, convert, to_builtins
 
+from resultstore.core.packing import pack, unpack
 from resultstore.core.values import MAX_EXACT_INT, MAX_NAME_BYTES
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Bookmark, Row
 
+_FIRST_NUMBERS = """
+SELECT key, value FROM point WHERE typeof(value) = 'text' AND (attempt, step, turn) = (
+    SELECT attempt, step, turn FROM point WHERE typeof(value) = 'text' ORDER BY attempt, step, turn LIMIT 1
+) ORDER BY rowid
+"""
+
 
 class Point(NamedTuple):
     key: str
-    value: float
+    value: Any  # A float, or else text or attachments.
     step: int
     at: int
     part: str = ""  # Which of a run's writers logged it.
@@ -37,26 +44,35 @@ class _Attempts(Struct):
     highest: dict[str, int] = {}  # Each part's highest step that no purge has taken back.
     parts: list[str] = []  # Those with points in this attempt.
     purges: list[dict[str, int]] = []  # For each attempt after the first, the step at which each part purged.
+    of_numbers: list[str] = []  # The keys that have had one.
 
-    def placed(self, points: Iterable[Point | Purge]) -> Iterator[tuple[int, int, int, int, str, str]]:
+    def placed(self, points: Iterable[Point | Purge]) -> Iterator[tuple[int, int, int, int, str, str | bytes]]:
         for point in points:
             if isinstance(point, Purge):
                 self._purge(*point)
                 continue
             key, value, step, at, part = point
+            if type(value) is not float:
+                # Media are often logged with no step, or at one of their own, so only numbers begin an attempt.
+                self._reach(part, step)
+                yield self.number, step, 0, at, key, pack(value)
+                continue
             previous, turn = self.latest.get(key, (step, -1))
             if step < previous:
                 self._begin()
             self.latest[key] = step, (turn := turn + 1 if step == previous else 0)
-            if step >= self.highest.get(part, step):
-                self.highest[part] = step
-            if part not in self.parts:
-                self.parts.append(part)
+            self._reach(part, step)
             # As text, since SQLite keeps neither NaN nor the sign of a zero.
             yield self.number, step, turn, at, key, value.hex()
 
     def purged_at(self, attempt: int) -> list[int]:
         return sorted(set(self.purges[attempt - 1].values())) if attempt else []
+
+    def _reach(self, part: str, step: int) -> None:
+        if step >= self.highest.get(part, step):
+            self.highest[part] = step
+        if part not in self.parts:
+            self.parts.append(part)
 
     def _begin(self) -> None:
         self.number, self.latest, self.parts = self.number + 1, {}, []
@@ -70,21 +86,32 @@ class _Attempts(Struct):
 
 
 def gathered(
-    points: Iterable[Point | Purge], path: Path, remarks: Remarks, bookmark: Bookmark, by_time: bool = False
+    points: Iterable[Point | Purge],
+    path: Path,
+    remarks: Remarks,
+    bookmark: Bookmark,
+    by_time: bool = False,
+    first_numbers: dict[str, float] | None = None,
 ) -> Iterator[Row]:
     """The points come in logged order, unless `by_time`. A key that comes twice at a step makes two rows.
 
     All of them are read before the first row. They wait in a temporary database, which spills to disk.
+    By then `first_numbers` is filled with the row that would be first if there were no text or media.
     """
     attempts = convert(bookmark.kept.get("points", {}), _Attempts)
     with closing(sqlite3.connect("")) as spool:
         points = _within_limits(points, path, remarks)
         placed = attempts.placed(_by_time(points, spool) if by_time else points)
-        names: dict[str, int] = {}
+        names: dict[tuple[str, type], int] = {}
         spool.execute("CREATE TABLE point (attempt, step, turn, at, key, value)")
-        numbered = ((*place, names.setdefault(key, len(names)), value) for *place, key, value in placed)
+        numbered = ((*place, names.setdefault((key, type(held)), len(names)), held) for *place, key, held in placed)
         spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?)", numbered)
-        keys = list(names)
+        # A key of numbers stays one, whatever else was logged under its name.
+        of_numbers = dict.fromkeys([*attempts.of_numbers, *(key for key, kind in names if kind is str)])
+        keys = [f"{key} (2)" if kind is bytes and key in of_numbers else key for key, kind in names]
+        attempts.of_numbers = list(of_numbers)
+        if first_numbers is not None:
+            first_numbers |= {keys[key]: float.fromhex(value) for key, value in spool.execute(_FIRST_NUMBERS)}
         found = spool.execute("SELECT * FROM point ORDER BY attempt, step, turn, rowid")
         for attempt, its_points in itertools.groupby(found, lambda point: point[0]):
             purged_at = attempts.purged_at(attempt)
@@ -92,10 +119,23 @@ def gathered(
                 remarks.tell(path, "its writers purged at different steps. Results are superseded from the highest.")
             resume_from = purged_at[-1] - 1 if purged_at else None
             for (step, _), group in itertools.groupby(its_points, lambda point: point[1:3]):
-                together = list(group)
-                values = {keys[key]: float.fromhex(value) for *_, key, value in together}
-                yield Row(values, step, together[0][3], None, attempt, resume_from)
+                for values, at in _rows_at_a_step(group, keys):
+                    yield Row(values, step, at, None, attempt, resume_from)
     bookmark.kept["points"] = to_builtins(attempts)
+
+
+def _rows_at_a_step(points: Iterable[Any], keys: list[str]) -> Iterator[tuple[dict[str, Any], int]]:
+    """One row, and another whenever a key of text or media comes again."""
+    values: dict[str, Any] = {}
+    first_at = 0
+    for *_, at, number, value in points:
+        if keys[number] in values:
+            yield values, first_at
+            values = {}
+        if not values:
+            first_at = at
+        values[keys[number]] = float.fromhex(value) if type(value) is str else unpack(value)
+    yield values, first_at
 
 
 def _within_limits(points: Iterable[Point | Purge], path: Path, remarks: Remarks) -> Iterator[Point | Purge]:

@@ -91,6 +91,7 @@ class Run:
     tags: dict[str, str | None] = field(default_factory=dict)
     driver: dict[str, Any] | None = None
     companions: list[Path] = field(default_factory=list)  # Further files that reading it opens.
+    head: dict[str, Any] | None = None  # What it is recognised by, where that is not its first row's values.
     summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
 
     @property

@@ -1,4 +1,4 @@
-"""TensorBoard event files: scalars, as simple values and as tensors, and hparams."""
+"""TensorBoard event files: scalars, histograms, images, audio, text and hparams."""
 
 import os
 import re
@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from resultstore.importers.readers import files
+from resultstore.errors import InvalidValueError
+from resultstore.importers.readers import files, summaries
 from resultstore.importers.readers.points import Point, Purge, gathered
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run, microseconds
@@ -57,7 +58,9 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         run.config |= {key: value for key, value in bookmark.kept.get("hparams", {}).items() if key not in run.config}
 
     def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
-        return gathered(points(remarks, bookmark), folder.path, remarks, bookmark)
+        # Release 0.1 read only numbers, and a run that has moved since is found by the first of those.
+        run.head = {}
+        return gathered(points(remarks, bookmark), folder.path, remarks, bookmark, first_numbers=run.head)
 
     run = Run("TensorBoard", folder.path, sources, rows, config=files.config_in(folder.path, remarks))
     run.started_at = microseconds(_created(sources[0]))
@@ -96,10 +99,14 @@ def _line_of_chart(path: Path, run_folder: Path) -> str:
     """`add_scalars` gives each line of a chart a folder: `<tag>_<line>` in PyTorch, `<tag>/<line>` in tensorboardX."""
     unheard, place = Remarks(), path.parent.relative_to(run_folder).as_posix()
     with unheard.guarding(path):
-        first = next((point for point in _points(path, unheard, Bookmark()) if isinstance(point, Point)), None)
-        if first and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
+        first = next((point for point in _points(path, unheard, Bookmark()) if _is_number(point)), None)
+        if isinstance(first, Point) and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
             return place[len(first.key) + 1 :]
     return ""
+
+
+def _is_number(point: Point | Purge) -> bool:
+    return isinstance(point, Point) and type(point.value) is float
 
 
 def _points(
@@ -123,15 +130,24 @@ def _points(
             if has_started or not has_values:
                 yield Purge(event.step, part)
             has_started = True
+        elif event.WhichOneof("what") in ("graph_def", "meta_graph_def"):
+            remarks.tell(path, "holds a graph, which is not imported.")
+        media: dict[str, Any] = {}
         for value in event.summary.value:
             has_values = True
             if not isinstance(tag := value.tag, str):  # Protobuf gives bytes for text that is not UTF-8.
                 remarks.skip(path, "holds tags that are not UTF-8.")
             elif value.HasField("simple_value"):
                 yield Point(before + tag + after, value.simple_value, event.step, at, part)
+            elif value.WhichOneof("value") in ("histo", "image", "audio"):
+                _add_media(media, value, "", path, remarks)
             elif (plugin := plugins.setdefault(tag, str(value.metadata.plugin_data.plugin_name))) in ("scalars", ""):
                 if (number := _scalar(value.tensor)) is not None:
                     yield Point(before + tag + after, number, event.step, at, part)
+                else:
+                    remarks.tell(path, "holds tensors that are no single number, which are not imported.")
+            elif plugin in summaries.PLUGINS:
+                _add_media(media, value, plugin, path, remarks)
             elif plugin == tensorboard_hparams.PLUGIN:
                 try:
                     found = tensorboard_hparams.read_hparams(value.metadata.plugin_data.content)
@@ -139,7 +155,27 @@ def _points(
                     remarks.skip(path, "holds hparams that are damaged.")
                 else:
                     hparams |= {key: given for key, given in found.items() if key not in hparams}
+            else:
+                remarks.tell(path, f"holds values for TensorBoard's plugin {plugin[:40]!r}, which are not imported.")
+        for key, held in media.items():
+            yield Point(before + key + after, held, event.step, at, part)
     bookmark.kept[f"start of {path}"] = has_values, has_started
+
+
+def _add_media(media: dict[str, Any], value: Any, plugin: str, path: Path, remarks: Remarks) -> None:
+    try:
+        held = summaries.read(value, plugin)
+    except InvalidValueError as error:
+        remarks.skip(
+            path, f"holds a value of {value.tag[:100]!r} that is left out. {str(error).split('. ')[0].rstrip('.')}."
+        )
+        return
+    if plugin == "text":
+        media[value.tag.removesuffix("/text_summary")] = held
+    elif (key := summaries.batch_of(value.tag)) and type(media.setdefault(key, [])) is list:
+        media[key].append(held)
+    else:
+        media[value.tag] = held
 
 
 def _scalar(tensor: Any) -> float | None:
