@@ -12,6 +12,7 @@ from resultstore.core import values
 from resultstore.core.statuses import TERMINATED
 from resultstore.db.location import locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
+from resultstore.integrations._checkpoints import Checkpoints
 from resultstore.integrations._configs import storable
 from resultstore.loggers.sql import SQLLogger
 
@@ -64,6 +65,7 @@ class Recording:
     # Set for a test of a trained model. Its results join the finished trial's steps, and that is no restart.
     follows_training = False
     _finished: Callable[[], bool] | None = None
+    _checkpoints: Checkpoints | None = None
 
     def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - _OPTIONS:
@@ -80,6 +82,9 @@ class Recording:
         self._config = self._ended_config = self._own_config
         self._attempt: SQLLogger | None = None
         self._earlier_exception: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_checkpoints": None}
 
     def start(
         self, config: Mapping[str, Any], done: int | None = None, has_finished: Callable[[], bool] | None = None
@@ -118,7 +123,18 @@ class Recording:
         return self.borrowed or self._attempt or self._open()
 
     def log(self, result: Mapping[str, Any], step: int | None) -> None:
+        self.log_at(result, step, moment=step)
+
+    def log_at(self, result: Mapping[str, Any], step: int | None, moment: int | None) -> None:
+        """For a framework whose steps do not say which weights gave a result. `Checkpoints` says what a moment is."""
+        if self.is_training:
+            result = self._own_checkpoints().joined(result, step, moment)
         self.logger().on_result(result, step)
+
+    def saved(self, path: str | os.PathLike[str], moment: int, is_reused: bool = False) -> None:
+        """The framework has saved a checkpoint."""
+        if self.is_training:
+            self._own_checkpoints().saved(os.fspath(path), moment, is_reused)
 
     def rewind(self, steps: Mapping[str, int]) -> None:
         if not self._is_told_each_keys_step():
@@ -153,7 +169,16 @@ class Recording:
         self.trial = self._attempt.trial
         return self._attempt
 
+    def _own_checkpoints(self) -> Checkpoints:
+        recorder = self.logger().recorder
+        if not self._checkpoints or self._checkpoints.recorder is not recorder:
+            self._checkpoints = Checkpoints(recorder)
+        return self._checkpoints
+
     def _release(self) -> SQLLogger | None:
+        checkpoints, self._checkpoints = self._checkpoints, None
+        if checkpoints and self.borrowed and checkpoints.recorder.is_open_here:
+            checkpoints.finish()
         if self in _unended.recordings:
             _unended.recordings.remove(self)
         if self._attempt:

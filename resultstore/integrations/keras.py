@@ -2,15 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from resultstore.integrations._configs import as_written, config_part, constructor_arguments
+from resultstore.integrations._frames import calls_in
 from resultstore.integrations._recording import Folder, Recording, needs_extra
 
 with needs_extra("keras"):
-    from keras.callbacks import Callback
+    from keras.callbacks import Callback, CallbackList, ModelCheckpoint
     from keras.optimizers import Optimizer
 
 
@@ -20,12 +23,22 @@ class ResultStoreCallback(Callback):
     Takes the arguments of `SQLLogger`, or an open one. Steps are epochs, from 0.
     """
 
+    _savers: Sequence["_Saver"] = ()
+
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
         self._recording = Recording(config, logdir, options)
         self._starting_config: dict[str, Any] | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
+        # Keras shows a callback none of the others, but the list of them is its caller.
+        lists = (getattr(call.f_locals.get("self"), "callbacks", ()) for call in calls_in(CallbackList.__module__))
+        others: Sequence[Any] = next((found for found in lists if self in found), ())
+        self._savers = [
+            _Saver(other, is_earlier=place < others.index(self))
+            for place, other in enumerate(others)
+            if isinstance(other, ModelCheckpoint) and other.save_freq == "epoch"
+        ]
         if int(os.environ.get("RANK", 0)) == 0:
             self._starting_config = config = {
                 "epochs": self.params.get("epochs"),
@@ -37,6 +50,7 @@ class ResultStoreCallback(Callback):
                 config["optimizer"] = self.model.optimizer and _optimizer_config(self.model.optimizer)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._note_saves()
         # Only here does it show where `initial_epoch` or `BackupAndRestore` made the training start.
         if self._starting_config is not None:
             self._recording.start(self._starting_config, epoch - 1 if epoch else None)
@@ -44,10 +58,39 @@ class ResultStoreCallback(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._recording.is_training:
+            for saver in self._savers:
+                saver.ended = epoch, logs or {}
+                if saver.is_earlier:
+                    saver.tell(self._recording)
             self._recording.log(logs or {}, epoch)
 
     def on_train_end(self, logs: Any = None) -> None:
+        self._note_saves()
+        self._savers = ()
         self._recording.end()
+
+    def _note_saves(self) -> None:
+        for saver in self._savers:
+            saver.tell(self._recording)
+
+
+class _Saver:
+    """Follows a `ModelCheckpoint`, which tells nobody when it has saved."""
+
+    def __init__(self, callback: Any, is_earlier: bool) -> None:
+        self.is_earlier = is_earlier  # Whether its hooks run before ours.
+        self.ended: tuple[int, dict[str, Any]] | None = None  # An epoch that has not been looked at, and its logs.
+        self._callback, self._best = callback, callback.best
+
+    def tell(self, recording: Recording) -> None:
+        if not self.ended:
+            return
+        (epoch, logs), self.ended = self.ended, None
+        pattern, before, self._best = str(self._callback.filepath), self._best, self._callback.best
+        is_best = self._best != before and self._best == logs.get(self._callback.monitor)
+        if is_best or not self._callback.save_best_only:
+            with suppress(KeyError):
+                recording.saved(pattern.format(epoch=epoch + 1, **logs), epoch, is_reused="{epoch" not in pattern)
 
 
 def _optimizer_config(optimizer: Any) -> dict[str, Any]:

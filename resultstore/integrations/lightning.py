@@ -11,6 +11,7 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.statuses import PAUSED
+from resultstore.integrations._checkpoints import KEY as CHECKPOINT
 from resultstore.integrations._configs import storable
 from resultstore.integrations._frames import calls_in
 from resultstore.integrations._recording import Folder, Recording, needs_extra
@@ -45,6 +46,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
 
     _root = "."
     _resume: "_Resume | None" = None
+    _batches = 0  # How many training batches have begun. Between two, the weights change once.
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
@@ -120,9 +122,16 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         if self._held is None:
-            self._log(metrics, step)
+            self._log(metrics, step, self._batches)
         else:
             self._held.append((values.flatten(metrics), step))
+
+    @rank_zero_only
+    def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
+        saver = checkpoint_callback
+        if path := getattr(saver, "_last_checkpoint_saved", None):
+            is_numbered = saver.filename is None or "{epoch" in saver.filename or "{step" in saver.filename
+            self._recording.saved(path, self._batches, is_reused=path == saver.last_model_path or not is_numbered)
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
@@ -149,10 +158,11 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
             for metrics, step in held:
                 self._log(metrics, step)
 
-    def _log(self, metrics: Mapping[str, Any], step: int | None) -> None:
+    def _log(self, metrics: Mapping[str, Any], step: int | None, moment: int | None = None) -> None:
         if self._resume and (redone := self._resume.redone_by(metrics, step)):
-            self._recording.rewind(redone)
-        self._recording.log(metrics, step)
+            self._recording.rewind(redone | {CHECKPOINT: min(redone.values())})
+        # The trainer adds the epoch to a module's results. What a callback logs by itself may be of the next batch.
+        self._recording.log_at(metrics, step, moment if "epoch" in metrics else None)
 
 
 @dataclass
@@ -180,9 +190,12 @@ for _package in _PACKAGES:
 
 
 class _FirstBatch(*(package.Callback for package in _PACKAGES)):  # type: ignore[misc]
-    """Tells the loggers where a fit starts. A restored step is not settled until the first batch."""
+    """Tells the loggers of each batch, and where a fit starts. A restored step is not settled until the first batch."""
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
+        for logger in trainer.loggers:
+            if isinstance(logger, ResultStoreLogger):
+                logger._batches += 1
         # The step that loggers are given. `global_step` runs ahead of it when there are several optimizers.
         step = trainer.fit_loop.epoch_loop._batches_that_stepped
         for logger in _waiting(trainer):

@@ -1,5 +1,6 @@
 """The adapter for Ray Tune."""
 
+import copy
 import os
 import re
 import sys
@@ -8,8 +9,11 @@ from typing import Any
 
 from sqlalchemy import URL
 
+from resultstore.core.attachments import Attachment
+from resultstore.core.rich.file import reference
 from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
 from resultstore.db.location import StoreLocation, locate, without_passwords
+from resultstore.integrations._checkpoints import KEY as CHECKPOINT
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.recorder import Recorder
@@ -45,12 +49,13 @@ class ResultStoreCallback(LoggerCallback):
         self._experiment = experiment
         self._options: dict[str, Any] = {"store": store, "offline": offline}
         self._running: dict[Trial, SQLLogger] = {}
+        self._held: dict[Trial, dict[str, Any]] = {}
         self._paused: set[Trial] = set()
         self._last_ended: Recorder | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune saves its callbacks in `tuner.pkl`, so a pickle holds no password."""
-        state: dict[str, Any] = {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
+        state: dict[str, Any] = {**vars(self), "_running": {}, "_held": {}, "_paused": set(), "_last_ended": None}
         store = self._options["store"]
         if (location := locate(store)).has_password:
             state["_config"] = without_passwords(self._config)
@@ -61,7 +66,7 @@ class ResultStoreCallback(LoggerCallback):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update({"_held": {}, **state})
         if isinstance(store := self._options["store"], URL):
             default = locate(None).url
             store = _with_password.get(store) or (default if _without_password(default) == store else store)
@@ -77,9 +82,27 @@ class ResultStoreCallback(LoggerCallback):
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
         # The result's config is the one that made it: a scheduler may have changed the trial's by now.
         config = storable({**self._config, **result.get("config", trial.config)})
-        self._logger(trial).on_result({**result, "config": config}, result.get("training_iteration"))
+        # A function reports its checkpoint with its result. A class saves afterwards.
+        if folder := result.get("checkpoint_dir_name"):
+            saved = _checkpoint(trial.storage.storage_filesystem, f"{trial.storage.trial_fs_path}/{folder}")
+            result = {CHECKPOINT: saved, **result}
+        self._log_held(trial)
+        logger, step, every = self._logger(trial), result.get("training_iteration"), trial.checkpoint_freq
+        if every and step and step % every == 0 and CHECKPOINT not in result:
+            # It waits for the save that is due, to be one result with it. Were the driver killed, Tune would redo it.
+            self._held[trial] = copy.deepcopy({**result, "config": config})
+        else:
+            logger.on_result({**result, "config": config}, step)
+
+    def on_checkpoint(self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Any, **_: Any) -> None:
+        result = trial.last_result
+        step = result.get("training_iteration")
+        if trial in self._running and step and CHECKPOINT not in result and not result.get("checkpoint_dir_name"):
+            saved = {CHECKPOINT: _checkpoint(checkpoint.filesystem, checkpoint.path)}
+            self._running[trial].on_result(self._held.pop(trial, {}) | saved, step)
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
+        self._log_held(trial)
         if failed and trial.error_file:
             self._logger(trial).on_error(_last_failure(trial.error_file))
         self._end(trial, ERROR if failed else TERMINATED)
@@ -112,6 +135,10 @@ class ResultStoreCallback(LoggerCallback):
     def _logger(self, trial: Trial) -> SQLLogger:
         return self._running.get(trial) or self._open(trial, None)
 
+    def _log_held(self, trial: Trial) -> None:
+        if result := self._held.pop(trial, None):
+            self._logger(trial).on_result(result, result["training_iteration"])
+
     def _open(self, trial: Trial, resume_from: int | None) -> SQLLogger:
         storage = trial.storage
         logger = self._running[trial] = SQLLogger(
@@ -122,6 +149,7 @@ class ResultStoreCallback(LoggerCallback):
             trial=str(trial) if trial.trial_id in str(trial) else f"{trial}_{trial.trial_id}",
             if_exists="append",
             resume_from=resume_from,
+            system=False,  # This is the driver, and the trial runs elsewhere.
             **self._options,
         )
         logger.recorder.identify(trial.trial_id)
@@ -129,12 +157,18 @@ class ResultStoreCallback(LoggerCallback):
         return logger
 
     def _end(self, trial: Trial, status: str) -> None:
+        self._log_held(trial)
         # Not `close`, which waits for the store: while that is down, the driver must go on scheduling.
         self._last_ended = self._logger(trial).recorder
         self._last_ended.end(status)
         del self._running[trial]
         if status == PAUSED:
             self._paused.add(trial)
+
+
+def _checkpoint(filesystem: Any, path: str) -> Attachment:
+    scheme = {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name.removeprefix("py::fsspec+"))
+    return reference(path if scheme == "local" else f"{scheme}://{path}")
 
 
 def _without_password(url: URL) -> URL:

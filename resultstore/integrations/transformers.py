@@ -1,5 +1,6 @@
 """The adapter for the `Trainer` of Hugging Face transformers."""
 
+import os
 import signal
 import threading
 from types import FrameType
@@ -11,6 +12,7 @@ from resultstore.integrations._recording import Folder, Recording, needs_extra
 
 with needs_extra("transformers"):
     from transformers import PretrainedConfig, TrainerCallback
+    from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 
 class ResultStoreCallback(TrainerCallback):
@@ -43,6 +45,12 @@ class ResultStoreCallback(TrainerCallback):
             self._start(args, model, None)
         recording.log(logs, state.global_step)
         recording.end()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A hyperparameter search saves in a folder of its own, which no callback is told.
+        folder = os.path.join(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
+        if state.is_world_process_zero and not state.is_hyper_param_search:
+            self._recording.saved(folder, state.global_step)
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **others: Any) -> None:
         self._recording.follows_training = True

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from resultstore import Store
@@ -17,9 +18,17 @@ makes_a_second_trial = pytest.mark.filterwarnings("ignore:Trial .* exists in exp
 
 
 def stored(store, trial="a"):
-    """A trial's results, each with its step."""
+    """A trial's results, each with its step, as the framework logged them: without the checkpoints."""
     steps = store.progress(trial)["step"]
-    return [{**result, "step": step} for step, result in zip(steps, store.results(trial), strict=True)]
+    found = [{**result, "step": step} for step, result in zip(steps, store.results(trial), strict=True)]
+    return [result for result in found if not result.pop("checkpoint", None) or len(result) > 1]
+
+
+def checkpoints(store, trial="a"):
+    """The step and the file's name of each. One with no result beside it has no step."""
+    found = store.sql("SELECT step, path FROM attachments WHERE key = 'checkpoint' AND trial = ?", [trial])
+    pairs = [(None if pd.isna(step) else int(step), Path(path).name) for step, path in found.values]
+    return sorted(pairs, key=lambda pair: (pair[0] is None, pair))
 
 
 def csv_rows(path):

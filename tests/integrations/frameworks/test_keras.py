@@ -14,6 +14,7 @@ from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.keras import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
+    checkpoints,
     files,
     makes_a_second_trial,
     only_error,
@@ -140,7 +141,30 @@ def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_firs
             np.testing.assert_equal(dict(ours), dict(plain))
             losses = list(ours["loss"])
     assert store.attempts()[["rank", "status"]].values.tolist() == [[0, "TERMINATED"]]
-    assert list(store.progress("a")["loss"]) == losses
+    assert [result["loss"] for result in stored(store)] == losses
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])
+def test_best_leads_to_the_weights_of_its_epoch(store, names, fit, xy, order):
+    saver = keras.callbacks.ModelCheckpoint("saved/{epoch}-{val_loss:.2f}.keras")
+    history = fit(*[ResultStoreCallback(**names), saver][::order], epochs=3)
+    assert stored(store) == history
+    assert checkpoints(store) == [(n, f"{n + 1}-{row['val_loss']:.2f}.keras") for n, row in enumerate(history)]
+    best = store.best("val_loss", "min", scope="best")
+    model = keras.models.load_model(best.result["checkpoint"].path)
+    assert model.evaluate(xy[0][72:], xy[1][72:], verbose=0)[0] == pytest.approx(best.value)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])
+def test_file_that_is_written_over_belongs_to_its_last_save_alone(store, logger, fit, order):
+    scores = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(score=[3, 1, 2, 1][epoch]))
+    best = keras.callbacks.ModelCheckpoint("best.keras", "score", mode="min", save_best_only=True)
+    with logger() as log:
+        fit(scores, *[ResultStoreCallback(log), best][::order], epochs=4)
+        log.on_result({"test": 1})
+    assert checkpoints(store) == [(1, "best.keras")]
+    assert store.best("score", "min", scope="best").result["checkpoint"].size == os.path.getsize("best.keras")
+    assert store.progress(metrics="test")["step"].tolist() == [4]
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.lightning import ResultStoreLogger
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
+    checkpoints,
     csv_rows,
     files,
     makes_a_second_trial,
@@ -269,7 +270,8 @@ def test_files_go_under_the_default_root_dir_when_there_is_no_logdir(store, name
     assert Path(fit(1).log_dir).resolve() == Path("root/exp/a").resolve()
     fit(2, ckpt_path="last")
     assert {name for name in files(".") if name.endswith("last.ckpt")} == {"root/exp/a/checkpoints/last.ckpt"}
-    assert store.progress("a")[["attempt", "step"]].values.tolist() == [[1 + step // 4, step] for step in range(8)]
+    progress = store.progress("a", metrics="train/loss")
+    assert progress[["attempt", "step"]].values.tolist() == [[1 + step // 4, step] for step in range(8)]
 
 
 def test_command_line_saves_each_config_in_its_own_logdir(monkeypatch):
@@ -326,8 +328,8 @@ def test_standalone_package_trains_and_resumes(alone):
     else:
         exec(STANDALONE, {"os": os, "__name__": __name__})
     with Store("runs/line") as store:
-        assert list(store.progress("a")["step"]) == list(range(6))
-        assert list(store.progress("a")["attempt"]) == [1, 1, 2, 2, 2, 2]
+        progress = store.progress("a", metrics="epoch")
+        assert (list(progress["step"]), list(progress["attempt"])) == (list(range(6)), [1, 1, 2, 2, 2, 2])
 
 
 def test_pickle_of_the_released_adapter_still_logs():
@@ -344,6 +346,26 @@ def test_two_ranks_with_loader_workers_train_and_save_as_with_the_csv_logger_and
     assert (ours.keys(), ours["callbacks"].keys()) == (plain.keys(), plain["callbacks"].keys())
     assert statuses(store) == ["TERMINATED"]
     assert stored(store) == csv_rows("without/line/a/metrics.csv")
+
+
+@pytest.mark.parametrize("when", [{}, {"save_on_train_epoch_end": False}], ids=["epoch's end", "validation's end"])
+def test_best_leads_to_the_weights_that_were_validated(store, names, when):
+    saver = ModelCheckpoint("saved", monitor="val/loss", save_top_k=-1, save_last=True, **when)
+    trainer(ResultStoreLogger(**names), saver).fit(Line(), BATCHES, BATCHES)
+    assert stored(store) == recorded()
+    assert checkpoints(store) == [(4 * n + 3, f"epoch={n}-step={4 * n + 4}.ckpt") for n in range(3)]
+    best = store.best("val/loss", "min", scope="best")
+    assert best.result["checkpoint"].path == saver.best_model_path
+    (again,) = lightning.Trainer(logger=False, **QUIET).validate(Line(), BATCHES, saver.best_model_path, verbose=False)
+    assert again["val/loss"] == best.value
+
+
+def test_checkpoint_makes_no_step_and_a_reused_name_belongs_to_its_last_save(store, names):
+    often = ModelCheckpoint("saved", "{step}", every_n_train_steps=3, save_top_k=-1)
+    worst = ModelCheckpoint("saved", "worst", monitor="val/loss", mode="max")
+    trainer(ResultStoreLogger(**names), often, worst, max_epochs=2, log_every_n_steps=2).fit(Line(), BATCHES, BATCHES)
+    assert checkpoints(store) == [(3, "worst.ckpt"), (5, "step=6.ckpt"), (None, "step=3.ckpt")]
+    assert set(store.progress()["step"]) == {row["step"] for row in recorded()}
 
 
 if __name__ == "__main__":

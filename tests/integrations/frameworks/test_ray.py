@@ -25,6 +25,7 @@ from resultstore.core.values import flatten
 from resultstore.integrations.ray import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
+    checkpoints,
     example,
     files,
     only_error,
@@ -132,7 +133,9 @@ def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, 
         ours, rays = list(store.results(name)), result_file(result)
         assert [row["training_iteration"] for row in ours] == list(range(1, result.metrics["training_iteration"] + 1))
         assert len(rays) >= len(ours) - 2
+        saved = [row.pop("checkpoint") for row in ours if row.get("checkpoint_dir_name")]
         assert {step: ours[step - 1] for step in rays} == rays
+        assert saved[-1].path == result.checkpoint.path
         assert store.trial(name).config == result.config
 
     winners = set()
@@ -145,6 +148,12 @@ def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, 
     (error,) = store.errors().itertuples()
     assert (error.type, error.message, error.step) == ("RuntimeError", "This trial fails once, to show a retry.", 2)
     assert statuses(store, error.trial) == ["ERROR", "TERMINATED"]
+
+
+def test_best_leads_to_the_checkpoint_of_a_class(store, url):
+    (result,) = sweep(ResultStoreCallback(store=url), {"lr": 0.1}, steps=4, every=2)
+    assert checkpoints(store, name_of(store, result)) == [(2, "checkpoint_000000"), (4, "checkpoint_000001")]
+    assert store.best("loss", "min").result["checkpoint"].path == result.checkpoint.path
 
 
 def test_population_based_training_stores_the_config_of_each_step(store, url):
@@ -167,7 +176,7 @@ def test_population_based_training_stores_the_config_of_each_step(store, url):
         changes = history[history["trial"] == name]
         for row in record:
             assert changes[changes["from_step"] <= row["training_iteration"]]["value"].iloc[-1] == row["config"]["lr"]
-        assert list(store.progress(name)["loss"]) == [row["loss"] for row in record]
+        assert list(store.progress(name, metrics="loss")["loss"]) == [row["loss"] for row in record]
         assert store.trial(name).config == result.config
         assert statuses(store, name) == ["PAUSED", "PAUSED", "TERMINATED"]
     assert store.best("loss", "min").logdir == grid.get_best_result("loss", "min").path

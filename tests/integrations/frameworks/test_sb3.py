@@ -4,15 +4,18 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from matplotlib import pyplot
 from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback
-from stable_baselines3.common.logger import HParam, Image, configure
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.logger import Figure, HParam, Image, Video, configure
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
-from resultstore import SQLLogger
+from resultstore import ResultStoreWarning, SQLLogger
 from resultstore.integrations.sb3 import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
+    checkpoints,
     csv_rows,
     files,
     only_error,
@@ -74,10 +77,9 @@ def test_learning_in_parts_with_one_callback_is_one_trial(store, url):
     assert list(store.progress()["step"]) == [32, 64, 96, 128]
 
 
-def test_hyperparameters_join_the_config_and_media_and_excluded_keys_are_left_out(store, names):
+def test_hyperparameters_join_the_config_and_excluded_keys_are_left_out(store, names):
     def record(logger):
         logger.record("hparams", HParam({"reward_scale": 2}, {"kept": 0}))
-        logger.record("frame", Image(np.zeros((2, 2, 3)), "HWC"))
         logger.record("hidden", 1, exclude="resultstore")
         logger.record("kept", 1)
 
@@ -117,3 +119,35 @@ def test_environments_that_hold_a_lambda_train_and_save_as_without_it(store, url
     assert files("with/a") == files("without/a") == {"rl_model_32_steps.zip", "rl_model_64_steps.zip"}
     assert statuses(store) == ["TERMINATED"]
     assert store.trial("a").config["env"] == "CartPole-v1"
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])
+def test_checkpoints_lie_at_their_timesteps_and_make_none(store, names, order):
+    ppo().learn(96, [ResultStoreCallback(**names), CheckpointCallback(48, "saved")][::order])
+    assert checkpoints(store) == [(96, "rl_model_96_steps.zip"), (None, "rl_model_48_steps.zip")]
+    assert set(store.progress()["step"]) == {32, 64, 96}
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])
+def test_best_evaluation_leads_to_the_best_model(store, names, order):
+    evaluation = EvalCallback(Monitor(gymnasium.make("CartPole-v1")), None, None, 1, 20, None, "saved", verbose=0)
+    ppo().learn(96, [ResultStoreCallback(**names), evaluation][::order])
+    best = store.best("eval/mean_reward", "max", scope="best")
+    assert checkpoints(store) == [(best.step, "best_model.zip")]
+    assert PPO.load(best.result["checkpoint"].path).num_timesteps == best.step
+
+
+def test_figures_images_and_videos_are_stored_and_a_bad_one_only_warns(store, names):
+    frames, figure = torch.randint(0, 256, (1, 2, 3, 4, 5), dtype=torch.uint8), pyplot.figure(figsize=(1, 1), dpi=20)
+
+    def record(logger):
+        logger.record("video", Video(frames, fps=10))
+        logger.record("images", Image(frames[0], "NCHW"))
+        logger.record("figure", Figure(figure, close=True))
+        logger.record("bad", Image(np.full((2, 2), np.nan), "HW"))
+
+    with pytest.warns(ResultStoreWarning, match="'bad' is not stored. Image was given NaN"):
+        ppo().learn(32, [ResultStoreCallback(**names), AtStep(5, record)])
+    (result,), pixels = stored(store), frames[0].permute(0, 2, 3, 1).tolist()
+    assert result["video"].load().tolist() == [np.asarray(one.load()).tolist() for one in result["images"]] == pixels
+    assert (result["figure"].load().size, pyplot.get_fignums()) == ((20, 20), [])

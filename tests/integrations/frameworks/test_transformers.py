@@ -17,6 +17,7 @@ from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.transformers import ResultStoreCallback
 from tests.integrations.frameworks.records import (
     assert_released_adapter_logged,
+    checkpoints,
     files,
     makes_a_second_trial,
     only_error,
@@ -86,7 +87,8 @@ def test_resuming_continues_the_trial_that_output_dir_names():
     with Store("runs/tiny") as store:
         assert store.trials()[["experiment", "trial"]].values.tolist() == [["tiny", "a"]]
         assert stored(store) == resumed.state.log_history
-        assert len(store.progress(superseded=True)) == len(resumed.state.log_history) + 4
+        assert len(store.progress(metrics="epoch", superseded=True)) == len(resumed.state.log_history) + 4
+        assert checkpoints(store) == [(step, f"checkpoint-{step}") for step in (2, 4, 6)]
 
 
 @makes_a_second_trial
@@ -156,6 +158,14 @@ def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_firs
     torch.testing.assert_close(ours, plain, rtol=0, atol=0)
     assert store.attempts()[["rank", "status"]].values.tolist() == [[0, "TERMINATED"]]
     assert stored(store) == json.loads(Path("history-0.json").read_text())
+
+
+def test_best_leads_to_the_trainers_own_best_checkpoint(store, names):
+    run = trainer(ResultStoreCallback(**names), load_best_model_at_end=True, learning_rate=1.0)
+    run.train()
+    assert checkpoints(store) == [(step, f"checkpoint-{step}") for step in (2, 4, 6)]
+    checkpoint = store.best("eval_loss", "min", scope="best").result["checkpoint"]
+    assert (checkpoint.load(), checkpoint.sha256) == (Path(run.state.best_model_checkpoint).absolute(), None)
 
 
 if __name__ == "__main__":
