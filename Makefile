@@ -43,6 +43,7 @@ torture: $(call needs,demo)
 # With no PostgreSQL installed, its row is left out.
 bench: $(call needs,test)
 	$(BIN)/python benchmarks/against_peers.py $(OPTIONS)
+	$(BIN)/python benchmarks/rich_values.py
 	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py
 
 .venv/bin/python:

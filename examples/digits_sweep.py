@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import shutil
 import sys
 import time
@@ -17,12 +18,13 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from resultstore import CLIReporter, SQLLogger, Store
+from resultstore import Audio, CLIReporter, File, Histogram, Image, SQLLogger, Store, Table, Video
 
 EXPERIMENT = "digits"
 FOLDER = Path("runs", EXPERIMENT)
 EPOCHS = 30
 WORKERS = 3
+SAMPLE_RATE = 8000
 
 QUERY = """
 SELECT "config/lr" AS lr, "config/hidden" AS hidden, count(*) AS seeds,
@@ -47,17 +49,49 @@ def train(name, config):
     network = MLPClassifier(
         [config["hidden"]], solver="sgd", learning_rate_init=config["lr"], batch_size=64, random_state=config["seed"]
     )
-    logger = SQLLogger(config, FOLDER / name, store=FOLDER, experiment=EXPERIMENT)
+    logger = SQLLogger(config, FOLDER / name, store=FOLDER, experiment=EXPERIMENT, system=0.25, console=True)
+    losses, frames = [], []
     with logger as log, threadpool_limits(1), np.errstate(all="ignore"):
-        for _ in range(EPOCHS):
+        for epoch in range(1, EPOCHS + 1):
             network.partial_fit(x_train, y_train, classes=range(10))
-            log.on_result(
-                {
-                    "loss": network.loss_,
-                    "val": {"loss": log_loss(y_val, network.predict_proba(x_val)), "acc": network.score(x_val, y_val)},
-                    "test": {"acc": network.score(x_test, y_test)},
+            result = {
+                "loss": network.loss_,
+                "val": {"loss": log_loss(y_val, network.predict_proba(x_val)), "acc": network.score(x_val, y_val)},
+                "test": {"acc": network.score(x_test, y_test)},
+            }
+            losses.append(network.loss_)
+            frames.append(filters(network))
+            if epoch % 10 == 0:
+                result |= {"weights": Histogram(network.coefs_[0]), "filters": Image(frames[-1], f"epoch {epoch}")}
+            if epoch == EPOCHS:
+                checkpoint = FOLDER / name / "network.pkl"
+                checkpoint.write_bytes(pickle.dumps(network))
+                result |= {
+                    "checkpoint": File(checkpoint, copy=False),
+                    "mistakes": mistakes(network, x_val, y_val),
+                    "learning": Video(frames, fps=10),
+                    "melody": Audio(melody(losses), SAMPLE_RATE, "The loss, as pitch"),
                 }
-            )
+                print(f"{name} ends with val/acc {result['val']['acc']:.4f}")
+            log.on_result(result)
+
+
+def filters(network):
+    """The input weights of the first 16 hidden units, as four rows of four pictures."""
+    weights = np.nan_to_num(network.coefs_[0].T[:16])
+    grey = weights / (np.abs(weights).max() or 1) / 2 + 0.5
+    return grey.reshape(4, 4, 8, 8).transpose(0, 2, 1, 3).reshape(32, 32)
+
+
+def mistakes(network, x, y):
+    guesses = network.predict(x)
+    rows = [[Image(x[n].reshape(8, 8)), y[n], guesses[n]] for n in np.flatnonzero(guesses != y)[:8]]
+    return Table(rows, ["digit", "truth", "guess"])
+
+
+def melody(losses):
+    pitches = np.repeat(220 + 220 * np.minimum(losses, 3), SAMPLE_RATE // 30)
+    return np.sin(2 * np.pi * np.cumsum(pitches) / SAMPLE_RATE) / 4
 
 
 def register(store, trials):
@@ -92,6 +126,7 @@ def show(store):
     best = store.best("val/acc", "max", experiment=EXPERIMENT)
     print(f"\nBest config: {best.config}")
     print(f"Trial {best.trial} ends with val/acc {best.value:.4f} and test/acc {best.result['test/acc']:.4f}.")
+    print(f"Its weights are in {os.path.relpath(best.result['checkpoint'].path)}.")
 
     print(f"\nstore.progress({best.trial!r}).tail()\n")
     progress = store.progress(best.trial, experiment=EXPERIMENT)
@@ -113,6 +148,7 @@ def show(store):
         "top val/acc --mode max --over seed",
         "plot val/loss --over seed --log",
         f"progress {best.trial}",
+        f"files {best.trial}",
         "errors",
         'sql "SELECT trial, status, last_step FROM trials"',
     ):

@@ -15,7 +15,9 @@ def test_digits_sweep_trains_reports_and_replaces_its_earlier_run(demo):
         assert "non-finite" in store.errors()["message"].item()
         best = store.best("val/acc", "max", scope="best")
         assert 0.95 < best.value <= 1
-        assert set(best.result) == {"loss", "val/loss", "val/acc", "test/acc"}
+        assert set(best.result) >= {"loss", "val/loss", "val/acc", "test/acc"}
+        assert set(store.attachments()["kind"]) == {"image", "histogram", "table", "audio", "video", "file"}
+        assert store.console(best.trial)["line"].item().startswith(f"{best.trial} ends with")
         assert f"Best config: {store.best('val/acc', 'max').config}" in printed
     assert "PENDING" in printed
     assert "lr0.1-h64-s0" in Path("runs/digits/report.html").read_text(encoding="utf-8")

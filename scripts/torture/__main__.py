@@ -7,6 +7,7 @@ Exits with 1 on any difference from the model. A seed fixes the choices, but not
 
 import argparse
 import gc
+import importlib
 import os
 import random
 import shutil
@@ -66,6 +67,7 @@ def administer(server: str, statement: str) -> None:
 def warm_up(server: str | None) -> None:
     """Import everything once, so that a writer costs only a fork."""
     with new_store(server) as (_, location):
+        importlib.import_module("resultstore.loggers.monitors.gauges")
         SQLLogger(store=location).close()
         with Store(location) as store:
             store.sql("SELECT trial FROM trials")

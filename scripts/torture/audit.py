@@ -1,11 +1,12 @@
 """Compare a store with the model."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from model import Trial, logged
+from model import Trial, attached, logged
 from processes import connect, is_server
 
 from resultstore import Store
@@ -71,9 +72,17 @@ class Auditor:
                 yield Fault("wrong statuses", f"{trial.name} is {statuses[trial.name]}, not {trial.statuses}")
             if (config := store.trial(trial.name).config) != trial.configs[-1]:
                 yield Fault("wrong configs", f"{trial.name} has {config}, not {trial.configs[-1]}")
+            expected = []
             for result in store.results(trial.name):
-                if result != logged(result["n"]):
-                    yield Fault("changed", f"result {result['n']} of {trial.name}")
+                number, files = result["n"], result.pop("files", [])
+                if result != logged(number):
+                    yield Fault("changed", f"result {number} of {trial.name}")
+                if [file.read() for file in files] != attached(number):
+                    yield Fault("changed", f"the files of result {number} of {trial.name}")
+                expected += [(str(number), hashlib.sha256(data).hexdigest()) for data in attached(number)]
+            listed = store.attachments(trial.name)[["caption", "sha256"]]
+            if sorted(map(tuple, listed.values)) != sorted(expected):
+                yield Fault("changed", f"the attachments view of {trial.name}")
 
     def _result_faults(self, store: Store) -> Iterator[Fault]:
         stored = defaultdict(list)

@@ -1,5 +1,6 @@
 """What a store must hold, worked out from the calls that were made. It knows nothing of resultstore."""
 
+import random
 from dataclasses import dataclass, field
 
 
@@ -7,6 +8,13 @@ def logged(number: int) -> dict:
     """The result with this number. No two results of a store have the same one."""
     result = {"n": number, "loss": 1 / number, f"key{number % 20}": number % 3 == 0}
     return result | ({"text": "x" * (number % 5000)} if number % 7 == 0 else {})
+
+
+def attached(number: int) -> list[bytes]:
+    """The contents that go with that result: one of its own, and one that other results and trials have too."""
+    if number % 11:
+        return []
+    return [random.Random(number).randbytes(number * 97 % 30_000), b"shared %d" % (number % 5)]
 
 
 @dataclass

@@ -14,9 +14,9 @@ from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from model import logged
+from model import attached, logged
 
-from resultstore import SQLLogger, Store
+from resultstore import Attachment, SQLLogger, Store
 
 EXPERIMENT = "torture"
 _PATIENCE = 120
@@ -104,12 +104,14 @@ class Script:
 
     def open(self, name: str, config: dict | None, options: dict, lag: float, results: list, flush_every: int) -> None:
         self.lag(lag)
-        self._log = SQLLogger(config, self._folder / name, store=self._location, experiment=EXPERIMENT, **options)
+        options = {"store": self._location, "experiment": EXPERIMENT, "system": 0.2, **options}
+        self._log = SQLLogger(config, self._folder / name, **options)
         self.log(results, flush_every)
 
     def log(self, results: list, flush_every: int = 0) -> None:
         for number, step in results:
-            self._log.on_result(logged(number), step=step)
+            files = [Attachment("file", "application/octet-stream", data, str(number)) for data in attached(number)]
+            self._log.on_result(logged(number) | ({"files": files} if files else {}), step=step)
             self.last_acknowledged[0] = number
             if flush_every and number % flush_every == 0:
                 self._log.flush()
