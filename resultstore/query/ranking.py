@@ -135,8 +135,8 @@ def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Scor
         for trial_id, rows in batch.by_trial():
             values, steps = batch.columns[metric.name].numbers[rows], batch.step[rows]
             if rule.statistic == rule.mode:
-                # NaN sorts last, and of equal values the first stays first.
-                order = np.argsort(values if rule.mode == "min" else -values, kind="stable")[:1]
+                extreme = (np.fmin if rule.mode == "min" else np.fmax).reduce(values)  # These skip NaN.
+                order = np.flatnonzero(values == extreme)[:1]
             else:
                 order = np.lexsort((steps, batch.attempt[rows]))[-(last or 0) :]
             tally, counted = Tally(), values[order][~np.isnan(values[order])].tolist()

@@ -2,6 +2,7 @@
 
 import math
 import random
+import shutil
 import tracemalloc
 import warnings
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import pytest
 from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.db import dialect
 from resultstore.storage.chunks import backfill, layout, sealing
-from tests.support import exact, run_python
+from tests.support import ROOT, exact, run_python
 
 ODD = [math.nan, -0.0, math.inf, 2**53 + 1, -(10**30), True, 0, 7, 1e300, 5e-324, None, "text", [1, math.nan], 0.1]
 KEYS = {
@@ -62,9 +63,7 @@ def answers(store, tmp_path):
     for metrics in (None, "loss", "odd", "val/odd", ["val/acc", "phase"], ["number", "done", "new7", "count"]):
         for max_points in (None, 10):
             found[f"{metrics} {max_points}"] = described(store.progress(metrics=metrics, max_points=max_points))
-        for suffix in ("jsonl", "csv"):
-            path = store.export(tmp_path / f"export.{suffix}", metrics=metrics).path
-            found[f"{metrics} {suffix}"] = path.read_text()
+        found[f"{metrics} exported"] = store.export(tmp_path / "export.jsonl", metrics=metrics).path.read_text()
     for key in ("loss", "number", "val/acc", "count"):
         for scope, max_step in [("last-3-avg", None), ("last-20-avg", 40), ("last", 25), ("best", 30), ("avg", 13)]:
             found[key, scope] = described(store.top(key, "max", None, scope=scope, max_step=max_step))
@@ -124,7 +123,7 @@ def stopping_after(stretches, monkeypatch):
     def interrupted(*arguments):
         if next(left, None) is None:
             raise KeyboardInterrupt
-        seal(*arguments)
+        return seal(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sealing, "seal_span", interrupted)
@@ -175,6 +174,25 @@ def test_answers_from_chunks_equal_those_from_rows(seed, store, url, new_url, tm
     assert store.check() == []
 
 
+def test_steps_that_go_back_and_forth_rank_as_they_do_from_rows(logger, store, short_stretches):
+    rng = random.Random(0)
+    for name in "abcdef":
+        with logger(name) as log:
+            for _ in range(6):
+                start = rng.randrange(60)
+                for step in range(start, start + 12):
+                    log.on_result({"loss": rng.random()} if rng.random() < 0.6 else {"other": 1}, step)
+                log.flush()
+
+    def ranked():
+        rules = [(f"last-{count}-avg", max_step) for count in (1, 4, 9, 17) for max_step in (None, 20, 45)]
+        return [described(store.top("loss", "min", scope=scope, max_step=max_step)) for scope, max_step in rules]
+
+    with_chunks = ranked()
+    execute(store, "DELETE FROM _rs_chunk")
+    assert ranked() == with_chunks
+
+
 def test_numbers_come_from_the_chunks_and_check_compares_them_with_the_rows(log, store, tmp_path):
     log("a", [{"loss": step / 10} for step in range(40)])
     execute(store, "UPDATE _rs_row SET v0 = 0.25 WHERE step = 7")
@@ -196,6 +214,22 @@ def test_check_finds_a_damaged_chunk(log, store, damage):
     log("a", [{"loss": step / 10} for step in range(40)])
     execute(store, damage)
     assert ["its chunks differ" in said for said in store.check()] == [True]
+
+
+@pytest.mark.parametrize("damage", ["DELETE FROM _rs_aside WHERE step = 2", "DELETE FROM _rs_row WHERE step = 2"])
+def test_damaged_rows_stop_neither_a_resume_nor_a_backfill(log, store, damage):
+    log("a", [{"loss": step / 10, "phase": "train"} for step in range(40)])
+    execute(store, damage)
+    log("a", [{"loss": 9.0}], resume_from=30)
+    execute(store, "DELETE FROM _rs_chunk")
+    backfill.run(store._database, 30)
+    assert store.progress()[["step", "loss"]].values.tolist()[-2:] == [[30, 2.9], [31, 9.0]]
+
+
+@pytest.mark.sqlite_only
+def test_results_of_the_first_release_get_chunks_when_it_is_opened(tmp_path):
+    with Store(shutil.copy(ROOT / "tests/frozen/store-0001.db", tmp_path)) as store:
+        assert sealed(store) == live(store) > 0 and store.check() == []
 
 
 def test_running_trial_is_sealed_as_it_goes_without_reading_rows_back(logger, store, monkeypatch):

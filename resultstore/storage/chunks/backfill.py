@@ -73,9 +73,8 @@ class _Backfill:
             return False
         if not self._spans or attempt.loose_mark != self._mark:
             self._spans = deque(sealing.loose_spans(conn, trial, attempt))
-        if not self._spans:  # Its rows have been deleted by hand.
-            return False
-        sealing.seal_span(conn, trial, attempt, span := self._spans.popleft())
+        if not (self._spans and sealing.seal_span(conn, trial, attempt, span := self._spans.popleft())):
+            return False  # Its rows are damaged.
         self._mark = attempt.loose_mark = sealing.new_mark()
         self.sealed += span.results
         return True

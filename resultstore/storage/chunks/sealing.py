@@ -16,6 +16,7 @@ from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import among, stored_results
 
 _DRAFTS = 256
+_NUMBERS = frozenset({float, int, bool})
 _SECONDS = 0.1  # For how long one transaction goes on to further stretches that it must read from the rows.
 
 
@@ -61,8 +62,7 @@ class Sealer:
             spans = loose_spans(conn, trial, attempt)
             deadline = time.monotonic() + _SECONDS
             for span in spans:
-                seal_span(conn, trial, attempt, span)
-                if time.monotonic() > deadline:
+                if not seal_span(conn, trial, attempt, span) or time.monotonic() > deadline:
                     break
 
     def _take(self, attempt: Attempt) -> Draft | None:
@@ -96,19 +96,25 @@ def loose_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
     return spans[::-1]
 
 
-def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> None:
-    """Seal the attempt's first loose results, reading them from the rows."""
+def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> bool:
+    """Seal the attempt's first loose results, reading them from the rows. Returns whether they could be read."""
     its_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
     highest = conn.scalar(select(func.max(keys.c.position)).where(*its_keys)) or 0
     # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
     blocks = among(rows.c.block, range(highest // SLOTS + 1))
     within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
     placed, draft = Placed(), Draft()
-    for result in stored_results(conn, attempt.trial_id, blocks, *within, *_loose(attempt)):
-        placed.add(result.step, result.seq, result.event, result.logged_at - trial.epoch, 0, 0, result.values)
+    try:
+        for result in stored_results(conn, attempt.trial_id, blocks, *within, *_loose(attempt)):
+            # To a chunk, any text is as None: a value that the side table has.
+            values = {at: value if type(value) in _NUMBERS else None for at, value in result.values.items()}
+            placed.add(result.step, result.seq, result.event, result.logged_at - trial.epoch, 0, 0, values)
+    except (RuntimeError, ValueError, TypeError):  # Damage is for `check` to tell, and must not stop new results.
+        return False
     packer = Packer(placed)
     draft.add(packer, {position: int(position) for position in packer.kinds})
     _write(conn, attempt, draft, span.later_step)
+    return True
 
 
 def unseal(conn: Connection, attempt: Attempt, seq: int) -> None:
@@ -148,7 +154,8 @@ def reseal(session: Session, trial: Trial) -> None:
     its = select(Attempt).where(Attempt.trial_id == trial.id).execution_options(populate_existing=True)
     for attempt in session.scalars(its).all():
         for span in loose_spans(conn, trial, attempt) if attempt.loose else ():
-            seal_span(conn, trial, attempt, span)
+            if not seal_span(conn, trial, attempt, span):
+                break
     session.flush()
 
 
@@ -169,5 +176,5 @@ def _loose(attempt: Attempt) -> Iterator[ColumnElement[bool]]:
 
 def _write(conn: Connection, attempt: Attempt, draft: Draft, later_step: int | None) -> None:
     dialect.insert_rows(conn, chunks, list(draft.chunks(attempt.trial_id, attempt.id, attempt.number)))
-    attempt.sealed_seq, attempt.loose = draft.seqs[-1], attempt.loose - len(draft.seqs)
+    attempt.sealed_seq, attempt.loose = draft.seqs[-1], 0 if later_step is None else attempt.loose - len(draft.seqs)
     attempt.loose_step, attempt.loose_mark = later_step, 0
