@@ -72,13 +72,20 @@ def test_media_at_repeated_and_earlier_steps_are_all_kept_and_begin_no_attempt(s
     shown = [event(step, picture("p", shade)) for shade, step in enumerate([2, 0, 0])]
     event_file(write, "run", [scalar("x", 1, 1), *shown, scalar("x", 2, 2)])
     store.import_logs("logs")
-    assert list(store.results("run")) == [
-        {"p": Image([[1]])},
-        {"p": Image([[2]])},
-        {"x": 1},
-        {"p": Image([[0]]), "x": 2},
-    ]
+    shades = [Image([[shade]]) for shade in range(3)]
+    assert list(store.results("run")) == [{"x": 1}, {"p": shades[0], "x": 2}, {"p": shades[1]}, {"p": shades[2]}]
     assert len(store.attempts()) == 1
+
+
+@pytest.mark.parametrize("has_numbers", [True, False])
+def test_restart_that_logs_an_image_first_continues_the_imported_trial(store, write, has_numbers):
+    for launch, steps in enumerate([(1, 2, 3), (2, 3)]):
+        pairs = [(event(step, picture("p", 10 * launch + step)), scalar("x", 1, step)) for step in steps]
+        event_file(write, "run", [one for pair in pairs for one in pair[: 1 + has_numbers]], created=10**9 + launch)
+        assert store.import_logs("logs").new_results == len(steps)
+    progress = store.progress("run")
+    assert list(progress["p"]) == [Image([[shade]]) for shade in (1, 2, 3, 12, 13)]
+    assert list(progress["attempt"]) == [1, 1, 1, *[1 + has_numbers] * 2]
 
 
 def test_purged_media_are_superseded_and_damaged_ones_are_named(store, write):

@@ -14,6 +14,9 @@ from resultstore.core.values import MAX_EXACT_INT, MAX_NAME_BYTES
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Bookmark, Row
 
+_Placed = tuple[int, int, int, int, int, str, str | bytes]  # Attempt, lap, step, turn, time, key and value.
+
+_MAX_WAITING = 100
 _FIRST_NUMBERS = """
 SELECT key, value FROM point WHERE typeof(value) = 'text' AND (attempt, step, turn) = (
     SELECT attempt, step, turn FROM point WHERE typeof(value) = 'text' ORDER BY attempt, step, turn LIMIT 1
@@ -45,25 +48,42 @@ class _Attempts(Struct):
     parts: list[str] = []  # Those with points in this attempt.
     purges: list[dict[str, int]] = []  # For each attempt after the first, the step at which each part purged.
     of_numbers: list[str] = []  # The keys that have had one.
+    media: dict[str, tuple[int, int]] = {}  # Each key's step in this attempt, and how often it has gone back.
 
-    def placed(self, points: Iterable[Point | Purge]) -> Iterator[tuple[int, int, int, int, str, str | bytes]]:
+    def placed(self, points: Iterable[Point | Purge]) -> Iterator[_Placed]:
+        """Media are often logged with no step, or at one of their own, so only numbers begin an attempt."""
+        waiting: list[Point] = []  # Media since one went back. The next number tells whether that was a restart.
         for point in points:
             if isinstance(point, Purge):
+                yield from self._placed_media(waiting)
                 self._purge(*point)
                 continue
             key, value, step, at, part = point
             if type(value) is not float:
-                # Media are often logged with no step, or at one of their own, so only numbers begin an attempt.
-                self._reach(part, step)
-                yield self.number, step, 0, at, key, pack(value)
+                waiting.append(point)
+                first = waiting[0]
+                if len(waiting) > _MAX_WAITING or first.step >= self.media.get(first.key, (first.step,))[0]:
+                    yield from self._placed_media(waiting)
                 continue
             previous, turn = self.latest.get(key, (step, -1))
             if step < previous:
                 self._begin()
+            if waiting:
+                yield from self._placed_media(waiting)
             self.latest[key] = step, (turn := turn + 1 if step == previous else 0)
             self._reach(part, step)
             # As text, since SQLite keeps neither NaN nor the sign of a zero.
-            yield self.number, step, turn, at, key, value.hex()
+            yield self.number, 0, step, turn, at, key, value.hex()
+        yield from self._placed_media(waiting)
+
+    def _placed_media(self, waiting: list[Point]) -> Iterator[_Placed]:
+        """Each key's values keep their order, by which a run is recognised: going back begins another lap."""
+        for key, value, step, at, part in waiting:
+            previous, lap = self.media.get(key, (step, 0))
+            self.media[key] = step, (lap := lap + (step < previous))
+            self._reach(part, step)
+            yield self.number, lap, step, 0, at, key, pack(value)
+        waiting.clear()
 
     def purged_at(self, attempt: int) -> list[int]:
         return sorted(set(self.purges[attempt - 1].values())) if attempt else []
@@ -75,7 +95,7 @@ class _Attempts(Struct):
             self.parts.append(part)
 
     def _begin(self) -> None:
-        self.number, self.latest, self.parts = self.number + 1, {}, []
+        self.number, self.latest, self.media, self.parts = self.number + 1, {}, {}, []
         self.purges.append({})
 
     def _purge(self, step: int, part: str) -> None:
@@ -103,22 +123,22 @@ def gathered(
         points = _within_limits(points, path, remarks)
         placed = attempts.placed(_by_time(points, spool) if by_time else points)
         names: dict[tuple[str, type], int] = {}
-        spool.execute("CREATE TABLE point (attempt, step, turn, at, key, value)")
+        spool.execute("CREATE TABLE point (attempt, lap, step, turn, at, key, value)")
         numbered = ((*place, names.setdefault((key, type(held)), len(names)), held) for *place, key, held in placed)
-        spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?)", numbered)
+        spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?, ?)", numbered)
         # A key of numbers stays one, whatever else was logged under its name.
         of_numbers = dict.fromkeys([*attempts.of_numbers, *(key for key, kind in names if kind is str)])
         keys = [f"{key} (2)" if kind is bytes and key in of_numbers else key for key, kind in names]
         attempts.of_numbers = list(of_numbers)
         if first_numbers is not None:
             first_numbers |= {keys[key]: float.fromhex(value) for key, value in spool.execute(_FIRST_NUMBERS)}
-        found = spool.execute("SELECT * FROM point ORDER BY attempt, step, turn, rowid")
+        found = spool.execute("SELECT * FROM point ORDER BY attempt, lap, step, turn, rowid")
         for attempt, its_points in itertools.groupby(found, lambda point: point[0]):
             purged_at = attempts.purged_at(attempt)
             if len(purged_at) > 1:
                 remarks.tell(path, "its writers purged at different steps. Results are superseded from the highest.")
             resume_from = purged_at[-1] - 1 if purged_at else None
-            for (step, _), group in itertools.groupby(its_points, lambda point: point[1:3]):
+            for (_, step, _), group in itertools.groupby(its_points, lambda point: point[1:4]):
                 for values, at in _rows_at_a_step(group, keys):
                     yield Row(values, step, at, None, attempt, resume_from)
     bookmark.kept["points"] = to_builtins(attempts)
