@@ -92,6 +92,7 @@ def fill(path, steps, with_images):
             for step in range(steps):
                 extra = {"sample": Image(RANDOM.integers(0, 256, (32, 32, 3), np.uint8))} if with_images else {}
                 log.on_result({"loss": 1 + trial / (step + 1), "acc": step / steps, **extra})
+            log.on_result({"test": trial})
     return path
 
 
@@ -99,7 +100,8 @@ def beside_images(folder, images):
     steps = images // TRIALS
     paths = [fill(folder / f"{name}.db", steps, name == "images") for name in ("numbers", "images")]
     questions = {
-        "best": lambda store: store.best("loss", "min", scope="best").trial == "t0",
+        "best": lambda store: store.best("test", "min").trial == "t0",
+        "best, whose result has an image": lambda store: store.best("loss", "min", scope="best").trial == "t0",
         "trials": lambda store: len(store.trials()) == TRIALS,
         "progress of a key": lambda store: len(store.progress(metrics="loss")) == TRIALS * steps,
         "status": lambda store: f"{TRIALS} TERMINATED" in store.status(),
