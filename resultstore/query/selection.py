@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, literal_column, select
 
+from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.errors import InvalidTypeError, NotFoundError, not_found
-from resultstore.storage.models import experiments, keys, summaries, trials
+from resultstore.storage.models import experiments, trials
 from resultstore.storage.names import RESULT_PREFIX
-from resultstore.storage.rows import Key, among, id_list
+from resultstore.storage.rows import Key, among, fetch, id_list
 
 Names = str | Sequence[str] | None
 
@@ -71,10 +72,10 @@ def as_names(given: Names, kind: str) -> list[str]:
 
 
 def find_experiments(conn: Connection, experiment: Names) -> Selection:
-    query = select(experiments.c.id, experiments.c.name)
     if experiment is None:
-        return Selection(conn, dict(sorted(map(tuple, conn.execute(query)))))
-    wanted = as_names(experiment, "experiment")
+        every = fetch(conn, "SELECT id, name FROM _rs_experiment ORDER BY id")
+        return Selection(conn, {id: unescape(name) for id, name in every})
+    query, wanted = select(experiments.c.id, experiments.c.name), as_names(experiment, "experiment")
     found = {name: id for id, name in conn.execute(query.where(experiments.c.name.in_(wanted)))}
     for name in wanted:
         if name not in found:
@@ -84,15 +85,14 @@ def find_experiments(conn: Connection, experiment: Names) -> Selection:
 
 def find_trial(conn: Connection, name: str, experiment: Names) -> TrialRef:
     selection = None if experiment is None else find_experiments(conn, experiment)
-    query = select(trials.c.id, trials.c.name, experiments.c.id, experiments.c.name).join(experiments)
-    if selection:
-        query = query.where(selection.condition)
+    source = "FROM _rs_trial t JOIN _rs_experiment e ON e.id = t.experiment_id"
+    source += f" WHERE {selection.sql('t') if selection else 'TRUE'}"
     (name,) = as_names([name], "trial")
-    found = [TrialRef(*row) for row in conn.execute(query.where(trials.c.name == name))]
+    named = fetch(conn, f"SELECT t.id, e.id, e.name {source} AND t.name = {dialect.literal(name)}")
+    found = [TrialRef(id, name, experiment_id, unescape(its)) for id, experiment_id, its in named]
     if not found:
-        raise not_found(
-            "trial", name, conn.scalars(query.with_only_columns(trials.c.name)), selection.place if selection else ""
-        )
+        known = (unescape(one) for (one,) in fetch(conn, f"SELECT t.name {source}"))
+        raise not_found("trial", name, known, selection.place if selection else "")
     if len(found) > 1:
         listed = ", ".join(repr(trial.experiment) for trial in found[:20])
         raise NotFoundError(f"Several experiments have a trial {name!r}: {listed}. Say which with `experiment`.")
@@ -104,13 +104,12 @@ def selection_of(conn: Connection, found: Sequence[TrialRef]) -> Selection:
 
 
 def find_key(selection: Selection, name: str, of_config: bool = False) -> Key | None:
-    query = select(keys.c.experiment_id, keys.c.position, keys.c.kinds).where(
-        keys.c.name == name, keys.c.is_param == of_config
+    sql = (
+        f"SELECT experiment_id, position, kinds FROM _rs_key WHERE name = {dialect.literal(name)} "
+        f"AND is_param = {of_config} AND experiment_id IN {id_list(selection.experiments)}"
     )
     positions, kinds = {}, 0
-    for experiment_id, position, held in selection.conn.execute(
-        query.where(among(keys.c.experiment_id, selection.experiments))
-    ):
+    for experiment_id, position, held in fetch(selection.conn, sql):
         positions[experiment_id] = position
         kinds |= held
     return Key(name, positions, kinds) if positions else None
@@ -132,24 +131,24 @@ def logged_keys(selection: Selection, superseded: bool = False) -> list[Key]:
 
     Superseded results leave no summary, so with `superseded` it is every key of their experiments.
     """
-    query = select(keys.c.experiment_id, keys.c.position, keys.c.name, keys.c.kinds)
-    query = query.where(among(keys.c.experiment_id, selection.experiments), ~keys.c.is_param)
-    logged = select(trials.c.experiment_id, summaries.c.position).join(summaries).where(selection.condition).distinct()
-    used = set(map(tuple, selection.conn.execute(logged)))
+    logged = "SELECT DISTINCT t.experiment_id, x.position FROM _rs_trial t JOIN _rs_summary x ON x.trial_id = t.id"
+    used = set(fetch(selection.conn, f"{logged} WHERE {selection.sql('t')}"))
+    sql = (
+        "SELECT experiment_id, position, name, kinds FROM _rs_key WHERE is_param = FALSE "
+        f"AND experiment_id IN {id_list(selection.experiments)} ORDER BY 1, 2"
+    )
     found: dict[str, Key] = {}
-    for experiment_id, position, name, kinds in sorted(map(tuple, selection.conn.execute(query))):
+    for experiment_id, position, stored, kinds in fetch(selection.conn, sql):
         if superseded or (experiment_id, position) in used:
-            known = found.get(name, Key(name, {}, 0))
+            known = found.get(name := unescape(stored), Key(name, {}, 0))
             found[name] = Key(name, known.positions | {experiment_id: position}, known.kinds | kinds)
     return list(found.values())
 
 
 def all_keys(selection: Selection, of_config: bool) -> dict[tuple[int, int], str]:
     """Names by experiment and position, in the order in which they were first logged."""
-    query = select(keys.c.experiment_id, keys.c.position, keys.c.name).where(
-        among(keys.c.experiment_id, selection.experiments), keys.c.is_param == of_config
+    sql = (
+        f"SELECT experiment_id, position, name FROM _rs_key WHERE is_param = {of_config} "
+        f"AND experiment_id IN {id_list(selection.experiments)} ORDER BY 1, 2"
     )
-    return {
-        (experiment_id, position): name
-        for experiment_id, position, name in sorted(map(tuple, selection.conn.execute(query)))
-    }
+    return {(experiment_id, position): unescape(name) for experiment_id, position, name in fetch(selection.conn, sql)}

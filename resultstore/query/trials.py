@@ -16,9 +16,9 @@ from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.query.comparisons import identity
 from resultstore.query.selection import Selection, all_keys
-from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, tags, trials
+from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, trials
 from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
-from resultstore.storage.rows import among
+from resultstore.storage.rows import among, fetch
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
 Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
@@ -81,15 +81,25 @@ def trial_rows(selection: Selection) -> list[Row[Any]]:
     return list(selection.conn.execute(query.where(selection.condition).order_by(c.started_at, c.id)))
 
 
+def trial_names(selection: Selection) -> dict[int, tuple[int, str]]:
+    """Each one's experiment id and name, by its id."""
+    found = fetch(selection.conn, f"SELECT id, experiment_id, name FROM _rs_trial t WHERE {selection.sql('t')}")
+    return {id: (experiment_id, unescape(name)) for id, experiment_id, name in found}
+
+
 def trial_columns(selection: Selection) -> Columns:
-    found = trial_rows(selection)
-    ids = [row.id for row in found]
+    found = fetch(
+        selection.conn,
+        f"SELECT id, experiment_id, name, {dialect.trial_status(selection.conn, 't')}, started_at, updated_at, "
+        f"archived FROM _rs_trial t WHERE {selection.sql('t')} ORDER BY started_at, id",
+    )
+    ids, experiment_ids, names, statuses, started, updated, archived = list(zip(*found, strict=True)) or [()] * 7
     made = {
-        **name_columns(selection, [(row.experiment_id, row.name) for row in found]),
-        "status": [row.status for row in found],
-        "started_at": np.array([row.started_at for row in found], dtype="datetime64[us]"),
-        "updated_at": np.array([row.updated_at for row in found], dtype="datetime64[us]"),
-        **({ARCHIVED: [row.archived for row in found]} if any(row.archived for row in found) else {}),
+        **name_columns(selection, list(zip(experiment_ids, map(unescape, names), strict=True))),
+        "status": list(statuses),
+        "started_at": np.array(started, dtype=np.int64).view("datetime64[us]"),
+        "updated_at": np.array(updated, dtype=np.int64).view("datetime64[us]"),
+        **({ARCHIVED: list(map(bool, archived))} if any(archived) else {}),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
         **as_columns(tag_values(selection), ids, TAG_PREFIX),
     }
@@ -114,13 +124,10 @@ def last_values(selection: Selection) -> ByKey:
 
 
 def tag_values(selection: Selection) -> ByKey:
-    query = (
-        select(tags.c.key, tags.c.trial_id, tags.c.value)
-        .join(trials)
-        .where(selection.condition, tags.c.value.is_not(None))
-    )
+    sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
+    found = fetch(selection.conn, f"{sql} AND {selection.sql('t')}")
     by_key: ByKey = {}
-    for key, trial_id, value in sorted(map(tuple, selection.conn.execute(query))):
+    for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
         by_key.setdefault(key, {})[trial_id] = value
     return by_key
 
@@ -189,16 +196,18 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
 
 
 def _cell_values(selection: Selection, table: Table) -> ByKey:
-    sql = (
-        "SELECT t.experiment_id, x.position, t.id, x.value, x.text, x.type, x.exact "
-        f"FROM _rs_trial t JOIN {table.name} x ON x.trial_id = t.id WHERE {selection.sql('t')}"
-    )
+    source = f"FROM _rs_trial t CROSS JOIN {table.name} x WHERE x.trial_id = t.id AND {selection.sql('t')}"
+    number, is_float = "SELECT t.experiment_id, x.position, t.id, x.value", "(x.type = 'float' AND x.text IS NULL)"
     by_position: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
-    for batch in dialect.stream(selection.conn, sql, 10_000):
-        for experiment_id, position, trial_id, value, text, type, exact in batch:
-            if text is not None or type != "float":
-                value = from_cell(value, text and unescape(text), type, exact)
+    # Most values are plain floats, and each column that is fetched takes time.
+    for batch in dialect.stream(selection.conn, f"{number} {source} AND {is_float}", 10_000):
+        for experiment_id, position, trial_id, value in batch:
             by_position[experiment_id, position][trial_id] = value
+    for batch in dialect.stream(
+        selection.conn, f"{number}, x.text, x.type, x.exact {source} AND NOT {is_float}", 10_000
+    ):
+        for experiment_id, position, trial_id, value, text, type, exact in batch:
+            by_position[experiment_id, position][trial_id] = from_cell(value, text and unescape(text), type, exact)
     by_key: ByKey = {}
     for place, name in all_keys(selection, of_config=table is params).items() if by_position else ():
         if place in by_position:
