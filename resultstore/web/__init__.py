@@ -1,1 +1,1 @@
-"""The HTML report: its data and its page."""
+"""The front end that the dashboard and the HTML report share, and the data that it reads."""

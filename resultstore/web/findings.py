@@ -1,79 +1,168 @@
-"""Ask the store what the HTML report is about."""
+"""Rank a selection's trials, for the list that stands beside every screen and for the table across seeds."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from sqlalchemy import Row
+
+from resultstore.core.text import printable
 from resultstore.errors import InvalidValueError
-from resultstore.query import curves, leaderboard, seeds
-from resultstore.query.configs import config_keys
+from resultstore.query import leaderboard, seeds
+from resultstore.query.browsing import roster
+from resultstore.query.configs import config_keys, described
 from resultstore.query.defaults import by_interest, choose
-from resultstore.query.failures import causes
 from resultstore.query.overview import PRUNED, pruned
-from resultstore.query.ranking import Rule, scores
+from resultstore.query.ranking import Rule, Score, scores
 from resultstore.query.selection import Names, Selection, as_names, find_metric
-from resultstore.query.trials import ByKey, Columns, config_values, last_values, trial_rows, varying_keys
+from resultstore.query.trials import config_values, tag_values, varying_keys
+from resultstore.web.payload import Board, Column, Ranking, Seeds, cell
+
+_SCOPES = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
 
 
 class Question(NamedTuple):
     """The arguments of `Store.report`."""
 
-    metric: str | None
-    mode: str | None
-    scope: str
-    max_step: int | None
-    over: Names
-    report: Names
-    report_at: str
-    metrics: Names
+    metric: str | None = None
+    mode: str | None = None
+    scope: str = "last"
+    max_step: int | None = None
+    over: Names = None
+    report: Names = None
+    report_at: str = "step"
+    metrics: Names = None
 
 
 class Findings:
-    """What is costly to read is a method, to be asked for as many trials and keys as fit."""
+    """Making one checks the question. What is costly to read waits until it is asked for."""
 
     def __init__(self, selection: Selection, asked: Question) -> None:
-        self._selection, self.asked = selection, asked
+        self.selection, self.asked = selection, asked
         self.choice = choice = choose(selection, asked.metric, asked.mode)
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
         self.ranks = bool(choice and choice.mode)
         if not self.ranks and (asked.over or asked.report or asked.scope != "last" or asked.max_step is not None):
             raise InvalidValueError("To rank the trials, give a metric, and a mode of 'min' or 'max'.")
-        ranked = scores(selection, find_metric(selection, choice.metric), self._rule) if choice and self.ranks else []
-        self.scored = {score.trial_id: score for score in ranked}
-        self.rank_of = {id: rank for rank, id in enumerate(self.scored, start=1)}
-        self.trials = sorted(trial_rows(selection), key=lambda row: self.rank_of.get(row.id, math.inf))
-        self.experiment_of = {row.id: selection.experiments[row.experiment_id] for row in self.trials}
-        cut_short, self.counts = pruned(selection, Counter(row.status for row in self.trials))
-        self.status_of = {row.id: PRUNED if row.id in cut_short else row.status for row in self.trials}
         self.reported = leaderboard.Reported.of(selection, asked.report, asked.report_at, self._rule)
         named = [find_metric(selection, name).name for name in as_names(asked.metrics, "metric")]
         others = by_interest(selection) if asked.metrics is None else named
         self.keys = list(dict.fromkeys([*([choice.metric] if choice else []), *self.reported.keys, *others]))
-        self.config, self.varying, self.causes = config_values(selection), varying_keys(selection), causes(selection)
-        self.seed_keys, self.groups = self._groups()
 
-    def values(self, ids: Sequence[int]) -> ByKey:
-        listed = [self.scored[id] for id in ids if id in self.scored]
-        values = last_values(self._selection.only(ids)) | self.reported.values(self._selection, listed)
-        if self.choice and self.ranks:
-            values[self.choice.metric] = {score.trial_id: score.value for score in listed}
-        return values
+    @cached_property
+    def scored(self) -> dict[int, Score]:
+        """By trial id, the best first."""
+        if not (self.choice and self.ranks):
+            return {}
+        ranked = scores(self.selection, find_metric(self.selection, self.choice.metric), self._rule)
+        return {score.trial_id: score for score in ranked}
 
-    def of_groups(self, groups: Sequence[seeds.Group]) -> Columns:
-        return leaderboard.of_groups(self._selection, groups, self.scored, self.reported)
+    @cached_property
+    def trials(self) -> list[Row[Any]]:
+        """The best first, then those with no score in the order in which they started."""
+        places = {id: place for place, id in enumerate(self.scored)}
+        return sorted(roster.listed(self.selection), key=lambda row: places.get(row[0], math.inf))
 
-    def lengths(self, ids: Sequence[int], keys: Sequence[str]) -> dict[str, list[int]]:
-        return curves.lengths(self._selection.only(ids), keys)
+    @cached_property
+    def varying(self) -> list[str]:
+        return varying_keys(self.selection)
 
-    def curves(self, ids: Sequence[int], keys: Sequence[str]) -> Iterator[curves.Curve]:
-        return curves.curves(self._selection.only(ids), keys)
+    def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Board:
+        """Of some of `trials`, with a column for each pair of one of `roster.STATISTICS` and a key."""
+        selection, scored = self.selection, self.scored
+        ids, uids, experiment_ids, names, started, last_steps, seqs, attempts, archived, statuses = (
+            zip(*rows, strict=True) if rows else [()] * 10
+        )
+        cut_short, counts = pruned(selection, Counter(row[-1] for row in self.trials))
+        config, varying = config_values(selection), set(self.varying)
+        experiments = {id: place for place, id in enumerate(dict.fromkeys(experiment_ids))}
+        ranks = {id: rank for rank, id in enumerate(scored, start=1)}
+        diverged = roster.diverged(selection, self.choice.metric if self.choice else None)
 
-    def _groups(self) -> tuple[list[str], list[seeds.Group]]:
+        def column(kind: str, name: str, values: dict[int, Any], basis: str = "") -> Column:
+            cells = [cell(values[id]) if id in values else None for id in ids]
+            return {"kind": kind, "name": name, "basis": basis, "values": cells}
+
+        results = self._scores(ids)
+        for which, key in statistics:
+            if (key, which) not in results:
+                results[key, which] = roster.statistic(selection, key, which)
+        return {
+            "experiments": [selection.experiments[id] for id in experiments],
+            "counts": counts,
+            "ranking": self._ranking(),
+            "trials": {
+                "id": list(uids),
+                "color": list(ids),
+                "name": list(names),
+                "experiment": [experiments[id] for id in experiment_ids],
+                "status": [PRUNED if id in cut_short else status for id, status in zip(ids, statuses, strict=True)],
+                "rank": list(map(ranks.get, ids)),
+                "step": [scored[id].step if id in scored else last for id, last in zip(ids, last_steps, strict=True)],
+                "started": [at // 10**6 for at in started],
+                "revision": [seq + number for seq, number in zip(seqs, attempts, strict=True)],
+            },
+            "archived": [place for place, is_archived in enumerate(archived) if is_archived],
+            "diverged": [(place, diverged[id]) for place, id in enumerate(ids) if id in diverged],
+            "columns": [
+                *(column("result", key, values, basis) for (key, basis), values in results.items()),
+                *(column("config", key, config[key]) for key in self.varying),
+                *(column("tag", key, values) for key, values in tag_values(selection).items()),
+            ],
+            "constants": [(key, cell(next(iter(held.values())))) for key, held in config.items() if key not in varying],
+            "keys": self.keys,
+            "omitted": [],
+        }
+
+    def across_seeds(self) -> Seeds | None:
+        """Over the keys that were asked for or else, if that makes any group, those named like a seed."""
         over = self.asked.over
         named_seed = [key for key in self.varying if key.lower().replace("/", "_").rpartition("_")[2] == "seed"]
-        keys = named_seed if over is None else config_keys(self._selection, over)
-        groups = seeds.groups(self._selection, keys, quiet=over is None) if keys and self.ranks else []
+        keys = named_seed if over is None else config_keys(self.selection, over)
+        groups = seeds.groups(self.selection, keys, quiet=over is None) if keys else []
         if over is None and all(len(group.members) == 1 for group in groups):
-            return [], []
-        return keys, leaderboard.ranked_groups(groups, self.scored, self._rule.mode)
+            return None
+        groups = leaderboard.ranked_groups(groups, self.scored, self._rule.mode)
+        table = leaderboard.of_groups(self.selection, groups, self.scored, self.reported)
+        figures = list(table)[list(table).index("n") : list(table).index("missing")] if self.ranks else []
+        several, uids = len({group.experiment for group in groups}) > 1, {row.id: row.uid for row in self.trials}
+        digits = 4 if len({(g.experiment, described(g.config)) for g in groups}) == len(groups) else 15
+        labels = [
+            (f"{g.experiment}: " if several else "") + (described(g.config, digits) or "(one config)") for g in groups
+        ]
+        return {
+            "over": ", ".join(keys),
+            "config": [str(cell(label)) for label in labels],
+            "members": [[uids[member.trial_id] for member in group.members] for group in groups],
+            "figures": [(name, [cell(v) if v == v else None for v in table[name].tolist()]) for name in figures],
+            "note": [printable(note) if self.ranks else "" for note in table["note"]],
+        }
+
+    @property
+    def _cap(self) -> str:
+        return "" if self.asked.max_step is None else f" up to step {self.asked.max_step}"
+
+    def _scores(self, ids: Sequence[int]) -> dict[tuple[str, str], dict[int, Any]]:
+        """The score and what is reported beside it, by key and basis."""
+        if not self.choice:
+            return {}
+        metric, listed = self.choice.metric, [self.scored[id] for id in ids if id in self.scored]
+        values = {score.trial_id: score.value for score in listed}
+        if self.asked.scope == "last" and not self._cap:
+            values = roster.statistic(self.selection, metric, "last") | values  # NaN is no score, but is worth seeing.
+        found = {(metric, self.asked.scope + self._cap): values}
+        basis = self.reported.basis + (self._cap if self.reported.at == "last" else "")
+        for key, reported in self.reported.values(self.selection, listed).items() if self.reported.keys else ():
+            found.setdefault((key, basis), reported)
+        return found
+
+    def _ranking(self) -> Ranking | None:
+        if not (choice := self.choice):
+            return None
+        scope = self.asked.scope
+        taken = _SCOPES.get(scope) or f"the average of its last {scope.split('-')[1]} values"
+        text = f"Ranked by {choice.metric} ({choice.direction}). A trial's score is {taken}{self._cap}."
+        unranked = f"Not ranked: nothing says whether less or more {choice.metric} is better."
+        return {"metric": choice.metric, "mode": choice.mode, "scope": scope, "text": text if self.ranks else unranked}

@@ -1,18 +1,23 @@
-"""Write the HTML report: one file that holds its data, style and script."""
+"""Put the front end in one page: the dashboard's or, with data in it, the report."""
 
 import base64
 import datetime
-import hashlib
+import functools
 import html
 import json
 import os
-from importlib import resources
+import posixpath
+import re
+import secrets
 from pathlib import Path
 from string import Template
 
 from resultstore.core.text import printable, script_safe
 from resultstore.errors import InvalidValueError
-from resultstore.web.payload import Payload
+from resultstore.web.payload import Report
+
+_APP = Path(__file__).with_name("app")
+_IMPORT = re.compile(r'(?<= from ")\.[^"]+(?=";$)', re.MULTILINE)
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
@@ -23,20 +28,48 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def write(target: Path, data: Payload, title: str | None) -> Path:
-    script = _asset("page_charts.js") + _asset("page_table.js") + _asset("page.js")
-    page = Template(_asset("page.html")).substitute(
-        title=html.escape(printable(title or ", ".join(data["experiments"]) or "No trials")),
-        written=f"{datetime.datetime.now(datetime.timezone.utc):%Y-%m-%d %H:%M} UTC",
-        style=_asset("page.css"),
-        data=script_safe(json.dumps(data, separators=(",", ":"), ensure_ascii=False, allow_nan=False)),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+def write(target: Path, data: Report, title: str | None) -> Path:
+    page = report(data, title)
     target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(page.encode())
+    target.write_bytes(page)
     return target
 
 
-def _asset(name: str) -> str:
-    return resources.files("resultstore.web").joinpath(name).read_text(encoding="utf-8")
+def report(data: Report, title: str | None) -> bytes:
+    title = title or ", ".join(data["parts"][-1]["board"]["experiments"][:20]) or "No trials"
+    written = f"{datetime.datetime.now(datetime.timezone.utc):%Y-%m-%d %H:%M} UTC"
+    text = json.dumps({**data, "title": title, "written": written}, separators=(",", ":"), allow_nan=False)
+    return _page(title, script_safe(text), "")
+
+
+def dashboard() -> bytes:
+    return _page("resultstore", "null", "'self'")
+
+
+def _page(title: str, data: str, server: str) -> bytes:
+    nonce = secrets.token_urlsafe(16)
+    policy = (
+        f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data: {server}; "
+        f"base-uri 'none'; form-action 'none'" + (f"; connect-src {server}; media-src {server}" if server else "")
+    )
+    template, style, modules = _assets()
+    filled = {"title": html.escape(printable(title)), "data": data, "nonce": nonce, "policy": policy}
+    return template.substitute(filled, style=style, modules=modules).encode()
+
+
+@functools.cache
+def _assets() -> tuple[Template, str, str]:
+    """The modules go in an import map. A data URL has no folder, so their imports get the map's names."""
+
+    def inlined(name: str) -> str:
+        source = _IMPORT.sub(
+            lambda found: "app/" + posixpath.normpath(posixpath.join(posixpath.dirname(name), found[0])), read(name)
+        )
+        return "data:text/javascript;base64," + base64.b64encode(f"{source}//# sourceURL={name}".encode()).decode()
+
+    def read(name: str) -> str:
+        return (_APP / name).read_text(encoding="utf-8")
+
+    names = sorted(path.relative_to(_APP).as_posix() for path in _APP.rglob("*.js"))
+    modules = json.dumps({"imports": {f"app/{name}": inlined(name) for name in names}})
+    return Template(read("page.html")), read("page.css"), modules

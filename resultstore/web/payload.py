@@ -1,56 +1,116 @@
-"""The data in the HTML report, as its script reads it. Every list about trials has them in one order."""
+"""The data that the front end reads; app/data/types.js says the same. Lists about trials share one order."""
 
-from typing import TypedDict
+import datetime
+import hashlib
+import math
+from typing import Any, TypedDict
+
+from resultstore.core.text import printable, shortened
+from resultstore.core.values import MAX_EXACT_INT
+from resultstore.query.configs import brief, is_number
 
 Cell = float | str | None
-Points = tuple[list[int], list[float]]  # The differences between steps, and the values.
+Points = tuple[list[float], list[float | str], int]  # The differences between xs, the values, and how many it had.
+
+_CELL = 400
 
 
 class Column(TypedDict):
-    name: Cell
+    kind: str  # `config`, `tag` or `result`.
+    name: str
+    basis: str  # For a result, which of a trial's values it shows.
     values: list[Cell]
 
 
-class Metric(Column):
-    basis: str  # Which of a trial's values it shows.
-
-
 class Trials(TypedDict):
-    name: list[Cell]
-    experiment: list[Cell] | None
+    id: list[str]
+    color: list[int]
+    name: list[str]
+    experiment: list[int]  # Places in `Board.experiments`.
     status: list[str]
     rank: list[int | None]
-    step: list[int | None]
+    step: list[int | None]  # That of the score, or else the last.
+    started: list[int]  # Seconds since 1970.
+    revision: list[int]  # Changes with its curves.
+
+
+class Ranking(TypedDict):
+    metric: str
+    mode: str | None
+    scope: str
+    text: str
+
+
+class Board(TypedDict):
+    experiments: list[str]
+    counts: dict[str, int]
+    ranking: Ranking | None
+    trials: Trials
+    archived: list[int]  # Places among the trials.
+    diverged: list[tuple[int, str]]  # A place, and the key that ended in NaN or an infinity.
+    columns: list[Column]  # The score comes first, if there is a ranking.
+    constants: list[tuple[str, Cell]]
+    keys: list[str]  # Those with numbers, the most telling first.
+    omitted: list[str]  # Columns that did not fit in a report.
 
 
 class Seeds(TypedDict):
-    over: Cell
-    config: list[Cell]
-    members: list[list[int]]  # Places among the trials.
-    figures: list[Column]
-    note: list[Cell]
+    over: str
+    config: list[str]
+    members: list[list[str]]
+    figures: list[tuple[str, list[Cell]]]
+    note: list[str]
 
 
 class Failure(TypedDict):
-    experiment: Cell
-    type: Cell
+    id: str
+    trial: str
+    text: int  # A place in `Failures.texts`, or -1 for one that did not fit.
+
+
+class Cause(TypedDict):
+    experiment: str
+    type: str
     message: str
-    count: int
-    trials: list[Cell]
-    more: int
-    shared: Cell
-    traceback: str
-
-
-class Payload(TypedDict):
-    experiments: list[str]
-    counts: dict[str, int]
-    ranking: str | None
-    trials: Trials
-    metrics: list[Metric]
-    settings: list[Column]
-    constants: list[tuple[Cell, Cell]]
-    seeds: Seeds | None
-    curves: list[list[list[Points]]]  # By metric, trial and piece.
+    shared: str
     failures: list[Failure]
+
+
+class Failures(TypedDict):
+    causes: list[Cause]
+    texts: list[str]
+
+
+class Part(TypedDict):
+    """A report's data on one experiment, or on all of them pooled."""
+
+    board: Board
+    seeds: Seeds | None
+
+
+class Report(TypedDict):
+    parts: list[Part]
+    failures: Failures
+    x: str
+    curves: dict[str, dict[str, Points]]  # By key and trial.
     notes: list[str]  # What did not fit.
+    view: str  # The state that it opens in.
+
+
+def cell(value: Any) -> Cell:
+    """A number that JavaScript holds exactly, or text."""
+    if value is None:
+        return "None"
+    if is_number(value):
+        if math.isfinite(value) and (type(value) is float or abs(value) <= MAX_EXACT_INT):
+            number: float = value
+            return number
+        if type(value) is float:
+            return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ", "milliseconds")
+    text = brief(value)
+    if len(text) > _CELL:
+        # Trials are grouped by these, so two that differ only in the part that is cut must stay apart.
+        text = f"{shortened(text, _CELL)} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
+    return printable(text)

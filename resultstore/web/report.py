@@ -1,155 +1,178 @@
 """Fit the findings into the report's budget of bytes, and say in words what did not fit."""
 
+import itertools
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sqlalchemy import Row
 
-from resultstore.core.text import printable, shortened
-from resultstore.core.values import MAX_EXACT_INT
-from resultstore.query.configs import brief, described, is_number
-from resultstore.query.defaults import Choice
-from resultstore.query.failures import Cause, headline
-from resultstore.stats.lines import share, thinned
-from resultstore.storage.names import CONFIG_PREFIX
-from resultstore.web.findings import Findings
-from resultstore.web.payload import Column, Failure, Payload, Points, Seeds
+from resultstore.core.cells import json_safe
+from resultstore.core.text import shortened
+from resultstore.errors import InvalidValueError
+from resultstore.query import curves
+from resultstore.query.browsing.traces import STEP, traces
+from resultstore.query.selection import Selection, as_names, find_key
+from resultstore.stats import pixels
+from resultstore.stats.lines import Piece
+from resultstore.web.failures import by_cause
+from resultstore.web.findings import Findings, Question
+from resultstore.web.payload import Board, Failures, Part, Points, Report, Seeds
 
-_TRIALS, _CONFIG_KEYS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 40, 30, 50, 300
-_CELL, _TRACEBACK, _NAMES_IN_A_LIST = 120, 8_000, 20
-_CONFIG_BYTES = 1_000_000
+_TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
+_TRACEBACK, _NAMES_IN_A_LIST = 8_000, 20
+_CONFIG_BYTES, _TRACEBACK_BYTES = 1_000_000, 1_000_000
 # A point takes about 12 bytes, and up to 20.
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 320_000, 60, 1_000
 _LEADERS, _LEADER_POINTS = 10, 60_000
 
 
-def payload(found: Findings) -> Payload:
-    choice, asked, rows = found.choice, found.asked, found.trials[:_TRIALS]
-    ids, past = [row.id for row in rows], len(found.trials) - _TRIALS
-    left_out = [f"{past:,} trials, past the {'best' if found.ranks else 'first'} {_TRIALS:,}."] if past > 0 else []
-    keys, values = _first(found.keys, _METRICS, "Metrics", left_out), found.values(ids)
-    basis = dict.fromkeys(found.reported.keys, found.reported.basis) | ({choice.metric: asked.scope} if choice else {})
-    constants = _first(
-        [key for key in found.config if key not in found.varying], _CONSTANTS, "Shared config keys", left_out
+def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
+    """With several experiments, each has a part of its own, and a last part pools them."""
+    left_out: list[str] = []
+    apart = _apart(found, left_out)
+    # The experiments take turns, so that one that is ranked by another key is not crowded out.
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*(one.trials for one in apart)))
+    rows = [row for row in in_turn if row is not None]
+    if len(rows) > _TRIALS:
+        left_out.append(f"{len(rows) - _TRIALS:,} trials, past the {'best' if found.ranks else 'first'} {_TRIALS:,}.")
+    rows = rows[:_TRIALS]
+    kept = {row.id for row in rows}
+    parts = [_part(one, kept, len(apart), left_out) for one in apart]
+    keys = list(
+        dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(p["board"]["keys"] for p in parts)))))
     )
-    experiments = list(dict.fromkeys(found.experiment_of.values()))
+    if len(apart) > 1:
+        parts.append(_part(found, kept, 1, []))
     return {
-        "experiments": [_cell(name) for name in experiments[:_NAMES_IN_A_LIST]],
-        "counts": found.counts,
-        "ranking": _ranking(choice, asked.scope, asked.max_step) if choice and found.ranks else None,
-        "trials": {
-            "name": [_cell(row.name) for row in rows],
-            "experiment": [_cell(found.experiment_of[id]) for id in ids] if experiments[1:] else None,
-            "status": [found.status_of[id] for id in ids],
-            "rank": [found.rank_of.get(id) for id in ids],
-            "step": [found.scored[id].step if id in found.scored else None for id in ids],
-        },
-        "metrics": [{**_column(key, values.get(key, {}), ids), "basis": basis.get(key, "last")} for key in keys],
-        "settings": _config(found, ids, left_out),
-        "constants": [(_cell(key), _cell(next(iter(found.config[key].values())))) for key in constants],
-        "seeds": _across_seeds(found, ids, left_out) if found.groups else None,
-        "curves": _curves(found, keys, ids, left_out),
-        "failures": _failures(found.causes, len(experiments) > 1, left_out),
-        "notes": [printable(text) for text in left_out],
+        "parts": parts,
+        "failures": _failures(by_cause(found.selection), left_out),
+        "x": x,
+        "curves": _curves(found.selection, keys, rows, x, left_out),
+        "notes": list(dict.fromkeys(left_out)),
+        "view": view,
     }
 
 
-def _ranking(choice: Choice, scope: str, max_step: int | None) -> str:
-    how = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
-    taken = how.get(scope) or f"the average of its last {scope.split('-')[1]} values"
-    cap = "" if max_step is None else f" up to step {max_step}"
-    return printable(f"Ranked by {choice.metric} ({choice.direction}). A trial's score is {taken}{cap}.")
+def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
+    """The experiment that started a trial last comes first."""
+    ids: dict[int, list[int]] = {}
+    for row in sorted(found.trials, key=lambda row: -row.started_at):
+        ids.setdefault(row.experiment_id, []).append(row.id)
+    if len(ids) < 2:
+        return [found]
+    names = found.selection.experiments
+    shown = _first([names[id] for id in ids], _EXPERIMENTS, "Experiments", left_out)
+    return [_within(found.selection.whole(id).only(ids[id]), found.asked) for id in list(ids)[: len(shown)]]
 
 
-def _cell(value: Any) -> Any:
-    """A number that JavaScript holds exactly, or text."""
-    if is_number(value) and math.isfinite(value) and (type(value) is float or abs(value) <= MAX_EXACT_INT):
-        return value
-    return shortened(printable(shortened(brief(value), 10 * _CELL)), _CELL)
+def _within(selection: Selection, asked: Question) -> Findings:
+    """The question, as far as one experiment has the keys that it names."""
+
+    def known(names: Any, of_config: bool, prefix: str) -> list[str]:
+        spelt = ((name, name.removeprefix(prefix)) for name in as_names(names, "key"))
+        return [both[0] for both in spelt if any(find_key(selection, name, of_config) for name in both)]
+
+    metrics = None if asked.metrics is None else known(asked.metrics, False, "result/")
+    over, report = known(asked.over, True, "config/") or None, known(asked.report, False, "result/")
+    try:
+        return Findings(selection, asked._replace(over=over, report=report, metrics=metrics))
+    except InvalidValueError:
+        # It lacks the metric, or nothing gives a mode there. Its page says what it is ranked by instead.
+        return Findings(selection, Question(metrics=metrics))
 
 
-def _column(key: str, values: dict[int, Any], ids: Sequence[int]) -> Column:
-    return {"name": _cell(key), "values": [_cell(values[id]) if id in values else None for id in ids]}
+def _part(found: Findings, kept: set[int], parts: int, left_out: list[str]) -> Part:
+    keys = _first(found.keys, _METRICS, "Metrics", left_out)
+    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys])
+    board["keys"], board["omitted"] = keys, [f"result/{key}" for key in found.keys[len(keys) :]]
+    _fit_config(board, _CONFIG_BYTES // parts, left_out)
+    seeds = found.across_seeds()
+    return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out)}
 
 
-def _first(keys: list[str], limit: int, kind: str, left_out: list[str]) -> list[str]:
-    if rest := keys[limit:]:
+def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:
+    others = [column for column in board["columns"] if column["kind"] != "result"]
+    fitting = int((np.cumsum([len(json.dumps(column)) for column in others]) <= budget).sum())
+    names = [f"{column['kind']}/{column['name']}" for column in others]
+    shared = [f"config/{key}" for key, _ in board["constants"]]
+    _first(names, fitting, "Config keys and tags", left_out)
+    _first(shared, _CONSTANTS, "Shared config keys", left_out)
+    board["columns"] = board["columns"][: len(board["columns"]) - len(others) + fitting]
+    board["constants"] = board["constants"][:_CONSTANTS]
+    board["omitted"] += names[fitting:] + shared[_CONSTANTS:]
+
+
+def _fit_seeds(seeds: Seeds, left_out: list[str]) -> Seeds:
+    most = _TRIALS // 2
+    if (past := len(seeds["config"]) - most) > 0:
+        left_out.append(f"{past:,} configs across seeds, past the best {most:,}.")
+    return {
+        "over": seeds["over"],
+        "config": seeds["config"][:most],
+        "members": seeds["members"][:most],
+        "figures": [(name, values[:most]) for name, values in seeds["figures"]],
+        "note": seeds["note"][:most],
+    }
+
+
+def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list[str]:
+    if rest := names[limit:]:
         more = f" and {len(rest) - _NAMES_IN_A_LIST:,} more" if len(rest) > _NAMES_IN_A_LIST else ""
-        left_out.append(f"{kind}: {', '.join(map(_cell, rest[:_NAMES_IN_A_LIST]))}{more}.")
-    return keys[:limit]
+        left_out.append(f"{kind}: {', '.join(shortened(name, 120) for name in rest[:_NAMES_IN_A_LIST])}{more}.")
+    return names[:limit]
 
 
-def _config(found: Findings, ids: Sequence[int], left_out: list[str]) -> list[Column]:
-    made = [_column(key, found.config[key], ids) for key in found.varying[:_CONFIG_KEYS]]
-    fitting = int((np.cumsum([len(json.dumps(column)) for column in made]) <= _CONFIG_BYTES).sum())
-    return made[: len(_first(found.varying, fitting, "Settings", left_out))]
-
-
-def _across_seeds(found: Findings, ids: Sequence[int], left_out: list[str]) -> Seeds:
-    groups = found.groups[: _TRIALS // 2]
-    if len(groups) < len(found.groups):
-        left_out.append(f"{len(found.groups) - len(groups):,} configs across seeds, past the best {len(groups):,}.")
-    table, place = found.of_groups(groups), {id: index for index, id in enumerate(ids)}
-    names = list(table)[list(table).index("n") : list(table).index("missing")]
-    several = len({group.experiment for group in groups}) > 1
-    return {
-        "over": _cell(", ".join(found.seed_keys)),
-        "config": [
-            _cell((f"{g.experiment}: " if several else "") + (described(g.config) or "(one config)")) for g in groups
-        ],
-        "members": [[place[one.trial_id] for one in g.members if one.trial_id in place] for g in groups],
-        "figures": [
-            {"name": _cell(name), "values": [_cell(v) if v == v else None for v in table[name].tolist()]}
-            for name in names
-        ],
-        "note": [_cell(note) for note in table["note"]],
-    }
-
-
-def _curves(found: Findings, keys: list[str], ids: Sequence[int], left_out: list[str]) -> list[list[list[Points]]]:
-    lengths = found.lengths(ids, keys)
+def _curves(
+    selection: Selection, keys: list[str], rows: Sequence[Row[Any]], x: str, left_out: list[str]
+) -> dict[str, dict[str, Points]]:
+    started, uids = {row.id: row.started_at for row in rows}, {row.id: row.uid for row in rows}
+    selection = selection.only(started)
+    lengths = curves.lengths(selection, keys)
     least = np.cumsum([sum(min(length, _FEWEST_POINTS) for length in lengths[key]) for key in keys])
     keys = _first(keys, max(int((least <= _POINTS).sum()), 1), "The curves of", left_out)
     every = np.array([length for key in keys for length in lengths[key]])
     limit = next((n for n in range(_MOST_POINTS, 0, -10) if np.minimum(every, n).sum() <= _POINTS), _FEWEST_POINTS)
     # The trials at the top are the ones that get looked at.
-    finer = dict.fromkeys(ids[:_LEADERS], max(limit, min(_LEADER_POINTS // (_LEADERS * len(keys) or 1), _MOST_POINTS)))
+    finer = max(limit, min(_LEADER_POINTS // (_LEADERS * len(keys) or 1), _MOST_POINTS))
+    leaders = {row.id for row in rows[:_LEADERS]}
     if (every > limit).any():
-        leaders = f" ({finer[ids[0]]:,} for the top {_LEADERS} trials)" if finer[ids[0]] > limit else ""
+        more = f" ({finer:,} for the top {_LEADERS} trials)" if finer > limit else ""
         left_out.append(
-            f"Points of long curves, which are thinned to at most {limit:,} each{leaders}. "
+            f"Points of long curves, which are thinned to about {limit:,} each{more}. "
             "Their ends and spikes are kept, and scores come from all results."
         )
-    made: dict[str, dict[int, Any]] = {key: {} for key in keys}
-    for curve in found.curves(ids, keys):
-        points = finer.get(curve.trial_id, limit)
-        pieces = [thinned(piece, share(piece, curve.pieces, points)) for piece in curve.pieces]
-        made[curve.metric][curve.trial_id] = [
-            (np.diff(x, prepend=0).astype(np.int64).tolist(), [float(f"{value:.6g}") for value in y.tolist()])
-            for x, y in pieces
-        ]
-    return [[of_trial.get(id, []) for id in ids] for of_trial in made.values()]
+    return {
+        key: {uids[id]: _points(curve, finer if id in leaders else limit) for id, curve, _ in found}
+        for key, found in ((key, traces(selection, key, x, started)) for key in keys)
+    }
 
 
-def _failures(found: list[Cause], qualified: bool, left_out: list[str]) -> list[Failure]:
-    if len(found) > _CAUSES:
-        left_out.append(f"{len(found) - _CAUSES:,} causes of failure, past the {_CAUSES} most frequent.")
-    found = found[:_CAUSES]
-    texts = [(cause.traceback or cause.message or "").strip() for cause in found]
-    if any(len(text) > _TRACEBACK for text in texts):
-        left_out.append(f"The middle of tracebacks that are longer than {_TRACEBACK:,} characters.")
-    return [
-        {
-            "experiment": _cell(cause.experiment) if qualified else None,
-            "type": _cell(cause.type or "Error"),
-            "message": shortened(headline(cause.message), 300),
-            "count": cause.failures,
-            "trials": [_cell(name) for name in cause.trials[:_NAMES_IN_A_LIST]],
-            "more": max(len(cause.trials) - _NAMES_IN_A_LIST, 0),
-            "shared": _cell(described({k.removeprefix(CONFIG_PREFIX): v for k, v in cause.shared.items()})),
-            "traceback": printable(shortened(text, _TRACEBACK).replace("\r\n", "\n"), keep_lines=True),
-        }
-        for cause, text in zip(found, texts, strict=True)
-    ]
+def _points(curve: Piece, most: int) -> Points:
+    kept, _ = pixels.visible(curve.x, [curve.y], pixels.Window(most // 2))
+    gaps = [int(gap) if gap.is_integer() else gap for gap in np.diff(curve.x[kept], prepend=0).tolist()]
+    values = [value if value.is_integer() else float(f"{value:.6g}") for value in curve.y[kept].tolist()]
+    return gaps, json_safe(values), len(curve.x)
+
+
+def _failures(found: Failures, left_out: list[str]) -> Failures:
+    causes = found["causes"][:_CAUSES]
+    if len(found["causes"]) > _CAUSES:
+        left_out.append(f"{len(found['causes']) - _CAUSES:,} causes of failure, past the {_CAUSES} most frequent.")
+    places: dict[int, int] = {}
+    texts: list[str] = []
+    room = _TRACEBACK_BYTES
+    # The causes take turns, so that each keeps a traceback.
+    for failure in filter(None, itertools.chain(*itertools.zip_longest(*(cause["failures"] for cause in causes)))):
+        text = found["texts"][failure["text"]]
+        if failure["text"] not in places and room > 0:
+            places[failure["text"]] = len(texts)
+            texts.append(shortened(text, _TRACEBACK))
+            room -= len(texts[-1])
+            if len(text) > _TRACEBACK:
+                left_out.append(f"The middle of tracebacks that are longer than {_TRACEBACK:,} characters.")
+        failure["text"] = places.get(failure["text"], -1)
+        if failure["text"] < 0:
+            left_out.append(f"Tracebacks past the first {_TRACEBACK_BYTES // 10**6} MB.")
+    return {"causes": causes, "texts": texts}

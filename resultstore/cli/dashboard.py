@@ -1,0 +1,37 @@
+"""The command that serves the dashboard."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from resultstore.cli.app import SEE, StoreOption, app, complain
+from resultstore.cli.stores import one_store, open_store
+from resultstore.store import Store
+
+
+@app.command(rich_help_panel=SEE)
+def ui(
+    store: StoreOption = None,
+    port: Annotated[int, typer.Option(help="0 takes a free one.")] = 6060,
+    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Refuse changes from the page.")] = False,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name. May be repeated.")
+    ] = None,
+    follow: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="Keep importing another tool's logs. May be repeated.")
+    ] = None,
+) -> None:
+    """Serve the live dashboard, until Ctrl-C."""
+    with (
+        Store.create(one_store(store)) if follow else open_store(store) as opened,
+        opened.ui(
+            port, host=host, browser=not no_browser, read_only=read_only, allow_hosts=allow_host or (), follow=follow
+        ) as dashboard,
+        suppress(KeyboardInterrupt),
+    ):
+        print(dashboard.url, flush=True)
+        complain("Open that link. Ctrl-C stops the dashboard.")
+        dashboard.wait()

@@ -1,0 +1,1 @@
+"""The dashboard's server: its routes, and the guards before them."""

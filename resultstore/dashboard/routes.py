@@ -1,0 +1,283 @@
+"""The page, and the routes under /api/v1/. Each takes its arguments as a JSON body or in the query string."""
+
+import functools
+import json
+import re
+import time
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import msgspec
+from sqlalchemy import Connection
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from resultstore import errors
+from resultstore.db.location import hide_passwords
+from resultstore.query.browsing import roster
+from resultstore.query.browsing.traces import STEP
+from resultstore.query.selection import Selection
+from resultstore.store import Store
+from resultstore.web import curves, details, failures, page, report
+from resultstore.web.findings import Findings, Question
+
+_PULSE_REST = 30  # Times what it took, however many pages ask.
+_BODY_BYTES = 4 * 2**20
+# Anything else, SVG included, is a download when opened by itself.
+_SHOWN_TYPES = re.compile(r"image/(png|jpeg|gif|webp|bmp|avif)|(audio|video)/[\w.-]+")
+_STATUSES = (
+    ((errors.StoreUnavailableError, errors.StoreNotFoundError, errors.NotAStoreError), 503),
+    (errors.NotFoundError, 404),
+    (PermissionError, 403),
+    (Exception, 400),
+)
+
+
+class Nothing(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Chosen(Nothing, frozen=True):
+    experiment: tuple[str, ...] = ()  # None of them means all.
+    archived: bool = False
+
+
+class Ranked(Chosen, frozen=True):
+    metric: str | None = None
+    mode: str | None = None
+    scope: str = "last"
+    columns: tuple[Annotated[str, msgspec.Meta(pattern="^(last|min|max|mean):")], ...] = ()
+
+
+class Exported(Ranked, frozen=True):
+    trials: tuple[str, ...] | None = None
+    keys: tuple[str, ...] | None = None
+    x: str = STEP
+    view: str = ""
+
+
+class OneTrial(Nothing, frozen=True):
+    id: str
+
+
+class OneKey(OneTrial, frozen=True):
+    key: str
+
+
+class Media(Nothing, frozen=True):
+    trials: Annotated[tuple[str, ...], msgspec.Meta(max_length=100)]
+    key: str
+    step: int | None = None
+
+
+class Content(Nothing, frozen=True):
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+    type: str = ""
+
+
+class Query(Nothing, frozen=True):
+    query: str
+
+
+class Edit(Nothing, frozen=True):
+    trials: tuple[str, ...]
+    name: str | None = None
+    note: str | None = None
+    tags: dict[str, str | None] | None = None
+    archived: bool | None = None
+
+
+class SavedView(Nothing, frozen=True):
+    name: str
+    state: str | None
+
+
+class Api:
+    """Each public method is a route."""
+
+    def __init__(self, store: Store, read_only: bool, following: Callable[[], str | None]) -> None:
+        self._store, self._read_only, self._following = store, read_only, following
+        self._lines = curves.Memory()
+        self._pulses: tuple[float, list[roster.Pulse]] = 0.0, []
+        self._board = functools.lru_cache(maxsize=8)(self._read_board)
+
+    def experiments(self, _: Nothing) -> object:
+        listed = [pulse._asdict() for pulse in self._pulse()]
+        return {"experiments": listed, "read_only": self._read_only, "following": self._following()}
+
+    def trials(self, asked: Ranked) -> object:
+        versions = tuple(one for one in self._pulse() if one.name in asked.experiment or not asked.experiment)
+        return Response(self._board(asked, versions), media_type="application/json")
+
+    def seeds(self, asked: Ranked) -> object:
+        with self._selected(asked) as selection:
+            return _findings(selection, asked).across_seeds()
+
+    def curves(self, asked: curves.Chart) -> object:
+        with self._reading() as conn:
+            return Response(curves.packed(conn, asked, self._lines), media_type="application/octet-stream")
+
+    def trial(self, asked: OneTrial) -> object:
+        with self._reading() as conn:
+            return details.trial(conn, asked.id)
+
+    def failures(self, asked: Chosen) -> object:
+        with self._selected(asked) as selection:
+            return failures.by_cause(selection)
+
+    def media_keys(self, asked: Chosen) -> object:
+        with self._selected(asked) as selection:
+            return details.media_keys(selection)
+
+    def media(self, asked: Media) -> object:
+        with self._reading() as conn:
+            return details.media(conn, asked.trials, asked.key, asked.step)
+
+    def histograms(self, asked: OneKey) -> object:
+        with self._reading() as conn:
+            return details.histograms(conn, asked.id, asked.key, self._store.read_attachment)
+
+    def content(self, asked: Content) -> object:
+        headers = {"content-security-policy": "default-src 'none'; sandbox", "cache-control": "private, max-age=86400"}
+        if not (shown := _SHOWN_TYPES.fullmatch(asked.type)):
+            headers["content-disposition"] = "attachment"
+        # An <img> shows an SVG without running it, and needs its type for that.
+        media_type = asked.type if shown or asked.type == "image/svg+xml" else "application/octet-stream"
+        return Response(self._store.read_attachment(asked.sha256), headers=headers, media_type=media_type)
+
+    def schema(self, asked: Chosen) -> object:
+        with self._reading() as conn:
+            return details.schema(conn, asked.experiment)
+
+    def sql(self, asked: Query) -> object:
+        with self._reading() as conn:
+            return details.sql(conn, asked.query)
+
+    def report(self, asked: Exported) -> object:
+        with self._selected(asked) as selection:
+            if asked.trials is not None:
+                selection = roster.by_uid(selection.conn, asked.trials)[0]
+            data = report.payload(_findings(selection, asked, asked.keys), asked.x, asked.view)
+        return HTMLResponse(
+            page.report(data, None), headers={"content-disposition": "attachment; filename=report.html"}
+        )
+
+    def views(self, _: Nothing) -> object:
+        return self._store.saved_views()
+
+    def save_view(self, asked: SavedView) -> object:
+        with self._changing() as store:
+            store.save_view(asked.name, asked.state)
+        return {}
+
+    def edit(self, asked: Edit) -> object:
+        if asked.name is not None and len(asked.trials) != 1:
+            raise errors.InvalidValueError("A name is for one trial. Give one id in `trials`.")
+        with self._changing() as store:
+            with self._reading() as conn:
+                found = [roster.one_by_uid(conn, uid) for uid in asked.trials]
+            for selection, row in found:
+                experiment = selection.experiments[row.experiment_id]
+                if asked.tags:
+                    store.tag(row.name, asked.tags, experiment)
+                if asked.note is not None:
+                    store.note(row.name, asked.note or None, experiment)
+                if asked.archived is not None:
+                    (store.archive if asked.archived else store.unarchive)([row.name], experiment)
+                if asked.name not in (None, row.name):
+                    store.rename(row.name, str(asked.name), experiment)
+        return {}
+
+    def _pulse(self) -> list[roster.Pulse]:
+        good_until, found = self._pulses
+        if time.monotonic() >= good_until:
+            started = time.thread_time()
+            with self._reading() as conn:
+                found = roster.pulses(conn)
+            self._pulses = time.monotonic() + min(_PULSE_REST * (time.thread_time() - started), 1.0), found
+        return found
+
+    def _read_board(self, asked: Ranked, _versions: object) -> bytes:
+        with self._selected(asked) as selection:
+            found = _findings(selection, asked)
+            statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
+            return _json(found.board(found.trials, statistics))
+
+    @contextmanager
+    def _reading(self) -> Iterator[Connection]:
+        with self._store.snapshot() as now:
+            yield now.select(archived=True).conn
+
+    @contextmanager
+    def _selected(self, asked: Chosen) -> Iterator[Selection]:
+        with self._store.snapshot() as now:
+            yield now.select(asked.experiment or None, archived=asked.archived)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Store]:
+        if self._read_only:
+            raise PermissionError("This dashboard was started with --read-only. Start it without, to make changes.")
+        try:
+            yield self._store
+        finally:
+            self._pulses = 0.0, []
+
+
+def application(api: Api) -> Starlette:
+    routes = [Route("/", lambda _: HTMLResponse(page.dashboard()))]
+    for name in vars(Api):
+        if not name.startswith("_"):
+            methods = ["POST"] if name in ("edit", "save_view") else ["GET", "POST"]
+            routes.append(Route(f"/api/v1/{name}", _endpoint(getattr(api, name)), methods=methods))
+    return Starlette(routes=routes)
+
+
+def _endpoint(method: Callable[[Any], object]) -> Callable[[Request], Any]:
+    kind = next(iter(typing.get_type_hints(method).values()))
+    fields = msgspec.structs.fields(kind)
+    lists = {field.name for field in fields if "tuple[" in str(field.type) or "list[" in str(field.type)}
+
+    def answer(given: object) -> Response:
+        found = method(msgspec.convert(given, kind, strict=False))
+        return found if isinstance(found, Response) else Response(_json(found), media_type="application/json")
+
+    async def endpoint(request: Request) -> Response:
+        query = request.query_params
+        try:
+            if request.method == "POST":
+                given = json.loads(await _body(request) or "{}")
+            else:
+                given = {
+                    name: query.getlist(name) if name in lists else query[name] for name in query.keys() - {"token"}
+                }
+            return await run_in_threadpool(answer, given)
+        except (errors.ResultStoreError, PermissionError, msgspec.ValidationError, ClientDisconnect) as error:
+            status = next(status for kinds, status in _STATUSES if isinstance(error, kinds))
+            return Response(_json({"error": hide_passwords(str(error))}), status, media_type="application/json")
+        except (json.JSONDecodeError, UnicodeError) as error:
+            return Response(_json({"error": f"The body must be JSON: {error}"}), 400, media_type="application/json")
+
+    return endpoint
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > _BODY_BYTES:
+            raise errors.LimitError(f"The request is larger than {_BODY_BYTES >> 20} MiB. Ask for fewer trials.")
+    return bytes(body)
+
+
+def _findings(selection: Selection, asked: Ranked, keys: tuple[str, ...] | None = None) -> Findings:
+    return Findings(selection, Question(asked.metric, asked.mode, asked.scope, metrics=keys))
+
+
+def _json(value: object) -> bytes:
+    """In ASCII, since a name may hold a lone surrogate, which UTF-8 cannot."""
+    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()

@@ -1,0 +1,47 @@
+"""What the store holds about one trial, and the rich values of a few."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from resultstore.query import usersql
+from resultstore.storage.models import remarks
+
+Record = dict[str, Any]
+Named = tuple[str, str]  # An experiment and a trial.
+
+_OF_TRIAL = "experiment = :experiment AND trial = :trial"
+
+
+def records(conn: Connection, view: str, columns: str, whose: Named, rest: str = "", **params: Any) -> list[Record]:
+    """`view`, `columns` and `rest` are our own SQL."""
+    sql = f"SELECT {columns} FROM {view} WHERE {_OF_TRIAL} {rest}"
+    names, rows = usersql.query(conn, sql, {"experiment": whose[0], "trial": whose[1], **params})
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def latest(conn: Connection, trial_id: int, kind: str, most: int) -> tuple[Sequence[Any], int]:
+    """A trial's last messages or lines of output, and how many came before them. Their times can tie."""
+    c = remarks.c
+    its = (c.trial_id == trial_id) & (c.kind == kind)
+    query = select(*c["step", "logged_at", "level", "type", "message"]).where(its).order_by(c.id.desc()).limit(most)
+    found = conn.execute(query).all()[::-1]
+    return found, (conn.scalar(select(func.count()).where(its)) or 0) - len(found)
+
+
+def media_keys(conn: Connection, experiments: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Each key with rich values, with its kind and the experiment and name of a trial that has it."""
+    sql = "SELECT DISTINCT key, kind, experiment, trial FROM attachments WHERE experiment = ?"
+    return [row for experiment in experiments for row in usersql.query(conn, sql, [experiment])[1]]
+
+
+def media_steps(conn: Connection, whose: Named, key: str) -> list[int]:
+    found = records(conn, "attachments", "DISTINCT step", whose, "AND key = :key AND step IS NOT NULL", key=key)
+    return sorted(record["step"] for record in found)
+
+
+def media_at(conn: Connection, whose: Named, key: str, step: int | None) -> list[Record]:
+    rest = "AND key = :key AND " + ("step IS NULL" if step is None else f"step = {step:d}")
+    columns = "step, kind, caption, media_type, size, sha256, path"
+    return records(conn, "attachments", columns, whose, f"{rest} ORDER BY attempt, logged_at, position", key=key)

@@ -1,0 +1,104 @@
+"""Experiments and trials as a page lists them, with marks that change when they do."""
+
+import hashlib
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, case, func, or_, select
+
+from resultstore.core.cells import from_cell
+from resultstore.core.statuses import RUNNING
+from resultstore.errors import NotFoundError
+from resultstore.query.selection import Selection, find_experiments
+from resultstore.storage.models import edits, keys, summaries, tags, trials
+
+STATISTICS = {"last": "value", "min": "min", "max": "max", "mean": "mean"}
+_WRAP = 2**31  # Keeps a sum of times within 64 bits.
+_UIDS_IN_A_QUERY = 900
+_ITS_KEY = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param
+_ITS_SUMMARY = (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position)
+
+
+class Pulse(NamedTuple):
+    name: str
+    trials: int
+    running: int
+    updated_at: int
+    version: str  # Changes with its trials' results, statuses, configs, names and tags.
+
+
+def pulses(conn: Connection) -> list[Pulse]:
+    """One for each experiment. It is asked all the time, so only sums leave the database."""
+    c, everything = trials.c, find_experiments(conn, None)
+    counters = c.num_attempts + c.num_failures + c.config_number
+    sums = map(func.sum, (c.id, c.last_seq, c.updated_at % _WRAP, counters, case((c.archived, c.id), else_=0)))
+    status = everything.status
+    query = select(c.experiment_id, status, func.count(), func.max(c.updated_at), *sums)
+    states, changes = defaultdict(list), defaultdict(list)
+    for id, *state in conn.execute(query.group_by(c.experiment_id, status)):
+        states[id].append(state)
+    for table in (tags, edits):
+        edited = select(c.experiment_id, func.sum(table.c.updated_at % _WRAP)).join_from(table, trials)
+        for id, total in conn.execute(edited.group_by(c.experiment_id)):
+            changes[id].append(total)
+    return [
+        Pulse(
+            name,
+            sum(state[1] for state in states[id]),
+            sum(state[1] for state in states[id] if state[0] == RUNNING),
+            max((state[2] for state in states[id]), default=0),
+            hashlib.sha256(repr((sorted(states[id]), changes[id])).encode()).hexdigest()[:12],
+        )
+        for id, name in everything.experiments.items()
+    ]
+
+
+def listed(selection: Selection) -> Sequence[Row[Any]]:
+    """In the order in which they started."""
+    c = trials.c
+    columns = c["id", "uid", "experiment_id", "name", "started_at", "last_step", "last_seq", "num_attempts", "archived"]
+    query = select(*columns, selection.status.label("status")).where(selection.condition)
+    found: Sequence[Any] = selection.conn.execute(query.order_by(c.started_at, c.id)).all()
+    return found
+
+
+def by_uid(conn: Connection, uids: Sequence[str]) -> tuple[Selection, dict[str, Row[Any]]]:
+    """Those of the trials that still exist."""
+    query = select(*trials.c["id", "uid", "experiment_id", "name", "started_at", "revision", "last_seq"])
+    found = {
+        row.uid: row
+        for start in range(0, len(uids), _UIDS_IN_A_QUERY)
+        for row in conn.execute(query.where(trials.c.uid.in_(uids[start : start + _UIDS_IN_A_QUERY])))
+    }
+    names = find_experiments(conn, None).experiments
+    experiments = {row.experiment_id: names[row.experiment_id] for row in found.values()}
+    return Selection(conn, experiments, [row.id for row in found.values()]), found
+
+
+def one_by_uid(conn: Connection, uid: str) -> tuple[Selection, Row[Any]]:
+    selection, found = by_uid(conn, [uid])
+    if not found:
+        raise NotFoundError(f"No trial has the id {uid!r}. It may have been deleted: choose another from the list.")
+    return selection, found[uid]
+
+
+def statistic(selection: Selection, key: str, which: str) -> dict[int, Any]:
+    """One of `STATISTICS` of a key, by trial id."""
+    c = summaries.c
+    cell = c["value", "text", "type", "exact"] if which == "last" else [c[STATISTICS[which]]]
+    query = select(trials.c.id, *cell).join(keys, _ITS_KEY & (keys.c.name == key)).join(summaries, _ITS_SUMMARY)
+    found = selection.conn.execute(query.where(selection.condition))
+    if which == "last":
+        return {id: from_cell(*parts) for id, *parts in found}
+    return {id: value for id, value in found if value is not None}
+
+
+def diverged(selection: Selection, metric: str | None) -> dict[int, str]:
+    """The trials whose last value of the metric, or of a loss, is NaN or infinite, each with such a key."""
+    value = summaries.c.value
+    not_finite = (summaries.c.type == "float") & or_(value.is_(None), func.abs(value) > sys.float_info.max)
+    telling = or_(keys.c.name == metric, func.lower(keys.c.name).like("%loss%"))
+    query = select(trials.c.id, keys.c.name).join(keys, _ITS_KEY & telling).join(summaries, _ITS_SUMMARY)
+    return {id: name for id, name in selection.conn.execute(query.where(selection.condition, not_finite))}

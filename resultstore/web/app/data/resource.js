@@ -1,0 +1,45 @@
+// One answer that is kept up to date: asked again when its question or the store changes, never twice at once.
+
+/** @template T */
+export class Resource {
+  /** @type {T | undefined} */
+  value;
+  error = "";
+  #held = { question: "", version: "" };
+  /** @type {{question: string, version: string, ask: () => Promise<T>} | undefined} */
+  #wanted;
+  #asking = false;
+
+  /** @param {() => void} changed */
+  constructor(changed) {
+    this.changed = changed;
+  }
+
+  /** Whether the value, if there is one, answers an earlier question. */
+  get busy() {
+    return this.#held.question !== this.#wanted?.question;
+  }
+
+  /** @template Q @param {Q} question @param {string} version @param {(question: Q) => Promise<T>} ask */
+  want(question, version, ask) {
+    this.#wanted = { question: JSON.stringify(question), version, ask: () => ask(question) };
+    if (!this.#asking) this.#catchUp();
+  }
+
+  async #catchUp() {
+    this.#asking = true;
+    while (this.#wanted && (this.busy || this.#held.version !== this.#wanted.version)) {
+      const [wanted, isNew] = [this.#wanted, this.busy];
+      try {
+        [this.value, this.error] = [await wanted.ask(), ""];
+      } catch (error) {
+        // What was right a moment ago stays in view while the server is away. An answer to another question does not.
+        if (isNew) this.value = undefined;
+        this.error = error instanceof Error ? error.message : String(error);
+      }
+      this.#held = wanted;
+      this.changed();
+    }
+    this.#asking = false;
+  }
+}

@@ -1,0 +1,105 @@
+// The dashboard's source: the routes under api/v1/. Every URL is relative, so that a proxy can serve us from a folder.
+
+/** @import {Board, Chart, Chosen, Curve, Details, Failures, Pulse, Ranked, Seeds} from "./types.js" */
+
+// Browsers open six connections, and the poll must not queue behind charts.
+const CHARTS_AT_ONCE = 3;
+const POLL_PATIENCE = 15_000;
+
+export class RouteError extends Error {
+  /** @param {string} message @param {number} status 0 if the server did not answer. */
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export class Server {
+  #token = "";
+  #free = CHARTS_AT_ONCE;
+  /** @type {((value?: unknown) => void)[]} */
+  #waiting = [];
+
+  constructor() {
+    const token = new URLSearchParams(location.search).get("token");
+    // A notebook's frame may get no cookie. Elsewhere the token leaves the address, so that a link is safe to paste.
+    if (token && window.top !== window) this.#token = token;
+    else if (token) history.replaceState(null, "", location.pathname + location.hash);
+  }
+
+  /** @param {string} route @param {Record<string, string>} [query] */
+  url(route, query = {}) {
+    const text = String(new URLSearchParams(this.#token ? { ...query, token: this.#token } : query));
+    return `api/v1/${route}${text && "?"}${text}`;
+  }
+
+  /** @param {string} url @param {RequestInit} [options] */
+  async fetch(url, options) {
+    const response = await fetch(url, options).catch(() => {
+      throw new RouteError("The server does not answer.", 0);
+    });
+    if (response.ok) return response;
+    const said = await response.json().catch(() => ({}));
+    throw new RouteError(said.error ?? `The server failed (${response.status}). Its terminal may say why.`, response.status);
+  }
+
+  /** @param {string} route @param {object} asked */
+  post(route, asked) {
+    const headers = { "content-type": "application/json" };
+    return this.fetch(this.url(route), { method: "POST", headers, body: JSON.stringify(asked) });
+  }
+
+  /** @param {string} route @param {object} [asked] @returns {Promise<any>} */
+  async ask(route, asked = {}) {
+    return (await this.post(route, asked)).json();
+  }
+
+  /** @returns {Promise<Pulse>} */
+  async experiments() {
+    return (await this.fetch(this.url("experiments"), { signal: AbortSignal.timeout(POLL_PATIENCE) })).json();
+  }
+
+  /** @param {Ranked} asked @returns {Promise<Board>} */
+  trials(asked) {
+    return this.ask("trials", asked);
+  }
+
+  /** @param {Ranked} asked @returns {Promise<Seeds | null>} */
+  seeds(asked) {
+    return this.ask("seeds", asked);
+  }
+
+  /** @param {Chosen} asked @returns {Promise<Failures>} */
+  failures(asked) {
+    return this.ask("failures", asked);
+  }
+
+  /** @param {string} id @returns {Promise<Details>} */
+  trial(id) {
+    return this.ask("trial", { id });
+  }
+
+  /** @param {Chart} asked @returns {Promise<Curve[]>} */
+  async curves(asked) {
+    if (this.#free-- <= 0) await new Promise((resolve) => this.#waiting.push(resolve));
+    try {
+      return unpacked(await (await this.post("curves", asked)).arrayBuffer());
+    } finally {
+      this.#free++;
+      this.#waiting.shift()?.();
+    }
+  }
+}
+
+/** @param {ArrayBuffer} buffer @returns {Curve[]} */
+function unpacked(buffer) {
+  let offset = 4 + new DataView(buffer).getUint32(0, true);
+  const curves = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, offset - 4)));
+  for (const curve of curves) {
+    for (const part of curve.parts) {
+      curve[part] = new Float64Array(buffer, offset, curve.points);
+      offset += 8 * curve.points;
+    }
+  }
+  return curves;
+}

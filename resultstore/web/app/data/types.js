@@ -1,0 +1,79 @@
+// What a source gives. web/payload.py says the same, and explains the fields.
+
+/** @typedef {number | string | null} Cell */
+/** @typedef {{kind: string, name: string, basis: string, values: Cell[]}} Column */
+/**
+ * @typedef {object} Board
+ * @property {string[]} experiments
+ * @property {Record<string, number>} counts
+ * @property {{metric: string, mode: string | null, scope: string, text: string} | null} ranking
+ * @property {{id: string[], color: number[], name: string[], experiment: number[], status: string[],
+ *   rank: Cell[], step: Cell[], started: number[], revision: number[]}} trials
+ * @property {number[]} archived
+ * @property {[number, string][]} diverged
+ * @property {Column[]} columns
+ * @property {[string, Cell][]} constants
+ * @property {string[]} keys
+ * @property {string[]} omitted
+ */
+/** @typedef {{over: string, config: string[], members: string[][], figures: [string, Cell[]][], note: string[]}} Seeds */
+/** @typedef {{id: string, trial: string, text: number}} Failure */
+/** @typedef {{experiment: string, type: string, message: string, shared: string, failures: Failure[]}} Cause */
+/** @typedef {{causes: Cause[], texts: string[]}} Failures */
+/**
+ * @typedef {object} Report
+ * @property {{board: Board, seeds: Seeds | null}[]} parts
+ * @property {Failures} failures
+ * @property {string} x
+ * @property {Record<string, Record<string, [number[], (number | string)[], number]>>} curves
+ * @property {string[]} notes
+ * @property {string} view
+ * @property {string} title
+ * @property {string} written
+ */
+/** @typedef {{name: string, trials: number, running: number, updated_at: number, version: string}} Experiment */
+/** @typedef {{experiments: Experiment[], read_only: boolean, following: string | null}} Pulse */
+/** @typedef {{experiment: string[], archived: boolean}} Chosen */
+/** @typedef {Chosen & {metric: string | null, mode: string | null, scope: string, columns: string[]}} Ranked */
+/**
+ * @typedef {object} Chart
+ * @property {string[]} keys
+ * @property {string[][]} subjects
+ * @property {string} x
+ * @property {number} width
+ * @property {number[] | null} range
+ * @property {boolean} log_x
+ * @property {number} smooth
+ * @property {string} band
+ */
+/** @typedef {Float64Array | number[]} Numbers */
+/** @typedef {{x: Numbers, y: Numbers, raw?: Numbers, low?: Numbers, high?: Numbers}} Points Where x goes back, the line starts anew. */
+/**
+ * @typedef {Points & {key: string, subject: number, thinned: boolean, not_finite: number, diverged: number,
+ *   unplaced: number, uneven: boolean}} Curve
+ */
+/** @typedef {Record<string, Cell>} Fields */
+/** @typedef {{lines: Fields[], earlier: number}} Tail */
+/**
+ * @typedef {object} Details
+ * @property {[string, Cell][]} config
+ * @property {[string, number, Cell][]} history
+ * @property {Fields[]} results
+ * @property {Fields[]} attempts
+ * @property {Fields[]} errors
+ * @property {Tail} messages
+ * @property {Tail} console
+ * @property {{key: string, x: number[], y: (number | string)[]}[]} system
+ */
+/**
+ * The dashboard's source is its server, and the report's is the data in its file.
+ * @typedef {object} Source
+ * @property {() => Promise<Pulse>} experiments
+ * @property {(asked: Ranked) => Promise<Board>} trials
+ * @property {(asked: Ranked) => Promise<Seeds | null>} seeds
+ * @property {(asked: Chart) => Promise<Curve[]>} curves
+ * @property {(asked: Chosen) => Promise<Failures>} failures
+ * @property {(id: string) => Promise<Details>} trial
+ */
+
+export {};

@@ -1,0 +1,127 @@
+// The page's frame: its header, the trials, and one screen beside them.
+
+import { App } from "./app.js";
+import { Card } from "./charts/card.js";
+import { button, el, loading, notice, patch, Picker, place } from "./dom.js";
+import { Compare } from "./screens/compare.js";
+import { Curves } from "./screens/curves.js";
+import { Failures } from "./screens/failures.js";
+import { Media } from "./screens/media.js";
+import { Sql } from "./screens/sql.js";
+import { Trial } from "./screens/trial.js";
+import { openViews } from "./screens/views.js";
+import { spell } from "./state.js";
+import { counted } from "./text.js";
+import { Panel } from "./trials/panel.js";
+
+/** @import {Listing} from "./trials/listing.js" */
+/** @typedef {{node: HTMLElement, show: (listing: Listing) => void}} Screen */
+
+const app = new App(JSON.parse(document.getElementById("data")?.textContent ?? "null"), draw);
+const { report, server } = app;
+
+/** @type {[string, string, Screen | null][]} */
+const every = [
+  ["curves", "Curves", new Curves(app)],
+  ["compare", "Compare", new Compare(app)],
+  ["media", "Media", server && new Media(app, server)],
+  ["trial", "Trial", new Trial(app)],
+  ["failures", "Failures", new Failures(app)],
+  ["sql", "SQL", server && new Sql(app, server)],
+];
+const screens = every.flatMap(([name, label, screen]) => {
+  const onclick = (/** @type {MouseEvent} */ event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    document.body.classList.remove("listing");
+    app.set({ screen: name });
+  };
+  return screen ? [{ name, screen, tab: el("a", { onclick }, label) }] : [];
+});
+
+const panel = new Panel(app);
+const experiment = new Picker("Experiment", (name) => app.reset({ experiment: name, pooled: !name }));
+const live = el("span", { class: "live", role: "status" });
+const banner = el("div", { class: "banner", role: "alert" });
+const main = el("main");
+const message = el("div");
+const listToggle = button("Trials", () => document.body.classList.toggle("listing"), { class: "list-toggle" });
+// In a notebook's frame, merely naming it can raise.
+const storage = server && window.top === window ? localStorage : null;
+const dark = matchMedia("(prefers-color-scheme: dark)");
+
+function switchTheme() {
+  const root = document.documentElement;
+  root.dataset.theme = (root.dataset.theme ?? (dark.matches ? "dark" : "light")) === "dark" ? "light" : "dark";
+  storage?.setItem("resultstore-theme", root.dataset.theme);
+  Card.repaintAll();
+}
+
+/** What stands in for a screen while there are no trials to show. */
+function absence() {
+  const { pulse, board, listing, state } = app;
+  if (!pulse) return app.outage ? notice("Nothing to show yet", "The page fills in as soon as the store can be read.") : loading();
+  if (!pulse.experiments.length || (listing && !listing.board.trials.id.length && state.screen !== "sql")) {
+    if (report) return notice("No trials");
+    if (pulse.experiments.length && !state.archived) {
+      return notice("No trials", "They may all be archived.", button("Show archived trials", () => app.set({ archived: true })));
+    }
+    const example = 'from resultstore import SQLLogger\n\nwith SQLLogger({"lr": 0.1}, store="results.db") as log:\n    log.on_result({"loss": 0.3})';
+    return notice("No trials yet", "They appear here as soon as a job logs to this store:", el("pre", {}, example));
+  }
+  if (listing) return null;
+  if (!board.error || board.busy) return loading();
+  return notice("This view cannot be shown", board.error, button("Start from the default view", () => app.reset({})));
+}
+
+function draw() {
+  const { state, pulse, listing, outage } = app;
+  const experiments = pulse?.experiments ?? [];
+  const current = screens.find(({ name }) => name === state.screen) ?? screens[0];
+  for (const { name, tab } of screens) {
+    tab.href = `#${spell({ ...state, screen: name })}`;
+    tab.setAttribute("aria-current", name === current.name ? "page" : "false");
+  }
+  /** @type {[string, string][]} */
+  const options = experiments.map(({ name }) => [name, name]);
+  experiment.show(options[1] ? [...options, ["", "All experiments, pooled"]] : options, state.pooled ? "" : state.experiment);
+  experiment.node.hidden = experiments.length < (report ? 2 : 1);
+  if (server) document.title = [state.pooled ? "" : state.experiment, "resultstore"].filter(Boolean).join(" · ");
+
+  const running = experiments.reduce((sum, one) => sum + one.running, 0);
+  live.className = `live ${report ? "" : outage ? "off" : "on"}`;
+  patch(live, [new Text(report ? `Written ${report.written}` : outage ? "Offline" : running ? `${running} running` : "Live")]);
+  const stale = listing && app.board.error;
+  const said = outage ? `${outage} This page keeps trying, and shows what it last saw.` : stale || pulse?.following;
+  patch(banner, [said && new Text(said)]);
+
+  const absent = absence();
+  document.body.classList.toggle("wide", state.wide);
+  panel.node.hidden = listToggle.hidden = !listing;
+  patch(message, [absent]);
+  place(main, [absent ? message : current.screen.node]);
+  if (!listing) return;
+  listToggle.textContent = counted(listing.rows.length, "trial");
+  panel.show(listing);
+  if (!absent) current.screen.show(listing);
+}
+
+document.body.prepend(
+  el(
+    "header",
+    {},
+    el("h1", { title: report?.title }, report?.title ?? "resultstore"),
+    experiment.node,
+    el("nav", { "aria-label": "Screens" }, listToggle, ...screens.map(({ tab }) => tab)),
+    live,
+    server && button("Views", ({ currentTarget }) => openViews(app, server, currentTarget), { class: "plain" }),
+    button("◐", switchTheme, { class: "plain", "aria-label": "Switch between light and dark", title: "Light or dark" }),
+  ),
+  banner,
+  el("div", { class: "columns" }, panel.node, main),
+);
+const theme = storage?.getItem("resultstore-theme");
+if (theme) document.documentElement.dataset.theme = theme;
+dark.addEventListener("change", Card.repaintAll);
+draw();
+app.start();

@@ -1,0 +1,144 @@
+// Numbers and names as people read them.
+
+/** @import {Cell} from "./data/types.js" */
+
+export const FONT = 'system-ui, -apple-system, "Segoe UI", sans-serif';
+const CONTROLS = /[^\P{Cc}\n\t]|[\u2028-\u202e\u2066-\u2069]/gu;
+const collator = new Intl.Collator("en");
+const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+
+/** @param {unknown} value @returns {value is number} */
+export const isNumber = (value) => typeof value === "number";
+
+/** With controls, and the marks that reorder a line, spelt out. @param {string} text */
+export const printable = (text) => text.replace(CONTROLS, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** No digit of a number's whole part is ever rounded away. @param {Cell | undefined} value */
+export function format(value, digits = 4) {
+  if (!isNumber(value)) return value ?? "";
+  const size = Math.abs(value);
+  if (!Number.isFinite(value) || Number.isSafeInteger(value)) return String(value);
+  if (size >= 10 ** digits && size < 1e15) return String(Math.round(value));
+  const rounded = Number(value.toPrecision(digits));
+  return size < 1e-4 || size >= 1e15 ? rounded.toExponential() : String(rounded);
+}
+
+/** With its trailing zeros, so that 0.95 and 0.9704 line up. @param {Cell | undefined} value */
+export function padded(value) {
+  const text = format(value);
+  return isNumber(value) && /^-?\d+\.\d+$/.test(text) ? value.toPrecision(4) : text;
+}
+
+/** As few digits as tell these values apart. @param {Cell[]} values */
+export function digitsFor(values) {
+  const levels = [...new Set(values)].slice(0, 200);
+  return [4, 6, 9].find((digits) => new Set(levels.map((value) => format(value, digits))).size === levels.length) ?? 17;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  const [unit, name] = /** @type {const} */ ([[86400, "d"], [3600, "h"], [60, "min"]]).find(([one]) => seconds >= 2 * one) ?? [1, "s"];
+  return `${format(seconds / unit, 3)} ${name}`;
+}
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
+  return `${format(bytes / 1000 ** power, 3)} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+/** What to sort by: `lr0.05` comes before `lr0.1`, and `lr1e-4` before both. @param {Cell} value @returns {Cell[]} */
+export function sortKey(value) {
+  if (typeof value !== "string") return [value];
+  return value.split(/(\d+(?:\.\d+)?(?:e[-+]\d+)?)/).map((part, at) => (at % 2 ? Number(part) : part));
+}
+
+/** @param {Cell[]} a @param {Cell[]} b */
+export function compareKeys(a, b) {
+  for (let at = 0; at < Math.min(a.length, b.length); at++) {
+    const [one, other] = [a[at], b[at]];
+    if (one === other) continue;
+    if (isNumber(one) && isNumber(other)) return one - other;
+    const order = Number(isNumber(other)) - Number(isNumber(one)) || collator.compare(String(one), String(other));
+    if (order) return order;
+  }
+  return a.length - b.length;
+}
+
+/** @param {Cell} a @param {Cell} b */
+export const compare = (a, b) => compareKeys(sortKey(a), sortKey(b));
+
+/** @param {string} text */
+export function width(text, pixels = 12) {
+  ruler.font = `${pixels}px ${FONT}`;
+  return ruler.measureText(text).width;
+}
+
+/** Each with the punctuation before it. @param {string} name */
+const words = (name) => name.match(/[^\p{L}\p{N}]{0,3}(?:[\d.]+e[-+]\d+|[\p{L}\p{N}.]{1,12})|[^]/gu) ?? [];
+
+/** @param {string} a @param {string} b */
+function sharedStart(a, b) {
+  let length = 0;
+  while (length < a.length && a[length] === b[length]) length++;
+  return length;
+}
+
+/** Gives a function that fits one of these names in so many pixels. It keeps the words at which the name parts from
+ * any other, and then as many of their neighbours as fit. @param {string[]} names */
+export function shortener(names, pixels = 12) {
+  /** @type {string[] | undefined} */
+  let sorted;
+  /** @type {number[]} */
+  let shared = [];
+  /** @type {Map<string, string>} */
+  const made = new Map();
+
+  /** The places of the characters at which it parts from others. @param {string} name */
+  function forks(name) {
+    if (!sorted) {
+      sorted = [...new Set(names)].sort();
+      shared = sorted.map((one, at, all) => (at ? sharedStart(one, all[at - 1]) : 0));
+    }
+    const [place, found] = [sorted.indexOf(name), new Set()];
+    for (let [at, least] = [place, Infinity]; at > 0; at--) found.add((least = Math.min(least, shared[at])));
+    for (let [at, least] = [place + 1, Infinity]; at && at < sorted.length; at++) found.add((least = Math.min(least, shared[at])));
+    return [...found];
+  }
+
+  /** @param {string} name @param {number} room */
+  function cut(name, room) {
+    const parts = words(name);
+    let end = 0;
+    const ends = parts.map((word) => (end += word.length));
+    const places = forks(name).map((fork) => (fork < end ? ends.findIndex((one) => one > fork) : parts.length - 1));
+    const kept = new Set(places.length ? places.sort((a, b) => a - b) : [parts.length - 1]);
+    const spelt = () => parts.map((word, at) => (kept.has(at) ? word : !at || kept.has(at - 1) ? "…" : "")).join("").replace(/…[_/,\s]+/g, "…");
+    const fits = () => width(spelt(), pixels) <= room;
+    for (const at of kept) if (kept.size > 1 && !fits()) kept.delete(at);
+    // A set that is being walked also gives what is added to it, so this spreads outwards.
+    for (const at of kept) {
+      for (const next of [at + 1, at - 1].filter((one) => parts[one] && !kept.has(one))) if (kept.add(next) && !fits()) kept.delete(next);
+    }
+    return spelt();
+  }
+
+  return (/** @type {string} */ name, /** @type {number} */ room) => {
+    const id = `${room} ${name}`;
+    if (!made.has(id)) made.set(id, width(name, pixels) <= room ? name : cut(name, room));
+    return made.get(id) ?? name;
+  };
+}
+
+/** Text that a spreadsheet would run as a formula gets an apostrophe. @param {Iterable<(Cell | undefined)[]>} rows */
+export function csv(rows) {
+  const spelt = (/** @type {Cell | undefined} */ value) => {
+    if (typeof value !== "string") return String(value ?? "");
+    const safe = /^ *[=+\-@\t\r]/.test(value) && value !== "-Infinity" ? `'${value}` : value;
+    return /[",\n\r]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+  };
+  return new Blob(Array.from(rows, (row) => `${row.map(spelt).join(",")}\n`));
+}

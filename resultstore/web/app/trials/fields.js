@@ -1,0 +1,31 @@
+// Everything that trials can be sorted, filtered, grouped or plotted by.
+
+/** @import {Board, Cell} from "../data/types.js" */
+/**
+ * @typedef {object} Field
+ * @property {string} id Its path and, for a result, its basis.
+ * @property {string} kind `trial`, `config`, `tag` or `result`.
+ * @property {string} name
+ * @property {string} basis
+ * @property {Cell[]} values By row. null is missing.
+ */
+
+/** @param {{kind: string, name: string}} field */
+export const pathOf = ({ kind, name }) => `${kind}/${name}`;
+
+/** @param {Field} field */
+export const titleOf = ({ name, basis }) => (basis ? `${name} (${basis})` : name);
+
+/** @param {Board} board @returns {Field[]} */
+export function fieldsOf({ trials, experiments, columns }) {
+  const own = {
+    name: trials.name,
+    status: trials.status,
+    experiment: trials.experiment.map((place) => experiments[place]),
+    rank: trials.rank,
+    step: trials.step,
+    started: trials.started,
+  };
+  const all = [...Object.entries(own).map(([name, values]) => ({ kind: "trial", name, basis: "", values })), ...columns];
+  return all.map((field) => ({ ...field, id: pathOf(field) + (field.basis && `:${field.basis}`) }));
+}

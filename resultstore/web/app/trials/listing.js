@@ -1,0 +1,127 @@
+// The trials as the state lists them: filtered, sorted, grouped, and chosen for the charts.
+
+import { colorOf } from "../charts/colors.js";
+import { lists } from "../state.js";
+import { compareKeys, digitsFor, format, isNumber, shortener, sortKey } from "../text.js";
+import { fieldsOf } from "./fields.js";
+import { compile } from "./filter.js";
+
+/** @import {Board, Cell, Seeds} from "../data/types.js" */
+/** @import {State} from "../state.js" */
+/** @import {Field} from "./fields.js" */
+/** @typedef {{label: string, color: string, rows: number[]}} Subject One line: a trial, or a group's mean. */
+/** @typedef {{field: Field, range?: number[], levels?: Cell[]}} Brush */
+
+const MOST_LINES = 2000;
+
+export class Listing {
+  /** `last` itself, if nothing that it depends on has changed.
+   * @param {Board} board @param {Seeds | null} seeds @param {State} state @param {Listing} [last] */
+  static of(board, seeds, state, last) {
+    const { filter, brushes, sort, descending, group, hidden, except, limit } = state;
+    const basis = JSON.stringify([filter, brushes, sort, descending, group, hidden, except, limit]);
+    return last?.board === board && last.seeds === seeds && last.basis === basis ? last : new Listing(board, seeds, state, basis);
+  }
+
+  /** @param {Board} board @param {Seeds | null} seeds @param {State} state @param {string} basis */
+  constructor(board, seeds, state, basis) {
+    const { trials } = board;
+    this.board = board;
+    this.seeds = seeds;
+    this.basis = basis;
+    this.fields = fieldsOf(board);
+    this.score = this.fields.find(({ kind }) => kind === "result");
+    this.diverged = new Map(board.diverged);
+    this.archived = new Set(board.archived);
+    this.names = board.experiments[1] ? trials.name.map((name, row) => `${board.experiments[trials.experiment[row]]}/${name}`) : trials.name;
+    this.shorten = shortener(this.names);
+
+    const filter = compile(state.filter, board, this.fields);
+    this.problems = filter.problems;
+    this.filteredKeys = filter.keys;
+    this.filteredPaths = filter.paths;
+    /** @type {Brush[]} */
+    this.brushes = lists(state.brushes).flatMap(([id, kind, ...held]) => {
+      const field = this.field(id);
+      return field ? [{ field, [kind === "range" ? "range" : "levels"]: held }] : [];
+    });
+    /** The rows that pass the filter, whatever is brushed. */
+    this.matching = [...trials.id.keys()].filter(filter.matches);
+    this.sorted = this.field(state.sort);
+    this.rows = sorted(this.matching.filter((row) => this.brushes.every((brush) => within(brush, row))), this.sorted, state.descending);
+    this.groups = this.#grouped(state);
+
+    const except = new Set(state.except);
+    this.isShown = (/** @type {number} */ row) => except.has(trials.id[row]) === state.hidden;
+    this.shown = this.rows.filter(this.isShown);
+    this.colors = new Map(this.groups?.flatMap(({ rows, color }) => rows.map((row) => [row, color])));
+    const wanted = this.groups
+      ? this.groups.map((group) => ({ ...group, rows: group.rows.filter(this.isShown) })).filter(({ rows }) => rows.length)
+      : this.shown.map((row) => ({ label: this.names[row], color: this.color(row), rows: [row] }));
+    const limit = Math.min(state.limit || 1, MOST_LINES);
+    // A trial that has just started ranks low, and is the one that is being watched.
+    const running = wanted.filter(({ rows }) => rows.some((row) => trials.status[row] === "RUNNING"));
+    const chosen = new Set([...new Set([...running.slice(0, limit >> 1), ...wanted.slice(0, limit)])].slice(0, limit));
+    /** @type {Subject[]} */
+    this.subjects = wanted.filter((subject) => chosen.has(subject));
+    this.drawn = new Set(this.subjects.flatMap(({ rows }) => rows));
+    this.ids = this.subjects.map(({ rows }) => rows.map((row) => trials.id[row]));
+    this.revisions = [...this.drawn].map((row) => trials.revision[row]).join();
+    const late = this.subjects.length - wanted.slice(0, limit).filter((subject) => chosen.has(subject)).length;
+    const first = `the first ${(limit - late).toLocaleString("en")}${late ? ` and ${late} running` : ""}`;
+    /** Which are drawn, if not all. */
+    this.undrawn = wanted.length > limit ? `Only ${first} of ${wanted.length.toLocaleString("en")} listed ${this.groups ? "groups" : "trials"}.` : "";
+  }
+
+  /** @param {string} id */
+  field(id) {
+    return this.fields.find((field) => field.id === id);
+  }
+
+  /** @param {number} row */
+  color(row) {
+    return this.colors.get(row) ?? colorOf(this.board.trials.color[row]);
+  }
+
+  /** The mean of the rows' scores, if each has one. @param {number[]} rows */
+  mean(rows) {
+    const scores = rows.map((row) => this.score?.values[row]).filter(isNumber);
+    return { mean: scores.length ? scores.reduce((sum, score) => sum + score) / scores.length : null, count: scores.length };
+  }
+
+  /** @param {State} state @returns {Subject[] | null} */
+  #grouped(state) {
+    const { trials, ranking } = this.board;
+    const fields = state.group.flatMap((id) => this.field(id) ?? []);
+    const seeds = state.group.includes("seeds") ? this.seeds : null;
+    if (!fields.length && !seeds) return null;
+    const config = new Map(seeds?.members.flatMap((ids, place) => ids.map((id) => [id, seeds.config[place]])));
+    const digits = fields.map(({ values }) => digitsFor(values));
+    const labels = trials.id.map((id, row) => {
+      const parts = fields.map(({ name, values }, at) => `${name}=${values[row] === null ? "(not set)" : format(values[row], digits[at])}`);
+      return [...(seeds ? [config.get(id) ?? trials.name[row]] : []), ...parts].join(", ");
+    });
+    // In the order of their first trials, so that no filter or new group changes a colour.
+    const oldest = [...labels.keys()].sort((a, b) => trials.color[a] - trials.color[b]);
+    const places = new Map([...new Set(oldest.map((row) => labels[row]))].map((label, place) => [label, place + 1]));
+    const groups = [...Map.groupBy(this.rows, (row) => labels[row])].map(([label, rows]) => ({ label, rows, color: colorOf(places.get(label) ?? 0) }));
+    if (this.sorted ? this.sorted !== this.score : !ranking?.mode) return groups;
+    const values = groups.map(({ rows }) => this.mean(rows).mean);
+    return sorted([...groups.keys()], { values }, this.sorted ? state.descending : ranking?.mode === "max").map((place) => groups[place]);
+  }
+}
+
+/** @param {Brush} brush @param {number} row */
+function within({ field, range, levels }, row) {
+  const value = field.values[row];
+  return range ? isNumber(value) && value >= range[0] && value <= range[1] : levels?.includes(value);
+}
+
+/** Either way round, numbers come first, then text such as NaN, then gaps.
+ * @param {number[]} rows @param {{values: Cell[]} | undefined} field @param {boolean} descending */
+function sorted(rows, field, descending) {
+  if (!field) return rows;
+  const keys = field.values.map(sortKey);
+  const tiers = field.values.map((value) => (isNumber(value) ? 0 : value === null ? 2 : 1));
+  return rows.sort((a, b) => tiers[a] - tiers[b] || (descending ? -1 : 1) * compareKeys(keys[a], keys[b]) || a - b);
+}

@@ -1,0 +1,143 @@
+"""What the routes answer."""
+
+import json
+import math
+import re
+import struct
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from resultstore import Histogram, Image
+from resultstore.dashboard.routes import Api
+from tests.support import ROOT, wait_until
+
+
+def ids(api, **asked):
+    trials = api.get("trials", params=asked).json()["trials"]
+    return dict(zip(trials["name"], trials["id"], strict=True))
+
+
+def curves(api, key, subjects, **asked):
+    """Decoded as the manual says."""
+    data = api.post("curves", json={"keys": [key], "subjects": subjects, **asked}).raise_for_status().content
+    (length,) = struct.unpack_from("<I", data)
+    lines, numbers = json.loads(data[4 : 4 + length]), iter(np.frombuffer(data, "<f8", offset=4 + length).tolist())
+    return [line | {part: [next(numbers) for _ in range(line["points"])] for part in line["parts"]} for line in lines]
+
+
+def test_manual_lists_every_route():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/dashboard.md").read_text().partition("## Routes")[2], re.M)
+    assert sorted(listed) == sorted(name for name in vars(Api) if not name.startswith("_"))
+
+
+def test_trials_are_ranked_as_top_ranks_them_with_the_columns_asked_for(store, sweep, api):
+    board = api.get("trials", params={"scope": "best", "columns": "max:test/acc"}).json()
+    top = store.top("val/loss", "min", None, scope="best", report="test/acc", report_at="last")
+    assert board["trials"]["name"] == top["trial"].tolist()
+    columns = {column["name"]: column["values"] for column in board["columns"]}
+    assert columns == {name.removeprefix("config/"): top[name].tolist() for name in top.columns[3:]}
+    assert board["constants"] == [["data", "digits"]]
+    assert api.get("seeds").json()["config"][0] == "lr=0.01, depth=2"
+
+
+def test_spike_survives_thinning_and_zooming_reaches_every_point(log, api):
+    log("a", [{"loss": 99.5 if step == 1234 else math.sin(step)} for step in range(1, 3001)])
+    (line,) = curves(api, "loss", [[ids(api)["a"]]], width=20)
+    assert line["thinned"] and line["points"] <= 42
+    assert line["x"][line["y"].index(99.5)] == 1234
+    (line,) = curves(api, "loss", [[ids(api)["a"]]], width=20, range=[1230, 1240])
+    assert (line["thinned"], line["x"]) == (False, list(range(1229, 1242)))
+    (line,) = curves(api, "loss", [[ids(api)["a"]]], width=20, smooth=0.9)
+    expected = pd.Series([99.5 if step == 1234 else math.sin(step) for step in range(1, 3001)]).ewm(alpha=0.1).mean()
+    assert line["y"] == pytest.approx([expected[x - 1] for x in line["x"]]) and 99.5 in line["raw"]
+
+
+def test_mean_is_nan_where_a_seed_is_and_says_when_one_ends_early(log, api):
+    log("a", [{"loss": value} for value in (1, 2, 3, 4)])
+    log("b", [{"loss": value} for value in (3, math.inf, 5)])
+    (line,) = curves(api, "loss", [list(ids(api).values())], band="range")
+    assert line["y"] == pytest.approx([2, math.nan, 4, 4], nan_ok=True)
+    assert (line["low"][0], line["high"][0], line["uneven"], line["not_finite"]) == (1, 3, True, 1)
+    assert api.get("trials").json()["diverged"] == []
+    log("c", [{"loss": 0.1}, {"loss": math.nan}])
+    log("d", [{"loss": -math.inf}])
+    wait_until(lambda: len(api.get("trials").json()["diverged"]) == 2)
+
+
+def test_another_key_is_the_x_only_at_steps_that_have_it(logger, api):
+    with logger() as one:
+        for step in range(1, 5):
+            one.on_result({"loss": step / 10, "step": step})
+            if step % 2 == 0:
+                one.on_result({"tokens": 100 * step, "step": step})
+    (line,) = curves(api, "loss", [[ids(api)["a"]]], x="result/tokens")
+    assert (line["x"], line["y"], line["unplaced"]) == ([200, 400], [0.2, 0.4], 2)
+    (line,) = curves(api, "loss", [[ids(api)["a"]]], x="time")
+    assert 0 <= line["x"][0] <= line["x"][-1] < 60
+
+
+def test_version_changes_with_all_that_a_page_shows_and_nothing_stale_is_served(store, logger, api):
+    def version():
+        return [one["version"] for one in api.get("experiments").json()["experiments"]]
+
+    one = logger(config={"lr": 1})
+    one.flush()
+    uid, seen = ids(api)["a"], version()
+    assert curves(api, "loss", [[uid]]) == []
+    changes = [
+        lambda: (one.on_result({"loss": 1}), one.flush()),
+        one.close,
+        lambda: store.tag("a", {"k": "v"}),
+        lambda: store.rename("a", "b"),
+        lambda: store.set_config("b", {"lr": 2}),
+        lambda: store.archive("b"),
+    ]
+    for change in changes:
+        change()
+        wait_until(lambda seen=seen: version() != seen)
+        seen = version()
+        assert curves(api, "loss", [[uid]])[0]["y"] == [1]
+    assert (ids(api), ids(api, archived=True), version()) == ({}, {"b": uid}, seen)
+
+
+def test_edit_renames_tags_notes_and_archives(store, log, api):
+    log("a", [{"loss": 1}])
+    log("b", [{"loss": 2}])
+    uid = ids(api)["a"]
+    assert api.post("edit", json={"trials": [uid], "name": "b"}).status_code == 400
+    change = {"trials": [uid], "name": "c", "note": "good", "tags": {"k": "v"}, "archived": True}
+    assert api.post("edit", json=change).status_code == 200
+    assert (store.trial("c").tags, list(ids(api))) == ({"k": "v", "note": "good"}, ["b"])
+
+
+def test_trial_has_its_config_history_errors_and_media(logger, api):
+    with pytest.raises(KeyError), logger(config={"lr": 1}) as one:
+        for step in range(1, 4):
+            one.on_result({"loss": math.inf, "w": Histogram([step, 9]), "x": [Image(np.full((2, 2), step / 9))] * 2})
+            one.update_config({"lr": step})
+        raise KeyError("lost")
+    uid = ids(api)["a"]
+    trial = api.get("trial", params={"id": uid}).json()
+    assert (trial["config"], [value for _, _, value in trial["history"]]) == ([["lr", 3]], [1, 2, 3])
+    assert trial["errors"][0]["traceback"].strip().endswith("KeyError: 'lost'")
+    assert [(key["key"], key["kind"]) for key in api.get("media_keys").json()] == [("w", "histogram"), ("x", "image")]
+    media = api.get("media", params={"trials": uid, "key": "x", "step": 2}).json()
+    assert (media["steps"], [item["step"] for item in media["trials"][0]["items"]]) == ([1, 2, 3], [2, 2])
+    found = api.get("histograms", params={"id": uid, "key": "w"}).json()["histograms"]
+    assert [(one["step"], sum(one["counts"])) for one in found] == [(1, 2), (2, 2), (3, 2)]
+    assert "sha256" in dict(api.get("schema", params={"experiment": "exp"}).json())["attachments"]
+
+
+def test_bad_request_gets_the_cause(log, api):
+    log("a", [{"val/acc": 1}])
+    for route, body, status, cause in [
+        ("trials", '{"metric": "val_acc"}', 404, "Closest: 'val/acc'"),
+        ("trials", '{"experimnt": []}', 400, "unknown field `experimnt`"),
+        ("trial", '{"id": "gone"}', 404, "may have been deleted"),
+        ("curves", '{"keys": [], "subjects": [], "smooth": 1}', 400, "smooth"),
+        ("sql", "SELECT 1", 400, "must be JSON"),
+    ]:
+        answer = api.post(route, content=body)
+        assert answer.status_code == status and cause in answer.json()["error"]

@@ -1,0 +1,101 @@
+"""Fixtures and helpers for the tests that drive the front end."""
+
+import itertools
+import json
+import math
+import re
+import shutil
+
+import pytest
+
+HOSTILE = "</script><img src=x onerror=alert(1)><!-- $title \"'&amp;"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def sweep(log):
+    """Eight configs and three seeds. Validation is best at step 3, and best of all for lr=0.01, depth=2."""
+    for lr, depth, seed in itertools.product([0.001, 0.01, 0.1, 1], [2, 10], range(3)):
+        floor = abs(math.log10(lr) + 2.2) + depth / 100 + seed / 1000
+        results = [{"val/loss": floor + abs(step - 3), "test/acc": step / 10 - seed / 100} for step in range(1, 6)]
+        log(f"lr{lr}-d{depth}-s{seed}", results, {"lr": lr, "depth": depth, "seed": seed, "data": "digits"})
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    path = shutil.which("chromium")
+    assert path, "These tests need chromium on the PATH."
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(chromium):
+    """Opens a file or a URL. The test fails on a script's error, a dialog, or a request to anywhere else."""
+    contexts, trouble = [], []
+
+    def go(place, state="", **options):
+        url = place if isinstance(place, str) else place.resolve().as_uri()
+        ours = (url.partition("?")[0], "data:", "blob:")
+        options = {"viewport": {"width": 1280, "height": 900}, "offline": url.startswith("file:"), **options}
+        contexts.append(chromium.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: trouble.append(error.stack))
+        page.on("dialog", lambda dialog: trouble.append(dialog))
+        page.on("console", lambda said: "Failed to load resource" in said.text or trouble.append(said.text))
+        page.on("request", lambda request: request.url.startswith(ours) or trouble.append(request.url))
+        page.goto(f"{url}#{state}" if state else url)
+        return page
+
+    yield go
+    for context in contexts:
+        context.close()
+    assert not trouble
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    return expect(locator)
+
+
+def data_of(path):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', path.read_text(encoding="utf-8"))[1])
+
+
+def names(page):
+    return page.locator("aside [data-action=open]")
+
+
+def column(page, heading):
+    page.wait_for_selector("aside td", state="attached")
+    place = page.locator("aside th").evaluate_all("all => all.map(th => th.querySelector('span')?.textContent)")
+    return page.locator(f"aside td:nth-child({place.index(heading) + 1})").all_text_contents()
+
+
+def chart(page, key):
+    """Its card, once it is drawn."""
+    card = page.locator("figure").filter(has=page.get_by_role("img", name=key, exact=True)).first
+    card.scroll_into_view_if_needed()
+    expect(card.get_by_role("img")).to_have_attribute("aria-busy", "false")
+    return card
+
+
+def saved(page, key, ending):
+    chart(page, key).get_by_role("button").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Save as {ending}").click()
+    return download.value.path().read_bytes()
+
+
+def drag(page, plot, start, end):
+    """Between two spots, each given as shares of the plot's width and height."""
+    box = plot.bounding_box()
+    for (across, down), press in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
+        press()

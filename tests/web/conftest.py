@@ -1,0 +1,1 @@
+from tests.web.browsing import chromium, sweep, visit  # noqa: F401
