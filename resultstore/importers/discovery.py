@@ -14,10 +14,16 @@ from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Folder, Run
 from resultstore.importers.tools import huggingface, logfiles, mlflow, monitor, optuna, tensorboard, tune
 from resultstore.importers.tools.tune_state import STATE_FILES
+from resultstore.importers.trackers import dvclive, mmengine, sacred, trackio
+from resultstore.importers.wandb import exports, folders, runfiles
 
 Finder = Callable[[Folder, Remarks], Iterable[Run]]
 
-_LOOKED_FOR = [module.LOOKS_FOR for module in (tune, logfiles, monitor, huggingface, tensorboard, mlflow, optuna)]
+_FORMATS = (
+    *(tune, logfiles, monitor, huggingface, tensorboard, mlflow, optuna),
+    *(runfiles, exports, sacred, dvclive, trackio, mmengine),
+)
+_LOOKED_FOR = [module.LOOKS_FOR for module in _FORMATS]
 _NEVER_LOGS = frozenset({"site-packages", "node_modules", "__pycache__", "__MACOSX", "mlartifacts"})
 _SHOWN_REASONS = 10
 
@@ -28,11 +34,18 @@ class NoSuchPathError(StoreNotFoundError, InvalidValueError):
 
 def _finders(cleanup: ExitStack) -> list[Finder]:
     by_tables = {mlflow.TABLES: mlflow.database_runs, optuna.TABLES: optuna.database_runs}
+    by_tables[trackio.TABLES] = trackio.database_runs  # Last, since MLflow has its one table too.
     return [
+        runfiles.Finder(),
+        folders.find,
+        sacred.find,
+        dvclive.find,
+        mmengine.find,
         partial(mlflow.find, {}),
         partial(databases.find, by_tables, cleanup),
         tune.Finder(),
         huggingface.find,
+        exports.find,
         logfiles.find,
         tensorboard.find,
         logfiles.find_boxed,
@@ -62,7 +75,7 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup
         raise InvalidValueError(f"Nothing to import in {', '.join(map(str, roots))}. {looked_for}{''.join(reasons)}")
     for root in barren:
         remarks.skip(root, f"nothing to import. {looked_for}")
-    return list(found.values())
+    return list(dict.fromkeys(found.values()))  # A run is found again with each file that joins it.
 
 
 def name_apart(runs: list[Run]) -> None:

@@ -166,6 +166,9 @@ class _Import:
         bookmark = reading.bookmark or Bookmark()
         rows = _rows(run, remarks, bookmark)
         first = next(rows, None)
+        if run.is_partial and self._known.came_from(run):  # It would not be recognised by what is left of it.
+            self._remarks.add(remarks)
+            return
         if match:
             stored = self._known.so_far(match)
         else:

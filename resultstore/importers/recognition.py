@@ -64,7 +64,8 @@ class Stored:
     predecessors: frozenset[str] = frozenset()  # For a new one, the stems of those that came from its place.
     attempts: dict[str, Any] = field(default_factory=dict)  # Their rows, by id.
     values: Counter[Any] = field(default_factory=Counter)  # How many of each key the rows to come will repeat.
-    said: Counter[str] = field(default_factory=Counter)  # How many errors and messages.
+    latest: dict[str, str] = field(default_factory=dict)  # The last of each key in the run's `latest`, as printed.
+    said: Counter[str] = field(default_factory=Counter)  # How many errors, messages, samples and printed lines.
     configs: set[str] = field(default_factory=set)
 
 
@@ -74,6 +75,11 @@ def stem_of(attempt_id: str) -> str:
 
 def attempt_id(stem: str, index: int) -> str:
     return f"{stem}{index:06x}"
+
+
+def printed(value: Any) -> str:
+    """Equal for a value and its stored copy."""
+    return repr((value, [one.sha256 for one in attachments_in(value)]))
 
 
 def unseen(left: Counter[Any], values: dict[str, Any]) -> dict[str, Any] | None:
@@ -113,6 +119,10 @@ class Known:
         """Whether a logger wrote this run to the store while it wrote the files."""
         return not run.key and str(run.folder) in self._logged
 
+    def came_from(self, run: Run) -> bool:
+        """Whether a trial was imported from where the run is."""
+        return bool(self._by_place.get((digest(run.key), str(run.folder))))
+
     def by_stamps(self, run: Run, now: Reading) -> Match | None:
         """The run's trial, if no row needs reading but those past its bookmark."""
         for candidate in self._by_place.get((digest(run.key), str(run.folder)), ()):
@@ -144,9 +154,12 @@ class Known:
         beginning = (first.values if first else run.name) if run.head is None else run.head or run.name
         head = digest(beginning, config_digest(run.config))
         here = self._by_place.get((key, place), [])
-        moved = (one for one in self._by_head.get((key, head), []) if not os.path.exists(one.identity.place))
+        # An earlier release may have found no config in the same files.
+        heads = dict.fromkeys([head, digest(beginning, config_digest({}))])
+        alike = (one for its in heads for one in self._by_head.get((key, its), []))
+        moved = (one for one in alike if not os.path.exists(one.identity.place))
         for candidate in (*here, *moved):
-            if candidate.stem not in self._matched and (stored := self._if_source(candidate, read_again())):
+            if candidate.stem not in self._matched and (stored := self._if_source(candidate, run, read_again())):
                 self._matched.add(candidate.stem)
                 stored.identity = candidate.identity._replace(place=place, head=head)
                 return stored
@@ -169,7 +182,8 @@ class Known:
             self._by_place[key, place].append(candidate)
             self._by_head[key, head].append(candidate)
 
-    def _if_source(self, candidate: Candidate, source: Iterable[Row]) -> Stored | None:
+    def _if_source(self, candidate: Candidate, run: Run, source: Iterable[Row]) -> Stored | None:
+        latest = run.latest.values if run.latest else {}
         prints: dict[Any, int] = {}
         with self._database.read() as conn:
             stored = _stored(conn, candidate)
@@ -178,8 +192,15 @@ class Known:
             for result in stored_results(conn, candidate.trial_id):
                 if result.attempt_id in ids:
                     values = result.as_logged(names) or _EMPTY_RESULT
+                    if written_over := latest.keys() & values.keys():
+                        stored.latest |= {key: printed(values[key]) for key in written_over}
+                        values = {key: value for key, value in values.items() if key not in written_over}
                     stored.values.update(values.keys())
                     _fold(prints, values.items())
+        has_changed = any(printed(latest[key]) != before for key, before in stored.latest.items())
+        # With no curve or another config, changed values are those of another run in the same place.
+        if has_changed and (not stored.values or config_digest(run.config) not in stored.configs):
+            return None
         left, found = stored.values.copy(), dict[Any, int]()
         for row in source if left else ():
             _fold(found, [item for item in (row.values or _EMPTY_RESULT).items() if item[0] in left])
@@ -218,8 +239,4 @@ def _fold(prints: dict[Any, int], values: Iterable[tuple[Any, Any]]) -> None:
     """Add values to their keys' running hashes. NaN and lists have no hash that equal ones share."""
     for key, value in values:
         is_number = type(value) in (float, int) and value == value and value != -1  # hash(-1) == hash(-2)
-        prints[key] = hash((prints.get(key, 0), value if is_number else _spelt(value)))
-
-
-def _spelt(value: Any) -> tuple[str | None, ...]:
-    return repr(value), *(attachment.sha256 for attachment in attachments_in(value))
+        prints[key] = hash((prints.get(key, 0), value if is_number else printed(value)))

@@ -11,7 +11,7 @@ from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Row, Run, Span
-from resultstore.importers.recognition import Stored, attempt_id, unseen
+from resultstore.importers.recognition import Stored, attempt_id, printed, unseen
 from resultstore.importers.sources import Reading
 from resultstore.journal import events
 
@@ -54,6 +54,8 @@ class Unfolding:
             yield from self._start(span.started_at)
         if first:
             yield from self._results(itertools.chain([first], rest))
+        if run.latest and run.latest.values:
+            yield from self._latest(run.latest)
         reading.last_at = [attempt.last_at for attempt in self._attempts]
         yield from self._all_but_results()
         yield from self._ends()
@@ -62,7 +64,12 @@ class Unfolding:
 
     def _beginning(self, first: Row | None) -> int:
         run = self._run
-        times = [run.started_at, first and first.at, *(failure.at for failure in run.failures)]
+        times = [
+            run.started_at,
+            first and first.at,
+            run.latest and run.latest.at,
+            *(failure.at for failure in run.failures),
+        ]
         return min(filter(None, times), default=0) or modified_at(run.folder)
 
     def _start(self, at: int, config: dict[str, Any] | None = None, resume_from: int | None = None) -> Stream:
@@ -108,6 +115,13 @@ class Unfolding:
             yield attempt.id, attempt.seq, events.Result(at, step, values)
         reading.step = previous
 
+    def _latest(self, row: Row) -> Stream:
+        attempt, stored = self._attempts[-1], self._stored.latest
+        self._reading.results += 1
+        if new := {key: value for key, value in row.values.items() if stored.get(key) != printed(value)}:
+            attempt.last_at = max(attempt.last_at, row.at)
+            yield self._numbered(attempt, events.Result(row.at, row.step, new))
+
     def _start_over(self, at: int, resume_from: int | None) -> Stream:
         if len(self._attempts) < MAX_ATTEMPTS:
             # Attempts that overlapped in time would count as ranks.
@@ -140,6 +154,11 @@ class Unfolding:
             with self._remarks.guarding(run.folder):
                 for said in itertools.islice(run.messages(self._remarks), stored.said["message"], None):
                     yield self._numbered(attempts[said.attempt], events.Message(*said[:4]))
+        if run.asides:
+            with self._remarks.guarding(run.folder):
+                for number, index, event in run.asides(self._remarks):
+                    if number >= stored.said["system" if isinstance(event, events.Sampled) else "console"]:
+                        yield self._numbered(attempts[index], event)
         last = attempts[-1]
         if run.last_config is not None and last.changed:
             yield self._numbered(last, events.Configured(last.last_at, run.last_config))

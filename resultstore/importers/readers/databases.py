@@ -20,6 +20,8 @@ from resultstore.storage.models import trials
 
 Reader = Callable[[sqlite3.Connection, Path, Remarks], Iterable[Run]]
 
+UNKNOWN = "a database, but neither MLflow's nor Optuna's nor Trackio's."
+
 _SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -39,7 +41,7 @@ def find(readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: F
                 tables = _tables(conn, path)
             reader = next((reader for marks, reader in readers.items() if marks <= tables), None)
             if reader is None:
-                raise BadFileError(path, "a database, but neither MLflow's nor Optuna's.")
+                raise BadFileError(path, UNKNOWN)
             runs += reader(conn, path, remarks)
     return runs
 

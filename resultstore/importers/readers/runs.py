@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from resultstore.core.statuses import TERMINATED
+from resultstore.importers.readers.asides import Aside
 from resultstore.importers.readers.remarks import Remarks
 
 _YEAR_9999 = 253_370_764_800 * 10**6
@@ -88,11 +90,15 @@ class Run:
     spans: list[Span] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     messages: Callable[[Remarks], Iterable[Said]] | None = None
+    asides: Callable[[Remarks], Iterable[Aside]] | None = None  # Read after the last row.
     tags: dict[str, str | None] = field(default_factory=dict)
     driver: dict[str, Any] | None = None
     companions: list[Path] = field(default_factory=list)  # Further files that reading it opens.
     head: dict[str, Any] | None = None  # What it is recognised by, where that is not its first row's values.
     summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
+    # These two are set before the first row.
+    latest: Row | None = None  # Values that the tool writes over as the run goes on. Each change is a new result.
+    is_partial: bool = False  # Whether a file that the tool writes over was caught half written.
 
     @property
     def watched(self) -> list[Path]:
@@ -131,3 +137,12 @@ def microseconds(time: object, per_second: int = 1) -> int | None:
         return None
     scaled = time * (10**6 // per_second)
     return round(scaled) if 0 < scaled < _YEAR_9999 else None
+
+
+def utc_time(text: object) -> int | None:
+    """An ISO date and time, in UTC unless it names a zone."""
+    try:
+        time = datetime.fromisoformat(str(text).replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return microseconds(time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp())

@@ -14,6 +14,8 @@ from resultstore.importers.readers.cells import EITHER_MARK, MISSING, WITH_MARK,
 from resultstore.importers.readers.remarks import BadFileError, Remarks
 from resultstore.importers.readers.runs import Bookmark, Place
 
+NO_LINE_END = "has no final line end. If its writer was cut off, check the last value."
+
 _DELIMITERS = ",\t;|"
 _HEAD_LINES, _HEAD_SIZE = 60, 2**20
 _NEARLY_NUMBER = re.compile(r"[-+($€£]{0,2}\d[\d.,]{0,40}(?:[)-]| ?%| [^\W\d]{1,5}|[eE][-+]?)")
@@ -70,7 +72,7 @@ class Table:
                 remarks.skip(self.path, "units, not a result.", row.line)
             else:
                 if not row.ended:
-                    remarks.tell(self.path, "has no final line end. If its writer was cut off, check the last value.")
+                    remarks.tell(self.path, NO_LINE_END)
                 is_first = False
                 values = {
                     name: value

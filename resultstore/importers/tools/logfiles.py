@@ -19,6 +19,7 @@ from resultstore.importers.readers.remarks import BadFileError, Remarks
 from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run
 from resultstore.importers.readers.tables import Record, Table
 from resultstore.importers.tools.monitor import is_monitor
+from resultstore.importers.tools.pooled import split
 
 LOOKS_FOR = "CSV, TSV and JSON Lines files; progress.txt; log.txt with boxed tables"
 
@@ -69,9 +70,9 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         if is_tools or is_copy:
             remarks.passed_over(path)
         elif folder.has_run or not _ONLY_SAYS_LOG.fullmatch(path.stem.lower()):
-            runs.append(_run(path, logs[path], config, own_name=True))
+            runs += _runs(path, logs[path], config, True, remarks)
         else:
-            runs.append(_run(path, logs[path], config, own_name=False))
+            runs += _runs(path, logs[path], config, False, remarks)
             folder.has_run, is_tools = True, path.name in _PROGRESS or bool(config)
     if folder.path / "progress.txt" in logs:
         for path in folder.take(lambda name: name.endswith(".txt") and name != "log.txt"):
@@ -176,6 +177,12 @@ def _has_number(record: dict[str, Any]) -> bool:
         return any(type(value) in (int, float) for value in flatten(record).values())
     except ValueError:
         return True  # Past a limit, which reading it will report.
+
+
+def _runs(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool, remarks: Remarks) -> list[Run]:
+    with remarks.guarding(path):
+        return split(_run(path, kind, config, own_name), kind.records, remarks)
+    return []
 
 
 def _run(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool) -> Run:

@@ -1,0 +1,1 @@
+"""The files of Sacred, DVCLive, Trackio and MMEngine."""

@@ -1,0 +1,1 @@
+"""What Weights & Biases leaves on disk, and what its pages export."""

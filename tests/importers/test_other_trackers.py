@@ -1,0 +1,152 @@
+"""Sacred, DVCLive, Trackio and MMEngine, from files that they wrote."""
+
+import json
+import math
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+
+from resultstore.importers.tools.markdown import table_config
+from tests.support import exact
+
+
+def curve(store, key, trial=None):
+    its = f" AND trial = '{trial}'" if trial else ""
+    return store.sql(f"SELECT step, value FROM metrics WHERE key = '{key}'{its} ORDER BY step").values.tolist()
+
+
+def assert_known_after_a_move(store, folder):
+    moved = folder.rename(folder.with_name("moved"))
+    report = store.import_logs(moved)
+    assert report.trials and (report.new_trials, report.new_results) == (0, 0)
+
+
+def test_sacred_run_gives_config_metrics_result_artifacts_and_failure(store, sample):
+    folder = sample("sacred")
+    assert store.import_logs(folder).skipped == []
+    trial = store.trial("1", "faces")
+    assert trial.config == {"fail": False, "layers": [3, 4], "lr": 0.1, "scale": 0.5, "seed": 1}
+    assert curve(store, "loss", "1") == [[0, 1], [10, 0.5], [20, 1 / 3]]
+    assert curve(store, "ret", "1") == [[100, 1.5], [200, 2.5]]
+    *_, last = store.results("1")
+    assert last.pop("artifacts/model.txt").read() == b"weights"
+    assert last == {"result": 0.9, "info/arr": [0, 1], "info/f": 0.5}
+    assert list(store.sql("SELECT line FROM console")["line"]) == ["hello"]
+    began = json.loads((folder / "1/run.json").read_text())["start_time"]
+    assert store.attempts("1")["started_at"][0].isoformat() == began[:-3] + "000+00:00"
+    assert (trial.status, store.trial("2").status) == ("TERMINATED", "ERROR")
+    assert store.errors()[["trial", "type", "message"]].values.tolist() == [["2", "ValueError", "boom"]]
+    assert_known_after_a_move(store, folder)
+
+
+def test_sacred_file_caught_half_written_gives_what_is_whole_and_no_second_trial(store, sample):
+    run = sample("sacred") / "1"
+    whole = (run / "metrics.json").read_text()
+    for text, keys in ((whole[: whole.index("val.acc")], 0), (whole, 1), ("", 1), (whole[:150], 1), (whole, 1)):
+        (run / "metrics.json").write_text(text)
+        report = store.import_logs(run)
+        assert ("cut off" in str(report)) == (text != whole)
+        assert (len(store.trials()), len(curve(store, "loss")), len(curve(store, "val.acc"))) == (1, 3, keys)
+
+
+def test_sacred_artifact_outside_its_folder_is_left_out(store, sample):
+    run = sample("sacred") / "1"
+    (run / "run.json").write_text((run / "run.json").read_text().replace("model.txt", "../2/config.json"))
+    assert "outside the run's folder" in str(store.import_logs(run))
+    assert store.attachments().empty
+
+
+def test_dvclive_folder_is_one_trial(store, sample):
+    folder = sample("dvclive")
+    report = store.import_logs("logs")
+    assert (report.trials, report.skipped) == (1, [])
+    assert store.trial("dvclive").config == {"lr": 0.01, "net": {"depth": 2}}
+    _, second, _, last = store.results("dvclive")
+    assert second.pop("images/sample").read() == (folder / "plots/images/sample/1.png").read_bytes()
+    assert exact(second) == exact({"acc": math.nan, "phase": "warm", "train/loss": 0.5})
+    assert (last.pop("images/matrix").kind, last.pop("plots/pr").kind) == ("image", "table")
+    assert last == {"test/acc": 0.9, "best": 2}
+    assert_known_after_a_move(store, folder)
+
+
+def test_dvclive_value_that_is_written_over_goes_on_in_its_trial_unless_the_config_differs(store, sample, write):
+    sample("dvclive")
+    store.import_logs("logs")
+    write("dvclive/plots/metrics/acc.tsv", "3\t0.8\n", "a")
+    write("dvclive/metrics.json", {"acc": 0.8, "test": {"acc": 0.9}, "best": 3, "step": 3})
+    report = store.import_logs("logs")
+    assert (report.new_trials, report.new_results, curve(store, "best")) == (0, 2, [[2, 2], [3, 3]])
+    write("dvclive/params.yaml", "lr: 1\n")
+    write("dvclive/metrics.json", {"test": {"acc": 0.1}, "best": 3})
+    assert store.import_logs("logs").new_trials == 1
+
+
+@pytest.mark.parametrize("place", ["live/scalars", "live"])
+def test_dvclive_folders_before_release_1_are_read(store, write, place):
+    write("live.json", {"step": 1, "a": 2, "b": 3})
+    write(f"{place}/a.tsv", "timestamp\tstep\ta\n1700000000000\t0\t1\n1700000001000\t1\t2\n")
+    write(f"{place}/b.tsv", "timestamp\tstep\tb\n1700000001000\t1\t3\n")
+    assert store.import_logs("logs").trials == 1
+    assert list(store.results("live")) == [{"a": 1}, {"a": 2, "b": 3}]
+
+
+def execute(path, script):
+    with closing(sqlite3.connect(path)) as conn:
+        conn.executescript(script)
+
+
+def test_trackio_file_gives_a_trial_for_each_run_and_then_only_what_is_new(store, sample):
+    folder = sample("trackio")
+    execute(folder / "faces.db", (folder / "faces.sql").read_text())
+    assert store.import_logs(folder).skipped == []
+    trial = store.trial("one", "faces")
+    assert (trial.config, trial.tags) == ({"lr": 0.1, "net": {"depth": 2}}, {"group": "base"})
+    *numbers, rich = store.results("one")
+    assert exact(numbers) == exact([{"loss": 0.1}, {"loss": math.nan, "val/acc": 0.5}])
+    assert (rich["img"].caption, rich["img"].read()) == ("cat", next(folder.rglob("*.png")).read_bytes())
+    assert (json.loads(rich["h"].read())["counts"], rich["m"]) == ([1, 3], "# hi")
+    assert json.loads(rich["t"].read()) == {"columns": ["x", "y"], "data": [[1, "a"]]}
+    columns = "run_id, run_name, timestamp"
+    added = f"""INSERT INTO metrics ({columns}, step, metrics) SELECT {columns}, 2, '{{"b": 1}}' FROM metrics LIMIT 1"""
+    samples = f"""CREATE TABLE system_metrics AS SELECT {columns}, '{{"cpu/load": 3}}' metrics FROM metrics LIMIT 1"""
+    execute(folder / "faces.db", f"{added}; {samples}")
+    assert (store.import_logs(folder).new_results, curve(store, "b"), len(store.attempts())) == (1, [[2, 1]], 2)
+    assert list(store.messages()["message"]) == ["Diverged: loss is NaN"]
+    assert store.sql("SELECT key, value FROM system").values.tolist() == [["cpu/load", 3]]
+    assert_known_after_a_move(store, folder)
+
+
+def test_trackio_file_without_ids_or_configs_is_read(store, write):
+    rows = "('2025-06-01T10:00:00', 'a', 0, '{\"x\": 1}'), ('?', 'a', 1, '[')"
+    script = f"CREATE TABLE metrics (timestamp, run_name, step, metrics); INSERT INTO metrics VALUES {rows}"
+    execute(write("p.db"), script)
+    assert "left out" in str(store.import_logs("logs"))
+    assert list(store.results("a", "p")) == [{"x": 1}]
+
+
+def test_mmengine_run_is_one_attempt_with_validation_at_the_step_of_training(store, sample):
+    (run,) = (sample("mmengine") / "net").iterdir()
+    marker = run / "ran"
+    source = (run / "vis_data/config.txt").read_text() + f"hook = open({str(marker)!r}, 'w')\nlow = -1\n"
+    (run / "vis_data/config.py").write_text(source)
+    (run / f"{run.name}.json").write_text('{"accuracy/top1": 40.0}')
+    report = store.import_logs("logs")
+    assert (report.trials, report.results, report.skipped, len(store.attempts())) == (1, 7, [], 1)
+    assert (curve(store, "accuracy/top1"), curve(store, "test/accuracy/top1")) == ([[4, 25], [8, 50]], [[8, 40]])
+    assert [step for step, _ in curve(store, "time")] == [2, 4, 6, 8]
+    config = store.trial(run.name, "net").config
+    assert config["optim_wrapper"] == {"optimizer": {"type": "AdamW", "lr": 0.01, "betas": [0.9, 0.99]}}
+    assert config["hook"].startswith("open(") and config["low"] == -1 and not marker.exists()
+    printed = datetime.strptime((run / f"{run.name}.log").read_text()[:19], "%Y/%m/%d %H:%M:%S")
+    assert store.progress(metrics="loss")["logged_at"][0].timestamp() == printed.timestamp()
+    assert store.import_logs(run / "vis_data/scalars.json").new_trials == 0
+
+
+def test_markdown_table_of_a_config_gives_typed_values():
+    config = {"lr": 0.00025, "cuda": True, "entity": None, "env": "a|b", "note": "x\ny", "tag": "", "sizes": [1, 2]}
+    text = "|param|value|\n|-|-|\n" + "\n".join(f"|{key}|{value}|" for key, value in config.items())
+    assert exact(table_config(text)) == exact(config)
+    assert table_config("|prompt|answer|\n|-|-|\n|a|b|") is None
+    assert table_config("|param|value|\n|-|-|\n|a|1|\nand some prose") is None
