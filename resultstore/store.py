@@ -15,7 +15,9 @@ from resultstore.core.attachments import reading_from
 from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
 from resultstore.display import frames, status
-from resultstore.display.figure import Style, figure_of
+from resultstore.display.figure import Style, figures_of
+from resultstore.display.labels import GivenLabels
+from resultstore.display.paper.comparison import Comparison
 from resultstore.errors import InvalidValueError, not_found, warn
 from resultstore.ingest import recovery
 from resultstore.query import curves, failures, leaderboard, ranking, usersql
@@ -24,7 +26,10 @@ from resultstore.query.overview import overview
 from resultstore.query.ranking import Best, Rule
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot
-from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_rows
+from resultstore.query.study.design import Design
+from resultstore.query.study.gathering import gather
+from resultstore.query.study.importance import importance
+from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
 from resultstore.storage import contents, views, wide
 from resultstore.web import page
 from resultstore.web.findings import Findings, Question
@@ -142,9 +147,8 @@ class Store:
         """
         with self.snapshot() as now:
             selection = now.select(experiment, where, trial)
-            rows, series = trial_rows(selection), curves.progress(selection, metrics, superseded, max_points)
-        names = name_columns(selection, [(row.experiment_id, row.name) for row in rows])
-        return frames.of_series(series, names, [row.id for row in rows], superseded)
+            named, series = trial_names(selection), curves.progress(selection, metrics, superseded, max_points)
+        return frames.of_series(series, name_columns(selection, named.values()), list(named), superseded)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
         """The flattened dicts exactly as they were logged, streamed."""
@@ -206,6 +210,65 @@ class Store:
             )
         frame = frames.frame(found)
         frame.attrs["ranked"] = ranked
+        return frame
+
+    def compare(
+        self,
+        metric: str,
+        mode: str,
+        *,
+        by: str,
+        across: str | None = None,
+        over: Names = None,
+        select: tuple[str, str] | None = None,
+        scope: str = "last",
+        max_step: int | None = None,
+        normalize: Mapping[Any, tuple[float, float]] | None = None,
+        paired: bool = False,
+        unfinished: bool = False,
+        ignore: Names = None,
+        experiment: Names = None,
+        where: Where = None,
+        archived: bool = False,
+    ) -> Comparison:
+        """Which method is better: a paper's table, its tests and its figures.
+
+        `by` names the method and `across` the task, each as a config key, "tag/<key>" or "experiment". `over` names
+        the seed. `select`, such as ("val/acc", "max"), picks each trial's step and each cell's config.
+        """
+        design = Design(metric, mode, by, across, over, select, scope, max_step, normalize, paired, unfinished, ignore)
+        with self.snapshot() as now:
+            study = gather(now.select(experiment, where, archived=archived), design)
+        for message in study.warnings:
+            warn(message)
+        return Comparison(study, self.snapshot)
+
+    def importance(
+        self,
+        metric: str,
+        mode: str,
+        *,
+        scope: str = "last",
+        within: Names = None,
+        max_step: int | None = None,
+        unfinished: bool = False,
+        ignore: Names = None,
+        experiment: Names = None,
+        where: Where = None,
+        archived: bool = False,
+    ) -> pd.DataFrame:
+        """The config keys that the score depends on, the most important first. Needs the `importance` extra.
+
+        `within` names the task, whose own effect is removed.
+        """
+        rule = Rule.of(mode, scope, max_step)
+        with self.snapshot() as now:
+            selection = now.select(experiment, where, archived=archived)
+            found = importance(selection, metric, rule, within, unfinished, ignore)
+        for message in found.warnings:
+            warn(message)
+        frame = frames.frame(found.columns)
+        frame.attrs.update(trials=found.trials, r2=found.r2, ignored=found.ignored)
         return frame
 
     def pareto(
@@ -303,15 +366,16 @@ class Store:
         experiment: Names = None,
         interval: float = 2.0,
         once: bool = False,
+        archived: bool = False,
     ) -> None:
         """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
         from resultstore.display.watch import Screen, watch
 
-        watch(self.snapshot, Screen(metric, mode, scope, experiment), interval, once)
+        watch(self.snapshot, Screen(metric, mode, scope, experiment, archived), interval, once)
 
     def plot(
         self,
-        metric: str,
+        metric: str | Sequence[str],
         *,
         trial: Names = None,
         experiment: Names = None,
@@ -324,17 +388,20 @@ class Store:
         band: str = "std",
         max_points: int | None = None,
         archived: bool = False,
-    ) -> "altair.LayerChart":
+        facet: str | None = None,
+        labels: GivenLabels = None,
+    ) -> "altair.LayerChart | altair.ConcatChart":
         """A metric's curves by "step", "time" or another key. Needs the `plot` extra.
 
         `color` is a config key. `over` draws each config's mean across those config keys, in a `band` of
         "std", "ci" or "range". Long curves are thinned to `max_points`, keeping their spikes.
+        Each metric, and each value of `facet`, gets a panel. `labels` renames and orders what is shown.
         """
         from resultstore.display.chart import chart
 
-        style = Style(x, log, smooth, color, over, band, max_points)
+        style = Style(x, log, smooth, color, over, band, max_points, facet, labels)
         with self.snapshot() as now:
-            return chart(figure_of(now.select(experiment, where, trial, archived), metric, style))
+            return chart(*figures_of(now.select(experiment, where, trial, archived), metric, style))
 
     def report(
         self,

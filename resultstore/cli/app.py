@@ -149,9 +149,18 @@ ReportOption = Annotated[
         autocompletion=metric_names,
     ),
 ]
+LabelsOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="NAME=SHOWN", help="Rename something. Repeat it, in the order to show them."),
+]
 ReportAtOption = Annotated[
     str, typer.Option(metavar="step|last", help="Give --report at the chosen step, or as it was logged last.")
 ]
+
+
+def labels_of(given: list[str] | None) -> dict[str, str]:
+    """A name alone only takes its place in the order."""
+    return {name: shown or name for name, _, shown in (one.partition("=") for one in given or ())}
 
 
 def complain(message: str) -> None:

@@ -12,6 +12,7 @@ from resultstore.cli.app import (
     SEE,
     ArchivedOption,
     ExperimentsOption,
+    LabelsOption,
     MaxStepOption,
     OverOption,
     ReportAtOption,
@@ -21,11 +22,12 @@ from resultstore.cli.app import (
     TrialsOption,
     WhereOption,
     app,
+    labels_of,
 )
 from resultstore.cli.stores import config_names, metric_names, open_store
 from resultstore.core.text import printable
 from resultstore.display import watch as live
-from resultstore.display.figure import Style, figure_of
+from resultstore.display.figure import Style, figures_of
 from resultstore.display.terminal import drawing
 
 ChosenMetric = Annotated[
@@ -59,7 +61,9 @@ def watch(
 
 @app.command(rich_help_panel=SEE)
 def plot(
-    metric: Annotated[str, typer.Argument(help="The key to draw, such as val/loss.", autocompletion=metric_names)],
+    metric: Annotated[
+        list[str], typer.Argument(help="The keys to draw, such as val/loss.", autocompletion=metric_names)
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg, .pdf or .html file. Default: the terminal.")
     ] = None,
@@ -75,18 +79,25 @@ def plot(
     over: OverOption = None,
     band: Annotated[str, typer.Option(metavar="std|ci|range", help="The band around a mean.")] = "std",
     max_points: Annotated[int | None, typer.Option(help="Thin each line to this many points, keeping spikes.")] = None,
+    facet: Annotated[
+        str | None, typer.Option(help="A panel for each value of this config key.", autocompletion=config_names)
+    ] = None,
+    label: LabelsOption = None,
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
-    style = Style(x, log, smooth, color, over, band, max_points)
+    style = Style(x, log, smooth, color, over, band, max_points, facet, labels_of(label))
     with open_store(store) as opened, opened.snapshot() as now:
-        figure = figure_of(now.select(experiment, where, trial, archived), metric, style)
+        figures = figures_of(now.select(experiment, where, trial, archived), metric, style)
     if output is None:
         console = Console()
-        console.print(drawing(figure, console.width, console.height))
+        for figure in figures:
+            title = ": ".join(filter(None, (figure.panel, figure.metric)))
+            titled = figure._replace(metric=title, captions=figure.captions if figure is figures[-1] else [])
+            console.print(drawing(titled, console.width, console.height))
         return
     from resultstore.display import chart
 
-    chart.save(chart.chart(figure), output)
+    chart.save(chart.chart(*figures), output)
     print(printable(f"Wrote {output}"))
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from resultstore.core import statuses
 from resultstore.errors import InvalidValueError, warn
-from resultstore.query.comparisons import identity
 from resultstore.query.configs import config_keys, described, of_trial
 from resultstore.query.selection import Names, Selection
-from resultstore.query.trials import ByKey, config_values, trial_rows, varying_keys
+from resultstore.query.study import launch
+from resultstore.query.trials import config_values, trial_rows, varying_keys
 
 _FAILED = (statuses.ERROR, statuses.CRASHED, statuses.INTERRUPTED)
 _NAMED_SEEDS = 5
@@ -46,40 +46,49 @@ class Group(NamedTuple):
         runs = Counter(member.seed for member in self.members if member.trial_id in scored)
         seeds_by_caveat["counted more than once"] = [seed for seed, count in runs.items() if count > 1]
         seeds_by_caveat["no trial"] = self.absent
-        caveats = [f"{_listed(seeds)}: {caveat}" for caveat, seeds in seeds_by_caveat.items() if seeds]
+        caveats = [f"{listed(seeds)}: {caveat}" for caveat, seeds in seeds_by_caveat.items() if seeds]
         own = len({member.seed for member in self.members})
         return [*caveats, f"{own} of {self.expected} seeds"] if own + len(self.absent) < self.expected else caveats
 
 
 def groups(selection: Selection, over: Names, quiet: bool = False) -> list[Group]:
-    """In the order in which they started. A group never spans experiments."""
+    """In the order in which they started. A group never spans experiments, and launch keys do not split one."""
     seed_keys = config_keys(selection, over)
     if not seed_keys:
         raise InvalidValueError("over names no config key. Name the ones to average over, such as over='seed'.")
     values, trials = config_values(selection), trial_rows(selection)
     others = [key for key in varying_keys(selection) if key not in seed_keys]
-    members: defaultdict[tuple[int, str], list[Member]] = defaultdict(list)
+    launch_keys = launch.launch_keys(values, others)
+    members: defaultdict[int, dict[int, Member]] = defaultdict(dict)
     for row in trials:
         seed = described(of_trial(values, row.id, seed_keys), digits=15) or f"no {seed_keys[0]}"
-        members[row.experiment_id, identity(of_trial(values, row.id, others))].append(
-            Member(row.id, row.status, seed, row.last_step)
-        )
-    if len(members) == len(trials) and not quiet:
-        _warn_of_labels(values, others, seed_keys, [row.id for row in trials])
-
-    seeds_of: defaultdict[int, list[dict[str, None]]] = defaultdict(list)
-    for (experiment_id, _), alike in members.items():
-        seeds_of[experiment_id].append(dict.fromkeys(member.seed for member in alike))
-    plans = {experiment_id: _plan(seeds) for experiment_id, seeds in seeds_of.items()}
+        members[row.experiment_id][row.id] = Member(row.id, row.status, seed, row.last_step)
     made = []
-    for (experiment_id, _), alike in members.items():
-        planned, expected = plans[experiment_id]
-        own = {member.seed for member in alike}
-        config = of_trial(values, alike[0].trial_id, others)
-        made.append(
-            Group(selection.experiments[experiment_id], config, alike, [s for s in planned if s not in own], expected)
+    labels: dict[str, None] = {}
+    for experiment_id, own in members.items():
+        configs = launch.by_config(values, others, launch_keys, {id: member.seed for id, member in own.items()})
+        planned, expected = plan([dict.fromkeys(own[id].seed for id in config.trial_ids) for config in configs])
+        for ids, counted, isolated in configs:
+            has = {own[id].seed for id in ids}
+            config = of_trial(values, ids[0], [key for key in others if key in counted or key not in launch_keys])
+            absent = [seed for seed in planned if seed not in has]
+            made.append(Group(selection.experiments[experiment_id], config, [own[id] for id in ids], absent, expected))
+            labels |= dict.fromkeys(counted if isolated else ())
+    if len(made) == len(trials) and not quiet:
+        seeds = {id: member.seed for own in members.values() for id, member in own.items()}
+        if alone := launch.labels_among(values, others, seeds):
+            warn(
+                f"Every group has one trial, because each trial has its own {', '.join(map(repr, alone))}. "
+                f"If that only names the run, average over it too: over={[*seed_keys, *alone]!r}."
+            )
+            labels.clear()
+    if labels and not quiet:
+        warn(
+            f"A config has one seed twice, so {', '.join(map(repr, labels))} keeps its trials apart. "
+            f"Archive the run that should not count, or average over both: over={[*seed_keys, *labels]!r}."
         )
-    return made
+    started = {row.id: place for place, row in enumerate(trials)}
+    return sorted(made, key=lambda group: started[group.members[0].trial_id])
 
 
 def warn_of_short_runs(groups: Sequence[Group], scored: Container[int], max_step: int | None) -> None:
@@ -101,12 +110,12 @@ def warn_of_short_runs(groups: Sequence[Group], scored: Container[int], max_step
     ]
     if short:
         warn(
-            f"Seeds that failed early count with the scores that they had reached: {_listed(short)}. "
+            f"Seeds that failed early count with the scores that they had reached: {listed(short)}. "
             "Leave them out with where={'status': 'TERMINATED'}, or compare at one step with max_step."
         )
 
 
-def _plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:
+def plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:
     """The seeds that every group should have, and how many."""
     every = list({seed: None for seeds in seeds_of_groups for seed in seeds})
     most = max(map(len, seeds_of_groups))
@@ -114,19 +123,6 @@ def _plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:
     return (every, len(every)) if len(every) < 2 * most else ([], most)
 
 
-def _warn_of_labels(values: ByKey, others: list[str], seed_keys: list[str], trial_ids: list[int]) -> None:
-    """Configs often hold a run's name or folder, which leaves every trial alone in its group."""
-    texts = {key: {value for value in values[key].values() if type(value) is str} for key in others}
-    labels = [key for key in others if len(texts[key]) == len(trial_ids)]
-    rest = [key for key in others if key not in labels]
-    seeds = {identity(of_trial(values, id, seed_keys)) for id in trial_ids}
-    if labels and len(seeds) > 1 and len({identity(of_trial(values, id, rest)) for id in trial_ids}) < len(trial_ids):
-        warn(
-            f"Every group has one trial, because each trial has its own {', '.join(map(repr, labels))}. "
-            f"If that only names the run, average over it too: over={[*seed_keys, *labels]!r}."
-        )
-
-
-def _listed(seeds: Sequence[str]) -> str:
+def listed(seeds: Sequence[str]) -> str:
     more = len(seeds) - _NAMED_SEEDS
     return " & ".join(seeds[:_NAMED_SEEDS]) + (f" & {more} more" if more > 0 else "")

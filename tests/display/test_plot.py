@@ -1,5 +1,6 @@
 """Plots: what they hold, the files that they make, and the terminal's."""
 
+import itertools
 import math
 import sys
 import xml.etree.ElementTree as ElementTree
@@ -120,6 +121,8 @@ def test_users_text_stays_text_in_a_chart(store, log, tmp_path):
         ({"color": "sed"}, "Closest: 'seed'"),
         ({"color": "seed", "over": "seed"}, "averaged over"),
         ({"x": "epoch"}, "No metric 'epoch'"),
+        ({"facet": "seed", "over": "seed"}, "averaged over"),
+        ({"labels": "a"}, "must be a dict"),
         ({"log": True}, "a positive number"),
     ],
 )
@@ -169,3 +172,44 @@ def test_logged_key_named_like_an_axis_can_be_the_axis(store, logger, key):
         for step in range(3):
             one.on_result({"loss": 1.0, key: step * 100 + 0.5}, step)
     assert store.plot("loss", x=f"result/{key}").data["x"].tolist() == [[0.5, 100.5, 200.5]]
+
+
+@pytest.fixture
+def tasks(log):
+    for method, task, seed in itertools.product("ab", (10, 9), range(2)):
+        config = {"method": method, "task": task, "classes": task + 1, "seed": seed}
+        log(f"{method}{task}{seed}", [{"loss": task + seed, "acc": ord(method)}] * 2, config)
+
+
+def test_each_metric_and_facet_gets_a_panel_and_a_method_keeps_its_colour(store, tasks):
+    panels = store.plot(["loss", "acc"], facet="task", over="seed").concat
+    assert [panel.title.text for panel in panels] == ["task=9", "task=10"] * 2
+    assert [panel.data["color"].tolist() for panel in panels] == [["method=a", "method=b"]] * 4
+    assert [[y[0] for y in panel.data["y"]] for panel in panels] == [[9.5, 9.5], [10.5, 10.5], [97, 98], [97, 98]]
+
+
+def test_labels_rename_and_order_lines_panels_and_axes(store, tasks, tmp_path):
+    labels = {"b": "Ours", "a": "Theirs", 10: "Large", "loss": "Error", "step": "Epoch"}
+    for options in ({"over": "seed"}, {"color": "method"}):
+        shown = texts(store.plot("loss", facet="task", labels=labels, **options), tmp_path)
+        assert [text for text in shown if text in ("Ours", "Theirs")] == ["Ours", "Theirs"]
+        assert [text for text in shown if text in ("Large", "task=9")] == ["Large", "task=9"]
+        assert {"Error", "Epoch"} <= set(shown)
+
+
+def test_facet_may_be_a_tag_and_a_panel_with_nothing_to_draw_is_named(store, log):
+    log("a", results([1]), tags={"kind": "x"})
+    log("b", results([2]))
+    log("c", results([2], "acc"), tags={"kind": "y"})
+    chart = store.plot("loss", facet="tag/kind")
+    assert [panel.title.text for panel in chart.concat] == ["kind=(not set)", "x"]
+    assert "No panel for loss of y" in notes(chart)
+
+
+@pytest.mark.sqlite_only
+def test_command_draws_each_panel_in_the_terminal(url, tasks):
+    lines = cli("plot", "loss", "acc", "--facet=task", "--over=seed", "--label=a=Ours", "-s", url).stdout.splitlines()
+    assert [line for line in lines if line.startswith("task=")] == [
+        f"task={task}: {metric}" for metric in ("loss", "acc") for task in (9, 10)
+    ]
+    assert sum("Ours" in line for line in lines) == 4

@@ -120,12 +120,38 @@ def test_groups_follow_config_equality_and_stay_within_an_experiment(store, log)
     assert top["experiment"].tolist() == ["exp"] * 5 + ["other"]
 
 
-def test_run_name_in_the_config_is_pointed_out(store, log):
+def test_unknown_key_that_names_the_run_is_pointed_out(store, log):
     for seed in range(2):
-        log(f"t{seed}", [{"loss": 1}], {"seed": seed, "out": f"runs/{seed}"})
-    with pytest.warns(ResultStoreWarning, match=r"over=\['seed', 'out'\]"):
+        log(f"t{seed}", [{"loss": 1}], {"seed": seed, "alias": f"runs/{seed}"})
+    with pytest.warns(ResultStoreWarning, match=r"over=\['seed', 'alias'\]"):
         store.top("loss", "min", over="seed")
-    assert store.top("loss", "min", over=["seed", "out"])["n"].tolist() == [2]
+    assert store.top("loss", "min", over=["seed", "alias"])["n"].tolist() == [2]
+
+
+def test_keys_that_only_say_how_a_run_was_launched_do_not_split_a_group(store, log):
+    for lr, seed in itertools.product([1, 2], range(2)):
+        launch = {"output_dir": f"runs/{lr}/{seed}", "trainer": {"runName": f"r{lr}{seed}"}, "device": f"cuda:{seed}"}
+        resumed = {"resume_from_checkpoint": "ck.pt"} if seed else {}
+        log(f"t{lr}{seed}", [{"loss": lr}], {"lr": lr, "seed": seed, **launch, **resumed})
+    top = store.top("loss", "min", over="seed")
+    assert (list(top.filter(like="config/")), top["n"].tolist()) == (["config/lr"], [2, 2])
+
+
+def test_keys_that_can_change_a_result_are_no_launch_keys(store, log):
+    keys = {"data_dir": "ab", "model/name": "ab", "model_checkpoint": "ab", "dropout": "ab", "out": (1, 2)}
+    for (index, key), seed in itertools.product(enumerate(keys), range(2)):
+        log(f"t{seed}", [{"loss": 1}], {key: keys[key][seed], "seed": seed}, experiment=f"e{index}")
+    assert store.top("loss", "min", None, over="seed")["n"].tolist() == [1] * 10
+
+
+def test_launch_key_counts_where_a_group_would_have_a_seed_twice(store, log):
+    for name, seed in itertools.product("ab", range(2)):
+        log(f"{name}{seed}", [{"loss": 1}], {"exp_name": name, "log_dir": f"{name}/{seed}", "seed": seed})
+    top = store.top("loss", "min", over="seed")
+    assert top.filter(regex="config/|^n$").values.tolist() == [["a", 2], ["b", 2]]
+    log("again", [{"loss": 1}], {"exp_name": "a", "log_dir": "again", "seed": 0})
+    with pytest.warns(ResultStoreWarning, match="log_dir"):
+        assert store.top("loss", "min", over="seed")["n"].max() == 1
 
 
 def test_reported_key_does_not_displace_a_column_of_ours(store, log):

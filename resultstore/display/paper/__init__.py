@@ -1,0 +1,1 @@
+"""A comparison as a paper needs it: tables in LaTeX, Markdown and text, and figures."""
