@@ -11,6 +11,7 @@ from tabulate import tabulate
 from trackers import TRACKERS, measured
 
 RESULTS, TRIALS, CROWD = 10_000, 200, 16
+LARGE = {(1, 1_000_000): ("whole", "thinned"), (1000, 1000): ("one key",)}  # By trials and steps.
 REPEATS = {"logging_costs": 5, "tail": 3, "sweep_costs": 3}
 
 # Each row: its label, and the targets as (peer, how many times better than it), or (None, the most allowed).
@@ -67,7 +68,7 @@ def large_reads(tracker, root):
     if tracker.name not in ("resultstore", "plain"):
         return {}
     costs = {}
-    for shape, questions in {(1, 1_000_000): ("whole", "thinned"), (1000, 1000): ("one key",)}.items():
+    for shape, questions in LARGE.items():
         folder = root / f"large{shape[0]}"
         expected = tracker.run(folder, "fill_large", *shape)
         costs |= {asked: tracker.run(folder, "read_large", asked, *expected)["median"] for asked in questions}
