@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Update, bindparam, select
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from resultstore.core.cells import escape
 from resultstore.core.statuses import RUNNING, TERMINATED
@@ -20,9 +21,9 @@ from resultstore.journal import events
 from resultstore.storage import contents, summaries
 from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.keytable import KeyTable
-from resultstore.storage.models import Attempt, Experiment, Trial, remarks, sources
+from resultstore.storage.models import Attempt, Experiment, Trial, attempts, remarks, sources, trials
 from resultstore.storage.packer import Packer, Placed
-from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
+from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
 from resultstore.storage.supersession import Cut, live_results, supersede
 from resultstore.storage.tally import Tally
 
@@ -34,11 +35,12 @@ _NO_PROGRESS = {
 }
 _ATTEMPTS = select(Attempt).where(Attempt.trial_id == bindparam("id"))
 _ATTEMPTS_BUT_LATE = _ATTEMPTS.where(Attempt.kind != events.LATE)
-_NAMESAKES = "FROM _rs_trial t WHERE t.requested_name = _rs_trial.requested_name"
-# Only where it is not the most recent already, which spares most commits a page of the index.
-_MOST_RECENT = (
-    f"UPDATE _rs_trial SET recency = 1 + (SELECT max(t.recency) {_NAMESAKES}) WHERE id = {{id}} "
-    f"AND EXISTS (SELECT 1 {_NAMESAKES} AND t.recency >= _rs_trial.recency AND t.id <> _rs_trial.id)"
+_UPDATE_TRIAL, _UPDATE_ATTEMPT = (
+    table.update().where(table.c.id == bindparam("its_id")) for table in (trials, attempts)
+)
+_LATEST_NAMESAKE = (
+    "SELECT other.recency FROM _rs_trial t CROSS JOIN _rs_trial other WHERE t.id = {id} AND other.id <> t.id "
+    "AND other.requested_name = t.requested_name ORDER BY other.recency DESC LIMIT 1"
 )
 
 
@@ -284,10 +286,10 @@ class TrialUpdate:
     def _supersede_stopped_attempts(self) -> None:
         if self.attempt.kind == events.LATE:
             return
-        attempts = self._attempts()
-        for stopped, cut in lifecycle.take_new_cuts(self.attempt, attempts) if len(attempts) > 1 else ():
+        known = self._attempts()
+        for stopped, cut in lifecycle.take_new_cuts(self.attempt, known) if len(known) > 1 else ():
             self._supersede(stopped, cut)
-        lifecycle.settle_status(self.trial, attempts, events.now())
+        lifecycle.settle_status(self.trial, known, events.now())
 
     def _supersede(self, attempt: Attempt, cut: Cut) -> None:
         if supersede(self.conn, self.experiment.id, attempt, cut):
@@ -322,6 +324,21 @@ class TrialUpdate:
         for attempt in dict.fromkeys([*self._resumed, self.attempt]):
             has_stopped = attempt is not self.attempt or attempt.ended_at is not None
             self._sealer.seal(self.conn, self.trial, attempt, has_stopped)
-        self.session.flush()
         if self._logged and self.attempt.kind == events.RUN:
-            dialect.run(self.conn, _MOST_RECENT.format(id=self.trial.id))
+            for (recency,) in fetch(self.conn, _LATEST_NAMESAKE.format(id=self.trial.id)):
+                if recency >= self.trial.recency:
+                    self.trial.recency = recency + 1
+        self._save()
+
+    def _save(self) -> None:
+        """Most batches change only these two, and a flush of the session takes three times as long to write them."""
+        ours: dict[Trial | Attempt, Update] = {self.trial: _UPDATE_TRIAL, self.attempt: _UPDATE_ATTEMPT}
+        if self.session.new or self.session.deleted or any(one not in ours for one in self.session.dirty):
+            self.session.flush()
+            return
+        for record, statement in ours.items():
+            state = instance_state(record)
+            if changes := {name: state.dict[name] for name in sorted(state.committed_state)}:
+                self.conn.execute(statement, {"its_id": record.id, **changes})
+                for name, value in changes.items():
+                    set_committed_value(record, name, value)

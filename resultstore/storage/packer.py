@@ -16,6 +16,7 @@ from resultstore.db import dialect
 from resultstore.storage.models import SLOTS, asides, rows
 from resultstore.storage.tally import Tally
 
+_SIZE_STEP = 64
 _FIXED_COLUMNS = rows.c.keys()[:-SLOTS]
 
 
@@ -75,6 +76,12 @@ class Shape:
         columns = [flat[start::width] for start in range(width)]
         self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[: Placed.FIELDS]
         self.columns = dict(zip(names, map(_Column, columns[Placed.FIELDS :]), strict=True))
+        self.all_live, self.last = not any(self.superseded), _last_of(self.steps)
+
+
+def _last_of(steps: Sequence[int]) -> int:
+    """Where the highest step is; of equal ones, the later."""
+    return len(steps) - 1 - steps[::-1].index(max(steps))
 
 
 class Packer:
@@ -91,7 +98,7 @@ class Packer:
         steps = []
         for shape in self.shapes:
             pairs = zip(shape.steps, shape.superseded, strict=True)
-            steps += [step for step, gone in pairs if not gone] if any(shape.superseded) else shape.steps
+            steps += shape.steps if shape.all_live else [step for step, gone in pairs if not gone]
         return steps
 
     def insert(
@@ -141,7 +148,8 @@ class Packer:
         parts = self._parts[name]
         shape, column = parts[0]
         steps: Sequence[int] = shape.steps
-        if len(parts) > 1 or any(shape.superseded):
+        last = shape.last
+        if len(parts) > 1 or not shape.all_live:
             live = sorted(
                 (seq, step, value)
                 for shape, column in parts
@@ -151,8 +159,7 @@ class Packer:
             if not live:
                 return
             _, steps, values = zip(*live, strict=True)
-            column = _Column(values)
-        last = len(steps) - 1 - steps[::-1].index(max(steps))
+            column, last = _Column(values), _last_of(steps)
         tally.offer_last(attempt, steps[last], column.cells[last] if column.cells else to_cell(column.values[last]))
         tally.has_numbers |= bool(column.kinds & ~TEXT)
         if column.cells is None:
@@ -162,9 +169,10 @@ class Packer:
 
 
 def _statement_sizes(conn: Connection, count: int, width: int) -> list[int]:
-    """Sizes that recur. SQLite takes several times as long to prepare a new INSERT as to run one that it has kept."""
-    bits = (dialect.max_variables(conn) // width).bit_length() - 1
-    parts = [1 << bits] * (count >> bits) + [count & 1 << bit for bit in range(4, bits)] + [count & 15]
+    """Long ones recur. SQLite takes several times as long to prepare a new INSERT as to run one that it has kept."""
+    most = dialect.max_variables(conn) // width
+    whole, rest = divmod(count, most)
+    parts = [whole * most, *([rest] if rest < 2 * _SIZE_STEP else [rest - rest % _SIZE_STEP, rest % _SIZE_STEP])]
     return [size for size in parts if size]
 
 

@@ -1,6 +1,7 @@
 """Gather an attempt's results in memory, a column at a time, until they make a stretch."""
 
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, compress
@@ -10,6 +11,8 @@ from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, Chunk
 from resultstore.storage.models import SLOTS
 from resultstore.storage.packer import Packer, Shape, is_aside
+
+_TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}
 
 
 class _Values:
@@ -38,18 +41,18 @@ class Draft:
         """Take in a batch, but for its superseded results."""
         for shape, places in zip(packer.shapes, self._place(packer.shapes), strict=True):
             length = len(places)
-            live = None if length == len(shape.seqs) else [not gone for gone in shape.superseded]
-            packed_places = layout.packed("H", places)
+            live = None if shape.all_live else [not gone for gone in shape.superseded]
+            packed_places, as_doubles = layout.packed("H", places), struct.Struct(f"<{length}d").pack
             self._count += length * len(shape.columns)
             for name, column in shape.columns.items() if length else ():
                 values, numbers = self._values[positions[name]], column.numbers
                 values.places += packed_places
                 if column.cells is None:
-                    values.types += bytes((column.kinds,)) * length
+                    values.types += _TYPE_BYTES[column.kinds] * length
                 else:
                     values.types += bytes(map(_type, compress(column.cells, live) if live else column.cells))
                     numbers = [math.nan if number is None else number for number in numbers]
-                values.doubles += layout.packed("d", list(compress(numbers, live)) if live else numbers)
+                values.doubles += as_doubles(*(compress(numbers, live) if live else numbers))
 
     def chunks(self, trial_id: int, attempt_id: int, attempt: int) -> Iterator[Chunk]:
         seqs, steps = self.seqs, self._steps
@@ -88,7 +91,7 @@ class Draft:
     def _place(self, shapes: Sequence[Shape]) -> list[Sequence[int]]:
         """Add the results in logged order. Returns the places that each shape's have got."""
         start = len(self.seqs)
-        if len(shapes) == 1 and not any(shapes[0].superseded):
+        if len(shapes) == 1 and shapes[0].all_live:
             self.seqs += shapes[0].seqs
             self._steps += shapes[0].steps
             self._times += shapes[0].times
