@@ -26,7 +26,7 @@ from resultstore.store import Store
 from resultstore.web import curves, details, failures, page, report
 from resultstore.web.findings import Findings, Question
 
-_PULSE_REST = 30  # Times what it took, however many pages ask.
+_PULSE_REST, _LONGEST_REST = 30, 0.5  # Times what it took, however many pages ask; and seconds.
 _BODY_BYTES = 4 * 2**20
 # Anything else, SVG included, is a download when opened by itself.
 _SHOWN_TYPES = re.compile(r"image/(png|jpeg|gif|webp|bmp|avif)|(audio|video)/[\w.-]+")
@@ -199,7 +199,7 @@ class Api:
             started = time.thread_time()
             with self._reading() as conn:
                 found = roster.pulses(conn)
-            self._pulses = time.monotonic() + min(_PULSE_REST * (time.thread_time() - started), 1.0), found
+            self._pulses = time.monotonic() + min(_PULSE_REST * (time.thread_time() - started), _LONGEST_REST), found
         return found
 
     def _read_board(self, asked: Ranked, _versions: object) -> bytes:

@@ -17,7 +17,7 @@ from resultstore.query.browsing import details, roster
 from resultstore.query.browsing.details import Named, Record
 from resultstore.query.browsing.limits import limited
 from resultstore.query.selection import Selection
-from resultstore.query.trials import config_values
+from resultstore.query.trials import config_values, last_values
 from resultstore.storage import views
 from resultstore.web.payload import Cell, cell
 
@@ -38,11 +38,17 @@ def trial(conn: Connection, uid: str) -> dict[str, Any]:
         lines, earlier = details.latest(conn, row.id, kind, _LINES)
         return {"lines": _plain(list(map(record, lines))), "earlier": earlier}
 
+    # The view has only keys with numbers, and no NaN.
+    figures = {one["key"]: one for one in table("summaries", "key, min, max, mean, count, last_step")}
+    nothing = dict.fromkeys(("min", "max", "mean", "count", "last_step"))
     history = table("param_history", "key, from_step, value, text", "ORDER BY from_step")
     return {
         "config": [(key, cell(values[row.id])) for key, values in config_values(selection).items()],
         "history": [(one["key"], one["from_step"], one["text"] or one["value"]) for one in history],
-        "results": table("summaries", "key, last, min, max, mean, count, last_step", "ORDER BY key"),
+        "results": [
+            {"key": key, "last": cell(values[row.id]), **figures.get(printable(key), nothing)}
+            for key, values in last_values(selection).items()
+        ],
         "attempts": table("attempts", f"{_ATTEMPT}, cwd, command", "ORDER BY attempt"),
         "errors": table("errors", "attempt, step, logged_at, type, message, traceback", "ORDER BY logged_at"),
         "messages": tail("message", _message),

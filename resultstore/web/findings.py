@@ -41,15 +41,18 @@ class Findings:
 
     def __init__(self, selection: Selection, asked: Question) -> None:
         self.selection, self.asked = selection, asked
-        self.choice = choice = choose(selection, asked.metric, asked.mode)
+        self._tags = tag_values(selection)
+        telling = by_interest(selection) if asked.metrics is None else []
+        # With thousands of keys, their order is too costly for `choose` to work out again.
+        first = telling[0] if telling and "objective" not in self._tags else None
+        self.choice = choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode)
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
         self.ranks = bool(choice and choice.mode)
         if not self.ranks and (asked.over or asked.report or asked.scope != "last" or asked.max_step is not None):
             raise InvalidValueError("To rank the trials, give a metric, and a mode of 'min' or 'max'.")
         self.reported = leaderboard.Reported.of(selection, asked.report, asked.report_at, self._rule)
         named = [find_metric(selection, name).name for name in as_names(asked.metrics, "metric")]
-        others = by_interest(selection) if asked.metrics is None else named
-        self.keys = list(dict.fromkeys([*([choice.metric] if choice else []), *self.reported.keys, *others]))
+        self.keys = list(dict.fromkeys([*([choice.metric] if choice else []), *self.reported.keys, *telling, *named]))
 
     @cached_property
     def scored(self) -> dict[int, Score]:
@@ -109,7 +112,7 @@ class Findings:
             "columns": [
                 *(column("result", key, values, basis) for (key, basis), values in results.items()),
                 *(column("config", key, config[key]) for key in self.varying),
-                *(column("tag", key, values) for key, values in tag_values(selection).items()),
+                *(column("tag", key, values) for key, values in self._tags.items()),
             ],
             "constants": [(key, cell(next(iter(held.values())))) for key, held in config.items() if key not in varying],
             "keys": self.keys,

@@ -36,7 +36,8 @@ def write(target: Path, data: Report, title: str | None) -> Path:
 
 
 def report(data: Report, title: str | None) -> bytes:
-    title = title or ", ".join(data["parts"][-1]["board"]["experiments"][:20]) or "No trials"
+    names = data["parts"][-1]["board"]["experiments"]
+    title = title or (f"{len(names)} experiments" if len(names) > 3 else ", ".join(names)) or "No trials"
     written = f"{datetime.datetime.now(datetime.timezone.utc):%Y-%m-%d %H:%M} UTC"
     text = json.dumps({**data, "title": title, "written": written}, separators=(",", ":"), allow_nan=False)
     return _page(title, script_safe(text), "")

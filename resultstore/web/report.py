@@ -39,7 +39,11 @@ def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
         left_out.append(f"{len(rows) - _TRIALS:,} trials, past the {'best' if found.ranks else 'first'} {_TRIALS:,}.")
     rows = rows[:_TRIALS]
     kept = {row.id for row in rows}
-    parts = [_part(one, kept, len(apart), left_out) for one in apart]
+    parts = []
+    for one in apart:
+        lacks: list[str] = []
+        parts.append(_part(one, kept, len(apart), lacks))
+        left_out += [f"In {one.selection.place}. {text}" if apart[1:] else text for text in lacks]
     keys = list(
         dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(p["board"]["keys"] for p in parts)))))
     )
@@ -51,7 +55,7 @@ def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
         "x": x,
         "curves": _curves(found.selection, keys, rows, x, left_out),
         "notes": list(dict.fromkeys(left_out)),
-        "view": view,
+        "view": view or ("group=seeds" if found.asked.over else ""),
     }
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from resultstore import Histogram, Image
 from resultstore.dashboard.routes import Api
+from resultstore.web import details
 from tests.support import ROOT, wait_until
 
 
@@ -128,6 +129,22 @@ def test_trial_has_its_config_history_errors_and_media(logger, api):
     found = api.get("histograms", params={"id": uid, "key": "w"}).json()["histograms"]
     assert [(one["step"], sum(one["counts"])) for one in found] == [(1, 2), (2, 2), (3, 2)]
     assert "sha256" in dict(api.get("schema", params={"experiment": "exp"}).json())["attachments"]
+
+
+def test_trial_has_its_last_lines_of_output_its_samples_and_its_last_nan(logger, store, api, monkeypatch):
+    monkeypatch.setattr(details, "_LINES", 2)
+    with logger(console=True, system=0.05) as one:
+        print("first\nsecond\nthird")
+        one.on_result({"loss": 1, "phase": "warm"})
+        one.on_result({"loss": math.nan})
+        wait_until(lambda: len(store.sql("SELECT * FROM system")))
+    trial = api.get("trial", params={"id": ids(api)["a"]}).json()
+    assert ([one["line"] for one in trial["console"]["lines"]], trial["console"]["earlier"]) == (["second", "third"], 1)
+    assert [(one["key"], one["last"], one["min"]) for one in trial["results"]] == [
+        ("loss", "NaN", 1),
+        ("phase", "warm", None),
+    ]
+    assert next(one for one in trial["system"] if one["key"] == "process/memory_bytes")["y"][0] > 10**6
 
 
 def test_bad_request_gets_the_cause(log, api):

@@ -163,7 +163,7 @@ def test_users_text_stays_text_in_the_report_and_in_a_plot(store, url, logger, v
             one.on_result({HOSTILE: 1.0, "\ud800": math.inf, "__proto__": 1})
             one.on_result({HOSTILE: 1e308 * (-1) ** index})
             raise ValueError(HOSTILE)
-    page = visit(store.report(metric=HOSTILE, mode="min", over="seed"))
+    page = visit(store.report(metric=HOSTILE, mode="min", over="seed"), "screen=curves")
     assert page.title() == page.text_content("h1") == HOSTILE
     expect(names(page).first).to_have_attribute("title", f"={HOSTILE}1")
     assert HOSTILE in "".join(ElementTree.fromstring(saved(page, HOSTILE, "SVG")).itertext())

@@ -9,7 +9,7 @@ import { Listing } from "./trials/listing.js";
 /** @import {Board, Pulse, Ranked, Report, Seeds, Source} from "./data/types.js" */
 /** @import {State} from "./state.js" */
 
-const POLL = 600;
+const POLL = { running: 250, idle: 800 };
 const TYPING_PAUSE = 1500;
 
 export class App {
@@ -47,7 +47,8 @@ export class App {
   async start() {
     await this.poll();
     while (this.server) {
-      await new Promise((resolve) => setTimeout(resolve, POLL));
+      const running = !this.outage && this.pulse?.experiments.some((one) => one.running);
+      await new Promise((resolve) => setTimeout(resolve, running ? POLL.running : POLL.idle));
       if (!document.hidden) await this.poll();
     }
   }

@@ -9,6 +9,8 @@ export class Resource {
   /** @type {{question: string, version: string, ask: () => Promise<T>} | undefined} */
   #wanted;
   #asking = false;
+  /** Ends the rest that follows an answer. */
+  #wake = () => {};
 
   /** @param {() => void} changed */
   constructor(changed) {
@@ -24,12 +26,13 @@ export class Resource {
   want(question, version, ask) {
     this.#wanted = { question: JSON.stringify(question), version, ask: () => ask(question) };
     if (!this.#asking) this.#catchUp();
+    else if (this.busy) this.#wake();
   }
 
   async #catchUp() {
     this.#asking = true;
     while (this.#wanted && (this.busy || this.#held.version !== this.#wanted.version)) {
-      const [wanted, isNew] = [this.#wanted, this.busy];
+      const [wanted, isNew, started] = [this.#wanted, this.busy, performance.now()];
       try {
         [this.value, this.error] = [await wanted.ask(), ""];
       } catch (error) {
@@ -38,7 +41,14 @@ export class Resource {
         this.error = error instanceof Error ? error.message : String(error);
       }
       this.#held = wanted;
-      this.changed();
+      // By itself, so that a fault in drawing does not stop the asking.
+      queueMicrotask(this.changed);
+      // Resting as long as it took leaves the cores to the training. A new question does not wait.
+      if (this.busy) continue;
+      await new Promise((resolve) => {
+        this.#wake = () => resolve(null);
+        setTimeout(resolve, performance.now() - started);
+      });
     }
     this.#asking = false;
   }
