@@ -1,7 +1,7 @@
 """The dashboard beside TensorBoard, Trackio and MLflow, in one Chromium and on the same data. Needs Linux.
 
 Ours is timed until every chart in view is drawn, and a peer only until its first is. Each draws the trials that it
-does by default. --pictures saves what each showed when the clock stopped.
+does by default, which for ours is 100. --pictures saves what each showed when the clock stopped.
 """
 
 import argparse
@@ -30,6 +30,7 @@ from resultstore import SQLLogger
 PORT, TOKEN, KEYS = 7860, "only-for-the-benchmark", 10
 DATA = ENVIRONMENTS / "dashboard-data"
 OFFLINE = QUIET | {"MLFLOW_MODEL_CATALOG_URI": "", "RESULTSTORE_UI_TOKEN": TOKEN, "BROWSER": "true"}
+OFFLINE["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # Its workers only slow its start.
 IN_VIEW = "[...document.querySelectorAll('.plot')].filter(plot => plot.getBoundingClientRect().top < innerHeight)"
 
 
@@ -50,9 +51,10 @@ DASHBOARDS = {
     "tensorboardx": Dashboard(
         "TensorBoard",
         f"-m tensorboard.main --logdir . --host 127.0.0.1 --port {PORT}",
-        "/#timeseries",
-        "[...document.querySelectorAll('scalar-card')].some(card => card.querySelector('line-chart') "
-        "&& !card.querySelector('mat-spinner') && card.querySelector('line-chart :is(canvas, path)'))",
+        # With no GPU, its WebGL is emulated. Past 500 runs it draws none until they are all ticked.
+        "/?forceSVG=true#timeseries",
+        "(document.querySelector('runs-data-table input[type=checkbox]:not(:checked)')?.click(), "
+        "document.querySelector('scalar-card line-chart path[d*=L]'))",
     ),
     "trackio": Dashboard(
         "Trackio",

@@ -143,7 +143,9 @@ export class Card {
   #point(spot) {
     const { describe, echo, outline } = this.#painted;
     this.#spot = spot;
-    const pen = canvasPen(this.#overlay, this.#size.width, this.#size.height);
+    // An overlay with nothing on it gets no pixels.
+    const { width: across, height: down } = spot || Card.shared.axis || Card.shared.subject ? this.#size : { width: 0, height: 0 };
+    const pen = canvasPen(this.#overlay, across, down);
     if (spot && this.#from && outline) {
       const box = outline(this.#from, spot);
       pen.draw({ color: theme().accent, opacity: 0.16 }, (path) => rectangle(path, box));

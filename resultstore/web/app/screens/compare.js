@@ -70,13 +70,18 @@ class AcrossSeeds {
     const shorten = shortener(seeds.config);
     /** @param {number} row */
     function box(row) {
-      const [members, label] = [rows[places[row]], `Show ${seeds?.config[places[row]]}`];
-      return checkbox(members.every(listing.isShown) || (members.some(listing.isShown) && "mixed"), label, listing.groups ? listing.color(members[0]) : "var(--muted)");
+      const [members, name] = [rows[places[row]], `Show ${seeds?.config[places[row]]}`];
+      return checkbox(members.every(listing.isShown) || (members.some(listing.isShown) && "mixed"), name, listing.groups ? listing.color(members[0]) : "var(--muted)");
     }
+    // The caveat's own column may be out of view.
+    const label = (/** @type {number} */ row) => {
+      const [config, caveat] = [seeds.config[places[row]], seeds.note[places[row]]];
+      return el("span", { title: `${config}\n${caveat}`.trim(), class: caveat && "problem" }, shorten(config, room));
+    };
     this.grid.show(
       [
         { label: "", width: 30, pinned: true, cell: box },
-        { label: "config", width: room + 18, pinned: true, cell: (row) => el("span", { title: seeds.config[places[row]] }, shorten(seeds.config[places[row]], room)) },
+        { label: "config", width: room + 18, pinned: true, cell: label },
         ...seeds.figures.map(([name, values], at) => ({
           label: name,
           title: name,
