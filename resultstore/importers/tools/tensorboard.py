@@ -12,6 +12,7 @@ from resultstore.importers.readers import files, summaries
 from resultstore.importers.readers.points import Point, Purge, gathered
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run, microseconds
+from resultstore.importers.tools.markdown import table_config
 
 LOOKS_FOR = "TensorBoard event files"
 
@@ -158,6 +159,8 @@ def _points(
             else:
                 remarks.tell(path, f"holds values for TensorBoard's plugin {plugin[:40]!r}, which are not imported.")
         for key, held in media.items():
+            if isinstance(held, str) and (table := table_config(held)):
+                hparams |= {name: given for name, given in table.items() if name not in hparams}
             yield Point(before + key + after, held, event.step, at, part)
     bookmark.kept[f"start of {path}"] = has_values, has_started
 
