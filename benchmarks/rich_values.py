@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from figures import duration, median_times, verdict
+from figures import duration, verdict
 from tabulate import tabulate
 from tensorboardX import SummaryWriter
 
@@ -113,11 +113,12 @@ def beside_images(folder, images):
     rows = []
     with Store(paths[0]) as numbers, Store(paths[1]) as both:
         for name, question in questions.items():
-            bare, beside = median_times([functools.partial(ask, one, question) for one in (numbers, both)], 41)
+            turns = [[cpu_time(functools.partial(ask, one, question)) for one in (numbers, both)] for _ in range(101)]
+            bare, beside = np.median(turns, axis=0)
             rows.append(
                 [name, duration(bare), duration(beside), f"{beside / bare:.2f}", verdict(beside < NOISE * bare)]
             )
-        show(["query", "no images", f"{TRIALS * steps:,} images", "ratio", f"under {NOISE}"], rows)
+        show(["CPU for a query", "no images", f"{TRIALS * steps:,} images", "ratio", f"under {NOISE}"], rows)
         own = int(both.attachments("t3")["size"].sum())
     before = paths[1].stat().st_size
     with Store(paths[1]) as both:
