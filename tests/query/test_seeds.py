@@ -199,7 +199,7 @@ def test_report_at_last_gives_a_test_that_ran_after_training(store, url, log):
     assert store.top("val", "min", over="seed", report_at="last", **options)["test"].tolist() == [1]
     assert store.top("val", "min", max_step=3, report_at="last", **options)["test"].isna().all()
     page = store.report("report.html", "val", "min", report_at="last", **options).read_text(encoding="utf-8")
-    assert '{"name":"test","values":[0.5,1.5],"basis":"last"}' in page
+    assert '"name":"test","basis":"last","values":[0.5,1.5]' in page
     done = cli("top", "val", "--mode=min", "--scope=best", "--report=test", "--report-at=last", "-s", url, "-f", "json")
     assert [row["test"] for row in json.loads(done.stdout)] == [0.5, 1.5]
     with pytest.raises(ResultStoreError, match="report_at must be"):

@@ -42,14 +42,22 @@ def intervals(analysis: Analysis, labels: Labels, part: str, width: float, colum
         raise NotFoundError("No task has a score for every method. Leave a method out with `where`.")
     names, gap = list(methods.values()), 12
     margin = min(_LETTER * max(map(len, names)) + 6, _checked(width, columns) * 0.45)
-    columns, each = _grid(len(panels), width - margin, columns, gap, 50)
+    narrowest = max(_LETTER * max(map(len, panels)), 48)
+    # The last tick's label may stand out to the right.
+    columns, each = _grid(len(panels), width - margin - 5, columns, gap, narrowest)
     color = alt.Color("method:N", scale=_colors(names), legend=None)
     made = []
     for place, (title, parts) in enumerate(panels.items()):
         data = pd.DataFrame(dict(zip(("value", "low", "high"), parts, strict=True))).iloc[list(methods)]
         extent = 0 if place % columns else margin
         y_axis = alt.Axis(labels=bool(extent), ticks=False, labelLimit=margin - 3, minExtent=extent, maxExtent=extent)
-        x_axis = alt.Axis(tickCount=max(each // 32, 4), labelFlush=True, labelSeparation=3, titleLimit=each + gap)
+        x_axis = alt.Axis(
+            tickCount=max(each // 32, 4),
+            labelFlush=True,
+            labelSeparation=3,
+            titleLimit=each + gap,
+            **_format(data["value"].abs().max()),
+        )
         base = alt.Chart().encode(
             x=alt.X(
                 "value:Q",
@@ -99,8 +107,15 @@ def curves(figures: Sequence[Figure], names: list[str], width: float, columns: i
             "labelSeparation": 3,
             "titleLimit": each + gap,
         }
-        x_axis |= {"format": "~s"} if longest >= 1e4 else {}
-        y_axis = {"tickCount": 4, "labelFlush": True, "minExtent": ticks, "maxExtent": ticks, "titleLimit": height + 24}
+        x_axis |= _format(longest)
+        y_axis: dict[str, Any] = {
+            "tickCount": 4,
+            "labelFlush": True,
+            "minExtent": ticks,
+            "maxExtent": ticks,
+            "titleLimit": height + 24,
+        }
+        y_axis |= {} if figure.log else _format(_largest(figure))
         titled = figure._replace(
             metric="" if place % columns else figure.metric,
             x_title=figure.x_title if place + columns >= len(figures) else "",
@@ -132,8 +147,20 @@ def _evenly(count: int, most: int) -> int:
     return math.ceil(count / math.ceil(count / max(most, 1)))
 
 
+def _format(largest: float) -> dict[str, Any]:
+    """Short tick labels for numbers with many zeros, which would not fit under a narrow panel."""
+    kind = "~s" if largest >= 1e4 else "~e" if 0 < largest < 1e-3 else ""
+    return {"labelExpr": f"datum.value ? format(datum.value, '{kind}') : '0'"} if kind else {}
+
+
+def _largest(figure: Figure) -> float:
+    return float(max(abs(line.y).max() for line in figure.lines))
+
+
 def _tick_length(figure: Figure) -> int:
     """About how many characters the longest label of the y axis has."""
+    if _format(_largest(figure)) and not figure.log:
+        return 7
     low, high = min(line.y.min() for line in figure.lines), max(line.y.max() for line in figure.lines)
     step = low if figure.log else (high - low) / 5 or abs(high) or 1
     decimals = min(max(-math.floor(math.log10(step)), 0), 8)
