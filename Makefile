@@ -8,6 +8,8 @@ pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
+	$(BIN)/python examples/optimizer_study.py
+	@echo "Open the dashboard: $(BIN)/resultstore ui --store runs/digits"
 
 test: $(call needs,test)
 	$(pytest) -n 2 -m "not browser"
@@ -36,6 +38,7 @@ lint: $(call needs,test) $(call needs,lint)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	scripts/lint-js
 
 torture: $(call needs,demo)
 	$(BIN)/python scripts/torture $(OPTIONS)

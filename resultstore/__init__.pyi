@@ -21,6 +21,7 @@ from .core.rich.histogram import Histogram as Histogram
 from .core.rich.image import Image as Image
 from .core.rich.table import Table as Table
 from .core.rich.video import Video as Video
+from .display.paper.comparison import Comparison as Comparison
 from .display.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
 from .errors import (
     CorruptStoreError as CorruptStoreError,

@@ -594,9 +594,7 @@ class Store:
 
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self.snapshot() as now:
-            return frames.of_view(
-                view if view == "attempts" else "messages", *now.view(view, now.select(experiment, where, trial))
-            )
+            return frames.of_view(view, *now.view(view, now.select(experiment, where, trial)))
 
     def _default_experiment(self) -> str:
         """The store's one experiment; else the one that a logger would use, given a logdir beside the file."""

@@ -12,8 +12,8 @@ INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
-    op.create_table("_rs_format", sa.Column("oldest_writer", sa.Text(), nullable=False))
-    op.execute("INSERT INTO _rs_format VALUES ('0002')")
+    op.create_table("_rs_format", _required("oldest_writer", sa.Text()), _required("lacks_chunks", sa.Boolean()))
+    op.execute("INSERT INTO _rs_format VALUES ('0002', TRUE)")
 
     op.add_column("_rs_trial", sa.Column("uid", sa.Text(), nullable=False, server_default=""))
     op.add_column("_rs_trial", sa.Column("recency", INTEGER, nullable=False, server_default="0"))
@@ -73,11 +73,12 @@ def upgrade() -> None:
         sa.Column("size", INTEGER),
         sa.Column("sha256", sa.Text()),
         sa.Column("path", sa.Text()),
+        _required("superseded", sa.Boolean()),
         sa.ForeignKeyConstraint(["trial_id"], ["_rs_trial.id"], name="_rs_attachment_trial_id_fk", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="_rs_attachment_pk"),
     )
-    for column in ("trial_id", "sha256"):
-        op.create_index(f"_rs_attachment_{column}_ix", "_rs_attachment", [column])
+    for columns in (["trial_id", "step"], ["sha256"]):
+        op.create_index(f"_rs_attachment_{columns[0]}_ix", "_rs_attachment", columns)
     for table, key, value in (
         ("_rs_content", "sha256", _required("data", sa.LargeBinary())),
         ("_rs_saved_view", "name", _required("state", sa.Text())),

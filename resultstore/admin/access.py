@@ -24,7 +24,7 @@ from resultstore.journal.segments import lock_path
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
 
-_LOOK_EVERY = 1.0  # Seconds.
+_LOOK_EVERY, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
 
 # Kept for the SQL that they have compiled, which is most of the cost of a quick question.
 _known_database = functools.lru_cache(maxsize=16)(database_at)
@@ -50,7 +50,8 @@ def open_existing(location: Location, upgrade: bool = False) -> Database:
     _looks[database] = _LastLook()
     _follow(database, upgrade)
     if upgrade:
-        finish_upgrade(database)
+        with suppress(StoreUnavailableError):
+            backfill.run(database, patience())
     return database
 
 
@@ -61,12 +62,6 @@ def before_writing(database: Database) -> None:
     _recover(database, patience())
 
 
-def finish_upgrade(database: Database) -> None:
-    """Give old results their chunks. Reads are right without them, so a store that is busy can wait."""
-    with suppress(StoreUnavailableError):
-        backfill.run(database, patience())
-
-
 def _follow(database: Database, upgrade: bool = False) -> None:
     """Make sure that what is at the location now is a store that this release reads."""
     location, last = database.location, _looks.setdefault(database, _LastLook())
@@ -75,10 +70,14 @@ def _follow(database: Database, upgrade: bool = False) -> None:
     if file and file == last.file and not (is_copy and last.copied != state(location)):
         return
     seen = state(location)
-    if isinstance(database, SQLiteDatabase):
+    if isinstance(database, SQLiteDatabase) and is_copy:
         database.read_through(None)
     try:
-        version = versions.version_of(database)
+        version, lacks_chunks = None, False
+        if database.may_exist():
+            with database.read() as conn:
+                version = versions.stored_version(conn, str(location))
+                lacks_chunks = version == versions.REVISIONS[-1] and backfill.is_due(conn)
         # An empty file with journals beside it is a store whose first writer is, or was, creating it.
         if version is None and not (location.path and database.may_exist() and recovery.waiting_journals(location)):
             raise _missing(database)
@@ -89,11 +88,15 @@ def _follow(database: Database, upgrade: bool = False) -> None:
                 _read_through_upgraded_copy(database)
             else:
                 versions.prepare(database, patience(), upgrade)
-                finish_upgrade(database)
+                lacks_chunks = True
     except BaseException:
         database.close()
         raise
     last.file, last.copied = file, seen
+    if lacks_chunks:
+        # Reads are right without them, so a large or busy store gets them over several openings.
+        with suppress(StoreUnavailableError):
+            backfill.run(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
 
 
 def state(location: Location) -> object:

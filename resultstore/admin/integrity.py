@@ -17,8 +17,8 @@ from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
 from resultstore.storage import views
 from resultstore.storage.chunks import results
-from resultstore.storage.models import experiments, rows, summaries, trials
-from resultstore.storage.rows import StoredResult, key_names, stored_results
+from resultstore.storage.models import experiments, summaries, trials
+from resultstore.storage.rows import StoredResult, key_names, live_results
 from resultstore.storage.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
@@ -62,7 +62,7 @@ def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, s
     count, differs = 0, None
     copies = _copies(conn, trial.id, names)
     try:
-        for result in stored_results(conn, trial.id, ~rows.c.superseded):
+        for result in live_results(conn, trial.id):
             count += 1
             if differs is None and not _is_copy(next(copies, None), result):
                 differs = count

@@ -120,7 +120,7 @@ def _queues(
         (items[remark.attempt_id] if remark.event else unnumbered).append(item)
     for one in conn.execute(select(attachments).where(attachments.c.trial_id == trial.id, attachments.c.seq.is_(None))):
         attachment = Attachment(one.kind, one.media_type, None, one.caption, one.path, one.size, one.sha256)
-        attached = events.Attached(one.logged_at, one.key, attachment)
+        attached = events.Attached(one.logged_at, one.key, attachment, one.step, one.superseded)
         items[one.attempt_id].append(_Item(uids[one.attempt_id], one.event, [attached]))
     queues: dict[int, deque[_Item]] = {}
     for attempt_id, its_items in items.items():

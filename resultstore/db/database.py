@@ -85,7 +85,7 @@ class Database(abc.ABC):
     def close(self) -> None:
         """Close idle connections. The next use opens new ones."""
         for engine in self._engines():
-            engine.dispose()
+            engine.pool.dispose()
 
     def may_exist(self) -> bool:
         return True

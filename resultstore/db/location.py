@@ -1,5 +1,6 @@
 """Where a store is, and where its journals wait."""
 
+import functools
 import hashlib
 import os
 import re
@@ -39,12 +40,17 @@ class Location:
     @property
     def journal_folders(self) -> list[Path]:
         """Beside the file, then the spare folder, which serves when that fails and for PostgreSQL."""
-        url = self.url
-        where = sorted((key, url.query[key]) for key in ("host", "port", "options", "service") if key in url.query)
-        identity = repr((self.path and str(self.path)) or (url.host, url.port or 5432, url.database, where))
         home = os.environ.get("RESULTSTORE_JOURNAL_DIR") or os.path.expanduser("~/.resultstore/pending")
-        spare = Path(home).absolute() / hashlib.sha256(identity.encode()).hexdigest()[:16]
-        return [Path(f"{self.path}.pending"), spare] if self.path else [spare]
+        return list(_journal_folders(self, os.path.abspath(home)))
+
+
+@functools.lru_cache(maxsize=64)
+def _journal_folders(location: Location, home: str) -> tuple[Path, ...]:
+    url, path = location.url, location.path
+    where = sorted((key, url.query[key]) for key in ("host", "port", "options", "service") if key in url.query)
+    identity = repr((path and str(path)) or (url.host, url.port or 5432, url.database, where))
+    spare = Path(home, hashlib.sha256(identity.encode()).hexdigest()[:16])
+    return (Path(f"{path}.pending"), spare) if path else (spare,)
 
 
 def hide_passwords(text: str) -> str:

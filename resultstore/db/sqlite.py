@@ -6,7 +6,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -44,19 +43,19 @@ class SQLiteDatabase(Database):
         self.path = path
         self.stand_in: tuple[object, Path] | None = None
         self._seen = FileState()
+        self._mount: tuple[object, Mount] | None = None  # With the folder that it was looked up for.
 
-    @cached_property
+    @property
     def mount(self) -> Mount:
-        return mount_of(self.path)
+        folder = guards.identity(self.path.parent)
+        if self._mount is None or self._mount[0] != folder:
+            self._mount = folder, mount_of(self.path)
+        return self._mount[1]
 
     @property
     def read_only(self) -> bool:
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         return not writable and self.may_exist()
-
-    def close(self) -> None:
-        super().close()
-        vars(self).pop("mount", None)
 
     def read_through(self, stand_in: tuple[object, Path] | None) -> None:
         """Read a copy in the store's place, given with the object that keeps it on disk."""
@@ -168,7 +167,7 @@ class SQLiteDatabase(Database):
     def _transaction(self, timeout: float, migrating: bool) -> Iterator[Connection]:
         with self._exclusive(timeout) as conn:
             # On a network filesystem a commit must wait for readers, which WAL spares it.
-            wait = timeout if self.mount is Mount.LOCAL else max(timeout, 0.5)
+            wait = timeout if _driver(conn).guard or self.mount is Mount.LOCAL else max(timeout, 0.5)
             with self._waiting(conn, wait) if wait > 0.2 else nullcontext():
                 if conn.info.get("migrating") != migrating:
                     self._configure(conn, migrating)

@@ -14,12 +14,7 @@ from resultstore.storage.series import Column, Series
 
 _WIDE = 48
 _UTC = pd.DatetimeTZDtype("us", "UTC")
-_ORDER = {
-    "experiments": "started_at, experiment",
-    "attempts": "started_at, attempt",
-    "errors": "logged_at",
-    "messages": "logged_at",
-}
+_ORDER = {"experiments": ["started_at", "experiment"], "attempts": ["started_at", "attempt"]}
 _OPTIONAL: dict[str, Any] = {"git_dirty": "boolean", **dict.fromkeys(("resume_from", "pid", "rank", "step"), "Int64")}
 
 
@@ -76,7 +71,7 @@ def of_view(view: str, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> p
             frame[name] = pd.to_datetime(frame[name], utc=True).dt.as_unit("us").dt.floor("ms")
         elif name in _OPTIONAL:
             frame[name] = frame[name].astype(_OPTIONAL[name])
-    return frame.sort_values(_ORDER[view].split(", "), kind="stable", ignore_index=True)
+    return frame.sort_values(_ORDER.get(view, "logged_at"), kind="stable", ignore_index=True)
 
 
 def of_diff(ids: Mapping[str, int], rows: ByKey) -> pd.DataFrame:

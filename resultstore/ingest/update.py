@@ -135,8 +135,8 @@ class TrialUpdate:
             case events.Printed(at, stream, lines):
                 for line in lines:
                     self._remark("console", seq, at, None, type=stream, message=line)
-            case events.Attached(at, key, attachment):
-                self._links.append(contents.Link(seq, at, None, None, key, 0, attachment))
+            case events.Attached(at, key, attachment, step, superseded):
+                self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited():
                 self.edits.append(event)
             case events.Reopened():
@@ -271,8 +271,16 @@ class TrialUpdate:
         dialect.insert_rows(self.conn, remarks, self._remarks, _REMARK_COLUMNS)
         self._remarks = []
 
+    def _write_links(self) -> None:
+        links, self._links = self._links, []
+        contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, links)
+        for cut in (self.attempt.superseded_after, *lifecycle.listed(self.attempt.superseded_cuts)) if links else ():
+            if cut is not None:
+                contents.supersede(self.conn, self.attempt, cut)
+
     def _rewind(self, seq: int, at: int, cut: Cut) -> None:
         self._write_results()
+        self._write_links()
         self._supersede(self.attempt, cut)
         lifecycle.resume(self.attempt, cut)
         self._remark("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
@@ -292,6 +300,7 @@ class TrialUpdate:
         lifecycle.settle_status(self.trial, known, events.now())
 
     def _supersede(self, attempt: Attempt, cut: Cut) -> None:
+        contents.supersede(self.conn, attempt, cut)
         if supersede(self.conn, self.experiment.id, attempt, cut):
             self._superseded_some = True
             self._resumed.append(attempt)
@@ -318,7 +327,7 @@ class TrialUpdate:
                 lambda kinds: self._keys.positions(self.session, self.experiment, kinds, is_param=True),
             )
         self._write_remarks()
-        contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, self._links)
+        self._write_links()
         self._supersede_stopped_attempts()
         self._refresh_summaries()
         for attempt in dict.fromkeys([*self._resumed, self.attempt]):

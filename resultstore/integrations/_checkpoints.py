@@ -1,12 +1,9 @@
-"""Tie the checkpoints that a framework saves to the results that the same weights gave."""
+"""Tie the checkpoints that a framework saves to the steps of the results that the same weights gave."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from resultstore.core.attachments import Attachment
 from resultstore.core.rich.file import reference
-from resultstore.journal import events
 from resultstore.loggers.recorder import Recorder
 
 KEY = "checkpoint"
@@ -26,33 +23,23 @@ class _Weights:
 class Checkpoints:
     """One attempt's. A `moment` is a number that rises whenever the weights change; for most frameworks, the step.
 
-    A checkpoint never makes a step of its own: with no result beside it, it is an attachment of the attempt.
+    A checkpoint is an attachment and no result, so it changes no count and no DataFrame. With no result beside it,
+    it has no step.
     """
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self._moments: dict[int, _Weights] = {}
         self._reused: dict[str, _Weights] = {}
-        self._latest_step: int | None = None
-        self._key_is_taken = False
         recorder.before_end.append(self._record_the_rest)
 
-    def joined(self, result: Mapping[str, Any], step: int | None, moment: int | None) -> Mapping[str, Any]:
-        """A result that is about to be logged, with its checkpoint if that was saved first."""
-        self._key_is_taken |= KEY in result
-        self._latest_step = step
-        if step is None or moment is None:
-            return result
+    def logged(self, step: int, moment: int) -> None:
         for earlier, weights in self._moments.items():
             if earlier < moment:
                 self._record_alone(weights)
-        if step in (weights := self._at(moment)).steps:
-            return result
-        weights.steps.append(step)
-        if not weights.file or self._key_is_taken:
-            return result
-        weights.is_recorded = True
-        return {**result, KEY: weights.file}
+        if step not in (weights := self._at(moment)).steps:
+            weights.steps.append(step)
+            self._record(weights, [step])
 
     def saved(self, path: str, moment: int, is_reused: bool = False) -> None:
         """A path that is written again and again is recorded at the end, with the results of its last save alone."""
@@ -61,13 +48,11 @@ class Checkpoints:
             self._reused[path] = weights
         elif not weights.file:
             weights.file = reference(path)
-            self._record(weights)
+            self._record(weights, weights.steps)
 
     def finish(self) -> None:
         """For a logger that stays open."""
-        if self._record_the_rest():
-            # So that the user's next result is counted on from the training's last step.
-            self.recorder.log(events.Result(events.now(), self._latest_step, {}))
+        self._record_the_rest()
         self.recorder.before_end.remove(self._record_the_rest)
 
     def _at(self, moment: int) -> _Weights:
@@ -76,26 +61,21 @@ class Checkpoints:
             self._record_alone(self._moments.pop(next(iter(self._moments))))
         return weights
 
-    def _record(self, weights: _Weights) -> None:
-        for step in () if self._key_is_taken else weights.steps:
-            self.recorder.log(events.Result(events.now(), step, {KEY: weights.file}))
-            weights.is_recorded = True
+    def _record(self, weights: _Weights, steps: list[int] | list[None]) -> None:
+        for step in steps:
+            if weights.file:
+                self.recorder.attach(KEY, weights.file, step)
+                weights.is_recorded = True
 
     def _record_alone(self, weights: _Weights) -> None:
-        if weights.file and not weights.is_recorded:
-            self.recorder.attach(KEY, weights.file)
-            weights.is_recorded = True
+        if not weights.is_recorded:
+            self._record(weights, [None])
 
-    def _record_the_rest(self) -> bool:
-        """Returns whether that went back to an earlier step."""
-        went_back = False
+    def _record_the_rest(self) -> None:
         reused, self._reused = self._reused, {}
-        for path, weights in sorted(reused.items(), key=lambda item: item[1].steps):
+        for path, weights in reused.items():
             if not weights.file:
                 weights.file = reference(path)
-                self._record(weights)
-                self._record_alone(weights)
-                went_back = weights.steps[-1] != self._latest_step if weights.steps else went_back
+                self._record(weights, weights.steps or [None])
         for weights in self._moments.values():
             self._record_alone(weights)
-        return went_back

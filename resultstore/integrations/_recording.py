@@ -127,8 +127,8 @@ class Recording:
 
     def log_at(self, result: Mapping[str, Any], step: int | None, moment: int | None) -> None:
         """For a framework whose steps do not say which weights gave a result. `Checkpoints` says what a moment is."""
-        if self.is_training:
-            result = self._own_checkpoints().joined(result, step, moment)
+        if self.is_training and step is not None and moment is not None:
+            self._own_checkpoints().logged(step, moment)
         self.logger().on_result(result, step)
 
     def saved(self, path: str | os.PathLike[str], moment: int, is_reused: bool = False) -> None:

@@ -1,6 +1,5 @@
 """The adapter for Ray Tune."""
 
-import copy
 import os
 import re
 import sys
@@ -49,13 +48,12 @@ class ResultStoreCallback(LoggerCallback):
         self._experiment = experiment
         self._options: dict[str, Any] = {"store": store, "offline": offline}
         self._running: dict[Trial, SQLLogger] = {}
-        self._held: dict[Trial, dict[str, Any]] = {}
         self._paused: set[Trial] = set()
         self._last_ended: Recorder | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune saves its callbacks in `tuner.pkl`, so a pickle holds no password."""
-        state: dict[str, Any] = {**vars(self), "_running": {}, "_held": {}, "_paused": set(), "_last_ended": None}
+        state: dict[str, Any] = {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
         store = self._options["store"]
         if (location := locate(store)).has_password:
             state["_config"] = without_passwords(self._config)
@@ -66,7 +64,7 @@ class ResultStoreCallback(LoggerCallback):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"_held": {}, **state})
+        self.__dict__.update(state)
         if isinstance(store := self._options["store"], URL):
             default = locate(None).url
             store = _with_password.get(store) or (default if _without_password(default) == store else store)
@@ -82,24 +80,17 @@ class ResultStoreCallback(LoggerCallback):
     def log_trial_result(self, iteration: int, trial: Trial, result: dict[str, Any]) -> None:
         # The result's config is the one that made it: a scheduler may have changed the trial's by now.
         config = storable({**self._config, **result.get("config", trial.config)})
+        logger, step = self._logger(trial), result.get("training_iteration")
+        logger.on_result({**result, "config": config}, step)
         # A function reports its checkpoint with its result. A class saves afterwards.
         if folder := result.get("checkpoint_dir_name"):
             saved = _checkpoint(trial.storage.storage_filesystem, f"{trial.storage.trial_fs_path}/{folder}")
-            result = {CHECKPOINT: saved, **result}
-        self._log_held(trial)
-        logger, step, every = self._logger(trial), result.get("training_iteration"), trial.checkpoint_freq
-        if every and step and step % every == 0 and CHECKPOINT not in result:
-            # It waits for the save that is due, to be one result with it. Were the driver killed, Tune would redo it.
-            self._held[trial] = copy.deepcopy({**result, "config": config})
-        else:
-            logger.on_result({**result, "config": config}, step)
+            logger.recorder.attach(CHECKPOINT, saved, step)
 
     def on_checkpoint(self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Any, **_: Any) -> None:
-        result = trial.last_result
-        step = result.get("training_iteration")
-        if trial in self._running and step and CHECKPOINT not in result and not result.get("checkpoint_dir_name"):
-            saved = {CHECKPOINT: _checkpoint(checkpoint.filesystem, checkpoint.path)}
-            self._running[trial].on_result(self._held.pop(trial, {}) | saved, step)
+        if trial in self._running and not trial.last_result.get("checkpoint_dir_name"):
+            saved = _checkpoint(checkpoint.filesystem, checkpoint.path)
+            self._running[trial].recorder.attach(CHECKPOINT, saved, trial.last_result.get("training_iteration"))
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
         self._log_held(trial)

@@ -146,11 +146,13 @@ class Printed(NamedTuple):
 
 
 class Attached(NamedTuple):
-    """An attachment of the attempt. One of a step is a value of its `Result`."""
+    """An attachment that is no value of a result: it belongs to the attempt, or to a step, as a checkpoint does."""
 
     at: int
     key: str
     attachment: Attachment
+    step: int | None = None
+    superseded: bool = False
 
 
 # In the order of their numbers in a journal.

@@ -104,9 +104,9 @@ class Recorder:
     def print_lines(self, stream: str, lines: list[str]) -> None:
         self.log(events.Printed(events.now(), stream, list(map(self._stored_text, lines))))
 
-    def attach(self, key: str, attachment: Attachment) -> None:
-        """Store an attachment that belongs to no result."""
-        self.log(events.Attached(events.now(), key, attachment))
+    def attach(self, key: str, attachment: Attachment, step: int | None = None) -> None:
+        """Store an attachment that belongs to the attempt, or to a step, and to no result."""
+        self.log(events.Attached(events.now(), key, attachment, step))
 
     def fail(self, error: BaseException | str) -> None:
         """Store a failure, and append it to `error.txt` in the logdir."""

@@ -69,6 +69,8 @@ class SQLLogger(Logger):
             raise InvalidTypeError(f"logdir must be a path, not {type(logdir).__name__}. The config comes first.")
         self._folder = folder = None if logdir is None else Path(os.path.abspath(os.path.expanduser(logdir)))
         self._location = locate(store, folder.parent if folder else None)
+        if folder and self._location.path in (folder, *folder.parents):  # A folder that is yet to be made.
+            self._location = locate(f"{self._location.path}{os.sep}")
         if experiment is None:
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
         if trial is None:

@@ -77,8 +77,7 @@ def causes(selection: Selection) -> list[Cause]:
     """The most frequent first."""
     by_cause = defaultdict(list)
     for failure in failures(selection):
-        gist = _PARTICULARS.sub("#", headline(failure.message)[:_COMPARED_LENGTH])
-        by_cause[failure.experiment_id, failure.type, gist].append(failure)
+        by_cause[failure.experiment_id, failure.type, gist(failure.message)].append(failure)
     # Against the whole experiment, as a value that every trial has explains nothing.
     varying = {id: varying_values(selection.whole(id)) for id in {key[0] for key in by_cause}}
     found = []
@@ -94,6 +93,11 @@ def causes(selection: Selection) -> list[Cause]:
             Cause(experiment, first.type, first.message, len(alike), list(names.values()), shared, first.traceback)
         )
     return found
+
+
+def gist(message: str) -> str:
+    """What two failures of one cause have in common."""
+    return _PARTICULARS.sub("#", headline(message)[:_COMPARED_LENGTH])
 
 
 def headline(message: str | None) -> str:

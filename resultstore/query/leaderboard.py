@@ -14,8 +14,9 @@ from resultstore.query.selection import Names, Selection, as_names, find_key, fi
 from resultstore.query.trials import ByKey, Columns, config_values, last_values, name_columns, trial_rows
 from resultstore.stats.fronts import front
 from resultstore.stats.intervals import Spread, spread
+from resultstore.storage import contents
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
-from resultstore.storage.rows import key_names, result_at
+from resultstore.storage.rows import key_names
 
 _OUR_COLUMNS = ("n", "mean", "std", "ci_low", "ci_high", "missing", "failed", "note")
 
@@ -141,7 +142,7 @@ def _at_chosen_steps(selection: Selection, scores: Sequence[Score], keys: Sequen
     values: ByKey = {key: {} for key in keys}
     names = {id: key_names(selection.conn, id) for id in {score.experiment_id for score in scores if keys}}
     for score in scores if keys else ():
-        result = result_at(selection.conn, score.trial_id, score.step, names[score.experiment_id])
+        result = contents.logged_at(selection.conn, score.trial_id, score.step, names[score.experiment_id])
         for key in result.keys() & keys:
             values[key][score.trial_id] = result[key]
     return values

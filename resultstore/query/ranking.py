@@ -15,8 +15,8 @@ from resultstore.db import dialect
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.trials import trial_rows
-from resultstore.storage import series
-from resultstore.storage.rows import Key, fetch, id_list, key_names, result_at
+from resultstore.storage import contents, series
+from resultstore.storage.rows import Key, fetch, id_list, key_names
 from resultstore.storage.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -99,7 +99,9 @@ def best(selection: Selection, metric_name: str, rule: Rule) -> Best:
         f"JOIN _rs_config c ON c.trial_id = t.id AND c.number = t.config_number WHERE t.id = {score.trial_id}",
     )
     logdir, config, value = logdir and unescape(logdir), from_json(unescape(config), exact), score.value
-    result = result_at(selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id))
+    result = contents.logged_at(
+        selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id)
+    )
     if rule.statistic != "mean":
         logged: Any = result.get(metric.name)
         is_long_int = type(logged) is int and abs(logged) > MAX_EXACT_INT

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, delete, exists, select, update
 
 from resultstore.core.attachments import Attachment, attachments_in
-from resultstore.core.cells import TEXT, escape
+from resultstore.core.cells import TEXT, escape, unescape
 from resultstore.db import dialect
 from resultstore.errors import NotFoundError
-from resultstore.storage.models import attachments, contents
+from resultstore.storage.models import Attempt, attachments, contents
 from resultstore.storage.packer import Placed
+from resultstore.storage.rows import fetch, result_at
+from resultstore.storage.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
 _LOCK = "resultstore contents"
@@ -19,7 +21,7 @@ _STATEMENT_BYTES = 2**24
 
 
 class Link(NamedTuple):
-    """Where an attachment was logged. One that belongs to no result has no step and no seq."""
+    """Where an attachment was logged. One that belongs to no result has no seq."""
 
     event: int
     logged_at: int
@@ -28,6 +30,7 @@ class Link(NamedTuple):
     key: str
     position: int
     attachment: Attachment
+    superseded: bool = False
 
 
 def links_in(results: Placed, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
@@ -44,11 +47,34 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
     if not links:
         return
     _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
+    owner = trial_id, attempt_id, attempt
     rows = [
-        _escaped(trial_id, attempt_id, attempt, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path)
-        for *link, it in links
+        _escaped(*owner, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path, superseded)
+        for *link, it, superseded in links
     ]
     dialect.insert_rows(conn, attachments, rows, _COLUMNS)
+
+
+def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
+    """Mark an attempt's attachments of later steps. Those of results go with their results."""
+    c, steps = attachments.c, cut if isinstance(cut, dict) else {EVERY_KEY: cut}
+    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
+    for key in conn.scalars(select(c.key).where(*its, c.step > min(steps.values())).distinct()).all():
+        if (step := steps.get(key, steps.get(EVERY_KEY))) is not None:
+            conn.execute(update(attachments).where(*its, c.key == key, c.step > step).values(superseded=True))
+
+
+def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
+    """A step's results, and the attachments that belong to the step itself."""
+    found = fetch(
+        conn,
+        "SELECT key, kind, media_type, caption, path, size, sha256 FROM _rs_attachment "
+        f"WHERE trial_id = {trial_id} AND step = {step} AND seq IS NULL AND NOT superseded ORDER BY attempt, id",
+    )
+    plain: Any = ([unescape(value) if type(value) is str else value for value in row] for row in found)
+    own: dict[Any, Any] = {key: Attachment(kind, media_type, None, *rest) for key, kind, media_type, *rest in plain}
+    result = result_at(conn, trial_id, step, names)
+    return result | {key: attachment for key, attachment in own.items() if key not in result}
 
 
 def read(conn: Connection, sha256: str) -> bytes:

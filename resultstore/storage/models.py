@@ -1,4 +1,4 @@
-"""The private tables. The views are the public schema; times here are microseconds since 1970."""
+"""The private tables, with `packed.py`. The views are the public schema; times here are microseconds since 1970."""
 
 from typing import Any, cast
 
@@ -13,7 +13,6 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
-    SmallInteger,
     Table,
     Text,
     TypeDecorator,
@@ -25,10 +24,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 from resultstore.core.cells import escape, unescape
 
 PREFIX = "_rs_"
-SLOTS = 32
 
-_ID = BigInteger().with_variant(Integer, "sqlite")
-_CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+ID = BigInteger().with_variant(Integer, "sqlite")
+CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
 
 
 class FreeText(TypeDecorator[str]):
@@ -54,18 +52,18 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map = {  # noqa: RUF012
-        int: _ID,
+        int: ID,
         float: Double,
         str: FreeText,
         bytes: LargeBinary,
     }
 
 
-def _owner(table: str, primary_key: bool = False) -> Mapped[int]:
+def owner_column(table: str, primary_key: bool = False) -> Mapped[int]:
     return mapped_column(ForeignKey(f"{PREFIX}{table}.id", ondelete="CASCADE"), primary_key=primary_key)
 
 
-def _key() -> Mapped[Any]:
+def key_column() -> Mapped[Any]:
     return mapped_column(primary_key=True, autoincrement=False)
 
 
@@ -91,7 +89,7 @@ class Trial(Base):
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    experiment_id: Mapped[int] = _owner("experiment")
+    experiment_id: Mapped[int] = owner_column("experiment")
     name: Mapped[str]
     requested_name: Mapped[str]  # `a`, for a trial that had to be named `a-2`.
     status: Mapped[str]
@@ -129,7 +127,7 @@ class Attempt(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     uid: Mapped[str] = mapped_column(unique=True)
-    trial_id: Mapped[int] = _owner("trial")
+    trial_id: Mapped[int] = owner_column("trial")
     number: Mapped[int]
     kind: Mapped[str]
     applied: Mapped[int]  # The sequence number of its latest event in the store.
@@ -167,10 +165,10 @@ class Key(Base):
     """A key of results (`is_param` false) or of configs. Its slot is `position % 32` of block `position / 32`."""
 
     __tablename__ = "_rs_key"
-    __table_args__ = (UniqueConstraint("name", "experiment_id", "is_param"), _CLUSTERED)
+    __table_args__ = (UniqueConstraint("name", "experiment_id", "is_param"), CLUSTERED)
 
-    experiment_id: Mapped[int] = _owner("experiment", primary_key=True)
-    is_param: Mapped[bool] = _key()
+    experiment_id: Mapped[int] = owner_column("experiment", primary_key=True)
+    is_param: Mapped[bool] = key_column()
     position: Mapped[int] = mapped_column(Integer, primary_key=True, autoincrement=False)
     name: Mapped[str]
     column_name: Mapped[str | None]  # In the wide views.
@@ -178,81 +176,14 @@ class Key(Base):
     revision: Mapped[int]
 
 
-class Row(Base):
-    """One block of one result. Every result has a row for block 0; the masks have a bit for each slot."""
-
-    __table__ = Table(
-        "_rs_row",
-        Base.metadata,
-        Column(
-            "trial_id",
-            _ID,
-            ForeignKey("_rs_trial.id", ondelete="CASCADE"),
-            primary_key=True,
-        ),
-        Column("block", Integer, primary_key=True),
-        Column("step", BigInteger, primary_key=True),
-        Column("seq", BigInteger, primary_key=True),  # Its place in the trial's logged order.
-        Column("attempt_id", BigInteger, nullable=False),
-        Column("event", BigInteger, nullable=False),
-        Column("elapsed", BigInteger, nullable=False),  # Since the trial's `epoch`: fewer bytes than a whole time.
-        Column("present", BigInteger, nullable=False),
-        Column("ints", BigInteger, nullable=False),
-        Column("bools", BigInteger, nullable=False),
-        Column("aside", BigInteger, nullable=False),
-        Column("attempt", Integer, nullable=False),
-        Column("step_key", SmallInteger, nullable=False),  # A `step` key gave the step: 1 an int, 2 a float.
-        Column("superseded", Boolean, nullable=False),
-        *(Column(f"v{slot}", Double) for slot in range(SLOTS)),
-        **_CLUSTERED,
-    )
-
-
-class Aside(Base):
-    """A logged value that a float column cannot hold exactly."""
-
-    __tablename__ = "_rs_aside"
-    __table_args__ = _CLUSTERED
-
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    step: Mapped[int] = _key()
-    seq: Mapped[int] = _key()
-    position: Mapped[int] = _key()
-    text: Mapped[str | None]
-    type: Mapped[str]
-    exact: Mapped[bytes | None]
-
-
-class Chunk(Base):
-    """One key's numbers in one stretch of an attempt's results. `chunks/layout.py` has the negative positions."""
-
-    __tablename__ = "_rs_chunk"
-
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    position: Mapped[int] = _key()
-    first_seq: Mapped[int] = _key()  # Of the stretch.
-    length: Mapped[int]
-    kinds: Mapped[int]
-    # These five describe the stretch, in its chunk of steps.
-    attempt_id: Mapped[int | None]
-    attempt: Mapped[int | None]
-    last_seq: Mapped[int | None]
-    low_step: Mapped[int | None]
-    high_step: Mapped[int | None]
-    places: Mapped[bytes | None]  # Which results have the key, unless all do. For steps, each `seq` if they skip.
-    slots: Mapped[bytes | None]  # Whose each number is, in a shared chunk.
-    types: Mapped[bytes | None]  # Each number's kind, where they differ.
-    numbers: Mapped[bytes]  # Last, so that SQLite reads the others without it.
-
-
 class Summary(Base):
     """All that picks need of one key in one trial, over the results that are not superseded."""
 
     __tablename__ = "_rs_summary"
-    __table_args__ = _CLUSTERED
+    __table_args__ = CLUSTERED
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    position: Mapped[int] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    position: Mapped[int] = key_column()
     has_numbers: Mapped[bool]
     count: Mapped[int]
     total: Mapped[float | None]
@@ -273,8 +204,8 @@ class Summary(Base):
 class Config(Base):
     __tablename__ = "_rs_config"
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    number: Mapped[int] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    number: Mapped[int] = key_column()
     attempt_id: Mapped[int]
     event: Mapped[int]
     logged_at: Mapped[int]
@@ -288,10 +219,10 @@ class Param(Base):
     """One value of a trial's current config."""
 
     __tablename__ = "_rs_param"
-    __table_args__ = _CLUSTERED
+    __table_args__ = CLUSTERED
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    position: Mapped[int] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    position: Mapped[int] = key_column()
     value: Mapped[float | None]
     text: Mapped[str | None]
     type: Mapped[str]
@@ -300,11 +231,11 @@ class Param(Base):
 
 class ParamChange(Base):
     __tablename__ = "_rs_param_change"
-    __table_args__ = _CLUSTERED
+    __table_args__ = CLUSTERED
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    position: Mapped[int] = _key()
-    config_number: Mapped[int] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    position: Mapped[int] = key_column()
+    config_number: Mapped[int] = key_column()
     from_step: Mapped[int]
     value: Mapped[float | None]
     text: Mapped[str | None]
@@ -315,10 +246,10 @@ class Tag(Base):
     """A removed tag stays with no value, so that a merge cannot bring it back."""
 
     __tablename__ = "_rs_tag"
-    __table_args__ = (Index(None, "key"), _CLUSTERED)
+    __table_args__ = (Index(None, "key"), CLUSTERED)
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    key: Mapped[str] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    key: Mapped[str] = key_column()
     value: Mapped[str | None]
     updated_at: Mapped[int]
 
@@ -328,8 +259,8 @@ class Edit(Base):
 
     __tablename__ = "_rs_edit"
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    field: Mapped[str] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    field: Mapped[str] = key_column()
     value: Mapped[bytes]  # MessagePack.
     updated_at: Mapped[int]
 
@@ -340,8 +271,8 @@ class Source(Base):
     __tablename__ = "_rs_source"
     __table_args__ = (Index(None, "key"),)
 
-    trial_id: Mapped[int] = _owner("trial", primary_key=True)
-    key: Mapped[str] = _key()
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    key: Mapped[str] = key_column()
     state: Mapped[str]
 
 
@@ -352,7 +283,7 @@ class Remark(Base):
     __table_args__ = (Index(None, "trial_id", "kind"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    trial_id: Mapped[int] = _owner("trial")
+    trial_id: Mapped[int] = owner_column("trial")
     kind: Mapped[str]
     attempt_id: Mapped[int]
     attempt: Mapped[int]
@@ -366,13 +297,13 @@ class Remark(Base):
 
 
 class Attachment(Base):
-    """A rich value of a result or, with no `seq`, of an attempt."""
+    """A rich value of a result or, with no `seq`, of a step or an attempt."""
 
     __tablename__ = "_rs_attachment"
-    __table_args__ = (Index(None, "trial_id"), Index(None, "sha256"))
+    __table_args__ = (Index(None, "trial_id", "step"), Index(None, "sha256"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    trial_id: Mapped[int] = _owner("trial")
+    trial_id: Mapped[int] = owner_column("trial")
     attempt_id: Mapped[int]
     attempt: Mapped[int]
     event: Mapped[int]
@@ -387,12 +318,13 @@ class Attachment(Base):
     size: Mapped[int | None]
     sha256: Mapped[str | None]
     path: Mapped[str | None]
+    superseded: Mapped[bool]  # Where it has a `seq`, its result's row says.
 
 
 class Content(Base):
     __tablename__ = "_rs_content"
 
-    sha256: Mapped[str] = _key()
+    sha256: Mapped[str] = key_column()
     data: Mapped[bytes]
 
 
@@ -401,21 +333,26 @@ class SavedView(Base):
 
     __tablename__ = "_rs_saved_view"
 
-    name: Mapped[str] = _key()
+    name: Mapped[str] = key_column()
     state: Mapped[str]
 
 
-# One row: the oldest revision whose code may read and write this store.
-formats = Table("_rs_format", Base.metadata, Column("oldest_writer", Text, nullable=False))
+# One row: the oldest revision whose code may use this store, and whether old results still wait for chunks.
+formats = Table(
+    "_rs_format",
+    Base.metadata,
+    Column("oldest_writer", Text, nullable=False),
+    Column("lacks_chunks", Boolean, nullable=False),
+)
 
 
-def _table(model: type[Base]) -> Table:
+def table_of(model: type[Base]) -> Table:
     return cast(Table, model.__table__)
 
 
 # For Core queries, which compile in a fraction of the time that the ORM's take.
-experiments, trials, attempts, keys = map(_table, (Experiment, Trial, Attempt, Key))
-rows, asides, chunks, summaries = map(_table, (Row, Aside, Chunk, Summary))
-configs, params, param_changes = map(_table, (Config, Param, ParamChange))
-tags, edits, sources, remarks = map(_table, (Tag, Edit, Source, Remark))
-attachments, contents, saved_views = map(_table, (Attachment, Content, SavedView))
+experiments, trials, attempts, keys = map(table_of, (Experiment, Trial, Attempt, Key))
+summaries = table_of(Summary)
+configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
+tags, edits, sources, remarks = map(table_of, (Tag, Edit, Source, Remark))
+attachments, contents, saved_views = map(table_of, (Attachment, Content, SavedView))

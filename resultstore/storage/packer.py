@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, Cell, escape, to_cell
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, asides, rows
 from resultstore.storage.tally import Tally
 
 _SIZE_STEP = 64

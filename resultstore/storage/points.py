@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection
 
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS
+from resultstore.storage.packed import SLOTS
 from resultstore.storage.rows import Key
 
 _BATCH = 5000

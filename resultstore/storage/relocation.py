@@ -9,7 +9,8 @@ from typing import IO, Any
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from resultstore.core.packing import pack, unpack
-from resultstore.storage.models import SLOTS, Trial, asides, param_changes, params, rows, summaries
+from resultstore.storage.models import Trial, param_changes, params, summaries
+from resultstore.storage.packed import SLOTS, asides, rows
 from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import slots_of, stored_results
 

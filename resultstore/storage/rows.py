@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, literal_column, select, text
 
 from resultstore.core.cells import from_cell, unescape
-from resultstore.storage.models import SLOTS, asides, rows, trials
+from resultstore.storage.models import trials
+from resultstore.storage.packed import SLOTS, asides, rows
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
 

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, delete, select
 
 from resultstore.core.cells import to_cell
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS, rows, summaries
+from resultstore.storage.models import summaries
+from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.packer import Packer
 from resultstore.storage.rows import slots_of, stored_results
 from resultstore.storage.tally import Tally

@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select, update
 
 from resultstore.db import dialect
 from resultstore.storage.chunks.sealing import unseal
-from resultstore.storage.models import SLOTS, Attempt, rows
+from resultstore.storage.models import Attempt
+from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.rows import key_names
 
 EVERY_KEY = "*"

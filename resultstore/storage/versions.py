@@ -82,7 +82,7 @@ def create(conn: Connection) -> None:
     Base.metadata.create_all(conn, checkfirst=False)
     dialect.run(conn, f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL)")
     dialect.run(conn, f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISIONS[-1]}')")
-    conn.execute(insert(formats).values(oldest_writer=OLDEST_WRITER))
+    conn.execute(insert(formats).values(oldest_writer=OLDEST_WRITER, lacks_chunks=False))
     views.create_all(conn)
 
 

@@ -3,8 +3,8 @@
 from sqlalchemy import Connection
 
 from resultstore.db import dialect, relations
-from resultstore.storage.models import SLOTS
 from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.packed import SLOTS
 
 _NAMES = "e.name AS experiment, t.name AS trial"
 _TRIALS = "_rs_experiment e JOIN _rs_trial t ON t.experiment_id = e.id"
@@ -41,8 +41,8 @@ def definitions(conn: Connection) -> dict[str, str]:
     remarks = f"{_TRIALS} JOIN _rs_remark x ON x.trial_id = t.id"
     attached = f"{_TRIALS} JOIN _rs_attachment x ON x.trial_id = t.id"
     is_live = (
-        "NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 AND r.step = x.step "
-        "AND r.seq = x.seq AND r.superseded)"
+        "NOT x.superseded AND NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 "
+        "AND r.step = x.step AND r.seq = x.seq AND r.superseded)"
     )
     sample, histogram = (
         "CASE WHEN x.kind = 'system' THEN x.message END",

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, select, update
 
 from resultstore.core.cells import BOOL, FLOAT, NUMERIC, TEXT, unescape
 from resultstore.db import dialect, relations
-from resultstore.storage.models import SLOTS, experiments, keys, tags, trials
+from resultstore.storage.models import experiments, keys, tags, trials
 from resultstore.storage.names import TAG_PREFIX, folded, usable_name
+from resultstore.storage.packed import SLOTS
 from resultstore.storage.views import problems, typed_value
 
 # Every connection to a SQLite file parses all its views, so only this many come unasked.

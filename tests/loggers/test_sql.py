@@ -272,3 +272,8 @@ def test_timeout_may_be_infinite(log, store, monkeypatch):
     log("a", [{"x": 1}])
     store.close(), store.tag("a", {"seen": "yes"})
     assert store.delete("a") == 1
+
+
+def test_store_may_be_a_folder_that_the_logdir_is_about_to_make():
+    SQLLogger({}, "runs/x/a", store="runs/x").close()
+    assert Store("runs/x/results.db").trial("a").status == "TERMINATED"

@@ -90,3 +90,18 @@ def test_deleting_a_trial_frees_the_contents_that_only_it_used(filled, log):
     log("b", [{"image": blob(b"two"), "large": blob(os.urandom(1000))}])
     filled.delete("a")
     assert sorted(map(len, filled.sql("SELECT data FROM contents")["data"])) == [3, 1000]
+
+
+def test_attachment_of_a_step_is_in_its_pick_and_in_no_frame_and_is_superseded_with_it(logger, store, new_url):
+    with logger() as first:
+        for step in (1, 2, 3):
+            first.on_result({"x": step}), first.recorder.attach("checkpoint", blob(b"first %d" % step), step)
+        first.rewind(2)
+    with logger(resume_from=1) as second:
+        second.on_result({"x": 9})
+    with Store.create(new_url()) as merged:
+        merged.merge(store)
+        for one in (store, merged):
+            assert one.best("x", "min", scope="best").result["checkpoint"].read() == b"first 1"
+            assert (one.best("x", "max").result, one.attachments()["step"].tolist()) == ({"x": 9}, [1])
+            assert one.progress().shape == (2, 6)

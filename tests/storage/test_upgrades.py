@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import tarfile
 
@@ -11,6 +12,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 from resultstore import SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.errors import StoreVersionError
+from tests.frozen import freeze
 from tests.storage.test_versions import assert_holds_everything
 from tests.support import ROOT, run_python, start_python
 
@@ -72,6 +74,15 @@ def test_upgrade_keeps_everything_with_users_own_views_indexes_and_grants(url, r
         with SQLLogger(store=url, experiment="exp", trial="a", resume_from=1) as log:
             log.on_result({"loss": 0.25})
         assert (store.progress("a")["loss"].tolist(), store.check()) == ([0.5, 0.25], [])
+
+
+@pytest.mark.sqlite_only
+def test_store_that_a_logger_upgraded_gets_its_chunks_when_it_is_next_read(url, execute):
+    shutil.copy(freeze.HERE / "store-0001.db", url)
+    SQLLogger(store=url).close()
+    assert execute("SELECT count(*) FROM _rs_chunk") == [(0,)]
+    Store(url).close()
+    assert execute("SELECT lacks_chunks, (SELECT count(*) > 0 FROM _rs_chunk) FROM _rs_format") == [(0, 1)]
 
 
 @pytest.fixture

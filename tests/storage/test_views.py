@@ -102,13 +102,11 @@ def test_filter_on_trial_or_key_uses_an_index(filled, url, query):
 @pytest.mark.sqlite_only
 def test_picks_and_status_look_results_up_by_step_or_not_at_all(filled, url):
     statements = []
-    event.listen(filled.engine, "before_cursor_execute", lambda *call: statements.append(call[2:4]))
+    event.listen(filled.engine, "checkout", lambda driver, *_: driver.set_trace_callback(statements.append))
     for scope in ("last", "best", "avg"):
         filled.best("loss", "min", scope=scope)
     filled.status(), filled.trials()
-    steps = [
-        step for sql, parameters in statements if sql.startswith("SELECT") for step in scans(url, sql, parameters)[1]
-    ]
+    steps = [step for sql in list(statements) if sql.startswith("SELECT") for step in scans(url, sql)[1]]
     on_results = [step for step in steps if re.search("_rs_row|_rs_aside", step)]
     assert on_results and all("step=?" in step for step in on_results), on_results
 

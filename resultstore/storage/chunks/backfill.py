@@ -1,29 +1,38 @@
 """Give chunks to the results that lack them, such as those of an older release, and hold no logger up."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Select, select, text
+from sqlalchemy import Connection, Select, select, text, update
 from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import STALE_MICROSECONDS
+from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.storage.chunks import layout, sealing
-from resultstore.storage.models import Attempt, Trial, attempts, trials
+from resultstore.storage.models import Attempt, Trial, attempts, formats, trials
 
 _TURN, _PAUSE = 0.1, 0.025  # Seconds with the lock, and without. A waiting logger tries for it every 20 ms.
 _UNACCOUNTED = select(trials.c.id).where(text(f"NOT {sealing.is_accounted_for(trials.name)}"))
 
 
-def run(database: Database, timeout: float) -> int:
-    """Returns how many results it sealed. Safe to interrupt, to repeat, and while jobs write."""
+def is_due(conn: Connection) -> bool:
+    """Whether the store has been upgraded, and no backfill has finished since."""
+    return bool(dialect.run(conn, f"SELECT lacks_chunks FROM {formats.name}").scalar())
+
+
+def run(database: Database, timeout: float, seconds: float = math.inf) -> int:
+    """Work for about `seconds`, and return how many results were sealed. Safe to interrupt, and while jobs write."""
+    end = time.monotonic() + seconds
     with database.read() as conn:
+        was_due = is_due(conn)
         waiting = deque(sorted({*conn.scalars(_UNACCOUNTED), *conn.scalars(_due(attempts.c.trial_id))}))
     work = _Backfill()
-    while waiting:
+    while waiting and time.monotonic() < end:
         with _turn(database, timeout) as session:
             deadline = time.monotonic() + _TURN
             while waiting:
@@ -35,6 +44,9 @@ def run(database: Database, timeout: float) -> int:
                     break
         if waiting and database.one_transaction_for_many_trials:
             time.sleep(_PAUSE)
+    if was_due and not waiting:
+        with database.write(timeout) as conn:
+            conn.execute(update(formats).values(lacks_chunks=False))
     return work.sealed
 
 

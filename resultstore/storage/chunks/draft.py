@@ -9,7 +9,7 @@ from itertools import chain, compress
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, Chunk
-from resultstore.storage.models import SLOTS
+from resultstore.storage.packed import SLOTS
 from resultstore.storage.packer import Packer, Shape, is_aside
 
 _TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}

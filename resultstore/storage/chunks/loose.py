@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC
 from resultstore.db import dialect
-from resultstore.storage.models import SLOTS
+from resultstore.storage.packed import SLOTS
 from resultstore.storage.rows import Key, id_list
 
 _FETCHED_VALUES = 30_000

@@ -15,7 +15,7 @@ from resultstore.core.cells import NUMERIC
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, STEPS, TIMES
-from resultstore.storage.models import SLOTS
+from resultstore.storage.packed import SLOTS
 from resultstore.storage.rows import Key, fetch, id_list
 
 Indexes = NDArray[np.int64]

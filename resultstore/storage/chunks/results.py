@@ -13,7 +13,8 @@ from resultstore.db import dialect
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, Chunk
 from resultstore.storage.chunks.sealing import is_accounted_for
-from resultstore.storage.models import SLOTS, asides, attempts, rows
+from resultstore.storage.models import attempts
+from resultstore.storage.packed import SLOTS, asides, rows
 from resultstore.storage.rows import among, id_list, stored_results
 
 _AS_LOGGED: dict[int, Any] = {INT: int, BOOL: bool}

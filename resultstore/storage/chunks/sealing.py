@@ -11,7 +11,8 @@ from sqlalchemy.orm import Session
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.draft import Draft
-from resultstore.storage.models import SLOTS, Attempt, Trial, attempts, chunks, keys, rows, summaries
+from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
+from resultstore.storage.packed import SLOTS, chunks, rows
 from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import among, stored_results
 

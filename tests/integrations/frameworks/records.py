@@ -18,10 +18,9 @@ makes_a_second_trial = pytest.mark.filterwarnings("ignore:Trial .* exists in exp
 
 
 def stored(store, trial="a"):
-    """A trial's results, each with its step, as the framework logged them: without the checkpoints."""
+    """A trial's results, each with its step."""
     steps = store.progress(trial)["step"]
-    found = [{**result, "step": step} for step, result in zip(steps, store.results(trial), strict=True)]
-    return [result for result in found if not result.pop("checkpoint", None) or len(result) > 1]
+    return [{**result, "step": step} for step, result in zip(steps, store.results(trial), strict=True)]
 
 
 def checkpoints(store, trial="a"):

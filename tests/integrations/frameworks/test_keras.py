@@ -141,7 +141,7 @@ def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_firs
             np.testing.assert_equal(dict(ours), dict(plain))
             losses = list(ours["loss"])
     assert store.attempts()[["rank", "status"]].values.tolist() == [[0, "TERMINATED"]]
-    assert [result["loss"] for result in stored(store)] == losses
+    assert list(store.progress("a")["loss"]) == losses
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["ours first", "ours last"])

@@ -270,7 +270,7 @@ def test_files_go_under_the_default_root_dir_when_there_is_no_logdir(store, name
     assert Path(fit(1).log_dir).resolve() == Path("root/exp/a").resolve()
     fit(2, ckpt_path="last")
     assert {name for name in files(".") if name.endswith("last.ckpt")} == {"root/exp/a/checkpoints/last.ckpt"}
-    progress = store.progress("a", metrics="train/loss")
+    progress = store.progress("a")
     assert progress[["attempt", "step"]].values.tolist() == [[1 + step // 4, step] for step in range(8)]
 
 
@@ -328,7 +328,7 @@ def test_standalone_package_trains_and_resumes(alone):
     else:
         exec(STANDALONE, {"os": os, "__name__": __name__})
     with Store("runs/line") as store:
-        progress = store.progress("a", metrics="epoch")
+        progress = store.progress("a")
         assert (list(progress["step"]), list(progress["attempt"])) == (list(range(6)), [1, 1, 2, 2, 2, 2])
 
 

@@ -133,9 +133,8 @@ def test_example_stores_rays_results_and_picks_rays_best_for_every_scope(store, 
         ours, rays = list(store.results(name)), result_file(result)
         assert [row["training_iteration"] for row in ours] == list(range(1, result.metrics["training_iteration"] + 1))
         assert len(rays) >= len(ours) - 2
-        saved = [row.pop("checkpoint") for row in ours if row.get("checkpoint_dir_name")]
         assert {step: ours[step - 1] for step in rays} == rays
-        assert saved[-1].path == result.checkpoint.path
+        assert store.attachments(name_of(store, result))["path"].iloc[-1] == result.checkpoint.path
         assert store.trial(name).config == result.config
 
     winners = set()
@@ -176,7 +175,7 @@ def test_population_based_training_stores_the_config_of_each_step(store, url):
         changes = history[history["trial"] == name]
         for row in record:
             assert changes[changes["from_step"] <= row["training_iteration"]]["value"].iloc[-1] == row["config"]["lr"]
-        assert list(store.progress(name, metrics="loss")["loss"]) == [row["loss"] for row in record]
+        assert list(store.progress(name)["loss"]) == [row["loss"] for row in record]
         assert store.trial(name).config == result.config
         assert statuses(store, name) == ["PAUSED", "PAUSED", "TERMINATED"]
     assert store.best("loss", "min").logdir == grid.get_best_result("loss", "min").path

@@ -87,7 +87,7 @@ def test_resuming_continues_the_trial_that_output_dir_names():
     with Store("runs/tiny") as store:
         assert store.trials()[["experiment", "trial"]].values.tolist() == [["tiny", "a"]]
         assert stored(store) == resumed.state.log_history
-        assert len(store.progress(metrics="epoch", superseded=True)) == len(resumed.state.log_history) + 4
+        assert len(store.progress(superseded=True)) == len(resumed.state.log_history) + 4
         assert checkpoints(store) == [(step, f"checkpoint-{step}") for step in (2, 4, 6)]
 
 
