@@ -93,7 +93,6 @@ class ResultStoreCallback(LoggerCallback):
             self._running[trial].recorder.attach(CHECKPOINT, saved, trial.last_result.get("training_iteration"))
 
     def log_trial_end(self, trial: Trial, failed: bool = False) -> None:
-        self._log_held(trial)
         if failed and trial.error_file:
             self._logger(trial).on_error(_last_failure(trial.error_file))
         self._end(trial, ERROR if failed else TERMINATED)
@@ -126,10 +125,6 @@ class ResultStoreCallback(LoggerCallback):
     def _logger(self, trial: Trial) -> SQLLogger:
         return self._running.get(trial) or self._open(trial, None)
 
-    def _log_held(self, trial: Trial) -> None:
-        if result := self._held.pop(trial, None):
-            self._logger(trial).on_result(result, result["training_iteration"])
-
     def _open(self, trial: Trial, resume_from: int | None) -> SQLLogger:
         storage = trial.storage
         logger = self._running[trial] = SQLLogger(
@@ -148,7 +143,6 @@ class ResultStoreCallback(LoggerCallback):
         return logger
 
     def _end(self, trial: Trial, status: str) -> None:
-        self._log_held(trial)
         # Not `close`, which waits for the store: while that is down, the driver must go on scheduling.
         self._last_ended = self._logger(trial).recorder
         self._last_ended.end(status)
