@@ -107,7 +107,7 @@ def test_picks_and_status_look_results_up_by_step_or_not_at_all(filled, url):
         filled.best("loss", "min", scope=scope)
     filled.status(), filled.trials()
     steps = [step for sql in list(statements) if sql.startswith("SELECT") for step in scans(url, sql)[1]]
-    on_results = [step for step in steps if re.search("_rs_row|_rs_aside", step)]
+    on_results = [step for step in steps if re.search(r"_rs_row|_rs_aside|^S\w+ r ", step)]
     assert on_results and all("step=?" in step for step in on_results), on_results
 
 
