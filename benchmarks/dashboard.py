@@ -53,8 +53,9 @@ DASHBOARDS = {
         f"-m tensorboard.main --logdir . --host 127.0.0.1 --port {PORT}",
         # With no GPU, its WebGL is emulated. Past 500 runs it draws none until they are all ticked.
         "/?forceSVG=true#timeseries",
-        "(document.querySelector('runs-data-table input[type=checkbox]:not(:checked)')?.click(), "
-        "document.querySelector('scalar-card line-chart path[d*=L]'))",
+        "((([all, first]) => first && !first.checked && (window.ticked ||= !all.click()))"
+        "(document.querySelectorAll('runs-data-table input[type=checkbox]')), "
+        "document.querySelector('scalar-card line-chart .series-view > svg path[d*=L]'))",
     ),
     "trackio": Dashboard(
         "Trackio",
@@ -132,13 +133,14 @@ class Bench:
             with self.serving(name, data(name, *shape)) as (page, _, started):
                 with suppress(TooSlow):
                     cold.append(self.drawn(page, name) - started)
+                with suppress(TooSlow):
                     started = time.perf_counter()
                     page.reload(wait_until="commit")
                     reloads.append(self.drawn(page, name) - started)
                 with suppress(TooSlow):
                     if self.options.pictures:
                         page.screenshot(path=self.options.pictures / f"{name}-{shape[0]}-{shape[2]}.png", timeout=20e3)
-            if not reloads:
+            if not (cold and reloads):
                 break
         return [statistics.median(times) if times else None for times in (cold, reloads)]
 
