@@ -19,7 +19,7 @@ from tests.web.browsing import HOSTILE, chart, column, data_of, drag, expect, na
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
 
 
-def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(served, logger, visit):
+def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(served, logger, log, visit):
     page = visit(served.url)
     expect(page.locator("main")).to_contain_text("No trials yet")
     assert "token" not in page.url
@@ -35,7 +35,7 @@ def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(serve
     assert "zoom=" in view
 
     a.on_result({"loss": 0.05, "val/acc": 0.5})
-    logger("c").on_result({"loss": 3})
+    log("c", [{"loss": 3}])
     expect(names(page)).to_have_count(3)
     chart(page, "val/acc")
     expect(page.get_by_role("checkbox", name="Show b")).not_to_be_checked()
