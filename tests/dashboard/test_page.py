@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,8 +32,8 @@ def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(serve
     expect(page.locator("aside td.score")).to_have_text(["0.1000", "0.2000"])
     page.get_by_role("checkbox", name="Show b").click()
     drag(page, chart(page, "loss").get_by_role("img"), (0.3, 0.5), (0.7, 0.5))
+    expect(page).to_have_url(re.compile("zoom="))
     view = page.url
-    assert "zoom=" in view
 
     a.on_result({"loss": 0.05, "val/acc": 0.5})
     log("c", [{"loss": 3}])
