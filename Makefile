@@ -47,7 +47,7 @@ torture: $(call needs,demo)
 bench: $(call needs,test)
 	$(BIN)/python benchmarks/against_peers.py $(OPTIONS)
 	$(BIN)/python benchmarks/against_release.py
-	$(BIN)/python scripts/measure_import.py
+	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/rich_values.py
 	$(BIN)/python benchmarks/compare.py
 	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py

@@ -74,6 +74,11 @@ def row(label, pairs, figure):
     return [label, duration(then), duration(now), f"{ratio:.2f}× (≤ {MOST}): {verdict(ratio <= MOST)}"]
 
 
+def unpack_release(commit, folder):
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commit", default=FIRST_RELEASE)
@@ -86,8 +91,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         (folder / "source").mkdir()
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", options.commit])
-        subprocess.run(["tar", "-x", "-C", folder / "source"], input=archive, check=True)
+        unpack_release(options.commit, folder / "source")
         sides = start(folder / "source", folder / "then"), start(ROOT, folder / "now")
         pairs = {pace: [] for pace in PACES}
         for number in range(options.turns):

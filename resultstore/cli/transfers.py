@@ -1,5 +1,10 @@
 """Commands that bring other tools' logs in, and take results out."""
 
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,16 +38,37 @@ def import_(
         str | None, typer.Option("--experiment", "-e", help="Put every run here. Default: each run's parent folder.")
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with status 1 if anything was skipped.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on importing what is new, until Ctrl-C.")] = False,
 ) -> None:
     """Import other tools' logs.
 
     The store is created if need be. Safe to repeat.
     """
-    report = Store.import_into(one_store(store), paths, experiment)
+    once = functools.partial(Store.import_into, one_store(store), paths, experiment)
+    if follow:
+        _follow(once)
+        return
+    report = once()
     say(_with_notes_grouped(report) if terminal_width() else str(report))
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
+
+
+def _follow(once: Callable[[], "ImportReport"]) -> None:
+    """Tells of each round that brings something, and of a failure once."""
+    from resultstore.importers.following import follow
+
+    told = ""
+    with suppress(KeyboardInterrupt):
+        for found in follow(once, threading.Event()):
+            if isinstance(found, Exception):
+                if str(found) != told:
+                    complain(f"warning: {found}")
+                told = str(found)
+            elif any(run.new_results or run.is_new for run in found.runs):
+                say(str(found))
+                sys.stdout.flush()
 
 
 def _with_notes_grouped(report: "ImportReport") -> str:

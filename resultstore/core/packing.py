@@ -1,10 +1,11 @@
 """MessagePack for plain values, extended to attachments, and to the integers and text that the format leaves out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from resultstore.core.attachments import Attachment
+from resultstore.core.attachments import Attachment, attachments_in
 from resultstore.core.values import MAX_INT_DIGITS
 from resultstore.errors import LimitError
 
@@ -58,3 +59,12 @@ def pack(value: Any, contents: bool = True) -> bytes:
         return _encode(value)
     except (OverflowError, UnicodeEncodeError, TypeError):
         return _encode_extended(_extend(value, contents))
+
+
+def packed_size(values: Sequence[Any]) -> int:
+    """About what `pack` would give, without reading any attachment's bytes."""
+    try:
+        return len(_encode(values))
+    except (OverflowError, UnicodeEncodeError, TypeError):
+        stored = sum(one.size or 0 for one in attachments_in(list(values)) if one.sha256)
+        return len(pack(values, contents=False)) + stored

@@ -1,6 +1,7 @@
 """Attachments, and their bytes, which are stored once for each SHA-256."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, exists, select, update
@@ -15,6 +16,7 @@ from resultstore.storage.rows import fetch, result_at
 from resultstore.storage.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
+_SCALARS = {str, float, int, bool, type(None)}
 _LOCK = "resultstore contents"
 _LOOKUP_SIZE = 900
 _STATEMENT_BYTES = 2**24
@@ -37,10 +39,18 @@ def links_in(results: Placed, kinds: Mapping[str, int], epoch: int) -> Iterator[
     for names, flat in results.by_keys.items():
         width = Placed.FIELDS + len(names)
         for offset, name in enumerate(names, Placed.FIELDS):
-            for index in range(offset, len(flat), width) if kinds[name] & TEXT else ():
+            if not kinds[name] & TEXT or _are_plain(flat[offset::width]):
+                continue
+            for index in range(offset, len(flat), width):
                 for position, attachment in enumerate(attachments_in(flat[index])):
                     step, seq, event, elapsed = flat[index - offset : index - offset + 4]
                     yield Link(event, epoch + elapsed, step, seq, name, position, attachment)
+
+
+def _are_plain(values: list[Any]) -> bool:
+    """A quick look, which says yes for text and for flat lists."""
+    types = set(map(type, values))
+    return (set(map(type, chain.from_iterable(values))) if types == {list} else types) <= _SCALARS
 
 
 def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: Sequence[Link]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import cli
+from resultstore import Store
+from tests.support import cli, wait_until
 
 
 @pytest.fixture
@@ -71,3 +73,19 @@ def test_import_gives_a_remark_on_many_files_once_on_a_terminal(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     printed = cli("import", "logs").stdout
     assert printed.count("Note on ") == 1 and printed.count("eval.txt\n") == 2
+
+
+@pytest.mark.posix
+def test_import_follows_a_folder_until_ctrl_c(url, write):
+    command = [sys.executable, "-m", "resultstore", "import", "logs", "--follow", "--store", url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as following:
+        try:
+            assert "logs" in following.stderr.readline()
+            write("a/result.json", [{"x": 1, "training_iteration": 1}])
+            following.stdout.readline()
+            write("a/result.json", [{"x": 2, "training_iteration": 2}], "a")
+            with Store(url) as store:
+                wait_until(lambda: store.progress()["x"].tolist() == [1, 2])
+        finally:
+            following.send_signal(signal.SIGINT)
+    assert following.returncode == 0

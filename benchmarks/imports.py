@@ -14,6 +14,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from against_release import FIRST_RELEASE, unpack_release
+
 METRICS = 40
 REPEATS = 5
 FIRST_TARGET, AGAIN_TARGET = 2, 20
@@ -79,14 +81,13 @@ def compare(trials, results, released):
         ours, theirs = [], []
         for _ in range(REPEATS):
             ours.append(measure(CHECKOUT, folder, results, "all"))
-            theirs += [measure(released, folder, results, "first")["first"]] if released else []
+            theirs.append(measure(released, folder, results, "first")["first"])
     first, again, grown = (median(one[stage] for one in ours) for stage in ("first", "again", "grown"))
     print(f"{trials:,} x result.json of {results:,} results, {megabytes:,.0f} MB; medians of {REPEATS} CPU times")
     print(f"  first import     {first:8.3f} s  {trials * results * (METRICS + 5) / first:,.0f} values a second")
-    if released:
-        # In pairs, since a shared machine's speed drifts.
-        ratio = median(before / one["first"] for before, one in zip(theirs, ours, strict=True))
-        print(f"  released         {median(theirs):8.3f} s  ours is {ratio:.1f}x quicker (target {FIRST_TARGET}x)")
+    # In pairs, since a shared machine's speed drifts.
+    ratio = median(before / one["first"] for before, one in zip(theirs, ours, strict=True))
+    print(f"  released         {median(theirs):8.3f} s  ours is {ratio:.1f}x quicker (target {FIRST_TARGET}x)")
     print(f"  unchanged        {again:8.3f} s  {first / again:,.0f}x quicker than the first (target {AGAIN_TARGET}x)")
     print(f"  one grew by 1%   {grown:8.3f} s  {first / grown:,.0f}x quicker than the first", flush=True)
 
@@ -94,17 +95,17 @@ def compare(trials, results, released):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=["1x10000", "50x200"], metavar="TRIALSxRESULTS")
-    parser.add_argument("--released", type=Path, metavar="FOLDER", help="the source of a release to compare with")
+    parser.add_argument("--commit", default=FIRST_RELEASE, help="the release to compare with")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         folder, results, stages = options.child
         time_imports(Path(folder), int(results), stages)
         return
-    if options.released and not (options.released / "resultstore/__init__.py").is_file():
-        parser.error(f"{options.released} holds no resultstore package. Give the root of a release's source.")
-    for shape in options.shapes:
-        compare(*map(int, shape.split("x")), options.released)
+    with tempfile.TemporaryDirectory() as released:
+        unpack_release(options.commit, released)
+        for shape in options.shapes:
+            compare(*map(int, shape.split("x")), Path(released))
 
 
 if __name__ == "__main__":
