@@ -1,6 +1,7 @@
 """Every test that takes `url` runs on SQLite, or on the server that RESULTSTORE_TEST_POSTGRES names."""
 
 import os
+import signal
 import sys
 import uuid
 
@@ -13,6 +14,9 @@ from resultstore.db.location import locate
 pytest_plugins = ["tests.logs"]
 
 POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
+
+# A shell starts a background job with Ctrl-C ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -36,6 +36,8 @@ class FileConnection(sqlite3.Connection):
         self._file = before or guards.identity(path)
         self._wal: guards.Identity | None = None
         self._size = 0
+        # SQLite is told that such a file never changes, so it would not notice if it did.
+        self._frozen = _stamp(path) if "immutable" in mode else None
         self.is_current()
 
     def keep_locks(self) -> None:
@@ -52,6 +54,8 @@ class FileConnection(sqlite3.Connection):
             return False
         if (found.st_dev, found.st_ino) != self._file or found.st_size < self._size:
             return False
+        if self._frozen and self._frozen != _stamp(self._path):
+            return False
         self._size = found.st_size
         return not self._wal or self._wal == guards.identity(f"{self._path}-wal")
 
@@ -66,3 +70,7 @@ class FileConnection(sqlite3.Connection):
         if self.guard:
             with suppress(Exception):  # The interpreter may be half gone.
                 self.close()
+
+
+def _stamp(path: Path) -> tuple[int, bool]:
+    return os.stat(path).st_mtime_ns, os.path.exists(f"{path}-wal")

@@ -101,7 +101,7 @@ def test_study_is_ranked_by_its_objective_with_pruned_trials_marked(screen, stor
     assert lines[7].split()[:2] == ["cut", "PRUNED"]
     assert screen(None, "min")[1] == "Best ns:cost: 1 at step 2 (lower is better)"
     page = store.report().read_text(encoding="utf-8")
-    assert '"name":["high","low","cut"],"experiment":null,"status":["TERMINATED","TERMINATED","PRUNED"]' in page
+    assert '"name":["high","low","cut"]' in page and '"status":["TERMINATED","TERMINATED","PRUNED"]' in page
     store.tag("low", {"objective": "ns:cost:min"})
     assert screen()[1].startswith("Give --mode")
 

@@ -190,7 +190,7 @@ def with_small_disk(script):
         os.mkdir("disk"), mount("-t", "tmpfs", "-o", "size=2m", "tmpfs")
     """
     done = subprocess.run([*unshare, *python_command(prelude + script)], capture_output=True, text=True, timeout=200)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
 def test_full_disk_warns_once_and_gets_everything_when_space_returns():
