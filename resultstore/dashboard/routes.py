@@ -23,7 +23,7 @@ from resultstore.query.browsing import roster
 from resultstore.query.browsing.traces import STEP
 from resultstore.query.selection import Selection
 from resultstore.store import Store
-from resultstore.web import curves, details, failures, page, report
+from resultstore.web import curves, details, failures, page, report, study
 from resultstore.web.findings import Findings, Question
 
 _PULSE_REST, _LONGEST_REST = 30, 0.5  # Times what it took, however many pages ask; and seconds.
@@ -54,8 +54,26 @@ class Ranked(Chosen, frozen=True):
     columns: tuple[Annotated[str, msgspec.Meta(pattern="^(last|min|max|mean):")], ...] = ()
 
 
-class Exported(Ranked, frozen=True):
+class Filtered(Ranked, frozen=True):
     trials: tuple[str, ...] | None = None
+
+
+class Compared(Filtered, frozen=True):
+    by: str | None = None
+    across: str | None = None
+    over: tuple[str, ...] | None = None
+    select: str | None = None
+
+    @property
+    def choices(self) -> study.Choices:
+        return study.Choices(self.by, self.across, self.over and tuple(filter(None, self.over)), self.select)
+
+
+class Weighed(Filtered, frozen=True):
+    within: str = ""
+
+
+class Exported(Compared, frozen=True):
     keys: tuple[str, ...] | None = None
     x: str = STEP
     view: str = ""
@@ -118,6 +136,14 @@ class Api:
         with self._selected(asked) as selection:
             return _findings(selection, asked).across_seeds()
 
+    def comparison(self, asked: Compared) -> object:
+        with self._filtered(asked) as found:
+            return study.comparison(found, asked.choices)
+
+    def importance(self, asked: Weighed) -> object:
+        with self._filtered(asked) as found:
+            return study.importances(found, asked.within)
+
     def curves(self, asked: curves.Chart) -> object:
         with self._reading() as conn:
             return Response(curves.packed(conn, asked, self._lines), media_type="application/octet-stream")
@@ -162,7 +188,7 @@ class Api:
         with self._selected(asked) as selection:
             if asked.trials is not None:
                 selection = roster.by_uid(selection.conn, asked.trials)[0]
-            data = report.payload(_findings(selection, asked, asked.keys), asked.x, asked.view)
+            data = report.payload(_findings(selection, asked, asked.keys), asked.x, asked.view, asked.choices)
         return HTMLResponse(
             page.report(data, None), headers={"content-disposition": "attachment; filename=report.html"}
         )
@@ -217,6 +243,14 @@ class Api:
     def _selected(self, asked: Chosen) -> Iterator[Selection]:
         with self._store.snapshot() as now:
             yield now.select(asked.experiment or None, archived=asked.archived)
+
+    @contextmanager
+    def _filtered(self, asked: Filtered) -> Iterator[Findings]:
+        with self._selected(asked) as selection:
+            if asked.trials is not None:
+                wanted = set(asked.trials)
+                selection = selection.only(row.id for row in roster.listed(selection) if row.uid in wanted)
+            yield _findings(selection, asked, ())
 
     @contextmanager
     def _changing(self) -> Iterator[Store]:

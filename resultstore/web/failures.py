@@ -5,7 +5,7 @@ from collections import defaultdict
 from resultstore.core.text import printable, shortened
 from resultstore.query.browsing import roster
 from resultstore.query.configs import described
-from resultstore.query.failures import _COMPARED_LENGTH, _PARTICULARS, Failure, causes, failures, headline
+from resultstore.query.failures import Failure, causes, failures, gist, headline
 from resultstore.query.selection import Selection
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.web.payload import Cause, Failures, cell
@@ -38,7 +38,3 @@ def by_cause(selection: Selection) -> Failures:
         for cause in (causes(selection) if alike else ())
     ]
     return {"causes": made, "texts": list(texts)}
-
-
-def gist(message: str) -> str:
-    return _PARTICULARS.sub("#", headline(message)[:_COMPARED_LENGTH])

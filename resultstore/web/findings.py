@@ -72,6 +72,10 @@ class Findings:
     def varying(self) -> list[str]:
         return varying_keys(self.selection)
 
+    @cached_property
+    def seed_keys(self) -> list[str]:
+        return [key for key in self.varying if key.lower().replace("/", "_").rpartition("_")[2] == "seed"]
+
     def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Board:
         """Of some of `trials`, with a column for each pair of one of `roster.STATISTICS` and a key."""
         selection, scored = self.selection, self.scored
@@ -122,8 +126,7 @@ class Findings:
     def across_seeds(self) -> Seeds | None:
         """Over the keys that were asked for or else, if that makes any group, those named like a seed."""
         over = self.asked.over
-        named_seed = [key for key in self.varying if key.lower().replace("/", "_").rpartition("_")[2] == "seed"]
-        keys = named_seed if over is None else config_keys(self.selection, over)
+        keys = self.seed_keys if over is None else config_keys(self.selection, over)
         groups = seeds.groups(self.selection, keys, quiet=over is None) if keys else []
         if over is None and all(len(group.members) == 1 for group in groups):
             return None

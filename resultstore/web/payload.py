@@ -62,6 +62,37 @@ class Seeds(TypedDict):
     note: list[str]
 
 
+class Entry(TypedDict):
+    value: float | None
+    spread: list[float]  # A standard deviation, an interval's two ends, or nothing.
+    mark: str  # `best`, `tied` or nothing.
+    about: str
+
+
+class Table(TypedDict):
+    columns: list[str]  # The first is over the rows' names.
+    rows: list[tuple[str, list[Entry]]]
+    legend: str
+
+
+class Comparison(TypedDict):
+    by: str  # These four are what was given, or else the defaults. Each is empty for none.
+    across: str
+    over: list[str]
+    select: str
+    tables: list[Table]  # Methods by tasks, then the figures across tasks if there are several.
+    verdict: list[str]
+    notes: list[str]
+    problem: str
+
+
+class Importances(TypedDict):
+    bars: list[tuple[str, float, float | None]]  # A config key, its share and its correlation.
+    legend: str
+    notes: list[str]
+    problem: str
+
+
 class Failure(TypedDict):
     id: str
     trial: str
@@ -86,6 +117,8 @@ class Part(TypedDict):
 
     board: Board
     seeds: Seeds | None
+    comparison: Comparison | None  # Only the part that the report opens on has these two.
+    importance: Importances | None
 
 
 class Report(TypedDict):

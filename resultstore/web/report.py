@@ -13,12 +13,16 @@ from resultstore.core.text import shortened
 from resultstore.errors import InvalidValueError
 from resultstore.query import curves
 from resultstore.query.browsing.traces import STEP, traces
+from resultstore.query.configs import config_keys
 from resultstore.query.selection import Selection, as_names, find_key
+from resultstore.query.study.axes import counted
 from resultstore.stats import pixels
 from resultstore.stats.lines import Piece
+from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.web import study
 from resultstore.web.failures import by_cause
 from resultstore.web.findings import Findings, Question
-from resultstore.web.payload import Board, Failures, Part, Points, Report, Seeds
+from resultstore.web.payload import Board, Failures, Importances, Part, Points, Report, Seeds
 
 _TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
 _TRACEBACK, _NAMES_IN_A_LIST = 8_000, 20
@@ -26,10 +30,14 @@ _CONFIG_BYTES, _TRACEBACK_BYTES = 1_000_000, 1_000_000
 # A point takes about 12 bytes, and up to 20.
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 320_000, 60, 1_000
 _LEADERS, _LEADER_POINTS = 10, 60_000
+_WEIGHED_KEYS, _WEIGHED_VALUES = 20, 5_000
 
 
-def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
-    """With several experiments, each has a part of its own, and a last part pools them."""
+def payload(found: Findings, x: str = STEP, view: str = "", choices: study.Choices | None = None) -> Report:
+    """With several experiments, each has a part of its own, and a last part pools them.
+
+    `choices` are a dashboard's, which compares all that it exports. Without them, the first part is compared.
+    """
     left_out: list[str] = []
     apart = _apart(found, left_out)
     # The experiments take turns, so that one that is ranked by another key is not crowded out.
@@ -49,6 +57,10 @@ def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
     )
     if len(apart) > 1:
         parts.append(_part(found, kept, 1, []))
+    opened, part = (apart[0], parts[0]) if choices is None else (found, parts[-1])
+    if opened.ranks:
+        part["comparison"] = compared = study.comparison(opened, choices or _defaults(opened))
+        part["importance"] = _importances(opened, compared["across"])
     return {
         "parts": parts,
         "failures": _failures(by_cause(found.selection), left_out),
@@ -57,6 +69,22 @@ def payload(found: Findings, x: str = STEP, view: str = "") -> Report:
         "notes": list(dict.fromkeys(left_out)),
         "view": view or ("group=seeds" if found.asked.over else ""),
     }
+
+
+def _defaults(found: Findings) -> study.Choices:
+    over = config_keys(found.selection, found.asked.over)
+    return study.Choices(over=tuple(CONFIG_PREFIX + key for key in over) or None)
+
+
+def _importances(found: Findings, within: str) -> Importances | None:
+    keys = len(found.varying)
+    if keys > _WEIGHED_KEYS or keys * len(found.trials) > _WEIGHED_VALUES:
+        return study.no_importances(
+            f"Left out, since it is slow for {counted(keys, 'config key')} and {counted(len(found.trials), 'trial')}. "
+            "The dashboard and `resultstore importance` give it."
+        )
+    # One key has all of the importance, whatever the scores.
+    return study.importances(found, within) if keys > 1 else None
 
 
 def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
@@ -93,7 +121,7 @@ def _part(found: Findings, kept: set[int], parts: int, left_out: list[str]) -> P
     board["keys"], board["omitted"] = keys, [f"result/{key}" for key in found.keys[len(keys) :]]
     _fit_config(board, _CONFIG_BYTES // parts, left_out)
     seeds = found.across_seeds()
-    return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out)}
+    return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out), "comparison": None, "importance": None}
 
 
 def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:

@@ -180,3 +180,41 @@ def test_dashboard_and_report_work_in_firefox(url, sweep):
         command, capture_output=True, text=True, timeout=280, env={**os.environ, "PYTHONPATH": str(ROOT)}
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_exported(
+    served, study, log, visit, tmp_path
+):
+    page, asked = visit(served.url, "metric=test/acc"), []
+    page.on("request", lambda request: asked.extend(re.findall("v1/(comparison|importance)", request.url)))
+    chart(page, "val/acc")
+    assert not asked
+    page.get_by_role("link", name="Compare").click()
+    adam = page.get_by_role("table", name="Methods").locator("tr", has_text="adam").locator("td")
+    expect(adam).to_have_text(["0.7200 ± 0.01", "0.8200 ± 0.01"])
+    expect(page.locator("main")).to_contain_text(f"cats: adam has the best mean, and beats {HOSTILE}")
+    expect(page.get_by_role("table", name="Importance").locator("tbody th")).to_have_text(["method", "lr", "seed"])
+
+    log("new", [{"val/acc": 0.9, "test/acc": 0.92}], {"lr": 0.1, "seed": 3, "task": "cats", "method": "adam"})
+    update = page.get_by_role("button", name="Out of date")
+    expect(update).to_have_count(2)
+    expect(page.locator("aside")).to_contain_text("25")
+    assert asked == ["comparison", "importance"]
+    update.first.click()
+    expect(adam.first).to_have_text("0.7700 ± 0.1")
+
+    page.get_by_label("Select on").select_option("none")
+    expect(page.locator(".study .problem")).to_contain_text("differ in 'lr'")
+    assert "select=none" in page.url
+    page.locator("aside input").first.fill("lr=1")
+    expect(adam).to_have_text(["0.8100 ± 0.01", "0.9100 ± 0.01"])
+    page.get_by_label("Compare by").select_option("config/task")
+    page.get_by_label("Compare across").select_option("config/method")
+    expect(page.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
+    page.get_by_role("button", name="Views").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export as an HTML report").click()
+    download.value.save_as(tmp_path / "view.html")
+    report = visit(tmp_path / "view.html")
+    expect(report.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
+    expect(report.get_by_role("table", name="Importance")).to_contain_text("task")

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import struct
+import sys
 
 import numpy as np
 import pandas as pd
@@ -158,3 +159,30 @@ def test_bad_request_gets_the_cause(log, api):
     ]:
         answer = api.post(route, content=body)
         assert answer.status_code == status and cause in answer.json()["error"]
+
+
+def test_comparison_and_importance_are_the_stores_for_the_filtered_trials(store, study, log, api, monkeypatch):
+    log("old", [{"val/acc": 1, "test/acc": 1}], {"lr": 0.1, "seed": 0, "task": "cats", "method": "adam"})
+    store.archive(["old"])
+    every = ids(api, archived=True)
+    kept = [id for name, id in every.items() if not name.endswith("-2")]
+    asked = {"metric": "test/acc", "mode": "max", "trials": kept}
+    design = {"by": "method", "across": "task", "over": "seed", "select": ("val/acc", "max")}
+    for trials, where in ((None, None), (kept, '"config/seed" < 2')):
+        got = api.post("comparison", json=asked | {"trials": trials}).json()
+        wanted = store.compare("test/acc", "max", **design, where=where)
+        entries = [entry for _, row in got["tables"][0]["rows"] for entry in row]
+        assert [[one["value"], *one["spread"]] for one in entries] == wanted.cells[["mean", "std"]].to_numpy().tolist()
+        assert [one["mark"] == "best" for one in entries] == wanted.cells["best"].tolist()
+        assert [row[2]["value"] for _, row in got["tables"][1]["rows"]] == wanted.overall["iqm"].tolist()
+        assert got["verdict"] == wanted.verdict.splitlines()
+        assert got["notes"] == [note for note in wanted.notes if not (trials and "archived" in note)]
+
+    bars = api.post("importance", json=asked | {"within": "task"}).json()["bars"]
+    weighed = store.importance("test/acc", "max", within="task", where='"config/seed" < 2')
+    assert [bar[:2] for bar in bars] == weighed[["key", "importance"]].to_numpy().tolist()
+
+    assert "differ in 'lr'" in api.get("comparison", params={"select": ""}).json()["problem"]
+    assert "No chosen trial" in api.post("comparison", json=asked | {"trials": [], "by": "method"}).json()["problem"]
+    monkeypatch.setitem(sys.modules, "sklearn.ensemble", None)
+    assert "[importance]" in api.get("importance").json()["problem"]

@@ -99,3 +99,12 @@ def drag(page, plot, start, end):
     for (across, down), press in ((start, page.mouse.down), (end, page.mouse.up)):
         page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"])
         press()
+
+
+@pytest.fixture
+def study(log):
+    """Two methods on two tasks, with two rates and three seeds. Validation prefers lr=0.1, and the test lr=1."""
+    for method, task, lr, seed in itertools.product(["adam", HOSTILE], ["cats", "dogs"], [0.1, 1], range(3)):
+        score = 0.5 + 0.2 * (method == "adam") + 0.1 * (task == "dogs") + seed / 100
+        config = {"lr": lr, "seed": seed, "task": task, "method": method}
+        log(f"{method[-4:]}-{task}-{lr}-{seed}", [{"val/acc": score - lr / 20, "test/acc": score + lr / 10}], config)

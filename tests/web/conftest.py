@@ -1,1 +1,1 @@
-from tests.web.browsing import chromium, sweep, visit  # noqa: F401
+from tests.web.browsing import chromium, study, sweep, visit  # noqa: F401

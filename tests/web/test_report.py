@@ -103,3 +103,17 @@ def test_each_experiment_is_ranked_by_itself_and_a_last_part_pools_them(store, l
     assert control["board"]["ranking"]["metric"] == "reward"
     assert (vision["board"]["keys"], vision["seeds"]["config"]) == (["loss"], ["(one config)"])
     assert pooled["board"]["trials"]["rank"] == [1, 2, None, None]
+
+
+def test_report_holds_the_default_comparison_and_importances_or_says_why_not(store, study, log, monkeypatch):
+    (part,) = data_of(store.report("r.html", "test/acc", "max"))["parts"]
+    wanted = store.compare("test/acc", "max", by="method", across="task", over="seed", select=("val/acc", "max"))
+    rows = part["comparison"]["tables"][0]["rows"]
+    assert [entry["value"] for _, row in rows for entry in row] == wanted.cells["mean"].tolist()
+    assert [key for key, *_ in part["importance"]["bars"]] == ["method", "lr", "seed"]
+
+    monkeypatch.setattr(report, "_WEIGHED_VALUES", 50)
+    log("later", [{"reward": 1}], {"lr": 1, "seed": 0, "task": "cats", "method": "sgd"})
+    (part,) = data_of(store.report("r.html", "reward", "max"))["parts"]
+    assert "has a score for 'reward'" in part["comparison"]["problem"]
+    assert "slow for 4 config keys and 25 trials" in part["importance"]["problem"]

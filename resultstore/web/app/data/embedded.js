@@ -33,6 +33,16 @@ export class Embedded {
   }
 
   /** @param {Chosen} asked */
+  async comparison(asked) {
+    return this.#part(asked).comparison;
+  }
+
+  /** @param {Chosen} asked */
+  async importance(asked) {
+    return this.#part(asked).importance;
+  }
+
+  /** @param {Chosen} asked */
   async failures({ experiment }) {
     const { causes, texts } = this.report.failures;
     return { causes: causes.filter((cause) => !experiment.length || experiment.includes(cause.experiment)), texts };

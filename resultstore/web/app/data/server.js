@@ -1,6 +1,6 @@
 // The dashboard's source: the routes under api/v1/. Every URL is relative, so that a proxy can serve us from a folder.
 
-/** @import {Board, Chart, Chosen, Curve, Details, Failures, Pulse, Ranked, Seeds} from "./types.js" */
+/** @import {Board, Chart, Chosen, Comparison, Curve, Details, Failures, Filtered, Importances, Pulse, Ranked, Seeds} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
 const CHARTS_AT_ONCE = 3;
@@ -67,6 +67,16 @@ export class Server {
   /** @param {Ranked} asked @returns {Promise<Seeds | null>} */
   seeds(asked) {
     return this.ask("seeds", asked);
+  }
+
+  /** @param {Filtered} asked @returns {Promise<Comparison>} */
+  comparison(asked) {
+    return this.ask("comparison", asked);
+  }
+
+  /** @param {Filtered} asked @returns {Promise<Importances>} */
+  importance(asked) {
+    return this.ask("importance", asked);
   }
 
   /** @param {Chosen} asked @returns {Promise<Failures>} */

@@ -17,12 +17,19 @@
  * @property {string[]} omitted
  */
 /** @typedef {{over: string, config: string[], members: string[][], figures: [string, Cell[]][], note: string[]}} Seeds */
+/** @typedef {{value: number | null, spread: number[], mark: string, about: string}} Entry */
+/** @typedef {{columns: string[], rows: [string, Entry[]][], legend: string}} Table */
+/**
+ * @typedef {{by: string, across: string, over: string[], select: string, tables: Table[], verdict: string[],
+ *   notes: string[], problem: string}} Comparison
+ */
+/** @typedef {{bars: [string, number, number | null][], legend: string, notes: string[], problem: string}} Importances */
 /** @typedef {{id: string, trial: string, text: number}} Failure */
 /** @typedef {{experiment: string, type: string, message: string, shared: string, failures: Failure[]}} Cause */
 /** @typedef {{causes: Cause[], texts: string[]}} Failures */
 /**
  * @typedef {object} Report
- * @property {{board: Board, seeds: Seeds | null}[]} parts
+ * @property {{board: Board, seeds: Seeds | null, comparison: Comparison | null, importance: Importances | null}[]} parts
  * @property {Failures} failures
  * @property {string} x
  * @property {Record<string, Record<string, [number[], (number | string)[], number]>>} curves
@@ -35,6 +42,7 @@
 /** @typedef {{experiments: Experiment[], read_only: boolean, following: string | null}} Pulse */
 /** @typedef {{experiment: string[], archived: boolean}} Chosen */
 /** @typedef {Chosen & {metric: string | null, mode: string | null, scope: string, columns: string[]}} Ranked */
+/** @typedef {Ranked & {trials: string[] | null}} Filtered */
 /**
  * @typedef {object} Chart
  * @property {string[]} keys
@@ -71,6 +79,8 @@
  * @property {() => Promise<Pulse>} experiments
  * @property {(asked: Ranked) => Promise<Board>} trials
  * @property {(asked: Ranked) => Promise<Seeds | null>} seeds
+ * @property {(asked: Filtered) => Promise<Comparison | null>} comparison
+ * @property {(asked: Filtered) => Promise<Importances | null>} importance
  * @property {(asked: Chart) => Promise<Curve[]>} curves
  * @property {(asked: Chosen) => Promise<Failures>} failures
  * @property {(id: string) => Promise<Details>} trial

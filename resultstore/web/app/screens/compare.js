@@ -1,4 +1,4 @@
-// Trials against each other: across seeds, by config in charts that filter, and side by side.
+// Trials against each other: by method, across seeds, by config in charts that filter, and side by side.
 
 import { Card } from "../charts/card.js";
 import { parallelPicture, scatterPicture } from "../charts/spreads.js";
@@ -8,6 +8,7 @@ import { lists } from "../state.js";
 import { counted, digitsFor, format, padded, shortener, width } from "../text.js";
 import { titleOf } from "../trials/fields.js";
 import { checkbox, toggleTrials } from "../trials/panel.js";
+import { Importance, Methods } from "./study.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Handlers} from "../charts/spreads.js" */
@@ -27,16 +28,20 @@ export class Compare {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.parts = [new AcrossSeeds(app), new ByConfig(app), new SideBySide(app)];
+    /** @type {Methods} */
+    const methods = new Methods(app, (listing) => importance.show(listing));
+    const importance = new Importance(app, methods.answer);
+    this.parts = [methods, new AcrossSeeds(app), new ByConfig(app), importance, new SideBySide(app)];
     this.node = el("div", { class: "screen" }, el("div", { class: "scroller stack" }, ...this.parts.map(({ node }) => node)));
   }
 
   /** @param {Listing} listing */
   show(listing) {
     const basis = [listing, this.app.state.y, this.app.state.logy, this.app.seeds.error];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    const changed = basis.some((part, at) => part !== this.#drawnFrom[at]);
     this.#drawnFrom = basis;
-    for (const part of this.parts) part.show(listing);
+    // These two ask for their own data, and may have had to wait for the screen to open.
+    for (const part of this.parts) if (changed || part instanceof Methods || part instanceof Importance) part.show(listing);
   }
 }
 

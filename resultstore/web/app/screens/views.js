@@ -3,6 +3,7 @@
 import { ask, button, download, el, labelled, menu, toast } from "../dom.js";
 import { lists, parse, spell } from "../state.js";
 import { searched } from "./curves.js";
+import { choicesOf } from "./study.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Server} from "../data/server.js" */
@@ -40,6 +41,6 @@ async function exportReport(app, server) {
   const screen = ["media", "sql"].includes(state.screen) ? "curves" : state.screen;
   const view = spell({ ...state, screen, filter: "", brushes: [], hidden: false, except: [], query: "", plot: "" });
   const ranking = { metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
-  const asked = { ...app.ranked, ...ranking, trials: shown.map((row) => board.trials.id[row]), keys, x: state.x, view };
+  const asked = { ...app.ranked, ...ranking, ...choicesOf(state), trials: shown.map((row) => board.trials.id[row]), keys, x: state.x, view };
   download("report.html", await (await server.post("report", asked)).blob());
 }

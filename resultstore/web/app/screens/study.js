@@ -1,0 +1,177 @@
+// Which method is better, and which config keys matter: `compare` and `importance`, for the listed trials.
+
+import { Resource } from "../data/resource.js";
+import { button, el, labelled, patch, Picker } from "../dom.js";
+import { format, padded } from "../text.js";
+import { pathOf } from "../trials/fields.js";
+
+/** @import {App} from "../app.js" */
+/** @import {Comparison, Entry, Filtered, Importances, Table} from "../data/types.js" */
+/** @import {State} from "../state.js" */
+/** @import {Listing} from "../trials/listing.js" */
+
+const NONE = "none";
+
+/** In the state, nothing means the default. @param {State} state */
+export function choicesOf({ by, across, over, select }) {
+  const given = (/** @type {string} */ choice) => (choice === NONE ? "" : choice || null);
+  return { by: given(by), across: given(across), over: over.length ? over.filter((one) => one !== NONE) : null, select: given(select) };
+}
+
+const bare = (/** @type {string} */ path) => path.replace(/^config\//, "");
+const notes = (/** @type {string[]} */ some) => some.length > 0 && el("ul", { class: "note" }, ...some.map((note) => el("li", {}, note)));
+
+/** A costly answer. New results do not ask for it again: they offer a button that does.
+ * @template T @extends {Resource<T>} */
+class OnRequest extends Resource {
+  #presses = 0;
+  #version = "";
+
+  /** @param {App} app @param {(listing: Listing) => void} show */
+  constructor(app, show) {
+    super(() => app.listing && show(app.listing));
+    this.app = app;
+    const press = () => {
+      this.#presses++;
+      this.#version = app.version;
+      this.changed();
+    };
+    this.button = button("Out of date: update", press, { class: "primary", hidden: true });
+  }
+
+  /** @template Q @param {Listing} listing @param {Q} more @param {(asked: Filtered & Q) => Promise<T>} ask */
+  request({ board, rows }, more, ask) {
+    const { app } = this;
+    const { version } = app;
+    // Until the trials have come, the listing is that of an earlier question.
+    if (app.board.busy || app.state.screen !== "compare") return;
+    const ranked = { ...app.ranked, metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
+    // The filter is the question, and not its trials, which change as a sweep runs.
+    this.want([ranked, more, app.state.filter, app.state.brushes], `${this.#presses},${app.recoveries}`, () => {
+      this.#version = version;
+      const trials = rows.length < board.trials.id.length ? rows.map((row) => board.trials.id[row]) : null;
+      return ask({ ...ranked, trials, ...more });
+    });
+    this.button.hidden = this.busy || this.#version === app.version;
+  }
+}
+
+/** @param {Entry} entry */
+function figure({ value, spread, mark, about }) {
+  const around = spread.length === 1 ? ` ± ${format(spread[0], 2)}` : spread.length ? ` [${spread.map(padded).join(", ")}]` : "";
+  const text = value === null ? "–" : padded(value) + around;
+  return el("td", { class: "number", title: about || null }, mark ? el(mark === "best" ? "b" : "u", {}, text) : text);
+}
+
+/** @param {Table} table @param {number} place */
+function sheet({ columns, rows, legend }, place) {
+  const head = el("tr", {}, ...columns.map((name, at) => el("th", { class: at > 0 && "number" }, name)));
+  const lines = rows.map(([name, entries]) => el("tr", {}, el("th", { scope: "row" }, name), ...entries.map(figure)));
+  const table = el("table", { "aria-label": place ? "Across tasks" : "Methods" }, el("thead", {}, head), el("tbody", {}, ...lines));
+  return el("div", {}, el("div", { class: "sheet", tabindex: 0 }, table), el("p", { class: "note" }, legend));
+}
+
+export class Methods {
+  #body = el("div", { class: "findings" });
+
+  /** @param {App} app @param {(listing: Listing) => void} answered */
+  constructor(app, answered) {
+    this.app = app;
+    /** @type {OnRequest<Comparison | null>} */
+    this.answer = new OnRequest(app, (listing) => {
+      this.show(listing);
+      answered(listing);
+    });
+    this.pickers = {
+      by: new Picker("Compare by", (by) => app.set({ by })),
+      across: new Picker("Compare across", (across) => app.set({ across })),
+      over: new Picker("Compare over", (over) => app.set({ over: JSON.parse(over) })),
+      select: new Picker("Select on", (select) => app.set({ select })),
+    };
+    const title = el("h2", {}, "Methods", el("small", {}, app.report ? "The filter does not change this." : "Of the listed trials."));
+    const controls = app.report ? [] : Object.entries(this.pickers).map(([name, picker]) => labelled(name, picker.node));
+    this.node = el("section", { class: "study" }, el("div", { class: "bar" }, title, this.answer.button, ...controls), this.#body);
+  }
+
+  /** @param {Listing} listing */
+  show(listing) {
+    const { app, answer } = this;
+    answer.request(listing, choicesOf(app.state), (asked) => app.source.comparison(asked));
+    const { value, error, busy } = answer;
+    this.node.hidden = Boolean(app.report && !value?.by);
+    this.#body.setAttribute("aria-busy", String(busy || app.board.busy));
+    this.#offer(listing);
+    const problem = error || value?.problem;
+    patch(this.#body, [
+      problem && el("p", { class: "problem" }, problem),
+      value && !value.by && el("p", { class: "note" }, "Choose what names the method in “by”."),
+      ...(value?.tables.slice(0, 1).map(sheet) ?? []),
+      ...(value?.verdict.map((line) => el("p", {}, line)) ?? []),
+      value?.tables[1] && sheet(value.tables[1], 1),
+      value && notes(value.notes),
+    ]);
+  }
+
+  /** @param {Listing} listing */
+  #offer({ fields, board }) {
+    const { state } = this.app;
+    const { value } = this.answer;
+    const paths = [...fields.filter(({ kind }) => kind === "config" || kind === "tag").map(pathOf), ...(board.experiments[1] ? ["experiment"] : [])];
+    /** @type {[string, string][]} */
+    const axes = [[NONE, "(none)"], ...paths.map((path) => /** @type {[string, string]} */ ([path, bare(path)]))];
+    this.pickers.by.show(axes, state.by || value?.by || NONE);
+    this.pickers.across.show(axes, state.across || value?.across || NONE);
+
+    const over = choicesOf(state).over ?? value?.over ?? [];
+    const added = paths.filter((path) => !over.includes(path)).map((path) => [...over, path]);
+    const sets = [[], ...[...paths, "trial"].map((path) => [path]), over, ...added];
+    const spelt = (/** @type {string[]} */ set) => JSON.stringify(set.length ? set : [NONE]);
+    this.pickers.over.show([...new Map(sets.map((set) => [spelt(set), set.map(bare).join(" and ") || "(none)"]))], spelt(over));
+
+    /** @type {[string, string][]} */
+    const selectors = board.keys.flatMap((key) => [[`${key}:max`, `highest ${key}`], [`${key}:min`, `lowest ${key}`]]);
+    this.pickers.select.show([[NONE, "(none)"], ...selectors], state.select || value?.select || NONE);
+  }
+}
+
+export class Importance {
+  #heading = el("h2");
+  #body = el("div", { class: "findings" });
+
+  /** @param {App} app @param {Resource<Comparison | null>} comparison Its task is the one whose effect is removed. */
+  constructor(app, comparison) {
+    this.app = app;
+    this.comparison = comparison;
+    /** @type {OnRequest<Importances | null>} */
+    this.answer = new OnRequest(app, (listing) => this.show(listing));
+    this.node = el("section", { class: "study" }, el("div", { class: "bar" }, this.#heading, this.answer.button), this.#body);
+  }
+
+  /** @param {Listing} listing */
+  show(listing) {
+    const { app, answer, comparison: compared } = this;
+    if (!compared.busy) answer.request(listing, { within: compared.value?.across ?? "" }, (asked) => app.source.importance(asked));
+    const { value, error, busy } = answer;
+    this.node.hidden = Boolean(app.report && !value);
+    this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.board.busy));
+    patch(this.#heading, ["Importance", el("small", {}, [value?.legend, app.report && value?.legend && "The filter does not change this."].filter(Boolean).join(" "))]);
+    const lines = (value?.bars ?? []).map(([key, share, correlation]) =>
+      el(
+        "tr",
+        {},
+        el("th", { scope: "row" }, key),
+        el("td", { class: "number" }, `${(share * 100).toFixed(1)}%`),
+        el("td", { class: "share" }, el("div", { style: `width: ${share * 100}%` })),
+        el("td", { class: "number" }, correlation === null ? "–" : correlation.toFixed(2)),
+      ),
+    );
+    const head = el("tr", {}, el("th", {}, "config key"), el("th", { class: "number" }, "importance"), el("th"), el("th", { class: "number" }, "correlation"));
+    const table = el("table", { "aria-label": "Importance" }, el("thead", {}, head), el("tbody", {}, ...lines));
+    patch(this.#body, [
+      error && el("p", { class: "problem" }, error),
+      value?.problem && el("p", { class: "note" }, value.problem),
+      lines.length > 0 && el("div", { class: "sheet", tabindex: 0 }, table),
+      value && notes(value.notes),
+    ]);
+  }
+}
