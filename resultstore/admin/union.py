@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import URL, select, update
 
 from resultstore.admin import access, deletion, merge
 from resultstore.db.backends import database_at
@@ -24,7 +24,7 @@ _MAX_FOLDERS = 200_000
 
 def stores_at(given: StoreLocation | Sequence[StoreLocation] | None) -> list[Location] | None:
     """What a list or a folder of stores stands for; None for one store."""
-    if not isinstance(given, list | tuple):
+    if not isinstance(given, list | tuple) or isinstance(given, URL):  # A URL is a tuple.
         return _stores_below(given) or None  # type: ignore[arg-type]
     if not given:
         raise InvalidValueError("The list of stores is empty. Name at least one.")

@@ -72,10 +72,14 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
     skew = (started.skew or 0) + lead
     if trial is None:
         return skew
-    heard = max(map(lifecycle.last_heard, session.scalars(select(Attempt).where(Attempt.trial_id == trial.id))))
     # A time in the future comes from a clock that was set during a run, and then only arrival can tell the order.
-    if live or heard > now() + clock_lead(database.location.journal_folders[0]) + lead + 10**6:
-        return max(skew, heard + 1 - started.at)
+    future = now() + clock_lead(database.location.journal_folders[0]) + lead + 10**6
+    rank = (started.provenance or {}).get("rank")
+    for other in session.scalars(select(Attempt).where(Attempt.trial_id == trial.id)):
+        # Another rank may have run at the same time, and only been quicker to reach the store.
+        may_be_sibling = None not in (rank, other.rank) and rank != other.rank
+        if (heard := lifecycle.last_heard(other)) > future or (live and not may_be_sibling):
+            skew = max(skew, heard + 1 - started.at)
     return skew
 
 

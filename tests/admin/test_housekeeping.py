@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from resultstore import ResultStoreWarning, SQLLogger, Store
+from resultstore.db.location import locate
 from resultstore.errors import InvalidValueError, NotFoundError, TrialExistsError
 from tests.admin.test_merge import content
 from tests.frozen import freeze
@@ -235,3 +236,7 @@ def test_copies_of_one_store_count_once(sweep):
     sweep.backup("one/results.db")
     shutil.copytree("one", "two")
     assert Store(["one", "two"]).progress()["x"].tolist() == [0, 1, 2]
+
+
+def test_url_object_is_one_store(sweep, url):
+    assert len(Store(locate(url).url).trials()) == 3

@@ -262,3 +262,14 @@ def test_rank_whose_clock_lags_is_still_a_sibling(rank, store):
         slow.close("ERROR")
     quick.close()
     assert (curve(store), store.trial("a").status) == ([[5, 1], [5, 2]], "ERROR")
+
+
+def test_rank_that_reaches_the_store_after_its_sibling_has_finished_counts_from_the_same_start(rank, store):
+    slow = rank(1, offline=True)
+    with rank(0) as quick:
+        quick.on_result({"x": 1})
+    slow.on_result({"x": 2})
+    slow.recorder.journal.offline = False  # As when the store answers at last.
+    with pytest.warns(ResultStoreWarning, match="has finished"):
+        slow.close()
+    assert curve(store) == [[1, 1], [1, 2]]
