@@ -84,10 +84,15 @@ def of_series(series: Series, names: Columns, ids: Sequence[int], superseded: bo
     row_of, found = {id: row for row, id in enumerate(ids)}, series.by_trial()
     owners = np.array([row_of[id] for id, _ in found], dtype=np.intp).repeat([its.stop - its.start for _, its in found])
     made = {name: typed(column).take(owners) for name, column in names.items()}
-    made = {name: objects(one.to_numpy()) if isinstance(one, pd.Series) else one for name, one in made.items()}
+    # Given bare objects, pandas before 3 looks for their type, with several arrays of their length.
+    made = {name: one if isinstance(one.dtype, pd.StringDtype) else _object_column(one) for name, one in made.items()}
     made |= {"attempt": series.attempt, "step": series.step, "logged_at": series.logged_at.view("datetime64[us]")}
     made |= {"superseded": series.superseded} if superseded else {}
     return frame(made | {name: _values(series.columns.pop(key)) for key, name in frame_columns(series.columns).items()})
+
+
+def _object_column(values: Any) -> Any:
+    return pd.Series(np.asarray(values), dtype=object, copy=False)
 
 
 def _in_utc(column: Any) -> Any:
