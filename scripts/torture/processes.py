@@ -190,7 +190,8 @@ class Outsider:
 
     def lock(self) -> None:
         self._held = connect(self._location)
-        self._held.execute("LOCK trials IN EXCLUSIVE MODE" if is_server(self._location) else "BEGIN IMMEDIATE")
+        # One table: locking a view takes several in turn, and can lose a deadlock with a writer.
+        self._held.execute("LOCK _rs_trial IN EXCLUSIVE MODE" if is_server(self._location) else "BEGIN IMMEDIATE")
 
     def unlock(self, after: float) -> None:
         time.sleep(after)
