@@ -251,6 +251,7 @@ def test_read_only_store_can_be_read_and_takes_its_results_later():
     """)
 
 
+@pytest.mark.posix
 def test_copy_that_reaches_the_store_before_its_logger_still_joins_that_loggers_trial(told):
     SQLLogger({"lr": 1}, trial="a").close()
     parent = SQLLogger({"lr": 2}, trial="a", offline=True)

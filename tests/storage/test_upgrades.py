@@ -18,6 +18,8 @@ from tests.support import ROOT, run_python, start_python
 
 FIRST_RELEASE = "3d27763"
 
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+
 
 @pytest.fixture(scope="session")
 def released_source(tmp_path_factory):
