@@ -147,7 +147,7 @@ def test_file_that_claims_a_huge_image_is_refused_undecoded(side, monkeypatch):
         (lambda: Audio(TONE, 0), "sample_rate"),
         (lambda: Audio([0.0, math.inf], 8000), "infinite"),
         (lambda: Audio(np.zeros((20, 20)), 8000), "channels"),
-        (lambda: Audio([0, 100_000], 8000), "full scale"),
+        (lambda: Audio(np.array([0, 100_000], np.int64), 8000), "full scale"),
         (lambda: Audio(np.broadcast_to(0.0, 2**24), 8000), "32 MiB"),
         (lambda: Audio(written("a.wav", b"text")), "none of WAV"),
         (lambda: Video(PIXELS[0]), "THW, THWC or TCHW"),
