@@ -33,7 +33,6 @@ class Outcome(NamedTuple):
     experiment: str
     trial: str
     new_results: int = 0
-    created: bool = False  # Whether the attempt was new to the store.
     notice: str | None = None
     restart: str | None = None  # The warning for results that a forgotten `resume_from` would explain.
     trial_uid: str | None = None
@@ -179,7 +178,7 @@ class Applier:
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
             self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
         return Outcome(
-            *(experiment.name, trial.name, trial.last_seq - before, not known, notice, update.restart),
+            *(experiment.name, trial.name, trial.last_seq - before, notice, update.restart),
             *(trial.uid, attempt.applied, attempt.base_step, attempt.previous_step),
         )
 
