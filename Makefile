@@ -2,9 +2,10 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
 needs = $(if $(filter .venv/bin,$(BIN)),.venv/has-$(1))
+unexport PYTHONDONTWRITEBYTECODE  # Or each process that a test starts would compile the package again.
 pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 
-.PHONY: demo test test-postgres test-browser test-frameworks test-install test-lowest test-windows lint torture bench
+.PHONY: demo test test-slow test-postgres test-browser test-frameworks test-install test-lowest test-windows lint torture bench
 
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
@@ -12,7 +13,10 @@ demo: $(call needs,demo)
 	@echo "Open the dashboard: $(BIN)/resultstore ui --store runs/digits"
 
 test: $(call needs,test)
-	$(pytest) -n 2 -m "not browser"
+	$(pytest) -n 3 --dist worksteal -m "not browser and not slow"
+
+test-slow: $(call needs,test)
+	$(pytest) -n 2 -m slow
 
 test-postgres: $(call needs,test)
 	scripts/with-postgres $(pytest) -n 2 -m "not browser and not outage"
@@ -44,12 +48,14 @@ torture: $(call needs,demo)
 	$(BIN)/python scripts/torture $(OPTIONS)
 
 # With no PostgreSQL installed, its row is left out.
-bench: $(call needs,test)
+bench: $(call needs,test) $(call needs,browser)
 	$(BIN)/python benchmarks/against_peers.py $(OPTIONS)
 	$(BIN)/python benchmarks/against_release.py
+	$(BIN)/python benchmarks/drop_ins.py
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/rich_values.py
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/dashboard.py
 	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py
 
 .venv/bin/python:

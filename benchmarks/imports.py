@@ -1,9 +1,10 @@
-"""Measure importing generated Ray Tune folders, in CPU time, and print each ratio beside its target.
+"""Measure importing generated Ray Tune folders and event files, in CPU time, and print each ratio beside its target.
 
 Each measurement has a process of its own, and leaves out its start-up.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import random
@@ -11,13 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 from against_release import FIRST_RELEASE, unpack_release
+from figures import verdict
 
-METRICS = 40
-REPEATS = 5
+METRICS, TAGS = 40, 10
+REPEATS, EVENT_REPEATS = 5, 3
 FIRST_TARGET, AGAIN_TARGET = 2, 20
 CHECKOUT = Path(__file__).resolve().parents[1]
 CONFIG = {f"option_{number}": number / 7 for number in range(30)}
@@ -92,20 +95,88 @@ def compare(trials, results, released):
     print(f"  one grew by 1%   {grown:8.3f} s  {first / grown:,.0f}x quicker than the first", flush=True)
 
 
+def generate_events(folder, trials, steps):
+    """As `add_scalar` writes them: an event for each value."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import scalar
+
+    from resultstore.loggers.tensorboard.hparams import framed
+
+    for number in range(trials):
+        (trial := folder / f"trial_{number}").mkdir(parents=True)
+        with open(trial / "events.out.tfevents.1700000000.host", "wb") as file:
+            file.write(framed(Event(wall_time=1_700_000_000, file_version="brain.Event:2")))
+            for step in range(steps):
+                for tag in range(TAGS):
+                    summary = scalar(f"train/metric_{tag}", random.random())
+                    file.write(framed(Event(wall_time=1_700_000_000 + step, step=step, summary=summary)))
+
+
+def time_event_readers(folder, values):
+    """Runs in the child. They take turns, after a round that loads the modules."""
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    from resultstore import Store
+
+    def ours(path):
+        with tempfile.TemporaryDirectory() as scratch, Store.create(scratch) as store:
+            start = time.process_time()
+            report = store.import_logs(path)
+            return time.process_time() - start, report.new_results * TAGS
+
+    def theirs(path):
+        start = time.process_time()
+        read = [EventAccumulator(str(trial), size_guidance={"scalars": 0}).Reload() for trial in path.iterdir()]
+        seconds = time.process_time() - start
+        return seconds, sum(len(one.Scalars(tag)) for one in read for tag in one.Tags()["scalars"])
+
+    with tempfile.TemporaryDirectory() as warm:
+        generate_events(Path(warm), 1, 3)
+        ours(Path(warm)), theirs(Path(warm))
+    rounds = [(ours(folder), theirs(folder)) for _ in range(EVENT_REPEATS)]
+    assert {count for pair in rounds for _, count in pair} == {values}
+    print(json.dumps([[seconds for seconds, _ in pair] for pair in rounds]))
+
+
+def compare_events(trials, steps):
+    values = trials * steps * TAGS
+    with tempfile.TemporaryDirectory() as scratch:
+        generate_events(folder := Path(scratch), trials, steps)
+        pairs = measure(CHECKOUT, folder, values, "events")
+    ours, theirs = map(median, zip(*pairs, strict=True))
+    ratio = median(reader / imported for imported, reader in pairs)
+    tensorflow = "with" if importlib.util.find_spec("tensorflow") else "without"
+    print(f"{trials:,} x event file of {steps:,} steps and {TAGS} tags; medians of {EVENT_REPEATS} CPU times")
+    print(f"  first import     {ours:8.3f} s  {values / ours:,.0f} values a second")
+    print(f"  TensorBoard      {theirs:8.3f} s  ours is {ratio:.1f}x quicker (target 1x): {verdict(ratio >= 1)}")
+    print(
+        f"  That is EventAccumulator.Reload of {version('tensorboard')}, keeping every scalar, {tensorflow} TensorFlow."
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=["1x10000", "50x200"], metavar="TRIALSxRESULTS")
+    parser.add_argument("--only", choices=["tune", "events"])
     parser.add_argument("--commit", default=FIRST_RELEASE, help="the release to compare with")
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         folder, results, stages = options.child
-        time_imports(Path(folder), int(results), stages)
+        if stages == "events":
+            time_event_readers(Path(folder), int(results))
+        else:
+            time_imports(Path(folder), int(results), stages)
         return
-    with tempfile.TemporaryDirectory() as released:
-        unpack_release(options.commit, released)
-        for shape in options.shapes:
-            compare(*map(int, shape.split("x")), Path(released))
+    shapes = [tuple(map(int, shape.split("x"))) for shape in options.shapes]
+    if options.only != "events":
+        with tempfile.TemporaryDirectory() as released:
+            unpack_release(options.commit, released)
+            for shape in shapes:
+                compare(*shape, Path(released))
+    if options.only != "tune":
+        for shape in shapes:
+            compare_events(*shape)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ from .loggers.shapes import flatten_dict as flatten_dict, pretty_print as pretty
 from .loggers.sql import SQLLogger as SQLLogger
 from .loggers.tensorboard import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger
-from .query.ranking import Best as Best
+from .query.picks.ranking import Best as Best
 from .query.trials import Trial as Trial
 from .storage.names import CONFIG_PREFIX as CONFIG_PREFIX
 from .store import Store as Store

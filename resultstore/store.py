@@ -19,11 +19,12 @@ from resultstore.display.figure import Style, figures_of
 from resultstore.display.labels import GivenLabels
 from resultstore.display.paper.comparison import Comparison
 from resultstore.errors import InvalidValueError, not_found, warn
-from resultstore.ingest import recovery
-from resultstore.query import curves, failures, leaderboard, ranking, usersql
+from resultstore.ingest.background import recovery
+from resultstore.query import curves, failures, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
-from resultstore.query.ranking import Best, Rule
+from resultstore.query.picks import leaderboard, ranking
+from resultstore.query.picks.ranking import Best, Rule
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot
 from resultstore.query.study.design import Design

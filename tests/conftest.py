@@ -1,5 +1,6 @@
 """Every test that takes `url` runs on SQLite, or on the server that RESULTSTORE_TEST_POSTGRES names."""
 
+import gc
 import os
 import signal
 import sys
@@ -17,6 +18,20 @@ POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
 
 # A shell starts a background job with Ctrl-C ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+# Threads of BLAS and OpenMP gain nothing on such small arrays, and spin on the cores that other workers need.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Collect each test's garbage, and set aside what stays: one pass over all that is imported takes a second."""
+    gc.collect()
+    gc.freeze()
+    return (yield)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -9,7 +9,10 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+from tests import forks
+
 ROOT = Path(__file__).parent.parent
+_COMMAND = "from resultstore.cli import main; main()"
 
 
 def exact(value):
@@ -40,6 +43,23 @@ def start_python(code, *arguments, **options):
     return subprocess.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
 
 
+def start_forked(code, *arguments, **options):
+    """As `start_python`, in a few milliseconds. `tests/forks.py` says what it is not good for."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return forks.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
+
+
+def run_forked(code, *arguments, check=False, **options):
+    """As `run_python`, in a few milliseconds. `tests/forks.py` says what it is not good for."""
+    with start_forked(code, *arguments, **options) as process:
+        try:
+            printed = process.communicate(timeout=200)
+        finally:
+            process.kill()
+    assert not (check and process.returncode), printed[1]
+    return subprocess.CompletedProcess(process.args, process.returncode, *printed)
+
+
 def cli(*arguments, input=""):
     """Run a command in this process, with the streams, warnings and exit status that its own would have."""
     from resultstore.cli import main
@@ -61,14 +81,18 @@ def cli(*arguments, input=""):
     return subprocess.CompletedProcess(argv, status, stdout.read(), stderr.read())
 
 
-def cli_process(*arguments, **options):
-    """Run a command as a process, for the tests in which that is the point."""
-    command = [sys.executable, "-m", "resultstore", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, encoding="utf-8", timeout=200, **options)
+def cli_process(*arguments):
+    """Run a command in a forked process, which has none of this one's patches."""
+    return run_forked(_COMMAND, *arguments)
+
+
+def start_cli(*arguments, **options):
+    """Start a command in a forked process, for the tests that need its terminal or a signal."""
+    return start_forked(_COMMAND, *arguments, **options)
 
 
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(0.02)

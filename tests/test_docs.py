@@ -12,6 +12,7 @@ from tests.support import ROOT, cli
 
 ON_THE_DEMO = ["reading", "deciding", "seeing", "care", "cli"]
 ON_NOTHING = ["tutorial", "housekeeping", "logging", "clusters", "loggers", "rich-values", "reporters", "from-ray-tune"]
+ON_NOTHING += ["from-tensorboard", "from-wandb"]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -50,10 +51,12 @@ def test_python_examples_run_in_an_empty_folder(page):
 
 
 @pytest.mark.parametrize("page", ON_THE_DEMO)
+@pytest.mark.slow
 def test_examples_run_on_the_demo(demo, page):
     run_page(f"docs/{page}")
 
 
+@pytest.mark.slow
 def test_each_query_of_the_cookbook_answers(demo, store):
     store.merge("runs/digits")
     queries = [query for _, query in blocks("docs/views", "sql")]

@@ -3,9 +3,13 @@
 import shlex
 from pathlib import Path
 
+import pytest
+
 from resultstore import Store
 from tests.demo import demo as demo, run_example
 from tests.support import cli
+
+pytestmark = pytest.mark.slow
 
 
 def test_digits_sweep_trains_reports_and_replaces_its_earlier_run(demo):

@@ -8,7 +8,7 @@ import pytest
 
 from resultstore import InvalidTypeError, NotAStoreError, ResultStoreWarning, Store, tabular
 from tests.loggers.readers import scalars
-from tests.support import run_python
+from tests.support import run_forked
 
 
 @pytest.fixture(autouse=True)
@@ -158,7 +158,7 @@ def test_get_expt_dir_says_that_it_is_deprecated(capsys):
     ("ending", "status"), [("pass", "TERMINATED"), ("try: 1 / 0\n        finally: tabular.stop()", "ERROR")]
 )
 def test_trial_gets_the_status_of_the_scripts_end(ending, status):
-    run_python(f"""
+    run_forked(f"""
         from resultstore import tabular
         tabular.start("a")
         tabular.record_tabular("x", 1)

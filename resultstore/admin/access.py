@@ -18,8 +18,8 @@ from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
-from resultstore.ingest import recovery
 from resultstore.ingest.applier import Applier
+from resultstore.ingest.background import recovery
 from resultstore.journal.segments import lock_path
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill

@@ -8,7 +8,7 @@ from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
-from resultstore.ingest.recovery import waiting_journals
+from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names

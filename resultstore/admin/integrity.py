@@ -19,7 +19,7 @@ from resultstore.storage import views
 from resultstore.storage.chunks import results
 from resultstore.storage.models import experiments, summaries, trials
 from resultstore.storage.rows import StoredResult, key_names, live_results
-from resultstore.storage.tally import Tally
+from resultstore.storage.writing.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
 

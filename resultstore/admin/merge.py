@@ -19,8 +19,8 @@ from resultstore.db.location import locate
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.ingest.applier import Applier
+from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
-from resultstore.ingest.recovery import waiting_journals
 from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage import contents, versions

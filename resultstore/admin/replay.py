@@ -14,7 +14,7 @@ from resultstore.core.packing import unpack
 from resultstore.ingest.attempts import PROVENANCE
 from resultstore.ingest.configs import CORRECTED
 from resultstore.journal import events
-from resultstore.storage.models import attachments, attempts, configs, edits, remarks, sources, tags
+from resultstore.storage.models import attachments, attempts, configs, edits, log_entries, sources, tags
 from resultstore.storage.rows import stored_results
 
 Stream = Iterator[tuple[str, int, events.Event]]
@@ -53,8 +53,13 @@ def trial_events(
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
     queues, unnumbered = _queues(conn, experiment, trial, list(stored))
-    is_ahead = any(attempt.applied > applied.get(attempt.uid, -1) for attempt in stored)
-    for result in stored_results(conn, trial.id) if is_ahead else ():
+    ahead = {one.id: applied.get(one.uid, -1) for one in stored if one.applied > applied.get(one.uid, -1)}
+    for result in stored_results(conn, trial.id) if ahead else ():
+        # Later calls at its step may have added to a result that the receiver has.
+        if result.event <= ahead.get(result.attempt_id, -1) and not uids[result.attempt_id].startswith(events.IMPORTED):
+            whole = events.Completed(result.logged_at, result.step, result.event, result.as_logged(names))
+            yield uids[result.attempt_id], events.UNNUMBERED, whole
+            continue
         queue = queues[result.attempt_id]
         while queue and queue[0].seq < result.event:
             yield from queue[0].emit()
@@ -113,11 +118,11 @@ def _queues(
             items[config.attempt_id].append(item := _Item(item.attempt, config.event, [changed]))
         item.join(history)
     unnumbered: list[_Item] = []
-    found = conn.execute(select(remarks).where(remarks.c.trial_id == trial.id).order_by(remarks.c.id)).all()
+    found = conn.execute(select(log_entries).where(log_entries.c.trial_id == trial.id).order_by(log_entries.c.id)).all()
     for _, group in itertools.groupby(found, lambda one: (one.attempt_id, one.event or -one.id)):
-        remark, *more = group
-        item = _Item(uids[remark.attempt_id], remark.event, [_remark(remark, more)])
-        (items[remark.attempt_id] if remark.event else unnumbered).append(item)
+        entry, *more = group
+        item = _Item(uids[entry.attempt_id], entry.event, [_entry(entry, more)])
+        (items[entry.attempt_id] if entry.event else unnumbered).append(item)
     for one in conn.execute(select(attachments).where(attachments.c.trial_id == trial.id, attachments.c.seq.is_(None))):
         attachment = Attachment(one.kind, one.media_type, None, one.caption, one.path, one.size, one.sha256)
         attached = events.Attached(one.logged_at, one.key, attachment, one.step, one.superseded)
@@ -160,13 +165,13 @@ def _opening(
     return _Item(attempt.uid, events.UNNUMBERED, span)
 
 
-def _remark(remark: Row[Any], more: list[Row[Any]]) -> events.Event:
-    if remark.kind == "console":
-        return events.Printed(remark.logged_at, remark.type, [line.message for line in (remark, *more)])
-    if remark.kind == "system":
-        return events.Sampled(remark.logged_at, from_json(remark.message, None))
-    if remark.kind == "error":
-        return events.Failed(remark.logged_at, remark.type, remark.message, remark.traceback, remark.step)
-    if remark.kind == "message":
-        return events.Message(remark.logged_at, remark.message, remark.level, remark.step)
-    return events.Rewound(remark.logged_at, from_json(remark.message, None) if remark.message else remark.step)
+def _entry(entry: Row[Any], more: list[Row[Any]]) -> events.Event:
+    if entry.kind == "console":
+        return events.Printed(entry.logged_at, entry.type, [line.message for line in (entry, *more)])
+    if entry.kind == "system":
+        return events.Sampled(entry.logged_at, from_json(entry.message, None))
+    if entry.kind == "error":
+        return events.Failed(entry.logged_at, entry.type, entry.message, entry.traceback, entry.step)
+    if entry.kind == "message":
+        return events.Message(entry.logged_at, entry.message, entry.level, entry.step)
+    return events.Rewound(entry.logged_at, from_json(entry.message, None) if entry.message else entry.step)

@@ -15,7 +15,7 @@ from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, LimitError
-from resultstore.ingest.recovery import waiting_journals
+from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.storage import versions
 from resultstore.storage.models import trials
 

@@ -41,7 +41,6 @@ class _ByTask(TyperGroup):
 app = typer.Typer(
     cls=_ByTask,
     no_args_is_help=True,
-    pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -1,5 +1,6 @@
 """The command that serves the dashboard."""
 
+import gc
 from contextlib import suppress
 from typing import Annotated
 
@@ -32,6 +33,7 @@ def ui(
         ) as dashboard,
         suppress(KeyboardInterrupt),
     ):
+        gc.freeze()  # Or the first long list of trials pays for walking all that was imported, several times.
         print(dashboard.url, flush=True)
         complain("Open that link. Ctrl-C stops the dashboard.")
         dashboard.wait()

@@ -40,7 +40,7 @@ from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
 from resultstore.query.failures import headline
-from resultstore.query.ranking import Best
+from resultstore.query.picks.ranking import Best
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
 

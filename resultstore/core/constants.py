@@ -13,3 +13,6 @@ EXPR_PROGRESS_FILE = "progress.csv"
 EXPR_PARAM_FILE = "params.json"
 EXPR_PARAM_PICKLE_FILE = "params.pkl"
 EXTRAS_FILE = "resultstore.extras"
+
+# Folders of these names hold one part of a TensorBoard run, whose keys begin with that name.
+SPLITS = frozenset({"train", "training", "val", "valid", "validation", "eval", "test", "metrics"})

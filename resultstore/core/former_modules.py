@@ -14,12 +14,12 @@ _MOVED = {
     "formats.exporting": "exporters.export",
     "formats.importing": "importers.pipeline",
     "formats.remarks": "importers.readers.remarks",
-    "read.ranking": "query.ranking",
+    "read.ranking": "query.picks.ranking",
     "read.trials": "query.trials",
     "report.status": "display.status",
     "schema.location": "db.location",
     "write.events": "journal.events",
-    "write.recovery": "ingest.recovery",
+    "write.recovery": "ingest.background.recovery",
 }
 _NAMES = {f"resultstore.{name}" for module in _MOVED for name in (module, module.partition(".")[0])}
 

@@ -22,13 +22,29 @@ def as_text(value: object) -> str:
     try:
         if isinstance(value, enum.Enum):
             return f"{type(value).__name__}.{value.name}"
-        if type(value) is frozenset and any(type(item) is not int for item in value):
-            return "frozenset({" + ", ".join(sorted(without_addresses(repr(item)) for item in value)) + "})"
+        if is_unordered(value):
+            return _in_order(value)
         if _OF_THIS_PROCESS.isdisjoint(f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__):
             return without_addresses(str(value))
     except Exception:
         pass
     return f"<{type(value).__qualname__} object>"
+
+
+def is_unordered(value: Any) -> bool:
+    """Whether it is a frozenset, or a tuple with one, whose own text can have another order in each process."""
+    if type(value) is frozenset and len(value) > 1:
+        return any(type(item) is not int for item in value)
+    return type(value) in (tuple, frozenset) and any(map(is_unordered, value))
+
+
+def _in_order(value: Any) -> str:
+    if not is_unordered(value):
+        return without_addresses(repr(value))
+    items = list(map(_in_order, value))
+    if type(value) is frozenset:
+        return "frozenset({" + ", ".join(sorted(items)) + "})"
+    return "(" + ", ".join(items) + ("," if len(items) == 1 else "") + ")"
 
 
 def without_addresses(text: str) -> str:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from resultstore.core import containers
-from resultstore.core.leaves import array_text, as_text, digest, key_text, unpacked, without_addresses
+from resultstore.core.leaves import array_text, as_text, digest, is_unordered, key_text, unpacked, without_addresses
 from resultstore.core.origins import is_library
 
 CIRCULAR = "<circular reference>"
@@ -146,7 +146,10 @@ class Describer:
     def _mapping(self, mapping: Mapping[Any, Any]) -> Any:
         if containers.size(mapping) > _MAX_VISITS:
             return self._unshown(f"<{type(mapping).__qualname__} of {containers.size(mapping)}>")
-        found = {key_text(key): value for key, value in containers.entries(mapping)}
+        entries = containers.entries(mapping)
+        found = {key_text(key): value for key, value in entries}
+        if any(is_unordered(key) for key, _ in entries):
+            self._unshown("")  # A text that has the key in order does so by chance.
         if type(path := found.get("PATH")) is str and (mapping is os.environ or path == os.environ.get("PATH")):
             return "<environment>"
         self._spellings += [(key,) for key in found] or [("{}",)]

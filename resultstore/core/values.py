@@ -38,7 +38,7 @@ _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)
 
 def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -> dict[str, Any]:
     """A mapping as plain values under `/`-joined keys. What had to be changed is told in `notices`."""
-    flat = _flat_numbers(mapping)
+    flat = flat_numbers(mapping)
     return _Copier(notices).flatten(mapping) if flat is None else flat
 
 
@@ -75,6 +75,8 @@ def failure_in(text: str) -> tuple[str | None, str]:
 
 
 def checked_step(step: object, argument: str = "step") -> int:
+    if type(step) is int and abs(step) <= MAX_EXACT_INT:  # Nearly every call's.
+        return step
     number = whole_number(step)
     if number is None and (number := whole_number(plain_value(step))) is None:
         raise InvalidTypeError(
@@ -113,7 +115,7 @@ def split_config(result: Mapping[Any, Any]) -> tuple[Mapping[Any, Any], Mapping[
     return metrics, metrics.pop("config")
 
 
-def _flat_numbers(mapping: Mapping[Any, Any]) -> dict[str, Any] | None:
+def flat_numbers(mapping: Mapping[Any, Any]) -> dict[str, Any] | None:
     """The usual result, a flat dict of numbers, recognised with no loop in Python."""
     if type(mapping) is not dict or len(mapping) > MAX_KEYS:
         return None

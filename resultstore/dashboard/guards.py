@@ -57,6 +57,9 @@ class Guards:
         """A script sends no origin, and must give the token itself."""
         if (origin := request.headers.get("origin")) is None:
             return has_token
+        # The browser's own word, which no page can set. It holds behind a proxy that rewrites Host.
+        if request.headers.get("sec-fetch-site") == "same-origin":
+            return True
         place = _place(origin.partition("://")[2])
         return bool(place[0]) and (place == _place(request.headers["host"]) or place[0] in self._named)
 

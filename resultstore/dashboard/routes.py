@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import threading
 import time
 import typing
 from collections.abc import Callable, Iterator
@@ -20,13 +21,13 @@ from starlette.routing import Route
 from resultstore import errors
 from resultstore.db.location import hide_passwords
 from resultstore.query.browsing import roster
-from resultstore.query.browsing.traces import STEP
 from resultstore.query.selection import Selection
 from resultstore.store import Store
-from resultstore.web import curves, details, failures, page, report, study
+from resultstore.web import curves, details, failures, media, page, report, study
+from resultstore.web.boards import Boards
 from resultstore.web.findings import Findings, Question
 
-_PULSE_REST, _LONGEST_REST = 30, 0.5  # Times what it took, however many pages ask; and seconds.
+_PULSE_REST, _LONGEST_REST = 20, 0.3  # Times what it took, however many pages ask; and seconds.
 _BODY_BYTES = 4 * 2**20
 # Anything else, SVG included, is a download when opened by itself.
 _SHOWN_TYPES = re.compile(r"image/(png|jpeg|gif|webp|bmp|avif)|(audio|video)/[\w.-]+")
@@ -54,8 +55,13 @@ class Ranked(Chosen, frozen=True):
     columns: tuple[Annotated[str, msgspec.Meta(pattern="^(last|min|max|mean):")], ...] = ()
 
 
+class Listed(Ranked, frozen=True):
+    since: str | None = None
+
+
 class Filtered(Ranked, frozen=True):
     trials: tuple[str, ...] | None = None
+    ignore: tuple[str, ...] = ()
 
 
 class Compared(Filtered, frozen=True):
@@ -66,7 +72,8 @@ class Compared(Filtered, frozen=True):
 
     @property
     def choices(self) -> study.Choices:
-        return study.Choices(self.by, self.across, self.over and tuple(filter(None, self.over)), self.select)
+        over = self.over and tuple(filter(None, self.over))
+        return study.Choices(self.by, self.across, over, self.select, self.ignore)
 
 
 class Weighed(Filtered, frozen=True):
@@ -75,7 +82,8 @@ class Weighed(Filtered, frozen=True):
 
 class Exported(Compared, frozen=True):
     keys: tuple[str, ...] | None = None
-    x: str = STEP
+    media_keys: tuple[str, ...] | None = None
+    x: str = ""
     view: str = ""
 
 
@@ -122,13 +130,15 @@ class Api:
         self._store, self._read_only, self._following = store, read_only, following
         self._lines = curves.Memory()
         self._pulses: tuple[float, list[roster.Pulse]] = 0.0, []
+        self._pulsing, self._charting = threading.Lock(), threading.Lock()
+        self._boards = Boards()
         self._board = functools.lru_cache(maxsize=8)(self._read_board)
 
     def experiments(self, _: Nothing) -> object:
         listed = [pulse._asdict() for pulse in self._pulse()]
         return {"experiments": listed, "read_only": self._read_only, "following": self._following()}
 
-    def trials(self, asked: Ranked) -> object:
+    def trials(self, asked: Listed) -> object:
         versions = tuple(one for one in self._pulse() if one.name in asked.experiment or not asked.experiment)
         return Response(self._board(asked, versions), media_type="application/json")
 
@@ -142,10 +152,11 @@ class Api:
 
     def importance(self, asked: Weighed) -> object:
         with self._filtered(asked) as found:
-            return study.importances(found, asked.within)
+            return study.importances(found, asked.within, asked.ignore)
 
     def curves(self, asked: curves.Chart) -> object:
-        with self._reading() as conn:
+        # One at a time is quicker: threads that read rows hand the GIL back and forth for each.
+        with self._charting, self._reading() as conn:
             return Response(curves.packed(conn, asked, self._lines), media_type="application/octet-stream")
 
     def trial(self, asked: OneTrial) -> object:
@@ -158,18 +169,23 @@ class Api:
 
     def media_keys(self, asked: Chosen) -> object:
         with self._selected(asked) as selection:
-            return details.media_keys(selection)
+            return media.keys(selection)
 
     def media(self, asked: Media) -> object:
         with self._reading() as conn:
-            return details.media(conn, asked.trials, asked.key, asked.step)
+            return media.at_step(conn, asked.trials, asked.key, asked.step)
+
+    def texts(self, asked: Media) -> object:
+        with self._reading() as conn:
+            return media.texts(conn, asked.trials, asked.key, asked.step)
 
     def histograms(self, asked: OneKey) -> object:
         with self._reading() as conn:
-            return details.histograms(conn, asked.id, asked.key, self._store.read_attachment)
+            return media.histograms(conn, asked.id, asked.key)
 
     def content(self, asked: Content) -> object:
         headers = {"content-security-policy": "default-src 'none'; sandbox", "cache-control": "private, max-age=86400"}
+        headers["accept-ranges"] = "bytes"
         if not (shown := _SHOWN_TYPES.fullmatch(asked.type)):
             headers["content-disposition"] = "attachment"
         # An <img> shows an SVG without running it, and needs its type for that.
@@ -188,7 +204,8 @@ class Api:
         with self._selected(asked) as selection:
             if asked.trials is not None:
                 selection = roster.by_uid(selection.conn, asked.trials)[0]
-            data = report.payload(_findings(selection, asked, asked.keys), asked.x, asked.view, asked.choices)
+            found = _findings(selection, asked, asked.keys)
+            data = report.payload(found, asked.x, asked.view, asked.choices, asked.media_keys)
         return HTMLResponse(
             page.report(data, None), headers={"content-disposition": "attachment; filename=report.html"}
         )
@@ -220,19 +237,22 @@ class Api:
         return {}
 
     def _pulse(self) -> list[roster.Pulse]:
-        good_until, found = self._pulses
-        if time.monotonic() >= good_until:
-            started = time.thread_time()
-            with self._reading() as conn:
-                found = roster.pulses(conn)
-            self._pulses = time.monotonic() + min(_PULSE_REST * (time.thread_time() - started), _LONGEST_REST), found
-        return found
+        # Unlocked, an older reading could replace a newer one, and a page get an old board for a new version.
+        with self._pulsing:
+            good_until, found = self._pulses
+            if time.monotonic() >= good_until:
+                started = time.thread_time()
+                with self._reading() as conn:
+                    found = roster.pulses(conn)
+                rest = min(_PULSE_REST * (time.thread_time() - started), _LONGEST_REST)
+                self._pulses = time.monotonic() + rest, found
+            return found
 
-    def _read_board(self, asked: Ranked, _versions: object) -> bytes:
+    def _read_board(self, asked: Listed, _versions: object) -> bytes:
+        statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
+        question = Question(asked.metric, asked.mode, asked.scope)
         with self._selected(asked) as selection:
-            found = _findings(selection, asked)
-            statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
-            return _json(found.board(found.trials, statistics))
+            return _json(self._boards.answer(selection, question, statistics, asked.since))
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:
@@ -259,7 +279,8 @@ class Api:
         try:
             yield self._store
         finally:
-            self._pulses = 0.0, []
+            with self._pulsing:
+                self._pulses = 0.0, []
 
 
 def application(api: Api) -> Starlette:
@@ -289,7 +310,7 @@ def _endpoint(method: Callable[[Any], object]) -> Callable[[Request], Any]:
                 given = {
                     name: query.getlist(name) if name in lists else query[name] for name in query.keys() - {"token"}
                 }
-            return await run_in_threadpool(answer, given)
+            return _part(await run_in_threadpool(answer, given), request.headers.get("range", ""))
         except (errors.ResultStoreError, PermissionError, msgspec.ValidationError, ClientDisconnect) as error:
             status = next(status for kinds, status in _STATUSES if isinstance(error, kinds))
             return Response(_json({"error": hide_passwords(str(error))}), status, media_type="application/json")
@@ -297,6 +318,18 @@ def _endpoint(method: Callable[[Any], object]) -> Callable[[Request], Any]:
             return Response(_json({"error": f"The body must be JSON: {error}"}), 400, media_type="application/json")
 
     return endpoint
+
+
+def _part(whole: Response, wanted: str) -> Response:
+    """A browser seeks in a sound or a video only if it can ask for a range of its bytes."""
+    if "accept-ranges" not in whole.headers or not (ends := re.fullmatch(r"bytes=(\d{1,18})-(\d{0,18})", wanted)):
+        return whole
+    size, first = len(whole.body), int(ends[1])
+    last = min(int(ends[2] or size), size - 1)
+    if first > last:
+        return Response(status_code=416, headers={"content-range": f"bytes */{size}"})
+    headers = {name: value for name, value in whole.headers.items() if name != "content-length"}
+    return Response(whole.body[first : last + 1], 206, headers | {"content-range": f"bytes {first}-{last}/{size}"})
 
 
 async def _body(request: Request) -> bytes:

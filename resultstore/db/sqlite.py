@@ -6,11 +6,13 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import Connection, Engine, NullPool, create_engine, event
+from sqlalchemy import Connection, Dialect, Engine, NullPool, create_engine, event
 from sqlalchemy.exc import DisconnectionError
+from sqlalchemy.util import LRUCache
 
 from resultstore.db import guards
 from resultstore.db.connection import FileConnection
@@ -30,6 +32,10 @@ from resultstore.errors import (
 
 _BRIEF = 0.05
 _WAL_BYTES = 4 * 2**20
+# Seconds between tries for our lock. A crowd that went on trying eagerly would take the cores from the lock's holder.
+_EAGER, _PATIENT, _EAGER_POLLS = (0.002, 0.02), (0.05, 0.4), 50
+
+_compiled: LRUCache[Any, Any] = LRUCache(1000)
 
 
 class SQLiteDatabase(Database):
@@ -43,6 +49,7 @@ class SQLiteDatabase(Database):
         self.path = path
         self.stand_in: tuple[object, Path] | None = None
         self._seen = FileState()
+        self._polls = 0  # Since it last had the lock.
         self._mount: tuple[object, Mount] | None = None  # With the folder that it was looked up for.
 
     @property
@@ -115,6 +122,8 @@ class SQLiteDatabase(Database):
         # Without guards an idle connection can lose its locks, and on Windows it pins its file.
         pooling: dict[str, Any] = {"max_overflow": -1} if guards.AVAILABLE else {"poolclass": NullPool}
         engine = create_engine(self.location.url, creator=lambda: self._connect(writing), **pooling)
+        engine.dialect = _shared_dialect()
+        engine.update_execution_options(compiled_cache=_compiled)
         event.listen(engine, "checkout", _check_connection)
         return engine
 
@@ -139,9 +148,11 @@ class SQLiteDatabase(Database):
         with self.gate:
             try:
                 while not lock.try_acquire():
-                    if time.monotonic() >= deadline:
+                    if (left := deadline - time.monotonic()) <= 0:
                         raise QueuedError(f"{self.path} is busy: other resultstore processes are writing to it.")
-                    time.sleep(random.uniform(0.002, 0.02))
+                    self._polls += 1
+                    time.sleep(min(random.uniform(*(_EAGER if self._polls <= _EAGER_POLLS else _PATIENT)), left))
+                self._polls = 0
                 yield
             finally:
                 lock.release()
@@ -222,6 +233,13 @@ class SQLiteDatabase(Database):
         self.gate.notify_all()
         self.gate.release()
         super()._after_fork(in_child)
+
+
+@cache
+def _shared_dialect() -> Dialect:
+    """SQLAlchemy keeps compiled SQL by the dialect object, so with one of its own each engine would compile anew."""
+    with create_engine("sqlite://", poolclass=NullPool).connect() as conn:
+        return conn.dialect
 
 
 def _driver(conn: Connection) -> FileConnection:

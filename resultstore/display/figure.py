@@ -13,9 +13,10 @@ import numpy as np
 from resultstore.core.text import printable
 from resultstore.display.labels import GivenLabels, Labels
 from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query import curves, seeds
+from resultstore.query import curves
 from resultstore.query.configs import brief, config_keys, described, is_number
 from resultstore.query.curves import STEP, TIME
+from resultstore.query.picks import seeds
 from resultstore.query.selection import Names, Selection, as_names, find_metric
 from resultstore.query.study.axes import Axis, Level, axis, levels, listed
 from resultstore.query.study.launch import token

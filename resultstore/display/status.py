@@ -14,8 +14,8 @@ from resultstore.core.text import printable
 from resultstore.core.values import plain_value
 from resultstore.display.fitting import Layout, fitted, paragraphs
 from resultstore.display.tables import Verbatim, join_lines, line, render
-from resultstore.query.defaults import by_interest, choose
 from resultstore.query.overview import Overview, fair_shares, in_order, row_limit
+from resultstore.query.picks.defaults import by_interest, choose
 from resultstore.query.selection import Selection
 from resultstore.query.trials import Trial
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns

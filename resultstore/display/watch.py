@@ -18,12 +18,13 @@ from resultstore.display.names import clipped, told_apart, widest
 from resultstore.display.status import status_of
 from resultstore.display.terminal import sparkline
 from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
-from resultstore.query import curves, ranking
+from resultstore.query import curves
 from resultstore.query.configs import brief, described
-from resultstore.query.defaults import Choice, choose
 from resultstore.query.failures import failures, headline
 from resultstore.query.overview import PRUNED, overview, pruned
-from resultstore.query.ranking import Rule
+from resultstore.query.picks import ranking
+from resultstore.query.picks.defaults import Choice, choose
+from resultstore.query.picks.ranking import Rule
 from resultstore.query.selection import Names, Selection, find_metric
 from resultstore.query.snapshot import Cursor, Snapshot
 from resultstore.query.trials import Trial, load_trials

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, Select, select
 
 from resultstore.core import constants
 from resultstore.core.cells import TEXT, from_json
@@ -21,7 +21,7 @@ from resultstore.exporters import tables
 from resultstore.exporters.tables import Chosen, json_line
 from resultstore.loggers.media import with_files
 from resultstore.query.trials import current_configs, tag_values
-from resultstore.storage.models import attempts, configs, experiments, remarks, trials
+from resultstore.storage.models import attempts, configs, experiments, log_entries, trials
 from resultstore.storage.names import ERROR_FILE
 
 # What some system forbids in a name, what hides a folder or leads out of one, and the escape itself.
@@ -76,7 +76,7 @@ def _config(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
 def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     # Imported here, as protobuf is slow to load.
     from resultstore.loggers.tensorboard import EventFile
-    from resultstore.loggers.tensorboard_hparams import framed, hparams_event
+    from resultstore.loggers.tensorboard.hparams import framed, hparams_event
 
     count = 0
     with EventFile(folder) as file:
@@ -114,7 +114,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
             changed = None if position == earlier else config
             extras.write(json_line([max(result.attempt - 1, 0), result.step, result.logged_at, list(added), changed]))
             count += 1
-        said = select(remarks).where(remarks.c.trial_id == trial.id, remarks.c.kind == "message").order_by(remarks.c.id)
+        said = _entries(trial.id, "message")
         for one in chosen.selection.conn.execute(said, execution_options={"yield_per": 1000}):
             place = {"at": one.logged_at, "step": one.step, "attempt": max(one.attempt - 1, 0)}
             extras.write(json_line({**place, "text": one.message, "level": one.level}))
@@ -139,7 +139,7 @@ def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
 def _about(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
     conn, c = chosen.selection.conn, attempts.c
     runs = select(c.started_at, c.ended_at, c.status, c.ended_by).where(c.trial_id == trial.id, c.kind != "note")
-    errors = select(remarks).where(remarks.c.trial_id == trial.id, remarks.c.kind == "error").order_by(remarks.c.id)
+    errors = _entries(trial.id, "error")
     source_id, driver = conn.execute(
         select(trials.c.source_id, experiments.c.driver).join(experiments).where(trials.c.id == trial.id)
     ).one()
@@ -174,3 +174,8 @@ def _write_state(chosen: Chosen, home: Path, its_trials: list[tuple[Row[Any], Pa
 
 
 WRITERS: dict[str, Callable[[Chosen, Row[Any], Path], int]] = {"tensorboard": _write_events, "tune": _write_tune}
+
+
+def _entries(trial_id: int, kind: str) -> Select[Any]:
+    c = log_entries.c
+    return select(log_entries).where(c.trial_id == trial_id, c.kind == kind).order_by(c.id)

@@ -8,11 +8,13 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from resultstore.db.location import DEFAULT_FILE
 from resultstore.errors import InvalidValueError, StoreNotFoundError
 from resultstore.importers.readers import databases
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Folder, Run
-from resultstore.importers.tools import huggingface, logfiles, mlflow, monitor, optuna, tensorboard, tune
+from resultstore.importers.tensorboard import eventfiles
+from resultstore.importers.tools import huggingface, logfiles, mlflow, monitor, optuna, tune
 from resultstore.importers.tools.tune_state import STATE_FILES
 from resultstore.importers.trackers import dvclive, mmengine, sacred, trackio
 from resultstore.importers.wandb import exports, folders, runfiles
@@ -20,7 +22,7 @@ from resultstore.importers.wandb import exports, folders, runfiles
 Finder = Callable[[Folder, Remarks], Iterable[Run]]
 
 _FORMATS = (
-    *(tune, logfiles, monitor, huggingface, tensorboard, mlflow, optuna),
+    *(tune, logfiles, monitor, huggingface, eventfiles, mlflow, optuna),
     *(runfiles, exports, sacred, dvclive, trackio, mmengine),
 )
 _LOOKED_FOR = [module.LOOKS_FOR for module in _FORMATS]
@@ -47,7 +49,7 @@ def _finders(cleanup: ExitStack) -> list[Finder]:
         huggingface.find,
         exports.find,
         logfiles.find,
-        tensorboard.find,
+        eventfiles.find,
         logfiles.find_boxed,
         monitor.find,
     ]
@@ -72,6 +74,8 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup
     looked_for = "Looked for " + "; ".join(_LOOKED_FOR) + "."
     if not found:
         reasons = [f"\nSkipped {remark}" for remark in remarks.skipped.values()][:_SHOWN_REASONS]
+        if stores := [root for root in roots if (root / DEFAULT_FILE).is_file()]:
+            looked_for = f"It has a store, which needs no import: open that with --store {stores[0]}. {looked_for}"
         raise InvalidValueError(f"Nothing to import in {', '.join(map(str, roots))}. {looked_for}{''.join(reasons)}")
     for root in barren:
         remarks.skip(root, f"nothing to import. {looked_for}")

@@ -18,11 +18,12 @@ from resultstore.db.database import Database
 from resultstore.importers.readers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
 from resultstore.importers.stamps import Stamp, renewed
-from resultstore.storage.models import attempts, configs, experiments, remarks, sources, trials
+from resultstore.journal.events import IMPORTED
+from resultstore.storage.models import attempts, configs, experiments, log_entries, sources, trials
 from resultstore.storage.rows import key_names, stored_results
 
 # An attempt's id is its run's stem and its index. A logger's ids start with the time, so never with this.
-_IMPORTED, _STEM_LENGTH = "00", 26
+_STEM_LENGTH = 26
 _EMPTY_RESULT: dict[Any, Any] = {None: None}
 
 _STEM = func.substr(attempts.c.uid, 1, _STEM_LENGTH)
@@ -33,7 +34,7 @@ _FIRST_ATTEMPTS = (
     .where(attempts.c.number == 1, attempts.c.kind == "run")
     .order_by(trials.c.id.desc())
 )
-_APPLIED = select(attempts.c.uid, attempts.c.applied).where(attempts.c.uid.startswith(_IMPORTED))
+_APPLIED = select(attempts.c.uid, attempts.c.applied).where(attempts.c.uid.startswith(IMPORTED))
 
 
 class Candidate(NamedTuple):
@@ -109,7 +110,7 @@ class Known:
                 self._stems.add(stem)
                 if not logdir:
                     continue
-                if stem.startswith(_IMPORTED):
+                if stem.startswith(IMPORTED):
                     source = Source.parsed(state) or Source(self._identity_in(stem, logdir, trial[-1]), None)
                     self._add(Candidate(stem, source.identity, source.reading, *trial))
                 elif experiment in (None, trial[-1]):
@@ -164,9 +165,9 @@ class Known:
                 stored.identity = candidate.identity._replace(place=place, head=head)
                 return stored
         # The same in every process, so that two imports at once, or into two stores that get merged, agree.
-        stem = _IMPORTED + key + head + digest(place, self._experiment)
+        stem = IMPORTED + key + head + digest(place, self._experiment)
         while stem in self._stems:
-            stem = _IMPORTED + key + head + digest(stem)
+            stem = IMPORTED + key + head + digest(stem)
         self._stems.add(stem)
         return Stored(stem, Identity(place, key, head, run.experiment), frozenset(one.stem for one in here))
 
@@ -228,8 +229,8 @@ def _stored(conn: Connection, candidate: Candidate) -> Stored:
     its = (attempts.c.trial_id == candidate.trial_id) & attempts.c.uid.startswith(candidate.stem)
     stored.attempts = {attempt.uid: attempt for attempt in conn.execute(select(attempts).where(its))}
     ids = [attempt.id for attempt in stored.attempts.values()]
-    said = (remarks.c.trial_id == candidate.trial_id) & remarks.c.attempt_id.in_(ids)
-    counted = select(remarks.c.kind, func.count()).where(said).group_by(remarks.c.kind)
+    said = (log_entries.c.trial_id == candidate.trial_id) & log_entries.c.attempt_id.in_(ids)
+    counted = select(log_entries.c.kind, func.count()).where(said).group_by(log_entries.c.kind)
     stored.said.update({kind: count for kind, count in conn.execute(counted)})
     stored.configs.update(conn.scalars(select(configs.c.digest).where(configs.c.trial_id == candidate.trial_id)))
     return stored

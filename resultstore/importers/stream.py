@@ -29,6 +29,7 @@ class _Attempt:
     last_at: int
     changed: bool
     failed: bool = False
+    has_new_rows: bool = False
 
 
 class Unfolding:
@@ -90,7 +91,7 @@ class Unfolding:
     def _results(self, rows: Iterable[Row]) -> Stream:
         attempts, reading, repeated = self._attempts, self._reading, self._stored.values
         previous, checked = reading.step, None
-        for values, step, at, config, index, resume_from in rows:
+        for values, step, at, config, index, resume_from, goes_on in rows:
             if index is None:
                 index = len(attempts) - 1 + (previous is not None and step < previous)
             previous = step
@@ -102,18 +103,24 @@ class Unfolding:
             attempt = attempts[index]
             if at > attempt.last_at:
                 attempt.last_at = at
-            reading.results += 1
+            reading.results += not goes_on
             if repeated:
                 if (new := unseen(repeated, values)) is None:
                     continue
                 if len(new) < len(values):  # The row's config went with the rest of it.
-                    values, config = new, None
+                    values, config, goes_on = new, None, repeated.keys().isdisjoint(values)
             if config is not None:
                 yield self._numbered(attempt, events.Configured(at, config, step))
+            kind = events.Joined if goes_on and self._ends_at(attempt, step) else events.Result
             attempt.seq += 1
-            attempt.changed = True
-            yield attempt.id, attempt.seq, events.Result(at, step, values)
+            attempt.changed = attempt.has_new_rows = True
+            yield attempt.id, attempt.seq, kind(at, step, values)
         reading.step = previous
+
+    def _ends_at(self, attempt: _Attempt, step: int) -> bool:
+        """Only the last result is added to, so that each key's values keep the order by which a run is recognised."""
+        known = self._stored.attempts.get(attempt.id)
+        return known is not None and known.previous_step == step and not attempt.has_new_rows
 
     def _latest(self, row: Row) -> Stream:
         attempt, stored = self._attempts[-1], self._stored.latest

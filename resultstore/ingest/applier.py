@@ -18,7 +18,7 @@ from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial
-from resultstore.storage.supersession import count_results
+from resultstore.storage.writing.supersession import count_results
 
 _CACHED = 256
 _KNOWN = (
@@ -44,9 +44,9 @@ class Outcome(NamedTuple):
 class StoreBehindError(StoreUnavailableError):
     """The store lacks events that it has had: it was replaced, by a backup perhaps."""
 
-    def __init__(self, attempt: str, results: int) -> None:
+    def __init__(self, attempt: str, results: int, applied: int) -> None:
         super().__init__("The store was replaced.")
-        self.attempt, self.results = attempt, results
+        self.attempt, self.results, self.applied = attempt, results, applied
 
 
 class Applier:
@@ -148,7 +148,7 @@ class Applier:
         first, notice = batch.events[0][1], None
         if batch.after is not None and (not known or known[2].applied < batch.after):
             had = count_results(session.connection(), known[1].id, known[2].id) if known else 0
-            raise StoreBehindError(batch.attempt, had)
+            raise StoreBehindError(batch.attempt, had, known[2].applied if known else 0)
         if known:
             experiment, trial, attempt = known
         elif isinstance(first, Started):

@@ -10,10 +10,11 @@ from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
 from resultstore.ingest import attempts, configs, naming
 from resultstore.journal.events import ARCHIVED, EXPERIMENT, NAME, Edited
-from resultstore.storage import relocation, wide
+from resultstore.storage import wide
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, edits, experiments, keys, trials
 from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.writing import relocation
 
 
 def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attempt, edit: Edited) -> Experiment:

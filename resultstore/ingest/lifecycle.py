@@ -11,7 +11,7 @@ from resultstore.core.statuses import CRASHED, HEARTBEAT_SECONDS, STALE_MICROSEC
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.journal.events import RUN
 from resultstore.storage.models import Attempt, Trial
-from resultstore.storage.supersession import EVERY_KEY, Cut
+from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
 _EVERY_STEP = -MAX_EXACT_INT - 1
 _MISSED_HEARTBEATS = 3 * HEARTBEAT_SECONDS * 10**6

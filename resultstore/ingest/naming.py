@@ -11,7 +11,7 @@ from resultstore.errors import TrialExistsError
 from resultstore.ingest import configs
 from resultstore.journal.events import EXPERIMENT, NAME, Started
 from resultstore.storage.models import Attempt, Config, Edit, Experiment, Trial
-from resultstore.storage.supersession import would_supersede
+from resultstore.storage.writing.supersession import would_supersede
 
 CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
 _NAMED_KEYS = 10

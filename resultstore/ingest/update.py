@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,23 +11,25 @@ from sqlalchemy import Update, bindparam, select
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
+from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import escape
 from resultstore.core.statuses import RUNNING, TERMINATED
 from resultstore.core.values import own_step, whole_number
 from resultstore.db import dialect
-from resultstore.ingest import configs, lifecycle
+from resultstore.ingest import configs, joining, lifecycle
 from resultstore.ingest.tags import set_tags
 from resultstore.journal import events
-from resultstore.storage import contents, summaries
+from resultstore.storage import contents
 from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.keytable import KeyTable
-from resultstore.storage.models import Attempt, Experiment, Trial, attempts, remarks, sources, trials
-from resultstore.storage.packer import Packer, Placed
+from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
-from resultstore.storage.supersession import Cut, live_results, supersede
-from resultstore.storage.tally import Tally
+from resultstore.storage.writing import amendments, summaries
+from resultstore.storage.writing.packer import Packer, Placed
+from resultstore.storage.writing.supersession import Cut, live_results, supersede
+from resultstore.storage.writing.tally import Tally
 
-_REMARK_COLUMNS = remarks.c.keys()[1:]
+_ENTRY_COLUMNS = log_entries.c.keys()[1:]
 # These leave a trial's `updated_at` as it is.
 _NO_PROGRESS = {
     *(events.Heartbeat, events.Tagged, events.Described, events.Sourced),
@@ -72,8 +74,8 @@ class TrialUpdate:
         self._results: list[tuple[int, Any]] = []
         self._placed = Placed()
         self._configs: list[configs.Change] = []
-        self._remarks: list[tuple[Any, ...]] = []
-        self._superseded_some = self._logged = self._may_restart = False
+        self._entries: list[tuple[Any, ...]] = []
+        self._summaries_are_stale = self._logged = self._may_restart = False
         self.restart: str | None = None
         self.edits: list[events.Edited] = []  # Left to the caller, as they can change the trial's experiment.
         self._links: list[contents.Link] = []
@@ -87,7 +89,10 @@ class TrialUpdate:
             from_step = (started.copied or {}).get("from_step")
             self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step)
 
-    def apply(self, numbered: Iterable[events.Numbered]) -> None:
+    def apply(self, batch: Sequence[events.Numbered]) -> None:
+        numbered: Iterable[events.Numbered] = batch
+        if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
+            numbered = joining.joined(self.conn, self.experiment.id, self.attempt, batch, self._amend)
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
             seq, event = item
@@ -98,7 +103,7 @@ class TrialUpdate:
             elif type(event) is events.Started:
                 self._may_restart = event.if_exists == "auto"
                 continue
-            else:
+            elif type(event) not in joining.KINDS:
                 self._place_results()
                 self._apply_other(seq, event)
                 if type(event) is events.Heartbeat:
@@ -119,7 +124,7 @@ class TrialUpdate:
             case events.Configured(at, config, step, adds):
                 self._configure(seq, at, config, step, adds)
             case events.Message(at, text, level, step):
-                self._remark("message", seq, at, step, level=level, message=text)
+                self._entry("message", seq, at, step, level=level, message=text)
             case events.Failed():
                 self._fail(seq, event)
             case events.Rewound(at, step):
@@ -131,10 +136,10 @@ class TrialUpdate:
                     self.attempt.ended_at = max(at, floor)
             case events.Sampled(at, values):
                 sample = json.dumps({key: value for key, value in values.items() if math.isfinite(value)})
-                self._remark("system", seq, at, None, message=sample)
+                self._entry("system", seq, at, None, message=sample)
             case events.Printed(at, stream, lines):
                 for line in lines:
-                    self._remark("console", seq, at, None, type=stream, message=line)
+                    self._entry("console", seq, at, None, type=stream, message=line)
             case events.Attached(at, key, attachment, step, superseded):
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited():
@@ -185,9 +190,8 @@ class TrialUpdate:
         add, epoch, steps = self._placed.add, trial.epoch, []
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
-            if "step" in values and (given := whole_number(values["step"])) is not None and step in (None, given):
-                step, values = given, dict(values)
-                step_key = STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT
+            if "step" in values:
+                step, step_key, values = _step_apart(step, values)
             if step is None and (step := whole_number(values.get("training_iteration"))) is None:
                 step = previous + stride
             previous = step
@@ -233,12 +237,36 @@ class TrialUpdate:
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         self._sealer.add(self.attempt, packer, positions)
-        if self._cache.revision != self.trial.revision:
-            self._cache.tallies.clear()
-        summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._cache.tallies)
-        self._cache.revision = self.trial.revision = os.urandom(6).hex()
+        summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._tallies_to_change())
         for cut in lifecycle.listed(self.attempt.superseded_cuts):
             self._supersede(self.attempt, cut)
+
+    def _tallies_to_change(self) -> dict[int, Tally]:
+        if self._cache.revision != self.trial.revision:
+            self._cache.tallies.clear()
+        self._cache.revision = self.trial.revision = os.urandom(6).hex()
+        return self._cache.tallies
+
+    def _amend(self, changed: list[joining.Amendment], key_count: int) -> None:
+        trial, placed, linked = self.trial, Placed(), set()
+        for result, had, values in changed:
+            _, step_key, apart = _step_apart(result.step, values)
+            elapsed = result.logged_at - trial.epoch
+            placed.add(result.step, result.seq, result.event, elapsed, step_key, int(result.superseded), apart)
+            for key in (key for key, value in had.items() if any(attachments_in(value))):
+                if amendments.is_same(had[key], values.get(key)):
+                    linked.add((result.seq, key))
+                else:
+                    contents.unlink(self.conn, trial.id, result.step, result.seq, key)
+        packer = Packer(placed)
+        links = contents.links_in(placed, packer.kinds, trial.epoch)
+        self._links += (link for link in links if (link.seq, link.key) not in linked)
+        positions = self._keys.positions(self.session, self.experiment, packer.kinds)
+        old = [result for result, *_ in changed]
+        changes = amendments.replace(self.conn, self.attempt, old, packer, positions, key_count)
+        self._sealer.amend(self.conn, self.attempt, changes)
+        if not summaries.amend(self.conn, trial.id, self.attempt.number, changes, self._tallies_to_change()):
+            self._summaries_are_stale = True
 
     def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None, adds: bool = False) -> None:
         if step is None:
@@ -246,30 +274,30 @@ class TrialUpdate:
             step = 0 if previous is None else previous + 1
         self._configs.append(configs.Change(seq, at, step, config, adds))
 
-    def _remark(
+    def _entry(
         self, kind: str, seq: int, at: int, step: int | None, level: int | None = None, **texts: str | None
     ) -> None:
         stored = [(text := texts.get(name)) and escape(text) for name in ("type", "message", "traceback")]
         step = self.attempt.previous_step if step is None else step
-        self._remarks.append((self.trial.id, kind, self.attempt.id, self.attempt.number, seq, at, step, level, *stored))
+        self._entries.append((self.trial.id, kind, self.attempt.id, self.attempt.number, seq, at, step, level, *stored))
 
     def _fail(self, seq: int, failure: events.Failed) -> None:
         at, type, message, traceback, step = failure
         if seq == events.UNNUMBERED:
-            self._write_remarks()
-            known = select(remarks.c.type, remarks.c.message, remarks.c.traceback).where(
-                remarks.c.trial_id == self.trial.id,
-                remarks.c.kind == "error",
-                remarks.c.attempt_id == self.attempt.id,
+            self._write_entries()
+            known = select(log_entries.c.type, log_entries.c.message, log_entries.c.traceback).where(
+                log_entries.c.trial_id == self.trial.id,
+                log_entries.c.kind == "error",
+                log_entries.c.attempt_id == self.attempt.id,
             )
             if (type, message, traceback) in map(tuple, self.conn.execute(known)):
                 return
         self.trial.num_failures += 1
-        self._remark("error", seq, at, step, type=type, message=message, traceback=traceback)
+        self._entry("error", seq, at, step, type=type, message=message, traceback=traceback)
 
-    def _write_remarks(self) -> None:
-        dialect.insert_rows(self.conn, remarks, self._remarks, _REMARK_COLUMNS)
-        self._remarks = []
+    def _write_entries(self) -> None:
+        dialect.insert_rows(self.conn, log_entries, self._entries, _ENTRY_COLUMNS)
+        self._entries = []
 
     def _write_links(self) -> None:
         links, self._links = self._links, []
@@ -283,7 +311,7 @@ class TrialUpdate:
         self._write_links()
         self._supersede(self.attempt, cut)
         lifecycle.resume(self.attempt, cut)
-        self._remark("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
+        self._entry("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
 
     def _attempts(self) -> list[Attempt]:
         has_cuts = bool(lifecycle.own_cuts(self.attempt))
@@ -302,13 +330,13 @@ class TrialUpdate:
     def _supersede(self, attempt: Attempt, cut: Cut) -> None:
         contents.supersede(self.conn, attempt, cut)
         if supersede(self.conn, self.experiment.id, attempt, cut):
-            self._superseded_some = True
+            self._summaries_are_stale = True
             self._resumed.append(attempt)
 
     def _refresh_summaries(self) -> None:
-        if not self._superseded_some:
+        if not self._summaries_are_stale:
             return
-        self._superseded_some = False
+        self._summaries_are_stale = False
         trial = self.trial
         summaries.rebuild(self.conn, trial.id)
         trial.revision = os.urandom(6).hex()
@@ -326,7 +354,7 @@ class TrialUpdate:
                 self._configs,
                 lambda kinds: self._keys.positions(self.session, self.experiment, kinds, is_param=True),
             )
-        self._write_remarks()
+        self._write_entries()
         self._write_links()
         self._supersede_stopped_attempts()
         self._refresh_summaries()
@@ -351,3 +379,11 @@ class TrialUpdate:
                 self.conn.execute(statement, {"its_id": record.id, **changes})
                 for name, value in changes.items():
                     set_committed_value(record, name, value)
+
+
+def _step_apart(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:
+    """A `step` key that gives the step, or agrees with it, is stored as a mark and not as a value."""
+    if (given := whole_number(values.get("step"))) is None or step not in (None, given):
+        return step, 0, values
+    values = dict(values)
+    return given, STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT, values

@@ -14,6 +14,7 @@ from resultstore.db.location import locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.integrations._checkpoints import Checkpoints
 from resultstore.integrations._configs import storable
+from resultstore.loggers import jobs
 from resultstore.loggers.sql import SQLLogger
 
 Folder = str | os.PathLike[str] | None
@@ -30,6 +31,12 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise MissingExtraError.of(f"resultstore.integrations.{extra}", extra) from error
+
+
+def check_options(options: Mapping[str, Any], taker: str) -> None:
+    """They are passed on to `SQLLogger`, perhaps much later."""
+    if unknown := options.keys() - _OPTIONS:
+        raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. {taker} takes {', '.join(_OPTIONS)}.")
 
 
 def sweep_config(config: Any, store: Any) -> dict[str, Any]:
@@ -68,13 +75,14 @@ class Recording:
     _checkpoints: Checkpoints | None = None
 
     def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
-        if unknown := options.keys() - _OPTIONS:
-            raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. An adapter takes {', '.join(_OPTIONS)}.")
+        check_options(options, "An adapter")
         self.borrowed = config if isinstance(config, SQLLogger) else None
         if self.borrowed and (options or logdir is not None):
             raise InvalidValueError("An open logger has its store and trial already. Pass it with no other argument.")
         locate(options.get("store"))
         own = self.borrowed.config if self.borrowed else config
+        if own is None and jobs.current:
+            own = jobs.current.read_config()
         self.options: dict[str, Any] = {"logdir": logdir, **options}
         self.trial: str | None = None
         self.is_training = False

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,9 @@ from resultstore.integrations._checkpoints import KEY as CHECKPOINT
 from resultstore.integrations._configs import storable
 from resultstore.integrations._frames import calls_in
 from resultstore.integrations._recording import Folder, Recording, needs_extra
+from resultstore.integrations.tensorboard import SummaryWriter
+from resultstore.integrations.tensorboard.trials import Destination
+from resultstore.loggers import jobs
 from resultstore.loggers.sql import SQLLogger
 
 
@@ -36,6 +40,8 @@ with needs_extra("lightning"):
 
 rank_zero_only = _PACKAGES[0].utilities.rank_zero_only
 
+_JOB_OPTIONS = ("store", "experiment", "trial")
+
 
 class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # type: ignore[misc]
     """Stores what a module logs, at Lightning's step: `Trainer(logger=ResultStoreLogger(logdir="runs/digits/a"))`.
@@ -46,10 +52,15 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
 
     _root = "."
     _resume: "_Resume | None" = None
+    _writer: SummaryWriter | None = None
+    _waiting_calls: list[tuple[dict[str, Any], int, float]] | None = None  # The writer's, until the attempt opens.
     _batches = 0  # How many training batches have begun. Between two, the weights change once.
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
+        if jobs.current and not isinstance(config, SQLLogger):  # Now, since spawned ranks are in no job.
+            config, logdir, *names = jobs.filled(config, logdir, *map(options.get, _JOB_OPTIONS))
+            options.update(zip(_JOB_OPTIONS, names, strict=True))
         self._recording = Recording(config, logdir, options)
         if isinstance(config, SQLLogger):
             logdir, options = config.logdir, {"experiment": config.experiment, "trial": config.trial}
@@ -98,6 +109,14 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
     def log_dir(self) -> str:
         return os.path.join(self.root_dir, self.version)
 
+    @property
+    def experiment(self) -> SummaryWriter:
+        """Writes to this logger's attempt, as `TensorBoardLogger`'s does to its files. Only rank zero's stores."""
+        if rank_zero_only.rank:
+            return SummaryWriter(self.log_dir, write_to_disk=False)
+        self._writer = self._writer or SummaryWriter(self.log_dir, _destination=_Experiment(self))
+        return self._writer
+
     @rank_zero_only
     def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
         self._hyperparameters |= storable(params)
@@ -114,6 +133,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         # A `validate` with no checkpoint often comes before a fit, whose restart must not pass unseen.
         self._recording.follows_training = stage == "test" or (stage == "validate" and bool(trainer.ckpt_path))
         if stage != "fit" or self._recording.is_training:
+            self._add_waiting_calls()
             return
         self._held, self._resume = [], None
         if not any(isinstance(callback, _FirstBatch) for callback in trainer.callbacks):
@@ -135,7 +155,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
-        if self._held or status == "failed":
+        if self._held or self._waiting_calls or status == "failed":
             self._start()
         self._held = self._resume = None
         if status == "finished":
@@ -157,12 +177,54 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
             self._recording.start(self._hyperparameters, self._resume.kept if self._resume else None)
             for metrics, step in held:
                 self._log(metrics, step)
+        self._add_waiting_calls()
+
+    @rank_zero_only
+    def _add_to_step(self, result: dict[str, Any], step: int, at: float | None) -> None:
+        if self._held is not None or (not self._trainer_is_running and _is_setting_up()):
+            self._waiting_calls = self._waiting_calls or []
+            self._waiting_calls.append((result, step, time.time() if at is None else at))
+        else:
+            self._add_waiting_calls()
+            self._recording.logger().add_to_step(result, step, at=at)
+
+    def _add_waiting_calls(self) -> None:
+        waiting, self._waiting_calls = self._waiting_calls, None
+        for result, step, at in waiting or ():
+            self._recording.logger().add_to_step(result, step, at=at)
 
     def _log(self, metrics: Mapping[str, Any], step: int | None, moment: int | None = None) -> None:
         if self._resume and (redone := self._resume.redone_by(metrics, step)):
             self._recording.rewind(redone | {CHECKPOINT: min(redone.values())})
         # The trainer adds the epoch to a module's results. What a callback logs by itself may be of the next batch.
         self._recording.log_at(metrics, step, moment if "epoch" in metrics else None)
+
+
+def _is_setting_up() -> bool:
+    """Whether a trainer is in the hooks, such as `setup`, that come before it gives loggers the config."""
+    names = {call.f_code.co_name for call in calls_in(*(package.Trainer.__module__ for package in _PACKAGES))}
+    return "_run" in names and "_run_stage" not in names
+
+
+class _Experiment(Destination):
+    """The trainer ends the attempt, so closing the writer does not."""
+
+    keeps_values = True
+
+    def __init__(self, logger: ResultStoreLogger) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
+        self._logger._add_to_step(result, step, at)
+
+    def add_config(self, config: dict[str, Any]) -> None:
+        self._logger.log_hyperparams(config | self._logger._hyperparameters)
+
+    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
+        self._logger.log_hyperparams(config)
+        if result:
+            self.add(result, step, None)
 
 
 @dataclass

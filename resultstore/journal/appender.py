@@ -191,6 +191,8 @@ class Journal:
         try:
             for offset in range(0, segment.size(), _COPY_BYTES):
                 file.append(segment.read(offset, _COPY_BYTES))
+            if self.offline:
+                file.sync()
         except OSError:
             file.discard()
             return segment

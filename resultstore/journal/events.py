@@ -20,6 +20,7 @@ UNNUMBERED = 0
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
 IDLE, RECOVERY = "idle", "recovery"  # Two of the things that can end an attempt.
 NAME, EXPERIMENT, ARCHIVED = "name", "experiment", "archived"
+IMPORTED = "00"  # How the id of an imported attempt starts.
 IF_EXISTS = ("auto", "append", "replace", "new", "error")
 
 
@@ -155,10 +156,32 @@ class Attached(NamedTuple):
     superseded: bool = False
 
 
+class Joined(NamedTuple):
+    """Values for the attempt's latest result at the step. Where there is none, they start one.
+
+    So they do where that result has one of their keys, unless they overwrite: then its values under those keys
+    move to a superseded result.
+    """
+
+    at: int
+    step: int
+    values: dict[str, Any]  # Flattened.
+    overwrites: bool = False
+
+
+class Completed(NamedTuple):
+    """From a merge: all the values that the result of an earlier event has by now."""
+
+    at: int
+    step: int
+    event: int
+    values: dict[str, Any]
+
+
 # In the order of their numbers in a journal.
 Event = (
     Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described
-    | Sourced | Reopened | Edited | Sampled | Printed | Attached
+    | Sourced | Reopened | Edited | Sampled | Printed | Attached | Joined | Completed
 )  # fmt: skip
 KINDS: tuple[type[Event], ...] = get_args(Event)
 Numbered = tuple[int, Event]
@@ -179,7 +202,7 @@ def now() -> int:
 
 
 def new_attempt_id(skew: int = 0) -> str:
-    """Unique, and in the order of time when sorted. Ids that start with 00 are left to imports."""
+    """Unique, and in the order of time when sorted. None starts with `IMPORTED`."""
     return f"{time.time_ns() + skew * 1000:016x}{os.urandom(8).hex()}"
 
 

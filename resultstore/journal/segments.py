@@ -72,8 +72,13 @@ class FileSegment:
         return os.path.exists(self.path)
 
     def sync(self) -> None:
+        """The writer thread may close it meanwhile, once it or its copy has been synced."""
         if self._out:
-            os.fsync(self._out.fileno())
+            try:
+                os.fsync(self._out.fileno())
+            except (OSError, ValueError):
+                if not self._out.closed:
+                    raise
 
     def close(self) -> None:
         for file in (self._out, self._in):

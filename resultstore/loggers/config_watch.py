@@ -6,7 +6,7 @@ from typing import Any
 from resultstore.core import values
 from resultstore.core.cells import config_digest
 from resultstore.errors import ResultStoreError
-from resultstore.ingest.alarms import say
+from resultstore.ingest.background.alarms import say
 
 
 class ConfigWatch:

@@ -17,9 +17,9 @@ from resultstore.db.database import patience
 from resultstore.db.location import Location, hide_passwords
 from resultstore.db.mounts import Mount, clock_lead, mount_of
 from resultstore.errors import StoreBusyError, StoreUnavailableError
-from resultstore.ingest.alarms import say, whereabouts
-from resultstore.ingest.feed import Feed
-from resultstore.ingest.writer import Writer, writer_for
+from resultstore.ingest.background.alarms import say, whereabouts
+from resultstore.ingest.background.feed import Feed
+from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
 from resultstore.loggers.provenance import provenance
@@ -125,6 +125,10 @@ class Recorder:
             with suppress(OSError), open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(trace.rstrip("\n") + "\n")
 
+    def has_stored(self, error: BaseException) -> bool:
+        """Whether it is the attempt's latest failure."""
+        return _identity(error) == self._last_error
+
     def flush(self, timeout: float | None = None, ending: bool = False) -> None:
         try:
             if self.journal.offline:
@@ -146,7 +150,7 @@ class Recorder:
             return INTERRUPTED if self.in_training else TERMINATED
         if isinstance(error, KeyboardInterrupt):
             return INTERRUPTED
-        if not self.ended and _identity(error) != self._last_error:
+        if not self.ended and not self.has_stored(error):
             self.fail(error)
         return ERROR
 

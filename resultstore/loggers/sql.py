@@ -17,7 +17,7 @@ from resultstore.db.location import StoreLocation, locate, without_passwords
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
-from resultstore.loggers import recorder as recording
+from resultstore.loggers import jobs, recorder as recording
 from resultstore.loggers.base import Logger
 from resultstore.loggers.config_watch import ConfigWatch
 from resultstore.loggers.monitors import code as code_state, console as printing, system as sampling
@@ -25,7 +25,8 @@ from resultstore.loggers.provenance import provenance
 from resultstore.loggers.recorder import Recorder
 
 _Self = TypeVar("_Self", bound="SQLLogger")
-_RESULT = events.KINDS.index(events.Result)
+_RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
+_LATEST_TIME = 253_402_300_800  # The year 10000.
 _END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
 _MAX_NOTICES = 10_000
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
@@ -67,6 +68,7 @@ class SQLLogger(Logger):
             )
         if not isinstance(logdir, str | os.PathLike | None):
             raise InvalidTypeError(f"logdir must be a path, not {type(logdir).__name__}. The config comes first.")
+        config, logdir, store, experiment, trial = jobs.filled(config, logdir, store, experiment, trial)
         self._folder = folder = None if logdir is None else Path(os.path.abspath(os.path.expanduser(logdir)))
         self._location = locate(store, folder.parent if folder else None)
         if folder and self._location.path in (folder, *folder.parents):  # A folder that is yet to be made.
@@ -95,6 +97,7 @@ class SQLLogger(Logger):
         super().__init__(config, logdir)
         try:
             recorder = self._open()
+            jobs.adopt(self, recorder)
             if first_tags:
                 recorder.tag(first_tags)
             if interval:
@@ -158,6 +161,29 @@ class SQLLogger(Logger):
             self.on_result(result)  # A subclass's may take no step.
         else:
             self.on_result(result, step)
+
+    def add_to_step(
+        self, result: Mapping[str, Any], step: int, *, overwrite: bool = False, at: float | None = None
+    ) -> None:
+        """Add values to this logger's latest result at `step`. Once this returns, they outlive the process.
+
+        They start another result if that one has any of their keys. With `overwrite` they take the place of its
+        values, which are kept as superseded. `at` is the time of a new result, in seconds since 1970.
+        """
+        live = self._live if self._live and not self._closed else self._open()
+        notices: dict[str, str] = {}
+        flat = values.flatten(result if type(result) is dict else values.checked_result(result), notices)
+        if at is not None and not 0 <= at < _LATEST_TIME:
+            raise InvalidValueError(f"The time {at!r} is not in seconds since 1970. Pass time.time(), or none.")
+        moment = time.time_ns() // 1000 if at is None else round(float(at) * 1e6)
+        live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite))))
+        if notices:
+            self._tell(notices)
+
+    def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool) -> None:
+        """`add_to_step`, for a subclass whose caller has flattened the values and checked the step."""
+        live = self._live if self._live and not self._closed else self._open()
+        live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite)))
 
     def update_config(self, config: Any) -> None:
         """Replace the config from the next step on."""
@@ -247,7 +273,7 @@ class SQLLogger(Logger):
                 with recording.opening:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
             else:
-                self._live = Recorder(self._location, self._started, self._offline)
+                self._live = Recorder(self._location, self._opening(self._started), self._offline)
             _loggers.add(self)
             if self._keeps_console:
                 with recording.opening:
@@ -256,6 +282,10 @@ class SQLLogger(Logger):
             if notice:
                 warn(notice, stacklevel=3)
         return self._live
+
+    def _opening(self, started: events.Started) -> events.Started:
+        """For a subclass that knows more of its trial than a name."""
+        return started
 
     def _as_child(self) -> dict[str, Any]:
         """The state in which this logger opens an attempt of its own when it is first used."""

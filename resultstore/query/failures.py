@@ -12,7 +12,7 @@ from resultstore.db import dialect
 from resultstore.query.comparisons import identity
 from resultstore.query.configs import varying_values
 from resultstore.query.selection import Selection
-from resultstore.storage.models import attempts, remarks, trials
+from resultstore.storage.models import attempts, log_entries, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
 _UNEXPLAINED = {
@@ -51,8 +51,8 @@ class Cause(NamedTuple):
 
 def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     """Oldest first: stored errors, and attempts that failed without storing one."""
-    r, a, whose = remarks.c, attempts.c, (trials.c.id, trials.c.experiment_id, trials.c.name)
-    stored = select(r.logged_at, *whose, r.type, r.message, r.traceback).select_from(remarks.join(trials))
+    r, a, whose = log_entries.c, attempts.c, (trials.c.id, trials.c.experiment_id, trials.c.name)
+    stored = select(r.logged_at, *whose, r.type, r.message, r.traceback).select_from(log_entries.join(trials))
     stored = stored.where(selection.condition, r.kind == "error").order_by(r.logged_at.desc(), r.id.desc())
     found = [Failure(*row) for row in selection.conn.execute(stored.limit(latest))][::-1]
 

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, Row, Table, func, or_, select
@@ -16,9 +16,10 @@ from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.query.comparisons import identity
 from resultstore.query.selection import Selection, all_keys
-from resultstore.storage.models import attempts, configs, keys, params, remarks, summaries, trials
+from resultstore.storage.models import attempts, configs, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import among, fetch
+from resultstore.storage.writing.supersession import live_results
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
 Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
@@ -160,6 +161,24 @@ def varying_keys(selection: Selection) -> list[str]:
     return [name for name, is_sure in in_order if is_sure or varies(name)]
 
 
+class Identified(NamedTuple):
+    trial: Trial
+    uid: str
+    highest_step: int | None  # Of all its attempts.
+
+
+def identified(selection: Selection, experiment: str, source_id: str) -> Identified | None:
+    """The latest trial with another tool's id that is in the experiment, or was opened in it."""
+    c, ids = trials.c, [id for id, name in selection.experiments.items() if name == experiment]
+    query = select(c.id, c.uid).where(
+        c.source_id == source_id, among(c.experiment_id, ids) | (c.opened_in == experiment)
+    )
+    if not (row := selection.conn.execute(query.order_by(c.started_at.desc())).first()):
+        return None
+    steps = [step for _, step, _ in live_results(selection.conn, row.id)]
+    return Identified(load_trials(selection.only([row.id]))[row.id], row.uid, max(steps, default=None))
+
+
 def load_trials(selection: Selection) -> dict[int, Trial]:
     """By id, in the order in which they started."""
     query = select(trials, selection.status.label("shown")).where(selection.condition)
@@ -230,7 +249,7 @@ def _locations(conn: Connection, trial_ids: Iterable[int]) -> dict[int, str]:
 
 
 def _last_errors(conn: Connection, trial_ids: Iterable[int]) -> dict[int, str]:
-    c = remarks.c
+    c = log_entries.c
     latest = select(func.max(c.id)).where(among(c.trial_id, trial_ids), c.kind == "error").group_by(c.trial_id)
     return {
         id: (traceback or message or "").strip().rpartition("\n")[2].strip()

@@ -11,9 +11,9 @@ from resultstore.core.cells import TEXT, escape, unescape
 from resultstore.db import dialect
 from resultstore.errors import NotFoundError
 from resultstore.storage.models import Attempt, attachments, contents
-from resultstore.storage.packer import Placed
 from resultstore.storage.rows import fetch, result_at
-from resultstore.storage.supersession import EVERY_KEY, Cut
+from resultstore.storage.writing.packer import Placed
+from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
 _SCALARS = {str, float, int, bool, type(None)}
@@ -63,6 +63,12 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
         for *link, it, superseded in links
     ]
     dialect.insert_rows(conn, attachments, rows, _COLUMNS)
+
+
+def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> None:
+    """For a value that has been overwritten. The superseded result that gets it has links of its own."""
+    c = attachments.c
+    conn.execute(delete(attachments).where(c.trial_id == trial_id, c.step == step, c.seq == seq, c.key == key))
 
 
 def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:

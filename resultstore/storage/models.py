@@ -276,7 +276,7 @@ class Source(Base):
     state: Mapped[str]
 
 
-class Remark(Base):
+class LogEntry(Base):
     """An `error`, a `message`, a `rewind`, a `console` line, or a `system` sample as JSON."""
 
     __tablename__ = "_rs_remark"
@@ -354,5 +354,5 @@ def table_of(model: type[Base]) -> Table:
 experiments, trials, attempts, keys = map(table_of, (Experiment, Trial, Attempt, Key))
 summaries = table_of(Summary)
 configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
-tags, edits, sources, remarks = map(table_of, (Tag, Edit, Source, Remark))
+tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
 attachments, contents, saved_views = map(table_of, (Attachment, Content, SavedView))

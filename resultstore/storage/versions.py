@@ -1,10 +1,12 @@
 """A store's format version: reading it, creating the current one, and upgrading to it."""
 
 from collections.abc import Collection
+from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, create_mock_engine, insert, select
+from sqlalchemy.engine.mock import MockConnection
 
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
@@ -79,11 +81,23 @@ def prepare(database: Database, timeout: float, may_upgrade: bool = False) -> No
 
 
 def create(conn: Connection) -> None:
-    Base.metadata.create_all(conn, checkfirst=False)
+    for statement in _table_statements(conn.dialect.name):
+        dialect.run(conn, statement)
     dialect.run(conn, f"CREATE TABLE IF NOT EXISTS {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL)")
     dialect.run(conn, f"INSERT INTO {VERSION_TABLE} VALUES ('{REVISIONS[-1]}')")
     conn.execute(insert(formats).values(oldest_writer=OLDEST_WRITER, lacks_chunks=False))
     views.create_all(conn)
+
+
+@cache
+def _table_statements(kind: str) -> list[str]:
+    """Compiling these takes longer than running them, and SQLAlchemy keeps no DDL."""
+    statements: list[str] = []
+    engine: MockConnection = create_mock_engine(
+        f"{kind}://", lambda ddl, *_: statements.append(str(ddl.compile(dialect=engine.dialect)))
+    )
+    Base.metadata.create_all(engine, checkfirst=False)
+    return statements
 
 
 def upgrade(conn: Connection) -> None:

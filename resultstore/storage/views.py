@@ -38,7 +38,7 @@ def definitions(conn: Connection) -> dict[str, str]:
         )
 
     param = f"{_NAMES}, k.name AS key, {typed_value(conn, 'x')} AS value, x.text, x.type"
-    remarks = f"{_TRIALS} JOIN _rs_remark x ON x.trial_id = t.id"
+    log_entries = f"{_TRIALS} JOIN _rs_remark x ON x.trial_id = t.id"
     attached = f"{_TRIALS} JOIN _rs_attachment x ON x.trial_id = t.id"
     is_live = (
         "NOT x.superseded AND NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 "
@@ -114,10 +114,10 @@ def definitions(conn: Connection) -> dict[str, str]:
             WHERE NOT k.is_param OR k.column_name <> '{CONFIG_PREFIX}' || k.name""",
         "errors": f"""
             SELECT {_NAMES}, x.attempt, x.step, {time("x.logged_at")}, x.type, x.message, x.traceback
-            FROM {remarks} WHERE x.kind = 'error'""",
+            FROM {log_entries} WHERE x.kind = 'error'""",
         "messages": f"""
             SELECT {_NAMES}, x.step, {time("x.logged_at")}, x.level, x.message
-            FROM {remarks} WHERE x.kind = 'message'""",
+            FROM {log_entries} WHERE x.kind = 'message'""",
         "attachments": f"""
             SELECT {_NAMES}, x.attempt, x.step, {time("x.logged_at")}, x.key, x.position, x.kind, x.caption,
                    x.media_type, x.size, x.sha256, x.path
@@ -129,10 +129,10 @@ def definitions(conn: Connection) -> dict[str, str]:
             WHERE x.kind = 'histogram' AND {is_live}""",
         "system": f"""
             SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, j.key, CAST(j.value AS double precision) AS value
-            FROM {remarks} CROSS JOIN {samples} j WHERE x.kind = 'system'""",
+            FROM {log_entries} CROSS JOIN {samples} j WHERE x.kind = 'system'""",
         "console": f"""
             SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, x.type AS stream, x.message AS line
-            FROM {remarks} WHERE x.kind = 'console'""",
+            FROM {log_entries} WHERE x.kind = 'console'""",
     }
 
 

@@ -1,12 +1,10 @@
-"""The data of the Trial, Media and SQL screens, which only the dashboard has."""
+"""The data of the Trial and SQL screens, which only the dashboard has."""
 
 import datetime
-import json
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection
 
 from resultstore.core.cells import json_safe
@@ -14,16 +12,15 @@ from resultstore.core.text import printable, shortened
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query import usersql
 from resultstore.query.browsing import details, roster
-from resultstore.query.browsing.details import Named, Record
+from resultstore.query.browsing.details import Record
 from resultstore.query.browsing.limits import limited
-from resultstore.query.selection import Selection
 from resultstore.query.trials import config_values, last_values
 from resultstore.storage import views
 from resultstore.web.payload import Cell, cell
 
 SQL_SECONDS, SQL_ROWS = 10.0, 10_000
 _SQL_CELL = 20_000
-_LINES, _HISTOGRAMS, _ITEMS = 2_000, 120, 64
+_LINES = 2_000
 _ATTEMPT = "attempt, status, started_at, ended_at, resume_from, host, pid, rank, job_id, git_commit, git_dirty"
 
 
@@ -32,11 +29,11 @@ def trial(conn: Connection, uid: str) -> dict[str, Any]:
     whose = selection.experiments[row.experiment_id], row.name
 
     def table(view: str, columns: str, rest: str = "") -> list[Record]:
-        return _plain(details.records(conn, view, columns, whose, rest))
+        return plain(details.records(conn, view, columns, whose, rest))
 
     def tail(kind: str, record: Callable[[Any], Record]) -> dict[str, Any]:
         lines, earlier = details.latest(conn, row.id, kind, _LINES)
-        return {"lines": _plain(list(map(record, lines))), "earlier": earlier}
+        return {"lines": plain(list(map(record, lines))), "earlier": earlier}
 
     # The view has only keys with numbers, and no NaN.
     figures = {one["key"]: one for one in table("summaries", "key, min, max, mean, count, last_step")}
@@ -57,38 +54,6 @@ def trial(conn: Connection, uid: str) -> dict[str, Any]:
     }
 
 
-def media_keys(selection: Selection) -> list[dict[str, Any]]:
-    uids = {(selection.experiments[row.experiment_id], row.name): row.uid for row in roster.listed(selection)}
-    found: dict[str, dict[str, Any]] = {}
-    for key, kind, *whose in details.media_keys(selection.conn, list(selection.experiments.values())):
-        if uid := uids.get((whose[0], whose[1])):
-            found.setdefault(key, {"key": key, "kind": kind, "trials": []})["trials"].append(uid)
-    return [found[key] for key in sorted(found)]
-
-
-def media(conn: Connection, uids: Sequence[str], key: str, step: int | None) -> dict[str, Any]:
-    """The steps that have the key, and what each trial logged last up to `step`."""
-    steps: set[int] = set()
-    shown = []
-    for uid, whose in _named(conn, uids).items():
-        steps.update(own := details.media_steps(conn, whose, key))
-        reached = [one for one in own if step is None or one <= step]
-        items = details.media_at(conn, whose, key, reached[-1] if reached else None)
-        shown.append({"id": uid, "items": _plain(items[:_ITEMS]), "more": max(len(items) - _ITEMS, 0)})
-    return {"steps": sorted(steps), "trials": shown}
-
-
-def histograms(conn: Connection, uid: str, key: str, read: Callable[[str], bytes]) -> dict[str, Any]:
-    """Those of evenly spread steps, where there are many."""
-    selection, row = roster.one_by_uid(conn, uid)
-    whose = selection.experiments[row.experiment_id], row.name
-    rest = "AND key = :key AND kind = 'histogram' ORDER BY step, attempt, position"
-    found = details.records(conn, "attachments", "step, sha256", whose, rest, key=key)
-    places = np.linspace(0, len(found) - 1, min(len(found), _HISTOGRAMS)).round().astype(int)
-    shown = [{"step": found[place]["step"], **json.loads(read(found[place]["sha256"]))} for place in places]
-    return {"histograms": shown, "total": len(found)}
-
-
 def sql(conn: Connection, query: str) -> dict[str, Any]:
     names, rows, more = limited(conn, query, SQL_SECONDS, SQL_ROWS)
     return {"columns": names, "rows": [list(map(_value, row)) for row in rows], "more": more}
@@ -100,11 +65,6 @@ def schema(conn: Connection, experiments: Sequence[str]) -> list[tuple[str, list
     wide = [name for experiment, *names in listed if experiment in experiments[:5] for name in names if name]
     quoted = {name: '"' + name.replace('"', '""') + '"' for name in (*views.definitions(conn), *wide)}
     return [(name, usersql.query(conn, f"SELECT * FROM {spelt} LIMIT 0")[0]) for name, spelt in quoted.items()]
-
-
-def _named(conn: Connection, uids: Sequence[str]) -> dict[str, Named]:
-    selection, rows = roster.by_uid(conn, uids)
-    return {uid: (selection.experiments[rows[uid].experiment_id], rows[uid].name) for uid in uids if uid in rows}
 
 
 def _message(row: Any) -> Record:
@@ -124,7 +84,7 @@ def _system(samples: list[Record]) -> list[dict[str, Any]]:
     return [found[key] for key in sorted(found)]
 
 
-def _plain(records: list[Record]) -> list[Record]:
+def plain(records: list[Record]) -> list[Record]:
     return [{name: _value(value) for name, value in record.items()} for record in records]
 
 

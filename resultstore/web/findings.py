@@ -1,23 +1,26 @@
 """Rank a selection's trials, for the list that stands beside every screen and for the table across seeds."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Row
 
 from resultstore.core.text import printable
 from resultstore.errors import InvalidValueError
-from resultstore.query import leaderboard, seeds
 from resultstore.query.browsing import roster
 from resultstore.query.configs import config_keys, described
-from resultstore.query.defaults import by_interest, choose
 from resultstore.query.overview import PRUNED, pruned
-from resultstore.query.ranking import Rule, Score, scores
+from resultstore.query.picks import definitions, leaderboard, seeds
+from resultstore.query.picks.defaults import Choice, by_interest, choose
+from resultstore.query.picks.ranking import Rule, Score, scores
 from resultstore.query.selection import Names, Selection, as_names, find_metric
 from resultstore.query.trials import config_values, tag_values, varying_keys
+from resultstore.storage.names import AXIS_TAG
 from resultstore.web.payload import Board, Column, Ranking, Seeds, cell
 
 _SCOPES = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
@@ -36,16 +39,31 @@ class Question(NamedTuple):
     metrics: Names = None
 
 
+class Layout(NamedTuple):
+    """What a board takes from all of its trials together."""
+
+    choice: Choice | None
+    keys: list[str]
+    varying: list[str]
+    tags: list[str]
+
+
 class Findings:
     """Making one checks the question. What is costly to read waits until it is asked for."""
 
-    def __init__(self, selection: Selection, asked: Question) -> None:
+    def __init__(self, selection: Selection, asked: Question, layout: Layout | None = None) -> None:
+        """With the `layout` of more trials, these few are shown as they would be among those."""
         self.selection, self.asked = selection, asked
-        self._tags = tag_values(selection)
-        telling = by_interest(selection) if asked.metrics is None else []
-        # With thousands of keys, their order is too costly for `choose` to work out again.
-        first = telling[0] if telling and "objective" not in self._tags else None
-        self.choice = choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode)
+        self.tags = tag_values(selection)
+        if layout:
+            self.tags = {name: self.tags.get(name, {}) for name in layout.tags}
+            self.varying, telling, choice = layout.varying, layout.keys, layout.choice
+        else:
+            telling = by_interest(selection, self.tags) if asked.metrics is None else []
+            # With thousands of keys, their order is too costly for `choose` to work out again.
+            first = telling[0] if telling and definitions.OBJECTIVE not in self.tags else None
+            choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode, self.tags)
+        self.choice = choice
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
         self.ranks = bool(choice and choice.mode)
         if not self.ranks and (asked.over or asked.report or asked.scope != "last" or asked.max_step is not None):
@@ -76,11 +94,23 @@ class Findings:
     def seed_keys(self) -> list[str]:
         return [key for key in self.varying if key.lower().replace("/", "_").rpartition("_")[2] == "seed"]
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.choice, self.keys, self.varying, list(self.tags))
+
+    def sort_keys(self) -> dict[int, tuple[Any, ...]]:
+        """By trial id, what puts `trials` in their order, and then the uid."""
+        sign, scored = 1 if self._rule.mode == "min" else -1, self.scored
+        return {
+            id: (0, sign * scored[id].value, started, id, uid) if id in scored else (1, 0, started, id, uid)
+            for id, uid, started in map(itemgetter(0, 1, 4), self.trials)
+        }
+
     def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Board:
         """Of some of `trials`, with a column for each pair of one of `roster.STATISTICS` and a key."""
         selection, scored = self.selection, self.scored
-        ids, uids, experiment_ids, names, started, last_steps, seqs, attempts, archived, statuses = (
-            zip(*rows, strict=True) if rows else [()] * 10
+        ids, uids, experiment_ids, names, started, last_steps, seqs, attempts, archived, revisions, statuses = (
+            zip(*rows, strict=True) if rows else [()] * 11
         )
         cut_short, counts = pruned(selection, Counter(row[-1] for row in self.trials))
         config, varying = config_values(selection), set(self.varying)
@@ -109,17 +139,18 @@ class Findings:
                 "rank": list(map(ranks.get, ids)),
                 "step": [scored[id].step if id in scored else last for id, last in zip(ids, last_steps, strict=True)],
                 "started": [at // 10**6 for at in started],
-                "revision": [seq + number for seq, number in zip(seqs, attempts, strict=True)],
+                "revision": [zlib.crc32(repr(one).encode()) for one in zip(seqs, attempts, revisions, strict=True)],
             },
             "archived": [place for place, is_archived in enumerate(archived) if is_archived],
             "diverged": [(place, diverged[id]) for place, id in enumerate(ids) if id in diverged],
             "columns": [
                 *(column("result", key, values, basis) for (key, basis), values in results.items()),
-                *(column("config", key, config[key]) for key in self.varying),
-                *(column("tag", key, values) for key, values in self._tags.items()),
+                *(column("config", key, config.get(key, {})) for key in self.varying),
+                *(column("tag", key, values) for key, values in self.tags.items()),
             ],
             "constants": [(key, cell(next(iter(held.values())))) for key, held in config.items() if key not in varying],
             "keys": self.keys,
+            "axes": self._axes(),
             "omitted": [],
         }
 
@@ -145,6 +176,10 @@ class Findings:
             "figures": [(name, [cell(v) if v == v else None for v in table[name].tolist()]) for name in figures],
             "note": [printable(note) if self.ranks else "" for note in table["note"]],
         }
+
+    def _axes(self) -> list[tuple[str, list[int]]]:
+        names = definitions.by_precedence(self.tags, AXIS_TAG)
+        return [(name, [at for at, key in enumerate(self.keys) if definitions.applies(name, key)]) for name in names]
 
     @property
     def _cap(self) -> str:

@@ -51,7 +51,7 @@ def _page(title: str, data: str, server: str) -> bytes:
     nonce = secrets.token_urlsafe(16)
     policy = (
         f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; img-src data: {server}; "
-        f"base-uri 'none'; form-action 'none'" + (f"; connect-src {server}; media-src {server}" if server else "")
+        f"media-src data: {server}; base-uri 'none'; form-action 'none'" + (f"; connect-src {server}" if server else "")
     )
     template, style, modules = _assets()
     filled = {"title": html.escape(printable(title)), "data": data, "nonce": nonce, "policy": policy}

@@ -10,7 +10,8 @@ from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query.configs import brief, is_number
 
 Cell = float | str | None
-Points = tuple[list[float], list[float | str], int]  # The differences between xs, the values, and how many it had.
+# The differences between xs, the values, how many points it had, and how many values had no x.
+Points = tuple[list[float], list[float | str], int, int]
 
 _CELL = 400
 
@@ -51,6 +52,7 @@ class Board(TypedDict):
     columns: list[Column]  # The score comes first, if there is a ranking.
     constants: list[tuple[str, Cell]]
     keys: list[str]  # Those with numbers, the most telling first.
+    axes: list[tuple[str, list[int]]]  # A tag that names an x axis, and the places of the keys that it applies to.
     omitted: list[str]  # Columns that did not fit in a report.
 
 
@@ -76,10 +78,11 @@ class Table(TypedDict):
 
 
 class Comparison(TypedDict):
-    by: str  # These four are what was given, or else the defaults. Each is empty for none.
+    by: str  # These five are what was given, or else the defaults. Each is empty for none.
     across: str
     over: list[str]
     select: str
+    ignore: list[str]
     tables: list[Table]  # Methods by tasks, then the figures across tasks if there are several.
     verdict: list[str]
     notes: list[str]
@@ -112,6 +115,16 @@ class Failures(TypedDict):
     texts: list[str]
 
 
+class Gallery(TypedDict):
+    """A report's rich values, in the forms of the dashboard's routes."""
+
+    keys: list[dict[str, Any]]
+    steps: dict[str, dict[str, list[dict[str, Any]]]]  # By key and trial: some steps, each with its items.
+    histograms: dict[str, dict[str, dict[str, Any]]]
+    contents: dict[str, str]  # Base64, by sha256.
+    notes: list[str]  # What did not fit.
+
+
 class Part(TypedDict):
     """A report's data on one experiment, or on all of them pooled."""
 
@@ -124,7 +137,9 @@ class Part(TypedDict):
 class Report(TypedDict):
     parts: list[Part]
     failures: Failures
-    x: str
+    x: str  # Empty, unless one was chosen for every curve.
+    axes: dict[str, dict[str, str]]  # Otherwise, by key and experiment, each x that is not the step.
+    media: Gallery
     curves: dict[str, dict[str, Points]]  # By key and trial.
     notes: list[str]  # What did not fit.
     view: str  # The state that it opens in.
@@ -132,12 +147,13 @@ class Report(TypedDict):
 
 def cell(value: Any) -> Cell:
     """A number that JavaScript holds exactly, or text."""
+    if type(value) is float and math.isfinite(value):
+        return value
     if value is None:
         return "None"
     if is_number(value):
-        if math.isfinite(value) and (type(value) is float or abs(value) <= MAX_EXACT_INT):
-            number: float = value
-            return number
+        if type(value) is int and abs(value) <= MAX_EXACT_INT:
+            return value
         if type(value) is float:
             return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, datetime.datetime):

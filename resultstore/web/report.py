@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from resultstore.errors import InvalidValueError
 from resultstore.query import curves
 from resultstore.query.browsing.traces import STEP, traces
 from resultstore.query.configs import config_keys
+from resultstore.query.picks import definitions
 from resultstore.query.selection import Selection, as_names, find_key
 from resultstore.query.study.axes import counted
 from resultstore.stats import pixels
 from resultstore.stats.lines import Piece
-from resultstore.storage.names import CONFIG_PREFIX
-from resultstore.web import study
+from resultstore.storage.names import AXIS_TAG, CONFIG_PREFIX, RESULT_PREFIX
+from resultstore.web import media, study
 from resultstore.web.failures import by_cause
 from resultstore.web.findings import Findings, Question
 from resultstore.web.payload import Board, Failures, Importances, Part, Points, Report, Seeds
@@ -33,7 +34,13 @@ _LEADERS, _LEADER_POINTS = 10, 60_000
 _WEIGHED_KEYS, _WEIGHED_VALUES = 20, 5_000
 
 
-def payload(found: Findings, x: str = STEP, view: str = "", choices: study.Choices | None = None) -> Report:
+def payload(
+    found: Findings,
+    x: str = "",
+    view: str = "",
+    choices: study.Choices | None = None,
+    media_keys: Collection[str] | None = None,
+) -> Report:
     """With several experiments, each has a part of its own, and a last part pools them.
 
     `choices` are a dashboard's, which compares all that it exports. Without them, the first part is compared.
@@ -60,12 +67,17 @@ def payload(found: Findings, x: str = STEP, view: str = "", choices: study.Choic
     opened, part = (apart[0], parts[0]) if choices is None else (found, parts[-1])
     if opened.ranks:
         part["comparison"] = compared = study.comparison(opened, choices or _defaults(opened))
-        part["importance"] = _importances(opened, compared["across"])
+        part["importance"] = _importances(opened, compared["across"], tuple(compared["ignore"]))
+    axes = {} if x else _axes(apart, keys)
+    if media_keys is None and found.asked.metrics is not None:
+        media_keys = keys
     return {
         "parts": parts,
         "failures": _failures(by_cause(found.selection), left_out),
         "x": x,
-        "curves": _curves(found.selection, keys, rows, x, left_out),
+        "axes": axes,
+        "curves": _curves(found.selection, keys, rows, x or STEP, axes, left_out),
+        "media": media.gallery(found.selection, rows, media_keys),
         "notes": list(dict.fromkeys(left_out)),
         "view": view or ("group=seeds" if found.asked.over else ""),
     }
@@ -76,7 +88,7 @@ def _defaults(found: Findings) -> study.Choices:
     return study.Choices(over=tuple(CONFIG_PREFIX + key for key in over) or None)
 
 
-def _importances(found: Findings, within: str) -> Importances | None:
+def _importances(found: Findings, within: str, ignore: tuple[str, ...]) -> Importances | None:
     keys = len(found.varying)
     if keys > _WEIGHED_KEYS or keys * len(found.trials) > _WEIGHED_VALUES:
         return study.no_importances(
@@ -84,7 +96,7 @@ def _importances(found: Findings, within: str) -> Importances | None:
             "The dashboard and `resultstore importance` give it."
         )
     # One key has all of the importance, whatever the scores.
-    return study.importances(found, within) if keys > 1 else None
+    return study.importances(found, within, ignore) if keys > 1 else None
 
 
 def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
@@ -119,6 +131,7 @@ def _part(found: Findings, kept: set[int], parts: int, left_out: list[str]) -> P
     keys = _first(found.keys, _METRICS, "Metrics", left_out)
     board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys])
     board["keys"], board["omitted"] = keys, [f"result/{key}" for key in found.keys[len(keys) :]]
+    board["axes"] = [(name, [at for at in places if at < len(keys)]) for name, places in board["axes"]]
     _fit_config(board, _CONFIG_BYTES // parts, left_out)
     seeds = found.across_seeds()
     return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out), "comparison": None, "importance": None}
@@ -156,8 +169,27 @@ def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list
     return names[:limit]
 
 
+def _axes(apart: Sequence[Findings], keys: list[str]) -> dict[str, dict[str, str]]:
+    """In each experiment, the x that most trials define for a key, if it has numbers."""
+    axes: dict[str, dict[str, str]] = {}
+    for one in apart:
+        numeric = set(curves.numeric_keys(one.selection)) if definitions.by_precedence(one.tags, AXIS_TAG) else ()
+        for key in keys if numeric else ():
+            for axis, _ in definitions.stated(one.tags, AXIS_TAG, key).most_common(1):
+                if axis != key and axis in numeric:
+                    axes.setdefault(key, {}).update(
+                        dict.fromkeys(one.selection.experiments.values(), RESULT_PREFIX + axis)
+                    )
+    return axes
+
+
 def _curves(
-    selection: Selection, keys: list[str], rows: Sequence[Row[Any]], x: str, left_out: list[str]
+    selection: Selection,
+    keys: list[str],
+    rows: Sequence[Row[Any]],
+    x: str,
+    axes: dict[str, dict[str, str]],
+    left_out: list[str],
 ) -> dict[str, dict[str, Points]]:
     started, uids = {row.id: row.started_at for row in rows}, {row.id: row.uid for row in rows}
     selection = selection.only(started)
@@ -175,17 +207,22 @@ def _curves(
             f"Points of long curves, which are thinned to about {limit:,} each{more}. "
             "Their ends and spikes are kept, and scores come from all results."
         )
-    return {
-        key: {uids[id]: _points(curve, finer if id in leaders else limit) for id, curve, _ in found}
-        for key, found in ((key, traces(selection, key, x, started)) for key in keys)
-    }
+    made: dict[str, dict[str, Points]] = {key: {} for key in keys}
+    for key in keys:
+        along: dict[str, list[int]] = {}
+        for row in rows:
+            along.setdefault(axes.get(key, {}).get(selection.experiments[row.experiment_id], x), []).append(row.id)
+        for axis, ids in along.items():
+            for id, curve, unplaced in traces(selection.only(ids), key, axis, started):
+                made[key][uids[id]] = _points(curve, finer if id in leaders else limit, unplaced)
+    return made
 
 
-def _points(curve: Piece, most: int) -> Points:
+def _points(curve: Piece, most: int, unplaced: int) -> Points:
     kept, _ = pixels.visible(curve.x, [curve.y], pixels.Window(most // 2))
     gaps = [int(gap) if gap.is_integer() else gap for gap in np.diff(curve.x[kept], prepend=0).tolist()]
     values = [value if value.is_integer() else float(f"{value:.6g}") for value in curve.y[kept].tolist()]
-    return gaps, json_safe(values), len(curve.x)
+    return gaps, json_safe(values), len(curve.x), unplaced
 
 
 def _failures(found: Failures, left_out: list[str]) -> Failures:

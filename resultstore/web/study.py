@@ -7,8 +7,8 @@ from typing import NamedTuple
 from resultstore.core.text import printable
 from resultstore.errors import InvalidValueError, LimitError, MissingExtraError
 from resultstore.query.configs import described
-from resultstore.query.defaults import choose
-from resultstore.query.ranking import Rule
+from resultstore.query.picks.defaults import choose
+from resultstore.query.picks.ranking import Rule
 from resultstore.query.study import launch
 from resultstore.query.study.analysis import Analysis
 from resultstore.query.study.axes import counted, listed
@@ -35,6 +35,7 @@ class Choices(NamedTuple):
     across: str | None = None
     over: tuple[str, ...] | None = None
     select: str | None = None
+    ignore: tuple[str, ...] = ()
 
 
 def comparison(found: Findings, given: Choices) -> Comparison:
@@ -45,6 +46,7 @@ def comparison(found: Findings, given: Choices) -> Comparison:
         "across": across,
         "over": list(over),
         "select": select,
+        "ignore": list(given.ignore),
         "tables": [],
         "verdict": [],
         "notes": [],
@@ -55,7 +57,9 @@ def comparison(found: Findings, given: Choices) -> Comparison:
     try:
         key, _, its_mode = select.rpartition(":")
         selector, asked = (key, its_mode) if select else None, found.asked
-        design = Design(*_objective(found), by, across or None, over, selector, asked.scope, asked.max_step)
+        design = Design(
+            *_objective(found), by, across or None, over, selector, asked.scope, asked.max_step, ignore=given.ignore
+        )
         study = gather(found.selection, design)
         if len(study.methods) > _MOST_METHODS or len(study.tasks) > _MOST_TASKS:
             raise LimitError(
@@ -71,11 +75,11 @@ def comparison(found: Findings, given: Choices) -> Comparison:
     return made
 
 
-def importances(found: Findings, within: str) -> Importances:
+def importances(found: Findings, within: str, ignore: tuple[str, ...] = ()) -> Importances:
     try:
         metric, mode = _objective(found)
         rule = Rule.of(mode, found.asked.scope, found.asked.max_step)
-        made = importance(found.selection, metric, rule, within or None)
+        made = importance(found.selection, metric, rule, within or None, ignore=ignore)
     except (InvalidValueError, MissingExtraError) as error:
         return no_importances(printable(str(error)))
     keys, shares, correlations = (made.columns[name] for name in ("key", "importance", "correlation"))
@@ -101,9 +105,9 @@ def _objective(found: Findings) -> tuple[str, str]:
 
 def _completed(found: Findings, given: Choices) -> tuple[str, str, tuple[str, ...], str]:
     """Each default is taken from the varying config keys that no other choice has."""
-    by, across, over, select = given
+    by, across, over, select, ignore = given
     values = config_values(found.selection)
-    taken = {name.removeprefix(CONFIG_PREFIX) for name in (by, across, *(over or ())) if name}
+    taken = {name.removeprefix(CONFIG_PREFIX) for name in (by, across, *(over or ()), *ignore) if name}
     taken |= set(launch.launch_keys(values, found.varying))
     free = [key for key in found.varying if key not in taken]
 

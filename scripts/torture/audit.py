@@ -1,12 +1,15 @@
 """Compare a store with the model."""
 
 import hashlib
-from collections import defaultdict
+import itertools
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from model import Trial, attached, logged
+import pandas as pd
+from model import Trial, attached, logged, parts
 from processes import connect, is_server
 
 from resultstore import Store
@@ -72,9 +75,11 @@ class Auditor:
                 yield Fault("wrong statuses", f"{trial.name} is {statuses[trial.name]}, not {trial.statuses}")
             if (config := store.trial(trial.name).config) != trial.configs[-1]:
                 yield Fault("wrong configs", f"{trial.name} has {config}, not {trial.configs[-1]}")
-            expected = []
+            expected, unsure = [], {result.number for result in trial.results if not result.acknowledged}
             for result in store.results(trial.name):
                 number, files = result["n"], result.pop("files", [])
+                if number in unsure and result in itertools.accumulate(parts(number)[:-1], operator.or_):
+                    continue  # Its writer was killed between its calls.
                 if result != logged(number):
                     yield Fault("changed", f"result {number} of {trial.name}")
                 if [file.read() for file in files] != attached(number):
@@ -85,14 +90,21 @@ class Auditor:
                 yield Fault("changed", f"the attachments view of {trial.name}")
 
     def _result_faults(self, store: Store) -> Iterator[Fault]:
-        stored = defaultdict(list)
+        stored, written_over = defaultdict(list), Counter()
         for place, row in enumerate(store.progress(superseded=True).itertuples()):
-            stored[int(row.n)].append(Row(row.trial, row.step, not row.superseded, place))
+            if pd.isna(row.n):
+                written_over[row.trial, row.step, row.loss, row.superseded] += 1
+            else:
+                stored[int(row.n)].append(Row(row.trial, row.step, not row.superseded, place))
         for trial in self._trials:
             last_place = defaultdict(int)
             for result in trial.results:
                 about = f"result {result.number} of {trial.name}, at step {result.step}"
                 rows = stored.pop(result.number, [])
+                if len(calls := parts(result.number)) > 1:
+                    kept = written_over.pop((trial.name, result.step, calls[1]["loss"], True), 0)
+                    if kept > 1 or (result.acknowledged and not kept):
+                        yield Fault("doubled" if kept else "lost", f"the value that was written over in {about}")
                 if not rows:
                     yield from [Fault("lost", about)] if result.acknowledged else []
                     continue
@@ -110,3 +122,5 @@ class Auditor:
                 last_place[result.child] = row.place
         for number in stored:
             yield Fault("changed", f"result {number} was never logged")
+        for trial, step, *_ in written_over:
+            yield Fault("changed", f"{trial} has part of a result at step {step}")

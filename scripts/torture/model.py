@@ -10,6 +10,12 @@ def logged(number: int) -> dict:
     return result | ({"text": "x" * (number % 5000)} if number % 7 == 0 else {})
 
 
+def parts(number: int) -> list[dict]:
+    """The calls at one step that make that result. Of three, the last writes over the second's value."""
+    whole = logged(number)
+    return [whole] if number % 5 else [{"n": whole.pop("n")}, {"loss": -number}, whole]
+
+
 def attached(number: int) -> list[bytes]:
     """The contents that go with that result: one of its own, and one that other results and trials have too."""
     if number % 11:

@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from model import attached, logged
+from model import attached, parts
 
 from resultstore import Attachment, SQLLogger, Store
 
@@ -106,14 +106,26 @@ class Script:
         self.lag(lag)
         options = {"store": self._location, "experiment": EXPERIMENT, "system": 0.2, **options}
         self._log = SQLLogger(config, self._folder / name, **options)
-        self.log(results, flush_every)
+        self.log(results, flush_every, may_flush=False)  # The store may be locked.
 
-    def log(self, results: list, flush_every: int = 0) -> None:
+    def log(self, results: list, flush_every: int = 0, may_flush: bool = True) -> None:
         for number, step in results:
             files = [Attachment("file", "application/octet-stream", data, str(number)) for data in attached(number)]
-            self._log.on_result(logged(number) | ({"files": files} if files else {}), step=step)
+            calls = parts(number)
+            calls[-1] |= {"files": files} if files else {}
+            if len(calls) == 1:
+                self._log.on_result(calls[0], step=step)
+            else:
+                self._join(calls, step, flushing=may_flush and number % 20 == 0)
             self.last_acknowledged[0] = number
             if flush_every and number % flush_every == 0:
+                self._log.flush()
+
+    def _join(self, calls: list[dict], step: int, flushing: bool) -> None:
+        """After a flush, the next call has to change a result that is stored."""
+        for index, values in enumerate(calls):
+            self._log.add_to_step(values, step, overwrite=index > 0)
+            if flushing:
                 self._log.flush()
 
     def flush(self) -> str:

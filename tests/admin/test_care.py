@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import text
 
 from resultstore import Store
-from tests.support import cli, start_python, wait_until
+from tests.support import cli, start_forked, wait_until
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_backup_is_consistent_while_another_process_writes(store, url):
                 if os.path.exists("stop"):
                     break
     """
-    writer = start_python(script, url)
+    writer = start_forked(script, url)
     try:
         wait_until(lambda: len(store.progress()) > 10)
         path = store.backup("copies/one.db")

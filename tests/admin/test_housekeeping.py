@@ -12,7 +12,7 @@ from resultstore.db.location import locate
 from resultstore.errors import InvalidValueError, NotFoundError, TrialExistsError
 from tests.admin.test_merge import content
 from tests.frozen import freeze
-from tests.support import exact, run_python
+from tests.support import exact, run_forked
 
 
 def names(store, **options):
@@ -160,7 +160,7 @@ def test_kill_in_the_middle_of_a_change_leaves_the_store_as_it_was(url, sweep, c
         Store(sys.argv[1]).{change}
     """
     before = content(sweep)
-    assert run_python(script, url).returncode == 9
+    assert run_forked(script, url).returncode == 9
     assert (content(sweep), sweep.check()) == (before, [])
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from resultstore import SQLLogger, Store
 from tests.frozen import freeze
-from tests.support import cli, exact, run_python
+from tests.support import cli, exact, run_forked
 
 VIEWS = ("trials", "attempts", "params", "param_history", "tags", "metrics", "summaries", "errors", "messages")
 VIEWS += ("attachments", "contents", "histograms", "system", "console")
@@ -24,7 +24,7 @@ def content(store):
 def rich(monkeypatch):
     """A SQLite store with one of everything."""
     freeze.log_everything("rich.db")
-    run_python("log = SQLLogger(store='rich.db', trial='crashed'); log.on_result({'x': 1}); os._exit(1)")
+    run_forked("log = SQLLogger(store='rich.db', trial='crashed'); log.on_result({'x': 1}); os._exit(1)")
     with Store("rich.db") as store:
         store.add_trial("planned", {"lr": 3}, "exp")
         store.add_result("a", {"test": 1.0})

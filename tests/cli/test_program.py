@@ -48,6 +48,7 @@ def test_completion_offers_the_stores_names_but_none_that_a_shell_would_run(log,
     assert (done.stdout.split(), done.stderr) == (offered, "")
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_bash_completes_a_trial_with_the_script_that_is_shown(log, url):

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import shlex
-import subprocess
 import sys
 from contextlib import suppress
 
@@ -13,7 +12,7 @@ from rich.cells import cell_len
 
 from resultstore.display.fitting import Layout, fitted
 from resultstore.display.names import told_apart
-from tests.support import cli
+from tests.support import cli, start_cli
 
 
 def name(lr, seed):
@@ -143,7 +142,7 @@ def test_table_takes_its_width_from_the_terminal(run, url):
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 97, 0, 0))
     shown = b""
-    with subprocess.Popen([sys.executable, "-m", "resultstore", "trials", "-s", url], stdout=theirs, env=os.environ):
+    with start_cli("trials", "-s", url, stdout=theirs):
         os.close(theirs)
         with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
             while read := terminal.read(4096):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from resultstore import Store
-from tests.support import cli, wait_until
+from tests.support import cli, start_cli, wait_until
 
 
 @pytest.fixture
@@ -44,9 +44,8 @@ def test_nothing_to_import_is_one_message_and_no_store():
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_import_shows_a_progress_bar_on_a_terminal(logs):
     ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "resultstore", "import", logs]
     shown = b""
-    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"}):
+    with start_cli("import", logs, stderr=theirs, stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"}):
         os.close(theirs)
         with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
@@ -75,10 +74,10 @@ def test_import_gives_a_remark_on_many_files_once_on_a_terminal(monkeypatch):
     assert printed.count("Note on ") == 1 and printed.count("eval.txt\n") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_import_follows_a_folder_until_ctrl_c(url, write):
-    command = [sys.executable, "-m", "resultstore", "import", "logs", "--follow", "--store", url]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as following:
+    with start_cli("import", "logs", "--follow", "--store", url) as following:
         try:
             assert "logs" in following.stderr.readline()
             write("a/result.json", [{"x": 1, "training_iteration": 1}])

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import itertools
 import json
 import logging
 import numbers
@@ -63,6 +64,18 @@ def test_configs_that_differ_in_one_nested_field_never_compare_equal():
     for seed in range(400):
         one, other = random.Random(seed).sample(range(len(holders.LEAVES)), 2)
         assert digest(holders.config(seed, one)) != digest(holders.config(seed, other)), seed
+
+
+def test_set_in_a_key_is_stored_alike_whichever_order_its_text_has():
+    for one, other in itertools.combinations("abcdefghij", 2):
+        pair, text = frozenset([one, other]), f"frozenset({{'{one}', '{other}'}})"
+        for key, expected in [
+            (pair, text),
+            ((pair,), f"({text},)"),
+            (frozenset([(pair, 1)]), f"frozenset({{({text}, 1)}})"),
+        ]:
+            assert stored(Showing({key: 1}))["value"] == {expected: 1}
+    assert stored(Showing({frozenset("a"): 1})) == "Showing({frozenset({'a'}): 1})"
 
 
 def test_equal_configs_compare_equal_across_processes():

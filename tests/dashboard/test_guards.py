@@ -101,6 +101,7 @@ def test_port_in_use_names_the_way_out_and_is_free_again_after_stop(store):
         assert again.url != served.url
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_command_prints_its_link_follows_a_folder_and_ends_on_ctrl_c(tmp_path):
     (tmp_path / "logs/run").mkdir(parents=True)

@@ -13,11 +13,26 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from resultstore import Audio, Histogram, Image, Table
+from resultstore import Audio, Histogram, Image, Store, Table, Video
+from tests.dashboard.proxy import proxied
 from tests.support import ROOT
 from tests.web.browsing import HOSTILE, chart, column, data_of, drag, expect, names, saved
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
+
+FILM = """async () => {
+    const canvas = Object.assign(document.createElement("canvas"), { width: 32, height: 32 });
+    const recorder = new MediaRecorder(canvas.captureStream(), { mimeType: "video/webm" });
+    const parts = [];
+    recorder.ondataavailable = ({ data }) => data.size && parts.push(data);
+    recorder.start(20);
+    for (let frame = 0; parts.length < 4; frame++) {
+        canvas.getContext("2d").fillRect(frame % 32, 0, 1, 32);
+        await new Promise(requestAnimationFrame);
+    }
+    await new Promise((done) => ((recorder.onstop = done), recorder.stop()));
+    return [...new Uint8Array(await new Blob(parts).arrayBuffer())];
+}"""
 
 
 def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(served, logger, log, visit):
@@ -43,6 +58,112 @@ def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(serve
     assert page.url == view
     page.get_by_role("button", name="Reset zoom").click()
     assert pd.read_csv(io.BytesIO(saved(page, "loss", "CSV"))).groupby("line").size().to_dict() == {"a": 11, "c": 1}
+
+
+def test_list_that_gets_only_changes_is_the_list_after_a_reload(store, served, log, logger, visit):
+    for number in range(8):
+        log(f"t{number}", [{"loss": number if number != 1 else math.nan}], {"lr": number})
+    page, sent = visit(served.url, "archived=1"), []
+    chart(page, "loss")
+    page.on("request", lambda request: request.url.endswith("/curves") and sent.append(request.post_data_json))
+    with page.expect_response(lambda answer: answer.url.endswith("/trials") and "places" in answer.json()):
+        one = logger("new", {"lr": 9})
+        one.on_result({"loss": 2.5})
+    expect(names(page)).to_have_text(["t0", "t2", "new", "t3", "t4", "t5", "t6", "t7", "t1"])
+    store.archive("t3")
+    store.delete("t7")
+    expect(names(page)).to_have_count(8)
+    store.rename("t4", "four")
+    one.on_result({"loss": math.inf})
+    one.close()
+    expect(page.locator("aside .summary")).to_contain_text("8 terminated")
+    expect(chart(page, "loss")).to_contain_text("Diverged: t1, new")
+    expect(names(page).nth(3)).to_have_text("four")
+    assert {len(asked["subjects"]) for asked in sent} == {1}
+    shown = page.locator("aside tbody").text_content(), saved(page, "loss", "CSV")
+    page.reload()
+    chart(page, "loss")
+    assert (page.locator("aside tbody").text_content(), saved(page, "loss", "CSV")) == shown
+
+
+def test_chart_takes_the_axis_that_its_trials_define_until_one_is_chosen(store, served, log, visit):
+    def xs(key):
+        table = pd.read_csv(io.BytesIO(saved(page, key, "CSV")))
+        return table.columns[1], table.iloc[:, 1].tolist()
+
+    rows = [{"loss": n, "val/a": n, "val/b": n, "epoch": 10 * n, "tokens": 100 * n} for n in (1, 2, 3)]
+    log("a", rows)
+    log("old", [{"val/a": 5}])
+    store.tag("a", {"axis/v*": "tokens", "axis/val/*": "epoch", "axis/val/b": "tokens", "goal/loss": "max"})
+    for page in visit(store.report()), visit(served.url):
+        expect(chart(page, "val/a")).to_contain_text(
+            "By epoch, as defined for it. No epoch for 1 value, so not drawn: old."
+        )
+        assert (xs("val/a"), xs("val/b")) == (("epoch", [10, 20, 30]), ("tokens", [100, 200, 300]))
+        assert not re.search("axis/|goal/", page.locator("aside").text_content())
+    chart(page, "val/a").get_by_role("img").press("+")
+    expect(page).to_have_url(re.compile("zoomed=result/epoch"))
+    assert xs("loss") == ("step", [1, 2, 3])
+    expect(page.get_by_label("Which is better")).to_have_value("max")
+    page.get_by_label("x axis").select_option("step")
+    assert xs("val/a") == ("step", [1, 2, 3, 1])
+
+
+@pytest.mark.parametrize("keeps_host", [True, False])
+def test_page_works_behind_a_proxy_that_serves_it_from_a_folder(served, log, visit, keeps_host):
+    log("a", [{"loss": 1, "sample": Image(np.zeros((3, 3)))}])
+    with proxied(served.url, keeps_host) as url:
+        page = visit(url)
+        chart(page, "loss")
+        page.get_by_role("link", name="Media").click()
+        page.reload()
+        assert page.url.startswith(url.partition("?")[0] + "#")
+        expect(page.get_by_role("img", name="sample")).to_have_js_property("naturalWidth", 3)
+        page.close()
+
+
+def test_finger_zooms_a_chart_sideways_and_scrolls_the_page_upwards(served, log, visit):
+    def swipe(start, end):
+        box, screen = plot.bounding_box(), page.context.new_cdp_session(page)
+        for share in np.linspace(0, 1, 6):
+            across, down = np.add(start, share * np.subtract(end, start))
+            spot = {"x": box["x"] + across * box["width"], "y": box["y"] + down * box["height"]}
+            screen.send(
+                "Input.dispatchTouchEvent", {"type": "touchMove" if share else "touchStart", "touchPoints": [spot]}
+            )
+        screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    log("a", [dict.fromkeys("uvwxyz", step) for step in range(100)])
+    page = visit(served.url, viewport={"width": 390, "height": 700}, has_touch=True, is_mobile=True)
+    plot = chart(page, "u").get_by_role("img")
+    swipe((0.3, 0.5), (0.7, 0.55))
+    expect(page).to_have_url(re.compile(r"zoom=2\d\.\d+%2C(69|7\d)"))
+    zoomed = page.url
+    swipe((0.5, 0.9), (0.55, 0.1))
+    expect(page.locator(".scroller")).not_to_have_js_property("scrollTop", 0)
+    assert page.url == zoomed
+
+
+def test_sound_and_video_play_and_seek_and_text_shows_over_steps(store, served, log, visit, tmp_path):
+    page = visit(served.url, "screen=media")
+    (tmp_path / "clip.webm").write_bytes(bytes(page.evaluate(FILM)))
+    results = [
+        {"said": "first"},
+        {"said": HOSTILE, "a": Audio(np.zeros(8000), 8000), "b": Video(tmp_path / "clip.webm")},
+    ]
+    log("a", results)
+    expect(page.locator("main dd")).to_have_text([HOSTILE, "first"])
+    page.get_by_label("Step of said").press("Home")
+    expect(page.locator("main dd")).to_have_text(["first"])
+    page.get_by_label("Step of said").press("End")
+    for shown in page, visit(store.report(), "screen=media"):
+        expect(shown.locator("video")).to_have_js_property("videoWidth", 32)
+        expect(shown.locator("audio")).to_have_js_property("duration", 1)
+        shown.locator("audio").evaluate("sound => { sound.currentTime = 0.875 }")
+        expect(shown.locator("audio")).to_have_js_property("currentTime", 0.875)
+        for player in shown.locator("audio, video").all():
+            player.evaluate("player => { player.muted = true; return player.play() }")
+            expect(player).to_have_js_property("ended", True)
 
 
 def test_zoom_is_shared_and_reaches_a_spike_by_mouse_and_keys(served, log, visit):
@@ -127,7 +248,10 @@ def test_trial_is_edited_and_a_view_is_saved_and_exported(store, served, log, vi
     assert column(visit(tmp_path / "view.html"), "loss") == ["1", "2"]
 
 
-def test_media_follows_the_step_slider_and_stored_markup_does_not_run(served, logger, visit, tmp_path):
+@pytest.mark.parametrize("in_a_report", [False, True])
+def test_media_follows_the_step_slider_and_stored_markup_does_not_run(
+    store, served, logger, visit, tmp_path, in_a_report
+):
     markup = '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"><script>alert(1)</script></svg>'
     (tmp_path / "drawing.svg").write_text(markup)
     with logger() as one:
@@ -135,7 +259,7 @@ def test_media_follows_the_step_slider_and_stored_markup_does_not_run(served, lo
             one.on_result({"a/image": Image(np.zeros((step, step)), caption=HOSTILE), "weights": Histogram([step, 9])})
         table = Table([[HOSTILE, Image(np.zeros((5, 5)))]], ["text", "image"])
         one.on_result({"b": Image(tmp_path / "drawing.svg"), "c": table, "d": Audio(np.zeros(8000), 8000)})
-    page = visit(served.url, "screen=media")
+    page = visit(store.report() if in_a_report else served.url, "screen=media")
     image = page.get_by_role("img", name=HOSTILE)
     expect(image).to_have_js_property("naturalWidth", 3)
     page.get_by_label("Step of a/image").press("Home")
@@ -206,6 +330,9 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     page.get_by_label("Select on").select_option("none")
     expect(page.locator(".study .problem")).to_contain_text("differ in 'lr'")
     assert "select=none" in page.url
+    page.get_by_label("Ignore").select_option("config/lr")
+    expect(page.locator(".study").first).to_contain_text("did not count: lr")
+    page.get_by_label("Ignore").select_option("config/lr")
     page.locator("aside input").first.fill("lr=1")
     expect(adam).to_have_text(["0.8100 ± 0.01", "0.9100 ± 0.01"])
     page.get_by_label("Compare by").select_option("config/task")
@@ -218,3 +345,23 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     report = visit(tmp_path / "view.html")
     expect(report.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
     expect(report.get_by_role("table", name="Importance")).to_contain_text("task")
+
+
+def test_tag_with_no_value_is_ticked_and_found_by_its_name(served, log, visit):
+    log("a", [{"loss": 1}], tags={"baseline": ""})
+    log("b", [{"loss": 2}])
+    page = visit(served.url, "filter=baseline")
+    expect(page.get_by_role("row").filter(has_text="✓")).to_have_count(1)
+    expect(page.locator(".summary")).to_contain_text("1 of 2")
+
+
+def test_what_following_skipped_is_told_until_it_is_dismissed(store, log, visit, tmp_path):
+    with pytest.warns(match="There is no|Nothing to import"), store.ui(0, follow=tmp_path / "logs") as served:
+        page = visit(served.url)
+        expect(page.get_by_role("alert")).to_contain_text("There is no")
+        page.get_by_role("button", name="Dismiss").click()
+        log("a", [{"loss": 1}])
+        expect(page.locator(".summary")).to_contain_text("1 trial")
+        expect(page.get_by_role("alert")).to_be_empty()
+        Store.create(tmp_path / "logs/results.db").close()
+        expect(page.get_by_role("alert")).to_contain_text("It has a store, which needs no import")

@@ -44,6 +44,70 @@ def test_trials_are_ranked_as_top_ranks_them_with_the_columns_asked_for(store, s
     assert api.get("seeds").json()["config"][0] == "lr=0.01, depth=2"
 
 
+def test_page_that_has_the_trials_is_sent_those_that_changed_unless_the_columns_change(store, sweep, log, api):
+    def changes():
+        """The names that are sent. With them put in place, the list must be the whole one."""
+        nonlocal board
+        wait_until(lambda: api.get("trials").json()["version"] != board["version"])
+        sent, whole = api.get("trials", params={"since": board["version"]}).json(), api.get("trials").json()
+        names = sent["trials"]["name"] if "places" in sent else None
+        if names:
+            order = [id for id in board["trials"]["id"] if id not in sent["replaced"]]
+            for place, id in zip(sent["places"], sent["trials"]["id"], strict=True):
+                order.insert(place, id)
+            assert (order, sent["counts"]) == (whole["trials"]["id"], whole["counts"])
+            for name, values in whole["trials"].items():
+                assert sent["trials"][name] == [values[place] for place in sent["places"]]
+            assert sent["columns"] == [
+                one | {"values": [one["values"][place] for place in sent["places"]]} for one in whole["columns"]
+            ]
+        board = whole
+        assert not names or len(names) <= 2
+        return names and {name for name in names if not name.startswith("lr")}
+
+    board, config = api.get("trials").json(), {"lr": 5, "depth": 2, "seed": 0, "data": "digits"}
+    log("tied", [{"val/loss": board["columns"][0]["values"][3]}], config)
+    assert changes() == {"tied"}
+    log("unscored", [{"val/loss": math.nan}], config)
+    assert changes() == {"unscored"}
+    store.rename("tied", "renamed")
+    assert changes() == {"renamed"}
+    for whole_again in [
+        lambda: log("other-data", [{"val/loss": 1}], config | {"data": "faces"}),
+        lambda: log("other-key", [{"time": 1}], config),
+        lambda: store.tag("renamed", {"objective": "test/acc:max"}),
+        lambda: store.tag("renamed", {"objective": "test/acc:min"}),
+        lambda: store.archive("renamed"),
+    ]:
+        whole_again()
+        assert changes() is None
+
+
+def test_goal_tag_gives_the_direction_that_the_user_and_the_objective_do_not(store, log, api):
+    def ranking(**asked):
+        return tuple(api.get("trials", params=asked).json()["ranking"][part] for part in ("metric", "mode"))
+
+    for name in "ab":
+        log(name, [{"epoch": 1, "val/energy": 1, "val/gap[0]": 1, "val/fid": 1}])
+        store.tag(name, {"goal/val/*": "max", "goal/val/energ*": "min", "goal/val/gap[0]": "min"})
+    store.tag("b", {"goal/val/fid": "min"})
+    assert ranking() == ("val/energy", "min")
+    assert ranking(metric="val/gap[0]") == ("val/gap[0]", "min")
+    assert ranking(metric="val/fid") == ("val/fid", None)
+    assert ranking(metric="val/energy", mode="max") == ("val/energy", "max")
+    store.tag("a", {"objective": "val/energy:max"})
+    wait_until(lambda: ranking() == ("val/energy", "max"))
+
+
+def test_text_is_given_where_it_changed(log, api):
+    log("a", [{"phase": phase, "loss": 1} for phase in ("warm", "warm", 3, "train", "train", "done")])
+    uid = ids(api)["a"]
+    assert api.get("media_keys").json() == [{"key": "phase", "kind": "plain", "trials": [uid]}]
+    found = api.get("texts", params={"trials": uid, "key": "phase", "step": 5}).json()
+    assert found["steps"] == [1, 4, 6]
+    assert [(item["step"], item["text"]) for item in found["trials"][0]["items"]] == [(4, "train"), (1, "warm")]
+
+
 def test_spike_survives_thinning_and_zooming_reaches_every_point(log, api):
     log("a", [{"loss": 99.5 if step == 1234 else math.sin(step)} for step in range(1, 3001)])
     (line,) = curves(api, "loss", [[ids(api)["a"]]], width=20)
@@ -183,6 +247,10 @@ def test_comparison_and_importance_are_the_stores_for_the_filtered_trials(store,
     assert [bar[:2] for bar in bars] == weighed[["key", "importance"]].to_numpy().tolist()
 
     assert "differ in 'lr'" in api.get("comparison", params={"select": ""}).json()["problem"]
+    ignoring = {"ignore": "config/lr", "over": "config/seed"}
+    assert [bar[0] for bar in api.get("importance", params={"ignore": "config/lr"}).json()["bars"]].count("lr") == 0
+    wanted = store.compare("val/acc", "max", by="method", across="task", over="seed", ignore="lr")
+    assert api.get("comparison", params=ignoring).json()["verdict"] == wanted.verdict.splitlines()
     assert "No chosen trial" in api.post("comparison", json=asked | {"trials": [], "by": "method"}).json()["problem"]
     monkeypatch.setitem(sys.modules, "sklearn.ensemble", None)
     assert "[importance]" in api.get("importance").json()["problem"]

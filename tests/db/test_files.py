@@ -16,7 +16,7 @@ from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.db import connection, guards
 from resultstore.errors import NotFoundError, StoreNotFoundError, StoreUnavailableError
 from resultstore.journal import appender
-from tests.support import run_python, start_python
+from tests.support import run_forked, start_forked
 
 pytestmark = pytest.mark.posix
 
@@ -44,7 +44,7 @@ def test_script_that_reads_its_own_files_harms_no_job(accident, guarded, monkeyp
         assert from_outside("SELECT count(*) FROM metrics") == "[(1,)]"
         log.on_result({"n": 2}), log.flush()
         assert from_outside("SELECT count(*) FROM metrics") == "[(2,)]"
-        run_python("with SQLLogger({}, 'runs/b') as log: log.on_result({'n': 3})", check=True)
+        run_forked("with SQLLogger({}, 'runs/b') as log: log.on_result({'n': 3})", check=True)
         log.on_result({"n": 4}), log.flush()
         assert sorted(store.progress()["n"]) == [1, 2, 3, 4]
     assert from_outside("SELECT trial, num_results FROM trials ORDER BY 1") == "[('a', 3), ('b', 1)]"
@@ -60,7 +60,7 @@ def test_snapshot_stays_whole_when_its_process_reads_the_files():
     results = Store("runs").results("a")
     first = next(results)
     touch_every_file()
-    run_python("with SQLLogger({}, 'runs/a', if_exists='replace') as log: log.on_result({'n': -1})", check=True)
+    run_forked("with SQLLogger({}, 'runs/a', if_exists='replace') as log: log.on_result({'n': -1})", check=True)
     assert [result["n"] for result in (first, *results)] == list(range(5000))
 
 
@@ -113,7 +113,7 @@ def test_writers_go_on_in_a_new_store_when_the_main_file_alone_is_removed():
             log.on_result({"n": 1}), log.flush(), print(flush=True), input()
             log.on_result({"n": 2}), log.flush(), print(flush=True), input()
     """
-    jobs = [start_python(script, f"runs/{name}") for name in "abc"]
+    jobs = [start_forked(script, f"runs/{name}") for name in "abc"]
     for job in jobs:
         job.stdout.readline()
     os.remove("runs/results.db")
@@ -131,7 +131,7 @@ def test_store_follows_its_file_and_changes_only_the_trial_that_is_named():
     shutil.rmtree("runs")
     with pytest.raises(StoreNotFoundError):
         store.trials()
-    run_python("SQLLogger({}, 'runs/new').close()", check=True)
+    run_forked("SQLLogger({}, 'runs/new').close()", check=True)
     for change in (
         lambda: store.delete("old"),
         lambda: store.tag("old", {"x": 1}),

@@ -15,7 +15,7 @@ from sqlalchemy import NullPool, create_engine, make_url, text
 from resultstore import ResultStoreError, ResultStoreWarning, SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.errors import StoreBusyError
-from tests.support import cli, run_python, start_python, wait_until
+from tests.support import cli, run_forked, run_python, start_forked, wait_until
 
 
 @contextmanager
@@ -39,11 +39,11 @@ def test_sweep_goes_on_through_an_outage_and_every_result_arrives_once(url, stor
                     break
         print(n)
     """
-    trials = [start_python(script, url, name) for name in "ab"]
+    trials = [start_forked(script, url, name) for name in "ab"]
     try:
         wait_until(lambda: len(store.sql("SELECT 1 FROM trials WHERE num_results > 0")) == 2)
         with server_down():
-            trials.append(start_python(script, url, "c"))
+            trials.append(start_forked(script, url, "c"))
             for process in trials:
                 assert "Training goes on" in process.stderr.readline()
     finally:
@@ -138,7 +138,7 @@ def test_opening_does_not_wait_for_a_server_that_never_answers(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://user:secret@127.0.0.1:{silent.getsockname()[1]}/db?connect_timeout=600"
         script = "log = SQLLogger(store=sys.argv[1]); log.on_result({'x': 1}); log.close(); print('trained')"
-        done = run_python(script, url)
+        done = run_forked(script, url)
     assert done.stdout == "trained\n" and "results are safe in" in done.stderr and "secret" not in done.stderr
 
 
@@ -225,7 +225,7 @@ def test_loggers_share_pgbouncers_sessions_without_a_warning(url, store, tmp_pat
                         log.on_result({"n": n}), log.flush()
             """
             pooled = direct.set(port=port).render_as_string(False)
-            jobs = [start_python(script, pooled, name) for name in "ab"]
+            jobs = [start_forked(script, pooled, name) for name in "ab"]
             assert [job.communicate()[1] for job in jobs] == ["", ""]
         finally:
             pooler.terminate()

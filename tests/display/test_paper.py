@@ -151,6 +151,7 @@ def test_command_is_the_twin_of_the_call(store, url):
     assert "val/acc:max" in run("--select=score").stderr and "TASK=LOW:HIGH" in run("--normalize=x").stderr
 
 
+@pytest.mark.slow
 def test_manuals_examples_run_on_the_demos_study_and_show_its_real_table(capsys):
     runpy.run_path(ROOT / "examples/optimizer_study.py", run_name="__main__")
     assert "\\toprule" in Path("runs/optimizers/table.tex").read_text(encoding="utf-8")

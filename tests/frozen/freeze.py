@@ -8,7 +8,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from resultstore import SQLLogger, Store
+from resultstore import Histogram, SQLLogger, Store
 from resultstore.journal.records import FORMAT
 from resultstore.storage.versions import REVISIONS
 
@@ -34,17 +34,27 @@ def log_everything(path, **options):
     log.close("ERROR")
 
 
+def log_additions(path, **options):
+    """What store 0002 and journal 2 added."""
+    with SQLLogger({"depth": 1}, store=path, experiment="more", trial="b", tags={"t": "x"}, **options) as log:
+        log.add_to_step({"x": 1.0}, 1)
+        log.add_to_step({"x": 2.0, "h": Histogram.from_counts([3], [0, 1])}, 1, overwrite=True)
+        log.add_config({"width": 2})
+
+
 def main():
     os.environ["RESULTSTORE_PROVENANCE"] = "0"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "results.db")
         log_everything(path)
+        log_additions(path)
         with Store(path) as store:
             store.tag("a", {"keep": "yes"})
         with closing(sqlite3.connect(path)) as conn, open(HERE / f"store-{REVISIONS[-1]}.db", "xb") as frozen:
             conn.execute("VACUUM INTO ?", [f"{path}.copy"])
             frozen.write(Path(f"{path}.copy").read_bytes())
         log_everything(path, offline=True)
+        log_additions(path, offline=True)
         if not (HERE / f"journal-{FORMAT}").exists():
             shutil.copytree(f"{path}.pending", HERE / f"journal-{FORMAT}")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resultstore.importers.tools import tensorboard
+from resultstore.importers.tensorboard import eventfiles
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def test_table_of_text_is_the_config(store, run):
 
 def test_run_imported_without_that_config_gains_it_after_a_move(store, run, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr(tensorboard, "table_config", lambda _: None)
+        earlier.setattr(eventfiles, "table_config", lambda _: None)
         store.import_logs(run)
     report = store.import_logs(run.rename(run.with_name("moved")))
     assert (report.new_trials, report.new_results, store.trial("cleanrl").config["lr"]) == (0, 0, 0.00025)

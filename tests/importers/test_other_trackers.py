@@ -92,6 +92,22 @@ def test_dvclive_folders_before_release_1_are_read(store, write, place):
     assert list(store.results("live")) == [{"a": 1}, {"a": 2, "b": 3}]
 
 
+@pytest.mark.parametrize(
+    ("text", "values", "reason"),
+    [
+        ("loss\tstep\ttimestamp\n0.5\t1\t1700000000000\n", [[1, 0.5]], None),
+        ("step\tloss\tRemarks\n1\t0.5\tchecked\n", [[1, 0.5]], None),
+        ("timestamp\tstep\tloss\n1700000000000\t1\t0.5\nTotal\t1\t0.5\n", [[1, 0.5]], "timestamp is no number"),
+        ("timestamp\tstep\n1700000000000\t1\n", [], "has no column 'loss'"),
+    ],
+)
+def test_dvclive_table_from_a_spreadsheet_gives_its_own_column(store, sample, write, text, values, reason):
+    sample("dvclive")
+    write("dvclive/plots/metrics/train/loss.tsv", text)
+    skipped = [one.reason for one in store.import_logs("logs").skipped]
+    assert (curve(store, "train/loss"), [reason in one for one in skipped]) == (values, [True] if reason else [])
+
+
 def execute(path, script):
     with closing(sqlite3.connect(path)) as conn:
         conn.executescript(script)

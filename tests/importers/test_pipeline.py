@@ -105,6 +105,7 @@ def test_import_that_stopped_between_two_transactions_can_be_run_again(store, wr
     assert (store.progress()["x"].tolist(), store.trial("a").status) == (list(range(300)), "TERMINATED")
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite_only
 def test_memory_does_not_grow_with_the_file(store, write, monkeypatch):
     def peak(action, *arguments, **options):

@@ -60,7 +60,8 @@ def test_run_file_gives_config_tags_steps_summary_and_rich_values(store, sample)
     trial = store.trial("brisk-sun-1", "faces")
     assert (report.trials, report.skipped, trial.trial_id, trial.status) == (3, [], "good1", "TERMINATED")
     assert trial.config == {"lr": 0.01, "net": {"depth": 2}, "value": 3, "late": True}
-    assert trial.tags == {"a": "", "b": "", "group": "base", "job_type": "train", "notes": "first try"}
+    goals = {"goal/loss": "min", "goal/val/acc": "max"}
+    assert trial.tags == {"a": "", "b": "", "group": "base", "job_type": "train", "notes": "first try", **goals}
     first, second, summary, rich = store.results("brisk-sun-1")
     assert [first, second] == [{"loss": 1.5, "val/top": 1}, {"loss": 0.5, "val/acc": 0.75, "text": "NaN"}]
     assert summary == {"test/acc": 0.9}
@@ -140,6 +141,19 @@ def test_damage_costs_only_its_block(store, write):
     assert "damaged in places" in str(report) and "not laid out" in str(report)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_records_of_any_bytes_under_sound_checksums_are_read_or_skipped(store, write, seed):
+    rng, records = random.Random(seed), []
+    for step in range(200):
+        record = bytearray(rng.choice([history(step, a=[step], b={"_type": "histogram"}), items(3, {"s": {"c": 1}})]))
+        place = rng.randrange(len(record))
+        record[place : place + rng.randint(0, 4)] = rng.choice([rng.randbytes(2), b"\xff" * 9, b"null", b"1e999"])
+        records.append(bytes(record))
+    write(RUN, framed(*records, history(999, last=1), EXIT))
+    assert store.import_logs("logs").skipped
+    assert (curve(store, "abc", "last"), store.check()) == ([[999, 1]], [])
+
+
 def test_path_in_a_log_never_leads_out_of_the_runs_folder(store, write):
     secret = write("secret.png", "secret")
     files = write("wandb/run-20240101_000000-abc/files/ok.png", "fine").parent
@@ -204,6 +218,15 @@ def test_chart_whose_columns_were_moved_or_deleted_is_still_split(store, write):
     assert (list(store.results("a")), curve(store, "b", "x")) == ([{"x": 1}], [[7, 2]])
 
 
+def test_chart_whose_columns_name_no_run_is_refused_or_questioned(store, write):
+    write("c.csv", chart("Step", ["adam", "sgd"], (0, 0.9, 0.3)))
+    write("other/wandb_export_2024.csv", "Step,loss,acc\n0,2,0.5\n")
+    said = str(store.import_logs("logs"))
+    assert "lines (adam, sgd) may be runs or keys. Name each column" in said
+    assert "was read as one run" in said
+    assert store.sql("SELECT key FROM metrics WHERE key <> 'Step' ORDER BY key")["key"].tolist() == ["acc", "loss"]
+
+
 def test_chart_of_groups_over_time_keeps_its_bounds_and_says_so(store, write):
     write("c.csv", chart("Relative Time (Process)", ["g: x - _step", "g: x - a - b"], (2, 7, (2, 1, 3))))
     assert "means of several runs" in str(store.import_logs("logs"))
@@ -224,6 +247,12 @@ def test_runs_table_gives_a_trial_for_each_row(store, write):
     assert (good.config, good.tags, good.trial_id) == ({"lr": 0.1, "opt": "sgd"}, {"a": "", "b": ""}, "1e5")
     assert (bad.status, bad.tags) == ("ERROR", {"notes": "oom"})
     assert store.attempts("good")["ended_at"][0].timestamp() == T + 60
+
+
+def test_row_of_totals_under_a_runs_table_is_no_trial(store, write):
+    write("t.csv", "Name,State,Runtime,acc\na,finished,5,0.5\nb,failed,5,0.75\nTotal,,10,1.25\n")
+    assert "line 4: no run" in str(store.import_logs("logs"))
+    assert list(store.trials()["trial"]) == ["a", "b"]
 
 
 def test_runs_table_made_with_the_api_keeps_config_and_summary_apart(store, write):

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from contextlib import closing, contextmanager
@@ -15,9 +16,9 @@ import pytest
 
 from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.errors import StoreBusyError
-from resultstore.ingest import writer
-from resultstore.journal import appender
-from tests.support import cli, python_command, run_python, start_python, wait_until
+from resultstore.ingest.background import writer
+from resultstore.journal import appender, segments
+from tests.support import cli, python_command, run_forked, run_python, start_forked, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +51,7 @@ def stored(location=None):
         return [result["n"] for result in store.results("a")]
 
 
+@pytest.mark.slow
 def test_locked_store_warns_once_and_gets_everything_afterwards(told):
     Store.create().close()
     with locked():
@@ -76,11 +78,12 @@ def test_opening_a_locked_store_still_settles_the_name(told):
     assert Store().trials()["trial"].tolist() == ["a", "a-2"]
 
 
+@pytest.mark.slow
 def test_close_gives_up_without_hiding_the_users_exception_and_sync_finishes_the_job(monkeypatch):
     Store.create().close()
     monkeypatch.setenv("RESULTSTORE_TIMEOUT", "0.5")
     with locked():
-        done = run_python("with SQLLogger(trial='a') as log:\n  log.on_result({'n': 1})\n  raise KeyError('mine')")
+        done = run_forked("with SQLLogger(trial='a') as log:\n  log.on_result({'n': 1})\n  raise KeyError('mine')")
         with pytest.warns(ResultStoreWarning, match="resultstore sync"):
             assert Store().trials().empty
     assert done.stderr.strip().endswith("KeyError: 'mine'")
@@ -147,6 +150,7 @@ def test_record_that_the_store_refuses_blocks_no_other(told):
     assert "1 record(s) could not be stored (unlucky)" in message and ".rejected" in problem
 
 
+@pytest.mark.slow
 def test_journal_and_memory_stay_flat_in_a_long_run():
     script = """
         import psutil
@@ -193,6 +197,7 @@ def with_small_disk(script):
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
 
+@pytest.mark.slow
 def test_full_disk_warns_once_and_gets_everything_when_space_returns():
     with_small_disk("""
         log = SQLLogger({}, "disk/a")
@@ -219,6 +224,7 @@ def test_kill_on_a_full_disk_loses_nothing():
     """)
 
 
+@pytest.mark.slow
 def test_with_no_disk_at_all_memory_is_bounded_and_the_drops_are_counted():
     with_small_disk("""
         from resultstore.journal import appender
@@ -236,6 +242,7 @@ def test_with_no_disk_at_all_memory_is_bounded_and_the_drops_are_counted():
     """)
 
 
+@pytest.mark.slow
 def test_read_only_store_can_be_read_and_takes_its_results_later():
     with_small_disk("""
         with SQLLogger({}, "disk/a") as log:
@@ -281,16 +288,38 @@ def test_clock_that_is_put_right_during_a_run_supersedes_no_later_attempt(offlin
 def test_opening_waits_for_no_other_process_to_finish_recovering(told):
     SQLLogger({"lr": 0}, trial="a").close()
     with locked():
-        run_python("log = SQLLogger({'lr': 1}, trial='a'); log.on_result({'n': 1}); os._exit(1)")
+        run_forked("log = SQLLogger({'lr': 1}, trial='a'); log.on_result({'n': 1}); os._exit(1)")
     script = """
         from resultstore import Store
-        from resultstore.ingest import recovery
+        from resultstore.ingest.background import recovery
         recovery._Replay.run = lambda *_, run=recovery._Replay.run: (print(flush=True), input(), run(*_))
         Store.sync(None)
     """
-    slow = start_python(script)
+    slow = start_forked(script)
     slow.stdout.readline()
     with SQLLogger(trial="a", resume_from=1) as log:
         log.on_result({"n": 2})
     assert slow.communicate("\n")[1] == ""
     assert Store().progress()[["trial", "n"]].values.tolist() == [["a-2", 1], ["a-2", 2]]
+
+
+@pytest.mark.posix
+def test_offline_journal_that_is_saved_again_during_a_sync_is_synced_without_an_error(monkeypatch):
+    log = SQLLogger(trial="a", offline=True)
+    log.on_result({"n": 1})
+    [path], synced = Path("results.db.pending").glob("*.offline"), set()
+    sync, fsync, caller = segments.FileSegment.sync, os.fsync, threading.current_thread()
+
+    def deleted_first(segment):
+        if threading.current_thread() is caller and not synced:
+            path.unlink()
+            wait_until(lambda: segment._out.closed)
+        sync(segment)
+
+    monkeypatch.setattr(segments.FileSegment, "sync", deleted_first)
+    monkeypatch.setattr(os, "fsync", lambda file: (fsync(file), synced.add(os.fstat(file).st_ino)))
+    log.flush()
+    assert path.stat().st_ino in synced
+    log.close(), Store.sync(None)
+    with Store() as store:
+        assert list(store.results("a")) == [{"n": 1}]

@@ -37,6 +37,7 @@ def crash(log):
     attempt.writer.flush(60)
 
 
+@pytest.mark.slow
 def test_store_agrees_with_the_model(store, url):
     counter = itertools.count()
 

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from resultstore import integrations
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_forked, run_python
 
 PACKAGES = {
+    "hydra": "hydra",
     "keras": "keras",
     "lightgbm": "lightgbm",
     "lightning": "lightning pytorch_lightning",
@@ -18,12 +19,14 @@ PACKAGES = {
     "transformers": "transformers",
     "xgboost": "xgboost",
 }
-ADAPTERS = [module.name for module in pkgutil.iter_modules(integrations.__path__) if not module.name.startswith("_")]
+DROP_INS = ("tensorboard", "wandb")  # They need no framework.
+MODULES = [module.name for module in pkgutil.iter_modules(integrations.__path__)]
+ADAPTERS = [name for name in MODULES if not name.startswith("_") and name not in DROP_INS]
 
 
 @pytest.mark.parametrize("adapter", ADAPTERS)
 def test_missing_framework_error_names_an_extra_that_exists(adapter):
-    done = run_python(
+    done = run_forked(
         f"""
         from resultstore import ResultStoreError
         sys.modules.update(dict.fromkeys({PACKAGES[adapter].split()}))  # Hides the framework, should it be installed.

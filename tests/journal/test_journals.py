@@ -13,7 +13,7 @@ from hypothesis import given, settings, strategies as st
 
 from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.journal import events, records
-from tests.support import cli, run_python
+from tests.support import cli, run_forked
 
 seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
 EVENTS = [events.Result(n, n, {"n": n, "text": "é" * n}) for n in range(8)]
@@ -58,8 +58,8 @@ def test_reader_finds_exactly_the_whole_records_among_any_bytes(pieces):
 @pytest.fixture
 def dead_journal():
     """The journal of 100 results whose writer died before it stored any."""
-    run_python("""
-        from resultstore.ingest import writer
+    run_forked("""
+        from resultstore.ingest.background import writer
         writer.INTERVAL = 1000
         log = SQLLogger(trial="a")
         for n in range(100):
@@ -137,7 +137,7 @@ def test_journal_copied_from_another_node_is_not_taken_for_crashed():
 
 
 def test_sync_marks_a_dead_offline_job_as_crashed():
-    run_python("log = SQLLogger(trial='a', offline=True); log.on_result({'n': 1}); os._exit(1)")
+    run_forked("log = SQLLogger(trial='a', offline=True); log.on_result({'n': 1}); os._exit(1)")
     assert Store.sync(None).crashed == 1
     assert (Store().trial("a").status, Store().trial("a").last_result) == ("CRASHED", {"n": 1})
 

@@ -12,7 +12,7 @@ import pytest
 
 from resultstore import CSVLogger, ResultStoreWarning
 from tests.loggers.readers import csv_rows, json_lines
-from tests.support import run_python, start_python
+from tests.support import run_forked, start_forked
 
 
 def logged(*results):
@@ -119,7 +119,7 @@ def test_new_key_in_every_result_copies_the_file_a_bounded_number_of_times(monke
 
 
 def test_rows_that_wait_for_the_header_are_written_when_a_script_ends_without_close():
-    done = run_python("""
+    done = run_forked("""
         from resultstore import CSVLogger
         time.monotonic = lambda: 1000.0
         logger = CSVLogger({}, "a")
@@ -137,7 +137,7 @@ def test_threads_share_a_logger():
 
 @pytest.mark.filterwarnings("ignore:.*unfinished line")
 def test_csv_and_json_can_be_read_and_resumed_after_a_kill():
-    with start_python("""
+    with start_forked("""
         import itertools
         from resultstore import CSVLogger, JsonLogger
         loggers = [CSVLogger({}, "a"), JsonLogger({}, "a")]

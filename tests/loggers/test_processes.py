@@ -18,7 +18,7 @@ import pytest
 from resultstore import LoggerClosedError, SQLLogger, Store
 from resultstore.db.location import locate
 from tests.frozen import freeze
-from tests.support import run_python, start_python, wait_until
+from tests.support import run_forked, run_python, start_forked, wait_until
 
 posix = pytest.mark.posix
 
@@ -55,7 +55,7 @@ def test_old_exception_of_an_interactive_session_fails_no_trial(url):
 @posix
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_killed_script_keeps_all_results_and_shows_as_crashed(url, store, name):
-    done = run_python(OPEN_AND_LOG + f"os.kill(os.getpid(), {getattr(signal, name):d})", url)
+    done = run_forked(OPEN_AND_LOG + f"os.kill(os.getpid(), {getattr(signal, name):d})", url)
     assert done.returncode == -getattr(signal, name)
     assert numbers(store) == list(range(100))
     assert store.attempts()[["status", "ended_by"]].values.tolist() == [["CRASHED", "recovery"]]
@@ -63,7 +63,7 @@ def test_killed_script_keeps_all_results_and_shows_as_crashed(url, store, name):
 
 
 def test_resume_after_a_crash_supersedes_what_was_still_in_the_journal(url, log):
-    run_python(OPEN_AND_LOG + "os._exit(1)", url)
+    run_forked(OPEN_AND_LOG + "os._exit(1)", url)
     log("a", [{"n": -1}], experiment="default", resume_from=3)
     with Store(url) as store:
         assert (numbers(store), store.trial("a").status) == ([0, 1, 2, -1], "TERMINATED")
@@ -81,13 +81,14 @@ def test_signal_handler_may_log_and_close(url):
         for n in range(10**9):
             log.on_result({"n": n})
     """
-    assert run_python(script, url).stderr == ""
+    assert run_forked(script, url).stderr == ""
     with Store(url) as store:
         logged = numbers(store)
         assert (logged, store.trial("a").status) == ([*range(len(logged) - 1), -1], "PAUSED")
 
 
 @posix
+@pytest.mark.slow
 def test_sixty_four_processes_create_and_fill_one_store_under_readers(url):
     script = """
         import multiprocessing, warnings
@@ -123,7 +124,7 @@ def test_sixty_four_processes_create_and_fill_one_store_under_readers(url):
         finished.set()
         print({process.join() or process.exitcode for process in writers + readers})
     """
-    done = run_python(script, url, env={**os.environ, "RESULTSTORE_TIMEOUT": "150"})  # They share few cores.
+    done = run_forked(script, url, env={**os.environ, "RESULTSTORE_TIMEOUT": "150"})  # They share few cores.
     assert (done.stdout.strip(), done.stderr) == ("{0}", ""), done.stderr
     with Store(url) as store:
         assert store.trials()["status"].tolist() == ["TERMINATED"] * 64
@@ -132,6 +133,7 @@ def test_sixty_four_processes_create_and_fill_one_store_under_readers(url):
         assert store.check() == []
 
 
+@pytest.mark.slow
 def test_no_writer_starves_while_training_threads_are_busy(url, store):
     script = """
         log = SQLLogger(store=sys.argv[1], trial=sys.argv[2])
@@ -139,7 +141,7 @@ def test_no_writer_starves_while_training_threads_are_busy(url, store):
             log.on_result({f"k{i}": 0.5 for i in range(20)})
             sum(i * i for i in range(20_000))
     """
-    writers = [start_python(script, url, number) for number in range(4)]
+    writers = [start_forked(script, url, number) for number in range(4)]
     try:
         wait_until(lambda: len(store.sql("SELECT 1 FROM trials WHERE num_results > 500")) == 4, 120)
     finally:
@@ -154,7 +156,7 @@ def test_four_ranks_keep_their_results_under_their_own_attempts(url):
             for n in range(20):
                 log.on_result({"n": n, "rank": int(os.environ["RANK"])})
     """
-    ranks = [start_python(script, url, env={**os.environ, "RANK": str(rank)}) for rank in range(4)]
+    ranks = [start_forked(script, url, env={**os.environ, "RANK": str(rank)}) for rank in range(4)]
     for process in ranks:
         process.stdout.readline()
     assert [process.communicate("\n")[1] for process in ranks] == [""] * 4
@@ -182,6 +184,7 @@ def test_eight_threads_share_one_logger(logger, store, monkeypatch):
     assert store.progress()["step"].tolist() == list(range(1, 4001))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods())))
 def test_pool_workers_neither_double_rows_nor_end_the_parents_trial(url, method):
     Path("job.py").write_text(f"""
@@ -220,7 +223,7 @@ if __name__ == "__main__":
 @posix
 def test_child_that_outlives_a_killed_parent_does_not_keep_it_running(url, store):
     script = OPEN_AND_LOG + "if os.fork():\n  os._exit(1)\nprint(flush=True); input(); log.close()"
-    parent = start_python(script, url)
+    parent = start_forked(script, url)
     parent.stdout.readline()
     parent.wait()
     assert (store.trial("a").status, len(numbers(store))) == ("CRASHED", 100)
@@ -241,7 +244,7 @@ def test_forked_child_writes_on_after_its_parent_has_closed_the_file():
             child.on_result({"n": 2}), child.flush(), os._exit(0)
         os.read(from_child, 1), parent.close(), store.close(), os.write(to_child, b"."), os.wait()
     """
-    run_python(script, check=True)
+    run_forked(script, check=True)
     with closing(sqlite3.connect("results.db")) as conn:
         assert conn.execute("SELECT n FROM default_progress").fetchall() == [(1,), (2,)]
 
@@ -273,7 +276,7 @@ def test_logger_passed_to_many_pool_tasks_opens_one_attempt_for_each_worker(url,
             time.sleep(0.5)  # A worker lets go of a task just after it has answered.
         print(max(counts) < 40)
     """
-    assert run_python(script, url).stdout == "True\n"
+    assert run_forked(script, url).stdout == "True\n"
     assert sorted(numbers(store)) == list(range(200))
     assert store.attempts()["status"].tolist() in (["TERMINATED"] * 2, ["TERMINATED"] * 3)
 
@@ -303,7 +306,7 @@ def test_threads_that_first_use_an_inherited_logger_share_one_attempt(url, store
                 log.close(), os._exit(0)
             os.wait()
     """
-    run_python(script, url, check=True)
+    run_forked(script, url, check=True)
     assert (sorted(numbers(store)), store.attempts()["status"].tolist()) == ([0, 1, 2, 3], ["TERMINATED"] * 2)
 
 
@@ -349,7 +352,7 @@ def test_fork_waits_for_one_transaction_and_not_for_the_backlog():
         os.fork()
         print(before, stored())
     """
-    before, after = map(int, run_python(script, check=True).stdout.split())
+    before, after = map(int, run_forked(script, check=True).stdout.split())
     assert after - before <= 9 and after < 40  # A transaction takes three.
 
 

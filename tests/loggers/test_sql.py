@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from resultstore import Logger, ResultStoreError, ResultStoreWarning, SQLLogger, Store
-from tests.support import run_python
+from tests.support import run_forked, run_python
 
 
 def steps(store, trial="a", **options):
@@ -241,7 +241,7 @@ def test_log_tag_and_add_config_survive_a_kill(url, store):
         log.add_config({"net": {"depth": 3}}), log.add_config({"batch": 8, "net/act": "tanh"})
         os._exit(1)
     """
-    run_python(script, url)
+    run_forked(script, url)
     trial = store.trial("a")
     assert (trial.tags, trial.last_step) == ({"n": "1", "good": "True"}, 7)
     assert trial.config == {"lr": 1, "net": {"depth": 3, "act": "tanh"}, "batch": 8}

@@ -111,6 +111,9 @@ def test_unfinished_trials_count_when_asked_and_unequal_budgets_are_named(store)
     steps = [{"score": float(step)} for step in range(1, 11)]
     fill(store, [trial("a", "x", 0, steps), trial("a", "x", 1, steps[:3], "ERROR"), trial("b", "x", 0, steps[:5])])
     assert store.compare("score", "max", **AXES).cells["mean"].tolist() == [10, 5]
+    for ask, options in [(store.compare, AXES), (store.importance, {})]:
+        with pytest.raises(ResultStoreError, match="count with --unfinished"):
+            ask("score", "max", where={"status": "ERROR"}, **options)
     found = store.compare("score", "max", **AXES, unfinished=True)
     assert found.cells["mean"].tolist() == [6.5, 5]
     assert "seed=1: ERROR, and counted" in found.cells["note"][0]

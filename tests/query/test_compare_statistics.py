@@ -128,6 +128,7 @@ def test_equal_methods_are_rarely_told_apart_across_tasks():
     assert 0.01 < np.mean([significance.holm(one).min() < 0.05 for one in p.reshape(500, 6)]) < 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "low", "high"), [(3, 0.75, 0.92), (10, 0.9, 0.98)])
 def test_bootstrap_covers_about_95_percent_or_the_result_says_that_it_is_too_narrow(seeds, low, high):
     scores = np.random.default_rng(5).normal(size=(240, 4, seeds))

@@ -63,7 +63,7 @@ def test_what_cannot_be_weighed_is_refused_with_the_reason(store, monkeypatch):
     for metric, options, message in [
         ("flat", {}, "the same 'flat'"),
         ("score", {"ignore": "seed"}, "No config key varies"),
-        ("score", {"where": {"config/seed": 1}}, "needs 5 finished trials"),
+        ("score", {"where": {"config/seed": 1}}, r"needs 5 finished trials.* Choose more trials\.$"),
         ("score", {}, r"resultstore\[importance\]"),
     ]:
         with pytest.raises(ResultStoreError, match=message):

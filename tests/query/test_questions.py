@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import make_url
 
 from resultstore import ResultStoreError, Store
-from tests.support import cli, run_python
+from tests.support import cli, run_forked
 
 
 def test_front_holds_exactly_the_trials_that_nothing_beats(store, log):
@@ -89,7 +89,7 @@ def test_failures_group_by_cause_with_the_settings_that_they_share(store, log, l
 
 
 def test_failures_that_left_no_message_are_causes_too(store, url, logger):
-    run_python("log = SQLLogger({}, store=sys.argv[1], experiment='exp', trial='gone'); os._exit(9)", url)
+    run_forked("log = SQLLogger({}, store=sys.argv[1], experiment='exp', trial='gone'); os._exit(9)", url)
     logger("mute").close("ERROR")
     assert store.errors(group=True)[["type", "trials"]].values.tolist() == [["CRASHED", ["gone"]], ["ERROR", ["mute"]]]
 

@@ -57,6 +57,7 @@ results = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @quick
 @given(history=st.lists(st.tuples(results, st.booleans()), max_size=8), cut=st.integers(0, 8))
 def test_generated_history_comes_back_exactly(logger, store, history, cut):
@@ -97,6 +98,7 @@ def pandas_score(rows, mode, scope):
     return ordered["x"].tail(window).mean(), ordered["step"].iloc[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @quick
 @given(sweep=st.lists(st.lists(attempts, min_size=1, max_size=3), min_size=1, max_size=3))

@@ -9,7 +9,7 @@ import pytest
 from resultstore import Attachment, Store
 from resultstore.errors import NotFoundError
 from tests.admin.test_merge import content
-from tests.support import run_python
+from tests.support import run_forked
 
 BINS = json.dumps({"edges": [0, 0.1, 2.5], "counts": [3, 4], "not_finite": 0}).encode()
 
@@ -81,7 +81,7 @@ def test_attachment_survives_a_kill(url, offline):
         log = SQLLogger(store=sys.argv[1], trial="a", offline={offline})
         log.on_result({{"file": Attachment("file", "text/plain", b"kept")}}), os._exit(1)
     """
-    run_python(script, url), Store.sync(url)
+    run_forked(script, url), Store.sync(url)
     with Store(url) as store:
         assert next(store.results("a"))["file"].read() == b"kept"
 

@@ -53,6 +53,7 @@ def execute(url):
     return run
 
 
+@pytest.mark.slow
 def test_upgrade_keeps_everything_with_users_own_views_indexes_and_grants(url, released, execute):
     script = "from tests.frozen import freeze; freeze.log_everything(sys.argv[1])"
     run_python(script, url, env=released, check=True)
@@ -121,6 +122,7 @@ def test_reading_leaves_a_store_to_the_older_logger_that_is_writing_it(url, olde
     assert execute("SELECT version_num FROM _rs_version") != [("0001",)]
 
 
+@pytest.mark.slow
 def test_older_loggers_results_still_arrive_once_something_has_upgraded_its_store(url, older_job):
     assert older_job() == "flushed"
     with Store.upgrade(url) if "://" in url else Store(url) as store:

@@ -18,7 +18,7 @@ from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import CorruptStoreError, NotAStoreError, StoreVersionError
 from resultstore.storage import versions
 from tests.frozen import freeze
-from tests.support import ROOT, cli_process, exact, run_python
+from tests.support import ROOT, cli_process, exact, run_forked
 
 THROWAWAY = """
 import os
@@ -39,7 +39,7 @@ def upgrade():
 
 def assert_holds_everything(store):
     assert exact(list(store.results("a"))) == exact(freeze.RESULTS)
-    assert store.progress(superseded=True)["superseded"].tolist() == [False, False, True]
+    assert store.progress("a", superseded=True)["superseded"].tolist() == [False, False, True]
     trial = store.trial("a")
     assert (trial.status, trial.config, trial.error) == (
         "ERROR",
@@ -53,6 +53,13 @@ def assert_holds_everything(store):
     ]
     assert store.sql("SELECT loss FROM exp_progress WHERE step = 1")["loss"].tolist() == [0.5]
     assert store.check() == []
+
+
+def assert_holds_additions(store):
+    (result,) = store.results("b")
+    assert (result["x"], result["h"].load().counts.tolist()) == (2.0, [3])
+    assert sorted(store.progress("b", superseded=True)["x"]) == [1.0, 2.0]
+    assert (store.trial("b").config, store.trial("b").tags) == ({"depth": 1, "width": 2}, {"t": "x"})
 
 
 def layout(engine):
@@ -95,6 +102,8 @@ def test_store_of_each_released_format_reads_back_whole(name):
     with Store() as store:
         assert_holds_everything(store)
         assert store.trial("a").tags == {"keep": "yes"}
+        if name != "store-0001.db":
+            assert_holds_additions(store)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in freeze.HERE.glob("journal-*")))
@@ -103,6 +112,8 @@ def test_journal_of_each_released_format_reads_back_whole(url, name):
     assert Store.sync(url).problems == []
     with Store(url) as store:
         assert_holds_everything(store)
+        if name != "journal-1":
+            assert_holds_additions(store)
 
 
 @pytest.fixture
@@ -123,7 +134,7 @@ def test_upgrade_survives_a_kill_and_keeps_data_and_views(url, next_release):
         versions.migrations_folder = lambda: "migrations"
         Store.upgrade(sys.argv[1])
     """
-    killed = run_python(script, url, env={**os.environ, "DIE_IN_MIGRATION": "1"})
+    killed = run_forked(script, url, env={**os.environ, "DIE_IN_MIGRATION": "1"})
     assert (killed.returncode, killed.stderr) == (1, "")
     assert cli_process("check", "--store", url).stdout == "ok\n"
     if "://" in url:

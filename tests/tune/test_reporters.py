@@ -82,6 +82,7 @@ def test_reporter_follows_one_experiment_of_a_store_as_it_runs(store, logger, lo
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_notebook_reporter_shows_escaped_html_and_overwrites_in_a_real_kernel(url, log, tmp_path, monkeypatch):
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "jupyter"))

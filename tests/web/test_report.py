@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from resultstore import ResultStoreError
+from resultstore import Image, ResultStoreError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
 from resultstore.journal import events
-from resultstore.web import page, report
+from resultstore.web import media, page, report
 from tests.support import cli
 from tests.web.browsing import data_of
 
@@ -80,7 +80,7 @@ def test_thousand_trials_of_a_thousand_steps_fit_in_ten_megabytes(store, monkeyp
     assert front_end + 25 * (path.stat().st_size - front_end) < 10**7
     data, trials = data_of(path), board_of(path)["trials"]
     assert "thinned to about" in data["notes"][0]
-    spikes = [sum(gaps[: values.index(77) + 1]) for gaps, values, _ in map(data["curves"]["loss"].get, trials["id"])]
+    spikes = [sum(gaps[: values.index(77) + 1]) for gaps, values, *_ in map(data["curves"]["loss"].get, trials["id"])]
     assert [f"t{step}" for step in spikes] == trials["name"]
 
 
@@ -92,6 +92,20 @@ def test_report_names_the_keys_that_did_not_fit(store, log, monkeypatch):
     monkeypatch.setattr(report, "_CONFIG_BYTES", 2600)
     assert data_of(store.report())["notes"][1].endswith("config/c40.")
     assert board_of(store.report())["omitted"][-1] == "config/c40"
+
+
+def test_report_holds_last_media_first_and_says_what_did_not_fit(store, log, monkeypatch):
+    noise = np.random.default_rng(0).random
+    for name in "ab":
+        log(name, [{"loss": 1, "x": Image(noise((40, 40)))} for _ in range(7)])
+    held = data_of(store.report())["media"]
+    assert [[one["step"] for one in steps] for steps in held["steps"]["x"].values()] == [[1, 2, 3, 5, 6, 7]] * 2
+    assert held["notes"] == ["Steps: a trial has 6 of each key's, evenly spread up to its last."]
+    assert data_of(store.report(metrics="loss"))["media"]["keys"] == []
+    monkeypatch.setattr(media, "_REPORT_BYTES", 3 * len(next(iter(held["contents"].values()))))
+    held = data_of(store.report())["media"]
+    assert [[one["step"] for one in steps] for steps in held["steps"]["x"].values()] == [[7], [7]]
+    assert len(held["contents"]) == 2 and held["notes"][1].startswith("10 values that did not fit")
 
 
 def test_each_experiment_is_ranked_by_itself_and_a_last_part_pools_them(store, log):

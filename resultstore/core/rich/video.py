@@ -44,7 +44,7 @@ class Video(Attachment):
     def __init__(self, data: Any, fps: float = 4, caption: object = None) -> None:
         if isinstance(data, str | os.PathLike):
             path, content = file_bytes(data, "Video")
-            media_type = _media_type_of(content, f"The file {str(path)!r}")
+            media_type = media_type_of(content, f"The file {str(path)!r}")
         else:
             fps = checked_rate(fps, "fps", 0.01, 1000)
             from_torch = is_torch(data[0] if isinstance(data, list | tuple) and data else data)
@@ -72,7 +72,7 @@ def load_frames(data: bytes) -> "NDArray[Any]":
     return whole[..., :3] if whole[..., 3].min() == 255 else whole
 
 
-def _media_type_of(content: bytes, what: str) -> str:
+def media_type_of(content: bytes, what: str) -> str:
     if _ANIMATION.match(content):
         return image.media_type_of(content, what)
     for media_type, start in _STARTS.items():
@@ -90,7 +90,6 @@ def _check_frames(count: int, width: int, height: int) -> None:
 
 
 def _frames(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any]":
-    import numpy as np
 
     pixels = array[..., None] if array.ndim == 3 else None
     if array.ndim in (4, 5):
@@ -99,7 +98,13 @@ def _frames(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any]":
         raise InvalidValueError(
             f"Video takes the shape THW, THWC or TCHW with 1, 3 or 4 channels, or a batch of them, not {array.shape}."
         )
-    batch = pixels if pixels.ndim == 5 else pixels[None]
+    return tiled(pixels if pixels.ndim == 5 else pixels[None])
+
+
+def tiled(batch: "NDArray[Any]") -> "NDArray[Any]":
+    """Clips as NTHWC, side by side in one of THWC and eight bits."""
+    import numpy as np
+
     count, length, height, width, channels = batch.shape
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
@@ -107,11 +112,11 @@ def _frames(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any]":
     batch = image.eight_bits(batch, "Video")
     if count == 1:
         return batch.reshape(batch.shape[1:])
-    tiled = np.zeros((length, rows * height, columns * width, channels), np.uint8)
+    whole = np.zeros((length, rows * height, columns * width, channels), np.uint8)
     for number, clip in enumerate(batch):
         top, left = number // columns * height, number % columns * width
-        tiled[:, top : top + height, left : left + width] = clip
-    return tiled
+        whole[:, top : top + height, left : left + width] = clip
+    return whole
 
 
 def _webp(frames: "NDArray[Any]", fps: float) -> bytes:

@@ -49,6 +49,7 @@ class _Attempts(Struct):
     purges: list[dict[str, int]] = []  # For each attempt after the first, the step at which each part purged.
     of_numbers: list[str] = []  # The keys that have had one.
     media: dict[str, tuple[int, int]] = {}  # Each key's step in this attempt, and how often it has gone back.
+    last_row: tuple[int, int, list[str]] | None = None  # Its attempt, step and keys.
 
     def placed(self, points: Iterable[Point | Purge]) -> Iterator[_Placed]:
         """Media are often logged with no step, or at one of their own, so only numbers begin an attempt."""
@@ -133,6 +134,7 @@ def gathered(
         if first_numbers is not None:
             first_numbers |= {keys[key]: float.fromhex(value) for key, value in spool.execute(_FIRST_NUMBERS)}
         found = spool.execute("SELECT * FROM point ORDER BY attempt, lap, step, turn, rowid")
+        ended_with, last = attempts.last_row, None
         for attempt, its_points in itertools.groupby(found, lambda point: point[0]):
             purged_at = attempts.purged_at(attempt)
             if len(purged_at) > 1:
@@ -140,8 +142,15 @@ def gathered(
             resume_from = purged_at[-1] - 1 if purged_at else None
             for (_, step, _), group in itertools.groupby(its_points, lambda point: point[1:4]):
                 for values, at in _rows_at_a_step(group, keys):
-                    yield Row(values, step, at, None, attempt, resume_from)
+                    goes_on = last is None and _is_rest_of(ended_with, attempt, step, values)
+                    last = attempt, step, [*ended_with[2], *values] if goes_on and ended_with else list(values)
+                    yield Row(values, step, at, None, attempt, resume_from, goes_on)
+        attempts.last_row = last or ended_with
     bookmark.kept["points"] = to_builtins(attempts)
+
+
+def _is_rest_of(row: tuple[int, int, list[str]] | None, attempt: int, step: int, values: dict[str, Any]) -> bool:
+    return row is not None and row[:2] == (attempt, step) and values.keys().isdisjoint(row[2])
 
 
 def _rows_at_a_step(points: Iterable[Any], keys: list[str]) -> Iterator[tuple[dict[str, Any], int]]:

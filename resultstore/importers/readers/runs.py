@@ -24,6 +24,7 @@ class Row(NamedTuple):
     config: dict[str, Any] | None = None  # Only where it differs from the previous row's.
     attempt: int | None = None  # From 0. None: a step that starts over begins the next.
     resume_from: int | None = None  # Its attempt supersedes the earlier ones' results past this step.
+    goes_on: bool = False  # It is the rest of the row that the previous reading ended with.
 
 
 class Failure(NamedTuple):

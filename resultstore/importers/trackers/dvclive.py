@@ -79,7 +79,7 @@ def _home_of_metrics(folder: Folder) -> Path | None:
 
 def _is_metric(path: Path) -> bool:
     try:
-        return Table(path).names[:-1] in (["step"], ["timestamp", "step"])
+        return "step" in (table := Table(path)).names and _column_of_values(table) is not None
     except BadFileError:
         return False
 
@@ -102,13 +102,25 @@ def _summary(run: Run, path: Path | None, remarks: Remarks) -> dict[str, Any]:
 
 def _entries(path: Path, remarks: Remarks) -> Iterator[Entry]:
     table, modified_at = Table(path), files.modified_at(path)
-    if table.names and "step" not in table.names:
+    if not table.names:
+        return
+    if "step" not in table.names:
         raise BadFileError(path, "has no column 'step', as DVCLive's tables do.")
+    if (column := _column_of_values(table)) is None:
+        raise BadFileError(path, f"has no column {path.stem!r}, as DVCLive's table of that name does.")
     for line, record in table.records(remarks):
         if (step := whole_number(record.get("step") or 0)) is None:
             remarks.skip(path, "its step is no whole number.", line)
-        elif table.names[-1] in record:
-            yield Entry(step, microseconds(record.get("timestamp"), 1000) or modified_at, record[table.names[-1]])
+        elif isinstance(record.get("timestamp"), str):
+            remarks.skip(path, "its timestamp is no number.", line)
+        elif column in record:
+            yield Entry(step, microseconds(record.get("timestamp"), 1000) or modified_at, record[column])
+
+
+def _column_of_values(table: Table) -> str | None:
+    """The one named after the file, wherever a spreadsheet has put it; else the only other one."""
+    others = [name for name in table.names if name not in ("timestamp", "step")]
+    return table.path.stem if table.path.stem in others else others[0] if len(others) == 1 else None
 
 
 def _plot(folder: Path, path: Path) -> Any:

@@ -12,13 +12,14 @@ from resultstore.core.values import flatten, plain_config, whole_number
 from resultstore.importers.readers import files
 from resultstore.importers.readers.remarks import BadFileError, Remarks
 from resultstore.importers.readers.runs import Folder, Row, Run, microseconds, utc_time
-from resultstore.importers.readers.tables import NO_LINE_END, Table
+from resultstore.importers.readers.tables import NO_LINE_END, Record, Table
 from resultstore.importers.wandb.folders import STATUSES
 from resultstore.importers.wandb.values import OWN_KEYS, without_own_keys
 
 LOOKS_FOR = "W&B's CSV exports"
 
 _BOUNDS = ("__MIN", "__MAX")
+_NAME_THEM = "Name each column `<run> - <key>`, and import it again."
 _REPEATED = re.compile(r"(.*)( \(\d+\))", re.DOTALL)
 _TAGS = {"group": "group", "job type": "job_type", "notes": "notes", "sweep": "sweep"}
 _TELLING = frozenset({"state", "created", "runtime", "sweep", "user", "tags", "notes", "end time", "id"})
@@ -44,7 +45,18 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
                     b'"'
                 ):  # As every export does, and the quote shows that the cell is whole.
                     remarks.told.pop((path, NO_LINE_END), None)
+        elif len(lines := _unnamed_lines(table)) > 1:
+            folder.files.remove(name)
+            remarks.skip(path, f"is a W&B chart whose lines ({_listed(lines)}) may be runs or keys. {_NAME_THEM}")
+        elif name.startswith("wandb_export") and table.names[:1] == ["Step"] and len(table.names) > 2:
+            remarks.tell(path, f"was read as one run, as its columns name none. Are they runs? {_NAME_THEM}")
     return runs
+
+
+def _unnamed_lines(table: Table) -> list[str]:
+    """The columns that have both bounds, as the lines of a chart do."""
+    names = set(table.names)
+    return [name for name in table.names if all(name + bound in names for bound in _BOUNDS)]
 
 
 def _is_chart(table: Table) -> bool:
@@ -129,7 +141,7 @@ def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
         if is_own and name.lower() not in own:
             own[name.lower()] = name
     as_text = {name for key, name in own.items() if key != "runtime"}
-    records = [record for _, record in table.records(remarks, as_text.__contains__)]
+    records = _of_runs(list(table.records(remarks, as_text.__contains__)), own, path, remarks)
     others = [name for name in table.names if name not in {*own.values(), *OWN_KEYS, "column 1"}]
     is_marked = {"summary", "config"} <= set(others)
     config_keys = [] if is_marked else _config_keys(others, records)
@@ -155,6 +167,18 @@ def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
         run.tags = dict.fromkeys(filter(None, map(str.strip, about.get("tags", "").split(","))), "")
         run.tags |= {tag: about[key] for key, tag in _TAGS.items() if about.get(key, "-") != "-"}
         yield run
+
+
+def _of_runs(numbered: list[Record], own: dict[str, str], path: Path, remarks: Remarks) -> _Records:
+    """Without the totals or means that a spreadsheet's user has put under the runs."""
+    marks = {own[key] for key in ("state", "created", "id") if key in own}
+    marked = [not marks.isdisjoint(record) for _, record in numbered]
+    if any(marked):
+        for line, record in numbered:
+            if marks.isdisjoint(record):
+                remarks.skip(path, "no run: it has no state, time of creation or id, as the others have.", line)
+        numbered = list(itertools.compress(numbered, marked))
+    return [record for _, record in numbered]
 
 
 def _times(about: dict[str, Any]) -> tuple[int | None, int | None]:

@@ -10,9 +10,9 @@ from msgspec.json import Decoder
 
 from resultstore.core.values import MAX_DEPTH
 
-HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, RAW_OUTPUT, RUN, EXIT = 2, 3, 4, 5, 7, 10, 13, 17, 18
+HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, METRIC, RAW_OUTPUT, RUN, EXIT = 2, 3, 4, 5, 7, 10, 12, 13, 17, 18
 
-_KINDS = frozenset({HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, RAW_OUTPUT, RUN, EXIT})
+_KINDS = frozenset({HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, METRIC, RAW_OUTPUT, RUN, EXIT})
 _FIXED_SIZES = {1: 8, 5: 4}
 _strict_json = Decoder().decode
 

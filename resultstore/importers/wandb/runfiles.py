@@ -21,7 +21,7 @@ from resultstore.importers.readers.runs import Bookmark, Failure, Folder, Row, R
 from resultstore.importers.sources import digest
 from resultstore.importers.wandb import framing, messages
 from resultstore.importers.wandb.messages import Header, Message
-from resultstore.importers.wandb.values import Media, status_of, without_own_keys
+from resultstore.importers.wandb.values import Media, definition_tags, status_of, without_own_keys
 
 LOOKS_FOR = "W&B runs (run-*.wandb, or wandb-history.jsonl)"
 RUN_FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-(.+)")
@@ -33,6 +33,7 @@ _KEPT_STDERR = 2**14
 _TRACEBACK = "Traceback (most recent call last):"
 _STREAMS = ("stderr", "stdout")
 _LEVELS = {"INFO": logging.INFO, "ERROR": logging.ERROR}
+_MODES = {1: "min", 2: "max"}  # The values of a metric's goal, and the fields of its summary.
 _MISSHAPEN = "has records that are not laid out as W&B writes them, so those were left out."
 
 
@@ -176,6 +177,11 @@ def _take_in(kind: int, message: Message, index: int, state: _State) -> None:
             messages.remove(state.config, keys)
     elif kind == messages.EXIT:
         attempt.exit_code, attempt.runtime = message.integer(1), message.integer(4) or 1000 * message.integer(2)
+    elif kind == messages.METRIC:
+        summary, goal = Message(message.last(7)), _MODES.get(message.integer(8))
+        modes = {goal} if goal else {mode for number, mode in _MODES.items() if summary.integer(number)}
+        if not message.integer(10):  # W&B repeats a pattern's record for each key that fits it.
+            state.tags |= definition_tags(message.text(1) or message.text(2), message.text(4), modes)
     elif kind == messages.ALERT:
         text, level = f"{message.text(1)}: {message.text(2)}", _LEVELS.get(message.text(3), logging.WARNING)
         state.alerts.append(Said(max(attempt.at, attempt.started_at), text, level, None, index))

@@ -10,6 +10,7 @@ from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.importers.readers import files
 from resultstore.importers.readers.media import LeftOutError, attached, inside, table_of, with_rich_values
 from resultstore.importers.readers.remarks import BadFileError, Remarks
+from resultstore.storage.names import AXIS_TAG, GOAL_TAG
 
 OWN_KEYS = frozenset({"_step", "_timestamp", "_runtime", "_wandb"})
 
@@ -66,6 +67,12 @@ class Media(NamedTuple):
 
 def without_own_keys(given: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key not in OWN_KEYS}
+
+
+def definition_tags(name: str, axis: str | None, modes: set[str]) -> dict[str, str]:
+    """What `define_metric` says of a key or a pattern. With both "min" and "max" it gives no direction."""
+    tags = {AXIS_TAG + name: axis} if axis and axis != "_step" else {}
+    return tags | ({GOAL_TAG + name: min(modes)} if len(modes) == 1 else {})
 
 
 def status_of(exit_code: int) -> str:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from resultstore.core.attachments import Attachment
 from resultstore.db.location import Location, hide_passwords
 from resultstore.errors import LoggerClosedError
-from resultstore.ingest.alarms import say
+from resultstore.ingest.background.alarms import say
 from resultstore.loggers.monitors import clock
 from resultstore.loggers.provenance import GIT
 from resultstore.loggers.recorder import Recorder

@@ -1,12 +1,15 @@
-"""What the store holds about one trial, and the rich values of a few."""
+"""What the store holds about one trial, and the rich values and text of a few."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from resultstore.core.cells import TEXT
 from resultstore.query import usersql
-from resultstore.storage.models import remarks
+from resultstore.query.selection import Selection, find_key
+from resultstore.storage import series
+from resultstore.storage.models import keys, log_entries, summaries, trials
 
 Record = dict[str, Any]
 Named = tuple[str, str]  # An experiment and a trial.
@@ -23,7 +26,7 @@ def records(conn: Connection, view: str, columns: str, whose: Named, rest: str =
 
 def latest(conn: Connection, trial_id: int, kind: str, most: int) -> tuple[Sequence[Any], int]:
     """A trial's last messages or lines of output, and how many came before them. Their times can tie."""
-    c = remarks.c
+    c = log_entries.c
     its = (c.trial_id == trial_id) & (c.kind == kind)
     query = select(*c["step", "logged_at", "level", "type", "message"]).where(its).order_by(c.id.desc()).limit(most)
     found = conn.execute(query).all()[::-1]
@@ -34,6 +37,27 @@ def media_keys(conn: Connection, experiments: Sequence[str]) -> list[tuple[Any, 
     """Each key with rich values, with its kind and the experiment and name of a trial that has it."""
     sql = "SELECT DISTINCT key, kind, experiment, trial FROM attachments WHERE experiment = ?"
     return [row for experiment in experiments for row in usersql.query(conn, sql, [experiment])[1]]
+
+
+def text_keys(selection: Selection) -> list[tuple[str, str]]:
+    """Each key whose last value is a string, with the uid of a trial of which that is so."""
+    its_key = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param & (keys.c.kinds.op("&")(TEXT) > 0)
+    its_summary = (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position)
+    query = select(keys.c.name, trials.c.uid).select_from(trials).join(keys, its_key).join(summaries, its_summary)
+    found = selection.conn.execute(query.where(selection.condition, summaries.c.type == "str"))
+    return [(key, uid) for key, uid in found]
+
+
+def text_changes(selection: Selection, key: str) -> Iterator[tuple[int, list[tuple[int, str]]]]:
+    """For each trial's id, the steps at which the key's text became another, with that text."""
+    found = find_key(selection, key)
+    for batch in series.batches(selection.conn, selection.condition, series.Request([found])) if found else ():
+        for trial_id, rows in batch.by_trial():
+            changes: list[tuple[int, str]] = []
+            for step, text in zip(batch.step[rows].tolist(), batch.columns[key].others[rows], strict=True):
+                if type(text) is str and not (changes and changes[-1][1] == text):
+                    changes.append((step, text))
+            yield trial_id, changes
 
 
 def media_steps(conn: Connection, whose: Named, key: str) -> list[int]:

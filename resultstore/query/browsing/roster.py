@@ -59,7 +59,7 @@ def listed(selection: Selection) -> Sequence[Row[Any]]:
     """In the order in which they started."""
     c = trials.c
     columns = c["id", "uid", "experiment_id", "name", "started_at", "last_step", "last_seq", "num_attempts", "archived"]
-    query = select(*columns, selection.status.label("status")).where(selection.condition)
+    query = select(*columns, c.revision, selection.status.label("status")).where(selection.condition)
     found: Sequence[Any] = selection.conn.execute(query.order_by(c.started_at, c.id)).all()
     return found
 

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from resultstore.errors import InvalidTypeError, InvalidValueError
-from resultstore.query.ranking import Rule
+from resultstore.query.picks.ranking import Rule
 from resultstore.query.selection import Names
 from resultstore.query.study.axes import Level
+
+# The library, the command line and the dashboard all show it.
+TO_COUNT_UNFINISHED = "Unfinished trials count with --unfinished on the command line, or unfinished=True in Python."
 
 
 @dataclass(frozen=True)

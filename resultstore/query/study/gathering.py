@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from resultstore.core.statuses import TERMINATED
 from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query import seeds
 from resultstore.query.configs import brief, config_keys, of_trial
-from resultstore.query.ranking import Rule
+from resultstore.query.picks import seeds
+from resultstore.query.picks.ranking import Rule
 from resultstore.query.selection import Selection, as_names, find_metric
 from resultstore.query.study import launch, scoring
 from resultstore.query.study.axes import Axis, Level, axis, counted, levels, listed
-from resultstore.query.study.design import Cell, Design, Run, Study
+from resultstore.query.study.design import TO_COUNT_UNFINISHED, Cell, Design, Run, Study
 from resultstore.query.study.launch import token
 from resultstore.query.trials import config_values, trial_rows
 
@@ -269,7 +269,7 @@ class _Gathering:
         return (
             f"No chosen trial in {self._selection.place} has a score for {self._metric.name!r}. "
             + (f"Left out: {listed(reasons)}. " if reasons else "")
-            + ("To count unfinished trials, pass unfinished=True." if unfinished else "Choose other trials or metrics.")
+            + (TO_COUNT_UNFINISHED if unfinished else "Choose other trials or metrics.")
         )
 
     def _named(self, id: int) -> tuple[str, str]:

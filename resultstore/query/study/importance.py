@@ -9,12 +9,13 @@ import numpy as np
 
 from resultstore.core.statuses import TERMINATED
 from resultstore.errors import InvalidValueError
-from resultstore.query import ranking
 from resultstore.query.configs import config_keys, is_number
-from resultstore.query.ranking import Rule
+from resultstore.query.picks import ranking
+from resultstore.query.picks.ranking import Rule
 from resultstore.query.selection import Names, Selection, as_names, find_metric
 from resultstore.query.study import launch
 from resultstore.query.study.axes import axis, counted, listed
+from resultstore.query.study.design import TO_COUNT_UNFINISHED
 from resultstore.query.trials import ByKey, Columns, config_values, trial_rows
 from resultstore.stats.forests import reliance
 from resultstore.storage.series import Floats
@@ -54,7 +55,8 @@ def importance(
     warnings = [f"Left out, {reason}: {listed(names)}." for reason, names in left_out.items()]
     if len(ids) < _FEWEST_TRIALS:
         said = f"importance needs {_FEWEST_TRIALS} finished trials with a score for {key.name!r}, and has {len(ids)}."
-        raise InvalidValueError(" ".join([said, *warnings, "Choose more trials, or pass unfinished=True."]))
+        advice = TO_COUNT_UNFINISHED if any(map(str.isupper, left_out)) else "Choose more trials."
+        raise InvalidValueError(" ".join([said, *warnings, advice]))
     task_of = [tuple(launch.token(one.values[id]) for one in axes) for id in ids]
     places = defaultdict(list)
     for place, task in enumerate(task_of):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from resultstore.query import ranking
-from resultstore.query.ranking import Rule, Score
+from resultstore.query.picks import ranking
+from resultstore.query.picks.ranking import Rule, Score
 from resultstore.query.selection import Selection
 from resultstore.storage import points
 from resultstore.storage.models import keys, summaries, trials

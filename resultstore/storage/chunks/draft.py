@@ -1,16 +1,17 @@
 """Gather an attempt's results in memory, a column at a time, until they make a stretch."""
 
+import bisect
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, compress
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import ASIDE, Chunk
 from resultstore.storage.packed import SLOTS
-from resultstore.storage.packer import Packer, Shape, is_aside
+from resultstore.storage.writing.packer import Changes, Packer, Shape, is_aside
 
 _TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}
 
@@ -23,6 +24,15 @@ class _Values:
     def __init__(self) -> None:
         self.places, self.doubles, self.types = bytearray(), bytearray(), bytearray()
 
+    def extend(self, places: bytes, types: bytes, doubles: bytes) -> None:
+        self.places += places
+        self.types += types
+        self.doubles += doubles
+
+    def remove(self, place: int) -> None:
+        at = layout.unpacked("H", self.places).index(place)
+        del self.places[2 * at : 2 * at + 2], self.types[at], self.doubles[8 * at : 8 * at + 8]
+
 
 class Draft:
     def __init__(self) -> None:
@@ -32,6 +42,22 @@ class Draft:
         self._times: list[int] = []
         self._values: defaultdict[int, _Values] = defaultdict(_Values)
         self._count = 0
+
+    @classmethod
+    def of_chunks(cls, head: Chunk, chunks: Iterable[Chunk]) -> "Draft":
+        """Some keys of a sealed stretch, to amend. `head` is its chunk of steps."""
+        draft = cls()
+        draft.seqs = list(layout.seqs_of(head))
+        for chunk in chunks:
+            places = chunk.places or layout.packed("H", range(chunk.length))
+            types = chunk.types or bytes((chunk.kinds,)) * chunk.length
+            doubles = layout.packed("d", layout.as_sequence(chunk.numbers, chunk.length))
+            if chunk.slots is None:
+                draft._values[chunk.position].extend(places, types, doubles)
+            for at, slot in enumerate(chunk.slots or b""):
+                entry = places[2 * at : 2 * at + 2], types[at : at + 1], doubles[8 * at : 8 * at + 8]
+                draft._values[layout.shared_position(chunk.position) * SLOTS + slot].extend(*entry)
+        return draft
 
     @property
     def is_full(self) -> bool:
@@ -54,6 +80,23 @@ class Draft:
                     numbers = [math.nan if number is None else number for number in numbers]
                 values.doubles += as_doubles(*(compress(numbers, live) if live else numbers))
 
+    def amend(self, changes: Changes) -> None:
+        """Take in those that concern its results."""
+        for position, its in changes.items():
+            for seq, _, old, new in its:
+                place = bisect.bisect_left(self.seqs, seq)
+                if self.seqs[place : place + 1] != [seq]:
+                    continue
+                values = self._values[position]
+                if old:
+                    values.remove(place)
+                if new:
+                    number = math.nan if new.value is None else new.value
+                    values.extend(layout.packed("H", [place]), bytes((_type(new),)), layout.packed("d", [number]))
+                if not values.types:
+                    del self._values[position]
+                self._count += bool(new) - bool(old)
+
     def chunks(self, trial_id: int, attempt_id: int, attempt: int) -> Iterator[Chunk]:
         seqs, steps = self.seqs, self._steps
         first, length = seqs[0], len(seqs)
@@ -63,6 +106,10 @@ class Draft:
             numbers=layout.of_integers(steps),
         )
         yield Chunk(trial_id, layout.TIMES, first, length, INT, numbers=layout.of_integers(self._times))
+        yield from self.chunks_of_keys(trial_id)
+
+    def chunks_of_keys(self, trial_id: int) -> Iterator[Chunk]:
+        first, length = self.seqs[0], len(self.seqs)
         every_place = layout.packed("H", range(length))
         rare: defaultdict[int, dict[int, _Values]] = defaultdict(dict)
         for position, values in sorted(self._values.items()):

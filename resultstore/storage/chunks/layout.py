@@ -83,3 +83,8 @@ def as_sequence(array: bytes, length: int) -> Sequence[Any]:
         return range(start, start + stride * length, stride)
     values = unpacked(code, data)
     return values * length if len(values) == 1 else values
+
+
+def seqs_of(head: Chunk) -> Sequence[int]:
+    """From a stretch's chunk of steps."""
+    return as_sequence(head.places, head.length) if head.places else range(head.first_seq, head.first_seq + head.length)

@@ -84,7 +84,7 @@ def _of_stretch(chunks: dict[int, Chunk], epoch: int) -> Iterator[Result]:
     for position in sorted(by_position):
         for place, number in by_position[position]:
             values[place][position] = number
-    seqs = layout.as_sequence(head.places, length) if head.places else range(head.first_seq, head.first_seq + length)
+    seqs = layout.seqs_of(head)
     steps, elapsed = layout.as_sequence(head.numbers, length), layout.as_sequence(times.numbers, length)
     attempt = itertools.repeat(head.attempt, length)
     return map(Result._make, zip(seqs, steps, attempt, map(epoch.__add__, elapsed), values, strict=True))

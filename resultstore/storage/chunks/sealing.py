@@ -1,5 +1,6 @@
 """Write and drop chunks, and keep each attempt's account of its loose results true."""
 
+import bisect
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -13,8 +14,8 @@ from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.draft import Draft
 from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
 from resultstore.storage.packed import SLOTS, chunks, rows
-from resultstore.storage.packer import Packer, Placed
 from resultstore.storage.rows import among, stored_results
+from resultstore.storage.writing.packer import Changes, Packer, Placed
 
 _DRAFTS = 256
 _NUMBERS = frozenset({float, int, bool})
@@ -51,6 +52,18 @@ class Sealer:
             draft.mark, self._drafts[attempt.uid] = attempt.loose_mark, draft
             if len(self._drafts) > _DRAFTS:
                 del self._drafts[next(iter(self._drafts))]
+
+    def amend(self, conn: Connection, attempt: Attempt, changes: Changes) -> None:
+        """Take account of changes to its stored results. Only the chunks of the keys concerned are written again."""
+        seqs = {change.seq for its in changes.values() for change in its}
+        if sealed := sorted(seq for seq in seqs if seq <= attempt.sealed_seq):
+            _amend_sealed(conn, attempt, changes, sealed)
+        if len(sealed) < len(seqs):
+            draft = self._take(attempt)
+            attempt.loose_mark = new_mark()
+            if draft:
+                draft.amend(changes)
+                draft.mark, self._drafts[attempt.uid] = attempt.loose_mark, draft
 
     def seal(self, conn: Connection, trial: Trial, attempt: Attempt, has_stopped: bool) -> None:
         """Seal the stretches that are full and, of an attempt that has stopped, the last one too."""
@@ -168,6 +181,20 @@ def is_accounted_for(trial: str) -> str:
     sealed = f"SELECT sum(length) FROM _rs_chunk c WHERE c.trial_id = {trial}.id AND c.position = {layout.STEPS}"
     loose = f"SELECT sum(loose) FROM _rs_attempt a WHERE a.trial_id = {trial}.id"
     return f"(coalesce(({sealed}), 0) + coalesce(({loose}), 0) = {trial}.num_results)"
+
+
+def _amend_sealed(conn: Connection, attempt: Attempt, changes: Changes, seqs: list[int]) -> None:
+    c = chunks.c
+    whole = select(*c[layout.Chunk._fields]).where(c.trial_id == attempt.trial_id)
+    heads = c.position == layout.STEPS, c.attempt_id == attempt.id, c.first_seq <= seqs[-1], c.last_seq >= seqs[0]
+    concerned = among(c.position, {*changes, *(layout.shared_position(position // SLOTS) for position in changes)})
+    for head in map(layout.Chunk._make, conn.execute(whole.where(*heads)).all()):
+        if seqs[bisect.bisect_left(seqs, head.first_seq)] <= (head.last_seq or 0):
+            its = concerned, c.first_seq == head.first_seq
+            draft = Draft.of_chunks(head, map(layout.Chunk._make, conn.execute(whole.where(*its))))
+            draft.amend(changes)
+            conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, *its))
+            dialect.insert_rows(conn, chunks, list(draft.chunks_of_keys(attempt.trial_id)))
 
 
 def _loose(attempt: Attempt) -> Iterator[ColumnElement[bool]]:

@@ -9,7 +9,7 @@ import { Listing } from "./trials/listing.js";
 /** @import {Board, Pulse, Ranked, Report, Seeds, Source} from "./data/types.js" */
 /** @import {State} from "./state.js" */
 
-const POLL = { running: 250, idle: 800 };
+const POLL = { running: 250, idle: 500 };
 const TYPING_PAUSE = 1500;
 
 export class App {
@@ -81,7 +81,7 @@ export class App {
   /** Keys and trials mean nothing in another experiment. @param {Partial<State>} kept */
   reset(kept) {
     const { screen, wide, smooth, query } = this.state;
-    this.set({ ...parse(""), screen, wide, smooth, query, x: this.report?.x ?? "step", ...kept });
+    this.set({ ...parse(""), screen, wide, smooth, query, ...kept });
   }
 
   get chosen() {

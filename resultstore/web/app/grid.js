@@ -91,7 +91,12 @@ export class Grid {
       const old = this.#rows.get(row);
       const attributes = { "aria-rowindex": row + 2, class: this.#look(row) };
       const made = old && !changed ? old : el("tr", attributes, ...this.#cells("td", (column) => column.cell(row)), el("td"));
-      rows.set(row, old?.isEqualNode(made) ? old : made);
+      // A click is lost if what was pressed is replaced before it is released, so only cells that differ are.
+      if (old && old !== made) {
+        old.className = made.className;
+        patch(old, [...made.children]);
+      }
+      rows.set(row, old ?? made);
     }
     this.#rows = rows;
     this.#above.style.height = `${first * ROW}px`;

@@ -24,7 +24,7 @@ const { report, server } = app;
 const every = [
   ["curves", "Curves", new Curves(app)],
   ["compare", "Compare", new Compare(app)],
-  ["media", "Media", server && new Media(app, server)],
+  ["media", "Media", !report || report.media.keys.length ? new Media(app) : null],
   ["trial", "Trial", new Trial(app)],
   ["failures", "Failures", new Failures(app)],
   ["sql", "SQL", server && new Sql(app, server)],
@@ -43,6 +43,11 @@ const panel = new Panel(app);
 const experiment = new Picker("Experiment", (name) => app.reset({ experiment: name, pooled: !name }));
 const live = el("span", { class: "live", role: "status" });
 const banner = el("div", { class: "banner", role: "alert" });
+let dismissed = "";
+const dismiss = button("Dismiss", () => {
+  dismissed = app.pulse?.following ?? "";
+  banner.replaceChildren();
+}, { class: "link" });
 const main = el("main");
 const message = el("div");
 const listToggle = button("Trials", () => document.body.classList.toggle("listing"), { class: "list-toggle" });
@@ -92,8 +97,9 @@ function draw() {
   live.className = `live ${report ? "" : outage ? "off" : "on"}`;
   patch(live, [new Text(report ? `Written ${report.written}` : outage ? "Offline" : running ? `${running} running` : "Live")]);
   const stale = listing && app.board.error;
-  const said = outage ? `${outage} This page keeps trying, and shows what it last saw.` : stale || pulse?.following;
-  patch(banner, [said && new Text(said)]);
+  const said = outage ? `${outage} This page keeps trying, and shows what it last saw.` : stale;
+  const skipped = !said && pulse?.following !== dismissed && pulse?.following;
+  patch(banner, said ? [new Text(said)] : skipped ? [new Text(`${skipped} `), dismiss] : []);
 
   const absent = absence();
   document.body.classList.toggle("wide", state.wide);

@@ -81,7 +81,7 @@ def assert_released_adapter_logged(key):
     assert (best.status, best.config["made_by"]) == ("TERMINATED", "0.1.0")
 
 
-def example(heading):
-    """The first Python block under a heading of the docs."""
+def example(heading, language="python"):
+    """The first such block under a heading of the docs."""
     section = (ROOT / "docs/frameworks.md").read_text().split(f"\n## {heading}\n")[1]
-    return section.split("```python\n")[1].split("```")[0]
+    return section.split(f"```{language}\n")[1].split("```")[0]

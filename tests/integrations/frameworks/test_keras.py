@@ -121,6 +121,7 @@ def train_a_rank(folder, *callbacks):
     for weight in model.trainable_weights:
         weight.value.register_post_accumulate_grad_hook(lambda tensor: torch.distributed.all_reduce(tensor.grad))
     rank = os.environ["RANK"]
+    os.makedirs(folder, exist_ok=True)  # Keras fails if two ranks make it at once.
     saver = keras.callbacks.ModelCheckpoint(f"{folder}/{rank}-{{epoch}}.weights.h5", save_weights_only=True)
     batches = DataLoader(data, 4, sampler=DistributedSampler(data), num_workers=2)
     history = model.fit(batches, epochs=2, shuffle=False, verbose=0, callbacks=[*callbacks, saver])

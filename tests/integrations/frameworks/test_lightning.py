@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import lightning
+import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.profilers import SimpleProfiler
 from torch.utils.data import DataLoader
 
@@ -93,6 +94,54 @@ def test_store_equals_the_csv_logger_through_validate_fit_and_test(store, names)
     assert {"train/loss", "val/loss", "test/loss", "lr-SGD"} <= set(store.progress("a"))
     assert statuses(store) == ["TERMINATED"] * 3
     assert store.trial("a").config == {"lr": 0.1, "data": "line"}
+
+
+class Writes(Line):
+    """Logs through `logger.experiment` in every kind of hook, as modules written for TensorBoard do."""
+
+    def setup(self, stage):
+        self.logger.experiment.add_text("stage", stage)
+
+    def training_step(self, batch):
+        self.logger.experiment.add_scalars("batch", {"mean": batch.mean()}, self.global_step)
+        return super().training_step(batch)
+
+    def on_validation_epoch_end(self):
+        self.logger.experiment.add_histogram("weights", self.layer.weight, self.global_step)
+        self.logger.experiment.close()
+
+
+def test_experiment_writes_what_tensorboards_does_to_the_attempt_of_the_fit(store, names):
+    for logger in (ResultStoreLogger(**names), TensorBoardLogger(".", "tb", "b", default_hp_metric=False)):
+        torch.manual_seed(0)
+        lightning.Trainer(logger=logger, max_epochs=2, **QUIET).fit(Writes(), BATCHES, BATCHES)
+    store.import_logs("tb")
+    ours, theirs = (
+        store.sql("SELECT key, step, value FROM metrics WHERE trial = ? AND value IS NOT NULL ORDER BY 1, 2", [name])
+        for name in "ab"
+    )
+    assert {"batch/mean", "train/loss"} < set(ours["key"])
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6)
+    assert list(store.attachments("a", key="weights")["step"]) == [0, 4, 8]
+    assert (statuses(store), next(store.results("a"))["stage"]) == (["TERMINATED"], "fit")
+
+
+@makes_a_second_trial
+def test_what_experiment_writes_before_the_config_is_known_goes_to_that_configs_trial(store, names):
+    for lr in (0.1, 0.2):
+        trainer(ResultStoreLogger(**names), max_epochs=1, record=f"csv{lr}").fit(Writes(lr), BATCHES)
+    for name, lr in (("a", 0.1), ("a-2", 0.2)):
+        assert (store.trial(name).config, store.progress(name)["stage"].count()) == ({"lr": lr}, 1)
+
+
+def test_experiment_of_another_rank_stores_nothing(store, names, monkeypatch):
+    logger = ResultStoreLogger(**names)
+    from_before = logger.experiment
+    monkeypatch.setattr(lightning.pytorch.utilities.rank_zero_only, "rank", 1)
+    for writer in (from_before, logger.experiment):
+        writer.add_scalar("loss", 1, 0)
+        writer.add_hparams({"lr": 1}, {"score": 1})
+    assert store.trials().empty
 
 
 def test_logdir_names_the_trial_and_holds_its_checkpoints():

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from resultstore import Store
 from resultstore.loggers.monitors import console
-from tests.support import run_python, wait_until
+from tests.support import run_forked, wait_until
 
 
 def lines(store, trial="a"):
@@ -23,7 +23,7 @@ def lines(store, trial="a"):
 @pytest.fixture
 def script(url, store):
     def run(code):
-        done = run_python(code, url)
+        done = run_forked(code, url)
         Store.sync(url)
         return done
 
@@ -165,6 +165,7 @@ def test_worker_that_is_sent_loggers_gives_each_the_lines_of_its_own_task(store,
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_notebook_shows_and_keeps_each_cells_output(store, url):
     again = {"if_exists": "append"}
     cells = [f"from resultstore import *; log = SQLLogger(store={url!r}, trial='a', console=True, **{again}); print(1)"]

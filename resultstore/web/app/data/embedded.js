@@ -1,11 +1,13 @@
 // The report's source: the data in its own file. It has no server, so it smooths and averages the points that it holds.
 
-/** @import {Cell, Chart, Chosen, Curve, Details, Points, Report} from "./types.js" */
+/** @import {AtStep, Cell, Chart, Chosen, Curve, Details, Points, Report} from "./types.js" */
 
 export class Embedded {
   /** @param {Report} report */
   constructor(report) {
     this.report = report;
+    const { trials, experiments } = report.parts[report.parts.length - 1].board;
+    this.experimentOf = new Map(trials.id.map((id, row) => [id, experiments[trials.experiment[row]]]));
   }
 
   /** @param {Chosen} asked */
@@ -72,13 +74,49 @@ export class Embedded {
     };
   }
 
+  /** @param {Chosen} asked */
+  async mediaKeys(asked) {
+    const listed = new Set(this.#part(asked).board.trials.id);
+    return this.report.media.keys.filter(({ trials }) => trials.some((id) => listed.has(id)));
+  }
+
+  /** @param {AtStep} asked */
+  async media({ trials, key, step }) {
+    const held = trials.map((id) => this.report.media.steps[key]?.[id] ?? []);
+    const steps = [...new Set(held.flat().flatMap((one) => one.step ?? []))].sort((a, b) => a - b);
+    const reached = held.map((some) => some.findLast((one) => step === null || (one.step ?? step) <= step));
+    return { steps, trials: trials.map((id, at) => ({ id, items: [], more: 0, ...reached[at] })) };
+  }
+
+  /** @param {{id: string, key: string}} asked */
+  async histograms({ id, key }) {
+    const held = this.report.media.histograms[key]?.[id];
+    if (!held) throw new Error("Not in this file.");
+    return held;
+  }
+
+  /** Only a picture, a sound or a video keeps its type: anything else is a download. @param {string} sha256 @param {string} type */
+  address(sha256, type) {
+    return `data:${/^(image|audio|video)\/[\w.+-]+$/.test(type) ? type : "application/octet-stream"};base64,${this.report.media.contents[sha256]}`;
+  }
+
+  /** @param {string} sha256 */
+  async text(sha256) {
+    return new TextDecoder().decode(Uint8Array.from(atob(this.report.media.contents[sha256]), (byte) => byte.charCodeAt(0)));
+  }
+
   /** @param {Chart} asked @returns {Promise<Curve[]>} */
-  async curves({ keys, subjects, smooth, band }) {
+  async curves({ keys, subjects, x: axis, smooth, band }) {
+    const { curves, axes } = this.report;
     return keys.flatMap((key) => {
-      if (!Object.hasOwn(this.report.curves, key)) throw new Error("This key's curves did not fit in this file.");
+      if (!Object.hasOwn(curves, key)) throw new Error("This key's curves did not fit in this file.");
+      const along = new Map(Object.hasOwn(axes, key) ? Object.entries(axes[key]) : []);
+      const fits = (/** @type {string} */ id) => (this.report.x || along.get(this.experimentOf.get(id) ?? "") || "step") === axis;
       return subjects.flatMap((ids, subject) => {
-        const held = ids.map((id) => this.report.curves[key][id]).filter((curve) => curve?.[0].length);
-        if (!held.length) return [];
+        const having = ids.filter((id) => curves[key][id]);
+        if (!having.length) return [];
+        const held = having.filter(fits).map((id) => curves[key][id]).filter(([gaps]) => gaps.length);
+        const unplaced = having.reduce((sum, id) => sum + curves[key][id][3] + (fits(id) ? 0 : curves[key][id][2]), 0);
         const raw = held.map(([gaps, values]) => {
           let x = 0;
           return { x: gaps.map((gap) => (x += gap)), y: values.map(Number) };
@@ -86,14 +124,14 @@ export class Embedded {
         const members = smooth ? raw.map((line, at) => smoothed(line, smooth ** (held[at][2] / line.x.length))) : raw;
         const ends = new Set(raw.map((line) => line.x.at(-1)));
         return {
-          ...(ids.length > 1 ? averaged(members, band) : members[0]),
+          ...(ids.length > 1 || !held.length ? averaged(members, band) : members[0]),
           key,
           subject,
           thinned: held.some(([gaps, , total]) => gaps.length < total),
           not_finite: raw.reduce((sum, line) => sum + line.y.filter((y) => !Number.isFinite(y)).length, 0),
           diverged: raw.filter((line) => !Number.isFinite(line.y.at(-1))).length,
-          unplaced: 0,
-          uneven: held.length < ids.length || (this.report.x === "step" && ends.size > 1),
+          unplaced,
+          uneven: held.length < ids.length || (axis === "step" && ends.size > 1),
         };
       });
     });

@@ -1,6 +1,8 @@
 // The dashboard's source: the routes under api/v1/. Every URL is relative, so that a proxy can serve us from a folder.
 
-/** @import {Board, Chart, Chosen, Comparison, Curve, Details, Failures, Filtered, Importances, Pulse, Ranked, Seeds} from "./types.js" */
+import { changed } from "./changes.js";
+
+/** @import {AtStep, Board, Chart, Chosen, Comparison, Curve, Details, Failures, Filtered, Histograms, Importances, MediaKey, Pulse, Ranked, Seeds, Shown} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
 const CHARTS_AT_ONCE = 3;
@@ -19,6 +21,8 @@ export class Server {
   #free = CHARTS_AT_ONCE;
   /** @type {((value?: unknown) => void)[]} */
   #waiting = [];
+  /** @type {Board | undefined} */
+  #board;
 
   constructor() {
     const token = new URLSearchParams(location.search).get("token");
@@ -60,8 +64,10 @@ export class Server {
   }
 
   /** @param {Ranked} asked @returns {Promise<Board>} */
-  trials(asked) {
-    return this.ask("trials", asked);
+  async trials(asked) {
+    const old = this.#board;
+    const answer = await this.ask("trials", { ...asked, since: old?.version });
+    return (this.#board = old && answer.places ? changed(old, answer) : answer);
   }
 
   /** @param {Ranked} asked @returns {Promise<Seeds | null>} */
@@ -87,6 +93,31 @@ export class Server {
   /** @param {string} id @returns {Promise<Details>} */
   trial(id) {
     return this.ask("trial", { id });
+  }
+
+  /** @param {Chosen} asked @returns {Promise<MediaKey[]>} */
+  mediaKeys(asked) {
+    return this.ask("media_keys", asked);
+  }
+
+  /** @param {AtStep} asked @param {string} kind @returns {Promise<Shown>} */
+  media(asked, kind) {
+    return this.ask(kind === "plain" ? "texts" : "media", asked);
+  }
+
+  /** @param {{id: string, key: string}} asked @returns {Promise<Histograms>} */
+  histograms(asked) {
+    return this.ask("histograms", asked);
+  }
+
+  /** @param {string} sha256 @param {string} type */
+  address(sha256, type) {
+    return this.url("content", { sha256, type });
+  }
+
+  /** @param {string} sha256 */
+  async text(sha256) {
+    return (await this.fetch(this.address(sha256, ""))).text();
   }
 
   /** @param {Chart} asked @returns {Promise<Curve[]>} */

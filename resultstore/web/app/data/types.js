@@ -14,25 +14,46 @@
  * @property {Column[]} columns
  * @property {[string, Cell][]} constants
  * @property {string[]} keys
+ * @property {[string, number[]][]} axes
  * @property {string[]} omitted
+ * @property {string} [version]
  */
+/** @typedef {Omit<Board, "keys" | "axes" | "constants"> & {places: number[], replaced: string[]}} Changes */
 /** @typedef {{over: string, config: string[], members: string[][], figures: [string, Cell[]][], note: string[]}} Seeds */
 /** @typedef {{value: number | null, spread: number[], mark: string, about: string}} Entry */
 /** @typedef {{columns: string[], rows: [string, Entry[]][], legend: string}} Table */
 /**
- * @typedef {{by: string, across: string, over: string[], select: string, tables: Table[], verdict: string[],
+ * @typedef {{by: string, across: string, over: string[], select: string, ignore: string[], tables: Table[], verdict: string[],
  *   notes: string[], problem: string}} Comparison
  */
 /** @typedef {{bars: [string, number, number | null][], legend: string, notes: string[], problem: string}} Importances */
 /** @typedef {{id: string, trial: string, text: number}} Failure */
 /** @typedef {{experiment: string, type: string, message: string, shared: string, failures: Failure[]}} Cause */
 /** @typedef {{causes: Cause[], texts: string[]}} Failures */
+/** @typedef {{key: string, kind: string, trials: string[]}} MediaKey */
+/**
+ * @typedef {{step: number | null, kind: string, caption?: string | null, media_type?: string | null, size?: number | null,
+ *   sha256?: string | null, path?: string | null, text?: string}} Item
+ */
+/** @typedef {{trials: string[], key: string, step: number | null}} AtStep */
+/** @typedef {{steps: number[], trials: {id: string, items: Item[], more: number}[]}} Shown */
+/** @typedef {{histograms: import("../charts/histograms.js").Histogram[], total: number}} Histograms */
+/**
+ * @typedef {object} Gallery
+ * @property {MediaKey[]} keys
+ * @property {Record<string, Record<string, {step: number | null, items: Item[], more: number}[]>>} steps
+ * @property {Record<string, Record<string, Histograms>>} histograms
+ * @property {Record<string, string>} contents
+ * @property {string[]} notes
+ */
 /**
  * @typedef {object} Report
  * @property {{board: Board, seeds: Seeds | null, comparison: Comparison | null, importance: Importances | null}[]} parts
  * @property {Failures} failures
  * @property {string} x
- * @property {Record<string, Record<string, [number[], (number | string)[], number]>>} curves
+ * @property {Record<string, Record<string, string>>} axes
+ * @property {Record<string, Record<string, [number[], (number | string)[], number, number]>>} curves
+ * @property {Gallery} media
  * @property {string[]} notes
  * @property {string} view
  * @property {string} title
@@ -84,6 +105,11 @@
  * @property {(asked: Chart) => Promise<Curve[]>} curves
  * @property {(asked: Chosen) => Promise<Failures>} failures
  * @property {(id: string) => Promise<Details>} trial
+ * @property {(asked: Chosen) => Promise<MediaKey[]>} mediaKeys
+ * @property {(asked: AtStep, kind: string) => Promise<Shown>} media
+ * @property {(asked: {id: string, key: string}) => Promise<Histograms>} histograms
+ * @property {(sha256: string, type: string) => string} address Of stored bytes.
+ * @property {(sha256: string) => Promise<string>} text
  */
 
 export {};

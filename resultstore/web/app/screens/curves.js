@@ -26,6 +26,9 @@ export function searched(keys, search) {
   }
 }
 
+/** @param {string[]} [notes] */
+export const leftOut = (notes = []) => notes.length > 0 && el("section", { class: "left-out" }, el("h2", {}, "Left out of this file"), ...notes.map((note) => el("p", {}, note)));
+
 export class Curves {
   /** @type {Map<string, CurveChart>} */
   #charts = new Map();
@@ -45,7 +48,7 @@ export class Curves {
   constructor(app) {
     this.app = app;
     this.search = el("input", { type: "search", "aria-label": "Search keys", placeholder: "Search keys", oninput: () => app.set({ search: this.search.value }, true) });
-    this.x = new Picker("x axis", (x) => app.set({ x, zoom: "" }));
+    this.x = new Picker("x axis", (x) => app.set({ x, zoom: "", zoomed: "" }));
     this.band = new Picker("Band", (band) => app.set({ band }));
     this.limit = new Picker("How many to draw", (limit) => app.set({ limit: Number(limit) }));
     this.smooth = el("input", { type: "range", min: 0, max: 0.99, step: 0.01, oninput: () => app.set({ smooth: this.smooth.valueAsNumber }, true) });
@@ -53,7 +56,7 @@ export class Curves {
       name,
       node: button(label, () => app.set({ [name]: !app.state[name] })),
     }));
-    this.unzoom = button("Reset zoom", () => app.set({ zoom: "" }), { class: "primary" });
+    this.unzoom = button("Reset zoom", () => app.set({ zoom: "", zoomed: "" }), { class: "primary" });
     this.combine = button("In one chart", () => this.#pin(searched([...this.#order], app.state.search)));
     const controls = [labelled("x", this.x.node), ...this.switches.map(({ node }) => node), labelled("smooth", this.smooth), this.band.node, this.limit.node];
     this.scroller = el("div", { class: "scroller" }, this.#body, this.#end, this.#foot);
@@ -111,8 +114,7 @@ export class Curves {
       this.#again();
     });
     const absent = known.size ? notice("No key matches the search", "It takes words, or a regular expression.") : notice("No numbers yet", "Each key that gets a number gets a chart here.");
-    const leftOut = report?.notes.length && el("section", { class: "left-out" }, el("h2", {}, "Left out of this file"), ...report.notes.map((note) => el("p", {}, note)));
-    patch(this.#foot, [!keys.length && absent, leftOut || null]);
+    patch(this.#foot, [!keys.length && absent, leftOut(report?.notes)]);
   }
 
   /** @param {Listing} listing @param {string[]} keys */
@@ -121,9 +123,10 @@ export class Curves {
     showValue(this.search, state.search);
     showValue(this.smooth, String(state.smooth));
     this.search.placeholder = `Search ${counted(listing.board.keys.length, "key")}`;
+    const defined = report ? Object.keys(report.axes).length : listing.board.axes.length;
     /** @type {[string, string][]} */
-    const axes = [["step", "step"], ["time", "time"], ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([`result/${key}`, key]))];
-    this.x.show(axes, report?.x ?? state.x).disabled = Boolean(report);
+    const axes = [...(defined ? [/** @type {[string, string]} */ (["", "as defined"])] : []), ["step", "step"], ["time", "time"], ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([`result/${key}`, key]))];
+    this.x.show(axes, (report ? report.x : state.x) || (defined ? "" : "step")).disabled = Boolean(report);
     this.band.show(Object.entries(BANDS).filter(([band]) => !report || band !== "ci"), state.band).hidden = !listing.groups;
     this.limit.show([10, 30, 100, 300, 1000, 2000].map((count) => [String(count), `draw ${count.toLocaleString("en")}`]), String(state.limit));
     this.limit.node.hidden = !listing.undrawn && listing.subjects.length <= 30;

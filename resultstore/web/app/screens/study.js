@@ -2,8 +2,9 @@
 
 import { Resource } from "../data/resource.js";
 import { button, el, labelled, patch, Picker } from "../dom.js";
+import { toggled } from "../state.js";
 import { format, padded } from "../text.js";
-import { pathOf } from "../trials/fields.js";
+import { isDefinition, pathOf } from "../trials/fields.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Comparison, Entry, Filtered, Importances, Table} from "../data/types.js" */
@@ -13,9 +14,9 @@ import { pathOf } from "../trials/fields.js";
 const NONE = "none";
 
 /** In the state, nothing means the default. @param {State} state */
-export function choicesOf({ by, across, over, select }) {
+export function choicesOf({ by, across, over, select, ignore }) {
   const given = (/** @type {string} */ choice) => (choice === NONE ? "" : choice || null);
-  return { by: given(by), across: given(across), over: over.length ? over.filter((one) => one !== NONE) : null, select: given(select) };
+  return { by: given(by), across: given(across), over: over.length ? over.filter((one) => one !== NONE) : null, select: given(select), ignore };
 }
 
 const bare = (/** @type {string} */ path) => path.replace(/^config\//, "");
@@ -87,6 +88,7 @@ export class Methods {
       across: new Picker("Compare across", (across) => app.set({ across })),
       over: new Picker("Compare over", (over) => app.set({ over: JSON.parse(over) })),
       select: new Picker("Select on", (select) => app.set({ select })),
+      ignore: new Picker("Ignore", (path) => app.set({ ignore: toggled(app.state.ignore, path) })),
     };
     const title = el("h2", {}, "Methods", el("small", {}, app.report ? "The filter does not change this." : "Of the listed trials."));
     const controls = app.report ? [] : Object.entries(this.pickers).map(([name, picker]) => labelled(name, picker.node));
@@ -116,7 +118,7 @@ export class Methods {
   #offer({ fields, board }) {
     const { state } = this.app;
     const { value } = this.answer;
-    const paths = [...fields.filter(({ kind }) => kind === "config" || kind === "tag").map(pathOf), ...(board.experiments[1] ? ["experiment"] : [])];
+    const paths = [...fields.filter((field) => ["config", "tag"].includes(field.kind) && !isDefinition(field)).map(pathOf), ...(board.experiments[1] ? ["experiment"] : [])];
     /** @type {[string, string][]} */
     const axes = [[NONE, "(none)"], ...paths.map((path) => /** @type {[string, string]} */ ([path, bare(path)]))];
     this.pickers.by.show(axes, state.by || value?.by || NONE);
@@ -131,6 +133,11 @@ export class Methods {
     /** @type {[string, string][]} */
     const selectors = board.keys.flatMap((key) => [[`${key}:max`, `highest ${key}`], [`${key}:min`, `lowest ${key}`]]);
     this.pickers.select.show([[NONE, "(none)"], ...selectors], state.select || value?.select || NONE);
+
+    const ignorable = [...new Set([...state.ignore, ...paths.filter((path) => path.startsWith("config/"))])];
+    /** @type {[string, string][]} */
+    const changes = ignorable.map((path) => [path, `${state.ignore.includes(path) ? "count" : "ignore"} ${bare(path)}`]);
+    this.pickers.ignore.show([["", state.ignore.map(bare).join(" and ") || "(none)"], ...changes], "");
   }
 }
 
@@ -150,7 +157,7 @@ export class Importance {
   /** @param {Listing} listing */
   show(listing) {
     const { app, answer, comparison: compared } = this;
-    if (!compared.busy) answer.request(listing, { within: compared.value?.across ?? "" }, (asked) => app.source.importance(asked));
+    if (!compared.busy) answer.request(listing, { within: compared.value?.across ?? "", ignore: app.state.ignore }, (asked) => app.source.importance(asked));
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value);
     this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.board.busy));

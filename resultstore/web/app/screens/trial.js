@@ -6,6 +6,7 @@ import { Resource } from "../data/resource.js";
 import { button, el, loading, notice, patch, place } from "../dom.js";
 import { counted, format } from "../text.js";
 import { editTrial } from "../trials/editor.js";
+import { isBare, isDefinition } from "../trials/fields.js";
 import { recordTable, table } from "./tables.js";
 
 /** @import {App} from "../app.js" */
@@ -101,7 +102,7 @@ export class Trial {
     this.#title.hidden = row < 0;
     if (row < 0) return;
     const id = trials.id[row];
-    const tags = listing.fields.filter(({ kind, values }) => kind === "tag" && values[row] !== null);
+    const tags = listing.fields.filter((field) => field.kind === "tag" && field.values[row] !== null && !isDefinition(field));
     const edit = () => app.listing && editTrial(app, app.listing, app.listing.board.trials.id.indexOf(id));
     patch(this.#title, [
       el("h2", { style: `border-color: ${listing.color(row)}` }, listing.names[row]),
@@ -109,7 +110,7 @@ export class Trial {
       listing.diverged.has(row) && el("span", { class: "problem" }, `diverged: ${listing.diverged.get(row)}`),
       trials.rank[row] !== null && el("span", { class: "tag" }, `rank ${trials.rank[row]}`),
       listing.archived.has(row) && el("span", { class: "tag" }, "archived"),
-      ...tags.map(({ name, values }) => el("span", { class: "tag" }, `${name}: ${values[row]}`)),
+      ...tags.map((field) => el("span", { class: "tag" }, isBare(field, row) ? field.name : `${field.name}: ${field.values[row]}`)),
       button("Its curves", () => app.set({ screen: "curves", hidden: true, except: [id] }), { class: "push", "data-trial": id }),
       app.writable && button("Edit", edit, { "data-trial": id }),
     ]);

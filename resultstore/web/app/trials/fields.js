@@ -16,6 +16,12 @@ export const pathOf = ({ kind, name }) => `${kind}/${name}`;
 /** @param {Field} field */
 export const titleOf = ({ name, basis }) => (basis ? `${name} (${basis})` : name);
 
+/** A tag that sets a key's x axis or direction, and says nothing of its trial. @param {Field} field */
+export const isDefinition = ({ kind, name }) => kind === "tag" && /^(axis|goal)\//.test(name);
+
+/** A tag with no value, as W&B's are: its name is all that it says. @param {Field} field @param {number} row */
+export const isBare = ({ kind, values }, row) => kind === "tag" && values[row] === "";
+
 /** @param {Board} board @returns {Field[]} */
 export function fieldsOf({ trials, experiments, columns }) {
   const own = {

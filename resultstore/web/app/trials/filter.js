@@ -1,7 +1,7 @@
 // The filter above the trials. A term that cannot be used says why, and is left out.
 
 import { format, isNumber } from "../text.js";
-import { pathOf } from "./fields.js";
+import { isBare, isDefinition, pathOf } from "./fields.js";
 
 /** @import {Board, Cell} from "../data/types.js" */
 /** @import {Field} from "./fields.js" */
@@ -119,8 +119,8 @@ function comparing({ name, values = [] }, at, sign, given) {
 
 /** @param {string} text @param {Board} board @param {Field[]} fields */
 function containing(text, board, fields) {
-  const searched = fields.filter(({ kind, name }) => kind !== "result" && (kind !== "trial" || ["name", "status", "experiment"].includes(name)));
+  const searched = fields.filter((field) => !isDefinition(field)).filter(({ kind, name }) => kind !== "result" && (kind !== "trial" || ["name", "status", "experiment"].includes(name)));
   const diverged = new Set("diverged" === text ? board.diverged.map(([row]) => row) : []);
   return (/** @type {number} */ row) =>
-    diverged.has(row) || searched.some(({ values }) => typeof values[row] === "string" && lower(values[row]).includes(text));
+    diverged.has(row) || searched.some((field) => typeof field.values[row] === "string" && lower(isBare(field, row) ? field.name : field.values[row]).includes(text));
 }

@@ -66,7 +66,12 @@ export class Listing {
     this.subjects = wanted.filter((subject) => chosen.has(subject));
     this.drawn = new Set(this.subjects.flatMap(({ rows }) => rows));
     this.ids = this.subjects.map(({ rows }) => rows.map((row) => trials.id[row]));
-    this.revisions = [...this.drawn].map((row) => trials.revision[row]).join();
+    /** For each subject: what names it whatever the order of its trials, and what changes with its curves. */
+    this.identities = this.ids.map((ids) => ids.toSorted().join());
+    this.revisions = this.subjects.map(({ rows }) => rows.reduce((sum, row) => sum + trials.revision[row], 0));
+    // A new order of the same trials is no new question, or a running sweep would keep its charts busy.
+    this.lineup = this.identities.toSorted().join(" ");
+    this.revision = this.revisions.reduce((sum, revision) => sum + revision, 0);
     const late = this.subjects.length - wanted.slice(0, limit).filter((subject) => chosen.has(subject)).length;
     const first = `the first ${(limit - late).toLocaleString("en")}${late ? ` and ${late} running` : ""}`;
     /** Which are drawn, if not all. */

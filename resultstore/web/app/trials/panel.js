@@ -6,7 +6,7 @@ import { Grid } from "../grid.js";
 import { lists, toggled } from "../state.js";
 import { counted, digitsFor, format, isNumber, padded, shortener, width } from "../text.js";
 import { archiveTrials, editTrial, tagTrials } from "./editor.js";
-import { pathOf, titleOf } from "./fields.js";
+import { isBare, isDefinition, pathOf, titleOf } from "./fields.js";
 
 /** @import {App} from "../app.js" */
 /** @import {GridColumn} from "../grid.js" */
@@ -98,7 +98,7 @@ export class Panel {
   /** @param {Listing} listing */
   #showControls({ board, fields }) {
     const { ranking, keys } = board;
-    const groupable = fields.filter(({ kind, id }) => ["config", "tag"].includes(kind) || ["trial/status", "trial/experiment"].includes(id));
+    const groupable = fields.filter((field) => !isDefinition(field)).filter(({ kind, id }) => ["config", "tag"].includes(kind) || ["trial/status", "trial/experiment"].includes(id));
     /** @type {[string, string][]} */
     const groupings = [["seeds", "all but the seed"], ...groupable.map((field) => /** @type {[string, string]} */ ([field.id, field.kind === "tag" ? field.id : field.name]))];
     this.group.show([["", "Group"], ...groupings.filter(([id]) => !this.app.state.group.includes(id))], "");
@@ -134,7 +134,7 @@ export class Panel {
     const total = board.trials.id.length;
     const some = rows.length < total ? `${rows.length.toLocaleString("en")} of ` : "";
     const hidden = rows.length - shown.length;
-    const unlisted = fields.length - 6 - MOST_COLUMNS;
+    const unlisted = fields.filter((field) => !isDefinition(field)).length - 6 - MOST_COLUMNS;
     const counts = Object.entries(board.counts).map(([status, count]) => el("span", { class: `status ${status}` }, `${count.toLocaleString("en")} ${status.toLowerCase()}`));
     patch(this.#summary, [
       el("p", {}, el("b", {}, some + counted(total, "trial")), hidden > 0 && el("span", {}, `${hidden.toLocaleString("en")} hidden`), ...counts),
@@ -156,6 +156,7 @@ export class Panel {
       const spelt = (/** @type {number} */ row) => {
         const value = field.values[row];
         if (field.id === "trial/started") return new Date(Number(value) * 1000).toLocaleString("sv").slice(0, 16);
+        if (isBare(field, row)) return "✓";
         return field.kind === "result" ? padded(value) : format(value, digits);
       };
       const detail = field.id === "trial/step" ? (board.ranking?.mode ? "of score" : "last") : field.kind === "tag" ? "tag" : field.basis;
@@ -184,7 +185,7 @@ export class Panel {
     const asked = (/** @type {Field} */ field) =>
       listing.filteredPaths.includes(pathOf(field)) || (field.kind === "result" && (field.basis !== "last" || state.columns.includes(`last:${field.name}`)));
     const order = (/** @type {Field} */ field) => (asked(field) ? 0 : ["tag/note", "config", "tag", "result"].findIndex((kind) => [field.kind, field.id].includes(kind)) + 1);
-    const others = fields.filter((field) => field.kind !== "trial" && field !== score).sort((a, b) => order(a) - order(b));
+    const others = fields.filter((field) => field.kind !== "trial" && field !== score && (!isDefinition(field) || asked(field))).sort((a, b) => order(a) - order(b));
     const own = ["trial/status", "trial/step", "trial/started"].flatMap((id) => listing.field(id) ?? []);
     const rest = [...(score ? [score] : []), ...others.slice(0, MOST_COLUMNS - 1), ...own].map(column);
 

@@ -1,0 +1,1 @@
+"""The thread that carries journals into the store, and what takes over when it has died."""

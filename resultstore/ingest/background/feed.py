@@ -1,0 +1,136 @@
+"""The writer's place in one open attempt's journal."""
+
+import threading
+import time
+
+from resultstore.core.statuses import HEARTBEAT_SECONDS
+from resultstore.errors import ResultStoreError
+from resultstore.ingest.applier import Outcome
+from resultstore.journal import events
+from resultstore.journal.appender import Journal
+from resultstore.journal.records import RecordReader
+
+
+class Feed:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.trial = journal.started.trial
+        self._notice: str | None = None
+        self.refusal: ResultStoreError | None = None
+        self.awaited = True  # Its opener still waits to hear how the name was settled.
+        self.ending = False
+        self.stored = False  # The store has had a batch of it.
+        self._named = self._warned = False
+        self._answering = threading.Lock()
+        self.damaged = False
+        self.reclaimed_results = 0
+        self.reclaimed_join = 0  # The latest `Joined`: how many results those made is unknown.
+        self.pending_bytes = 0
+        self._pending: list[events.Numbered] = []
+        self._beat_at = time.monotonic()
+        self._goal = (0, 0)
+        self._applied: int | None = None  # The latest event that the store is known to have had.
+        self._confirmed = False  # Whether this round has seen that it still has.
+        self._previous_step: int | None = None
+        self._origin: tuple[int, int] | None = None  # The event and step after which the oldest segment goes on.
+        self._reader: RecordReader
+        self._segment_results = self._segment_join = 0
+        self._read_oldest()
+
+    def start_over(self) -> None:
+        """Send all that the journal still has, to a store that has lost it."""
+        self._applied = None
+        self._read_oldest()
+
+    def aim(self) -> None:
+        """Take all that has been logged so far as the work to do."""
+        last = self.journal.segments[-1]
+        self._goal, self._confirmed = (last.number, last.size()), False
+
+    def ask_store(self) -> None:
+        """Send a batch even if there is nothing new, to learn whether the store still has the earlier ones."""
+        self._beat_at = -float("inf")
+
+    def load(self, room: int) -> None:
+        """Read on towards the goal, until about `room` bytes are pending."""
+        while self.pending_bytes < room:
+            oldest, reader = self.journal.segments[0], self._reader
+            sealed = oldest.number < self._goal[0]
+            offset = reader.offset
+            taken = reader.take(oldest.size() if sealed else self._goal[1], room - self.pending_bytes)
+            self._pending += taken
+            self.pending_bytes += reader.offset - offset
+            kinds = [type(event) for _, event in taken]
+            self._segment_results += kinds.count(events.Result)
+            if events.Joined in kinds:
+                self._segment_join = taken[-1 - kinds[::-1].index(events.Joined)][0]
+            self.damaged |= reader.damaged
+            if taken:
+                continue
+            if not sealed or self._pending:
+                return
+            if not self._confirmed:
+                self.ask_store()
+                return
+            self.reclaimed_results += self._segment_results
+            self.reclaimed_join = max(self.reclaimed_join, self._segment_join)
+            if self._applied and self._previous_step is not None:
+                self._origin = self._applied, self._previous_step
+            self.journal.reclaim_oldest(keep_aside=reader.damaged)
+            self._read_oldest()
+
+    def batch(self) -> events.Batch | None:
+        if not self._pending and time.monotonic() - self._beat_at < HEARTBEAT_SECONDS:
+            return None
+        # Led by Started, the batch also applies to a store that has lost the attempt.
+        numbered = [(events.UNNUMBERED, self.journal.started), *self._pending]
+        if not self.ending:
+            numbered.append((events.UNNUMBERED, events.Heartbeat(events.now())))
+        return events.Batch(self.journal.attempt, numbered, True, self._applied, self._origin)
+
+    def applied(self) -> None:
+        self._pending, self.pending_bytes, self._beat_at, self._confirmed = [], 0, time.monotonic(), True
+
+    def hear(self, outcome: Outcome) -> None:
+        """Take the name that the store gave, or would give, and how far it has come."""
+        if outcome.notice and (not self._named or outcome.trial != self.trial):
+            self._notice = outcome.notice
+            self._warned = True
+        self.trial, self._named = outcome.trial, True
+        if outcome.trial_uid:
+            self.stored, self._applied, self._previous_step = True, outcome.applied, outcome.previous_step
+            self.journal.amend(settled=(outcome.trial_uid, outcome.trial))
+            if self._origin is None and outcome.base_step is not None:
+                self._origin = 1, outcome.base_step
+
+    def refuse(self, error: ResultStoreError) -> None:
+        """Takes effect only while its opener is there to raise it."""
+        with self._answering:
+            if self.awaited:
+                self.refusal = error
+
+    def stop_waiting(self) -> str | None:
+        """For its opener: raises the store's refusal, or returns what the user should be told."""
+        with self._answering:
+            self.awaited = False
+            notice, self._notice = self._notice, None
+        if self.refusal:
+            raise self.refusal
+        return notice
+
+    def take_warnings(self, outcome: Outcome) -> list[str]:
+        """What the writer has to tell, as the opener has gone on."""
+        with self._answering:
+            if self.awaited:
+                return []
+            notice, self._notice = self._notice, None
+        restart = None if self._warned else outcome.restart
+        self._warned |= bool(restart)
+        return [text for text in (notice, restart) if text]
+
+    def _read_oldest(self) -> None:
+        self._pending, self.pending_bytes, self._segment_results, self._segment_join = [], 0, 0, 0
+        self._reader = RecordReader(self._read, self.journal.segments[0].number)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return self.journal.segments[0].read(offset, size)

@@ -1,0 +1,173 @@
+"""The background thread that carries a process's journals into one store, and the waiting for it."""
+
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from resultstore.db.backends import database_at
+from resultstore.db.database import QueuedError
+from resultstore.db.location import Location
+from resultstore.errors import StoreBusyError
+from resultstore.ingest.background.delivery import Delivery
+from resultstore.ingest.background.feed import Feed
+
+INTERVAL = 1.0
+
+_RETRY = 0.25
+_LOCK_WAIT = 0.15
+_CONNECT_WAIT, _SERVER_WAIT, _OPEN_WAIT = 0.7, 1.5, 5.0
+_QUEUE_FACTOR = 10
+_IDLE_WRITERS = 16
+
+
+class Writer:
+    """A failure of the store never leaves the thread: it is retried, and `flush` reports it."""
+
+    def __init__(self, location: Location) -> None:
+        self.database = database_at(location)
+        self.feeds: list[Feed] = []
+        self._delivery = Delivery(self.database)
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        # Callers take tickets. A round serves, or fails, every ticket taken before it began.
+        self._tickets = self._tried = self._served = self._waiting = 0
+        self._failure: Exception | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._thread is None
+
+    def open(self, feed: Feed) -> None:
+        """Start carrying a journal. Waits for its name to be settled, but not for a locked or absent store."""
+        # A refusal can only be raised now, so for that it is worth queueing behind other loggers.
+        insist = feed.journal.started.if_exists == "error"
+        with self._changed:
+            self.feeds.append(feed)
+            self._start_thread()
+            if feed.journal.offline:
+                if any(other.ending for other in self.feeds):
+                    self._take_ticket()  # So that a quick loop of loggers does not pile up descriptors.
+                    self._changed.wait(0.05)
+                return
+            self._delivery.prepared, self._delivery.look_for_journals = False, True
+            began = time.monotonic()
+            with self._queueing() as ticket:
+                while self._served < ticket and not feed.refusal:
+                    failed = self._tried >= ticket and not (insist and isinstance(self._failure, QueuedError))
+                    if failed or time.monotonic() - began > self._longest_opening(insist):
+                        return
+                    self._changed.wait(0.05)
+
+    def flush(self, timeout: float, ending: bool = False) -> None:
+        """Return once all that was logged is in the store. Raises after `timeout` seconds with no progress."""
+        with self._changed, self._queueing() as ticket:
+            self._delivery.look_for_journals |= ending
+            began = progressed = time.monotonic()
+            own, others = self._delivery.batches, self.database.activity()
+            while self._served < ticket and self._thread:
+                self._changed.wait(0.05)
+                moment = time.monotonic()
+                if own != self._delivery.batches:
+                    own, began, progressed = self._delivery.batches, moment, moment
+                elif isinstance(self._failure, QueuedError) and others != (others := self.database.activity()):
+                    progressed = moment
+                late = moment - progressed > timeout or moment - began > timeout * _QUEUE_FACTOR
+                if late and self._served < ticket:
+                    cause = self._failure or f"{self.database.location} does not answer."
+                    raise StoreBusyError(f"Gave up waiting for the store after {timeout:g} s. {cause}")
+
+    @contextmanager
+    def _queueing(self) -> Iterator[int]:
+        try:
+            self._waiting += 1
+            self._start_thread()
+            yield self._take_ticket()
+        finally:
+            self._waiting -= 1
+
+    def _take_ticket(self) -> int:
+        self._tickets += 1
+        self._changed.notify_all()
+        return self._tickets
+
+    def _start_thread(self) -> None:
+        # Ctrl-C can leave a thread made and not started.
+        if self.feeds and not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._run, name="resultstore writer", daemon=True)
+            self._thread.start()
+
+    def _longest_opening(self, insist: bool) -> float:
+        """A file says at once that it is locked. A server that is locked or gone says nothing."""
+        if self.database.location.path or (insist and self._delivery.reached):
+            return _OPEN_WAIT
+        return _SERVER_WAIT if self._delivery.reached or insist else _CONNECT_WAIT
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                if self._thread is not threading.current_thread():
+                    return
+                if self._tried == self._tickets:
+                    self._changed.wait(self._pause())
+                ticket, feeds, urgent = self._tickets, list(self.feeds), self._waiting > 0
+            with self.database.gate:
+                finished, failure = self._round(feeds, urgent)
+            with self._changed:
+                self.feeds = [feed for feed in self.feeds if feed not in finished]
+                self._tried, self._failure = ticket, failure
+                if failure is None:
+                    self._served = ticket
+                self._changed.notify_all()
+                if not self.feeds:
+                    self._thread = None
+
+    def _round(self, feeds: list[Feed], urgent: bool) -> tuple[list[Feed], Exception | None]:
+        finished, failure = [feed for feed in feeds if feed.ending], None
+        try:
+            self._delivery.run(feeds, max(self.database.lock_wait, _LOCK_WAIT if urgent else 0), urgent)
+        except Exception as error:
+            # Without its traceback, which would keep a whole batch alive.
+            finished, failure = [], error.with_traceback(None)
+            self._delivery.after_failure(failure, feeds)
+        finished += [feed for feed in feeds if feed.refusal and feed not in finished]
+        for feed in finished:
+            feed.journal.close(keep=feed.journal.offline, damaged=feed.damaged)
+        self._delivery.alarms.update(failure, feeds)
+        if len(finished) == len(self.feeds) or not (urgent or self.database.keeps_connections):
+            self._delivery.rest(for_good=len(finished) == len(self.feeds))
+        return finished, failure
+
+    def _pause(self) -> float:
+        if self._failure is None:
+            return INTERVAL
+        if self._waiting:
+            return 0.01 if isinstance(self._failure, QueuedError) else 0.1
+        return random.uniform(0.5, 1.5) * (_RETRY if isinstance(self._failure, QueuedError) else INTERVAL)
+
+
+_writers: dict[Location, Writer] = {}
+_registering = threading.RLock()
+
+
+def writer_for(location: Location) -> Writer:
+    """The process's one writer for a store. Idle ones are kept a while, for the SQL that they have compiled."""
+    with _registering:
+        writer = _writers.pop(location, None) or Writer(location)
+        for idle in [known for known, other in _writers.items() if other.is_idle][:-_IDLE_WRITERS]:
+            del _writers[idle]
+        _writers[location] = writer
+        return writer
+
+
+def _start_afresh() -> None:
+    global _registering
+    _registering = threading.RLock()
+    _writers.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_start_afresh)

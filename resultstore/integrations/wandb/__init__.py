@@ -1,0 +1,200 @@
+"""Stands in for the `wandb` package: `from resultstore.integrations import wandb`. It does not need that package."""
+
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from resultstore.integrations.wandb import errors, media, opening, plot
+from resultstore.integrations.wandb.errors import CommError, Error, UsageError, unavailable
+from resultstore.integrations.wandb.files import Artifact
+from resultstore.integrations.wandb.mappings import Config, Summary
+from resultstore.integrations.wandb.media import Audio, Histogram, Html, Image, Molecule, Object3D, Plotly, Table, Video
+from resultstore.integrations.wandb.opening import Settings, generate_id
+from resultstore.integrations.wandb.runs import AlertLevel, Run
+
+__all__ = [
+    "AlertLevel", "Api", "Artifact", "Audio", "CommError", "Config", "Error", "Histogram", "Html", "Image", "Molecule",
+    "Object3D", "Plotly", "Run", "Settings", "Table", "UsageError", "Video", "agent", "alert", "config",
+    "define_metric", "errors", "finish", "init", "log", "log_artifact", "log_model", "login", "plot", "restore", "run",
+    "save", "summary", "sweep", "unwatch", "util", "watch",
+]  # fmt: skip
+__version__ = "0.32.0"  # The release whose interface this follows, for scripts that check.
+
+_ADAPTER = "Use the framework's adapter in resultstore.integrations."
+_INSTEAD = dict.fromkeys(("integration", "keras", "lightgbm", "xgboost"), _ADAPTER)
+_INSTEAD["sklearn"] = "Draw the plot with one of scikit-learn's Display classes, and log its figure_."
+
+
+class _BeforeInit:
+    def __init__(self, name: str) -> None:
+        vars(self)["_name"] = name
+
+    def _refuse(self, *_: object) -> Any:
+        raise Error(f"Call wandb.init() before using wandb.{self._name}.")
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else self._refuse()
+
+    __getitem__ = __setitem__ = __setattr__ = _refuse
+
+
+run: Run | None = None
+config: Any = _BeforeInit("config")
+summary: Any = _BeforeInit("summary")
+
+
+def init(
+    entity: str | None = None,
+    project: str | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    id: str | None = None,
+    name: str | None = None,
+    notes: str | None = None,
+    tags: Any = None,
+    config: Any = None,
+    config_exclude_keys: list[str] | None = None,
+    config_include_keys: list[str] | None = None,
+    allow_val_change: bool | None = None,
+    group: str | None = None,
+    job_type: str | None = None,
+    mode: str | None = None,
+    force: bool | None = None,
+    reinit: bool | str | None = None,
+    resume: bool | str | None = None,
+    resume_from: str | None = None,
+    fork_from: str | None = None,
+    save_code: bool | None = None,
+    tensorboard: bool | None = None,
+    sync_tensorboard: bool | None = None,
+    monitor_gym: bool | None = None,
+    settings: Settings | dict[str, Any] | None = None,
+    anonymous: str | None = None,
+    magic: object = None,
+) -> Run:
+    """Open a trial: `project` is its experiment, and `name` its name."""
+    chosen = opening.resolved(
+        settings,
+        entity=entity,
+        project=project,
+        root_dir=dir,
+        run_id=id,
+        run_name=name,
+        mode=mode,
+        run_notes=notes,
+        run_tags=tags,
+        run_group=group,
+        run_job_type=job_type,
+        reinit=reinit,
+        resume=resume,
+        resume_from=resume_from,
+        fork_from=fork_from,
+        save_code=save_code,
+        sync_tensorboard=sync_tensorboard or tensorboard,
+    )
+    earlier = run if run and run.pid == os.getpid() else None
+    if earlier and chosen.reinit == "return_previous":
+        errors.tell(
+            f"wandb.init() was called while run {earlier.name!r} is open, so it returns that run and ignores its "
+            "arguments. For a new trial, call wandb.finish() first or pass reinit=True."
+        )
+        return earlier
+    if earlier and chosen.reinit == "finish_previous":
+        earlier.finish()
+    opened = Run(chosen, opening.first_config(config, config_include_keys, config_exclude_keys), _forget)
+    if monitor_gym and not opened.disabled:
+        errors.tell_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
+    if chosen.reinit != "create_new" or not run:
+        globals().update(run=opened, config=opened.config, summary=opened.summary)
+    return opened
+
+
+def _forget(finished: Run) -> None:
+    if finished is run:
+        globals().update(run=None, config=_BeforeInit("config"), summary=_BeforeInit("summary"))
+
+
+def log(
+    data: dict[str, Any] | None = None, step: int | None = None, commit: bool | None = None, sync: object = None
+) -> None:
+    (run or _open_run("log")).log(data, step, commit)
+
+
+def finish(exit_code: int | None = None, quiet: bool | None = None) -> None:
+    if run:
+        run.finish(exit_code)
+
+
+def restore(name: str, run_path: str | None = None, replace: bool = False, root: str | None = None) -> Any:
+    if run:
+        return run.restore(name, run_path, replace, root)
+    if run_path is None:
+        raise UsageError("wandb.restore() needs a run_path such as 'project/id', or an open run.")
+    return opening.restored(opening.resolved(None), run_path, name, replace, root or os.getcwd())
+
+
+def _open_run(name: str) -> Run:
+    if run is None:
+        raise Error(f"Call wandb.init() before wandb.{name}().")
+    return run
+
+
+def _of_the_run(name: str) -> Callable[..., Any]:
+    return lambda *arguments, **options: getattr(_open_run(name), name)(*arguments, **options)
+
+
+alert, define_metric, save, watch, unwatch = map(_of_the_run, ("alert", "define_metric", "save", "watch", "unwatch"))
+log_artifact, log_model, link_model = map(_of_the_run, ("log_artifact", "log_model", "link_model"))
+use_artifact, use_model, mark_preempting = map(_of_the_run, ("use_artifact", "use_model", "mark_preempting"))
+join = finish
+
+
+def login(*arguments: object, **options: object) -> bool:
+    """There is no server, so there is nothing to do."""
+    return True
+
+
+def termlog(string: str = "", *arguments: object, **options: object) -> None:
+    print(string, file=sys.stderr)
+
+
+setup = teardown = require = login
+termwarn = termerror = termlog
+
+_SWEEPS = "Launch each config yourself, or with Optuna, Ray Tune or Hydra's --multirun, which resultstore supports."
+Api = unavailable("Api", "Read results with resultstore.Store: its trials(), progress(), best() and sql().")
+sweep, agent, controller = (unavailable(name, _SWEEPS) for name in ("sweep", "agent", "controller"))
+plot_table = plot.plot_table
+
+# The inner names that scripts reach for, in annotations and for ids.
+util = SimpleNamespace(generate_id=generate_id)
+data_types = media
+wandb_run, wandb_config = SimpleNamespace(Run=Run), SimpleNamespace(Config=Config)
+sdk = wandb_sdk = SimpleNamespace(
+    wandb_run=wandb_run, wandb_config=wandb_config, Config=Config, Summary=Summary, lib=SimpleNamespace(runid=util)
+)
+
+
+def _patch_tensorboard(*arguments: object, **options: object) -> None:
+    opening.preset["sync_tensorboard"] = True
+    if run:
+        run.sync_tensorboard()
+
+
+tensorboard = SimpleNamespace(patch=_patch_tensorboard)
+
+
+class _Module(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"resultstore's stand-in for wandb has no {name!r}. {_INSTEAD.get(name, '')}".strip())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Many scripts say `wandb.config = {...}`, and mean it to be stored."""
+        if name == "config" and run:
+            run.config.update(value)
+        else:
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Module

@@ -1,0 +1,222 @@
+"""From `wandb.init`'s arguments, settings and variables to a logger, on a new trial or on the one that is resumed."""
+
+import argparse
+import hashlib
+import os
+import re
+import secrets
+import string
+import sys
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from resultstore.core import values
+from resultstore.db.location import Location, locate
+from resultstore.errors import StoreNotFoundError
+from resultstore.integrations.wandb.errors import UsageError, tell
+from resultstore.journal import events
+from resultstore.loggers.sql import SQLLogger
+
+if TYPE_CHECKING:
+    from resultstore.query.trials import Identified
+
+FILES = "files/"  # What goes before the name of a saved file, in its key.
+
+_VARIABLES = {
+    **{name: name for name in ("entity", "project", "mode", "resume", "resume_from", "fork_from", "console")},
+    **{name: name for name in ("run_id", "run_group", "save_code", "sync_tensorboard", "disabled")},
+    "root_dir": "dir",
+    "run_name": "name",
+    "run_notes": "notes",
+    "run_tags": "tags",
+    "run_job_type": "job_type",
+    "x_disable_stats": "_disable_stats",
+}
+_SWITCHES = ("save_code", "sync_tensorboard", "disabled", "x_disable_stats")
+_CHOICES = {
+    "mode": ("online", "offline", "disabled", "shared", "dryrun", "run"),
+    "resume": ("allow", "must", "never", "auto"),
+    "reinit": ("return_previous", "finish_previous", "create_new"),
+}
+_MOMENT = re.compile(r"([^?]+)\?_step=(\d+)(?:\.0*)?")
+_DEFAULTS_FILE = "config-defaults.yaml"
+
+preset: dict[str, Any] = {}  # Settings that a call before `init` has asked for.
+
+
+class Settings:
+    """Takes any of W&B's settings. One that was not given reads as None."""
+
+    def __init__(self, **settings: Any) -> None:
+        vars(self).update(settings)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("__") else None
+
+
+class RunLogger(SQLLogger):
+    """With a `uid`, it opens the trial that has it, whatever that is named by now, or else gives it to a new one."""
+
+    add_checked = SQLLogger._add_checked
+
+    def __init__(self, config: dict[str, Any] | None, uid: str | None, **options: Any) -> None:
+        self._uid = uid
+        super().__init__(config, **options)
+
+    def _opening(self, started: events.Started) -> events.Started:
+        return started._replace(settled=(self._uid, started.trial)) if self._uid else started
+
+
+def generate_id(length: int = 8) -> str:
+    """Not from `random`, which scripts seed."""
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
+
+
+def resolved(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Settings:
+    """Arguments come before settings, and those before the variables."""
+    found: dict[str, Any] = {name: os.environ.get(f"WANDB_{end.upper()}") for name, end in _VARIABLES.items()}
+    found |= {name: (found[name] or "").lower() in ("true", "1", "yes") for name in _SWITCHES}
+    found["run_tags"] = (found["run_tags"] or "").split(",")
+    found["resume"] = {"true": True, "false": False}.get((found["resume"] or "").lower(), found["resume"])
+    given = vars(settings) if isinstance(settings, Settings) else settings or {}
+    layers = (found, preset, given, arguments)
+    chosen = Settings(**{name: value for one in layers for name, value in one.items() if value not in (None, "")})
+    chosen = _with_words(chosen)
+    for name, choices in _CHOICES.items():
+        if getattr(chosen, name) not in (None, *choices):
+            raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(chosen, name)!r}.")
+    tags = [chosen.run_tags] if isinstance(chosen.run_tags, str) else chosen.run_tags
+    vars(chosen).update(
+        project=str(chosen.project or os.environ.get("RESULTSTORE_EXPERIMENT") or "uncategorized"),
+        root_dir=os.path.abspath(os.path.expanduser(chosen.root_dir or ".")),
+        run_tags=tuple(dict.fromkeys(filter(None, map(str, tags)))),
+    )
+    return chosen
+
+
+def _with_words(chosen: Settings) -> Settings:
+    """W&B's older spellings, such as `resume=True`, as today's."""
+    reinit = "ipykernel" in sys.modules if chosen.reinit in (None, "default") else chosen.reinit
+    vars(chosen).update(
+        mode="disabled" if chosen.disabled else chosen.mode,
+        resume={True: "auto", False: None}.get(chosen.resume, chosen.resume),
+        reinit={True: "finish_previous", False: "return_previous"}.get(reinit, reinit),
+    )
+    if chosen.resume not in (None, *_CHOICES["resume"]) and not chosen.run_id:  # It once took the id itself.
+        vars(chosen).update(run_id=chosen.resume, resume="allow")
+    return chosen
+
+
+def as_dict(config: Any) -> dict[str, Any]:
+    if isinstance(config, str | os.PathLike):
+        import yaml
+
+        loaded = yaml.safe_load(Path(config).read_bytes()) or {}
+        loaded.pop("wandb_version", None)
+        return {key: held["value"] if type(held) is dict and "value" in held else held for key, held in loaded.items()}
+    config = vars(config) if isinstance(config, argparse.Namespace) else config
+    return dict(config) if isinstance(config, dict) else values.plain_config(config)
+
+
+def first_config(config: Any, include: list[str] | None, exclude: list[str] | None) -> dict[str, Any]:
+    if include and exclude:
+        raise UsageError("Give config_include_keys or config_exclude_keys, not both.")
+    given = {} if config is None or type(config).__name__ == "_BeforeInit" else as_dict(config)
+    kept = {key: value for key, value in given.items() if key in (include or given) and key not in (exclude or ())}
+    files = [_DEFAULTS_FILE] if os.path.isfile(_DEFAULTS_FILE) else []
+    files += filter(None, os.environ.get("WANDB_CONFIG_PATHS", "").split(","))
+    return {key: value for layer in (*map(as_dict, files), kept) for key, value in layer.items()}
+
+
+def location_of(settings: Settings) -> Location:
+    return locate(None, Path(settings.root_dir))
+
+
+def unfinished_note(settings: Settings) -> Path:
+    """Holds the id of the run that `resume="auto"` goes on with."""
+    return Path(settings.root_dir, "wandb", "resultstore-resume.txt")
+
+
+def moment(text: str, argument: str) -> tuple[str, int]:
+    if not (match := _MOMENT.fullmatch(text)):
+        raise UsageError(f"{argument} must be a run's id and a step, such as 'a1b2c3d4?_step=200', not {text!r}.")
+    return match[1], int(match[2])
+
+
+def earlier_run(settings: Settings) -> "tuple[Identified | None, int | None]":
+    """Settles the run's id. Returns the trial that it resumes, and the step that this is rewound to."""
+    cut = None
+    if settings.resume_from:
+        id, cut = moment(settings.resume_from, "resume_from")
+        vars(settings).update(run_id=id, resume="must")
+    note = unfinished_note(settings)
+    if settings.resume == "auto" and not settings.run_id and note.is_file():
+        vars(settings)["run_id"] = note.read_text(encoding="utf-8")
+    found = (
+        _identified(settings, settings.project, str(settings.run_id)) if settings.resume and settings.run_id else None
+    )
+    vars(settings)["run_id"] = id = str(settings.run_id or generate_id())
+    where = f"project {settings.project!r} of {location_of(settings)}"
+    if found and settings.resume == "never":
+        raise UsageError(f"resume is 'never', and {where} has a run with the id {id!r}. Use another id.")
+    if not found and settings.resume == "must":
+        raise UsageError(
+            f"No run in {where} has the id {id!r}, so it cannot be resumed. Check the id, or pass 'allow'."
+        )
+    if settings.resume == "auto":
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(id, encoding="utf-8")
+    return found, cut
+
+
+def open_logger(
+    settings: Settings, config: dict[str, Any], found: "Identified | None", cut: int | None, tags: dict[str, Any]
+) -> RunLogger:
+    # Ranks that resume at once, and launches that the store has not heard of yet, agree on a uid made from the id.
+    uid = hashlib.sha256(repr((settings.project, settings.run_id)).encode()).hexdigest()[:32]
+    logger = RunLogger(
+        config or None,
+        found.uid if found else uid if settings.resume else None,
+        store=location_of(settings).url,
+        experiment=found.trial.experiment if found else settings.project,
+        trial=found.trial.name if found else str(settings.run_name or settings.run_id),
+        if_exists="new",
+        resume_from=cut,
+        tags=tags,
+        system=not (settings.x_disable_stats or settings._disable_stats),
+        console=settings.console != "off",
+        code=bool(settings.save_code),
+    )
+    logger.recorder.identify(settings.run_id)
+    if settings.fork_from:
+        tell("fork_from starts a new trial at the next step. The earlier results stay with the trial that has them.")
+    return logger
+
+
+def restored(settings: Settings, run_path: str, name: str, replace: bool, root: str) -> IO[str]:
+    """A file that a run saved, written under `root` and opened."""
+    from resultstore.store import Store
+
+    *_, project, id = (settings.project, *run_path.split("/"))
+    path = Path(root, name)
+    if replace or not path.exists():
+        if not (found := _identified(settings, project, id)):
+            raise UsageError(f"No run in project {project!r} of {location_of(settings)} has the id {id!r}.")
+        with Store(location_of(settings).url) as store:
+            saved = store.attachments(found.trial.name, key=FILES + name, experiment=found.trial.experiment).iloc[-1]
+            is_copy = isinstance(saved["sha256"], str)
+            data = store.read_attachment(saved["sha256"]) if is_copy else Path(saved["path"]).read_bytes()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return open(path, encoding="utf-8")
+
+
+def _identified(settings: Settings, project: str, id: str) -> "Identified | None":
+    from resultstore.query.trials import identified
+    from resultstore.store import Store
+
+    try:
+        with Store(location_of(settings).url) as store, store.snapshot() as now:
+            return identified(now.select(), project, id)
+    except StoreNotFoundError:
+        return None

@@ -1,0 +1,399 @@
+"""`wandb.Run`: one attempt at a trial, with W&B's way of counting steps."""
+
+import enum
+import fnmatch
+import glob as globbing
+import logging
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace, TracebackType
+from typing import IO, Any
+
+from resultstore.core import values
+from resultstore.core.statuses import ERROR, TERMINATED
+from resultstore.importers.wandb.values import definition_tags, status_of
+from resultstore.integrations._configs import storable
+from resultstore.integrations.wandb import exits, files, opening, watching
+from resultstore.integrations.wandb.errors import UsageError, tell, tell_once, unavailable
+from resultstore.integrations.wandb.files import Artifact, SavedFiles
+from resultstore.integrations.wandb.mappings import Config, Summary
+from resultstore.integrations.wandb.media import converted
+from resultstore.integrations.wandb.opening import Settings
+from resultstore.journal import events
+from resultstore.loggers.sql import SQLLogger
+from resultstore.storage.names import AXIS_TAG
+
+_SUMMARY = "summary/"
+_GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
+_SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
+_counting = threading.RLock()  # Not a run's own, which could not be pickled.
+
+
+class AlertLevel(enum.Enum):
+    INFO, WARN, ERROR = "INFO", "WARN", "ERROR"
+
+
+class Run:
+    """Made by `wandb.init`. A copy in another process logs to the same trial, and counts its own steps from there."""
+
+    sweep_id = url = project_url = sweep_url = None
+    offline = False
+
+    def __init__(self, settings: Settings, config: dict[str, Any], on_finish: Callable[["Run"], object]) -> None:
+        self.settings = self._settings = settings
+        self.disabled = settings.mode == "disabled"
+        found, cut = (None, None) if self.disabled else opening.earlier_run(settings)
+        self.id: str = settings.run_id or opening.generate_id()
+        self.project: str = settings.project
+        self.entity, self.group, self.job_type = settings.entity or "", settings.run_group, settings.run_job_type
+        self.pid, self.start_time, self.resumed = os.getpid(), time.time(), bool(found)
+        self._name: str = settings.run_name or (found.trial.name if found else self.id)
+        self._notes, self._tags = settings.run_notes, settings.run_tags
+        self._on_finish, self._finished = on_finish, False
+        if settings.fork_from:
+            cut = opening.moment(settings.fork_from, "fork_from")[1]
+        # The step that a call without one goes to, and the highest that has a result.
+        self._latest: int | None = (found and found.highest_step) if cut is None else cut
+        self.step = self.starting_step = 0 if self._latest is None else self._latest + 1
+        self._last: dict[str, Any] = dict(found.trial.last_result) if found else {}
+        self._logged = {key.removeprefix(_SUMMARY) for key in self._last if key.startswith(_SUMMARY)}
+        self._last |= {key: self._last.pop(_SUMMARY + key) for key in self._logged}
+        self._axes: dict[str, str] = {}  # By the pattern of keys.
+        self._axis_of: dict[str, str | None] = {}
+        self._folder: str | None = None
+        self._saved: SavedFiles | None = None
+        self._hooks: dict[int, list[Any]] = {}
+        self._logger: opening.RunLogger | None = None
+        self.config = Config(dict(found.trial.config) if found else {}, self._configure)
+        self.config.update(config)
+        self.summary = Summary(self._last, self._summarize)
+        if self.disabled:
+            return
+        named = {"group": self.group, "job_type": self.job_type, "notes": self._notes, "fork_from": settings.fork_from}
+        tags = dict.fromkeys(self._tags, "") | {key: text for key, text in named.items() if text}
+        self._logger = opening.open_logger(
+            settings, storable(self.config.as_dict()), found, cut if found else None, tags
+        )
+        exits.follow(self._logger.recorder)
+        if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
+            self._files().store(files.named([script], os.path.dirname(script), "code/"))
+        if settings.code_dir:
+            self.log_code(settings.code_dir)
+        if settings.sync_tensorboard:
+            self.sync_tensorboard()
+
+    def log(
+        self,
+        data: Mapping[str, Any] | None = None,
+        step: int | None = None,
+        commit: bool | None = None,
+        sync: object = None,
+    ) -> None:
+        """Calls at one step read back as one result. Each outlives the process once it has returned."""
+        numbers = None if data is None else values.flat_numbers(data)
+        data = numbers or ({} if data is None else converted(values.checked_result(data)))
+        with _counting:
+            is_open = True
+            if step is None:
+                step, commit = self.step, commit is not False
+            elif (step := values.checked_step(step)) >= self.step:
+                self.step = step
+            else:
+                is_open = commit = False
+            if commit:
+                self.step += 1
+        if self._axes and is_open:
+            data = self._with_axes(data)
+        if numbers and data is numbers and self._logger:  # They need no second look.
+            self._logger.add_checked(numbers, step, is_open)
+            self._remember(numbers, step)
+        elif data:
+            self.add(data, step, overwrite=is_open)
+        if step < self.starting_step and self.resumed and data:
+            self._tell_of_repeat(step)
+
+    def add(self, data: Mapping[str, Any], step: int, overwrite: bool, at: float | None = None) -> None:
+        """Store values that need no converting, and leave the count of steps as it is."""
+        if self._logger:
+            self._logger.add_to_step(data, step, overwrite=overwrite, at=at)
+        self._remember(data, step)
+
+    def define_metric(
+        self,
+        name: str,
+        step_metric: Any = None,
+        step_sync: bool | None = None,
+        hidden: bool | None = None,
+        summary: str | None = None,
+        goal: str | None = None,
+        overwrite: bool | None = None,
+    ) -> SimpleNamespace:
+        """Sets the x axis and the direction of a key, or of keys such as `val/*`."""
+        axis = getattr(step_metric, "name", step_metric)
+        words = (word.strip().lower() for word in (goal or summary or "").split(","))
+        tags = definition_tags(name, axis, {_GOALS[word] for word in words if word in _GOALS})
+        if AXIS_TAG + name in tags and step_sync is not False:
+            self._axes[name], self._axis_of = axis, {}
+        self._tag(tags)
+        return SimpleNamespace(name=name, step_metric=axis, step_sync=step_sync, summary=summary, hidden=hidden)
+
+    def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
+        status = status_of(exit_code or 0)
+        if status == ERROR and self._logger and not self._finished:
+            self._logger.on_error(sys.exc_info()[1] or f"The run ended with exit code {exit_code}.")
+        self._end(status)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = values.checked_name(name, "run")
+        if self._logger:
+            self._logger.recorder.log(events.Edited(events.now(), events.NAME, self._name))
+
+    @property
+    def notes(self) -> str | None:
+        return self._notes or None
+
+    @notes.setter
+    def notes(self, notes: str | None) -> None:
+        self._notes = notes
+        self._tag({"notes": notes})
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self._tags)
+
+    @tags.setter
+    def tags(self, tags: Any) -> None:
+        removed, self._tags = dict.fromkeys(self._tags), tuple(dict.fromkeys(map(str, tags)))
+        self._tag(removed | dict.fromkeys(self._tags, ""))
+
+    @property
+    def path(self) -> str:
+        return "/".join(filter(None, (self.entity, self.project, self.id)))
+
+    @property
+    def dir(self) -> str:
+        """Made when it is first asked for. The files in it are saved when the run ends."""
+        if self._folder is None and self._logger:
+            folder = Path(self.settings.root_dir, "wandb", f"resultstore-{self.id.replace(os.sep, '-')}", "files")
+            folder.mkdir(parents=True, exist_ok=True)
+            self._folder = str(folder)
+            if not self._finished:
+                self._logger.recorder.log(events.Described(events.now(), logdir=self._folder))
+                self._files().save(os.path.join(globbing.escape(self._folder), "**"), self._folder, "end")
+        self._folder = self._folder or tempfile.mkdtemp()
+        return self._folder
+
+    def save(self, glob_str: Any = None, base_path: Any = None, policy: str = "live", glob: bool = True) -> list[str]:
+        if policy not in ("live", "now", "end"):
+            raise UsageError(f"policy must be 'live', 'now' or 'end', not {policy!r}.")
+        if glob_str is None or not self._logger:
+            return []
+        pattern = os.path.abspath(given := os.fsdecode(glob_str))
+        is_inside = not os.path.isabs(given) and not given.startswith(os.pardir)
+        base = base_path or (os.curdir if is_inside else os.path.dirname(pattern))
+        if self._folder and Path(pattern).is_relative_to(self._folder):
+            base = self._folder
+        return self._files().save(pattern if glob else globbing.escape(pattern), os.path.abspath(base), policy)
+
+    def restore(
+        self, name: str, run_path: str | None = None, replace: bool = False, root: str | None = None
+    ) -> IO[str] | None:
+        if not self._logger:
+            return None
+        self._logger.flush()
+        return opening.restored(self.settings, run_path or self.path, name, replace, root or self.dir)
+
+    def log_code(self, root: Any = ".", name: object = None, include_fn: Any = None, exclude_fn: Any = None) -> None:
+        def passes(test: Any, path: str) -> Any:
+            return test(path, root) if test.__code__.co_argcount > 1 else test(path)
+
+        def is_wanted(path: str) -> bool:
+            is_source = any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in _SOURCE_NAMES)
+            return (passes(include_fn, path) if include_fn else is_source) and not (
+                exclude_fn and passes(exclude_fn, path)
+            )
+
+        if self._logger:
+            root = os.path.abspath(root)
+            self._files().store(files.named(filter(is_wanted, files.source_files(root)), root, "code/"))
+
+    def log_artifact(
+        self,
+        artifact_or_path: Any,
+        name: str | None = None,
+        type: str | None = None,
+        aliases: Any = None,
+        tags: Any = None,
+    ) -> Artifact:
+        """Its files belong to the latest step, so `best.result` has those that were logged after it."""
+        artifact = artifact_or_path
+        if not isinstance(artifact, Artifact):
+            artifact = Artifact(name or Path(artifact_or_path).name, type or "unspecified")
+            artifact.add_file(artifact_or_path)
+        artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
+        for key, attachment in artifact.attachments() if self._logger else ():
+            self._open().recorder.attach(key, attachment, self._latest)
+        return artifact
+
+    def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> Artifact:
+        return self.log_artifact(path, name, "model", aliases)
+
+    def link_model(
+        self, path: Any, registered_model_name: str, name: str | None = None, aliases: Any = None
+    ) -> Artifact:
+        self.link_artifact()
+        return self.log_model(path, name or registered_model_name, aliases)
+
+    def link_artifact(self, *arguments: object, **options: object) -> None:
+        tell_once("There is no registry to link an artifact to. It stays with the trial that logged it.")
+
+    def use_artifact(self, artifact_or_name: Any, *arguments: Any, **options: Any) -> Artifact:
+        if not isinstance(artifact_or_name, Artifact):
+            unavailable("use_artifact", files.FETCH_INSTEAD)()
+        return self.log_artifact(artifact_or_name)
+
+    use_model = unavailable("use_model", files.FETCH_INSTEAD)
+
+    def watch(
+        self,
+        models: Any,
+        criterion: object = None,
+        log: str | None = "gradients",
+        log_freq: int = 1000,
+        idx: int | None = None,
+        log_graph: bool = False,
+    ) -> None:
+        if log_graph:
+            tell_once("watch keeps histograms, and not the model's graph.")
+        first = len(self._hooks) if idx is None else idx
+        for number, model in enumerate(models if isinstance(models, list | tuple) else [models], first):
+            self.unwatch(model)
+            made = watching.hooks(model, log, log_freq, f"graph_{number}" if number else "", self._log_watched)
+            self._hooks[id(model)] = list(made) if self._logger else []
+
+    def unwatch(self, models: Any = None) -> None:
+        chosen = self._hooks if models is None else map(id, models if isinstance(models, list | tuple) else [models])
+        for key in list(chosen):
+            for handle in self._hooks.pop(key, ()):
+                handle.remove()
+
+    def sync_tensorboard(self) -> None:
+        from resultstore.integrations.wandb import syncing
+
+        if self._logger:
+            vars(self.settings)["sync_tensorboard"] = True
+            syncing.start(self)
+
+    def alert(self, title: str, text: str, level: Any = None, wait_duration: object = None) -> None:
+        if self._logger:
+            tell_once("An alert is stored as a message of the trial, and is sent to nobody.")
+            number = {"WARN": logging.WARNING, "ERROR": logging.ERROR}.get(getattr(level, "value", level), logging.INFO)
+            self._logger.on_message(f"{title}: {text}", number)
+
+    def project_name(self) -> str:
+        return self.project
+
+    def get_url(self, *arguments: object, **options: object) -> None:
+        """Like the other calls that only have meaning on W&B's servers, it does nothing."""
+
+    get_project_url = get_sweep_url = mark_preempting = pin_config_keys = display = _label = get_url
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        is_open = error and self._logger and not self._finished
+        self._end(self._open().recorder.status_after(error) if is_open else TERMINATED)
+
+    def __repr__(self) -> str:
+        return f"<wandb.Run {self.name!r}: {self._logger or 'disabled'}>"
+
+    def __deepcopy__(self, memo: object) -> "Run":
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_hooks": {}, "_saved": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.config, self.summary = Config(self.config.as_dict(), self._configure), Summary(self._last, self._summarize)
+
+    def _open(self) -> SQLLogger:
+        assert self._logger
+        return self._logger
+
+    def _files(self) -> SavedFiles:
+        self._saved = self._saved or SavedFiles(self._open().recorder)
+        return self._saved
+
+    def _end(self, status: str) -> None:
+        finished, self._finished = self._finished, True
+        self.unwatch()
+        self._on_finish(self)
+        if self.settings.sync_tensorboard and self._logger:
+            from resultstore.integrations.wandb import syncing
+
+            syncing.stop(self)
+        if self._logger and not finished:
+            self._logger.close(status)
+            if status == TERMINATED and self.settings.resume == "auto":
+                with suppress(OSError):
+                    opening.unfinished_note(self.settings).unlink()
+
+    def _remember(self, data: Mapping[str, Any], step: int) -> None:
+        self._last.update(data)
+        self._logged.update(data)
+        if self._latest is None or step > self._latest:
+            self._latest = step
+
+    def _tag(self, tags: Mapping[str, Any]) -> None:
+        if self._logger and tags:
+            self._logger.tag(tags)
+
+    def _configure(self, config: dict[str, Any]) -> None:
+        if self._logger:
+            self._logger.update_config(storable(config))
+
+    def _summarize(self, given: dict[str, Any]) -> None:
+        """A key that is logged too keeps its curve, and gets another beside it."""
+        named = {f"{_SUMMARY}{key}" if key in self._logged else key: value for key, value in converted(given).items()}
+        if self._logger and named:
+            self._logger.add_to_step(named, self._latest or 0, overwrite=True)
+
+    def _log_watched(self, histograms: dict[str, Any]) -> None:
+        self.add(histograms, self.step, overwrite=True)
+
+    def _with_axes(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A key whose x axis is not in the call gets that axis's latest value."""
+        for key in data.keys() - self._axis_of.keys():
+            fitting = [one for one in self._axes if one == key or (one[-1] == "*" and str(key).startswith(one[:-1]))]
+            self._axis_of[key] = self._axes[max(fitting, key=lambda one: (one == key, len(one)))] if fitting else None
+        lacking = self._last.keys() & set(map(self._axis_of.get, data)).difference(data)
+        return {**data, **{axis: self._last[axis] for axis in lacking}} if lacking else data
+
+    def _tell_of_repeat(self, step: int) -> None:
+        self.starting_step, stored = 0, self.starting_step - 1
+        tell(
+            f"The resumed run has results up to step {stored}, and these go over them from step {step}. Both are kept. "
+            f'To supersede the earlier ones, pass resume_from="{self.id}?_step={max(step - 1, 0)}" to wandb.init.'
+        )
+
+
+def _count_afresh() -> None:
+    global _counting
+    _counting = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_count_afresh)

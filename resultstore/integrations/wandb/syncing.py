@@ -1,0 +1,109 @@
+"""`sync_tensorboard`: what a process gives to TensorBoard's writers also goes to the run, at the writers' own steps."""
+
+import functools
+import importlib
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from resultstore.core.constants import SPLITS
+from resultstore.errors import LoggerClosedError
+from resultstore.integrations.tensorboard import trials
+from resultstore.integrations.tensorboard.files import FileWriter
+from resultstore.integrations.wandb.errors import tell_once
+
+if TYPE_CHECKING:
+    from resultstore.integrations.wandb.runs import Run
+
+# PyTorch writes through the first.
+_MODULES = ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer")
+_OF_HPARAMS = re.compile(r"\d{10}\.\d+")
+
+
+class _ToRun(trials.Destination):
+    keeps_values = True
+
+    def __init__(self, run: "Run", suffix: str = "") -> None:
+        super().__init__()
+        self._run, self._suffix = run, suffix
+
+    def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
+        with suppress(LoggerClosedError):  # A writer may outlast its run.
+            self._run.add({key + self._suffix: value for key, value in result.items()}, step, False, at)
+
+    def add_config(self, config: dict[str, Any]) -> None:
+        with suppress(LoggerClosedError):
+            self._run.config.setdefaults(config)
+
+    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
+        self.add_config(config)
+        if result:
+            self.add(result, step, None)
+
+
+class _Syncing:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._first: Path | None = None
+        self._writers: dict[str, FileWriter] = {}
+
+    def open(self, logdir: Any, tag: str = "") -> tuple[trials.Destination, str]:
+        """Where a writer's values go, and what goes before their tags. Only the first folder's have nothing."""
+        folder = Path(os.path.abspath(logdir))
+        first = self._first = self._first or folder
+        if folder == first or _OF_HPARAMS.fullmatch(folder.name):
+            return _ToRun(self._run), f"{folder.name}/" if folder.name.lower() in SPLITS else ""
+        place = folder.relative_to(first).as_posix() if folder.is_relative_to(first) else folder.name
+        if tag and place.replace("/", "_").startswith(tag.replace("/", "_") + "_"):  # A line of `add_scalars`.
+            return _ToRun(self._run, f"/{place[len(tag) + 1 :]}"), ""
+        return _ToRun(self._run), f"{place}/"
+
+    def hear(self, logdir: str, event: Any) -> None:
+        self._first = self._first or Path(os.path.abspath(logdir))
+        if event.summary.value:
+            if logdir not in self._writers:
+                self._writers[logdir] = FileWriter(logdir, *self.open(logdir, event.summary.value[0].tag), None)
+            self._writers[logdir].add_event(event, walltime=event.wall_time or None)
+
+
+_current: _Syncing | None = None
+
+
+def start(run: "Run") -> None:
+    global _current
+    _current = _Syncing(run)
+    trials.diversion = _current.open
+    _patch_writers()
+    if "tensorflow" in sys.modules:
+        tell_once(
+            "sync_tensorboard does not hear TensorFlow's writers. Use resultstore's Keras adapter, or bring their "
+            "files in with `resultstore import --follow`."
+        )
+
+
+def stop(run: "Run") -> None:
+    global _current
+    if _current and _current._run is run:
+        _current = trials.diversion = None
+
+
+@functools.cache
+def _patch_writers() -> None:
+    for name in _MODULES:
+        with suppress(ImportError):
+            _patch(importlib.import_module(name).EventFileWriter)
+
+
+def _patch(kind: Any) -> None:
+    write = kind.add_event
+
+    @functools.wraps(write)
+    def add_event(writer: Any, event: Any) -> None:
+        write(writer, event)
+        if _current:
+            _current.hear(str(writer.get_logdir()), event)
+
+    kind.add_event = add_event

@@ -1,0 +1,1 @@
+"""Which trials are best: by what metric, in what order, and across seeds."""

@@ -1,0 +1,76 @@
+"""Find stored results that later calls at their step add to, and put the fuller results in their place."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select
+
+from resultstore.core.cells import to_cell
+from resultstore.core.packing import pack
+from resultstore.storage.models import Attempt
+from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.rows import StoredResult, among, fetch, id_list, stored_results
+from resultstore.storage.writing.packer import Change, Changes, Packer
+
+
+def latest_seqs(conn: Connection, attempt: Attempt, steps: Collection[int]) -> dict[int, int]:
+    """The seq of the attempt's latest live result at each of the steps that has one."""
+    c = rows.c
+    highest = conn.scalar(select(func.max(c.step)).where(c.trial_id == attempt.trial_id, c.block == 0))
+    reached = [] if highest is None else [step for step in steps if step <= highest]
+    sql = f"SELECT step, max(seq) FROM _rs_row WHERE {_at(attempt, reached)} AND NOT superseded GROUP BY step"
+    return dict(fetch(conn, sql)) if reached else {}
+
+
+def seqs_by_event(conn: Connection, attempt: Attempt, steps: Collection[int]) -> dict[int, int]:
+    return dict(fetch(conn, f"SELECT event, seq FROM _rs_row WHERE {_at(attempt, steps)}"))
+
+
+def read(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: int) -> list[StoredResult]:
+    """`steps` has the step of each seq that is wanted."""
+    return list(stored_results(conn, trial_id, *_chosen(steps, key_count)))
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Packed, NaN equals itself, and 1, 1.0 and True differ."""
+    return pack(one, contents=False) == pack(other, contents=False)
+
+
+def replace(
+    conn: Connection,
+    attempt: Attempt,
+    old: Collection[StoredResult],
+    new: Packer,
+    positions: Mapping[str, int],
+    key_count: int,
+) -> Changes:
+    """`new` has each of the old results, in the same place. Returns how the live ones have changed."""
+    steps = {result.seq: result.step for result in old}
+    conn.execute(delete(rows).where(rows.c.trial_id == attempt.trial_id, *_chosen(steps, key_count)))
+    side = among(asides.c.step, steps.values()), among(asides.c.seq + 0, steps)
+    conn.execute(delete(asides).where(asides.c.trial_id == attempt.trial_id, *side))
+    new.insert(conn, attempt.trial_id, attempt.id, attempt.number, positions)
+    now: dict[int, dict[int, Any]] = {seq: {} for seq in steps}
+    for shape in new.shapes:
+        for name, column in shape.columns.items():
+            for seq, value in zip(shape.seqs, column.values, strict=True):
+                now[seq][positions[name]] = value
+    changes: Changes = defaultdict(list)
+    for result in sorted(old, key=lambda result: result.seq):
+        before, after = result.values, now[result.seq]
+        for position in () if result.superseded else before | after:
+            if position not in before or position not in after or not is_same(before[position], after[position]):
+                cells = (to_cell(values[position]) if position in values else None for values in (before, after))
+                changes[position].append(Change(result.seq, result.step, *cells))
+    return changes
+
+
+def _at(attempt: Attempt, steps: Collection[int]) -> str:
+    return f"trial_id = {attempt.trial_id} AND block = 0 AND step IN {id_list(steps)} AND attempt_id = {attempt.id}"
+
+
+def _chosen(steps: Mapping[int, int], key_count: int) -> list[ColumnElement[bool]]:
+    # The blocks let the steps be looked up. The sum keeps SQLite from trying every seq at every step.
+    c = rows.c
+    return [among(c.block, range(key_count // SLOTS + 1)), among(c.step, set(steps.values())), among(c.seq + 0, steps)]

@@ -1,0 +1,212 @@
+"""Pack a batch of results into rows, side values and summaries, a column at a time."""
+
+import functools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, Cell, escape, to_cell
+from resultstore.core.values import MAX_EXACT_INT
+from resultstore.db import dialect
+from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.writing.tally import Tally
+
+_SIZE_STEP = 64
+_FIXED_COLUMNS = rows.c.keys()[:-SLOTS]
+
+
+class Change(NamedTuple):
+    """To one value of a stored result. None: it had, or has, no such key."""
+
+    seq: int
+    step: int
+    old: Cell | None
+    new: Cell | None
+
+
+Changes = dict[int, list[Change]]  # By the key's position, in logged order.
+
+
+class Placed:
+    """Results whose steps and places in their trial are settled, by their keys.
+
+    In flat lists: an object for each result would set off Python's garbage collector, which stops training too.
+    """
+
+    FIELDS = 6
+
+    def __init__(self) -> None:
+        self.by_keys: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
+
+    def add(
+        self, step: int, seq: int, event: int, elapsed: int, step_key: int, superseded: int, values: dict[Any, Any]
+    ) -> None:
+        flat = self.by_keys[tuple(values)]
+        flat += (step, seq, event, elapsed, step_key, superseded)
+        flat += values.values()
+
+
+class _Column:
+    """One key's values in results of one shape."""
+
+    __slots__ = ("cells", "kinds", "numbers", "values")
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+        self.numbers: Sequence[Any] = values
+        self.cells: list[Cell] | None = None  # None where all are numbers of one type that slots hold exactly.
+        types = {float} if operator.countOf(map(type, values), float) == len(values) else set(map(type, values))
+        if types == {float} and _all_plain(values):
+            self.kinds = FLOAT
+        elif types == {int} and min(values) >= -MAX_EXACT_INT and max(values) <= MAX_EXACT_INT:
+            self.kinds = INT
+        elif types == {bool}:
+            self.kinds, self.numbers = BOOL, list(map(float, values))
+        else:
+            self.cells = list(map(to_cell, values))
+            self.kinds = TEXT if types == {str} else functools.reduce(operator.or_, (c.kind for c in self.cells))
+            self.numbers = [cell.value for cell in self.cells]
+
+
+def _all_plain(floats: Sequence[float]) -> bool:
+    """Whether there is no NaN and no negative zero."""
+    if math.isnan(sum(floats)):
+        return False
+    return all(floats) or all(value or math.copysign(1, value) > 0 for value in floats)
+
+
+class Shape:
+    """The results of a batch that have the same keys."""
+
+    def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
+        width = Placed.FIELDS + len(names)
+        columns = [flat[start::width] for start in range(width)]
+        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[: Placed.FIELDS]
+        self.columns = dict(zip(names, map(_Column, columns[Placed.FIELDS :]), strict=True))
+        self.all_live, self.last = not any(self.superseded), _last_of(self.steps)
+
+
+def _last_of(steps: Sequence[int]) -> int:
+    """Where the highest step is; of equal ones, the later."""
+    return len(steps) - 1 - steps[::-1].index(max(steps))
+
+
+class Packer:
+    def __init__(self, results: Placed) -> None:
+        self.shapes = [Shape(names, flat) for names, flat in results.by_keys.items()]
+        self._parts: dict[str, list[tuple[Shape, _Column]]] = {}
+        self.kinds: dict[str, int] = {}
+        for shape in self.shapes:
+            for name, column in shape.columns.items():
+                self._parts.setdefault(name, []).append((shape, column))
+                self.kinds[name] = self.kinds.get(name, 0) | column.kinds
+
+    def live_steps(self) -> list[int]:
+        steps = []
+        for shape in self.shapes:
+            pairs = zip(shape.steps, shape.superseded, strict=True)
+            steps += shape.steps if shape.all_live else [step for step, gone in pairs if not gone]
+        return steps
+
+    def insert(
+        self, conn: Connection, trial_id: int, attempt_id: int, attempt: int, positions: Mapping[str, int]
+    ) -> None:
+        slots = sorted({position % SLOTS for position in positions.values()})
+        packed: list[Iterable[tuple[Any, ...]]] = []
+        side: list[tuple[Any, ...]] = []
+        count = 0
+        for shape in self.shapes:
+            blocks: dict[int, dict[int, _Column]] = {0: {}}
+            for name, column in shape.columns.items():
+                block, slot = divmod(positions[name], SLOTS)
+                blocks.setdefault(block, {})[slot] = column
+                if column.cells:
+                    side += (
+                        (
+                            trial_id,
+                            step,
+                            seq,
+                            positions[name],
+                            cell.text and escape(cell.text),
+                            cell.type,
+                            cell.exact,
+                        )
+                        for step, seq, cell in zip(shape.steps, shape.seqs, column.cells, strict=True)
+                        if is_aside(cell)
+                    )
+            for block, columns in blocks.items():
+                rows_of_block = zip(
+                    *(repeat(trial_id), repeat(block), shape.steps, shape.seqs, repeat(attempt_id)),
+                    *(shape.events, shape.times, *_masks(columns, len(shape.steps))),
+                    *(repeat(attempt), shape.step_keys, shape.superseded),
+                    *(columns[slot].numbers if slot in columns else repeat(None) for slot in slots),
+                    strict=False,
+                )
+                packed.append(rows_of_block)
+                count += len(shape.steps)
+        waiting, names = chain.from_iterable(packed), _FIXED_COLUMNS + [f"v{slot}" for slot in slots]
+        for size in _statement_sizes(conn, count, len(names)) if dialect.is_sqlite(conn) else [count]:
+            dialect.insert_rows(conn, rows, islice(waiting, size), names)
+        side.sort(key=operator.itemgetter(1, 2, 3))
+        dialect.insert_rows(conn, asides, side)
+
+    def add_to(self, tally: Tally, name: str, attempt: int) -> None:
+        """Add one key's values, but for the superseded ones, to its summary."""
+        parts = self._parts[name]
+        shape, column = parts[0]
+        steps: Sequence[int] = shape.steps
+        last = shape.last
+        if len(parts) > 1 or not shape.all_live:
+            live = sorted(
+                (seq, step, value)
+                for shape, column in parts
+                for seq, step, value, gone in zip(shape.seqs, shape.steps, column.values, shape.superseded, strict=True)
+                if not gone
+            )
+            if not live:
+                return
+            _, steps, values = zip(*live, strict=True)
+            column, last = _Column(values), _last_of(steps)
+        tally.offer_last(attempt, steps[last], column.cells[last] if column.cells else to_cell(column.values[last]))
+        tally.has_numbers |= bool(column.kinds & ~TEXT)
+        if column.cells is None:
+            tally.add_numbers(column.numbers, steps)
+        elif kept := [(number, step) for number, step in zip(column.numbers, steps, strict=True) if number is not None]:
+            tally.add_numbers(*zip(*kept, strict=True))
+
+
+def _statement_sizes(conn: Connection, count: int, width: int) -> list[int]:
+    """Long ones recur. SQLite takes several times as long to prepare a new INSERT as to run one that it has kept."""
+    most = dialect.max_variables(conn) // width
+    whole, rest = divmod(count, most)
+    parts = [whole * most, *([rest] if rest < 2 * _SIZE_STEP else [rest - rest % _SIZE_STEP, rest % _SIZE_STEP])]
+    return [size for size in parts if size]
+
+
+def is_aside(cell: Cell) -> bool:
+    return cell.text is not None or cell.value is None
+
+
+def _masks(columns: dict[int, _Column], length: int) -> list[Iterable[int]]:
+    """The `present`, `ints`, `bools` and `aside` masks of one block, for each result."""
+    present = sum(1 << slot for slot in columns)
+    common = dict.fromkeys((FLOAT, INT, BOOL, TEXT, 0), 0)
+    mixed = {}
+    for slot, column in columns.items():
+        if column.cells is None or column.kinds in (TEXT, 0):
+            common[column.kinds] |= 1 << slot
+        else:
+            mixed[1 << slot] = column.cells
+    ints, bools, aside = ([mask] * length for mask in (common[INT], common[BOOL], common[TEXT] | common[0]))
+    for bit, cells in mixed.items():
+        for index, cell in enumerate(cells):
+            if is_aside(cell):
+                aside[index] |= bit
+            elif cell.type != "float":
+                (ints if cell.type == "int" else bools)[index] |= bit
+    return [repeat(present), ints, bools, aside]

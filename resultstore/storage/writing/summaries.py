@@ -1,0 +1,165 @@
+"""Keep a trial's summary rows true as results arrive and as they are superseded."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, delete, select
+
+from resultstore.core.cells import NUMERIC, Cell, to_cell
+from resultstore.db import dialect
+from resultstore.storage.models import summaries
+from resultstore.storage.packed import SLOTS, rows
+from resultstore.storage.rows import fetch, id_list, slots_of, stored_results
+from resultstore.storage.writing.packer import Changes, Packer
+from resultstore.storage.writing.tally import Tally
+
+# PostgreSQL raises where a sum overflows, so numbers this large are summed apart, scaled down.
+_HUGE, _SCALE = 1e280, 2.0**64
+_LOOKUP_SIZE = 900  # Within an old SQLite's limit on parameters.
+
+
+def add(
+    conn: Connection,
+    trial_id: int,
+    attempt: int,
+    packer: Packer,
+    positions: Mapping[str, int],
+    known: dict[int, Tally],
+) -> None:
+    """Add a batch. `known` caches the trial's summaries, and is updated."""
+    _look_up(conn, trial_id, positions.values(), known)
+    changed = []
+    for name, position in positions.items():
+        tally = known.get(position) or known.setdefault(position, Tally())
+        packer.add_to(tally, name, attempt)
+        if tally.last_attempt >= 0:
+            changed.append(tally.as_row(trial_id, position))
+    dialect.insert_rows(conn, summaries, changed, replace=True)
+
+
+def amend(conn: Connection, trial_id: int, attempt: int, changes: Changes, known: dict[int, Tally]) -> bool:
+    """Take in changes that the rows already have. Returns False, with `known` spoilt, where only `rebuild` can."""
+    _look_up(conn, trial_id, changes, known)
+    for position, its in changes.items():
+        tally = known.setdefault(position, Tally())
+        gone = [old.value for _, _, old, _ in its if old and old.value is not None]
+        loses_kind = any(old and (not new or (old.kind & NUMERIC and not new.kind & NUMERIC)) for _, _, old, new in its)
+        if loses_kind or (gone and not max(abs(tally.min or 0), abs(tally.max or 0)) < _HUGE):
+            return False
+        _amend_key(
+            conn, trial_id, attempt, position, tally, [(seq, step, new) for seq, step, _, new in its if new], gone
+        )
+    dialect.insert_rows(conn, summaries, [known[at].as_row(trial_id, at) for at in changes], replace=True)
+    return True
+
+
+def _amend_key(
+    conn: Connection,
+    trial_id: int,
+    attempt: int,
+    position: int,
+    tally: Tally,
+    added: list[tuple[int, int, Cell]],
+    gone: list[float],
+) -> None:
+    block, slot = divmod(position, SLOTS)
+    live = f"FROM _rs_row WHERE trial_id = {trial_id} AND block = {block} AND NOT superseded"
+    before = {"min": (tally.min, tally.min_step), "max": (tally.max, tally.max_step)}
+    seq, step, cell = max(added, key=lambda one: (one[1], one[0]))
+    rivals = f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
+    if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, rivals) == [(seq,)]:
+        tally.offer_last(attempt, step, cell)
+    tally.has_numbers |= any(cell.kind & NUMERIC for *_, cell in added)
+    if gone:
+        tally.take_back(gone)
+    numbers = [(cell.value, step) for _, step, cell in added if cell.value is not None]
+    tally.add_numbers([number for number, _ in numbers], [step for _, step in numbers])
+    for name, (extreme, its_step) in before.items():
+        # Of equal extremes the first that was logged counts, and only the rows know which that is.
+        tied = [step for number, step in numbers if number == extreme]
+        if its_step is not None and getattr(tally, name) == extreme and (tied or extreme in gone):
+            where = "" if extreme in gone else f"AND step IN {id_list([its_step, *tied])}"
+            order = f"ORDER BY v{slot} {'DESC' if name == 'max' else ''}, seq LIMIT 1"
+            found = fetch(conn, f"SELECT v{slot}, step {live} AND v{slot} IS NOT NULL {where} {order}")
+            for field, value in zip((name, f"{name}_step"), found[0] if found else (None, None), strict=True):
+                setattr(tally, field, value)
+
+
+def _look_up(conn: Connection, trial_id: int, positions: Iterable[int], known: dict[int, Tally]) -> None:
+    missing = [position for position in positions if position not in known]
+    for start in range(0, len(missing), _LOOKUP_SIZE):
+        wanted = summaries.c.position.in_(missing[start : start + _LOOKUP_SIZE])
+        for row in conn.execute(select(summaries).where(summaries.c.trial_id == trial_id, wanted)):
+            known[row.position] = Tally.of_row(row)
+
+
+def rebuild(conn: Connection, trial_id: int) -> None:
+    """Compute the summaries anew from the rows that are not superseded.
+
+    The scanning is left to the database. Fetching each row would retake the GIL for it under the write lock.
+    """
+    used: dict[int, int] = {}
+    masks = select(rows.c.block, rows.c.present).where(rows.c.trial_id == trial_id, ~rows.c.superseded).distinct()
+    for block, present in dialect.fetch_at_once(conn, masks):
+        used[block] = used.get(block, 0) | present
+    conn.execute(delete(summaries).where(summaries.c.trial_id == trial_id))
+    rebuilt = [
+        tally.as_row(trial_id, position)
+        for block, present in used.items()
+        if present
+        for position, tally in _block_tallies(conn, trial_id, block, list(slots_of(present))).items()
+    ]
+    dialect.insert_rows(conn, summaries, rebuilt)
+
+
+def _block_tallies(conn: Connection, trial_id: int, block: int, slots: list[int]) -> dict[int, Tally]:
+    def aggregate(*templates: str, arguments: Iterable[Sequence[Any]] = ()) -> list[Sequence[Any]]:
+        """Each template's value for each slot, in one scan."""
+        columns = ", ".join(
+            template.format(v=f"v{slot}", has=f"(present & {1 << slot}) <> 0", arg=dialect.placeholder(conn))
+            for slot in slots
+            for template in templates
+        )
+        sql = f"SELECT {columns} FROM _rs_row WHERE trial_id = {trial_id} AND block = {block} AND NOT superseded"
+        found = conn.exec_driver_sql(sql, tuple(value for values in arguments for value in values)).one()
+        return [found[start : start + len(templates)] for start in range(0, len(found), len(templates))]
+
+    totals = aggregate(
+        "min({v})",
+        "max({v})",
+        "max(CASE WHEN {has} THEN attempt END)",
+        "count({v})",
+        f"sum(CASE WHEN abs({{v}}) < {_HUGE} THEN {{v}} ELSE 0 END)",
+        f"sum(CASE WHEN abs({{v}}) >= {_HUGE} THEN {{v}} / {_SCALE!r} ELSE 0 END)",
+    )
+    places = aggregate(
+        "min(CASE WHEN {v} = {arg} THEN seq END)",
+        "min(CASE WHEN {v} = {arg} THEN seq END)",
+        "max(CASE WHEN {has} AND attempt = {arg} THEN step END)",
+        arguments=[total[:3] for total in totals],
+    )
+    lasts = aggregate(
+        "max(CASE WHEN {has} AND attempt = {arg} AND step = {arg} THEN seq END)",
+        arguments=[(total[2], place[2]) for total, place in zip(totals, places, strict=True)],
+    )
+    # The few results that hold an extreme or a last value give every field but the count and the sum.
+    witnesses = {seq for place, last in zip(places, lasts, strict=True) for seq in (*place[:2], *last) if seq}
+    tallies = {block * SLOTS + slot: Tally() for slot in slots}
+    for result in stored_results(conn, trial_id, rows.c.block == block, rows.c.seq.in_(witnesses)):
+        for position, value in result.values.items():
+            tallies[position].add_value(result.attempt, result.step, to_cell(value))
+    for (position, tally), (*_, count, small, huge) in zip(tallies.items(), totals, strict=True):
+        tally.count, tally.residue = count, 0.0
+        tally.total = math.nan if huge is None else small + huge * _SCALE
+        tally.has_numbers = tally.has_numbers or _has_nan(conn, trial_id, position)
+    return tallies
+
+
+def _has_nan(conn: Connection, trial_id: int, position: int) -> bool:
+    sql = (
+        "SELECT 1 FROM _rs_aside x JOIN _rs_row r ON r.trial_id = x.trial_id AND r.block = 0 AND r.step = x.step "
+        f"AND r.seq = x.seq WHERE x.trial_id = {trial_id} AND x.position = {position} AND x.type = 'float' "
+        "AND NOT r.superseded LIMIT 1"
+    )
+    return dialect.run(conn, sql).first() is not None
