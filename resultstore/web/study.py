@@ -130,7 +130,7 @@ def _completed(found: Findings, given: Choices) -> tuple[str, str, tuple[str, ..
         text = [key for key in few if all(type(value) is str for value in values[key].values())]
         by = take(named or text or (few if over and len(free) == 1 else []))
     if select is None:
-        choice = choose(found.selection, None, None) if by and free else None
+        choice = choose(found.selection, None, None, found.tags) if by and free else None
         # The page's metric may have a mode that the user gave.
         choice = found.choice if choice and found.choice and choice.metric == found.choice.metric else choice
         select = f"{choice.metric}:{choice.mode}" if choice and choice.mode else ""

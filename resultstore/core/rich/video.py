@@ -90,7 +90,6 @@ def _check_frames(count: int, width: int, height: int) -> None:
 
 
 def _frames(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any]":
-
     pixels = array[..., None] if array.ndim == 3 else None
     if array.ndim in (4, 5):
         pixels = image.channels_last(array, from_torch)

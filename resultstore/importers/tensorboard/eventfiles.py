@@ -18,7 +18,7 @@ from resultstore.importers.tools.markdown import table_config
 
 LOOKS_FOR = "TensorBoard event files"
 
-_HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # PyTorch's add_hparams names it by the time.
+HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # PyTorch's add_hparams names it by the time.
 _CREATED = re.compile(r"tfevents\.(\d+)")
 # By TensorFlow's number for the type: how `struct` reads it, and the field that holds it otherwise.
 _TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
@@ -31,7 +31,7 @@ def is_events(name: str) -> bool:
 def find(folder: Folder, remarks: Remarks) -> list[Run]:
     """One run for a folder's own files with those of its parts, such as `train` and `validation`."""
     affixes = dict.fromkeys(folder.take(is_events), ("", ""))  # What goes before and after each file's tags.
-    dated = [name for name in folder.folders if _HPARAMS_FOLDER.fullmatch(name)]
+    dated = [name for name in folder.folders if HPARAMS_FOLDER.fullmatch(name)]
     has_own = bool(affixes)
     for name in list(folder.folders):
         inside = _only_events(folder.path / name) if has_own or name.lower() in SPLITS else []

@@ -270,7 +270,7 @@ def trial_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[FolderTrial, str
     options, given = dict(options), os.fspath(log_dir)
     is_url = "://" in given
     folder = Path(given.partition("://")[2] if is_url else os.path.abspath(os.path.expanduser(given)))
-    prefix = f"{folder.name}/" if folder.name.lower() in SPLITS else ""
+    prefix = split_prefix(folder)
     folder = folder.parent if prefix else folder
     is_placed = options.get("store") or os.environ.get("RESULTSTORE_URL") or jobs.current
     if is_url:
@@ -286,6 +286,11 @@ def trial_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[FolderTrial, str
         if not (trial := _latest.get(key)) or not trial.takes(prefix):
             trial = _latest[key] = FolderTrial(None if is_url else folder, options)
     return trial, prefix
+
+
+def split_prefix(folder: Path) -> str:
+    """What goes before the tags of a writer in a folder such as `train`."""
+    return f"{folder.name}/" if folder.name.lower() in SPLITS else ""
 
 
 def _must_hold_its_store(folder: Path) -> bool:

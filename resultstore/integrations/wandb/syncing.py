@@ -3,14 +3,13 @@
 import functools
 import importlib
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resultstore.core.constants import SPLITS
 from resultstore.errors import LoggerClosedError
+from resultstore.importers.tensorboard.eventfiles import HPARAMS_FOLDER
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.integrations.wandb.errors import tell_once
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 
 # PyTorch writes through the first.
 _MODULES = ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer")
-_OF_HPARAMS = re.compile(r"\d{10}\.\d+")
 
 
 class _ToRun(trials.Destination):
@@ -54,8 +52,8 @@ class _Syncing:
         """Where a writer's values go, and what goes before their tags. Only the first folder's have nothing."""
         folder = Path(os.path.abspath(logdir))
         first = self._first = self._first or folder
-        if folder == first or _OF_HPARAMS.fullmatch(folder.name):
-            return _ToRun(self._run), f"{folder.name}/" if folder.name.lower() in SPLITS else ""
+        if folder == first or HPARAMS_FOLDER.fullmatch(folder.name):
+            return _ToRun(self._run), trials.split_prefix(folder)
         place = folder.relative_to(first).as_posix() if folder.is_relative_to(first) else folder.name
         if tag and place.replace("/", "_").startswith(tag.replace("/", "_") + "_"):  # A line of `add_scalars`.
             return _ToRun(self._run, f"/{place[len(tag) + 1 :]}"), ""
