@@ -24,6 +24,17 @@ def exact(value):
     return type(value).__name__, value.hex() if isinstance(value, float) else value
 
 
+def rows(store, trial="a", **options):
+    """Each result's step and values, without the gaps."""
+    frame = store.progress(trial, **options).drop(
+        columns=["experiment", "trial", "attempt", "logged_at"], errors="ignore"
+    )
+    return [
+        {key: value for key, value in row.items() if value is not None and value == value}
+        for row in frame.to_dict("records")
+    ]
+
+
 def python_command(code, *arguments):
     return [
         sys.executable,
@@ -38,15 +49,14 @@ def run_python(code, *arguments, **options):
     return subprocess.run(python_command(code, *arguments), capture_output=True, text=True, timeout=200, **options)
 
 
-def start_python(code, *arguments, **options):
+def start_python(code, *arguments, popen=subprocess.Popen, **options):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
+    return popen(python_command(code, *arguments), text=True, **{**pipes, **options})
 
 
 def start_forked(code, *arguments, **options):
     """As `start_python`, in a few milliseconds. `tests/forks.py` says what it is not good for."""
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return forks.Popen(python_command(code, *arguments), text=True, **{**pipes, **options})
+    return start_python(code, *arguments, popen=forks.Popen, **options)
 
 
 def run_forked(code, *arguments, check=False, **options):

@@ -22,8 +22,7 @@ from resultstore.journal.events import IMPORTED
 from resultstore.storage.models import attempts, configs, experiments, log_entries, sources, trials
 from resultstore.storage.rows import key_names, stored_results
 
-# An attempt's id is its run's stem and its index. A logger's ids start with the time, so never with this.
-_STEM_LENGTH = 26
+_STEM_LENGTH = 26  # An attempt's id is its run's stem and its index.
 _EMPTY_RESULT: dict[Any, Any] = {None: None}
 
 _STEM = func.substr(attempts.c.uid, 1, _STEM_LENGTH)

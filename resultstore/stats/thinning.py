@@ -10,7 +10,7 @@ from resultstore.storage.series import Floats, Indexes
 def kept(columns: Sequence[Floats], length: int, max_points: int) -> Indexes:
     """The places of the ends, and of the lowest and highest value in each bin of each column. NaN is no value."""
     if length <= max_points or not columns:
-        return np.linspace(0, length - 1, min(length, max_points)).round().astype(np.int64)
+        return evenly(length, max_points)
     chosen = [0, length - 1]
     for column in columns:
         gaps = np.isnan(column)
@@ -20,6 +20,11 @@ def kept(columns: Sequence[Floats], length: int, max_points: int) -> Indexes:
             chosen += (extremes if places is None else places[extremes]).tolist()
     # With more columns than points, the first columns' extremes are the ones that fit.
     return np.sort(list(dict.fromkeys(chosen))[: max(max_points, 4)])
+
+
+def evenly(length: int, most: int) -> Indexes:
+    """Evenly spread places, with both ends."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
 
 
 def _extremes(values: Floats, width: int) -> Indexes:

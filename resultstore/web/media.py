@@ -6,13 +6,13 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection, Row
 
 from resultstore.query.browsing import details, roster
 from resultstore.query.browsing.details import Named, Record
 from resultstore.query.selection import Selection
 from resultstore.query.study.axes import counted
+from resultstore.stats.thinning import evenly
 from resultstore.storage import contents
 from resultstore.web.details import plain
 from resultstore.web.payload import Gallery
@@ -129,8 +129,7 @@ def _items(conn: Connection, whose: Named, key: str, step: int | None) -> Record
 
 
 def _spread(items: Sequence[Any], most: int) -> list[Any]:
-    """Evenly, with both ends."""
-    return [items[place] for place in np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
+    return [items[place] for place in evenly(len(items), most)]
 
 
 def _named(conn: Connection, uids: Sequence[str]) -> dict[str, Named]:

@@ -10,19 +10,9 @@ from resultstore import Histogram, SQLLogger, Store
 from resultstore.errors import ResultStoreWarning
 from resultstore.journal import appender
 from resultstore.storage.chunks import layout
-from tests.support import exact, run_forked
+from tests.support import exact, rows, run_forked
 
 VALUES = [0.0, -0.0, 1.0, 1, 2.5, -3.0, 7, True, math.nan, math.inf, 1e300, 2**70, "text", None, [1, 2]]
-
-
-def rows(store, **options):
-    frame = store.progress("a", **options).drop(
-        columns=["experiment", "trial", "attempt", "logged_at"], errors="ignore"
-    )
-    return [
-        {key: value for key, value in row.items() if value is not None and value == value}
-        for row in frame.to_dict("records")
-    ]
 
 
 def test_calls_at_one_step_make_one_result_across_flushes(store, logger):

@@ -14,7 +14,7 @@ import pytest
 from resultstore import Store
 from resultstore.errors import ResultStoreWarning
 from resultstore.integrations import wandb
-from tests.support import cli, run_forked
+from tests.support import cli, rows, run_forked
 
 HEAD = "from resultstore.integrations import wandb\n"
 
@@ -27,16 +27,6 @@ def own_store(url, monkeypatch):
     monkeypatch.setattr(wandb.errors, "_told", set())
     yield
     wandb.finish()
-
-
-def rows(store, trial="a", **options):
-    frame = store.progress(trial, **options).drop(
-        columns=["experiment", "trial", "attempt", "logged_at"], errors="ignore"
-    )
-    return [
-        {key: value for key, value in row.items() if value is not None and value == value}
-        for row in frame.to_dict("records")
-    ]
 
 
 def test_init_names_the_trial_and_its_tags(store):

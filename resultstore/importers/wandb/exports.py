@@ -172,13 +172,14 @@ def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
 def _of_runs(numbered: list[Record], own: dict[str, str], path: Path, remarks: Remarks) -> _Records:
     """Without the totals or means that a spreadsheet's user has put under the runs."""
     marks = {own[key] for key in ("state", "created", "id") if key in own}
-    marked = [not marks.isdisjoint(record) for _, record in numbered]
-    if any(marked):
-        for line, record in numbered:
-            if marks.isdisjoint(record):
-                remarks.skip(path, "no run: it has no state, time of creation or id, as the others have.", line)
-        numbered = list(itertools.compress(numbered, marked))
-    return [record for _, record in numbered]
+    some_are_marked = any(not marks.isdisjoint(record) for _, record in numbered)
+    runs = []
+    for line, record in numbered:
+        if some_are_marked and marks.isdisjoint(record):
+            remarks.skip(path, "no run: it has no state, time of creation or id, as the others have.", line)
+        else:
+            runs.append(record)
+    return runs
 
 
 def _times(about: dict[str, Any]) -> tuple[int | None, int | None]:

@@ -12,7 +12,7 @@ from resultstore.importers.readers.jsonlines import json_records
 from resultstore.importers.readers.remarks import Remarks
 from resultstore.importers.readers.runs import Bookmark, Folder, Row, Run, microseconds, utc_time
 from resultstore.importers.wandb.runfiles import RUN_FOLDER, is_run_folder
-from resultstore.importers.wandb.values import Media
+from resultstore.importers.wandb.values import Media, unwrapped
 
 _HISTORY, _SUMMARY, _METADATA, _EVENTS = _FILES = (
     "wandb-history.jsonl",
@@ -52,11 +52,8 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
 def _config(folder: Path, remarks: Remarks) -> dict[str, Any]:
     path = folder / "config.yaml"
     wrapped = files.read_config(path, remarks) if files.has_content(path) else {}
-    return {
-        key: entry["value"] if isinstance(entry, dict) and "value" in entry else entry
-        for key, entry in wrapped.items()
-        if key not in ("_wandb", "wandb_version")
-    }
+    wrapped.pop("_wandb", None)
+    return unwrapped(wrapped)
 
 
 def _records(path: Path, remarks: Remarks) -> Iterator[tuple[dict[str, Any], int, int]]:

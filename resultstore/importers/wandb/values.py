@@ -69,6 +69,15 @@ def without_own_keys(given: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if key not in OWN_KEYS}
 
 
+def unwrapped(config: dict[str, Any]) -> dict[str, Any]:
+    """The settings in one of W&B's YAML files, which may put each under `value`."""
+    return {
+        key: entry["value"] if isinstance(entry, dict) and "value" in entry else entry
+        for key, entry in config.items()
+        if key != "wandb_version"
+    }
+
+
 def definition_tags(name: str, axis: str | None, modes: set[str]) -> dict[str, str]:
     """What `define_metric` says of a key or a pattern. With both "min" and "max" it gives no direction."""
     tags = {AXIS_TAG + name: axis} if axis and axis != "_step" else {}

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from resultstore.core import values
 from resultstore.db.location import Location, locate
 from resultstore.errors import StoreNotFoundError
+from resultstore.importers.wandb.values import unwrapped
 from resultstore.integrations.wandb.errors import UsageError, tell
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
@@ -111,9 +112,7 @@ def as_dict(config: Any) -> dict[str, Any]:
     if isinstance(config, str | os.PathLike):
         import yaml
 
-        loaded = yaml.safe_load(Path(config).read_bytes()) or {}
-        loaded.pop("wandb_version", None)
-        return {key: held["value"] if type(held) is dict and "value" in held else held for key, held in loaded.items()}
+        return unwrapped(yaml.safe_load(Path(config).read_bytes()) or {})
     config = vars(config) if isinstance(config, argparse.Namespace) else config
     return dict(config) if isinstance(config, dict) else values.plain_config(config)
 

@@ -80,11 +80,13 @@ def _thresholds(y_true: Any, y_probas: Any, labels: Any, wanted: Any) -> Iterato
     """Each class's name, and its true and false positives as the threshold falls."""
     import numpy as np
 
+    from resultstore.stats.thinning import evenly
+
     truth, scores = np.array(_labels(y_true)), numbers(y_probas, "y_probas")
     for column, label in enumerate(np.unique(truth).tolist()):
         if wanted is None or label in wanted:
             order = np.argsort(-scores[:, column], kind="stable")
             ends = np.flatnonzero(np.append(np.diff(scores[order, column]), 1))
-            ends = ends[np.unique(np.linspace(0, len(ends) - 1, _CURVE_POINTS).round().astype(int))]
+            ends = ends[evenly(len(ends), _CURVE_POINTS)]
             hits = np.cumsum(truth[order] == label)[ends]
             yield labels[label] if labels is not None and type(label) is int else label, hits, ends + 1 - hits
