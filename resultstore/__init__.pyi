@@ -25,6 +25,7 @@ from .display.paper.comparison import Comparison as Comparison
 from .display.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
 from .errors import (
     CorruptStoreError as CorruptStoreError,
+    FileChangedError as FileChangedError,
     InvalidTypeError as InvalidTypeError,
     InvalidValueError as InvalidValueError,
     LimitError as LimitError,

@@ -1,6 +1,8 @@
 """The errors and the warning that resultstore raises."""
 
+import contextlib
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -31,6 +33,10 @@ class NotFoundError(InvalidValueError, KeyError):
     def __str__(self) -> str:
         # KeyError would show the message's repr.
         return str(self.args[0])
+
+
+class FileChangedError(ResultStoreError, FileNotFoundError):
+    """The file of an attachment has changed or gone since it was logged."""
 
 
 class TrialExistsError(InvalidValueError, FileExistsError):
@@ -91,6 +97,15 @@ class ResultStoreWarning(UserWarning):
 def warn(message: str, stacklevel: int = 2) -> None:
     """Issue our warning. `stacklevel` counts from the caller, as in `warnings.warn`."""
     warnings.warn(message, ResultStoreWarning, stacklevel=stacklevel + 1)
+
+
+def say(message: str) -> None:
+    """Warn from where an exception would reach nobody, or would hide the user's own."""
+    try:
+        warn(message, stacklevel=2)
+    except Warning:
+        with contextlib.suppress(OSError, ValueError):
+            print(f"resultstore: {message}", file=sys.stderr)
 
 
 def not_found(kind: str, name: object, known: Iterable[str], place: str = "") -> NotFoundError:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,28 +10,30 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from sqlalchemy import Engine
 
-from resultstore.admin import access, deletion, edits, housekeeping, integrity, merge, union
-from resultstore.core.attachments import reading_from
+from resultstore.admin import access, backup, deletion, edits, files, housekeeping, integrity, merge, redaction, union
+from resultstore.core.attachments import Attachment, reading_from
 from resultstore.db.database import Database, patience
-from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
+from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
+from resultstore.db.permissions import Permissions
 from resultstore.display import frames, status
 from resultstore.display.figure import Style, figures_of
 from resultstore.display.labels import GivenLabels
 from resultstore.display.paper.comparison import Comparison
 from resultstore.errors import InvalidValueError, not_found, warn
 from resultstore.ingest.background import recovery
-from resultstore.query import curves, failures, usersql
+from resultstore.query import curves, failures, secrets, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
 from resultstore.query.picks import leaderboard, ranking
 from resultstore.query.picks.ranking import Best, Rule
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
-from resultstore.query.snapshot import Snapshot
+from resultstore.query.snapshot import Snapshot, streamed
 from resultstore.query.study.design import Design
 from resultstore.query.study.gathering import gather
 from resultstore.query.study.importance import importance
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
-from resultstore.storage import contents, views, wide
+from resultstore.storage import views, wide
+from resultstore.storage.files import folder_of
 from resultstore.web import page
 from resultstore.web.findings import Findings, Question
 from resultstore.web.report import payload
@@ -69,8 +71,8 @@ class Store:
 
     @classmethod
     def upgrade(cls, location: StoreLocation | None) -> "Store":
-        """Bring a store to this release's format, and open it. A SQLite file needs no asking."""
-        access.open_existing(locate(location), upgrade=True).close()
+        """Bring a store to this release's format, and open it. A SQLite file gets there with its next change."""
+        access.upgrade(locate(location))
         return cls(location)
 
     @staticmethod
@@ -94,7 +96,7 @@ class Store:
     @property
     def engine(self) -> Engine:
         """For `pandas.read_sql` and the like."""
-        return self._database.engine
+        return self._readable.engine
 
     @property
     def url(self) -> str:
@@ -102,6 +104,7 @@ class Store:
         return f"sqlite:///{self.path}" if self.path else str(self._database.location)
 
     def close(self) -> None:
+        self._readable.close()
         self._database.close()
 
     def __enter__(self) -> "Store":
@@ -157,10 +160,9 @@ class Store:
             found = now.trial(trial, experiment)
 
         def stream() -> Iterator[dict[str, Any]]:
-            with self._database.read() as conn:
-                results = Snapshot(conn).results(found)
+            with closing(streamed(self._readable, found)) as results:
                 while True:
-                    with reading_from(self.read_attachment):
+                    with reading_from(self._content):
                         result = next(results, None)
                     if result is None:
                         return
@@ -329,8 +331,22 @@ class Store:
 
     def read_attachment(self, sha256: str) -> bytes:
         """The bytes of an attachment."""
-        with self._database.read() as conn:
-            return contents.read(conn, str(sha256))
+        return self._attachment(sha256).read()
+
+    def save_attachment(self, sha256: str, path: str | os.PathLike[str]) -> Path:
+        """Write the bytes of an attachment to a file, in little memory whatever their size."""
+        return self._attachment(sha256).save(path)
+
+    @property
+    def files_folder(self) -> Path:
+        """Where the store keeps its files of over 32 MiB."""
+        with self._readable.read() as conn:
+            return folder_of(self._database.location, conn)
+
+    def move_files(self, folder: str | os.PathLike[str]) -> int:
+        """Name the folder for a PostgreSQL store's large files, and move them there. Returns how many moved."""
+        with self._writable.translating():
+            return files.move(self._database, folder)
 
     def system(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `system` view."""
@@ -424,8 +440,9 @@ class Store:
         """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
         target = page.checked_path(path)
         asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics)
-        with self.snapshot() as now:
-            return page.write(target, payload(Findings(now.select(experiment, where, archived=archived), asked)), title)
+        with self.snapshot(masked=True) as now:
+            data = payload(Findings(now.select(experiment, where, archived=archived), asked))
+        return page.write(target, data, title, self._shared_as)
 
     def ui(
         self,
@@ -532,8 +549,8 @@ class Store:
         """
         from resultstore.exporters.export import export
 
-        with self.snapshot() as now:
-            return export(now, self.path, destination, what, format, trial, experiment, where, metrics)
+        with self.snapshot(masked=True) as now:
+            return export(now, self.path, self._shared_as, destination, what, format, trial, experiment, where, metrics)
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
@@ -545,37 +562,68 @@ class Store:
             warn(problem)
 
     def check(self) -> list[str]:
-        """What is wrong with the store: nothing, if the list is empty. Reads every result."""
+        """What is wrong with the store: nothing, if the list is empty. Reads every result and every large file."""
         if self._union:
-            return [f"{one.location}: {problem}" for one in self._union.members for problem in integrity.problems(one)]
-        return integrity.problems(self._database)
+            found = (
+                (one.location, integrity.problems(access.readable(one), one.location)) for one in self._union.members
+            )
+            return [f"{location}: {problem}" for location, problems in found for problem in problems]
+        return integrity.problems(self._readable, self._database.location)
+
+    def redact(self) -> int:
+        """Remove for good the secrets that an earlier release stored. Returns how many values were masked."""
+        return redaction.redact(self._writable)
 
     def backup(self, destination: str | os.PathLike[str], experiment: Names = None, where: Where = None) -> Path:
         """Write a consistent copy, or the chosen trials, to a new SQLite file, while others go on writing."""
         self._catch_up(_RECOVERY_WAIT)
+        source = merge.Source(self._readable, self._stores)
         if experiment is None and where is None:
-            return merge.backup(self._database, destination)
-        return merge.backup(self._database, destination, lambda conn: Snapshot(conn).select(experiment, where))
+            return backup.backup(source, destination)
+        return backup.backup(source, destination, lambda conn: Snapshot(conn).select(experiment, where))
 
     def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merge.MergeReport:
-        """Copy other stores in, whole. Repeating it, or another order, gives the same content."""
-        with ExitStack() as opened:
-            given = [one for item in stores for one in (item if isinstance(item, list) else [item])]
-            sources = [one if isinstance(one, Store) else opened.enter_context(Store(one)) for one in given]
-            for source in sources:
-                source._catch_up(_RECOVERY_WAIT)
-            return merge.merge(self._writable, [source._database for source in sources])
+        """Copy other stores in, whole, and leave them as they are. Repeating it, or another order, gives the same."""
+        locations = merge_sources(stores)
+        return merge.merge(self._writable, (merge.Source(access.source_at(one), [one]) for one in locations))
 
     def delete(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
         """Delete the chosen trials or, given only an experiment, that, for good. Returns how many trials went."""
         return deletion.delete_trials(self._writable, trials, experiment, where)
 
     @contextmanager
-    def snapshot(self) -> Iterator[Snapshot]:
-        """For resultstore's own readers, and not a stable interface. It has what dead writers had logged."""
+    def snapshot(self, masked: bool = False) -> Iterator[Snapshot]:
+        """For resultstore's own readers, and not a stable interface. It has what dead writers had logged.
+
+        `masked` is for output that gets passed on, in which stored secrets must not show.
+        """
         self._catch_up(_RECOVERY_WAIT)
-        with self._database.read() as conn, reading_from(self.read_attachment):
+        with self._readable.read() as conn, reading_from(self._content):
+            if masked:
+                secrets.mask_on(conn)
             yield Snapshot(conn)
+
+    @property
+    def _readable(self) -> Database:
+        return self._database if self._union else access.readable(self._database)
+
+    @property
+    def _stores(self) -> Sequence[Location]:
+        return self._union.locations if self._union else [self._database.location]
+
+    @property
+    def _shared_as(self) -> Permissions:
+        """For a report or an export, which is no more open than a store's file."""
+        on_disk = [location for location in self._stores if location.path]
+        return Permissions.of_stores(on_disk) if on_disk else Permissions()
+
+    def _content(self, sha256: str) -> bytes | Path:
+        with self._readable.read() as conn:
+            return files.content(conn, self._stores, sha256)
+
+    def _attachment(self, sha256: str) -> Attachment:
+        with reading_from(self._content):
+            return Attachment("file", "application/octet-stream", None, sha256=str(sha256) or "none")
 
     @property
     def _writable(self) -> Database:
@@ -606,3 +654,13 @@ class Store:
             return names[0]
         beside = path and path.name == DEFAULT_FILE and path.parent != Path.cwd()
         return (path and beside and path.parent.name) or "default"
+
+
+def merge_sources(stores: "Sequence[Store | StoreLocation | list[Store | StoreLocation]]") -> list[Location]:
+    """Raises for one that is no store, before anything is merged."""
+    locations: list[Location] = []
+    for one in (one for item in stores for one in (item if isinstance(item, list) else [item])):
+        locations += one._stores if isinstance(one, Store) else union.stores_at([one]) or ()
+    for location in locations:
+        access.open_existing(location).close()
+    return locations

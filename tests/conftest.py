@@ -12,7 +12,7 @@ from sqlalchemy import create_engine, make_url
 from resultstore import SQLLogger, Store
 from resultstore.db.location import locate
 
-pytest_plugins = ["tests.logs"]
+pytest_plugins = ["tests.logs", "tests.releases"]
 
 POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
 

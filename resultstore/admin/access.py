@@ -1,9 +1,11 @@
-"""Open a store for a reader: refuse what is none, upgrade it, and bring in what dead writers left."""
+"""Open a store: refuse what is none, and bring in what dead writers left. Only a change upgrades it."""
 
 import functools
 import math
 import os
+import shutil
 import tempfile
+import threading
 import time
 import weakref
 from contextlib import closing, suppress
@@ -19,7 +21,8 @@ from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
 from resultstore.ingest.applier import Applier
-from resultstore.ingest.background import recovery
+from resultstore.ingest.background import files, recovery
+from resultstore.journal.files import waiting_files
 from resultstore.journal.segments import lock_path
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
@@ -39,64 +42,93 @@ class _LastLook:
     folders: object = None
     live: list[Path] = field(default_factory=list)  # The locks of the journals that were being written.
     problems: list[str] = field(default_factory=list)
-    copied: object = None  # For a store that is read through a copy, the state that was copied.
+    copy: Database | None = None  # What is read in the place of a store whose format is too old.
+    copied: object = None  # The store's state when that was made.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
 
 _looks: "weakref.WeakKeyDictionary[Database, _LastLook]" = weakref.WeakKeyDictionary()
 
 
-def open_existing(location: Location, upgrade: bool = False) -> Database:
+def open_existing(location: Location) -> Database:
     database = _known_database(location)
-    _looks[database] = _LastLook()
-    _follow(database, upgrade)
-    if upgrade:
-        with suppress(StoreUnavailableError):
-            backfill.run(database, patience())
+    _follow(database, anew=True)
     return database
 
 
+def readable(database: Database) -> Database:
+    """The store itself, or the upgraded copy that is read in its place."""
+    return _looks[database].copy or database
+
+
+def upgrade(location: Location) -> None:
+    with closing(_known_database(location)) as database:
+        _checked_version(database)
+        versions.prepare(database, patience(), may_upgrade=True)
+        with suppress(StoreUnavailableError):
+            backfill.run(database, patience())
+
+
 def before_writing(database: Database) -> None:
-    """Upgrade the store if it is being read through a copy, and bring in what dead writers left."""
-    _looks[database] = _LastLook()
-    _follow(database, upgrade=isinstance(database, SQLiteDatabase) and not database.read_only)
-    _recover(database, patience())
-
-
-def _follow(database: Database, upgrade: bool = False) -> None:
-    """Make sure that what is at the location now is a store that this release reads."""
-    location, last = database.location, _looks.setdefault(database, _LastLook())
-    file = guards.identity(location.path) if location.path else location
-    is_copy = isinstance(database, SQLiteDatabase) and database.stand_in is not None
-    if file and file == last.file and not (is_copy and last.copied != state(location)):
-        return
-    seen = state(location)
-    if isinstance(database, SQLiteDatabase) and is_copy:
-        database.read_through(None)
-    try:
-        version, lacks_chunks = None, False
-        if database.may_exist():
-            with database.read() as conn:
-                version = versions.stored_version(conn, str(location))
-                lacks_chunks = version == versions.REVISIONS[-1] and backfill.is_due(conn)
-        # An empty file with journals beside it is a store whose first writer is, or was, creating it.
-        if version is None and not (location.path and database.may_exist() and recovery.waiting_journals(location)):
-            raise _missing(database)
-        if version != versions.REVISIONS[-1]:
-            if isinstance(database, SQLiteDatabase) and (
-                database.read_only or (not upgrade and _in_older_use(location))
-            ):
-                _read_through_upgraded_copy(database)
-            else:
-                versions.prepare(database, patience(), upgrade)
-                lacks_chunks = True
-    except BaseException:
-        database.close()
-        raise
-    last.file, last.copied = file, seen
+    """Upgrade a store that needs no asking, and bring in what dead writers left."""
+    _checked_version(database)
+    versions.prepare(database, patience())
+    _follow(database, anew=True)
+    recover(database, patience())
+    with database.read() as conn:
+        lacks_chunks = backfill.is_due(conn)
     if lacks_chunks:
-        # Reads are right without them, so a large or busy store gets them over several openings.
+        # Reads are right without them, so a large or busy store gets them over several changes.
         with suppress(StoreUnavailableError):
             backfill.run(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
+
+
+def source_at(location: Location) -> Database:
+    """What a merge reads. Dead writers' journals go into a copy, so that a SQLite source stays as it is."""
+    database = open_existing(location)
+    if not isinstance(database, SQLiteDatabase):
+        bring_in_journals(database, patience(), set())
+        return database
+    with closing(database):
+        return (
+            _upgraded_copy(database, everything=True) if recovery.abandoned_journals(location) else readable(database)
+        )
+
+
+def _follow(database: Database, anew: bool = False) -> None:
+    """Make sure that what is at the location now is a store that this release reads."""
+    location, last = database.location, _looks.setdefault(database, _LastLook())
+    with last.lock:
+        file = guards.identity(location.path) if location.path else location
+        seen = _with_writers(location) if last.copy else None
+        if file and file == last.file and seen == last.copied and not anew:
+            return
+        try:
+            version, copy = _checked_version(database), None
+            if version and not versions.is_usable(version) and isinstance(database, SQLiteDatabase):
+                seen = _with_writers(location)
+                copy = last.copy if (file, seen) == (last.file, last.copied) else _upgraded_copy(database)
+            elif not versions.is_usable(version):
+                versions.prepare(database, patience())
+        except BaseException:
+            database.close()
+            raise
+        # Threads that are reading the earlier copy keep it until they are done.
+        if last.copy and last.copy is not copy:
+            last.copy.forget_engines()  # They refer to it, so it would stay on disk until the garbage is collected.
+        last.file, last.copy, last.copied, last.at = file, copy, seen if copy else None, -math.inf
+
+
+def _checked_version(database: Database) -> str | None:
+    version, location = versions.version_of(database), database.location
+    # An empty file with journals beside it is a store whose first writer is, or was, creating it.
+    if version is None and not (location.path and database.may_exist() and recovery.waiting_journals(location)):
+        raise _missing(database)
+    return version
+
+
+def _with_writers(location: Location) -> object:
+    return state(location), recovery.abandoned_journals(location)
 
 
 def state(location: Location) -> object:
@@ -110,11 +142,6 @@ def _stamp(path: Path | str) -> tuple[int, int] | None:
     with suppress(OSError):
         return (found := os.stat(path)).st_mtime_ns, found.st_size
     return None
-
-
-def _in_older_use(location: Location) -> bool:
-    """Whether a logger of an older release is writing to the store. An upgrade would make its `flush()` raise."""
-    return any(map(recovery.is_of_older_release, recovery.live_journals(location)))
 
 
 def create(location: Location) -> None:
@@ -132,8 +159,11 @@ def create(location: Location) -> None:
 def sync(location: Location) -> recovery.SyncReport:
     if recovery.waiting_journals(location):
         create(location)
-    with closing(open_existing(location, upgrade=bool(location.path))) as database, database.translating():
+    with closing(_known_database(location)) as database, database.translating():
+        _checked_version(database)
+        versions.prepare(database, patience())
         report = recovery.recover(Applier(database), patience(), everything=True)
+        report.problems += files.deliver(database, patience(), everything=True)
         if report.journals:
             database.checkpoint()
     return report
@@ -147,7 +177,7 @@ def bring_in_journals(database: Database, timeout: float, told: set[str]) -> Non
     _follow(database)
     last, folders = _looks[database], [_stamp(folder) for folder in database.location.journal_folders]
     if time.monotonic() - last.at >= _LOOK_EVERY or folders != last.folders or any(map(is_free, last.live)):
-        last.problems = _recover(database, timeout)
+        last.problems = recover(database, timeout)
         live = recovery.live_journals(database.location)
         last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
         # A folder's time is coarse: one that has just changed may change again unseen.
@@ -159,17 +189,17 @@ def bring_in_journals(database: Database, timeout: float, told: set[str]) -> Non
             warn(problem, stacklevel=5)
 
 
-def _recover(database: Database, timeout: float) -> list[str]:
+def recover(database: Database, timeout: float) -> list[str]:
+    """Bring in what dead writers left, where that can be done. Returns the problems."""
     location = database.location
-    if not recovery.waiting_journals(location):
+    if not (recovery.waiting_journals(location) or waiting_files(location)):
         return []
-    problems = []
-    if not (
-        isinstance(database, SQLiteDatabase) and (database.stand_in or database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS)
-    ):
+    problems, is_copied = [], readable(database) is not database
+    if not (is_copied or (isinstance(database, SQLiteDatabase) and database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS)):
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
-    if left := recovery.abandoned_journals(location):
+            problems += files.deliver(database, timeout)
+    if left := [one for one in recovery.abandoned_journals(location) if not is_copied or one.suffix == ".offline"]:
         problems.append(
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "
             f"Where the store can be written, run: resultstore sync --store {location}"
@@ -199,10 +229,19 @@ def _missing(database: Database) -> Exception:
     )
 
 
-def _read_through_upgraded_copy(original: SQLiteDatabase) -> None:
-    folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
-    path = Path(folder.name, original.path.name)
-    original.copy_to(path)
-    with closing(database_at(locate(path))) as copy:
+def _upgraded_copy(original: SQLiteDatabase, everything: bool = False) -> Database:
+    """With what dead writers had logged. It is removed once nothing refers to it."""
+    folder = tempfile.mkdtemp(prefix="resultstore-")
+    copy = database_at(locate(Path(folder, original.path.name)))
+    weakref.finalize(copy, _remove_copy, folder, os.getpid())
+    with closing(copy):
+        original.copy_to(Path(folder, original.path.name))
         versions.prepare(copy, patience())
-    original.read_through((folder, path))
+        with copy.translating():
+            recovery.recover(Applier(copy), patience(), everything, of=original.location)
+    return copy
+
+
+def _remove_copy(folder: str, pid: int) -> None:
+    if pid == os.getpid():
+        shutil.rmtree(folder, ignore_errors=True)

@@ -8,11 +8,13 @@ from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
+from resultstore.ingest.background.files import remove_unused
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
 from resultstore.storage import contents, wide
+from resultstore.storage.files import kept
 from resultstore.storage.models import Base, attempts, experiments, trials
 from resultstore.storage.rows import among
 
@@ -34,6 +36,7 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "
                 "Stop it first; if it ran offline, run `resultstore sync` too."
             )
+        large = kept(conn, selection.condition)
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
             for experiment_id in selection.experiments:
@@ -41,6 +44,8 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
             conn.execute(delete(experiments).where(among(experiments.c.id, selection.experiments)))
         contents.free_unused(conn)
     try:
+        if large:
+            remove_unused(database, large, patience())
         database.reclaim_space(list(Base.metadata.tables), patience())
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
@@ -48,9 +53,10 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
 
 
 def keep_only(database: Database, uids: Container[str]) -> None:
-    """For a temporary store: delete every other trial, and the experiments that this leaves empty."""
+    """For a temporary store: delete the trials with none of these attempts, and the experiments left empty."""
     with database.write(patience()) as conn:
-        gone = [id for id, uid in conn.execute(select(trials.c.id, trials.c.uid)) if uid not in uids]
+        found = conn.execute(select(attempts.c.trial_id, attempts.c.uid)).all()
+        gone = {id for id, _ in found} - {id for id, uid in found if uid in uids}
         conn.execute(delete(trials).where(among(trials.c.id, gone)))
         empty = conn.scalars(
             select(experiments.c.id).where(experiments.c.id.not_in(select(trials.c.experiment_id)))

@@ -5,18 +5,23 @@ Names are looked up in the transaction that writes, so a change never reaches an
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, delete, func, insert, select
 from sqlalchemy.orm import Session
 
+from resultstore.admin import files
 from resultstore.core import values
+from resultstore.core.attachments import attachments_in
+from resultstore.core.masking import Masker
 from resultstore.core.packing import pack
 from resultstore.db.database import Database, patience
 from resultstore.db.mounts import clock_lead
 from resultstore.errors import warn
 from resultstore.ingest.applier import Applier
 from resultstore.journal import events
+from resultstore.journal.secrets import masked_event
 from resultstore.query.selection import Names, find_trial
 from resultstore.storage import models
 
@@ -27,11 +32,13 @@ class Editor:
     def __init__(self, applier: Applier, session: Session) -> None:
         self._applier, self._session = applier, session
         self.conn: Connection = session.connection()
+        self.masker = Masker.of_process()
         self.skew = clock_lead(applier.database.location.journal_folders[0])
 
     def add(self, started: events.Started, *more: events.Event) -> None:
         """As an attempt of their own."""
-        numbered = list(enumerate((started._replace(kind=events.LATE, skew=self.skew), *more), 1))
+        started = masked_event(started._replace(kind=events.LATE, skew=self.skew), self.masker)
+        numbered = list(enumerate((started, *more), 1))
         self._applier.apply_in(
             self._session, events.Batch(events.new_attempt_id(self.skew), numbered, live=True), awaited=True
         )
@@ -40,7 +47,9 @@ class Editor:
         """Apply an event that concerns the trial, whichever of its attempts carries it."""
         attempts = models.attempts.c
         uid = self.conn.scalar(select(attempts.uid).where(attempts.trial_id == trial_id).order_by(attempts.id).limit(1))
-        self._applier.apply_in(self._session, events.Batch(str(uid), [(events.UNNUMBERED, event)]))
+        self._applier.apply_in(
+            self._session, events.Batch(str(uid), [(events.UNNUMBERED, masked_event(event, self.masker))])
+        )
 
     def time_after(self, table: Any, trial_id: int) -> int:
         """Now by the store's clock, and in any case later than the trial's changes in that table."""
@@ -66,17 +75,27 @@ def add_trial(database: Database, experiment: str, name: str, config: object) ->
 def add_result(database: Database, trial: str, experiment: Names, result: object, step: object) -> None:
     notices: dict[str, str] = {}
     flat = values.flatten(values.split_config(values.checked_result(result))[0], notices)
-    pack(flat)  # Raises past the limit on integers.
+    pack(flat, contents=False)  # Raises past the limit on integers.
+    large = {
+        str(one.sha256): source
+        for one in attachments_in(flat)
+        if one.is_large and isinstance(source := one.source(), Path)
+    }
     late = events.Result(events.now(), None if step is None else values.checked_step(step), flat)
+    if large:
+        with database.read() as conn:
+            find_trial(conn, trial, experiment)  # Raises before anything is copied.
+        files.copy_in(database, large)
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
         editor.add(events.Started(late.at, found.experiment, found.name, if_exists="append"), late)
+    files.copy_in(database, large)  # Again, for one that went with a trial that was deleted meanwhile.
     for notice in notices.values():
         warn(notice, stacklevel=3)
 
 
 def save_view(database: Database, name: str, state: str | None) -> None:
-    name = values.checked_name(name, "view")
+    name = (values.checked_name if state is None else values.checked_new_name)(name, "view")
     with editing(database) as editor:
         editor.conn.execute(delete(models.saved_views).where(models.saved_views.c.name == name))
         if state is not None:

@@ -1,20 +1,23 @@
 """Rename, move, correct, tag and archive trials. Each call is one transaction, which also looks the names up."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import select, update
 
 from resultstore.admin.edits import Editor, editing
 from resultstore.core import values
+from resultstore.core.masking import masked_config
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, TrialExistsError
 from resultstore.ingest import configs
 from resultstore.journal import events
+from resultstore.query.browsing import roster
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names, find_experiments, find_trial
 from resultstore.query.trials import current_configs, trial_rows
-from resultstore.storage import models, wide
+from resultstore.storage import models, saved_views, wide
 from resultstore.storage.models import experiments, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -37,15 +40,31 @@ def archive(database: Database, names: Names, experiment: Names, where: Where, a
 
 
 def rename(database: Database, trial: str, experiment: Names, name: str) -> None:
-    name = values.checked_name(name, "trial")
+    name = values.checked_new_name(name, "trial")
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
         _check_free(editor, found.experiment, name, found.id)
         _edit(editor, found.id, events.NAME, name)
 
 
+def edit(database: Database, uids: Sequence[str], name: str | None, tags: object, archived: bool | None) -> None:
+    """Several changes to the trials with these uids. None of them is made unless all can be."""
+    changes, name = events.checked_tags(tags), None if name is None else values.checked_new_name(name, "trial")
+    with editing(database) as editor:
+        selection, found = roster.by_uid(editor.conn, uids)
+        for uid in dict.fromkeys(uids):
+            trial = found.get(uid) or roster.one_by_uid(editor.conn, uid)[1]
+            if name is not None and name != trial.name:
+                _check_free(editor, selection.experiments[trial.experiment_id], name, trial.id)
+                _edit(editor, trial.id, events.NAME, name)
+            if changes:
+                editor.change(trial.id, events.Tagged(editor.time_after(models.tags, trial.id), changes))
+            if archived is not None:
+                _edit(editor, trial.id, events.ARCHIVED, archived)
+
+
 def move(database: Database, names: Names, experiment: Names, where: Where, to: str) -> int:
-    to = values.checked_name(to, "experiment")
+    to = values.checked_new_name(to, "experiment")
     with editing(database) as editor:
         chosen = _chosen(editor, names, experiment, where, "move")
         for trial in chosen:
@@ -55,7 +74,7 @@ def move(database: Database, names: Names, experiment: Names, where: Where, to: 
 
 
 def rename_experiment(database: Database, old: str, new: str) -> None:
-    new = values.checked_name(new, "experiment")
+    new = values.checked_new_name(new, "experiment")
     with editing(database) as editor:
         conn = editor.conn
         ((experiment_id, old),) = find_experiments(conn, [old]).experiments.items()
@@ -68,12 +87,13 @@ def rename_experiment(database: Database, old: str, new: str) -> None:
         conn.execute(update(experiments).where(experiments.c.id == experiment_id).values(name=new))
         if new != old:
             wide.rename(conn, experiment_id)
+            saved_views.follow_experiment(conn, old, new)
         for trial_id in trial_ids:
             _edit(editor, trial_id, events.EXPERIMENT, new)
 
 
 def set_config(database: Database, trial: str, experiment: Names, changes: object) -> None:
-    given = values.flatten(values.plain_config(changes))
+    given = values.flatten(masked_config(values.plain_config(changes)))
     with editing(database) as editor:
         ((trial_id, config),) = current_configs(chosen_trials(editor.conn, [trial], experiment, None)).items()
         current = values.flatten(config)

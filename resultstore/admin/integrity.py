@@ -1,4 +1,4 @@
-"""Look for damage: in the file, between the rows and what is derived from them, in the views and among the journals."""
+"""Look for damage: in the file, between the rows and what is derived from them, in views, journals and kept files."""
 
 import math
 import struct
@@ -6,28 +6,33 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, and_, or_, select, text
 from sqlalchemy.exc import DBAPIError
 
+from resultstore.admin import files
+from resultstore.core import filecopies, references
+from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.cells import to_cell
 from resultstore.core.packing import pack
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
+from resultstore.db.location import Location
 from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
-from resultstore.storage import views
+from resultstore.storage import contents, views
 from resultstore.storage.chunks import results
-from resultstore.storage.models import experiments, summaries, trials
+from resultstore.storage.models import attachments, experiments, summaries, trials
 from resultstore.storage.rows import StoredResult, key_names, live_results
 from resultstore.storage.writing.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
 
 
-def problems(database: Database) -> list[str]:
+def problems(database: Database, location: Location) -> list[str]:
+    """`database` is the store at the location, or a copy of it."""
     found = [
         f"{path} holds records that could not be stored. Delete it once you have what you need of it."
-        for folder in database.location.journal_folders
+        for folder in location.journal_folders
         for suffix in (DAMAGED, REJECTED)
         for path in sorted(folder.glob(f"*{suffix}"))
     ]
@@ -35,9 +40,39 @@ def problems(database: Database) -> list[str]:
         with database.read() as conn:
             damage = list(_file_damage(conn))
             found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
+            outside = [] if damage else _files_outside(conn, location)
+        # With the transaction over, as hashing can take long.
+        found += [f"{whose}: {path} {change}." for whose, path, one in outside if (change := _change_in(path, one))]
     except CorruptStoreError as error:
         found.append(str(error))
     return found
+
+
+def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str, Attachment]]:
+    """Each reference that is not superseded and each large file: whose it is, and where."""
+    c, large = attachments.c, files.located(conn, [location])
+    named = select(trials.c.id, trials.c.name, experiments.c.name).join(experiments)
+    names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
+    is_live = text(views.is_live_attachment(attachments.name))
+    found: dict[tuple[object, ...], tuple[str, str, Attachment]] = {}
+    for row, one in contents.stored(
+        conn, or_(and_(c.sha256.is_(None), is_live), and_(c.sha256.is_not(None), c.size > MAX_BYTES))
+    ):
+        if (path := large.get(row.sha256) if row.sha256 else row.path) and "://" not in str(path):
+            what = "the kept copy of" if row.sha256 else "the reference"
+            about = f"{names[row.trial_id]}, {what} {row.key!r}" + ("" if row.step is None else f" at step {row.step}")
+            found.setdefault((row.trial_id, path, row.stamp, row.size), (about, str(path), one))
+    return list(found.values())
+
+
+def _change_in(path: str, attachment: Attachment) -> str | None:
+    try:
+        if (change := references.change_in(path, attachment.size, attachment.stamp)) or not attachment.sha256:
+            return change
+        with open(path, "rb") as file:
+            return None if filecopies.digest_of(file)[1] == attachment.sha256 else "has changed"
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
 
 
 def _file_damage(conn: Connection) -> Iterator[str]:

@@ -1,30 +1,29 @@
-"""Copy other stores in, and copy this one out."""
+"""Copy other stores in."""
 
 import functools
 import itertools
 import os
-import tempfile
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import NamedTuple
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, exists, func, insert, select, update
 
+from resultstore.admin import files
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
-from resultstore.db.backends import database_at
+from resultstore.core.cells import from_json
 from resultstore.db.database import Database, patience
-from resultstore.db.location import locate
-from resultstore.db.sqlite import SQLiteDatabase
-from resultstore.errors import InvalidValueError, NotFoundError
+from resultstore.db.location import Location
+from resultstore.errors import InvalidValueError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
 from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.storage import contents, versions
-from resultstore.storage.models import attempts, experiments, saved_views, trials
+from resultstore.storage.configs import masked_digest
+from resultstore.storage.models import attempts, configs, experiments, saved_views, trials
 from resultstore.storage.rows import among, key_names
 
 
@@ -39,23 +38,35 @@ class MergeReport:
 Choose = Callable[[Connection], Selection]
 
 
-def merge(target: Database, sources: Iterable[Database], choose: Choose | None = None) -> MergeReport:
+class Source(NamedTuple):
+    database: Database  # What is read.
+    stores: Sequence[Location]  # Whose folders have its large files. They differ for a copy, and for a union.
+
+
+def merge(
+    target: Database, sources: Iterable[Source], choose: Choose | None = None, with_files: bool = True
+) -> MergeReport:
     report, applier = MergeReport(), Applier(target)
     touched = set()
-    for source in sources:
-        if source.location == target.location:
-            raise InvalidValueError(f"{source.location} is the store being merged into. Name only the others.")
+    for source, stores in sources:
+        if target.location in stores:
+            raise InvalidValueError(f"{target.location} is the store being merged into. Name only the others.")
         with target.read() as conn:
             known = conn.execute(select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])).all()
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
-        with closing(source), source.read() as conn, reading_from(functools.partial(contents.read, conn)):
+        with closing(source), source.read() as conn, reading_from(functools.partial(files.content, conn, stores)):
             selection = choose(conn) if choose else find_experiments(conn, None)
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
-            stream = _but_false_crashes(_all_events(selection, applied), heard, waiting_journals(target.location))
+            large = files.located(conn, stores, selection.condition) if with_files else {}
+            files.copy_in(target, large)
+            stream = _all_events(selection, applied, _parted_uids(selection, target, applied))
+            stream = _but_false_crashes(stream, heard, waiting_journals(target.location))
             for _, outcome in apply_stream(applier, stream, patience()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
+            # Again, for one that went with a trial that was deleted meanwhile.
+            files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
         for view in views:
             with target.write(patience()) as conn:
@@ -68,35 +79,41 @@ def merge(target: Database, sources: Iterable[Database], choose: Choose | None =
     return report
 
 
-def backup(database: Database, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
-    """One SQLite file, which appears whole or not at all."""
-    path = locate(destination).path
-    if path is None:
-        raise InvalidValueError("A backup is a file. To copy into PostgreSQL, use `resultstore merge`.")
-    if os.path.lexists(path):
-        raise InvalidValueError(f"{path} exists, and a backup never overwrites. Choose another name.")
-    with database.translating():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
-            draft = Path(folder, path.name)
-            if isinstance(database, SQLiteDatabase) and not choose:
-                database.copy_to(draft)
-            else:
-                with closing(database_at(locate(draft))) as copy:
-                    versions.prepare(copy, patience())
-                    if not merge(copy, [database], choose).trials and choose:
-                        raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
-            draft.replace(path)
-    return path
+def _parted_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
+    """The uid in the target of each trial that only shares its own with a trial there.
+
+    A uid that is made from W&B's id is the same in every store. It means one trial only where the configs agree.
+    """
+    conn, parted = selection.conn, {}
+    is_made = ~exists().where(attempts.c.uid == trials.c.uid)
+    made = conn.execute(select(trials.c.id, trials.c.uid).where(selection.condition, is_made)).all()
+    with target.read() as there:
+        for trial_id, uid in made:
+            own = conn.scalars(
+                select(attempts.c.uid).where(attempts.c.trial_id == trial_id).order_by(attempts.c.id)
+            ).all()
+            if shared := [attempt for attempt in own if attempt in known]:
+                parted[uid] = (
+                    there.scalar(select(trials.c.uid).join(attempts).where(attempts.c.uid == shared[0])) or uid
+                )
+            elif _config_digest(there, uid) not in (None, _config_digest(conn, uid)):
+                parted[uid] = own[0]
+    return parted
 
 
-def _all_events(selection: Selection, applied: Mapping[str, int]) -> Stream:
+def _config_digest(conn: Connection, uid: str) -> str | None:
+    current = trials.c.uid == uid, configs.c.number == trials.c.config_number
+    found = conn.execute(select(configs.c.json, configs.c.exact).join(trials).where(*current)).first()
+    return found and masked_digest(from_json(*found))
+
+
+def _all_events(selection: Selection, applied: Mapping[str, int], uids: Mapping[str, str]) -> Stream:
     conn = selection.conn
     for experiment in conn.execute(select(experiments).where(among(experiments.c.id, selection.experiments))).all():
         names = key_names(conn, experiment.id)
         its = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
         for trial in conn.execute(its.order_by(trials.c.id)).all():
-            yield from trial_events(conn, experiment, trial, names, applied)
+            yield from trial_events(conn, experiment, trial, uids.get(trial.uid, trial.uid), names, applied)
 
 
 def _but_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:

@@ -8,12 +8,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
-from resultstore.core.attachments import Attachment
 from resultstore.core.cells import from_json
 from resultstore.core.packing import unpack
 from resultstore.ingest.attempts import PROVENANCE
 from resultstore.ingest.configs import CORRECTED
 from resultstore.journal import events
+from resultstore.storage import contents
 from resultstore.storage.models import attachments, attempts, configs, edits, log_entries, sources, tags
 from resultstore.storage.rows import stored_results
 
@@ -44,15 +44,16 @@ class _Item:
 
 
 def trial_events(
-    conn: Connection, experiment: Row[Any], trial: Row[Any], names: dict[int, str], applied: Mapping[str, int]
+    conn: Connection, experiment: Row[Any], trial: Row[Any], uid: str, names: dict[int, str], applied: Mapping[str, int]
 ) -> Stream:
     """In an order that keeps the results' logged order, the attempts' numbers and the configs' history.
 
+    `uid` is the trial's in the receiver.
     `applied` says how far the receiver has come with each attempt. The results are left out if it has them all.
     """
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
-    queues, unnumbered = _queues(conn, experiment, trial, list(stored))
+    queues, unnumbered = _queues(conn, experiment, trial, uid, list(stored))
     ahead = {one.id: applied.get(one.uid, -1) for one in stored if one.applied > applied.get(one.uid, -1)}
     for result in stored_results(conn, trial.id) if ahead else ():
         # Later calls at its step may have added to a result that the receiver has.
@@ -90,7 +91,7 @@ def trial_events(
 
 
 def _queues(
-    conn: Connection, experiment: Row[Any], trial: Row[Any], stored: list[Row[Any]]
+    conn: Connection, experiment: Row[Any], trial: Row[Any], uid: str, stored: list[Row[Any]]
 ) -> tuple[dict[int, deque[_Item]], list[_Item]]:
     """Each attempt's items in order, and the failures that have no place in that order."""
     logged = select(configs).where(configs.c.trial_id == trial.id, configs.c.event != CORRECTED)
@@ -108,7 +109,7 @@ def _queues(
             if attempt.kind == events.LATE
             else stored[0].uid
         )
-        items[attempt.id].append(_opening(experiment, trial, attempt, opening.get(attempt.id), joins))
+        items[attempt.id].append(_opening(experiment, trial, uid, attempt, opening.get(attempt.id), joins))
         items[attempt.id][0].join(starts)
     history: deque[_Item] = deque()
     for config in its_configs:
@@ -123,8 +124,7 @@ def _queues(
         entry, *more = group
         item = _Item(uids[entry.attempt_id], entry.event, [_entry(entry, more)])
         (items[entry.attempt_id] if entry.event else unnumbered).append(item)
-    for one in conn.execute(select(attachments).where(attachments.c.trial_id == trial.id, attachments.c.seq.is_(None))):
-        attachment = Attachment(one.kind, one.media_type, None, one.caption, one.path, one.size, one.sha256)
+    for one, attachment in contents.stored(conn, attachments.c.trial_id == trial.id, attachments.c.seq.is_(None)):
         attached = events.Attached(one.logged_at, one.key, attachment, one.step, one.superseded)
         items[one.attempt_id].append(_Item(uids[one.attempt_id], one.event, [attached]))
     queues: dict[int, deque[_Item]] = {}
@@ -135,7 +135,7 @@ def _queues(
 
 
 def _opening(
-    experiment: Row[Any], trial: Row[Any], attempt: Row[Any], config: Row[Any] | None, joins: str | None
+    experiment: Row[Any], trial: Row[Any], uid: str, attempt: Row[Any], config: Row[Any] | None, joins: str | None
 ) -> _Item:
     started = events.Started(
         at=attempt.started_at,
@@ -156,7 +156,7 @@ def _opening(
             "skew": attempt.skew,
             "resume_cuts": attempt.resume_cuts,
         },
-        settled=(trial.uid, trial.name),
+        settled=(uid, trial.name),
     )
     # Its whole span goes first, so that a later attempt never takes it for one that had stopped.
     span: list[events.Event] = [started, events.Heartbeat(attempt.heartbeat_at)]

@@ -17,7 +17,7 @@ from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.storage import versions
-from resultstore.storage.models import trials
+from resultstore.storage.models import attempts, trials
 
 _MAX_FOLDERS = 200_000
 
@@ -56,12 +56,16 @@ class Union:
         self.locations = locations
         self._folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
         self._states: dict[Location, object] = {}
-        self._trials: dict[Location, set[str]] = {}
+        self._attempts: dict[Location, set[str]] = {}
         self._refreshing = threading.Lock()
         self.members = [_opened(location) for location in locations]
         self.database = database_at(locate(self._folder.name))
         # Copying a file is far quicker than merging it.
-        files = [member for member in self.members if isinstance(member, SQLiteDatabase) and not member.stand_in]
+        files = [
+            member
+            for member in self.members
+            if isinstance(member, SQLiteDatabase) and access.readable(member) is member
+        ]
         if files and self.database.location.path:
             largest = max(files, key=lambda member: member.path.stat().st_size)
             largest.copy_to(self.database.location.path)
@@ -80,8 +84,9 @@ class Union:
             if not changed:
                 return
             for member in changed:
-                with closing(member), member.read() as conn:
-                    self._trials[member.location] = set(conn.scalars(select(trials.c.uid)))
-            deletion.keep_only(self.database, set().union(*self._trials.values()))
-            merge.merge(self.database, changed)
+                with closing(access.readable(member)) as database, database.read() as conn:
+                    self._attempts[member.location] = set(conn.scalars(select(attempts.c.uid)))
+            deletion.keep_only(self.database, set().union(*self._attempts.values()))
+            sources = [merge.Source(access.readable(member), [member.location]) for member in changed]
+            merge.merge(self.database, sources, with_files=False)
             self._states |= {member.location: state for member, state in changed.items()}

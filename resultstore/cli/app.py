@@ -9,8 +9,8 @@ import typer
 from typer.core import TyperGroup
 
 from resultstore.cli.stores import config_names, experiment_names, metric_names, trial_names
+from resultstore.core.masking import masked
 from resultstore.core.text import printable
-from resultstore.db.location import hide_passwords
 
 # The groups of --help, in order. A command names its own: `@app.command(rich_help_panel=DECIDE)`.
 _GROUPS = LOOK, INSPECT, DECIDE, SEE, TIDY, TRANSFER, CARE = (
@@ -163,4 +163,4 @@ def labels_of(given: list[str] | None) -> dict[str, str]:
 
 
 def complain(message: str) -> None:
-    print(printable(hide_passwords(message), keep_lines=True), file=sys.stderr)
+    print(printable(masked(message), keep_lines=True), file=sys.stderr)

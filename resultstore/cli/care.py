@@ -21,7 +21,7 @@ from resultstore.cli.stores import one_store, open_for_writing, open_store
 from resultstore.core.text import printable
 from resultstore.display.fitting import Layout
 from resultstore.storage.versions import REVISIONS
-from resultstore.store import Store
+from resultstore.store import Store, merge_sources
 
 
 @app.command(rich_help_panel=CARE)
@@ -58,7 +58,7 @@ def sync(store: StoreOption = None) -> None:
 
 @app.command(rich_help_panel=CARE)
 def check(store: StoreOption = None) -> None:
-    """Check the file, and every summary against its results."""
+    """Check the file, its summaries, and the files that it keeps or refers to."""
     with open_store(store) as opened:
         _fail_for(opened.check())
     print("ok")
@@ -80,6 +80,26 @@ def backup(
 
 
 @app.command(rich_help_panel=CARE)
+def redact(store: StoreOption = None) -> None:
+    """Remove for good the secrets that an earlier release stored."""
+    with open_for_writing(store) as opened:
+        count = opened.redact()
+    say(f"Masked {count:,} stored value(s)." + (" Earlier backups and reports still have them." if count else ""))
+
+
+@app.command("files-folder", rich_help_panel=CARE)
+def files_folder(
+    folder: Annotated[str | None, typer.Argument(help="For PostgreSQL, a folder that all machines see.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """Show or move the folder of the files of over 32 MiB."""
+    with open_for_writing(store) as opened:
+        if folder is not None:
+            complain(f"Moved {opened.move_files(folder):,} file(s).")
+        print(printable(str(opened.files_folder)))
+
+
+@app.command(rich_help_panel=CARE)
 def upgrade(store: StoreOption = None) -> None:
     """Bring a store to this release's format."""
     Store.upgrade(one_store(store)).close()
@@ -94,11 +114,9 @@ def merge(
 
     It is created if need be.
     """
-    sources = [Store(source) for source in stores]
+    sources = merge_sources(stores)
     with Store.create(one_store(store)) as opened:
         report = opened.merge(*sources)
-    for source in sources:
-        source.close()
     print(f"Merged {report.trials:,} trials, with {report.results:,} new results.")
     for experiment, had, name in report.renamed:
         say(printable(f"Different trials of {experiment!r} are named {had!r}; one is kept as {name!r}."))

@@ -1,6 +1,7 @@
 """Commands for what a trial keeps beside its numbers: rich values, console lines and system samples."""
 
 import itertools
+import os
 import re
 from pathlib import Path, PurePath
 from typing import Annotated, Any
@@ -23,6 +24,7 @@ from resultstore.cli.app import (
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import open_store
 from resultstore.core.attachments import suffix
+from resultstore.core.filecopies import digest_of
 from resultstore.core.text import printable
 from resultstore.display.fitting import Layout
 from resultstore.store import Store
@@ -113,7 +115,7 @@ def _save(store: Store, frame: pd.DataFrame, folder: Path) -> int:
         when = f"step{int(row['step']):0{digits}}" if pd.notna(row["step"]) else f"attempt{row['attempt']}"
         place = f"-{row['position']}" if row["key"] in in_lists else ""
         stem = f"{_NOT_IN_A_NAME.sub('_', row['key'])[-_KEY_LENGTH:]}-{when}{place}"
-        _write_new(folder, stem, _suffix(row), store.read_attachment(row["sha256"]), taken)
+        _write_new(folder, stem, _suffix(row), store, row["sha256"], taken)
     for key, path in frame[frame["sha256"].isna()][["key", "path"]].drop_duplicates().itertuples(index=False):
         complain(printable(f"Not saved: {key} is only a reference to {path}"))
     return len(stored)
@@ -124,17 +126,17 @@ def _suffix(row: dict[Any, Any]) -> str:
     return own if re.fullmatch(r"\.[A-Za-z0-9]{1,12}", own) else suffix(row["media_type"])
 
 
-def _write_new(folder: Path, stem: str, ending: str, data: bytes, taken: set[str]) -> None:
+def _write_new(folder: Path, stem: str, ending: str, store: Store, sha256: str, taken: set[str]) -> None:
     """Under the first name that is free, or that has these bytes from an earlier run of the command."""
     for number in itertools.count(1):
         path = folder / f"{stem}{f'~{number}' if number > 1 else ''}{ending}"
         if path.name.casefold() in taken:
             continue
         taken.add(path.name.casefold())
-        try:
-            with path.open("xb") as file:
-                file.write(data)
+        if not os.path.lexists(path):
+            store.save_attachment(sha256, path)
             return
-        except FileExistsError:
-            if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
-                return
+        if path.is_file():
+            with path.open("rb") as file:
+                if digest_of(file)[1] == sha256:
+                    return

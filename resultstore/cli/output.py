@@ -1,11 +1,10 @@
 """Print rows as a table, CSV or JSON."""
 
-import csv
 import datetime
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,9 @@ import pandas as pd
 
 from resultstore.cli.app import Format
 from resultstore.core.cells import json_safe
-from resultstore.core.text import printable, spreadsheet_safe
+from resultstore.core.text import printable
 from resultstore.display.fitting import Layout, fitted, paragraphs, terminal_width
+from resultstore.display.rows import as_text, plain_rows, write_csv
 from resultstore.display.tables import render
 from resultstore.errors import not_found
 from resultstore.storage.names import CONFIG_PREFIX
@@ -43,15 +43,13 @@ def print_frame(
         layout = replace(layout, names=[name for name in naming if name not in asked], asked=asked)
     names = list(map(str, frame.columns))
     if width := table_width(format, wide):
-        print(fitted(names, list(zip(*_rows(frame), strict=True)), width, layout))
+        print(fitted(names, list(zip(*plain_rows(frame), strict=True)), width, layout))
     elif format is Format.table:
-        print(render(names, [[_for_table(value) for value in row] for row in _rows(frame)], whole=wide))
+        print(render(names, [[_for_table(value) for value in row] for row in plain_rows(frame)], whole=wide))
     elif format is Format.json:
-        print_json([dict(zip(names, row, strict=True)) for row in _rows(frame)])
+        print_json([dict(zip(names, row, strict=True)) for row in plain_rows(frame)])
     else:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(map(_for_csv, names))
-        writer.writerows(map(_for_csv, row) for row in _rows(frame))
+        write_csv(frame, sys.stdout)
 
 
 def matching(given: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -73,33 +71,8 @@ def say(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(json_safe(value), indent=2, default=_as_text))
-
-
-def _rows(frame: pd.DataFrame) -> Iterator[list[Any]]:
-    """Python values, with None for what is missing or NaN."""
-    for row in frame.astype(object).itertuples(index=False, name=None):
-        yield [
-            None if value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value) else value
-            for value in row
-        ]
-
-
-def _as_text(value: Any) -> str:
-    return value.isoformat() if isinstance(value, datetime.datetime) else str(value)
+    print(json.dumps(json_safe(value), indent=2, default=as_text))
 
 
 def _for_table(value: Any) -> Any:
     return f"{value:%Y-%m-%d %H:%M:%S}" if isinstance(value, datetime.datetime) else value
-
-
-def _for_csv(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        return json.dumps(json_safe(value))
-    if type(value) is int:
-        return json_safe(value)
-    if not isinstance(value, str):
-        return _as_text(value) if isinstance(value, datetime.datetime) else value
-    # Text that goes to a file or a pipe keeps its control characters.
-    text = printable(value, keep_lines=True) if sys.stdout.isatty() else value
-    return spreadsheet_safe(text)

@@ -1,6 +1,7 @@
 """A rich value as it is stored: bytes of a media type, or a reference to a file."""
 
 import hashlib
+import io
 import mimetypes
 import os
 import shutil
@@ -8,11 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from resultstore.errors import NotFoundError
+from resultstore.core import filecopies, references
+from resultstore.errors import FileChangedError, InvalidValueError, NotFoundError
 
-Reader = Callable[[str], bytes]  # A store's contents, by their SHA-256.
+MAX_BYTES = 32 * 2**20  # Larger files are kept beside the database, and not in it.
+
+Reader = Callable[[str], bytes | Path]  # A store's contents by their SHA-256, or the files that have them.
 
 _reader: ContextVar[Reader | None] = ContextVar("reader", default=None)
 _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stream": ""}
@@ -20,6 +24,10 @@ _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stre
 
 class Attachment:
     """An image, sound, video, histogram, table, file or text. One from a store reads its bytes when asked."""
+
+    stamp: str | None = None  # What a reference knows its file by.
+    staged: filecopies.Staged | None = None
+    _file: Path | None = None
 
     def __init__(
         self,
@@ -30,10 +38,12 @@ class Attachment:
         path: str | None = None,
         size: int | None = None,
         sha256: str | None = None,
+        stamp: str | None = None,
     ) -> None:
         self.kind, self.media_type, self.caption, self.path = kind, media_type, caption, path
         self.data = data
         self.size = size if data is None else len(data)
+        self.stamp = stamp
         self._sha256 = sha256
         self._reader = _reader.get() if data is None and sha256 else None
 
@@ -45,22 +55,55 @@ class Attachment:
         return self._sha256
 
     def description(self) -> dict[str, Any]:
-        """All but the bytes, under the constructor's names."""
+        """All but the bytes and the stamp, under the constructor's names."""
         names = "kind", "media_type", "caption", "path", "size", "sha256"
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
+    def hold(self, staged: filecopies.Staged) -> None:
+        """Have the bytes in a temporary file, and not in memory."""
+        self.data, self.staged, self._file = None, staged, staged.path
+        self.size, self._sha256 = staged.size, staged.sha256
+
     def content(self) -> bytes | None:
-        """The bytes that are stored. None for a reference."""
+        """The bytes that go into the database. None for a reference, and for a large file."""
         if self.data is not None or self._sha256 is None:
             return self.data
-        if self._reader is None:
+        if not self.is_large:
+            return self.read()
+        source = self._reader and self._reader(self._sha256)
+        return source if isinstance(source, bytes) else None
+
+    @property
+    def is_large(self) -> bool:
+        return self.data is None and self._sha256 is not None and (self.size or 0) > MAX_BYTES
+
+    def source(self) -> bytes | Path:
+        """The bytes, or the file or folder that has them. Raises `FileChangedError` if that has changed or gone."""
+        if self.data is not None:
+            return self.data
+        if self._sha256 is None:
+            if "://" in str(self.path):
+                raise InvalidValueError(f"{self.path} is in remote storage. Fetch it with that storage's own client.")
+            return references.checked(str(self.path), self.size, self.stamp)
+        source = self._file or (self._reader and self._reader(self._sha256))
+        if source is None:
             raise NotFoundError(f"{self} has left its store. Get its bytes with store.read_attachment(its sha256).")
-        return self._reader(self._sha256)
+        if isinstance(source, Path):
+            self._check(references.change_in(str(source), self.size, None), source)
+        return source
+
+    def open(self) -> IO[bytes]:
+        """A binary file to read the bytes from, for those that should not all be in memory."""
+        source = self.source()
+        return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
     def read(self) -> bytes:
-        """The stored bytes or, for a reference, those that its file has now."""
-        content = self.content()
-        return Path(str(self.path)).read_bytes() if content is None else content
+        """The bytes that were logged."""
+        if isinstance(source := self.source(), bytes):
+            return source
+        data = source.read_bytes()
+        self._check("has changed" if self._sha256 not in (None, hashlib.sha256(data).hexdigest()) else None, source)
+        return data
 
     def load(self) -> Any:
         """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
@@ -69,18 +112,34 @@ class Attachment:
         return load(self)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write its bytes to a file. A reference's file or folder is copied."""
-        target = Path(path)
+        """Write its bytes to a file, in little memory whatever their size. A reference's folder is copied."""
+        target, source = Path(path), self.source()
         target.parent.mkdir(parents=True, exist_ok=True)
-        if self.sha256:
-            target.write_bytes(self.read())
+        if isinstance(source, bytes):
+            target.write_bytes(source)
+        elif source.is_dir():
+            shutil.copytree(source, target)
         else:
-            (shutil.copytree if os.path.isdir(str(self.path)) else shutil.copyfile)(str(self.path), target)
+            with source.open("rb") as file, filecopies.replacing(target) as copy:
+                filecopies.copy(file, copy)
+                if self._sha256 and filecopies.digest_of(copy)[1] != self._sha256:
+                    self._check("has changed", source)
         return target
 
+    def _check(self, change: str | None, file: Path) -> None:
+        if change:
+            raise FileChangedError(
+                f"{file}, the kept copy of {self}, {change}. Restore it from a backup. If it was logged on another "
+                "machine, run `resultstore sync` there."
+            )
+
     def __getstate__(self) -> dict[str, Any]:
-        """A copy carries its bytes, as the store's connection cannot go with it."""
-        return {**vars(self), "data": self.content(), "_reader": None} if self._reader else vars(self)
+        """A copy carries its bytes, or where a large file lies, as the store's connection cannot go with it."""
+        if not (self._reader or self.staged):
+            return vars(self)
+        if (data := self.content()) is not None:
+            return {**vars(self), "data": data, "_reader": None, "staged": None, "_file": None}
+        return {**vars(self), "_reader": None, "_file": self.source()}
 
     def _repr_html_(self) -> str:
         from resultstore.core.rich.markup import html

@@ -27,7 +27,7 @@ class Cell(NamedTuple):
     value: float | None
     text: str | None
     type: str
-    exact: bytes | None = None  # Only where JSON cannot say it, such as a NaN in a list.
+    exact: bytes | None = None  # Only where JSON cannot say it, such as a NaN in a list; and a reference's stamp.
 
     @property
     def kind(self) -> int:
@@ -66,7 +66,7 @@ def to_cell(value: Any) -> Cell:
     if value is None:
         return Cell(None, None, "none")
     if isinstance(value, Attachment):
-        return Cell(None, _to_json(value.description()), "attachment")
+        return Cell(None, _to_json(value.description()), "attachment", value.stamp.encode() if value.stamp else None)
     if kind is not list and kind is not dict:
         raise TypeError(f"{kind.__name__} is not a plain value")
     try:
@@ -86,7 +86,7 @@ def from_cell(value: Any, text: Any, type: str, exact: bytes | None = None) -> A
     if type == "str" or type == "none":
         return text
     if type == "attachment":
-        return Attachment(data=None, **json.loads(text))
+        return Attachment(data=None, stamp=bytes(exact).decode() if exact else None, **json.loads(text))
     return from_json(text, exact)
 
 

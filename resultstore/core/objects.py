@@ -1,7 +1,7 @@
 """Describe an object in a config, so that two of the user's that differ in a field are told apart.
 
 An object keeps its own text where that shows every field, because stores hold that text and a resume must find it.
-A library's object is only ever its text: its fields are working state, which differs between processes.
+Of a library's object only the constructor's arguments count: the rest is state, which differs between processes.
 """
 
 import enum
@@ -14,8 +14,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from resultstore.core import containers
+from resultstore.core import arguments, containers
 from resultstore.core.leaves import array_text, as_text, digest, is_unordered, key_text, unpacked, without_addresses
+from resultstore.core.masking import MASK, Masker, masked
 from resultstore.core.origins import is_library
 
 CIRCULAR = "<circular reference>"
@@ -27,20 +28,14 @@ _MAX_KEYS, _MAX_ITEMS, _MAX_DEPTH, _MAX_KEY_LENGTH, _MAX_TEXT = 200, 1_000, 8, 5
 _SCALARS = frozenset({bool, int, float, str})
 _MARKER_MODULES = ("abc", "typing", "typing_extensions")
 _HANDLE_MODULES = {"_io", "_thread", "asyncio", "concurrent", "logging", "multiprocessing", "queue", "threading"}
-_HIDDEN = "<hidden>"
-_SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:passw(?:or)?d|passphrase|secret|credentials?|authorization|(?:api|access|secret|private)[_-]?key"
-    r"|(?:access|api|auth|bearer|bot|github|hf|hub|refresh|session|slack|wandb)[_-]?token)$",
-    re.IGNORECASE,
-)
-_SECRET_TOKEN = re.compile(r"[\w.:/+=-]{16,}")  # Unlike a tokenizer's "[PAD]".
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 
 
 class Describer:
     """Describes the objects of one config, with one bound on the work for them all."""
 
-    def __init__(self) -> None:
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._secrets: list[str] = []
         self._visits = 0
         self._path: list[int] = []
         # For each value that was met, the ways in which a text could show it.
@@ -51,12 +46,13 @@ class Describer:
         text = as_text(value)
         if containers.is_config_dict(value) and ":" in text:
             return text  # It is YAML, and complete.
-        self._spellings = []
+        self._spellings, self._secrets = [], []
         tree = self._tree(value)
         if type(tree) is not dict:
             return tree
-        if self._shows_all(value, text):
-            return text
+        # Only a secret's name tells it, and a text may show it without that.
+        if self._shows_all(value, text) and not any(secret in masked(text) for secret in self._secrets):
+            return self._masker.value(text)
         return {name: _fitted(field) for name, field in tree.items()} if len(tree) <= _MAX_KEYS else _fitted(tree)
 
     def as_config(self, value: Any) -> dict[str, Any] | None:
@@ -133,7 +129,7 @@ class Describer:
         kind = value if isinstance(value, type) else type(value)
         fields, shared = _fields(value), _class_fields(kind) if _reads_class(value) else {}
         if not fields and not shared:
-            return self._leaf(value)
+            return self._library_object(value)
         if len(self._path) > 1:
             self._spellings.append((kind.__name__, _class_name(kind)))
         own = self._dict(fields)
@@ -142,6 +138,14 @@ class Describer:
         if len(self._path) == 1:
             del self._spellings[before:]  # A text need not show its class's constants.
         return tree | {TEXT_KEY: as_text(value)} if _inherits_text(value) else tree
+
+    def _library_object(self, value: Any) -> Any:
+        """Its text or, where that hides arguments that it was made with, those too."""
+        text = as_text(value) if _text_owner(type(value)) else ""
+        if not (given := arguments.hidden_in(text, value)):
+            return self._leaf(value)
+        self._unshown("")
+        return {CLASS_KEY: _class_name(type(value)), **self._dict(given)} | ({TEXT_KEY: text} if text else {})
 
     def _mapping(self, mapping: Mapping[Any, Any]) -> Any:
         if containers.size(mapping) > _MAX_VISITS:
@@ -160,8 +164,12 @@ class Describer:
         tree = {}
         for key, value in fields.items():
             name, before = key_text(key), len(self._spellings)
-            tree[name] = _HIDDEN if _is_secret(name, value) else self._tree(value)
-            if name.startswith("_") and tree[name] in ([], {}):
+            tree[name] = self._tree(value)
+            if isinstance(value, str | bytes) and self._masker.value(tree[name], name) == MASK:
+                self._secrets.append(tree[name])
+                tree[name] = MASK
+                del self._spellings[before:]  # A text does well to leave it out.
+            elif name.startswith("_") and tree[name] in ([], {}):
                 del self._spellings[before:]  # A cache, still empty.
         return tree
 
@@ -185,7 +193,7 @@ class Describer:
         """A name says which function it is, but for a lambda, and for what a nested function has captured."""
         code = function.__code__
         is_lambda = function.__name__ == "<lambda>"
-        if is_library(function.__module__) or not (is_lambda or "<locals>" in function.__qualname__):
+        if not (is_lambda or "<locals>" in function.__qualname__):
             return self._leaf(function)
         captured = dict(
             zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
@@ -194,6 +202,8 @@ class Describer:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):
                 captured[name] = cell.cell_contents
+        if is_library(function.__module__):  # Such as one of optax's schedules.
+            captured, is_lambda = arguments.settings(function.__module__, captured), False
         if not captured and not is_lambda:
             return self._leaf(function)
         parts = [as_text(function)]
@@ -209,7 +219,7 @@ class Describer:
             self._spellings.append((_canonical(value), repr(value)) if abs(value) < 1e300 else (_canonical(value),))
             return value
         self._spellings.append((repr(value), value) if value else ("''", '""'))
-        return _URL_PASSWORD.sub(r"\1***@", value) if "://" in value else value
+        return self._masker.value(value)
 
     def _leaf(self, value: Any) -> str:
         if len(self._path) > 1 and _is_handle(value):
@@ -308,13 +318,6 @@ def _class_name(kind: type) -> str:
 
 def _is_handle(value: object) -> bool:
     return type(value).__module__.partition(".")[0] in _HANDLE_MODULES
-
-
-def _is_secret(name: str, value: object) -> bool:
-    if not isinstance(value, str | bytes):
-        return False
-    is_token = name.lower().strip("_") == "token" and isinstance(value, str) and _SECRET_TOKEN.fullmatch(value)
-    return bool(is_token or _SECRET_NAME.search(name))
 
 
 def _code_digest(code: types.CodeType) -> str:

@@ -1,6 +1,7 @@
 """MessagePack for plain values, extended to attachments, and to the integers and text that the format leaves out."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +11,9 @@ from resultstore.core.values import MAX_INT_DIGITS
 from resultstore.errors import LimitError
 
 _LONG_INT, _RAW_TEXT, _ATTACHMENT = 1, 2, 3
+_STAMPED = 4  # A reference, as JSON. A release that lacks this code reads it as text.
+
+Keep = Callable[[Attachment], Attachment]  # Puts a large file where it is safe, and returns what to pack for it.
 
 
 class _Extended:
@@ -19,14 +23,19 @@ class _Extended:
         self.code, self.data = code, data
 
 
-def _extend(value: Any, contents: bool) -> Any:
+def _extend(value: Any, contents: bool, keep: Keep | None) -> Any:
     if isinstance(value, dict):
-        return {_extend(key, contents): _extend(item, contents) for key, item in value.items()}
+        return {_extend(key, contents, keep): _extend(item, contents, keep) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_extend(item, contents) for item in value]
+        return [_extend(item, contents, keep) for item in value]
     if isinstance(value, Attachment):
-        # The checksum of its bytes is left to the reader, which is not the training thread.
-        data, sha256 = (value.content(), None) if contents else (None, value.sha256)
+        data = value.content() if contents else None
+        if keep and data is None and value.is_large:
+            value = keep(value)
+        if value.stamp:
+            return _Extended(_STAMPED, json.dumps(value.description() | {"stamp": value.stamp}).encode())
+        # The checksum of bytes that go along is left to the reader, which is not the training thread.
+        sha256 = value.sha256 if data is None else None
         fields = value.kind, value.media_type, data, value.caption, value.path, value.size, sha256
         return _Extended(_ATTACHMENT, pack(fields))
     if isinstance(value, str) and not (type(value) is str and value.isascii()):
@@ -43,6 +52,8 @@ def _restore(code: int, data: memoryview) -> int | str | Attachment:
         attachment = Attachment(*unpack(data))
         _ = attachment.sha256  # Now, and not under the store's lock.
         return attachment
+    if code == _STAMPED:
+        return Attachment(data=None, **json.loads(bytes(data)))
     if code == _LONG_INT:
         return int.from_bytes(data, "big", signed=True)
     return bytes(data).decode(errors="surrogatepass")
@@ -53,12 +64,12 @@ _encode_extended = msgspec.msgpack.Encoder(enc_hook=lambda item: msgspec.msgpack
 unpack = msgspec.msgpack.Decoder(ext_hook=_restore).decode
 
 
-def pack(value: Any, contents: bool = True) -> bytes:
-    """Without `contents`, an attachment is packed with its SHA-256 in place of its bytes."""
+def pack(value: Any, contents: bool = True, keep: Keep | None = None) -> bytes:
+    """Without `contents`, an attachment is packed with its SHA-256 in place of its bytes, as a large file always is."""
     try:
         return _encode(value)
     except (OverflowError, UnicodeEncodeError, TypeError):
-        return _encode_extended(_extend(value, contents))
+        return _encode_extended(_extend(value, contents, keep))
 
 
 def packed_size(values: Sequence[Any]) -> int:
@@ -66,5 +77,5 @@ def packed_size(values: Sequence[Any]) -> int:
     try:
         return len(_encode(values))
     except (OverflowError, UnicodeEncodeError, TypeError):
-        stored = sum(one.size or 0 for one in attachments_in(list(values)) if one.sha256)
+        stored = sum(one.size or 0 for one in attachments_in(list(values)) if one.sha256 and not one.is_large)
         return len(pack(values, contents=False)) + stored

@@ -19,6 +19,7 @@ from resultstore.core.leaves import (
     key_text,
     unpacked,
 )
+from resultstore.core.masking import Masker
 from resultstore.core.objects import CIRCULAR, Describer
 from resultstore.core.rich import bare
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
@@ -42,16 +43,19 @@ def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -
     return _Copier(notices).flatten(mapping) if flat is None else flat
 
 
-def plain_config(config: object) -> dict[str, Any]:
-    """A config of any supported kind as a nested dict of plain values."""
-    nested = _Copier(None, objects=True).config(config)
+def plain_config(config: object, masker: Masker | None = None) -> dict[str, Any]:
+    """A config of any supported kind as a nested dict of plain values.
+
+    Secrets that are only found by looking into its objects are masked, and `masker` learns them.
+    """
+    nested = _Copier(None, masker or Masker()).config(config)
     flatten(nested)  # Raises past the limits on keys.
     return nested
 
 
 def plain_value(value: object) -> Any:
-    """One value as the store would give it back."""
-    return _Copier(None, objects=True).plain(value, "value")
+    """One value as the store would give it back. The fields of its objects have their secrets masked."""
+    return _Copier(None, Masker()).plain(value, "value")
 
 
 def whole_number(value: object) -> int | None:
@@ -98,6 +102,11 @@ def checked_name(name: object, kind: str) -> str:
     return str.__str__(name)
 
 
+def checked_new_name(name: object, kind: str) -> str:
+    """One that a person has typed, where blanks alone are a slip."""
+    return checked_name(name if not isinstance(name, str) or name.strip() else "", kind)
+
+
 def checked_result(result: object) -> Mapping[Any, Any]:
     if not isinstance(result, Mapping):
         raise InvalidTypeError(
@@ -142,9 +151,10 @@ def _has_entries(value: object) -> bool:
 class _Copier:
     """One walk through a user's object, which stops at the limits before the cost is paid."""
 
-    def __init__(self, notices: dict[str, str] | None, objects: bool = False) -> None:
+    def __init__(self, notices: dict[str, str] | None, masker: Masker | None = None) -> None:
+        """With a masker, objects are described by their fields."""
         self._notices = {} if notices is None else notices
-        self._describer = Describer() if objects else None
+        self._describer = masker and Describer(masker)
         # Inside a dict or a dataclass, an attrs object or a ConfigDict is described as any other object is.
         self._reads_declared = False
         self._room, self._attached_bytes = MAX_SIZE, 0

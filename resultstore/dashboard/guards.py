@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -9,6 +10,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+SESSION = "/session"
 
 _HEADERS = {"x-content-type-options": "nosniff", "referrer-policy": "same-origin", "cache-control": "no-store"}
 
@@ -36,9 +39,8 @@ class Guards:
                     headers.setdefault(name, value)
                 if not in_link:
                     headers["x-frame-options"] = "SAMEORIGIN"
-                elif scope["path"] == "/" and message["status"] == 200:
-                    # With no Path, it belongs to the folder that a proxy serves us under.
-                    headers.append("set-cookie", f"{cookie}={self._token}; HttpOnly; SameSite=Lax")
+                elif message["status"] == 200 and (path := _cookie_path(request)) is not None:
+                    headers.append("set-cookie", f"{cookie}={self._token}; HttpOnly; SameSite=Lax{path}")
             await send(message)
 
         answer: ASGIApp = self._app
@@ -62,6 +64,20 @@ class Guards:
             return True
         place = _place(origin.partition("://")[2])
         return bool(place[0]) and (place == _place(request.headers["host"]) or place[0] in self._named)
+
+
+def _cookie_path(request: Request) -> str | None:
+    """The attribute that keeps the cookie to our own folder; None where no cookie is set.
+
+    With no Path, a cookie belongs to the folder of the address. For a page at `/proxy/6060` that is `/proxy`, and so
+    every other proxied port. We cannot see that address, so the page asks for its cookie from within its folder.
+    """
+    if request.scope["path"] == SESSION:
+        return ""
+    if request.scope["path"] != "/" or "text/html" in request.headers.get("accept", ""):
+        return None
+    prefix = request.headers.get("x-forwarded-prefix", "").rstrip("/")  # For a client that runs no page.
+    return f"; Path={prefix}" if re.fullmatch(r"/[\w%./@~-]*", prefix, re.ASCII) else ""
 
 
 def _place(authority: str) -> tuple[str, int | None]:

@@ -8,19 +8,23 @@ import time
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import msgspec
 from sqlalchemy import Connection
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from resultstore import errors
-from resultstore.db.location import hide_passwords
+from resultstore.admin import housekeeping
+from resultstore.core.masking import masked
+from resultstore.dashboard.guards import SESSION
 from resultstore.query.browsing import roster
+from resultstore.query.secrets import masked_content
 from resultstore.query.selection import Selection
 from resultstore.store import Store
 from resultstore.web import curves, details, failures, media, page, report, study
@@ -33,7 +37,7 @@ _BODY_BYTES = 4 * 2**20
 _SHOWN_TYPES = re.compile(r"image/(png|jpeg|gif|webp|bmp|avif)|(audio|video)/[\w.-]+")
 _STATUSES = (
     ((errors.StoreUnavailableError, errors.StoreNotFoundError, errors.NotAStoreError), 503),
-    (errors.NotFoundError, 404),
+    ((errors.NotFoundError, errors.FileChangedError), 404),
     (PermissionError, 403),
     (Exception, 400),
 )
@@ -108,6 +112,7 @@ class Content(Nothing, frozen=True):
 
 class Query(Nothing, frozen=True):
     query: str
+    format: Literal["json", "csv"] = "json"
 
 
 class Edit(Nothing, frozen=True):
@@ -190,7 +195,11 @@ class Api:
             headers["content-disposition"] = "attachment"
         # An <img> shows an SVG without running it, and needs its type for that.
         media_type = asked.type if shown or asked.type == "image/svg+xml" else "application/octet-stream"
-        return Response(self._store.read_attachment(asked.sha256), headers=headers, media_type=media_type)
+        source = self._store._attachment(asked.sha256).source()
+        if isinstance(source, Path):
+            return FileResponse(source, headers=headers, media_type=media_type)
+        with self._reading() as conn:
+            return Response(masked_content(conn, asked.sha256, source), headers=headers, media_type=media_type)
 
     def schema(self, asked: Chosen) -> object:
         with self._reading() as conn:
@@ -198,7 +207,10 @@ class Api:
 
     def sql(self, asked: Query) -> object:
         with self._reading() as conn:
-            return details.sql(conn, asked.query)
+            if asked.format == "json":
+                return details.sql(conn, asked.query)
+            headers = {"content-disposition": "attachment; filename=query.csv"}
+            return Response(details.sql_csv(conn, asked.query), headers=headers, media_type="text/csv")
 
     def report(self, asked: Exported) -> object:
         with self._selected(asked) as selection:
@@ -221,19 +233,9 @@ class Api:
     def edit(self, asked: Edit) -> object:
         if asked.name is not None and len(asked.trials) != 1:
             raise errors.InvalidValueError("A name is for one trial. Give one id in `trials`.")
+        tags = (asked.tags or {}) | ({} if asked.note is None else {"note": asked.note or None})
         with self._changing() as store:
-            with self._reading() as conn:
-                found = [roster.one_by_uid(conn, uid) for uid in asked.trials]
-            for selection, row in found:
-                experiment = selection.experiments[row.experiment_id]
-                if asked.tags:
-                    store.tag(row.name, asked.tags, experiment)
-                if asked.note is not None:
-                    store.note(row.name, asked.note or None, experiment)
-                if asked.archived is not None:
-                    (store.archive if asked.archived else store.unarchive)([row.name], experiment)
-                if asked.name not in (None, row.name):
-                    store.rename(row.name, str(asked.name), experiment)
+            housekeeping.edit(store._writable, asked.trials, asked.name, tags, asked.archived)
         return {}
 
     def _pulse(self) -> list[roster.Pulse]:
@@ -256,12 +258,12 @@ class Api:
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:
-        with self._store.snapshot() as now:
+        with self._store.snapshot(masked=True) as now:
             yield now.select(archived=True).conn
 
     @contextmanager
     def _selected(self, asked: Chosen) -> Iterator[Selection]:
-        with self._store.snapshot() as now:
+        with self._store.snapshot(masked=True) as now:
             yield now.select(asked.experiment or None, archived=asked.archived)
 
     @contextmanager
@@ -284,7 +286,7 @@ class Api:
 
 
 def application(api: Api) -> Starlette:
-    routes = [Route("/", lambda _: HTMLResponse(page.dashboard()))]
+    routes = [Route("/", lambda _: HTMLResponse(page.dashboard())), Route(SESSION, lambda _: Response())]
     for name in vars(Api):
         if not name.startswith("_"):
             methods = ["POST"] if name in ("edit", "save_view") else ["GET", "POST"]
@@ -313,7 +315,7 @@ def _endpoint(method: Callable[[Any], object]) -> Callable[[Request], Any]:
             return _part(await run_in_threadpool(answer, given), request.headers.get("range", ""))
         except (errors.ResultStoreError, PermissionError, msgspec.ValidationError, ClientDisconnect) as error:
             status = next(status for kinds, status in _STATUSES if isinstance(error, kinds))
-            return Response(_json({"error": hide_passwords(str(error))}), status, media_type="application/json")
+            return Response(_json({"error": masked(str(error))}), status, media_type="application/json")
         except (json.JSONDecodeError, UnicodeError) as error:
             return Response(_json({"error": f"The body must be JSON: {error}"}), 400, media_type="application/json")
 
@@ -322,6 +324,8 @@ def _endpoint(method: Callable[[Any], object]) -> Callable[[Request], Any]:
 
 def _part(whole: Response, wanted: str) -> Response:
     """A browser seeks in a sound or a video only if it can ask for a range of its bytes."""
+    if isinstance(whole, FileResponse):
+        return whole  # It answers ranges itself.
     if "accept-ranges" not in whole.headers or not (ends := re.fullmatch(r"bytes=(\d{1,18})-(\d{0,18})", wanted)):
         return whole
     size, first = len(whole.body), int(ends[1])

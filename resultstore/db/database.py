@@ -37,7 +37,7 @@ def patience() -> float:
 class Database(abc.ABC):
     """Failures of the database itself leave its methods as errors of ours."""
 
-    upgrades_on_open: bool
+    upgrades_on_write: bool
     one_transaction_for_many_trials: bool
     keeps_connections: bool  # Between the writer's rounds. A server's connections are few.
     lock_wait: float  # How long the background writer waits for a lock before it tries again later.
@@ -87,6 +87,11 @@ class Database(abc.ABC):
         for engine in self._engines():
             engine.pool.dispose()
 
+    def forget_engines(self) -> None:
+        self.close()
+        for name in ("engine", "_write_engine"):
+            vars(self).pop(name, None)
+
     def may_exist(self) -> bool:
         return True
 
@@ -104,6 +109,10 @@ class Database(abc.ABC):
             with self.gate:
                 self.gate.wait_for(lambda: not self._forks)
 
+    @property
+    def readers_block_writers(self) -> bool:
+        return False
+
     def activity(self) -> object:
         """Something that changes whenever any writer commits, where writers queue for one lock."""
         return None
@@ -114,6 +123,10 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
         """Give the room that deleted rows took back to the system."""
+
+    @abc.abstractmethod
+    def erase_old_rows(self, tables: list[str], timeout: float) -> None:
+        """Leave no earlier version of their rows in the database's files."""
 
     @abc.abstractmethod
     def _create_engine(self, writing: bool) -> Engine: ...

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from typing import Any
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from resultstore.core.masking import masked
+from resultstore.db.sealing import seal, unseal
 from resultstore.errors import InvalidTypeError, InvalidValueError
 
 DEFAULT_FILE = "results.db"
-
-StoreLocation = str | os.PathLike[str] | URL
-
-_PASSWORDS = (re.compile(r"(://[^\s:/]*:)\S+(?=@)"), re.compile(r"([?&]\w*password=)[^\s&'\"]+"))
 
 
 @dataclass(frozen=True)
@@ -28,20 +25,29 @@ class Location:
     def __str__(self) -> str:
         if self.path:
             return str(self.path)
-        return hide_passwords(self.url.set(drivername="postgresql").render_as_string())
+        return masked(self.url.set(drivername="postgresql").render_as_string())
 
     def __repr__(self) -> str:
         return f"Location({str(self)!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.passwords:
+            return Location, (self.url, self.path)
+        return _unpickled, (_without_passwords(self.url), seal(self.url.render_as_string(hide_password=False)))
+
     @property
-    def has_password(self) -> bool:
-        return bool(self.url.password) or "password" in self.url.query
+    def passwords(self) -> list[str]:
+        named = (one for key, some in self.url.normalized_query.items() if key.endswith("password") for one in some)
+        return [password for password in (self.url.password, *named) if password]
 
     @property
     def journal_folders(self) -> list[Path]:
         """Beside the file, then the spare folder, which serves when that fails and for PostgreSQL."""
         home = os.environ.get("RESULTSTORE_JOURNAL_DIR") or os.path.expanduser("~/.resultstore/pending")
         return list(_journal_folders(self, os.path.abspath(home)))
+
+
+StoreLocation = str | os.PathLike[str] | URL | Location
 
 
 @functools.lru_cache(maxsize=64)
@@ -53,24 +59,29 @@ def _journal_folders(location: Location, home: str) -> tuple[Path, ...]:
     return (Path(f"{path}.pending"), spare) if path else (spare,)
 
 
-def hide_passwords(text: str) -> str:
-    """The text with `***` for the password of each URL in it."""
-    for pattern in _PASSWORDS:
-        text = pattern.sub(r"\1***", text)
-    return text
+def portable(store: StoreLocation | None) -> StoreLocation | None:
+    """For an object that keeps a store's location and may be pickled. A bad location raises here."""
+    location = locate(store)
+    return location if store is not None and location.passwords else store
 
 
-def without_passwords(value: Any) -> Any:
-    """A plain value with the passwords hidden in all its text."""
-    if isinstance(value, dict):
-        return {key: without_passwords(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [without_passwords(item) for item in value]
-    return hide_passwords(value) if isinstance(value, str) else value
+def _unpickled(url: URL, sealed: list[bytes]) -> Location:
+    """Outside the processes of the job that pickled it, the password comes from `RESULTSTORE_URL` or from libpq."""
+    whole = unseal(sealed)
+    if whole is None and (default := locate(None)).passwords and _without_passwords(default.url) == url:
+        return default
+    return Location(url if whole is None else make_url(whole), None)
+
+
+def _without_passwords(url: URL) -> URL:
+    query = {key: value for key, value in url.query.items() if not key.endswith("password")}
+    return URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
 
 
 def locate(location: StoreLocation | None, default_folder: Path | None = None) -> Location:
     """Resolve a file, folder or URL; with none, `RESULTSTORE_URL`, else `results.db` in the folder."""
+    if isinstance(location, Location):
+        return location
     if location is None:
         location = os.environ.get("RESULTSTORE_URL") or (default_folder or Path()) / DEFAULT_FILE
     if not isinstance(location, str | os.PathLike | URL):

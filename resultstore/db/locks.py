@@ -7,6 +7,8 @@ from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
+from resultstore.db.permissions import Permissions
+
 if sys.platform != "win32":
     import fcntl
 
@@ -14,12 +16,12 @@ _held: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 
 
 class Lock:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, permissions: Permissions = Permissions()) -> None:  # noqa: B008
+        self.path, self._permissions = path, permissions
         self._descriptor: int | None = None
 
     def try_acquire(self) -> bool:
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666)
+        descriptor = self._permissions.open(self.path, os.O_RDWR | os.O_CREAT)
         try:
             if lock_descriptor(descriptor, blocking=False):
                 self._descriptor = descriptor

@@ -8,32 +8,18 @@ from pathlib import Path
 
 import psutil
 
-_NETWORK = (
-    "nfs",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "cifs",
-    "smb",
-    "ceph",
-    "panfs",
-    "wekafs",
-    "afs",
-    "9p",
-    "glusterfs",
-    "virtiofs",
-    "vboxsf",
-    "fuse",
-    "macfuse",
-    "osxfuse",
+# WAL corrupts a store that two machines open, so a type that is not listed counts as shared.
+_LOCAL = frozenset(
+    {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs", "nilfs2", "ecryptfs"}
+    | {"tmpfs", "ramfs", "rootfs", "overlay", "aufs", "squashfs", "erofs", "fuse.fuse-overlayfs", "fuse.overlayfs"}
+    | {"apfs", "hfs", "hfsplus", "ufs", "ffs", "ntfs", "ntfs3", "refs", "fuseblk", "vfat", "exfat", "fat32", "msdos"}
 )
-_LOCAL_FUSE = ("fuseblk", "fuse.fuse-overlayfs", "fuse.overlayfs")
 # By the mount's type or, where that is just `fuse`, by its source.
 _NO_SHARED_LOCKS = ("sshfs", "s3fs", "gcsfuse", "rclone", "mountpoint-s3", "goofys", "geesefs", "blobfuse", "drive")
 _CLOCK_TOLERANCE = 100_000
 _LOCAL_LOCK_OPTIONS = frozenset(
-    {"nolock", "nolocks", "locallocks", "localflock", "noflock", "nobrl"}
-    | {"local_lock=all", "local_lock=flock", "local_lock=posix"}
+    {"nolock", "nolocks", "locallocks", "localflock", "localflocks", "noflock", "nobrl"}
+    | {"local_lock", "local_lock=all", "local_lock=flock", "local_lock=posix"}
 )
 
 
@@ -49,13 +35,13 @@ def mount_of(path: Path) -> Mount:
     inside = f"{path}{os.sep}"
     holders = [p for p in psutil.disk_partitions(all=True) if inside.startswith(os.path.join(p.mountpoint, ""))]
     if not holders:
-        return Mount.LOCAL
+        return Mount.NETWORK
     # Of two mounts on one point, such as autofs and what it mounted, the later is in force.
     holder = max(reversed(holders), key=lambda partition: len(partition.mountpoint))
     kind, options = holder.fstype.lower(), set(holder.opts.split(","))
     if "fuse" in kind and (kind.partition(".")[2] or holder.device.lower()).startswith(_NO_SHARED_LOCKS):
         return Mount.NETWORK_WITH_LOCAL_LOCKS
-    if kind in _LOCAL_FUSE or not (kind.startswith(_NETWORK) or "remote" in options):
+    if kind in _LOCAL and "remote" not in options:
         return Mount.LOCAL
     return Mount.NETWORK_WITH_LOCAL_LOCKS if options & _LOCAL_LOCK_OPTIONS else Mount.NETWORK
 

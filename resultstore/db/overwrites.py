@@ -10,6 +10,7 @@ from typing import NamedTuple
 from resultstore.db import guards
 from resultstore.db.connection import FileConnection
 from resultstore.db.database import patience
+from resultstore.db.permissions import Permissions
 
 _SCHEMA_VERSION = slice(40, 44)  # In SQLite's header.
 
@@ -37,6 +38,7 @@ def rescue(path: Path, before: FileState) -> None:
         alone.execute("SELECT count(*) FROM sqlite_master")  # Raises if it is shorter than its header says.
     # As a new file, which every connection to the old one will notice.
     copy = shutil.copy(path, f"{path}.rescued")
+    Permissions.like(path).give(Path(copy))
     guards.remove_wal(path)
     os.replace(copy, path)
 

@@ -1,5 +1,6 @@
 """A store in a PostgreSQL database."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -27,19 +28,34 @@ _CONNECTION_DEFAULTS = {
 
 
 class PostgresDatabase(Database):
-    upgrades_on_open = False
+    upgrades_on_write = False
     # Locks are then always taken in one order (name, trial, experiment), so writers cannot deadlock.
     one_transaction_for_many_trials = False
     keeps_connections = False
     lock_wait = 15.0  # Giving up would lose its place in the server's queue.
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
-        # Not VACUUM FULL, which would lock out everyone who shares the store.
-        with (
-            self.translating(),
-            self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn,
-        ):
-            dialect.run(conn, f"VACUUM {', '.join(tables)}")
+        self._vacuum(", ".join(tables))  # Not FULL, which would lock out everyone who shares the store.
+
+    def erase_old_rows(self, tables: list[str], timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        for table in tables:
+            # Waiting for its lock would hold up all who come later. ANALYZE replaces the planner's sample of values.
+            while not self._vacuum(f"(FULL, ANALYZE, SKIP_LOCKED) {table}", table):
+                if time.monotonic() >= deadline:
+                    raise StoreBusyError(
+                        f"The table {table} of {self.location} is in use, or belongs to another role, so it still has "
+                        "its old rows. End long queries, and try again as its owner."
+                    )
+                time.sleep(0.1)
+
+    def _vacuum(self, what: str, table: str = "") -> bool:
+        """Returns whether that table was written anew."""
+        file = f"SELECT pg_relation_filenode(to_regclass({dialect.literal(table or 'pg_class')}))"
+        with self.translating(), self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
+            before = dialect.run(conn, file).scalar()
+            dialect.run(conn, f"VACUUM {what}")
+            return bool(dialect.run(conn, file).scalar() != before)
 
     def clock_lead(self, conn: Connection) -> int:
         def server_time() -> int:

@@ -22,6 +22,7 @@ from resultstore.db.location import Location
 from resultstore.db.locks import Lock
 from resultstore.db.mounts import Mount, mount_of
 from resultstore.db.overwrites import FileState, rescue
+from resultstore.db.permissions import Permissions
 from resultstore.errors import (
     CorruptStoreError,
     NotAStoreError,
@@ -30,7 +31,7 @@ from resultstore.errors import (
     StoreUnavailableError,
 )
 
-_BRIEF = 0.05
+_BRIEF, _FOR_READERS = 0.05, 0.5
 _WAL_BYTES = 4 * 2**20
 # Seconds between tries for our lock. A crowd that went on trying eagerly would take the cores from the lock's holder.
 _EAGER, _PATIENT, _EAGER_POLLS = (0.002, 0.02), (0.05, 0.4), 50
@@ -39,7 +40,7 @@ _compiled: LRUCache[Any, Any] = LRUCache(1000)
 
 
 class SQLiteDatabase(Database):
-    upgrades_on_open = True
+    upgrades_on_write = True
     one_transaction_for_many_trials = True
     keeps_connections = True
     lock_wait = 0.0  # Waiting is polling here, so the lock goes first to writers whose callers are waiting.
@@ -47,7 +48,6 @@ class SQLiteDatabase(Database):
     def __init__(self, location: Location, path: Path) -> None:
         super().__init__(location)
         self.path = path
-        self.stand_in: tuple[object, Path] | None = None
         self._seen = FileState()
         self._polls = 0  # Since it last had the lock.
         self._mount: tuple[object, Mount] | None = None  # With the folder that it was looked up for.
@@ -64,10 +64,9 @@ class SQLiteDatabase(Database):
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         return not writable and self.may_exist()
 
-    def read_through(self, stand_in: tuple[object, Path] | None) -> None:
-        """Read a copy in the store's place, given with the object that keeps it on disk."""
-        self.close()
-        self.stand_in = stand_in
+    @property
+    def readers_block_writers(self) -> bool:
+        return self.mount is not Mount.LOCAL
 
     def may_exist(self) -> bool:
         return os.path.exists(self.path)
@@ -92,9 +91,21 @@ class SQLiteDatabase(Database):
             run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
-        with self.translating(), self._exclusive(timeout) as conn, self._waiting(conn, timeout):
+        # Loggers wait while this has the lock, so it hardly waits for readers. The last of those shrinks the file.
+        with self.translating(), self._exclusive(timeout) as conn, self._waiting(conn, _FOR_READERS):
             run(conn, "VACUUM")
-            run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
+        self.checkpoint()
+
+    def erase_old_rows(self, tables: list[str], timeout: float) -> None:
+        self.reclaim_space(tables, timeout)
+        deadline = time.monotonic() + timeout
+        while True:
+            with self.translating(), self._exclusive(timeout) as conn:
+                if not run(conn, "PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    return
+            if time.monotonic() >= deadline:
+                raise StoreBusyError(f"A reader keeps old pages in {self.path}. End its transaction, and try again.")
+            time.sleep(_FOR_READERS)
 
     def copy_to(self, destination: Path) -> None:
         """Write a consistent copy, which needs no write access to the store and holds no writer up."""
@@ -107,8 +118,6 @@ class SQLiteDatabase(Database):
             source.backup(copy)
 
     def _connect(self, writing: bool) -> FileConnection:
-        if self.stand_in and not writing:
-            return FileConnection(self.stand_in[1], "mode=ro&immutable=1", patience(), 128, guarded=False)
         mode = "mode=rwc" if writing else "mode=rw"
         if self.read_only:
             # WAL needs to create files beside the store even to read. With no log there to miss, skip it.
@@ -143,7 +152,7 @@ class SQLiteDatabase(Database):
         """
         if self.read_only:
             raise StoreUnavailableError(f"{self.location} is read-only. Make it and its folder writable.")
-        lock = Lock(Path(f"{self.path}.lock"))
+        lock = Lock(Path(f"{self.path}.lock"), Permissions.like(self.path))
         deadline = time.monotonic() + timeout
         with self.gate:
             try:
@@ -176,6 +185,9 @@ class SQLiteDatabase(Database):
 
     @contextmanager
     def _transaction(self, timeout: float, migrating: bool) -> Iterator[Connection]:
+        if migrating and not self.may_exist():
+            with suppress(FileExistsError):  # SQLite would make it 0644 whatever the umask, and lock a group out.
+                os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
         with self._exclusive(timeout) as conn:
             # On a network filesystem a commit must wait for readers, which WAL spares it.
             wait = timeout if _driver(conn).guard or self.mount is Mount.LOCAL else max(timeout, 0.5)

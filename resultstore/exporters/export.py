@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.exporters import folders, tables
 from resultstore.query.filters import Where
@@ -27,6 +28,7 @@ class ExportReport(NamedTuple):
 def export(
     snapshot: Snapshot,
     store: Path | None,
+    permissions: Permissions,
     destination: str | os.PathLike[str],
     what: str,
     format: str | None,
@@ -50,9 +52,9 @@ def export(
     keys = None if metrics is None else [find_metric(selection, key).name for key in as_names(metrics, "metric")]
     chosen = tables.Chosen.of(selection, keys)
     if path and format in folders.WRITERS:
-        rows = folders.write(chosen, path, format)
+        rows = folders.write(chosen, path, format, permissions)
     else:
-        rows = tables.write(_TABLES[what](chosen), path, format)
+        rows = tables.write(_TABLES[what](chosen), path, format, permissions)
     return ExportReport(path, format, len(chosen.trials), rows)
 
 

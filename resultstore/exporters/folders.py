@@ -14,12 +14,15 @@ from sqlalchemy import Row, Select, select
 
 from resultstore.core import constants
 from resultstore.core.cells import TEXT, from_json
+from resultstore.core.masking import Masker
 from resultstore.core.statuses import PENDING
 from resultstore.core.values import flatten
+from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, warn
 from resultstore.exporters import tables
 from resultstore.exporters.tables import Chosen, json_line
 from resultstore.loggers.media import with_files
+from resultstore.query.secrets import masker_for
 from resultstore.query.trials import current_configs, tag_values
 from resultstore.storage.models import attempts, configs, experiments, log_entries, trials
 from resultstore.storage.names import ERROR_FILE
@@ -30,11 +33,12 @@ _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)\b", re.IGNORECASE)
 _NAME_BYTES = 200
 
 
-def write(chosen: Chosen, destination: Path, format: str) -> int:
+def write(chosen: Chosen, destination: Path, format: str, permissions: Permissions) -> int:
     """To `<destination>/<experiment>/<trial>`. Returns the number of results."""
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise InvalidValueError(f"{destination} exists and is not an empty folder. Export to a new one.")
     destination.mkdir(parents=True, exist_ok=True)
+    permissions.narrow(destination)
     taken: defaultdict[Path, set[str]] = defaultdict(set)
     homes = {
         id: destination / _folder_name(name, taken[destination]) for id, name in chosen.selection.experiments.items()
@@ -92,7 +96,8 @@ def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
 
 
 def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
-    about = _about(chosen, trial)
+    masker = masker_for(chosen.selection.conn, trials.c.id == trial.id)
+    about = _about(chosen, trial, masker)
     (folder / constants.EXPR_PARAM_FILE).write_text(json.dumps(json.loads(json_line(about["config"])), indent=2) + "\n")
     if about["failures"]:
         text = "".join((failure[3] or failure[2]).rstrip("\n") + "\n\n" for failure in about["failures"])
@@ -106,7 +111,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
         for result, values in chosen.results(trial):
             earlier, position = position, max(bisect.bisect_left(places, (result.attempt_id, result.event)) - 1, 0)
             if position != earlier:
-                config = from_json(history[position].json, history[position].exact)
+                config = masker.config(from_json(history[position].json, history[position].exact))
             values = result.with_step(dict(with_files(values, folder)))
             for_tune = {"training_iteration": result.step, "timestamp": result.logged_at // 10**6, "config": config}
             added = {key: value for key, value in for_tune.items() if key not in values}
@@ -117,7 +122,7 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
         said = _entries(trial.id, "message")
         for one in chosen.selection.conn.execute(said, execution_options={"yield_per": 1000}):
             place = {"at": one.logged_at, "step": one.step, "attempt": max(one.attempt - 1, 0)}
-            extras.write(json_line({**place, "text": one.message, "level": one.level}))
+            extras.write(json_line({**place, "text": masker.text(one.message), "level": one.level}))
     if count:
         _write_progress(chosen, trial, folder / constants.EXPR_PROGRESS_FILE)
     return count
@@ -136,7 +141,10 @@ def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
         tables.WRITERS["csv"](listing, file)
 
 
-def _about(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
+def _about(chosen: Chosen, trial: Row[Any], masker: Masker) -> dict[str, Any]:
+    def masked(text: str | None) -> str | None:
+        return text and masker.text(text)
+
     conn, c = chosen.selection.conn, attempts.c
     runs = select(c.started_at, c.ended_at, c.status, c.ended_by).where(c.trial_id == trial.id, c.kind != "note")
     errors = _entries(trial.id, "error")
@@ -152,10 +160,10 @@ def _about(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
         "attempts": list(map(list, conn.execute(runs.order_by(c.number))))
         or [[trial.started_at, trial.started_at, PENDING, "close"]],
         "failures": [
-            [one.logged_at, one.type, one.message, one.traceback, one.step, max(one.attempt - 1, 0)]
+            [one.logged_at, one.type, masked(one.message), masked(one.traceback), one.step, max(one.attempt - 1, 0)]
             for one in conn.execute(errors)
         ],
-        "driver": driver and from_json(driver, None),
+        "driver": driver and masker.config(from_json(driver, None)),
     }
 
 

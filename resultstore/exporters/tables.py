@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +17,9 @@ from typing import IO, Any, NamedTuple
 from sqlalchemy import Row
 
 from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, json_safe, to_cell
+from resultstore.core.filecopies import replacing
 from resultstore.core.text import printable, spreadsheet_safe
+from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, MissingExtraError
 from resultstore.query.selection import Selection, logged_keys
 from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
@@ -106,7 +107,7 @@ def trials(chosen: Chosen) -> Listing:
     return Listing(kinds, rows)
 
 
-def write(listing: Listing, path: Path | None, format: str) -> int:
+def write(listing: Listing, path: Path | None, format: str, permissions: Permissions) -> int:
     """Returns the number of rows."""
     count = itertools.count()
     counted = listing._replace(rows=(row for row, _ in zip(listing.rows, count, strict=False)))
@@ -121,13 +122,8 @@ def write(listing: Listing, path: Path | None, format: str) -> int:
             WRITERS[format](counted, file)
         return next(count)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            WRITERS[format](counted, file)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path, permissions.narrowing) as whole:
+        WRITERS[format](counted, whole)
     return next(count)
 
 

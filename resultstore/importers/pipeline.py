@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from resultstore.core.masking import Masker
 from resultstore.core.text import printable
 from resultstore.core.values import checked_name
 from resultstore.db.database import Database, patience
@@ -26,6 +27,7 @@ from resultstore.importers.stream import Stream, Unfolding
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream
 from resultstore.journal import events
+from resultstore.journal.secrets import masked_event
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -143,7 +145,8 @@ class _Import:
             return ()
         reading = Reading.of(run)
         match = self._known.by_stamps(run, reading)
-        return self._unchanged(run, match) if match and match.is_unchanged else self._read(run, reading, match)
+        stream = self._unchanged(run, match) if match and match.is_unchanged else self._read(run, reading, match)
+        return _without_secrets(stream)
 
     def _unchanged(self, run: Run, match: Match) -> Stream:
         candidate, reading, stamps, _ = match
@@ -179,6 +182,12 @@ class _Import:
             reading.end(bookmark, remarks)
         self._remarks.add(remarks)
         yield _sourced(stored.stem, Source(stored.identity, None if remarks.interrupted else reading))
+
+
+def _without_secrets(stream: Stream) -> Stream:
+    masker = Masker()
+    for item in stream:
+        yield item if type(item[2]) is events.Result else (item[0], item[1], masked_event(item[2], masker))
 
 
 def _sourced(stem: str, source: Source) -> tuple[str, int, events.Event]:

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, func, select
 
 from resultstore.core.attachments import attachments_in
-from resultstore.core.cells import config_digest
+from resultstore.core.cells import config_digest, from_json
 from resultstore.db.database import Database
 from resultstore.importers.readers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
 from resultstore.importers.stamps import Stamp, renewed
 from resultstore.journal.events import IMPORTED
+from resultstore.storage.configs import masked_digest
 from resultstore.storage.models import attempts, configs, experiments, log_entries, sources, trials
 from resultstore.storage.rows import key_names, stored_results
 
@@ -199,7 +200,7 @@ class Known:
                     _fold(prints, values.items())
         has_changed = any(printed(latest[key]) != before for key, before in stored.latest.items())
         # With no curve or another config, changed values are those of another run in the same place.
-        if has_changed and (not stored.values or config_digest(run.config) not in stored.configs):
+        if has_changed and (not stored.values or masked_digest(run.config) not in stored.configs):
             return None
         left, found = stored.values.copy(), dict[Any, int]()
         for row in source if left else ():
@@ -231,7 +232,8 @@ def _stored(conn: Connection, candidate: Candidate) -> Stored:
     said = (log_entries.c.trial_id == candidate.trial_id) & log_entries.c.attempt_id.in_(ids)
     counted = select(log_entries.c.kind, func.count()).where(said).group_by(log_entries.c.kind)
     stored.said.update({kind: count for kind, count in conn.execute(counted)})
-    stored.configs.update(conn.scalars(select(configs.c.digest).where(configs.c.trial_id == candidate.trial_id)))
+    had = conn.execute(select(configs.c.json, configs.c.exact).where(configs.c.trial_id == candidate.trial_id))
+    stored.configs.update(masked_digest(from_json(*one)) for one in had)
     return stored
 
 

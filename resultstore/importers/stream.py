@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from resultstore.core.cells import config_digest
 from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
 from resultstore.importers.readers.files import modified_at
 from resultstore.importers.readers.remarks import Remarks
@@ -14,6 +13,7 @@ from resultstore.importers.readers.runs import Row, Run, Span
 from resultstore.importers.recognition import Stored, attempt_id, printed, unseen
 from resultstore.importers.sources import Reading
 from resultstore.journal import events
+from resultstore.storage.configs import masked_digest
 
 # Each attempt makes the later ones of its trial slower to write.
 MAX_ATTEMPTS = 500
@@ -49,7 +49,7 @@ class Unfolding:
             if first and first.config is not None:
                 config, first = first.config, first._replace(config=None)
             yield from self._start(run.spans[0].started_at if run.spans else self._beginning(first), config)
-        if self._stored.attempts and config_digest(config) not in self._stored.configs:
+        if self._stored.attempts and masked_digest(config) not in self._stored.configs:
             yield self._numbered(self._attempts[-1], events.Configured(self._attempts[-1].last_at, config))
         for span in run.spans[1:]:
             yield from self._start(span.started_at)
@@ -61,7 +61,7 @@ class Unfolding:
         yield from self._all_but_results()
         yield from self._ends()
         reading.applied = [attempt.seq for attempt in self._attempts]
-        reading.config_read = config_digest(run.config)
+        reading.config_read = masked_digest(run.config)
 
     def _beginning(self, first: Row | None) -> int:
         run = self._run

@@ -128,7 +128,7 @@ class Applier:
         try:
             with self.database.write(timeout) as conn, Session(conn, autoflush=False) as session:
                 begun = True
-                if versions.checked_version(conn, str(self.database.location)) != versions.REVISIONS[-1]:
+                if not versions.is_usable(versions.checked_version(conn, str(self.database.location))):
                     raise StoreUnavailableError(f"{self.database.location} was replaced by a store of an older format.")
                 yield session
                 while self._stale_views and dialect.is_sqlite(conn):

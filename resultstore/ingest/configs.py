@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, select
 
 from resultstore.core.cells import Cell, config_digest, escape, from_json, to_cell
+from resultstore.core.masking import Masker
 from resultstore.core.packing import unpack
 from resultstore.core.values import flatten
 from resultstore.db import dialect
@@ -119,7 +120,7 @@ def _digest(flat: Mapping[str, Any], key: str) -> str:
 
 
 def differing_keys(conn: Connection, trial: Trial, config: dict[str, Any]) -> list[str]:
-    stored, given = flatten(current_config(conn, trial) or {}), flatten(config)
+    stored, given = flatten(Masker().config(current_config(conn, trial) or {})), flatten(config)
     return sorted(key for key in stored.keys() | given.keys() if _digest(stored, key) != _digest(given, key))
 
 

@@ -10,7 +10,7 @@ from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
 from resultstore.ingest import attempts, configs, naming
 from resultstore.journal.events import ARCHIVED, EXPERIMENT, NAME, Edited
-from resultstore.storage import wide
+from resultstore.storage import saved_views, wide
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, edits, experiments, keys, trials
 from resultstore.storage.names import CONFIG_PREFIX
@@ -69,6 +69,7 @@ def _move(session: Session, trial: Trial, source: Experiment, target: Experiment
     session.flush()
     attempts.lock_experiment(session, source)
     if not conn.scalar(select(exists().where(trials.c.experiment_id == source.id))):
+        saved_views.follow_experiment(conn, source.name, target.name)
         wide.drop(conn, source.id)
         conn.execute(delete(experiments).where(experiments.c.id == source.id))
         session.expunge(source)

@@ -53,7 +53,7 @@ def _gathered(part: list[Numbered], latest: dict[int, dict[str, Any]]) -> list[N
     gathered: list[Numbered] = []
     for seq, event in part:
         if type(event) is Joined:
-            at, step, values, overwrites = event
+            at, step, values, overwrites, _ = event
             known = latest.get(step)
             is_free = known is not None and known.keys().isdisjoint(values)
             if known is None or not (is_free or overwrites):

@@ -5,12 +5,13 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Select, exists, func, select
 from sqlalchemy.orm import Session
 
-from resultstore.core.cells import config_digest
 from resultstore.core.statuses import PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
 from resultstore.ingest import configs
 from resultstore.journal.events import EXPERIMENT, NAME, Started
+from resultstore.storage.configs import equal_to
 from resultstore.storage.models import Attempt, Config, Edit, Experiment, Trial
+from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import would_supersede
 
 CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
@@ -30,6 +31,12 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
     known = session.scalar(select(Trial).where(Trial.uid == uid))
     if not known and started.joins:
         known = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins))
+    if (
+        not known
+        and started.source_id
+        and (id := session.scalar(with_source_id(started.experiment, started.source_id)))
+    ):
+        known = session.get(Trial, id)
     if known:
         return Choice(known.name, known)
     experiment_id = session.scalar(select(Experiment.id).where(Experiment.name == started.experiment))
@@ -103,7 +110,9 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
         return Choice(named.name, named)
     alike = candidates = _candidates(started, named)
     if started.config is not None and started.if_exists == "auto":
-        alike = alike.where(exists().where(Config.trial_id == Trial.id, Config.digest == config_digest(started.config)))
+        among = Trial.id.in_(candidates.with_only_columns(Trial.id).order_by(None).correlate(None))
+        is_equal = equal_to(session.connection(), started.config, among)
+        alike = alike.where(exists().where(Config.trial_id == Trial.id, is_equal))
     same = session.scalar(alike.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
     if not same and (started.resume_from is not None or started.if_exists != "auto"):
         same = session.scalar(alike.limit(1))

@@ -87,11 +87,18 @@ class TrialUpdate:
         self._refresh_summaries()
         if started.config is not None or not self.trial.config_number:
             from_step = (started.copied or {}).get("from_step")
-            self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step)
+            adds = started.source_id is not None  # Its logger may not know what the trial has added since its start.
+            self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step, adds)
 
     def apply(self, batch: Sequence[events.Numbered]) -> None:
         numbered: Iterable[events.Numbered] = batch
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
+            batch = [
+                (item[0], event._replace(step=self._settled(event.step), relative=False))
+                if type(event := item[1]) is events.Joined and event.relative
+                else item
+                for item in batch
+            ]
             numbered = joining.joined(self.conn, self.experiment.id, self.attempt, batch, self._amend)
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
@@ -140,7 +147,11 @@ class TrialUpdate:
             case events.Printed(at, stream, lines):
                 for line in lines:
                     self._entry("console", seq, at, None, type=stream, message=line)
-            case events.Attached(at, key, attachment, step, superseded):
+            case events.Attached(at, key, attachment, step, superseded, relative, replaces):
+                if replaces:
+                    self._write_links()
+                    contents.unlink_latest(self.conn, self.attempt, key)
+                step = self._settled(step) if relative and step is not None else step
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited():
                 self.edits.append(event)
@@ -175,6 +186,21 @@ class TrialUpdate:
                 if is_sibling and other.base_step is not None:
                     return other.base_step
         return self.trial.last_step
+
+    def _settled(self, relative_step: int) -> int:
+        """Ranks and workers count from one start."""
+        attempt = self.attempt
+        if attempt.base_step is None:
+            siblings = (
+                other.base_step
+                for other in self._attempts()
+                if other.base_step is not None
+                and lifecycle.overlaps(other, attempt)
+                and (attempt.kind == events.CHILD or other.kind == events.CHILD or lifecycle.are_ranks(attempt, other))
+            )
+            highest = max((step for _, step, _ in live_results(self.conn, self.trial.id)), default=-1)
+            attempt.base_step = max(siblings, default=highest)
+        return max(attempt.base_step + 1 + relative_step, 0)
 
     def _place_results(self) -> None:
         if not self._results:

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from resultstore.core import values
+from resultstore.core.masking import Masker
 from resultstore.core.statuses import TERMINATED
-from resultstore.db.location import locate
+from resultstore.db.location import portable
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.integrations._checkpoints import Checkpoints
 from resultstore.integrations._configs import storable
+from resultstore.journal import events
 from resultstore.loggers import jobs
 from resultstore.loggers.sql import SQLLogger
 
@@ -39,11 +41,10 @@ def check_options(options: Mapping[str, Any], taker: str) -> None:
         raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. {taker} takes {', '.join(_OPTIONS)}.")
 
 
-def sweep_config(config: Any, store: Any) -> dict[str, Any]:
+def sweep_config(config: Any) -> dict[str, Any]:
     """The config that all trials of a sweep share. Bad arguments raise here, before any trial has run."""
     if isinstance(config, SQLLogger):
         raise InvalidTypeError("A logger is one trial, and a sweep has many. Pass store= and experiment= instead.")
-    locate(store)
     return {} if config is None else values.plain_config(config)
 
 
@@ -79,11 +80,10 @@ class Recording:
         self.borrowed = config if isinstance(config, SQLLogger) else None
         if self.borrowed and (options or logdir is not None):
             raise InvalidValueError("An open logger has its store and trial already. Pass it with no other argument.")
-        locate(options.get("store"))
         own = self.borrowed.config if self.borrowed else config
         if own is None and jobs.current:
             own = jobs.current.read_config()
-        self.options: dict[str, Any] = {"logdir": logdir, **options}
+        self.options: dict[str, Any] = {"logdir": logdir, **options, "store": portable(options.get("store"))}
         self.trial: str | None = None
         self.is_training = False
         self._own_config = {} if own is None else values.plain_config(own)
@@ -92,7 +92,13 @@ class Recording:
         self._earlier_exception: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_checkpoints": None}
+        """A pickle may be saved, as in an XGBoost estimator, so it holds no secret."""
+        masker = Masker.of_process()
+        configs = {name: masker.config(vars(self)[name]) for name in ("_own_config", "_config", "_ended_config")}
+        tags = self.options.get("tags")
+        options = self.options | {"tags": tags and masker.tags(events.checked_tags(tags))}
+        loggers = {name: (one := vars(self)[name]) and one.without_secrets() for name in ("borrowed", "_attempt")}
+        return {**vars(self), **configs, **loggers, "options": options, "_checkpoints": None}
 
     def start(
         self, config: Mapping[str, Any], done: int | None = None, has_finished: Callable[[], bool] | None = None

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from resultstore.db.location import DEFAULT_FILE, hide_passwords
+from resultstore.core.masking import Masker
+from resultstore.db.location import DEFAULT_FILE, portable
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra
 from resultstore.loggers import jobs
@@ -26,15 +27,16 @@ class ResultStoreCallback(Callback):
     """Goes under `hydra.callbacks`. A relative `store` is taken from the folder that the launch came from."""
 
     def __init__(self, store: str | None = None, experiment: str | None = None) -> None:
-        self.store, self.experiment = store, experiment
+        self.store, self.experiment = portable(store), experiment
 
     def on_job_start(self, config: Any, **_: Any) -> None:
         hydra = config.hydra
         store = self.store or os.environ.get("RESULTSTORE_URL") or DEFAULT_FILE
+        is_path = isinstance(store, str) and "://" not in store
         jobs.current = jobs.Job(
             partial(_task_config, config),
             Path(hydra.runtime.output_dir).resolve(),
-            store if "://" in store else os.path.join(hydra.runtime.cwd, os.path.expanduser(store)),
+            os.path.join(hydra.runtime.cwd, os.path.expanduser(str(store))) if is_path else store,
             self.experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or hydra.job.name,
             _trial(hydra),
         )
@@ -60,7 +62,7 @@ def _trial(hydra: Any) -> str:
     """Hydra 1.3's `override_dirname`. Later ones resolve the overrides, which would put secrets in the name."""
     form, typed = hydra.job.config.override_dirname, cast(list[str], OmegaConf.to_container(hydra.overrides.task))
     kept = sorted(one for one in typed if re.split("[=@]", one.lstrip("+~"))[0] not in form.exclude_keys)
-    overrides = hide_passwords(form.item_sep.join(kept).replace("=", form.kv_sep) or _NO_OVERRIDES)
+    overrides = form.item_sep.join(Masker().arguments(kept)).replace("=", form.kv_sep) or _NO_OVERRIDES
     return overrides if len(overrides) <= _LONGEST_NAME else overrides[:_LONGEST_NAME] + "..."
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
+from resultstore.core.masking import masked_config
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
-from resultstore.db.location import StoreLocation
+from resultstore.db.location import StoreLocation, portable
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.sql import SQLLogger
@@ -39,10 +40,13 @@ class ResultStoreCallback:
         if_exists: str = "auto",
         offline: bool = False,
     ) -> None:
-        self._config = sweep_config(config, store)
+        self._config = sweep_config(config)
         self._experiment = experiment
-        self._options: dict[str, Any] = {"store": store, "if_exists": if_exists, "offline": offline}
+        self._options: dict[str, Any] = {"store": portable(store), "if_exists": if_exists, "offline": offline}
         self._stored_by_wrapper: set[tuple[str, int]] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_config": masked_config(self._config)}
 
     def __call__(self, study: Study, trial: FrozenTrial) -> None:
         if (key := (study.study_name, trial.number)) in self._stored_by_wrapper:

@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL
-
 from resultstore.core.attachments import Attachment
+from resultstore.core.masking import masked_config
 from resultstore.core.rich.file import reference
 from resultstore.core.statuses import ERROR, INTERRUPTED, PAUSED, TERMINATED
-from resultstore.db.location import StoreLocation, locate, without_passwords
+from resultstore.db.location import StoreLocation, portable
 from resultstore.integrations._checkpoints import KEY as CHECKPOINT
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
@@ -25,9 +24,6 @@ with needs_extra("ray"):
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TASK = re.compile(r"^\S.*\(\) \(pid=\d+, ip=.*$", re.MULTILINE)
-
-# This process's URLs that have a password, by the rest of the URL: a copy of a callback gets its password back.
-_with_password: dict[URL, URL] = {}
 
 
 class ResultStoreCallback(LoggerCallback):
@@ -44,31 +40,17 @@ class ResultStoreCallback(LoggerCallback):
         experiment: str | None = None,
         offline: bool = False,
     ) -> None:
-        self._config = sweep_config(config, store)
+        self._config = sweep_config(config)
         self._experiment = experiment
-        self._options: dict[str, Any] = {"store": store, "offline": offline}
+        self._options: dict[str, Any] = {"store": portable(store), "offline": offline}
         self._running: dict[Trial, SQLLogger] = {}
         self._paused: set[Trial] = set()
         self._last_ended: Recorder | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Tune saves its callbacks in `tuner.pkl`, so a pickle holds no password."""
-        state: dict[str, Any] = {**vars(self), "_running": {}, "_paused": set(), "_last_ended": None}
-        store = self._options["store"]
-        if (location := locate(store)).has_password:
-            state["_config"] = without_passwords(self._config)
-            if store is not None:
-                bare = _without_password(location.url)
-                _with_password[bare] = location.url
-                state["_options"] = {**self._options, "store": bare}
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if isinstance(store := self._options["store"], URL):
-            default = locate(None).url
-            store = _with_password.get(store) or (default if _without_password(default) == store else store)
-            self._options = {**self._options, "store": store}
+        """Tune saves its callbacks in `tuner.pkl`."""
+        config = masked_config(self._config)
+        return {**vars(self), "_config": config, "_running": {}, "_paused": set(), "_last_ended": None}
 
     def log_trial_start(self, trial: Trial) -> None:
         if trial in self._running:
@@ -154,11 +136,6 @@ class ResultStoreCallback(LoggerCallback):
 def _checkpoint(filesystem: Any, path: str) -> Attachment:
     scheme = {"gcs": "gs"}.get(filesystem.type_name, filesystem.type_name.removeprefix("py::fsspec+"))
     return reference(path if scheme == "local" else f"{scheme}://{path}")
-
-
-def _without_password(url: URL) -> URL:
-    query = {key: value for key, value in url.query.items() if not key.endswith("password")}
-    return URL.create(url.drivername, url.username, None, url.host, url.port, url.database, query)
 
 
 def _last_failure(error_file: str) -> str:

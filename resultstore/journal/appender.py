@@ -6,10 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from resultstore.core import filecopies
+from resultstore.core.attachments import Attachment
+from resultstore.core.rich.file import reference
+from resultstore.db.location import Location
 from resultstore.db.locks import Lock
-from resultstore.errors import LoggerClosedError
+from resultstore.db.permissions import Permissions
+from resultstore.errors import LoggerClosedError, say
 from resultstore.journal import records
 from resultstore.journal.events import Started
+from resultstore.journal.files import put_beside_journal
 from resultstore.journal.segments import FileSegment, MemorySegment, Segment, SegmentName, lock_path, this_host
 
 SEGMENT_BYTES = 4 * 2**20
@@ -25,12 +31,15 @@ class Journal:
     counts what it drops. Each segment opens with `started`, so that it can be replayed alone.
     """
 
-    def __init__(self, folders: list[Path], attempt: str, started: Started, offline: bool) -> None:
+    def __init__(self, location: Location, attempt: str, started: Started, offline: bool) -> None:
         self.attempt, self.offline = attempt, offline
         self._started = started._asdict()
         self.trouble: OSError | None = None
         self.dropped = 0
-        self._folders = folders
+        self.has_files = False  # Whether large files of its own may wait beside it.
+        self.replaced: list[str] = []  # The SHA-256 of each attachment that an appended one takes the place of.
+        self._unsynced: list[Path] = []
+        self._location, self._folders = location, location.journal_folders
         self._folder = 0
         self._sealed = False
         self._locks: dict[Path, Lock] = {}
@@ -71,6 +80,29 @@ class Journal:
                     self._folder += 1
                     self._go_on_in(self._new_segment(segment.number + 1))
 
+    def keep(self, attachment: Attachment) -> Attachment:
+        """Put a large file beside the journal. Where no folder takes it, this returns a reference to its source."""
+        attachment.source()  # Raises if its bytes are gone.
+        for folder in self._folders:
+            try:
+                with self.appending:
+                    if self._sealed:
+                        raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
+                    permissions = self._make_folder(folder)
+                self._unsynced.append(put_beside_journal(attachment, folder, self.attempt, permissions))
+            except OSError as error:
+                self.trouble = error
+            else:
+                self.has_files = True
+                return attachment
+        say(f"No folder has room for {attachment} ({self.trouble}), so only its path is logged. Keep that file.")
+        return reference(attachment.path or "", attachment.caption)
+
+    def sync_files(self) -> None:
+        while self._unsynced:
+            with suppress(OSError, IndexError):  # Another thread may have taken it, or moved its file.
+                filecopies.sync(self._unsynced.pop())
+
     def seal(self, last_record: bytes) -> None:
         """Take no more, so that no other thread's call can return with a record that nobody will read."""
         with self.appending:
@@ -109,6 +141,7 @@ class Journal:
                 os.utime(self._current.path)
 
     def sync(self) -> None:
+        self.sync_files()
         for segment in list(self.segments):
             if isinstance(segment, FileSegment):
                 segment.sync()
@@ -152,10 +185,7 @@ class Journal:
         for index in range(self._folder, len(self._folders)):
             folder, file = self._folders[index], None
             try:
-                # A store's folder that has been deleted or moved is not made again behind the user's back.
-                folder.mkdir(parents=index == len(self._folders) - 1, exist_ok=True)
-                self._lock(folder)
-                file = FileSegment(folder / name, number, create=True)
+                file = FileSegment(folder / name, number, self._make_folder(folder))
                 file.append(records.HEADER + records.encode(self.started) if opening is None else opening)
             except BaseException as error:
                 if file:
@@ -168,14 +198,21 @@ class Journal:
                 return file
         return None
 
-    def _lock(self, folder: Path) -> None:
+    def _make_folder(self, folder: Path) -> Permissions:
+        permissions = Permissions.of_folder(self._location, folder)
+        # A store's folder that has been deleted or moved is not made again behind the user's back.
+        permissions.make_folder(folder, parents=folder == self._folders[-1])
+        self._lock(folder, permissions)
+        return permissions
+
+    def _lock(self, folder: Path, permissions: Permissions) -> None:
         """Before the folder's first segment, so that a segment with a free lock always means a dead attempt."""
         path = lock_path(folder, self.attempt)
         if folder in self._locks and path.exists():
             return
         if stale := self._locks.pop(folder, None):
             stale.release()
-        lock = self._locks[folder] = Lock(path)
+        lock = self._locks[folder] = Lock(path, permissions)
         try:
             lock.try_acquire()
         except OSError:

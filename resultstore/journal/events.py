@@ -41,6 +41,7 @@ class Started(NamedTuple):
     skew: int | None = None  # How far the clock of the journal's filesystem is ahead of this attempt's own.
     settled: tuple[str, str] | None = None  # The uid and name of its trial, once a store has said.
     parent: Sequence[Any] | None = None  # The fields of the `Started` of `joins`, while no store has had that.
+    source_id: str | None = None  # It goes on with the experiment's trial that has this id in another tool.
 
 
 class Result(NamedTuple):
@@ -154,6 +155,8 @@ class Attached(NamedTuple):
     attachment: Attachment
     step: int | None = None
     superseded: bool = False
+    relative: bool = False  # As for `Joined`.
+    replaces: bool = False  # It takes the place of the attempt's latest under this key.
 
 
 class Joined(NamedTuple):
@@ -167,6 +170,7 @@ class Joined(NamedTuple):
     step: int
     values: dict[str, Any]  # Flattened.
     overwrites: bool = False
+    relative: bool = False  # Step 0 follows the trial's highest before this attempt, which its logger could not learn.
 
 
 class Completed(NamedTuple):

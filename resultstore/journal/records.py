@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 from zlib import crc32
 
-from resultstore.core.packing import pack, unpack
+from resultstore.core.packing import Keep, pack, unpack
 from resultstore.errors import LimitError, StoreVersionError
 from resultstore.journal.events import KINDS, Event, Numbered
 
-FORMAT = 2
+FORMAT = 3
 _HEADER_START = b"resultstore journal "
 HEADER = b"%s%d\n" % (_HEADER_START, FORMAT)
 
@@ -25,15 +25,15 @@ _SEGMENT_BITS = 40
 _KIND_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
 
 
-def frame(fields: tuple[Any, ...]) -> bytes:
-    payload = pack(fields)
+def frame(fields: tuple[Any, ...], keep: Keep | None = None) -> bytes:
+    payload = pack(fields, True, keep)
     if len(payload) > _MAX_PAYLOAD:
         raise LimitError(f"This call passes the limit of {_MAX_PAYLOAD >> 20} MiB. Log its files in several calls.")
     return _FRAME.pack(_MARKER, len(payload), crc32(payload)) + payload
 
 
-def encode(event: Event) -> bytes:
-    return frame((_KIND_NUMBERS[type(event)], *event))
+def encode(event: Event, keep: Keep | None = None) -> bytes:
+    return frame((_KIND_NUMBERS[type(event)], *event), keep)
 
 
 def checked_format(start: bytes, name: object) -> int:

@@ -5,12 +5,13 @@ import errno
 import functools
 import os
 import re
-import socket
 import sys
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from resultstore.core import filecopies
+from resultstore.db.permissions import Permissions
 
 DAMAGED, REJECTED = ".damaged", ".rejected"
 
@@ -24,9 +25,7 @@ else:
     _write = ctypes.PyDLL(None, use_errno=True).write
 
 
-@functools.cache
-def this_host() -> str:
-    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+this_host = functools.cache(filecopies.this_host)
 
 
 class SegmentName(NamedTuple):
@@ -50,9 +49,9 @@ def lock_path(folder: Path, attempt: str) -> Path:
 
 
 class FileSegment:
-    def __init__(self, path: Path, number: int, create: bool = False) -> None:
+    def __init__(self, path: Path, number: int, create: Permissions | None = None) -> None:
         self.path, self.number = path, number
-        self._out = open(path, "ab", buffering=0) if create else None  # noqa: SIM115
+        self._out = open(path, "ab", buffering=0, opener=create.open) if create else None  # noqa: SIM115
         self._in = open(path, "rb", buffering=0)  # noqa: SIM115
 
     def append(self, record: bytes) -> None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.cells import config_digest
-from resultstore.errors import ResultStoreError
-from resultstore.ingest.background.alarms import say
+from resultstore.errors import ResultStoreError, say
 
 
 class ConfigWatch:

@@ -14,9 +14,12 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.constants import EXPR_PROGRESS_FILE
+from resultstore.core.filecopies import replacing
+from resultstore.core.masking import Masker
 from resultstore.core.text import spreadsheet_safe
-from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, set_aside
 from resultstore.loggers.media import with_files
+from resultstore.storage.names import CONFIG_PREFIX
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.
 _COPIED_BYTES_A_SECOND = 4_000_000
@@ -32,11 +35,15 @@ class CSVLogger(FileLogger):
 
     def _init(self) -> None:
         super()._init()
+        self._masker = Masker.of_process()
         self._table = _Table(self._folder / EXPR_PROGRESS_FILE)
         weakref.finalize(self, _flush_at_end, self._table, os.getpid())
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        self._table.add(values.flatten(with_files(values.checked_result(result), self._folder)))
+        row = values.flatten(with_files(values.checked_result(result), self._folder))
+        if isinstance(result.get("config"), Mapping):
+            row |= self._masker.config({key: value for key, value in row.items() if key.startswith(CONFIG_PREFIX)})
+        self._table.add(row)
 
     def flush(self) -> None:
         self._table.flush()

@@ -1,10 +1,8 @@
 """What the loggers that write files share: their folder, and changes that a kill cannot leave half made."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 from resultstore.errors import InvalidTypeError, warn
 from resultstore.loggers.base import Logger
@@ -45,18 +43,6 @@ def append(path: Path, data: bytes) -> None:
     """The file is opened each time, because a sync or a wider header may have replaced it."""
     with open(path, "ab") as file:
         file.write(data)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            yield file
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def set_aside(path: Path, tail: bytes) -> None:

@@ -10,8 +10,10 @@ import cloudpickle
 
 from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
+from resultstore.core.filecopies import replacing
+from resultstore.core.masking import Masker
 from resultstore.errors import warn
-from resultstore.loggers.files import FileLogger, append, encoded, replacing, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, set_aside
 from resultstore.loggers.media import with_files
 
 
@@ -20,6 +22,7 @@ class JsonLogger(FileLogger):
 
     def _init(self) -> None:
         super()._init()
+        self._masker = Masker.of_process()
         self._path = self._folder / EXPR_RESULT_FILE
         # As for the store, a run that is reopened with no config keeps the one that it has.
         if self.config is not None or not (self._folder / EXPR_PARAM_FILE).exists():
@@ -28,7 +31,10 @@ class JsonLogger(FileLogger):
         _finish_last_line(self._path)
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        self.write(json.dumps(values.plain_value(with_files(values.checked_result(result), self._folder))) + "\n")
+        plain = values.plain_value(with_files(values.checked_result(result), self._folder))
+        if type(plain.get("config")) is dict:
+            plain["config"] = self._masker.config(plain["config"])
+        self.write(json.dumps(plain) + "\n")
 
     def write(self, text: str) -> None:
         """Append text to `result.json` as it is."""
@@ -39,7 +45,11 @@ class JsonLogger(FileLogger):
         self.config = config
 
     def _write_config(self, config: Any) -> None:
-        plain = values.plain_config(config)
+        given = values.plain_config(config)
+        if (plain := self._masker.config(given)) is not given:
+            # The pickle keeps the objects of the keys that hold no secret.
+            own = config if type(config) is dict else {}
+            config = {key: own.get(key, value) if value == given[key] else value for key, value in plain.items()}
         with replacing(self._folder / EXPR_PARAM_FILE) as file:
             file.write(json.dumps(plain, indent=2, sort_keys=True).encode())
         try:

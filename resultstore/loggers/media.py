@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment, suffix
 from resultstore.core.rich.bare import replaced
-from resultstore.loggers.files import replacing
 
 FOLDER = "media"
 
@@ -22,8 +22,8 @@ def with_files(result: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
         name = f"{FOLDER}/{attachment.sha256[:32]}{suffix(attachment.media_type)}"
         if not (folder / name).exists():
             (folder / FOLDER).mkdir(exist_ok=True)
-            with replacing(folder / name) as file:
-                file.write(attachment.read())
+            with attachment.open() as source, filecopies.replacing(folder / name) as file:
+                filecopies.copy(source, file)
         return name
 
     return replaced(result, named)

@@ -10,11 +10,16 @@ import time
 from pathlib import Path
 from typing import Any
 
-from resultstore.db.location import hide_passwords
-
 GIT = ("git", "--no-optional-locks", "-c", "core.fsmonitor=false")
 
-_RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+# Each launcher's rank and count of ranks. A launcher runs inside those after it, whose variables its ranks inherit.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "PMIX_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _GIT_TIMEOUT = 1.0
 _GIT_CACHE_SECONDS = 10
@@ -28,17 +33,35 @@ def provenance() -> dict[str, Any] | None:
     except OSError:
         cwd = None
     commit, dirty = _git_state(cwd, int(time.monotonic() / _GIT_CACHE_SECONDS)) if cwd else (None, None)
-    rank = _first_set(_RANKS)
     return {
         "host": socket.gethostname(),
         "pid": os.getpid(),
-        "rank": int(rank) if rank and rank.isdecimal() else None,
-        "command": shlex.join(map(hide_passwords, sys.orig_argv)),
+        "rank": rank(),
+        "command": shlex.join(sys.orig_argv),
         "cwd": cwd,
         "git_commit": commit,
         "git_dirty": dirty,
         "job_id": _first_set(_JOB_IDS),
     }
+
+
+def rank() -> int | None:
+    """The one that the innermost launcher gave this process."""
+    if (own := _number("RANK")) is not None:
+        return own
+    found = ((_number(variable), _number(size)) for variable, size in _LAUNCHERS)
+    outer, tasks = next((one for one in found if one[0] is not None), (None, None))
+    local, world = _number("LOCAL_RANK"), _number("WORLD_SIZE")
+    if local is None:
+        return outer
+    # Lightning starts a node's ranks itself, from one task, and gives them only a local rank.
+    if world and tasks and world > tasks:
+        return (outer or 0) * (world // tasks) + local
+    return outer or local
+
+
+def _number(variable: str) -> int | None:
+    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else None
 
 
 def _first_set(variables: tuple[str, ...]) -> str | None:

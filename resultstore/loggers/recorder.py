@@ -10,18 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from resultstore.core import values
+from resultstore.core import filecopies, values
 from resultstore.core.attachments import Attachment
+from resultstore.core.masking import Masker
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.db.database import patience
-from resultstore.db.location import Location, hide_passwords
+from resultstore.db.location import Location
 from resultstore.db.mounts import Mount, clock_lead, mount_of
-from resultstore.errors import StoreBusyError, StoreUnavailableError
-from resultstore.ingest.background.alarms import say, whereabouts
+from resultstore.errors import StoreBusyError, StoreUnavailableError, say
+from resultstore.ingest.background.alarms import whereabouts
 from resultstore.ingest.background.feed import Feed
 from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
+from resultstore.journal.secrets import masked_event
 from resultstore.loggers.provenance import provenance
 from resultstore.storage import versions
 from resultstore.storage.names import ERROR_FILE
@@ -36,9 +38,14 @@ opening = threading.RLock()
 
 
 class Recorder:
-    """Takes plain values. An attempt that nobody ends is ended when its loggers are dropped, or at exit."""
+    """Takes plain values, and masks their secrets.
 
-    def __init__(self, location: Location, started: events.Started, offline: bool) -> None:
+    An attempt that nobody ends is ended when its loggers are dropped, or at exit.
+    """
+
+    def __init__(
+        self, location: Location, started: events.Started, offline: bool, masker: Masker | None = None
+    ) -> None:
         patience()  # Raises for a bad setting now, not when closing.
         self.writer = writer_for(location)
         self.location = location
@@ -57,8 +64,13 @@ class Recorder:
             offline = self._check_file(location)
         skew = clock_lead(location.journal_folders[0], create=True)
         attempt = events.new_attempt_id(skew)
-        self.journal = Journal(location.journal_folders, attempt, started._replace(skew=skew), offline)
-        self.append = self.journal.append
+        self.masker = masker or Masker.of_process()
+        for password in location.passwords:
+            self.masker.learn(password)
+        started = masked_event(started._replace(skew=skew), self.masker)
+        self.journal = Journal(location, attempt, started, offline)
+        self.append, self.keep = self.journal.append, self.journal.keep
+        filecopies.staging_folders[:] = location.journal_folders
         self._start()
 
     @property
@@ -76,37 +88,44 @@ class Recorder:
         return not self._users and not self.ended
 
     def log(self, event: events.Event) -> None:
-        self.append(records.encode(event), droppable=not isinstance(event, events.Rewound))
+        self.append(
+            records.encode(masked_event(event, self.masker), self.keep), droppable=not isinstance(event, events.Rewound)
+        )
 
     def configure(self, config: dict[str, Any], step: int | None = None) -> None:
         self.log(events.Configured(events.now(), config, step))
-        self.journal.amend(config=config)
+        self.journal.amend(config=self.masker.config(config))
 
     def add_config(self, config: dict[str, Any]) -> None:
         """The store does the merging, since only it knows the config of a trial that was opened with none."""
         self.log(events.Configured(events.now(), config, None, adds=True))
         if (whole := self.journal.started.config) is not None:
-            self.journal.amend(config=events.merged(whole, config))
+            self.journal.amend(config=events.merged(whole, self.masker.config(config)))
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
-        self.log(events.Tagged(events.now(), {key: text and self._stored_text(text) for key, text in tags.items()}))
+        self.log(events.Tagged(events.now(), {key: text and _cut(text) for key, text in tags.items()}))
 
     def identify(self, source_id: str) -> None:
         """Give the id that the trial has in the tool that runs it."""
         self.log(events.Described(events.now(), source_id))
 
     def message(self, text: str, level: int) -> None:
-        self.log(events.Message(events.now(), self._stored_text(text), level))
+        self.log(events.Message(events.now(), _cut(text), level))
 
     def sample(self, values: dict[str, float]) -> None:
         self.log(events.Sampled(events.now(), values))
 
     def print_lines(self, stream: str, lines: list[str]) -> None:
-        self.log(events.Printed(events.now(), stream, list(map(self._stored_text, lines))))
+        self.log(events.Printed(events.now(), stream, lines))
 
-    def attach(self, key: str, attachment: Attachment, step: int | None = None) -> None:
-        """Store an attachment that belongs to the attempt, or to a step, and to no result."""
-        self.log(events.Attached(events.now(), key, attachment, step))
+    def attach(self, key: str, attachment: Attachment, step: int | None = None, instead_of: str | None = None) -> None:
+        """Store an attachment that belongs to the attempt, or to a step, and to no result.
+
+        `instead_of` is the SHA-256 of the latest under this key, which then goes.
+        """
+        self.log(events.Attached(events.now(), key, attachment, step, replaces=bool(instead_of)))
+        if instead_of:
+            self.journal.replaced.append(instead_of)
 
     def fail(self, error: BaseException | str) -> None:
         """Store a failure, and append it to `error.txt` in the logdir."""
@@ -118,8 +137,8 @@ class Recorder:
         else:
             trace = str(error)
             kind, message = values.failure_in(trace)
-        trace = self._stored_text(trace)
-        self.log(events.Failed(events.now(), kind, self._stored_text(message), trace))
+        trace = self.masker.text(_cut(trace))
+        self.log(events.Failed(events.now(), kind, _cut(message), trace))
         if logdir := self.journal.started.logdir:
             path = Path(logdir, ERROR_FILE)
             with suppress(OSError), open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
@@ -215,11 +234,6 @@ class Recorder:
                 self.journal.erase()
             raise
 
-    def _stored_text(self, text: str) -> str:
-        if len(text) > values.MAX_SIZE:
-            text = f"{text[: values.MAX_SIZE // 2]}\n[cut]\n{text[-1000:]}"
-        return hide_passwords(text) if self.location.has_password else text
-
     def _flush_offline(self, ending: bool) -> None:
         if ending or not self.journal.is_on_disk():
             with suppress(StoreBusyError):
@@ -253,6 +267,10 @@ def child_recorder(location: Location, started: events.Started, offline: bool) -
             _children.pop(joins).end(TERMINATED, "drop")
         _children[started.joins] = recorder
         return recorder
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= values.MAX_SIZE else f"{text[: values.MAX_SIZE // 2]}\n[cut]\n{text[-1000:]}"
 
 
 def _identity(error: BaseException) -> int:

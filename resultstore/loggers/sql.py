@@ -1,5 +1,6 @@
 """The logger that writes to a store."""
 
+import copy
 import os
 import time
 import weakref
@@ -12,11 +13,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from resultstore.core import values
+from resultstore.core.masking import Masker
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
-from resultstore.db.location import StoreLocation, locate, without_passwords
+from resultstore.db.location import StoreLocation, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
+from resultstore.journal.secrets import masked_event
 from resultstore.loggers import jobs, recorder as recording
 from resultstore.loggers.base import Logger
 from resultstore.loggers.config_watch import ConfigWatch
@@ -77,7 +80,8 @@ class SQLLogger(Logger):
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
         if trial is None:
             trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-        self._stored_config = None if config is None else self._plain_config(config)
+        masker = Masker.of_process()
+        self._stored_config = None if config is None else values.plain_config(config, masker)
         self._started = events.Started(
             at=events.now(),
             experiment=values.checked_name(experiment, "experiment"),
@@ -96,7 +100,7 @@ class SQLLogger(Logger):
         self._name = self._started.trial
         super().__init__(config, logdir)
         try:
-            recorder = self._open()
+            recorder = self._open(masker)
             jobs.adopt(self, recorder)
             if first_tags:
                 recorder.tag(first_tags)
@@ -148,7 +152,7 @@ class SQLLogger(Logger):
             result, config = values.split_config(values.checked_result(result))
         notices: dict[str, str] = {}
         flat = values.flatten(result, notices)
-        record = frame((_RESULT, time.time_ns() // 1000, step, flat))
+        record = frame((_RESULT, time.time_ns() // 1000, step, flat), live.keep)
         if config is not None:
             self._on_result_config(config, values.own_step(flat) if step is None else step)
         live.append(record)
@@ -176,7 +180,7 @@ class SQLLogger(Logger):
         if at is not None and not 0 <= at < _LATEST_TIME:
             raise InvalidValueError(f"The time {at!r} is not in seconds since 1970. Pass time.time(), or none.")
         moment = time.time_ns() // 1000 if at is None else round(float(at) * 1e6)
-        live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite))))
+        live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite)), live.keep))
         if notices:
             self._tell(notices)
 
@@ -192,7 +196,7 @@ class SQLLogger(Logger):
 
     def add_config(self, config: Any) -> None:
         """Merge values into the config from the next step on. Nested mappings are merged key by key."""
-        added = self._plain_config(config)
+        added = values.plain_config(config, self._open().masker)
         self._open().add_config(added)
         if self._watch:
             self._watch.check(added)
@@ -256,14 +260,23 @@ class SQLLogger(Logger):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy in another process logs to the same trial, as a forked child does."""
-        return {**vars(self), **self._as_child()}
+        state, masker = {**vars(self), **self._as_child()}, Masker.of_process()
+        stored = self._stored_config and masker.config(self._stored_config)
+        started = masked_event(state["_started"], masker)
+        return state | {"_started": started, "_stored_config": stored, "_config_print": None}
+
+    def without_secrets(self) -> "SQLLogger":
+        """A copy for an adapter's pickle, whose `config` is the stored one and not the caller's own object."""
+        twin = copy.copy(self)
+        vars(twin)["config"] = twin._stored_config
+        return twin
 
     def _init(self) -> None:
         if self._folder:
             with suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)
 
-    def _open(self) -> Recorder:
+    def _open(self, masker: Masker | None = None) -> Recorder:
         if self._closed:
             raise LoggerClosedError(
                 f"The logger of trial {self.trial!r} is closed. Open a new SQLLogger, or use Store.add_result."
@@ -273,7 +286,7 @@ class SQLLogger(Logger):
                 with recording.opening:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
             else:
-                self._live = Recorder(self._location, self._opening(self._started), self._offline)
+                self._live = Recorder(self._location, self._opening(self._started), self._offline, masker)
             _loggers.add(self)
             if self._keeps_console:
                 with recording.opening:
@@ -316,7 +329,8 @@ class SQLLogger(Logger):
             self._config_print = current
 
     def _configure(self, config: Any, step: int | None) -> None:
-        live, plain = self._open(), self._plain_config(config)
+        live = self._open()
+        plain = values.plain_config(config, live.masker)
         live.configure(plain, step)
         self._stored_config = plain
         self._take_config(config)
@@ -326,10 +340,6 @@ class SQLLogger(Logger):
         if self._watch and self._live:
             self._live.before_end.remove(self._watch.check)
             self._watch = None
-
-    def _plain_config(self, config: Any) -> dict[str, Any]:
-        plain = values.plain_config(config)
-        return without_passwords(plain) if self._location.has_password else plain
 
     def _tell(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():

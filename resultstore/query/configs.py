@@ -5,13 +5,14 @@ from typing import Any
 
 from sqlalchemy import Connection, exists, select
 
-from resultstore.core.cells import config_digest
+from resultstore.core.masking import masked_config
 from resultstore.core.text import as_text
 from resultstore.core.values import plain_config
 from resultstore.errors import not_found
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Names, Selection, all_keys, as_names, find_experiments
 from resultstore.query.trials import ByKey, as_columns, config_values, varying_keys
+from resultstore.storage.configs import equal_to
 from resultstore.storage.models import configs, edits, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -64,6 +65,7 @@ def with_config(conn: Connection, config: object, experiment: Names, where: Wher
         selection = Selection(conn, {id: name for id, name in selection.experiments.items() if name in wanted})
     corrected = exists().where(edits.c.trial_id == trials.c.id, edits.c.field.startswith(CONFIG_PREFIX))
     first_or_current = ((configs.c.number == 1) & ~corrected) | (configs.c.number == trials.c.config_number)
-    query = select(trials.c.id).join(configs).where(configs.c.digest == config_digest(plain_config(config)))
+    is_equal = equal_to(conn, masked_config(plain_config(config)), selection.condition)
+    query = select(trials.c.id).join(configs).where(is_equal)
     found = selection.only(conn.scalars(query.where(selection.condition, first_or_current).distinct()))
     return narrowed(found, where) if found.trial_ids else found

@@ -9,6 +9,7 @@ from sqlalchemy import and_, func, literal_column, or_, select
 from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
+from resultstore.query import secrets
 from resultstore.query.comparisons import identity
 from resultstore.query.configs import varying_values
 from resultstore.query.selection import Selection
@@ -55,6 +56,11 @@ def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     stored = select(r.logged_at, *whose, r.type, r.message, r.traceback).select_from(log_entries.join(trials))
     stored = stored.where(selection.condition, r.kind == "error").order_by(r.logged_at.desc(), r.id.desc())
     found = [Failure(*row) for row in selection.conn.execute(stored.limit(latest))][::-1]
+    if found and secrets.is_masked(selection.conn):
+        text = secrets.masker_for(selection.conn, selection.only({one.trial_id for one in found}).condition).text
+        found = [
+            one._replace(traceback=one.traceback and text(one.traceback), message=text(one.message)) for one in found
+        ]
 
     explained = select(r.id).where(r.trial_id == a.trial_id, r.kind == "error", r.attempt == a.number).exists()
     gone_silent = and_(

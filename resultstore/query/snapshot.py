@@ -1,17 +1,23 @@
 """One consistent reading of a store. The functions of this package take its selections, and return plain data."""
 
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from resultstore.core.attachments import Attachment
+from resultstore.core.packing import pack, unpack
+from resultstore.db.database import Database
+from resultstore.errors import not_found
 from resultstore.query import configs, diff, usersql
 from resultstore.query.filters import Where, asks_for_archived, chosen_trials
 from resultstore.query.selection import Names, Selection, TrialRef, find_trial
 from resultstore.query.trials import ByKey
-from resultstore.storage import views
-from resultstore.storage.models import experiments, saved_views, tags, trials
+from resultstore.storage import contents, views
+from resultstore.storage.models import attachments, experiments, saved_views, tags, trials
 from resultstore.storage.rows import key_names, live_results
 
 Cursor = Mapping[int, tuple[Any, ...]]
@@ -42,9 +48,13 @@ class Snapshot:
     def trial(self, name: str, experiment: Names) -> TrialRef:
         return find_trial(self._conn, name, experiment)
 
-    def results(self, trial: TrialRef) -> Iterator[dict[str, Any]]:
-        names = key_names(self._conn, trial.experiment_id)
-        return (result.as_logged(names) for result in live_results(self._conn, trial.id))
+    def latest_attachment(self, uid: str, key: str) -> Attachment:
+        """Among those of a trial that belong to no result."""
+        c = attachments.c
+        its = c.trial_id == select(trials.c.id).where(trials.c.uid == uid).scalar_subquery(), c.seq.is_(None)
+        if not (found := list(contents.stored(self._conn, *its, c.key == key))):
+            raise not_found("attachment key", key, self._conn.scalars(select(c.key).where(*its)), "that trial")
+        return found[-1][1]
 
     def diff(self, a: diff.Named, b: diff.Named, experiment: Names) -> tuple[dict[str, int], ByKey]:
         return diff.side_by_side(self._conn, a, b, experiment)
@@ -66,3 +76,20 @@ class Snapshot:
         found = self._conn.execute(query.join_from(trials, experiments).where(selection.condition))
         now = {row[0]: tuple(row) for row in found}
         return Changes(now, {id for id in now.keys() | since.keys() if now.get(id) != since.get(id)})
+
+
+def streamed(database: Database, trial: TrialRef) -> Generator[dict[str, Any], None, None]:
+    """A trial's results, of one snapshot. A caller may stop halfway, and no writer must wait for it."""
+    with ExitStack() as stack:
+        with database.read() as conn:
+            names = key_names(conn, trial.experiment_id)
+            results = (result.as_logged(names) for result in live_results(conn, trial.id))
+            if not database.readers_block_writers:
+                yield from results
+                return
+            spool = stack.enter_context(tempfile.TemporaryFile())
+            for result in results:
+                spool.write(len(packed := pack(result, contents=False)).to_bytes(8, "little") + packed)
+        spool.seek(0)
+        while size := spool.read(8):
+            yield unpack(spool.read(int.from_bytes(size, "little")))

@@ -4,21 +4,25 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, Row, Table, func, or_, select
 
 from resultstore.core.cells import from_cell, from_json, unescape
+from resultstore.core.masking import Masker
 from resultstore.core.statuses import RUNNING
 from resultstore.core.text import brief
 from resultstore.core.values import flatten
 from resultstore.db import dialect
+from resultstore.query import secrets
 from resultstore.query.comparisons import identity
 from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import among, fetch
+from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import live_results
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
@@ -117,7 +121,8 @@ def as_columns(by_key: ByKey, ids: Collection[int], prefix: str = "") -> Columns
 
 
 def config_values(selection: Selection) -> ByKey:
-    return _cell_values(selection, params)
+    stored = _cell_values(selection, params)
+    return secrets.masked_columns(stored) if secrets.is_masked(selection.conn) else stored
 
 
 def last_values(selection: Selection) -> ByKey:
@@ -128,7 +133,12 @@ def tag_values(selection: Selection) -> ByKey:
     sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
     found = fetch(selection.conn, f"{sql} AND {selection.sql('t')}")
     by_key: ByKey = {}
+    masker = Masker()
+    masked: Any = cache(lambda key, value: masker.tags({key: value}).popitem())
+    is_masked = secrets.is_masked(selection.conn)
     for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
+        if is_masked:
+            key, value = masked(key, value)
         by_key.setdefault(key, {})[trial_id] = value
     return by_key
 
@@ -136,7 +146,8 @@ def tag_values(selection: Selection) -> ByKey:
 def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
     current = (configs.c.trial_id == trials.c.id) & (configs.c.number == trials.c.config_number)
     query = select(trials.c.id, configs.c.json, configs.c.exact).join(configs, current).where(selection.condition)
-    return {id: from_json(text, exact) for id, text, exact in selection.conn.execute(query)}
+    stored = {id: from_json(text, exact) for id, text, exact in selection.conn.execute(query)}
+    return {id: Masker().config(one) for id, one in stored.items()} if secrets.is_masked(selection.conn) else stored
 
 
 def varying_keys(selection: Selection) -> list[str]:
@@ -168,15 +179,11 @@ class Identified(NamedTuple):
 
 
 def identified(selection: Selection, experiment: str, source_id: str) -> Identified | None:
-    """The latest trial with another tool's id that is in the experiment, or was opened in it."""
-    c, ids = trials.c, [id for id, name in selection.experiments.items() if name == experiment]
-    query = select(c.id, c.uid).where(
-        c.source_id == source_id, among(c.experiment_id, ids) | (c.opened_in == experiment)
-    )
-    if not (row := selection.conn.execute(query.order_by(c.started_at.desc())).first()):
+    if (id := selection.conn.scalar(with_source_id(experiment, source_id))) is None:
         return None
-    steps = [step for _, step, _ in live_results(selection.conn, row.id)]
-    return Identified(load_trials(selection.only([row.id]))[row.id], row.uid, max(steps, default=None))
+    uid = str(selection.conn.scalar(select(trials.c.uid).where(trials.c.id == id)))
+    steps = [step for _, step, _ in live_results(selection.conn, id)]
+    return Identified(load_trials(selection.only([id]))[id], uid, max(steps, default=None))
 
 
 def load_trials(selection: Selection) -> dict[int, Trial]:

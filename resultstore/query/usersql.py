@@ -64,6 +64,7 @@ _SQLITE_CAUSES: dict[str, str | tuple[str, ...]] = {
 _POSTGRES_CAUSES = {"25006": "write", "42P01": "table", "42703": "column", "42883": "function"}
 
 Parameters = Mapping[str, Any] | Sequence[Any] | None
+Take = Callable[[Iterator[tuple[Any, ...]]], list[tuple[Any, ...]]]
 Rows = tuple[list[str], list[tuple[Any, ...]]]  # With the names of their columns.
 
 
@@ -79,8 +80,11 @@ def with_names(sql: str, spell: Callable[[str], str]) -> str:
     return _TOKEN.sub(lambda token: token[0] if (name := _quoted_name(token)) is None else spell(name), sql)
 
 
-def query(conn: Connection, sql: str, params: Parameters = None) -> Rows:
-    """The column names and rows of one statement. Parameters are `:name` or `?` on either database."""
+def query(conn: Connection, sql: str, params: Parameters = None, take: Take | None = None) -> Rows:
+    """The column names and rows of one statement. Parameters are `:name` or `?` on either database.
+
+    `take` gets the rows one at a time, as they are fetched, and returns those to keep.
+    """
     if not isinstance(sql, str) or not sql.strip():
         raise InvalidTypeError("The query must be SQL text, such as 'SELECT * FROM trials'.")
     if isinstance(params, str | bytes) or not isinstance(params, Mapping | Sequence | None):
@@ -98,7 +102,13 @@ def query(conn: Connection, sql: str, params: Parameters = None) -> Rows:
                 if strict != sql:
                     explained = next(names_in(sql), ("", False))[0].lower() == "explain"
                     cursor.execute(strict if explained else f"EXPLAIN {strict}", bound)
-                found = cursor.execute(sql, bound).fetchall()
+                found = (take or list)(cursor.execute(sql, bound))
+        elif take:
+            with _postgres_errors(conn):
+                with closing(cursor.stream(_with_median(sql), binary=True)) as rows:
+                    found = take(rows)
+                if not found:  # A stream with no rows names no columns.
+                    cursor.execute(f"SELECT * FROM ({_with_median(sql)}) AS query LIMIT 0", binary=True)
         else:
             with _postgres_errors(conn):
                 # A prepared statement is one statement, so no COMMIT can end the read-only transaction first.

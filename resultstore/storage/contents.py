@@ -1,17 +1,17 @@
 """Attachments, and their bytes, which are stored once for each SHA-256."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, exists, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, null, select, update
 
 from resultstore.core.attachments import Attachment, attachments_in
-from resultstore.core.cells import TEXT, escape, unescape
+from resultstore.core.cells import TEXT, escape
+from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
-from resultstore.errors import NotFoundError
-from resultstore.storage.models import Attempt, attachments, contents
-from resultstore.storage.rows import fetch, result_at
+from resultstore.storage.models import Attempt, attachments, contents, settings
+from resultstore.storage.rows import result_at
 from resultstore.storage.writing.packer import Placed
 from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
@@ -59,16 +59,37 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
     _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
     owner = trial_id, attempt_id, attempt
     rows = [
-        _escaped(*owner, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path, superseded)
+        _escaped(*owner, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path, superseded, it.stamp)
         for *link, it, superseded in links
     ]
-    dialect.insert_rows(conn, attachments, rows, _COLUMNS)
+    width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and _has_stamps(conn)))
+    dialect.insert_rows(conn, attachments, [row[:width] for row in rows], _COLUMNS[:width])
+
+
+def stored(conn: Connection, *where: ColumnElement[bool]) -> Iterator[tuple[Any, Attachment]]:
+    """Rows of the table, each with its attachment, in the order in which they were stored."""
+    stamp = attachments.c.stamp if _has_stamps(conn) else null().label("stamp")
+    query = select(*attachments.c[:-1], stamp).where(*where).order_by(attachments.c.attempt, attachments.c.id)
+    for row in conn.execute(query).all():
+        known_by = row.stamp or (None if row.sha256 else stamp_of_time(row.logged_at))
+        yield row, Attachment(row.kind, row.media_type, None, row.caption, row.path, row.size, row.sha256, known_by)
+
+
+def _has_stamps(conn: Connection) -> bool:
+    return dialect.has_table(conn, settings.name)  # The two came in one revision.
 
 
 def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> None:
     """For a value that has been overwritten. The superseded result that gets it has links of its own."""
     c = attachments.c
     conn.execute(delete(attachments).where(c.trial_id == trial_id, c.step == step, c.seq == seq, c.key == key))
+
+
+def unlink_latest(conn: Connection, attempt: Attempt, key: str) -> None:
+    c = attachments.c
+    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.step.is_(None), c.key == key
+    if (latest := conn.scalar(select(func.max(c.id)).where(*its))) is not None:
+        conn.execute(delete(attachments).where(c.id == latest))
 
 
 def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
@@ -82,27 +103,27 @@ def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
 
 def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """A step's results, and the attachments that belong to the step itself."""
-    found = fetch(
-        conn,
-        "SELECT key, kind, media_type, caption, path, size, sha256 FROM _rs_attachment "
-        f"WHERE trial_id = {trial_id} AND step = {step} AND seq IS NULL AND NOT superseded ORDER BY attempt, id",
-    )
-    plain: Any = ([unescape(value) if type(value) is str else value for value in row] for row in found)
-    own: dict[Any, Any] = {key: Attachment(kind, media_type, None, *rest) for key, kind, media_type, *rest in plain}
+    c = attachments.c
+    own = {
+        row.key: one
+        for row, one in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
+    }
     result = result_at(conn, trial_id, step, names)
     return result | {key: attachment for key, attachment in own.items() if key not in result}
 
 
-def read(conn: Connection, sha256: str) -> bytes:
+def read(conn: Connection, sha256: str) -> bytes | None:
+    """None for what is not in the database, as a large file is not."""
     data: bytes | None = conn.scalar(select(contents.c.data).where(contents.c.sha256 == sha256))
-    if data is None:
-        raise NotFoundError(f"This store has no content {sha256!r}. Take a sha256 from `attachments`.")
     return data
 
 
-def free_unused(conn: Connection) -> None:
+def free_unused(conn: Connection, among: Collection[str] | None = None) -> None:
+    """Until commit, nobody stores an attachment."""
     dialect.lock_name(conn, _LOCK)
-    conn.execute(delete(contents).where(~exists().where(attachments.c.sha256 == contents.c.sha256)))
+    unused = delete(contents).where(~exists().where(attachments.c.sha256 == contents.c.sha256))
+    for chosen in [unused] if among is None else (unused.where(contents.c.sha256 == sha256) for sha256 in among):
+        conn.execute(chosen)
 
 
 def _store_bytes(conn: Connection, wanted: dict[str, Attachment]) -> None:
@@ -115,8 +136,10 @@ def _store_bytes(conn: Connection, wanted: dict[str, Attachment]) -> None:
     rows: list[tuple[str, bytes | None]] = []
     size = 0
     for sha256 in sorted(wanted):
-        rows.append((sha256, wanted[sha256].content()))
-        if (size := size + (wanted[sha256].size or 0)) >= _STATEMENT_BYTES:
+        if (data := wanted[sha256].content()) is None:
+            continue  # A large file goes to the store's folder, outside any transaction.
+        rows.append((sha256, data))
+        if (size := size + len(data)) >= _STATEMENT_BYTES:
             dialect.insert_rows(conn, contents, rows, replace=True)
             rows, size = [], 0
     dialect.insert_rows(conn, contents, rows, replace=True)

@@ -319,6 +319,7 @@ class Attachment(Base):
     sha256: Mapped[str | None]
     path: Mapped[str | None]
     superseded: Mapped[bool]  # Where it has a `seq`, its result's row says.
+    stamp: Mapped[str | None]  # What a reference knows its file by. Format 0002 lacks it.
 
 
 class Content(Base):
@@ -335,6 +336,16 @@ class SavedView(Base):
 
     name: Mapped[str] = key_column()
     state: Mapped[str]
+
+
+class Setting(Base):
+    """Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_setting"
+    __table_args__ = CLUSTERED
+
+    name: Mapped[str] = key_column()
+    value: Mapped[str]
 
 
 # One row: the oldest revision whose code may use this store, and whether old results still wait for chunks.
@@ -355,4 +366,4 @@ experiments, trials, attempts, keys = map(table_of, (Experiment, Trial, Attempt,
 summaries = table_of(Summary)
 configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
 tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
-attachments, contents, saved_views = map(table_of, (Attachment, Content, SavedView))
+attachments, contents, saved_views, settings = map(table_of, (Attachment, Content, SavedView, Setting))

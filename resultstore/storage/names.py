@@ -11,6 +11,7 @@ from resultstore.db.dialect import is_sqlite
 CONFIG_PREFIX = "config/"
 TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
+CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.
 ARCHIVED = "archived"
 ERROR_FILE = "error.txt"

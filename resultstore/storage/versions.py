@@ -1,6 +1,8 @@
 """A store's format version: reading it, creating the current one, and upgrading to it."""
 
+import time
 from collections.abc import Collection
+from contextlib import nullcontext
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -10,7 +12,7 @@ from sqlalchemy.engine.mock import MockConnection
 
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
-from resultstore.errors import NotAStoreError, StoreVersionError
+from resultstore.errors import NotAStoreError, StoreBusyError, StoreVersionError
 from resultstore.storage import views, wide
 from resultstore.storage.models import Base, formats, trials
 from resultstore.storage.names import folded
@@ -19,9 +21,13 @@ from resultstore.storage.names import folded
 VERSION_TABLE = "_rs_version"
 
 # Oldest first. Listed here so that opening a store need not import Alembic; a test keeps them in step.
-REVISIONS = ["0001", "0002"]
+REVISIONS = ["0001", "0002", "0003"]
 # The oldest revision whose code can still read and write a store of the newest.
 OLDEST_WRITER = "0002"
+# For each revision, the older ones that its code reads and writes as they are.
+_USED_AS_THEY_ARE = {"0003": ("0002",)}
+
+_PAUSE = 0.25
 
 # Another program's database is known by these. A later view gives way to a table that has its name.
 _FIRST_VIEWS = (
@@ -56,6 +62,11 @@ def checked_version(conn: Connection, name: str) -> str | None:
     )
 
 
+def is_usable(version: str | None) -> bool:
+    """Whether this release works on such a store with no upgrade."""
+    return version == REVISIONS[-1] or version in _USED_AS_THEY_ARE.get(REVISIONS[-1], ())
+
+
 def version_of(database: Database, wait: bool = True) -> str | None:
     if not database.may_exist():
         return None
@@ -64,20 +75,36 @@ def version_of(database: Database, wait: bool = True) -> str | None:
 
 
 def prepare(database: Database, timeout: float, may_upgrade: bool = False) -> None:
-    """Create the store, or bring it up to date."""
-    if version_of(database, wait=False) == REVISIONS[-1]:
-        return
+    """For a writer: create the store, or bring it up to date. On a server that takes `may_upgrade`."""
+    version, may_upgrade = version_of(database, wait=False), may_upgrade or database.upgrades_on_write
+    if version == REVISIONS[-1] or (is_usable(version) and not may_upgrade):
+        return None
+    if version is not None:
+        if not may_upgrade:
+            raise StoreVersionError(
+                f"{database.location} has the older format {version}. It is shared, so it upgrades only "
+                "on request: stop its writers and run `resultstore upgrade`."
+            )
+        import alembic.command  # noqa: F401  (Slow, so it is done before the store is locked.)
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            return _create_or_upgrade(database, timeout)
+        except StoreBusyError:
+            if database.location.path or time.monotonic() >= deadline:
+                raise
+            time.sleep(_PAUSE)
+
+
+def _create_or_upgrade(database: Database, timeout: float) -> None:
     with database.write(timeout, migrating=True) as conn:
         version = stored_version(conn, str(database.location))
         if version is None:
             create(conn)
         elif version != REVISIONS[-1]:
-            if not (may_upgrade or database.upgrades_on_open):
-                raise StoreVersionError(
-                    f"{database.location} has the older format {version}. It is shared, so it upgrades only "
-                    "on request: stop its writers and run `resultstore upgrade`."
-                )
-            upgrade(conn)
+            # On a server it gives way, and is tried again: jobs and readers would queue behind it, or deadlock.
+            with nullcontext() if dialect.is_sqlite(conn) else dialect.brief_lock_waits(conn):
+                upgrade(conn)
 
 
 def create(conn: Connection) -> None:

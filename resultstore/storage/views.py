@@ -27,6 +27,13 @@ def typed_value(conn: Connection, cell: str) -> str:
     return f"CASE WHEN {whole} THEN CAST({cell}.value AS INTEGER) ELSE {cell}.value END"
 
 
+def is_live_attachment(x: str) -> str:
+    return (
+        f"NOT {x}.superseded AND NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = {x}.trial_id AND r.block = 0 "
+        f"AND r.step = {x}.step AND r.seq = {x}.seq AND r.superseded)"
+    )
+
+
 def definitions(conn: Connection) -> dict[str, str]:
     def time(column: str, name: str = "") -> str:
         return f"{dialect.readable_time(conn, column)} AS {name or column.split('.')[1]}"
@@ -40,10 +47,7 @@ def definitions(conn: Connection) -> dict[str, str]:
     param = f"{_NAMES}, k.name AS key, {typed_value(conn, 'x')} AS value, x.text, x.type"
     log_entries = f"{_TRIALS} JOIN _rs_remark x ON x.trial_id = t.id"
     attached = f"{_TRIALS} JOIN _rs_attachment x ON x.trial_id = t.id"
-    is_live = (
-        "NOT x.superseded AND NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = x.trial_id AND r.block = 0 "
-        "AND r.step = x.step AND r.seq = x.seq AND r.superseded)"
-    )
+    is_live = is_live_attachment("x")
     sample, histogram = (
         "CASE WHEN x.kind = 'system' THEN x.message END",
         "CASE WHEN x.kind = 'histogram' THEN c.data END",

@@ -8,8 +8,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
+from resultstore.errors import NotFoundError
 from resultstore.query.browsing import details, roster
 from resultstore.query.browsing.details import Named, Record
+from resultstore.query.secrets import masked_content
 from resultstore.query.selection import Selection
 from resultstore.query.study.axes import counted
 from resultstore.stats.thinning import evenly
@@ -62,7 +64,7 @@ def histograms(conn: Connection, uid: str, key: str, most: int = _HISTOGRAMS) ->
     whose = selection.experiments[row.experiment_id], row.name
     rest = "AND key = :key AND kind = 'histogram' ORDER BY step, attempt, position"
     found = details.records(conn, "attachments", "step, sha256", whose, rest, key=key)
-    shown = [{"step": one["step"], **json.loads(contents.read(conn, one["sha256"]))} for one in _spread(found, most)]
+    shown = [{"step": one["step"], **json.loads(_content(conn, one["sha256"]))} for one in _spread(found, most)]
     return {"histograms": shown, "total": len(found)}
 
 
@@ -93,7 +95,9 @@ def gallery(selection: Selection, rows: Sequence[Row[Any]], wanted: Collection[s
         if (size := len(json.dumps(entry)) + sum(sizes.values()) * 4 // 3) > room:
             continue
         room, held = room - size, held + 1
-        made["contents"] |= {sha256: base64.b64encode(contents.read(conn, sha256)).decode() for sha256 in sizes}
+        made["contents"] |= {
+            sha256: base64.b64encode(masked_content(conn, sha256, _content(conn, sha256))).decode() for sha256 in sizes
+        }
         for item in items:
             item["path"] = item["path"] and re.split(r"[/\\]", item["path"])[-1]  # Its folders may name the user.
         if drawn:
@@ -110,6 +114,12 @@ def gallery(selection: Selection, rows: Sequence[Row[Any]], wanted: Collection[s
     if held < len(queue):
         made["notes"].append(f"{counted(len(queue) - held, 'value')} that did not fit in {_REPORT_BYTES // 10**6} MB.")
     return made
+
+
+def _content(conn: Connection, sha256: str) -> bytes:
+    if (data := contents.read(conn, sha256)) is None:
+        raise NotFoundError(f"This store has no content {sha256!r}. Run `resultstore check`.")
+    return data
 
 
 def _rich_keys(selection: Selection) -> dict[str, dict[str, Any]]:

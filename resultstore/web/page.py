@@ -13,6 +13,7 @@ from pathlib import Path
 from string import Template
 
 from resultstore.core.text import printable, script_safe
+from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError
 from resultstore.web.payload import Report
 
@@ -28,10 +29,11 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def write(target: Path, data: Report, title: str | None) -> Path:
+def write(target: Path, data: Report, title: str | None, permissions: Permissions) -> Path:
     page = report(data, title)
     target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(page)
+    with open(target, "wb", opener=permissions.narrowing) as file:
+        file.write(page)
     return target
 
 

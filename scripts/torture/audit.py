@@ -13,6 +13,7 @@ from model import Trial, attached, logged, parts
 from processes import connect, is_server
 
 from resultstore import Store
+from resultstore.core import attachments
 
 KINDS = (
     "lost",
@@ -60,7 +61,15 @@ class Auditor:
                 *self._trial_faults(store),
                 *self._result_faults(store),
                 *(Fault("damage", p) for p in store.check()),
+                *self._folder_faults(store),
             ]
+
+    def _folder_faults(self, store: Store) -> Iterator[Fault]:
+        """Every large file has left its journal's side for the store's folder."""
+        listed = store.attachments()
+        for sha256 in set(listed[listed["size"] > attachments.MAX_BYTES]["sha256"]):
+            if not (store.files_folder / sha256).exists():
+                yield Fault("lost", f"{sha256} is not in the store's folder")
 
     def _trial_faults(self, store: Store) -> Iterator[Fault]:
         statuses = dict(store.sql("SELECT trial, status FROM trials").values)

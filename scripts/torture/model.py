@@ -20,7 +20,10 @@ def attached(number: int) -> list[bytes]:
     """The contents that go with that result: one of its own, and one that other results and trials have too."""
     if number % 11:
         return []
-    return [random.Random(number).randbytes(number * 97 % 30_000), b"shared %d" % (number % 5)]
+    return [
+        random.Random(number).randbytes(number * 97 % 30_000),
+        b"shared %d" % (number % 5) * (number % 2 * 3000 + 1),
+    ]
 
 
 @dataclass

@@ -16,7 +16,12 @@ from pathlib import Path
 
 from model import attached, parts
 
-from resultstore import Attachment, SQLLogger, Store
+from resultstore.core import attachments
+
+# Before anything reads it. Half of the files then go to the store's folder, as only those past 32 MiB would.
+attachments.MAX_BYTES = 15_000
+
+from resultstore import File, SQLLogger, Store  # noqa: E402
 
 EXPERIMENT = "torture"
 _PATIENCE = 120
@@ -110,7 +115,7 @@ class Script:
 
     def log(self, results: list, flush_every: int = 0, may_flush: bool = True) -> None:
         for number, step in results:
-            files = [Attachment("file", "application/octet-stream", data, str(number)) for data in attached(number)]
+            files = [self._file(data, str(number)) for data in attached(number)]
             calls = parts(number)
             calls[-1] |= {"files": files} if files else {}
             if len(calls) == 1:
@@ -120,6 +125,11 @@ class Script:
             self.last_acknowledged[0] = number
             if flush_every and number % flush_every == 0:
                 self._log.flush()
+
+    def _file(self, data: bytes, caption: str) -> File:
+        """Each is written over the one before, as a checkpoint is."""
+        (path := self._folder / f"{os.getpid()}.pt").write_bytes(data)
+        return File(path, copy=True, caption=caption)
 
     def _join(self, calls: list[dict], step: int, flushing: bool) -> None:
         """After a flush, the next call has to change a result that is stored."""

@@ -241,13 +241,12 @@ def test_table_keeps_an_index_that_says_something_and_odd_cells():
     assert Table([cells]).load().iloc[0].tolist() == expected
 
 
-def test_file_is_copied_when_it_is_made_and_a_large_one_is_only_referred_to():
+def test_file_is_copied_when_it_is_made_and_a_large_one_only_when_asked():
     small = File(written("ck.pt", b"first"))
     os.truncate("ck.pt", 32 * 2**20 + 1)
     assert (small.read(), small.path) == (b"first", os.path.abspath("ck.pt"))
     assert (File("ck.pt").sha256, File("ck.pt").size) == (None, 32 * 2**20 + 1)
-    with pytest.raises(LimitError, match="copy=False"):
-        File("ck.pt", copy=True)
+    assert File("ck.pt", copy=True).read() == Path("ck.pt").read_bytes()
     with pytest.raises(FileNotFoundError):
         File("gone.pt")
 

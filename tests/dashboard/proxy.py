@@ -16,12 +16,12 @@ def proxied(url, keeps_host):
 
     class Handler(BaseHTTPRequestHandler):
         def forward(self):
-            if not self.path.startswith(f"{FOLDER}/"):
+            if not self.path.startswith((f"{FOLDER}/", f"{FOLDER}?")):
                 return self.send_error(404)
             headers = {name: value for name, value in self.headers.items() if keeps_host or name.lower() != "host"}
             body = self.rfile.read(int(self.headers.get("content-length", 0)))
             upstream = http.client.HTTPConnection(target.netloc)
-            upstream.request(self.command, self.path.removeprefix(FOLDER), body, headers)
+            upstream.request(self.command, "/" + self.path.removeprefix(FOLDER).lstrip("/"), body, headers)
             with upstream.getresponse() as answer:
                 self.send_response_only(answer.status)
                 for name, value in answer.getheaders():

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 from resultstore import Audio, Histogram, Image, Store, Table, Video
-from tests.dashboard.proxy import proxied
-from tests.support import ROOT
+from tests.dashboard.proxy import FOLDER, proxied
+from tests.support import ROOT, wait_until
 from tests.web.browsing import HOSTILE, chart, column, data_of, drag, expect, names, saved
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
@@ -109,12 +109,14 @@ def test_chart_takes_the_axis_that_its_trials_define_until_one_is_chosen(store, 
     assert xs("val/a") == ("step", [1, 2, 3, 1])
 
 
+@pytest.mark.parametrize("slash", ["/", ""])
 @pytest.mark.parametrize("keeps_host", [True, False])
-def test_page_works_behind_a_proxy_that_serves_it_from_a_folder(served, log, visit, keeps_host):
+def test_page_works_behind_a_proxy_and_its_cookie_stays_in_its_folder(served, log, visit, keeps_host, slash):
     log("a", [{"loss": 1, "sample": Image(np.zeros((3, 3)))}])
     with proxied(served.url, keeps_host) as url:
-        page = visit(url)
+        page = visit(url.replace("/?", f"{slash}?"))
         chart(page, "loss")
+        assert [cookie["path"] for cookie in page.context.cookies()] == [FOLDER]
         page.get_by_role("link", name="Media").click()
         page.reload()
         assert page.url.startswith(url.partition("?")[0] + "#")
@@ -365,3 +367,55 @@ def test_what_following_skipped_is_told_until_it_is_dismissed(store, log, visit,
         expect(page.get_by_role("alert")).to_be_empty()
         Store.create(tmp_path / "logs/results.db").close()
         expect(page.get_by_role("alert")).to_contain_text("It has a store, which needs no import")
+
+
+def test_tag_with_no_value_is_set_and_only_its_own_button_removes_it(store, served, log, visit):
+    log("a", [{"loss": 1}], tags={"paper": "yes", "other": "x"}), log("b", [{"loss": 2}])
+    page = visit(served.url, "screen=trial")
+
+    def submit(verb):
+        page.get_by_role("button", name=verb, exact=True).click()
+        expect(page.locator("dialog")).to_have_count(0)
+        return [store.trial(name).tags for name in "ab"]
+
+    page.get_by_role("button", name="More for the list").click()
+    page.get_by_role("button", name="Tag the 2 shown").click()
+    page.get_by_label("New tag").fill("paper")
+    assert submit("Save") == [{"paper": "", "other": "x"}, {"paper": ""}]
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("other", exact=True).fill("")
+    page.get_by_role("button", name="Remove the tag paper").click()
+    assert submit("Save") == [{"other": ""}, {"paper": ""}]
+    page.get_by_role("button", name="More for the list").click()
+    page.get_by_role("button", name="Remove a tag from").click()
+    page.locator("dialog select").select_option("paper")
+    assert submit("Remove") == [{"other": ""}, {}]
+
+
+@pytest.mark.parametrize("key", ["note", "notes"])
+def test_long_note_is_edited_whole(store, served, log, visit, key):
+    tags = {key: "A first line.\n" + "word " * 160, "long": "two\r\nlines"}
+    log("a", [{"loss": 1}], tags=tags)
+    page = visit(served.url, "screen=trial")
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("Note").press("Control+End")
+    page.keyboard.type("more")
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator("dialog")).to_have_count(0)
+    assert store.trial("a").tags == tags | {key: tags[key] + "more"}
+
+
+def test_deleted_view_comes_back_and_opens_after_its_experiment_is_renamed(store, served, log, visit):
+    log("a", [{"loss": 1}]), log("b", [{"loss": 1}], experiment="later")
+    store.save_view("mine", "experiment=exp")
+    page = visit(served.url)
+    page.get_by_role("button", name="Views").click()
+    page.get_by_role("button", name="Delete the view mine").click()
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert store.saved_views() == {}
+    page.get_by_role("button", name="Undo").click()
+    wait_until(store.saved_views)
+    store.rename_experiment("exp", "renamed")
+    page.get_by_role("button", name="Views").click()
+    page.get_by_role("button", name="mine", exact=True).click()
+    expect(names(page)).to_have_text(["a"])

@@ -2,18 +2,20 @@
 
 import json
 import math
+import os
 import re
 import struct
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from resultstore import Histogram, Image
+from resultstore import Attachment, Histogram, Image
 from resultstore.dashboard.routes import Api
 from resultstore.web import details
-from tests.support import ROOT, wait_until
+from tests.support import ROOT, cli, wait_until
 
 
 def ids(api, **asked):
@@ -254,3 +256,47 @@ def test_comparison_and_importance_are_the_stores_for_the_filtered_trials(store,
     assert "No chosen trial" in api.post("comparison", json=asked | {"trials": [], "by": "method"}).json()["problem"]
     monkeypatch.setitem(sys.modules, "sklearn.ensemble", None)
     assert "[importance]" in api.get("importance").json()["problem"]
+
+
+def test_edit_is_made_whole_or_not_at_all(api, store, log):
+    log("a", []), log("b", [])
+    a, b = api.get("trials").json()["trials"]["id"]
+    for refused in ({"trials": [a], "name": "b"}, {"trials": [a], "name": " "}, {"trials": [a, b, "gone"]}):
+        assert api.post("edit", json={**refused, "archived": True, "tags": {"k": ""}, "note": "x"}).is_client_error
+    assert [(one.archived, one.tags) for one in map(store.trial, "ab")] == [(False, {})] * 2
+
+
+def test_saved_view_follows_its_experiment(store, log):
+    log("a", [], experiment="old one"), log("b", [], experiment="other")
+    (
+        store.save_view("v", "screen=trial&experiment=old+one&search=experiment%3Dold"),
+        store.save_view("w", "experiment=other"),
+    )
+    store.rename_experiment("old one", "new/é&")
+    store.move("b", "last")
+    assert store.saved_views() == {
+        "v": "screen=trial&experiment=new/%C3%A9%26&search=experiment%3Dold",
+        "w": "experiment=last",
+    }
+
+
+def test_query_is_saved_as_the_command_prints_it(api, url, log):
+    log("a", [{"text": "é\n" + "x" * 30_000}, {"text": "=1+1"}, *[{"text": "more"}] * 10_000])
+    query = "SELECT text, -9007199254740993 AS n, NULL AS gap FROM metrics ORDER BY step"
+    saved = api.post("sql", json={"query": query, "format": "csv"}).text
+    assert saved == cli("sql", query, "--format", "csv", "--store", url).stdout
+    assert "x" * 30_000 in saved and ",-9007199254740993," in saved and saved.count("more") == 10_000
+    assert api.post("sql", json={"query": "SELECT trial FROM errors"}).json()["columns"] == ["trial"]
+
+
+def test_query_stops_fetching_at_a_limit_on_bytes(api, log, monkeypatch):
+    monkeypatch.setattr(details, "SQL_BYTES", 2**20), monkeypatch.setattr(details, "_CSV_BYTES", 2**20)
+    log("a", [{"file": Attachment("file", "application/octet-stream", os.urandom(2**19))} for _ in range(60)])
+    api.post("sql", json={"query": "SELECT 1"})
+    tracemalloc.start()
+    try:
+        answer = api.post("sql", json={"query": "SELECT * FROM contents"}).json()
+        assert (len(answer["rows"]), answer["more"], tracemalloc.get_traced_memory()[1] < 10 * 2**20) == (2, True, True)
+    finally:
+        tracemalloc.stop()
+    assert "too large" in api.post("sql", json={"query": "SELECT * FROM contents", "format": "csv"}).json()["error"]

@@ -171,6 +171,8 @@ def test_sqlite_that_is_too_old_is_named(monkeypatch):
     [
         ("share", "virtiofs", "delete"),
         ("pool", "fuse", "delete"),
+        *(("share", kind, "delete") for kind in ("dvs", "gfs2", "ocfs2", "pvfs2", "fhgfs", "cvfs", "unheard-of")),
+        *(("/dev/sda1", kind, "wal") for kind in ("ext4", "xfs", "apfs", "NTFS", "overlay")),
         ("mountpoint-s3", "fuse", None),
         ("bucket", "fuse.gcsfuse", None),
         ("/dev/sda1", "fuseblk", "wal"),
@@ -187,3 +189,20 @@ def test_mount_without_shared_memory_gets_no_wal_and_a_bucket_goes_offline(devic
     else:
         with closing(sqlite3.connect("results.db")) as conn:
             assert conn.execute("PRAGMA journal_mode").fetchone() == (mode,)
+
+
+@pytest.mark.parametrize("kind", ["ext4", "nfs"])
+def test_no_logger_waits_on_a_half_read_iterator_or_a_delete_beside_it(kind, monkeypatch):
+    mount = namedtuple("Mount", "device mountpoint fstype opts")("disk", os.getcwd(), kind, "rw")
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [mount])
+    monkeypatch.setenv("RESULTSTORE_TIMEOUT", "1000")  # Waiting for the reader would pass the test's own limit.
+    for name in ("read", "junk"):
+        with SQLLogger(trial=name) as log:
+            for step in range(3000):
+                log.on_result({"x": step})
+    with Store() as store, SQLLogger(trial="running") as log:
+        results = store.results("read")
+        assert next(results) == {"x": 0}
+        assert store.delete(["junk"]) == 1
+        log.on_result({"x": 1}), log.flush()
+        assert [result["x"] for result in results] == list(range(1, 3000))

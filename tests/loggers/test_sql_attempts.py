@@ -273,3 +273,30 @@ def test_rank_that_reaches_the_store_after_its_sibling_has_finished_counts_from_
     with pytest.warns(ResultStoreWarning, match="has finished"):
         slow.close()
     assert curve(store) == [[1, 1], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("variables", "rank"),
+    [
+        ("SLURM_PROCID=0 OMPI_COMM_WORLD_RANK=3", 3),
+        ("SLURM_PROCID=1 PMI_RANK=5", 5),
+        ("SLURM_PROCID=0 PMIX_RANK=2", 2),
+        ("SLURM_PROCID=1 OMPI_COMM_WORLD_RANK=1 RANK=0 LOCAL_RANK=0", 0),
+        ("SLURM_PROCID=0 LOCAL_RANK=2 WORLD_SIZE=4", 2),
+        ("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 LOCAL_RANK=2 WORLD_SIZE=8", 6),
+        ("SLURM_PROCID=6 SLURM_STEP_NUM_TASKS=8 LOCAL_RANK=2 WORLD_SIZE=8", 6),
+    ],
+)
+def test_rank_is_that_of_the_innermost_launcher(store, logger, monkeypatch, variables, rank):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+    logger().close()
+    assert store.attempts()["rank"].tolist() == [rank]
+
+
+def test_mpi_ranks_inside_a_batch_job_resume_side_by_side(store, log, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    for rank in range(3):
+        monkeypatch.setenv("OMPI_COMM_WORLD_RANK", str(rank))
+        log("a", [{"from": rank}], resume_from=5)
+    assert store.progress()["from"].tolist() == [0, 1, 2]

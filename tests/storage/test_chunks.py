@@ -228,8 +228,9 @@ def test_damaged_rows_stop_neither_a_resume_nor_a_backfill(log, store, damage):
 
 
 @pytest.mark.sqlite_only
-def test_results_of_the_first_release_get_chunks_when_it_is_opened(tmp_path):
+def test_results_of_the_first_release_get_chunks_with_its_next_change(tmp_path):
     with Store(shutil.copy(ROOT / "tests/frozen/store-0001.db", tmp_path)) as store:
+        store.tag("a", {"seen": "yes"})
         assert sealed(store) == live(store) > 0 and store.check() == []
 
 

@@ -3,10 +3,11 @@
 import json
 import math
 import os
+from pathlib import Path
 
 import pytest
 
-from resultstore import Attachment, Store
+from resultstore import Attachment, File, Store
 from resultstore.errors import NotFoundError
 from tests.admin.test_merge import content
 from tests.support import run_forked
@@ -20,12 +21,11 @@ def blob(data, caption=None):
 
 @pytest.fixture
 def filled(logger, store):
+    Path("ck.pt").write_text("weights")
     with logger() as log:
         log.on_result({"x": 1, "pair": [blob(b"one", "a\0b"), {"inner": blob(b"two")}], "again": blob(b"one")})
         log.on_result({"x": 3, "bins": Attachment("histogram", "application/json", BINS)})
-        log.on_result(
-            {"x": 2, "checkpoint": Attachment("file", "application/octet-stream", None, path="/ck.pt", size=7)}
-        )
+        log.on_result({"x": 2, "checkpoint": File("ck.pt", copy=False)})
         log.on_result({"redone": blob(b"three")})
         log.rewind(3)
         log.recorder.sample({"cpu": 12.5, "broken": math.nan})
@@ -39,7 +39,7 @@ def test_attachments_come_back_in_results_frames_and_picks(filled):
     assert first == {"x": 1, "pair": [blob(b"one", "a\0b"), {"inner": blob(b"two")}], "again": blob(b"one")}
     assert (first["pair"][1]["inner"].read(), filled.progress()["again"][0].read()) == (b"two", b"one")
     assert filled.best("x", "max", scope="best").result["bins"].save("out/bins.json").read_bytes() == BINS
-    assert filled.trial("a").last_result["checkpoint"].path == "/ck.pt"
+    assert filled.trial("a").last_result["checkpoint"].path == os.path.abspath("ck.pt")
     assert filled.check() == []
 
 

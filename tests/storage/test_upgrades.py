@@ -1,44 +1,22 @@
-"""Stores and loggers of the first release, run from its own source, meet this one."""
+"""Stores and loggers of earlier releases, run from their own source, meet this one."""
 
-import io
-import os
 import shutil
-import subprocess
-import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
+import httpx
 import pytest
 from sqlalchemy import NullPool, create_engine, inspect
 
-from resultstore import SQLLogger, Store
+from resultstore import File, SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.errors import StoreVersionError
+from resultstore.storage.versions import REVISIONS
 from tests.frozen import freeze
 from tests.storage.test_versions import assert_holds_everything
-from tests.support import ROOT, run_python, start_python
-
-FIRST_RELEASE = "3d27763"
-
-pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-
-
-@pytest.fixture(scope="session")
-def released_source(tmp_path_factory):
-    archive = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, "resultstore", "tests/frozen"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the project's git history")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extraction_filter = getattr(tarfile, "data_filter", None)
-        files.extractall(folder)
-    return folder
-
-
-@pytest.fixture
-def released(released_source):
-    """The environment in which a script imports the first release."""
-    return {**os.environ, "PYTHONPATH": str(released_source), "RESULTSTORE_TIMEOUT": "1"}
+from tests.support import cli, run_python, start_python
 
 
 @pytest.fixture
@@ -54,9 +32,9 @@ def execute(url):
 
 
 @pytest.mark.slow
-def test_upgrade_keeps_everything_with_users_own_views_indexes_and_grants(url, released, execute):
+def test_upgrade_keeps_everything_with_users_own_views_indexes_and_grants(url, first_release, execute):
     script = "from tests.frozen import freeze; freeze.log_everything(sys.argv[1])"
-    run_python(script, url, env=released, check=True)
+    run_python(script, url, env=first_release, check=True)
     assert execute("SELECT version_num FROM _rs_version") == [("0001",)]
     execute(
         "CREATE VIEW mine AS SELECT t.trial, w.loss FROM trials t JOIN exp_progress w USING (trial) WHERE step = 1",
@@ -80,16 +58,18 @@ def test_upgrade_keeps_everything_with_users_own_views_indexes_and_grants(url, r
 
 
 @pytest.mark.sqlite_only
-def test_store_that_a_logger_upgraded_gets_its_chunks_when_it_is_next_read(url, execute):
+def test_store_that_a_logger_upgraded_gets_its_chunks_with_the_next_change_and_not_from_a_reader(url, execute):
     shutil.copy(freeze.HERE / "store-0001.db", url)
     SQLLogger(store=url).close()
-    assert execute("SELECT count(*) FROM _rs_chunk") == [(0,)]
-    Store(url).close()
+    with Store(url) as store:
+        assert_holds_everything(store)
+        assert execute("SELECT count(*) FROM _rs_chunk") == [(0,)]
+        store.tag("a", {"seen": "yes"})
     assert execute("SELECT lacks_chunks, (SELECT count(*) > 0 FROM _rs_chunk) FROM _rs_format") == [(0, 1)]
 
 
 @pytest.fixture
-def older_job(url, released):
+def older_job(url, first_release):
     """Logs one more result with the first release at each call, and says whether its flush worked."""
     script = """
         with SQLLogger(store=sys.argv[1], trial="old") as log:
@@ -100,7 +80,7 @@ def older_job(url, released):
                 except OSError:
                     print("refused", flush=True)
     """
-    with start_python(script, url, env=released) as job:
+    with start_python(script, url, env=first_release) as job:
 
         def step():
             print(file=job.stdin, flush=True)
@@ -119,7 +99,7 @@ def test_reading_leaves_a_store_to_the_older_logger_that_is_writing_it(url, olde
         assert (store.progress()["n"].tolist(), store.trial("old").status) == ([0, 1], "RUNNING")
         assert older_job.finish()[1] == ""
         assert store.trial("old").status == "TERMINATED"
-    assert execute("SELECT version_num FROM _rs_version") != [("0001",)]
+    assert execute("SELECT version_num FROM _rs_version") == [("0001",)]
 
 
 @pytest.mark.slow
@@ -132,3 +112,134 @@ def test_older_loggers_results_still_arrive_once_something_has_upgraded_its_stor
         older_job.finish()
         assert (store.progress()["n"].tolist(), store.trial("old").status) == ([0, 1], "TERMINATED")
         assert store.check() == []
+
+
+SWEEP = """
+    import resultstore, warnings
+    assert "released" in resultstore.__file__
+    warnings.simplefilter("error")
+    for number, _ in enumerate(sys.stdin):
+        with SQLLogger({"n": number}, store=sys.argv[1], experiment="exp", trial=f"t{number}") as log:
+            log.on_result({"x": number, f"key{number}": 1}), log.flush()
+            print("open", flush=True), input()
+            log.on_result({"x": number})
+        print("closed", flush=True)
+"""
+OLD_DASHBOARD = "from resultstore import Store; print(Store(sys.argv[1]).ui(0).url, flush=True); input()"
+
+
+@contextmanager
+def sweep_of(release, url):
+    """Each call opens the sweep's next trial, or closes the one that is open."""
+    with start_python(SWEEP, url, env=release) as sweep:
+
+        def advance():
+            print(file=sweep.stdin, flush=True)
+            assert sweep.stdout.readline(), sweep.stderr.read()
+
+        try:
+            yield advance
+        finally:
+            sweep.kill()
+
+
+@contextmanager
+def polling(*links):
+    """Pages ask the dashboards all the while, and every answer must be good."""
+    done = threading.Event()
+
+    def poll(link, route):
+        statuses = []
+        with httpx.Client(trust_env=False, timeout=60) as client:
+            while len(statuses) < 3 or not done.wait(0.02):
+                statuses.append(client.get(link.replace("?", f"api/v1/{route}?")).status_code)
+        return set(statuses)
+
+    with ThreadPoolExecutor(6) as pool:
+        pages = [pool.submit(poll, link, route) for link in links for route in ("trials", "failures", "experiments")]
+        try:
+            yield
+        finally:
+            done.set()
+    assert [page.result() for page in pages] == [{200}] * len(pages)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["previous_release", pytest.param("first_release", marks=pytest.mark.sqlite_only)])
+def test_reading_and_merging_leave_a_sweeps_store_in_its_format(url, new_url, release, request, execute):
+    with sweep_of(request.getfixturevalue(release) | {"RESULTSTORE_TIMEOUT": "30"}, url) as advance:
+        advance()
+        version = execute("SELECT version_num FROM _rs_version")
+        with Store(url) as store, store.ui(0) as dashboard, polling(dashboard.url), Store.create(new_url()) as other:
+            for turn in range(7):
+                advance()
+                assert "t0" in Store(url).status()
+                other.merge(url), store.backup(f"backup{turn}.db"), store.report()
+            assert store.progress()["x"].tolist() == other.progress()["x"].tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+            assert store.check() == []
+    assert execute("SELECT version_num FROM _rs_version") == version != [(REVISIONS[-1],)]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Files of over 32 MiB are kept")
+def test_sweep_and_dashboard_of_the_previous_release_go_on_through_an_upgrade(url, previous_release, execute):
+    with open("model.pt", "wb") as file:
+        file.truncate(33 * 2**20)
+    with sweep_of(previous_release, url) as advance:
+        advance()
+        with (
+            start_python(OLD_DASHBOARD, url, env=previous_release) as old,
+            Store(url) as store,
+            store.ui(0) as dashboard,
+            polling(dashboard.url, old.stdout.readline().strip()),
+        ):
+            for name in ("before", "after"):
+                with SQLLogger(store=url, experiment="exp", trial=name) as log:
+                    files = {"kept": File("model.pt", copy=True), "named": File("model.pt", copy=False)}
+                    log.on_result({"x": 9, **files, "listed": list(files.values())})
+                    log.recorder.attach("checkpoint", files["named"], 1)
+                advance(), advance()
+                # A server is upgraded only on request, and this release logs to it as it is.
+                is_waiting = name == "before" and "://" in url
+                assert execute("SELECT version_num FROM _rs_version") == [("0002" if is_waiting else REVISIONS[-1],)]
+                assert cli("upgrade", "--store", url).returncode == 0
+            advance()
+            assert store.progress(where="trial LIKE 't%'")["x"].tolist() == [0, 0, 1, 1, 2, 2]
+            assert (set(store.trials()["status"]), store.check()) == ({"TERMINATED"}, [])
+            script = "from resultstore import Store; print(len(Store(sys.argv[1]).progress()))"
+            assert run_python(script, url, env=previous_release).stdout == "8\n"
+
+
+@pytest.mark.posix
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["previous_release", pytest.param("first_release", marks=pytest.mark.sqlite_only)])
+def test_dead_jobs_results_are_merged_and_read_with_no_upgrade(url, new_url, release, request, execute):
+    script = """
+        log = SQLLogger(store=sys.argv[1], trial="a")
+        log.on_result({"x": 1}), log.flush(), log.on_result({"x": 2}), os.kill(os.getpid(), 9)
+    """
+    run_python(script, url, env=request.getfixturevalue(release))
+    version = execute("SELECT version_num FROM _rs_version")
+
+    def files():
+        paths = [Path(url), *Path(f"{url}.pending").iterdir()] if "://" not in url else []
+        return {path: path.read_bytes() for path in paths}
+
+    before, merged = files(), new_url()
+    assert cli("merge", url, "--store", merged).returncode == 0
+    assert files() == before
+    for location in (merged, url):
+        with Store(location) as store:
+            assert (store.progress()["x"].tolist(), store.trial("a").status) == ([1, 2], "CRASHED")
+    assert execute("SELECT version_num FROM _rs_version") == version
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("name", ["store-0001.db", "store-0002.db"])
+def test_reading_changes_no_byte_of_an_older_store(name):
+    before = Path(shutil.copy(freeze.HERE / name, "results.db")).read_bytes()
+    with Store() as store:
+        assert_holds_everything(store)
+        store.report(), store.export("trials.csv", what="trials"), store.backup("some.db", experiment="exp")
+    Store(["results.db", "some.db"]).status()
+    assert Path("results.db").read_bytes() == before

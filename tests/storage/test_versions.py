@@ -140,8 +140,7 @@ def test_upgrade_survives_a_kill_and_keeps_data_and_views(url, next_release):
     if "://" in url:
         with pytest.raises(StoreVersionError, match="resultstore upgrade"):
             Store(url)
-        Store.upgrade(url).close()
-    with Store(url) as store:
+    with Store.upgrade(url) as store:
         assert store.sql("SELECT throwaway FROM _rs_trial").shape == (1, 1)
         assert_holds_everything(store)
     assert "Upgrade the resultstore library" in cli_process("status", "--store", url).stderr

@@ -2,38 +2,58 @@
 
 import io
 import os
+import shutil
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
-from resultstore.core.attachments import Attachment
-from resultstore.core.rich.inputs import MAX_BYTES, caption_text, check_size, existing
-from resultstore.errors import InvalidTypeError, InvalidValueError
+from resultstore.core import filecopies, references
+from resultstore.core.attachments import MAX_BYTES, Attachment
+from resultstore.core.rich.inputs import caption_text, existing
+from resultstore.errors import InvalidTypeError, InvalidValueError, say
 
 _UNKNOWN = "application/octet-stream"
-_FOLDER = "inode/directory"
+_FOLDER, _ZIP = "inode/directory", "application/zip"
 
 
 class File(Attachment):
-    """Its bytes, up to 32 MiB, with a folder as a ZIP. Past that, or with `copy=False`, only its path and size."""
+    """A file, or a folder as a ZIP, as it is now.
+
+    With `copy=True` its bytes are kept, whatever their size. With `copy=False` it is a reference: its path, and what
+    tells whether it has changed. The default keeps the bytes up to 32 MiB.
+    """
 
     def __init__(self, path: str | os.PathLike[str], copy: bool | None = None, caption: object = None) -> None:
         if copy not in (None, True, False):
             raise InvalidTypeError(f"copy must be True, False or None, not {copy!r}.")
         whole, status = existing(path, "File")
-        members = dict(_members(whole)) if stat.S_ISDIR(status.st_mode) else None
-        size = status.st_size if members is None else sum(members.values())
-        data = None
-        if size <= MAX_BYTES and (copy or copy is None):
-            data = _start_of(whole) if members is None else _zipped(whole, members)
-        needed = size if data is None else len(data)
-        if copy:
-            check_size(needed, f"A copy of {str(whole)!r}")
-        if needed > MAX_BYTES:
-            data = None
-        media_type = _media_type(whole) if members is None else _FOLDER if data is None else "application/zip"
-        super().__init__("file", media_type, data, caption_text(caption), str(whole), size if data is None else needed)
+        is_folder = stat.S_ISDIR(status.st_mode)
+        super().__init__("file", _ZIP if is_folder else _media_type(whole), None, caption_text(caption), str(whole))
+        if copy is not False:
+            size = sum(one.st_size for _, one in references.members(whole)) if is_folder else status.st_size
+            if size <= MAX_BYTES and len(data := _small_copy(whole, is_folder)) <= MAX_BYTES:
+                self.data, self.size = data, len(data)
+                return
+        if not (copy and self._stage(whole, is_folder)):
+            self.size, self.stamp = references.stamp_of(whole)
+            self.media_type = _FOLDER if is_folder else self.media_type
+
+    def _stage(self, path: Path, is_folder: bool) -> bool:
+        def write(target: IO[bytes]) -> None:
+            if is_folder:
+                _zip(path, target)
+            else:
+                with open(path, "rb") as source:
+                    filecopies.copy(source, target)
+
+        try:
+            self.hold(filecopies.Staged(write))
+        except OSError as error:
+            if not os.access(path, os.R_OK):
+                raise
+            say(f"No folder has room for a copy of {path} ({error}), so only its path is logged. Keep that file.")
+        return self.sha256 is not None
 
 
 def reference(path: str, caption: str | None = None) -> Attachment:
@@ -52,36 +72,26 @@ def _media_type(path: Path) -> str:
     return media_type if media_type and not encoding else _UNKNOWN
 
 
-def _start_of(path: Path) -> bytes:
-    """Enough to tell that it has grown past the limit."""
+def _small_copy(path: Path, is_folder: bool) -> bytes:
+    """Of a file, enough to tell that it has grown past the limit."""
+    if is_folder:
+        _zip(path, content := io.BytesIO())
+        return content.getvalue()
     with open(path, "rb") as file:
         return file.read(MAX_BYTES + 1)
 
 
-def _members(folder: Path) -> Iterator[tuple[Path, int]]:
-    """Its ordinary files and their sizes. Links to files are followed, and links to folders are not."""
-    for parent, folders, names in os.walk(folder, onerror=_raise_unless_gone):
-        folders.sort()
-        for name in sorted(names):
-            with suppress(FileNotFoundError):
-                if stat.S_ISREG((status := os.stat(path := Path(parent, name))).st_mode):
-                    yield path, status.st_size
-
-
-def _raise_unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
-
-
-def _zipped(folder: Path, members: dict[Path, int]) -> bytes:
+def _zip(folder: Path, target: IO[bytes]) -> None:
     """With no times in it, so that an unchanged folder is stored once. Weights do not compress."""
     import zipfile
 
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for path in members:
+    # The store may lie in the folder, and so may the file that is being written.
+    members = [
+        (path, status) for path, status in references.members(folder) if str(path) != getattr(target, "name", "")
+    ]
+    with zipfile.ZipFile(target, "w") as archive:
+        for path, status in members:
             member = zipfile.ZipInfo(path.relative_to(folder).as_posix().encode(errors="backslashreplace").decode())
-            member.external_attr = (stat.S_IFREG | 0o644) << 16
-            with suppress(FileNotFoundError):
-                archive.writestr(member, _start_of(path))
-    return content.getvalue()
+            member.external_attr, member.file_size = (stat.S_IFREG | 0o644) << 16, status.st_size
+            with suppress(FileNotFoundError), open(path, "rb") as source, archive.open(member, "w") as copy:
+                shutil.copyfileobj(source, copy, filecopies.BLOCK)

@@ -5,12 +5,11 @@ import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from resultstore.core.attachments import MAX_BYTES as MAX_BYTES
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-MAX_BYTES = 32 * 2**20
 
 
 class NoFileError(InvalidValueError, FileNotFoundError):
@@ -75,7 +74,7 @@ def check_size(size: int, what: str) -> None:
     if size > MAX_BYTES:
         raise LimitError(
             f"{what} takes {size:,} bytes, past the limit of {MAX_BYTES >> 20} MiB. "
-            "Make it smaller, or keep it in a file and log File(path, copy=False)."
+            "Make it smaller, or keep it in a file and log File(path, copy=True)."
         )
 
 

@@ -1,6 +1,5 @@
 """Give a stored rich value back as the object that one works with."""
 
-from pathlib import Path
 from typing import Any
 
 from resultstore.core.attachments import Attachment
@@ -8,9 +7,11 @@ from resultstore.core.rich import audio, histogram, image, table, video
 
 
 def load(attachment: Attachment) -> Any:
-    """By its kind. A format that nothing here decodes, such as MP4, comes as its bytes."""
-    if attachment.sha256 is None and attachment.path:
-        return attachment.path if "://" in attachment.path else Path(attachment.path)
+    """By its kind. A format that nothing here decodes comes as its bytes, and a large file as its path."""
+    if attachment.sha256 is None and "://" in str(attachment.path):
+        return attachment.path
+    if attachment.sha256 is None or (attachment.is_large and attachment.kind == "file"):
+        return attachment.source()
     data = attachment.read()
     match attachment.kind:
         case "image" if attachment.media_type != image.SVG:

@@ -127,9 +127,10 @@ def _cell(value: Any, depth: int) -> Any:
     if is_picture(value) or is_figure(value):
         value = Image(value)
     if isinstance(value, Attachment):
+        check_size((value.sha256 and value.size) or 0, "A table's cell")
         data = None if value.sha256 is None else base64.b64encode(value.read()).decode()
         about = {"media_type": value.media_type, "caption": value.caption, "path": value.path, "size": value.size}
-        return {"type": value.kind, **about, "data": data}
+        return {"type": value.kind, **about, "data": data} | ({"stamp": value.stamp} if value.stamp else {})
     if isinstance(value, Mapping):
         return {"type": "dict", "value": {leaves.key_text(key): _cell(item, depth + 1) for key, item in value.items()}}
     if isinstance(value, list | tuple):
@@ -150,4 +151,6 @@ def _value(cell: Any) -> Any:
     if cell["type"] == "dict":
         return {key: _value(item) for key, item in cell["value"].items()}
     data = None if cell["data"] is None else base64.b64decode(cell["data"])
-    return Attachment(cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"])
+    return Attachment(
+        cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")
+    )

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import ValidationError, convert
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.references import stamp_of
 from resultstore.core.rich.inputs import MAX_BYTES
 from resultstore.core.rich.table import Table
 from resultstore.core.values import flatten
@@ -45,8 +46,9 @@ def attached(folder: Path, name: str, caption: object = None, kind: str | None =
     family = media_type.partition("/")[0]
     said = None if caption is None else str(caption)
     try:
-        if (size := path.stat().st_size) > MAX_BYTES:
-            return Attachment("file", media_type, None, said, str(path), size)
+        if path.stat().st_size > MAX_BYTES:
+            size, stamp = stamp_of(path)
+            return Attachment("file", media_type, None, said, str(path), size, stamp=stamp)
         data = path.read_bytes()
     except OSError as error:
         raise LeftOutError(f"names files that cannot be read ({error.strerror}).") from None

@@ -1,25 +1,14 @@
 """Tell the user, once for each spell, that results are not getting through."""
 
-import sys
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from resultstore.db.database import Database, QueuedError
-from resultstore.errors import StoreBusyError, warn
+from resultstore.errors import StoreBusyError, say
 from resultstore.ingest.background.feed import Feed
 from resultstore.journal.appender import MEMORY_BYTES, Journal
 
 _LOCKED_GRACE, _QUEUED_GRACE = 2.0, 60.0
-
-
-def say(message: str) -> None:
-    """Warn from where an exception would reach nobody, or would hide the user's own."""
-    try:
-        warn(message, stacklevel=2)
-    except Warning:
-        with suppress(OSError, ValueError):
-            print(f"resultstore: {message}", file=sys.stderr)
 
 
 def whereabouts(journal: Journal, database: Database) -> str:

@@ -1,16 +1,28 @@
 """One round of the writer: find the store, and apply what the open journals have gained."""
 
 import os
+import time
 from contextlib import suppress
 
 from resultstore.db.database import Database
-from resultstore.errors import NotAStoreError, ResultStoreError, StoreBusyError, StoreUnavailableError, TrialExistsError
+from resultstore.db.permissions import Permissions
+from resultstore.errors import (
+    NotAStoreError,
+    ResultStoreError,
+    StoreBusyError,
+    StoreUnavailableError,
+    TrialExistsError,
+    say,
+)
 from resultstore.ingest.applier import Applier, Outcome, StoreBehindError
-from resultstore.ingest.background import recovery
-from resultstore.ingest.background.alarms import Alarms, say
+from resultstore.ingest.background import files, recovery
+from resultstore.ingest.background.alarms import Alarms
 from resultstore.ingest.background.feed import Feed
 from resultstore.journal.events import Batch
+from resultstore.journal.files import waiting_files
 from resultstore.storage import versions
+
+_FILES_RETRY = 60.0
 
 
 class Delivery:
@@ -22,6 +34,8 @@ class Delivery:
         self.batches = 0
         self.prepared = self.reached = self.look_for_journals = False
         self._applier = Applier(database)
+        self._has_recovered = False
+        self._files_due = 0.0
 
     def run(self, feeds: list[Feed], timeout: float, urgent: bool) -> None:
         """`urgent` says that a caller is waiting."""
@@ -36,16 +50,41 @@ class Delivery:
         self._find_store(feeds, timeout, urgent)
         if self.look_for_journals:
             self._recover(feeds, timeout)
+        replaced = [(feed.journal.replaced, len(feed.journal.replaced)) for feed in feeds]
         for feed in feeds:
             feed.aim()
         while work := self._gather(feeds):
             has_news = any(feed.pending_bytes for feed, _ in work)
             self._apply(work, timeout)
             self.batches += has_news
+        for digests, count in replaced:
+            if count:
+                with suppress(StoreUnavailableError):
+                    files.remove_unused(self.database, digests[:count], timeout)
+                    del digests[:count]
         self._applier.refresh_views()
         self.alarms.tell_once(self._applier.take_view_problems())
         if ending:
             self.database.checkpoint()
+
+    def move_files(self, feeds: list[Feed], urgent: bool) -> None:
+        """After a round, bring in the large files of its results. A copy can take long, so this is outside the gate."""
+        journals = [feed.journal for feed in feeds if feed.journal.has_files and not feed.journal.offline]
+        is_due = urgent or time.monotonic() >= self._files_due or any(feed.ending for feed in feeds)
+        if not (self._has_recovered or (journals and is_due)):
+            return
+        self._has_recovered, own = False, {journal.attempt for journal in journals}
+        for journal in journals:
+            journal.has_files = False
+        try:
+            problems = files.deliver(self.database, self.database.lock_wait, own)
+        except Exception as error:
+            problems = [f"Large files wait beside their journal, as the store failed: {error}"] if own else []
+        self.alarms.tell_once(problems)
+        self._files_due = time.monotonic() + (_FILES_RETRY if problems else 0)
+        left = {one.attempt for one in waiting_files(self.database.location)} if journals else ()
+        for journal in journals:
+            journal.has_files |= journal.attempt in left
 
     def rest(self, for_good: bool) -> None:
         self.reached = False
@@ -99,6 +138,7 @@ class Delivery:
         except BaseException:
             self.look_for_journals = True
             raise
+        self._has_recovered = True
         for problem in report.problems:
             say(problem)
 
@@ -137,7 +177,8 @@ class Delivery:
                 feed.applied()
 
     def _apply_around_bad_records(self, feed: Feed, batch: Batch, timeout: float) -> None:
-        rejects = recovery.Rejects(feed.journal.folder, batch.attempt)
+        folder = feed.journal.folder
+        rejects = recovery.Rejects(folder, batch.attempt, Permissions.of_folder(self.database.location, folder))
         for outcome in self._applier.apply_what_can_be(batch, timeout, rejects):
             _hear(feed, outcome)
         feed.applied()

@@ -12,12 +12,15 @@ from resultstore.core.statuses import CRASHED, STALE_MICROSECONDS
 from resultstore.db.location import Location
 from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount, mount_of
+from resultstore.db.permissions import Permissions
 from resultstore.errors import StoreUnavailableError, StoreVersionError
 from resultstore.ingest.applier import Applier
 from resultstore.journal import events, records
 from resultstore.journal.segments import DAMAGED, REJECTED, FileSegment, SegmentName, lock_path, this_host
 
 BATCH_BYTES = 2**20
+
+_OLDEST_WRITER = 2  # The journal format of the releases that `versions.OLDEST_WRITER` lets write.
 
 Segments = list[tuple[SegmentName, Path]]
 
@@ -36,13 +39,13 @@ class SyncReport:
 class Rejects:
     """Keeps the events that the store refuses in a file of the journal's format."""
 
-    def __init__(self, folder: Path, attempt: str) -> None:
-        self._path = folder / f"{attempt}{REJECTED}"
+    def __init__(self, folder: Path, attempt: str, permissions: Permissions) -> None:
+        self._path, self._permissions = folder / f"{attempt}{REJECTED}", permissions
         self._count, self._reason = 0, ""
 
     def __call__(self, numbered: events.Numbered, error: Exception) -> None:
         if type(numbered[1]) is not events.Heartbeat:
-            with self._path.open("ab") as file:
+            with open(self._path, "ab", opener=self._permissions.open) as file:
                 file.write((b"" if file.tell() else records.HEADER) + records.encode(numbered[1]))
             self._count, self._reason = self._count + 1, str(getattr(error, "orig", error))[:200]
 
@@ -75,10 +78,15 @@ def live_journals(location: Location) -> list[Segments]:
     return [one for one in found if _is_dead(one) is False]
 
 
-def recover(applier: Applier, timeout: float, everything: bool = False, skip: Collection[str] = ()) -> SyncReport:
-    """Replay the journals of dead attempts or, with `everything`, offline and running ones too."""
-    report = SyncReport()
-    for attempt, segments in waiting_journals(applier.database.location).items():
+def recover(
+    applier: Applier, timeout: float, everything: bool = False, skip: Collection[str] = (), of: Location | None = None
+) -> SyncReport:
+    """Replay the journals of dead attempts or, with `everything`, offline and running ones too.
+
+    For a temporary copy of a store, `of` is that store, whose journals are left as they are.
+    """
+    report, location = SyncReport(), of or applier.database.location
+    for attempt, segments in waiting_journals(location).items():
         if attempt in skip or (segments[0][0].offline and not everything):
             continue
         dead = _is_dead(segments)
@@ -86,7 +94,7 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
             # Another process may be replaying it too. That is harmless, and nothing is then opened ahead of it.
             try:
                 with ExitStack() as opened:
-                    _Replay(applier, timeout, report, attempt, dead).run(segments, opened)
+                    _Replay(applier, timeout, report, attempt, dead, location).run(segments, opened)
             except StoreVersionError as error:
                 report.problems.append(str(error))
             except StoreUnavailableError:
@@ -100,7 +108,7 @@ def recover(applier: Applier, timeout: float, everything: bool = False, skip: Co
 def is_of_older_release(segments: Segments) -> bool:
     """Whether its writer, if it lives, is one that an upgrade of the store cuts off."""
     with suppress(OSError, StoreVersionError), open(segments[-1][1], "rb") as file:
-        return records.checked_format(file.read(64), file.name) < records.FORMAT
+        return records.checked_format(file.read(64), file.name) < _OLDEST_WRITER
     return False
 
 
@@ -116,7 +124,10 @@ def _is_dead(segments: Segments) -> bool | None:
 
 
 class _Replay:
-    def __init__(self, applier: Applier, timeout: float, report: SyncReport, attempt: str, dead: bool | None) -> None:
+    def __init__(
+        self, applier: Applier, timeout: float, report: SyncReport, attempt: str, dead: bool | None, location: Location
+    ) -> None:
+        self._location, self._is_copy = location, location != applier.database.location
         self._applier, self._timeout, self._report = applier, timeout, report
         self._attempt, self._dead = attempt, dead
         self._started: events.Started | None = None
@@ -134,7 +145,10 @@ class _Replay:
             written_at = segments[-1].path.stat().st_mtime_ns // 1000
         # On a network filesystem, a part of a growing file can read as zeros for a moment.
         still = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
-        rejects = Rejects(segments[-1].path.parent, self._attempt)
+        folder = (
+            self._applier.database.location.journal_folders[0].parent if self._is_copy else segments[-1].path.parent
+        )
+        rejects = Rejects(folder, self._attempt, Permissions.like(segments[-1].path))
         damaged = []
         for segment in segments:
             reader, end = records.RecordReader(segment.read, segment.number, segment.path), segment.size()
@@ -143,7 +157,8 @@ class _Replay:
             damaged.append(reader.damaged)
         self._conclude(written_at, rejects)
         self._report.problems += rejects.problems()
-        finished = self._dead or (self._ended_by not in (None, events.IDLE) and self._dead is None)
+        has_ended = self._dead or (self._ended_by not in (None, events.IDLE) and self._dead is None)
+        finished = has_ended and not self._is_copy
         for segment, is_damaged in zip(segments, damaged, strict=True):
             if is_damaged:
                 self._report.problems.append(
@@ -158,12 +173,12 @@ class _Replay:
 
     def _open(self, listed: Segments) -> Iterator[FileSegment]:
         """The segments with no gap between them, including any begun since they were listed."""
-        folders = self._applier.database.location.journal_folders
+        folders = self._location.journal_folders
         paths = {name.number: path for name, path in listed}
         name = listed[-1][0]
         while True:
             name = name._replace(number=name.number + 1)
-            later = next((folder / str(name) for folder in folders if (folder / str(name)).exists()), None)
+            later = next((folder / str(name) for folder in folders if os.path.exists(folder / str(name))), None)
             if later is None:
                 break
             paths[name.number] = later

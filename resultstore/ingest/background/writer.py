@@ -36,6 +36,7 @@ class Writer:
         # Callers take tickets. A round serves, or fails, every ticket taken before it began.
         self._tickets = self._tried = self._served = self._waiting = 0
         self._failure: Exception | None = None
+        self._is_copying = False
 
     @property
     def is_idle(self) -> bool:
@@ -71,7 +72,7 @@ class Writer:
             while self._served < ticket and self._thread:
                 self._changed.wait(0.05)
                 moment = time.monotonic()
-                if own != self._delivery.batches:
+                if own != self._delivery.batches or self._is_copying:
                     own, began, progressed = self._delivery.batches, moment, moment
                 elif isinstance(self._failure, QueuedError) and others != (others := self.database.activity()):
                     progressed = moment
@@ -114,8 +115,17 @@ class Writer:
                 if self._tried == self._tickets:
                     self._changed.wait(self._pause())
                 ticket, feeds, urgent = self._tickets, list(self.feeds), self._waiting > 0
+            with self._copying():
+                for feed in feeds:
+                    feed.journal.sync_files()
             with self.database.gate:
                 finished, failure = self._round(feeds, urgent)
+            if failure is None:
+                with self._copying():
+                    self._delivery.move_files(feeds, urgent)
+            if len(finished) == len(self.feeds) or not (urgent or self.database.keeps_connections):
+                with self.database.gate:
+                    self._delivery.rest(for_good=len(finished) == len(self.feeds))
             with self._changed:
                 self.feeds = [feed for feed in self.feeds if feed not in finished]
                 self._tried, self._failure = ticket, failure
@@ -124,6 +134,15 @@ class Writer:
                 self._changed.notify_all()
                 if not self.feeds:
                     self._thread = None
+
+    @contextmanager
+    def _copying(self) -> Iterator[None]:
+        """A flush does not give up meanwhile, however large the files are."""
+        self._is_copying = self._failure is None and any(feed.journal.has_files for feed in self.feeds)
+        try:
+            yield
+        finally:
+            self._is_copying = False
 
     def _round(self, feeds: list[Feed], urgent: bool) -> tuple[list[Feed], Exception | None]:
         finished, failure = [feed for feed in feeds if feed.ending], None
@@ -137,8 +156,6 @@ class Writer:
         for feed in finished:
             feed.journal.close(keep=feed.journal.offline, damaged=feed.damaged)
         self._delivery.alarms.update(failure, feeds)
-        if len(finished) == len(self.feeds) or not (urgent or self.database.keeps_connections):
-            self._delivery.rest(for_good=len(finished) == len(self.feeds))
         return finished, failure
 
     def _pause(self) -> float:

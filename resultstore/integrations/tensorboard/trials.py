@@ -14,8 +14,9 @@ from sqlalchemy.orm import Session
 from resultstore.core import values
 from resultstore.core.cells import config_digest
 from resultstore.core.constants import SPLITS
+from resultstore.core.masking import masked_config
 from resultstore.core.statuses import TERMINATED, WORST_FIRST
-from resultstore.db.location import locate
+from resultstore.db.location import locate, portable
 from resultstore.errors import LoggerClosedError, StoreUnavailableError, warn
 from resultstore.ingest.configs import current_config
 from resultstore.journal import events
@@ -92,7 +93,8 @@ class FolderTrial(Destination):
 
     def __getstate__(self) -> dict[str, Any]:
         self.open_for_children()
-        return {**vars(self), "_writers": None}
+        options = self._options | ({"store": portable(self._options["store"])} if "store" in self._options else {})
+        return {**vars(self), "_options": options, "_writers": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _writers=weakref.WeakSet())
@@ -301,7 +303,8 @@ def _must_hold_its_store(folder: Path) -> bool:
 
 def _differing(known: Mapping[str, Any], config: dict[str, Any]) -> str:
     """The keys that have another value, for a message. Scripts turn into text what the plugin cannot hold."""
-    pairs = ((key, known[key], value) for key, value in values.flatten(config).items() if key in known)
+    known, given = masked_config(dict(known)), masked_config(values.flatten(config))
+    pairs = ((key, known[key], value) for key, value in given.items() if key in known)
     return ", ".join([repr(key) for key, old, new in pairs if old != new and str(old) != str(new)][:10])
 
 

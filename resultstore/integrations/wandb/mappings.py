@@ -50,9 +50,27 @@ class _Watched(MutableMapping[str, Any]):
 class Config(_Watched):
     """A value may change, with or without `allow_val_change`: the store keeps the config's history."""
 
+    _before: Callable[[dict[str, Any], bool], object] | None
+
+    def __init__(
+        self,
+        items: dict[str, Any] | None = None,
+        changed: Callable[[dict[str, Any]], object] = len,
+        before: Callable[[dict[str, Any], bool], object] | None = None,
+    ) -> None:
+        super().__init__(items, changed)
+        vars(self)["_before"] = before
+
+    def _start_with(self, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        """Without telling the run."""
+        self._items.clear()
+        self._items.update({**stored, **_undashed(given)})
+
     def update(self, d: Any = (), allow_val_change: bool | None = None, **more: Any) -> None:  # type: ignore[override]
-        given = as_dict(dict(d) if isinstance(d, list | tuple) else d) | more
-        self._items.update({key.strip("-") if type(key) is str else key: value for key, value in given.items()})
+        given = _undashed(as_dict(dict(d) if isinstance(d, list | tuple) else d) | more)
+        if self._before:
+            self._before(given, bool(allow_val_change))
+        self._items.update(given)
         self.persist()
 
     def setdefaults(self, d: Any) -> None:
@@ -64,6 +82,10 @@ class Config(_Watched):
     def __delitem__(self, key: str) -> None:
         del self._items[key]
         self.persist()
+
+
+def _undashed(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.strip("-") if type(key) is str else key: value for key, value in config.items()}
 
 
 class Summary(_Watched):

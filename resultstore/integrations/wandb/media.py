@@ -27,10 +27,12 @@ _LONGEST_ARRAY = 32  # W&B keeps a longer one as a histogram, with this many bin
 
 class _Media(Attachment):
     def _become(self, make: Callable[[], Attachment], source: object, caption: object) -> None:
-        """A file that is too large to copy is referred to."""
+        """A file that is too large to show is kept as any other."""
         is_path = isinstance(source, str | os.PathLike)
         is_large = is_path and os.path.isfile(source) and os.path.getsize(source) > MAX_BYTES  # type: ignore[arg-type]
-        vars(self).update(vars(file.reference(str(source)) if is_large else make()), caption=caption_text(caption))
+        vars(self).update(
+            vars(file.File(str(source), copy=True) if is_large else make()), caption=caption_text(caption)
+        )
 
 
 class Image(_Media):

@@ -7,14 +7,17 @@ import re
 import secrets
 import string
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from resultstore.core import values
 from resultstore.db.location import Location, locate
 from resultstore.errors import StoreNotFoundError
 from resultstore.importers.wandb.values import unwrapped
 from resultstore.integrations.wandb.errors import UsageError, tell
+from resultstore.integrations.wandb.resuming import Answer, UnfinishedRuns, look_up
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
 
@@ -55,17 +58,35 @@ class Settings:
         return object.__getattribute__(self, name) if name.startswith("__") else None
 
 
+class Earlier(NamedTuple):
+    """What a run goes on from."""
+
+    found: "Identified | None" = None
+    is_sure: bool = True  # If not, the store may have more of it than `found` says.
+    cut: int | None = None  # The step that it is rewound to.
+    is_guess: bool = False  # Whether `resume="auto"` chose it.
+
+
 class RunLogger(SQLLogger):
-    """With a `uid`, it opens the trial that has it, whatever that is named by now, or else gives it to a new one."""
+    """With a `uid`, it opens the trial that has it, whatever that is named by now, or else gives it to a new one.
+
+    With a `source_id`, the store looks for the trial that has that id, as it could not be asked.
+    """
 
     add_checked = SQLLogger._add_checked
 
-    def __init__(self, config: dict[str, Any] | None, uid: str | None, **options: Any) -> None:
-        self._uid = uid
+    def __init__(self, config: dict[str, Any] | None, uid: str | None, source_id: str | None, **options: Any) -> None:
+        self._uid, self._source_id = uid, source_id
         super().__init__(config, **options)
 
+    def add_relative(self, result: Mapping[str, Any], step: int, overwrite: bool) -> None:
+        """`add_to_step`, where step 0 follows all that the store turns out to have."""
+        notices: dict[str, str] = {}
+        self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, relative=True))
+        self._tell(notices)
+
     def _opening(self, started: events.Started) -> events.Started:
-        return started._replace(settled=(self._uid, started.trial)) if self._uid else started
+        return started._replace(settled=(self._uid, started.trial), source_id=self._source_id) if self._uid else started
 
 
 def generate_id(length: int = 8) -> str:
@@ -131,56 +152,49 @@ def location_of(settings: Settings) -> Location:
     return locate(None, Path(settings.root_dir))
 
 
-def unfinished_note(settings: Settings) -> Path:
-    """Holds the id of the run that `resume="auto"` goes on with."""
-    return Path(settings.root_dir, "wandb", "resultstore-resume.txt")
-
-
 def moment(text: str, argument: str) -> tuple[str, int]:
     if not (match := _MOMENT.fullmatch(text)):
         raise UsageError(f"{argument} must be a run's id and a step, such as 'a1b2c3d4?_step=200', not {text!r}.")
     return match[1], int(match[2])
 
 
-def earlier_run(settings: Settings) -> "tuple[Identified | None, int | None]":
-    """Settles the run's id. Returns the trial that it resumes, and the step that this is rewound to."""
-    cut = None
+def earlier_run(settings: Settings, config: dict[str, Any]) -> Earlier:
+    """Settles the run's id."""
+    cut, answer, is_guess, location = None, Answer(None, True), False, location_of(settings)
     if settings.resume_from:
         id, cut = moment(settings.resume_from, "resume_from")
         vars(settings).update(run_id=id, resume="must")
-    note = unfinished_note(settings)
-    if settings.resume == "auto" and not settings.run_id and note.is_file():
-        vars(settings)["run_id"] = note.read_text(encoding="utf-8")
-    found = (
-        _identified(settings, settings.project, str(settings.run_id)) if settings.resume and settings.run_id else None
-    )
+    if settings.resume and settings.run_id:
+        answer = look_up(location, settings.project, str(settings.run_id))
+    elif settings.resume == "auto":
+        latest = UnfinishedRuns(settings.root_dir).latest(location, settings.project, settings.run_name, config)
+        vars(settings)["run_id"], answer = latest or (None, answer)
+        is_guess = bool(latest)
     vars(settings)["run_id"] = id = str(settings.run_id or generate_id())
-    where = f"project {settings.project!r} of {location_of(settings)}"
-    if found and settings.resume == "never":
-        raise UsageError(f"resume is 'never', and {where} has a run with the id {id!r}. Use another id.")
-    if not found and settings.resume == "must":
+    where = f"project {settings.project!r} of {location}"
+    if settings.resume == "never":
+        if answer.found:
+            raise UsageError(f"resume is 'never', and {where} has a run with the id {id!r}. Use another id.")
+        return Earlier()
+    if answer == (None, True) and settings.resume == "must":
         raise UsageError(
             f"No run in {where} has the id {id!r}, so it cannot be resumed. Check the id, or pass 'allow'."
         )
-    if settings.resume == "auto":
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(id, encoding="utf-8")
-    return found, cut
+    return Earlier(*answer, cut, is_guess)
 
 
-def open_logger(
-    settings: Settings, config: dict[str, Any], found: "Identified | None", cut: int | None, tags: dict[str, Any]
-) -> RunLogger:
+def open_logger(settings: Settings, config: dict[str, Any], earlier: Earlier, tags: dict[str, Any]) -> RunLogger:
     # Ranks that resume at once, and launches that the store has not heard of yet, agree on a uid made from the id.
-    uid = hashlib.sha256(repr((settings.project, settings.run_id)).encode()).hexdigest()[:32]
+    uid, found = hashlib.sha256(repr((settings.project, settings.run_id)).encode()).hexdigest()[:32], earlier.found
     logger = RunLogger(
         config or None,
-        found.uid if found else uid if settings.resume else None,
-        store=location_of(settings).url,
+        found.uid if found else None if settings.resume in (None, "never") else uid,
+        None if earlier.is_sure else settings.run_id,
+        store=location_of(settings),
         experiment=found.trial.experiment if found else settings.project,
         trial=found.trial.name if found else str(settings.run_name or settings.run_id),
         if_exists="new",
-        resume_from=cut,
+        resume_from=earlier.cut,
         tags=tags,
         system=not (settings.x_disable_stats or settings._disable_stats),
         console=settings.console != "off",
@@ -194,28 +208,18 @@ def open_logger(
 
 def restored(settings: Settings, run_path: str, name: str, replace: bool, root: str) -> IO[str]:
     """A file that a run saved, written under `root` and opened."""
-    from resultstore.store import Store
-
-    *_, project, id = (settings.project, *run_path.split("/"))
-    path = Path(root, name)
-    if replace or not path.exists():
-        if not (found := _identified(settings, project, id)):
-            raise UsageError(f"No run in project {project!r} of {location_of(settings)} has the id {id!r}.")
-        with Store(location_of(settings).url) as store:
-            saved = store.attachments(found.trial.name, key=FILES + name, experiment=found.trial.experiment).iloc[-1]
-            is_copy = isinstance(saved["sha256"], str)
-            data = store.read_attachment(saved["sha256"]) if is_copy else Path(saved["path"]).read_bytes()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    return open(path, encoding="utf-8")
-
-
-def _identified(settings: Settings, project: str, id: str) -> "Identified | None":
     from resultstore.query.trials import identified
     from resultstore.store import Store
 
-    try:
-        with Store(location_of(settings).url) as store, store.snapshot() as now:
-            return identified(now.select(), project, id)
-    except StoreNotFoundError:
-        return None
+    *_, project, id = (settings.project, *run_path.split("/"))
+    path, location = Path(root, name), location_of(settings)
+    if replace or not path.exists():
+        saved = None
+        with suppress(StoreNotFoundError), Store(location) as store, store.snapshot() as now:
+            if found := identified(now.select(), project, id):
+                saved = now.latest_attachment(found.uid, FILES + name)
+        if saved is None:
+            raise UsageError(f"No run in project {project!r} of {location} has the id {id!r}.")
+        if not (path.exists() and isinstance(source := saved.source(), Path) and path.samefile(source)):
+            saved.save(path)
+    return open(path, encoding="utf-8")

@@ -10,13 +10,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace, TracebackType
 from typing import IO, Any
 
 from resultstore.core import values
-from resultstore.core.statuses import ERROR, TERMINATED
+from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
 from resultstore.importers.wandb.values import definition_tags, status_of
 from resultstore.integrations._configs import storable
 from resultstore.integrations.wandb import exits, files, opening, watching
@@ -25,9 +24,10 @@ from resultstore.integrations.wandb.files import Artifact, SavedFiles
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.media import converted
 from resultstore.integrations.wandb.opening import Settings
+from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
-from resultstore.storage.names import AXIS_TAG
+from resultstore.storage.names import AXIS_TAG, CODE_PREFIX
 
 _SUMMARY = "summary/"
 _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
@@ -48,41 +48,53 @@ class Run:
     def __init__(self, settings: Settings, config: dict[str, Any], on_finish: Callable[["Run"], object]) -> None:
         self.settings = self._settings = settings
         self.disabled = settings.mode == "disabled"
-        found, cut = (None, None) if self.disabled else opening.earlier_run(settings)
-        self.id: str = settings.run_id or opening.generate_id()
         self.project: str = settings.project
         self.entity, self.group, self.job_type = settings.entity or "", settings.run_group, settings.run_job_type
-        self.pid, self.start_time, self.resumed = os.getpid(), time.time(), bool(found)
-        self._name: str = settings.run_name or (found.trial.name if found else self.id)
+        self.pid, self.start_time = os.getpid(), time.time()
         self._notes, self._tags = settings.run_notes, settings.run_tags
         self._on_finish, self._finished = on_finish, False
+        self._last: dict[str, Any] = {}
+        self._axes: dict[str, str] = {}  # By the pattern of keys.
+        self._axis_of: dict[str, str | None] = {}
+        self._hooks: dict[int, list[Any]] = {}
+        self._given = dict(config)  # The part of the config that this launch has given.
+        self.config = Config({}, self._configure, self._before_config)
+        self.summary = Summary(self._last, self._summarize)
+        self._begin(opening.Earlier() if self.disabled else opening.earlier_run(settings, config))
+
+    def _begin(self, earlier: opening.Earlier) -> None:
+        settings, found, cut = self.settings, earlier.found, earlier.cut
+        self.id: str = settings.run_id or opening.generate_id()
+        is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+        self.resumed = bool(found or (is_requeued and not earlier.is_sure))
+        self._name: str = settings.run_name or (found.trial.name if found else self.id)
         if settings.fork_from:
             cut = opening.moment(settings.fork_from, "fork_from")[1]
         # The step that a call without one goes to, and the highest that has a result.
         self._latest: int | None = (found and found.highest_step) if cut is None else cut
         self.step = self.starting_step = 0 if self._latest is None else self._latest + 1
-        self._last: dict[str, Any] = dict(found.trial.last_result) if found else {}
+        # While set, the store settles the steps: this one follows the highest that it turns out to have.
+        self._counts_from = None if earlier.is_sure or cut is not None else self.step
+        self._guess = found.trial if found and earlier.is_guess else None  # Until something is logged.
+        self._knows_config = earlier.is_sure
+        self._last.clear()
+        self._last |= found.trial.last_result if found else {}
         self._logged = {key.removeprefix(_SUMMARY) for key in self._last if key.startswith(_SUMMARY)}
         self._last |= {key: self._last.pop(_SUMMARY + key) for key in self._logged}
-        self._axes: dict[str, str] = {}  # By the pattern of keys.
-        self._axis_of: dict[str, str | None] = {}
         self._folder: str | None = None
         self._saved: SavedFiles | None = None
-        self._hooks: dict[int, list[Any]] = {}
         self._logger: opening.RunLogger | None = None
-        self.config = Config(dict(found.trial.config) if found else {}, self._configure)
-        self.config.update(config)
-        self.summary = Summary(self._last, self._summarize)
+        self.config._start_with(found.trial.config if found else {}, self._given)
         if self.disabled:
             return
         named = {"group": self.group, "job_type": self.job_type, "notes": self._notes, "fork_from": settings.fork_from}
         tags = dict.fromkeys(self._tags, "") | {key: text for key, text in named.items() if text}
-        self._logger = opening.open_logger(
-            settings, storable(self.config.as_dict()), found, cut if found else None, tags
-        )
+        self._logger = opening.open_logger(settings, storable(self.config.as_dict()), earlier, tags)
+        if settings.resume == "auto":
+            UnfinishedRuns(settings.root_dir).add(self.id, self.project, settings.run_name, self._given)
         exits.follow(self._logger.recorder)
         if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
-            self._files().store(files.named([script], os.path.dirname(script), "code/"))
+            self._files().store(files.named([script], os.path.dirname(script), CODE_PREFIX))
         if settings.code_dir:
             self.log_code(settings.code_dir)
         if settings.sync_tensorboard:
@@ -103,14 +115,17 @@ class Run:
             if step is None:
                 step, commit = self.step, commit is not False
             elif (step := values.checked_step(step)) >= self.step:
-                self.step = step
+                self.step, self._counts_from = step, None
             else:
                 is_open = commit = False
             if commit:
                 self.step += 1
         if self._axes and is_open:
             data = self._with_axes(data)
-        if numbers and data is numbers and self._logger:  # They need no second look.
+        if self._counts_from is not None and is_open and data:
+            self._add_counted(data, step)
+            self._remember(data, step)
+        elif numbers and data is numbers and self._logger:  # They need no second look.
             self._logger.add_checked(numbers, step, is_open)
             self._remember(numbers, step)
         elif data:
@@ -201,10 +216,10 @@ class Run:
             return []
         pattern = os.path.abspath(given := os.fsdecode(glob_str))
         is_inside = not os.path.isabs(given) and not given.startswith(os.pardir)
-        base = base_path or (os.curdir if is_inside else os.path.dirname(pattern))
+        base = base_path or (os.curdir if is_inside else None)
         if self._folder and Path(pattern).is_relative_to(self._folder):
             base = self._folder
-        return self._files().save(pattern if glob else globbing.escape(pattern), os.path.abspath(base), policy)
+        return self._files().save(pattern if glob else globbing.escape(pattern), base and os.path.abspath(base), policy)
 
     def restore(
         self, name: str, run_path: str | None = None, replace: bool = False, root: str | None = None
@@ -226,7 +241,7 @@ class Run:
 
         if self._logger:
             root = os.path.abspath(root)
-            self._files().store(files.named(filter(is_wanted, files.source_files(root)), root, "code/"))
+            self._files().store(files.named(filter(is_wanted, files.source_files(root)), root, CODE_PREFIX))
 
     def log_artifact(
         self,
@@ -240,10 +255,13 @@ class Run:
         artifact = artifact_or_path
         if not isinstance(artifact, Artifact):
             artifact = Artifact(name or Path(artifact_or_path).name, type or "unspecified")
-            artifact.add_file(artifact_or_path)
+            (artifact.add_dir if os.path.isdir(artifact_or_path) else artifact.add_file)(artifact_or_path)
         artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
+        step, start = self._latest, self._counts_from
+        if start is not None:
+            step = -1 if step is None else step - start
         for key, attachment in artifact.attachments() if self._logger else ():
-            self._open().recorder.attach(key, attachment, self._latest)
+            self._open().recorder.log(events.Attached(events.now(), key, attachment, step, relative=start is not None))
         return artifact
 
     def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> Artifact:
@@ -323,11 +341,12 @@ class Run:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_hooks": {}, "_saved": None}
+        return {**vars(self), "_hooks": {}, "_saved": None, "_guess": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.config, self.summary = Config(self.config.as_dict(), self._configure), Summary(self._last, self._summarize)
+        self.config = Config(self.config.as_dict(), self._configure)
+        self.summary = Summary(self._last, self._summarize)
 
     def _open(self) -> SQLLogger:
         assert self._logger
@@ -341,17 +360,20 @@ class Run:
         finished, self._finished = self._finished, True
         self.unwatch()
         self._on_finish(self)
+        self._stop_syncing()
+        if self._logger and not finished:
+            self._logger.close(status)
+            if status == TERMINATED and self.settings.resume == "auto":
+                UnfinishedRuns(self.settings.root_dir).remove(self.id)
+
+    def _stop_syncing(self) -> None:
         if self.settings.sync_tensorboard and self._logger:
             from resultstore.integrations.wandb import syncing
 
             syncing.stop(self)
-        if self._logger and not finished:
-            self._logger.close(status)
-            if status == TERMINATED and self.settings.resume == "auto":
-                with suppress(OSError):
-                    opening.unfinished_note(self.settings).unlink()
 
     def _remember(self, data: Mapping[str, Any], step: int) -> None:
+        self._guess = None
         self._last.update(data)
         self._logged.update(data)
         if self._latest is None or step > self._latest:
@@ -361,18 +383,38 @@ class Run:
         if self._logger and tags:
             self._logger.tag(tags)
 
+    def _before_config(self, given: dict[str, Any], may_change: bool) -> None:
+        """A config that comes after `init` can show that `resume="auto"` took another training's run."""
+        if self._guess and self._logger and not may_change and conflicts(self._guess.config, given):
+            self._stop_syncing()
+            self._logger.close(CRASHED if self._guess.status == RUNNING else self._guess.status)
+            vars(self.settings)["run_id"] = opening.generate_id()
+            self._given |= given
+            self._begin(opening.Earlier())
+        elif self._guess:
+            self._given |= given
+
     def _configure(self, config: dict[str, Any]) -> None:
         if self._logger:
-            self._logger.update_config(storable(config))
+            (self._logger.update_config if self._knows_config else self._logger.add_config)(storable(config))
+
+    def _add_counted(self, data: Mapping[str, Any], step: int) -> None:
+        """At a step of this run's own count."""
+        if self._logger and self._counts_from is not None:
+            self._logger.add_relative(data, step - self._counts_from, overwrite=True)
+        elif self._logger:
+            self._logger.add_to_step(data, step, overwrite=True)
 
     def _summarize(self, given: dict[str, Any]) -> None:
         """A key that is logged too keeps its curve, and gets another beside it."""
         named = {f"{_SUMMARY}{key}" if key in self._logged else key: value for key, value in converted(given).items()}
-        if self._logger and named:
-            self._logger.add_to_step(named, self._latest or 0, overwrite=True)
+        if named:
+            self._guess, before_first = None, -1 if self._counts_from == 0 else 0
+            self._add_counted(named, before_first if self._latest is None else self._latest)
 
     def _log_watched(self, histograms: dict[str, Any]) -> None:
-        self.add(histograms, self.step, overwrite=True)
+        self._add_counted(histograms, self.step)
+        self._remember(histograms, self.step)
 
     def _with_axes(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
         """A key whose x axis is not in the call gets that axis's latest value."""

@@ -8,9 +8,7 @@ import threading
 from contextlib import suppress
 
 from resultstore.core.attachments import Attachment
-from resultstore.db.location import Location, hide_passwords
-from resultstore.errors import LoggerClosedError
-from resultstore.ingest.background.alarms import say
+from resultstore.errors import LoggerClosedError, say
 from resultstore.loggers.monitors import clock
 from resultstore.loggers.provenance import GIT
 from resultstore.loggers.recorder import Recorder
@@ -42,7 +40,7 @@ def wait(recorder: Recorder) -> None:
 def _keep(recorder: Recorder, folder: str | None) -> None:
     try:
         if folder and (diff := _diff(folder)) is not None:
-            recorder.attach("code/diff", _text(_without_passwords(diff, recorder.location), "text/x-diff"))
+            recorder.attach("code/diff", _text(diff, "text/x-diff"))
         recorder.attach("code/packages", _text(_packages(), "text/plain"))
     except LoggerClosedError:
         say(f"Trial {recorder.trial!r} ended before its code was read, so code=True has not kept all of it.")
@@ -80,14 +78,6 @@ def _packages() -> str:
             about = package.metadata
             versions.setdefault(about["Name"].lower(), f"{about['Name']}=={about['Version']}\n")
     return "".join(line for _, line in sorted(versions.items()))
-
-
-def _without_passwords(text: str, location: Location) -> str:
-    """The store's own is hidden wherever it stands, as code may put its URL together from parts."""
-    text = hide_passwords(text)
-    for password in (location.url.password, *location.url.normalized_query.get("password", ())):
-        text = text.replace(password, "***") if password else text
-    return text
 
 
 def _text(text: str, media_type: str) -> Attachment:

@@ -10,6 +10,7 @@ from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboardX.record_writer import masked_crc32c
 
 from resultstore.core.cells import json_safe
+from resultstore.core.masking import masked_config
 from resultstore.core.values import MAX_EXACT_INT, whole_number
 from resultstore.loggers.files import encoded
 
@@ -30,7 +31,7 @@ def read_hparams(content: bytes) -> dict[str, Any]:
 def hparams_event(flat_config: dict[str, Any], wall_time: float) -> Any:
     data = HParamsPluginData()
     data.session_start_info.start_time_secs = wall_time
-    for name, value in flat_config.items():
+    for name, value in masked_config(flat_config).items():
         held = data.session_start_info.hparams[encoded(name).decode()]
         if type(value) is bool:
             held.bool_value = value

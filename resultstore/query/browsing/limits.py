@@ -1,10 +1,11 @@
-"""A user's SQL, under a limit of time and of rows."""
+"""A user's SQL, under limits of time, rows and bytes."""
 
 import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -13,25 +14,44 @@ from resultstore.errors import LimitError, QueryError
 from resultstore.query import usersql
 
 _GIVES_ROWS = ("select", "with", "values", "table")
+_LIMIT_LENGTH, _LONGEST_VALUE = 0, 2**27
 _ENDING = re.compile(r";(?:\s|--[^\n']*(?:\n|\Z))*\Z")
 
 
-def limited(conn: Connection, sql: str, seconds: float, rows: int) -> tuple[list[str], list[tuple[Any, ...]], bool]:
+class Limits(NamedTuple):
+    seconds: float
+    rows: int
+    size: int  # About how many bytes the rows take in memory.
+
+
+def limited(conn: Connection, sql: str, limits: Limits) -> tuple[list[str], list[tuple[Any, ...]], bool]:
     """The columns, the first rows, and whether there are more."""
-    if next(usersql.names_in(sql), ("", False))[0].lower() in _GIVES_ROWS:
-        # In the query, since PostgreSQL's driver fetches every row before it gives the first.
-        sql = f"SELECT * FROM (\n{_ENDING.sub('', sql)}\n) AS query LIMIT {rows + 1}"
+    more = False
+
+    def take(rows: Iterator[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        nonlocal more
+        kept: list[tuple[Any, ...]] = []
+        room = limits.size
+        for row in rows:
+            if more := len(kept) >= limits.rows or room <= 0:
+                break
+            room -= sum(map(sys.getsizeof, row))
+            kept.append(row)
+        return kept
+
+    if gives_rows := next(usersql.names_in(sql), ("", False))[0].lower() in _GIVES_ROWS:
+        sql = f"SELECT * FROM (\n{_ENDING.sub('', sql)}\n) AS query LIMIT {limits.rows + 1}"
     started = time.monotonic()
     try:
-        with _stopping(conn, seconds):
-            names, found = usersql.query(conn, sql)
+        with _stopping(conn, limits.seconds):
+            names, found = usersql.query(conn, sql, take=take if gives_rows else None)
     except QueryError:
-        if time.monotonic() - started < seconds:
+        if time.monotonic() - started < limits.seconds:
             raise
         raise LimitError(
-            f"The query was stopped after {seconds:g} seconds. Narrow it, or run it with `resultstore sql`."
+            f"The query was stopped after {limits.seconds:g} seconds. Narrow it, or run it with `resultstore sql`."
         ) from None
-    return names, found[:rows], len(found) > rows
+    return names, found if gives_rows else take(iter(found)), more
 
 
 @contextmanager
@@ -43,7 +63,11 @@ def _stopping(conn: Connection, seconds: float) -> Iterator[None]:
     driver: Any = conn.connection.driver_connection
     deadline = time.monotonic() + seconds
     driver.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+    # A query can build one value of a gigabyte. Python 3.10 cannot limit that.
+    longest = driver.setlimit(_LIMIT_LENGTH, _LONGEST_VALUE) if hasattr(driver, "setlimit") else None
     try:
         yield
     finally:
         driver.set_progress_handler(None, 0)
+        if longest:
+            driver.setlimit(_LIMIT_LENGTH, longest)

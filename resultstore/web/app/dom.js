@@ -100,23 +100,27 @@ export function menu(anchor, ...items) {
 
 /** A form that stays open, with the reason, until `save` succeeds.
  * @param {string} title @param {Child[]} fields @param {() => Promise<unknown>} save */
-export function ask(title, fields, save) {
+export function ask(title, fields, save, verb = "Save") {
   const problem = el("p", { class: "problem", role: "alert" });
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
     save().then(() => dialog.close(), (error) => (problem.textContent = error.message));
   };
-  const buttons = el("div", { class: "bar end" }, button("Cancel", () => dialog.close()), el("button", { class: "primary" }, "Save"));
+  const buttons = el("div", { class: "bar end" }, button("Cancel", () => dialog.close()), el("button", { class: "primary" }, verb));
   const form = el("form", { onsubmit }, el("h2", {}, title), ...fields, problem, buttons);
   const dialog = el("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
 }
 
-/** Say something that has no place of its own, for a few seconds. @param {string} text */
-export function toast(text) {
-  const node = document.body.appendChild(el("div", { class: "toast", role: "status" }, text));
-  setTimeout(() => node.remove(), 6000);
+/** Say something that has no place of its own, for a few seconds. With `undo`, it stays until it is closed.
+ * @param {string} text @param {() => unknown} [undo] */
+export function toast(text, undo) {
+  const close = () => node.remove();
+  const buttons = undo ? [button("Undo", () => (close(), undo())), button("Close", close, { class: "plain" })] : [];
+  const node = el("div", { class: "toast", role: "status" }, el("span", {}, text), ...buttons);
+  (document.querySelector(".toasts") ?? document.body.appendChild(el("div", { class: "toasts" }))).append(node);
+  if (!undo) setTimeout(close, 6000);
 }
 
 /** @param {string} name @param {Blob} content */

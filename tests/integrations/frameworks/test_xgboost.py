@@ -4,6 +4,7 @@ import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import xgboost
 from sklearn.model_selection import GridSearchCV
@@ -217,3 +218,11 @@ def test_bad_argument_raises_before_training(arguments, advice):
 def test_open_logger_takes_no_other_argument(logger):
     with pytest.raises(ResultStoreError, match="no other argument"):
         ResultStoreCallback(logger(), trial="b")
+
+
+def test_pickled_estimator_has_no_password():
+    store = "postgresql://me:hunter2hunter2@127.0.0.1/db"
+    callback = ResultStoreCallback({"store": store}, store=store, offline=True)
+    x = np.random.default_rng(0).random((20, 2))
+    model = xgboost.XGBRegressor(n_estimators=2, callbacks=[callback]).fit(x, x[:, 0], eval_set=[(x, x[:, 0])])
+    assert b"hunter2" not in pickle.dumps(model)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from resultstore.db.location import locate
 from resultstore.loggers.monitors import code
 from tests.support import run_python
 
@@ -60,5 +59,3 @@ def test_passwords_are_hidden_and_a_long_diff_is_cut(store, log, repository, mon
     log("a", [], code=True)
     diff = kept(store)["code/diff"]
     assert (b"me:***@db" in diff, b"hunter2" in diff, diff[-21:]) == (True, False, b"+pass\n[cut at 1 MiB]\n")
-    ours = locate("postgresql://me:hunter%402@db/runs")
-    assert code._without_passwords('+password = "hunter@2"', ours) == '+password = "***"'

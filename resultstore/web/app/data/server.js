@@ -25,10 +25,14 @@ export class Server {
   #board;
 
   constructor() {
-    const token = new URLSearchParams(location.search).get("token");
+    // A proxy may serve the page as /proxy/6060, and relative URLs would then leave that folder.
+    const folder = location.pathname.replace(/\/?$/, "/");
+    history.replaceState(null, "", folder + location.search + location.hash);
+    this.#token = new URLSearchParams(location.search).get("token") ?? "";
     // A notebook's frame may get no cookie. Elsewhere the token leaves the address, so that a link is safe to paste.
-    if (token && window.top !== window) this.#token = token;
-    else if (token) history.replaceState(null, "", location.pathname + location.hash);
+    if (!this.#token || window.top !== window) return;
+    history.replaceState(null, "", folder + location.hash);
+    this.fetch(`session?${new URLSearchParams({ token: this.#token })}`).then(() => (this.#token = ""), () => {});
   }
 
   /** @param {string} route @param {Record<string, string>} [query] */

@@ -85,6 +85,7 @@
 /** @typedef {{lines: Fields[], earlier: number}} Tail */
 /**
  * @typedef {object} Details
+ * @property {Record<string, string>} [tags] Whole, unlike the list's.
  * @property {[string, Cell][]} config
  * @property {[string, number, Cell][]} history
  * @property {Fields[]} results

@@ -4,10 +4,10 @@ import { Card } from "../charts/card.js";
 import { colorOf } from "../charts/colors.js";
 import { linePicture } from "../charts/lines.js";
 import { Resource } from "../data/resource.js";
-import { button, download, el, labelled, loading, patch, Picker, place } from "../dom.js";
+import { button, download, el, labelled, loading, patch, Picker, place, toast } from "../dom.js";
 import { Grid } from "../grid.js";
 import { lists } from "../state.js";
-import { counted, csv, format, isNumber, width } from "../text.js";
+import { counted, format, isNumber, width } from "../text.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Server} from "../data/server.js" */
@@ -39,7 +39,7 @@ export class Sql {
     const onkeydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && this.#run(this.editor.value);
     this.editor = el("textarea", { "aria-label": "Query", spellcheck: "false", rows: 5, onkeydown });
     this.chart = button("Chart", () => app.set({ plot: app.state.plot ? "" : JSON.stringify(this.#axes()) }));
-    this.save = button("Save as CSV", () => this.#rows.value && download("query.csv", csv([this.#rows.value.columns, ...this.#rows.value.rows])));
+    this.save = button("Save as CSV", () => this.#saveCsv().catch((error) => toast(error.message)));
     this.pickers = ["x", "y", "lines"].map((label, at) => new Picker(label, (column) => app.set({ plot: JSON.stringify(this.#axes().with(at, column)) })));
     this.axes = el("div", { class: "bar" }, ...this.pickers.map(({ node }) => labelled(node.getAttribute("aria-label") ?? "", node)));
     const run = button("Run", () => this.#run(this.editor.value), { class: "primary", title: "Ctrl+Enter" });
@@ -52,6 +52,11 @@ export class Sql {
     this.#runs++;
     this.app.set({ query });
     this.app.draw();
+  }
+
+  /** From the server, as the cells on the page are cut and rounded. */
+  async #saveCsv() {
+    download("query.csv", await (await this.server.post("sql", { query: this.#query, format: "csv" })).blob());
   }
 
   /** The columns for x, y and what tells lines apart: those chosen, if the rows have them. */

@@ -13,14 +13,19 @@ export async function openViews(app, server, anchor) {
   const complain = (/** @type {Error} */ error) => void toast(error.message);
   /** @type {Record<string, string>} */
   const views = (await server.ask("views").catch(complain)) ?? {};
+  const keep = (/** @type {string} */ name, /** @type {string | null} */ state) => app.change("save_view", { name, state });
+  const offerUndo = (/** @type {string} */ text, /** @type {string} */ name) => toast(text, () => keep(name, views[name]).catch(complain));
   const saved = Object.entries(views).map(([name, state]) => {
-    const remove = () => app.change("save_view", { name, state: null }).catch(complain);
+    const remove = () => keep(name, null).then(() => offerUndo(`Deleted the view ${name}.`, name), complain);
     return el("div", { class: "bar" }, button(name, () => app.set(parse(state))), app.writable && button("×", remove, { "aria-label": `Delete the view ${name}` }));
   });
   const save = () => {
     const name = el("input", { required: true });
     const warning = el("p", { class: "note" }, "It replaces a view of the same name.");
-    ask("Save this view in the store", [labelled("Name", name), warning], () => app.change("save_view", { name: name.value, state: spell(app.state) }));
+    ask("Save this view in the store", [labelled("Name", name), warning], async () => {
+      await keep(name.value, spell(app.state));
+      if (Object.hasOwn(views, name.value)) offerUndo(`Replaced the view ${name.value}.`, name.value);
+    });
   };
   menu(
     anchor,

@@ -5,7 +5,7 @@ import { button, el, menu, patch, Picker, showValue } from "../dom.js";
 import { Grid } from "../grid.js";
 import { lists, toggled } from "../state.js";
 import { counted, digitsFor, format, isNumber, padded, shortener, width } from "../text.js";
-import { archiveTrials, editTrial, tagTrials } from "./editor.js";
+import { archiveTrials, editTrial, tagTrials, untagTrials } from "./editor.js";
 import { isBare, isDefinition, pathOf, titleOf } from "./fields.js";
 
 /** @import {App} from "../app.js" */
@@ -268,6 +268,7 @@ export class Panel {
       return picker.show([["", `Add a column: ${basis} of…`], ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([key, key]))], "");
     });
     const changes = app.writable && ids.length > 0;
+    const tagged = listing.fields.filter(({ kind, values }) => kind === "tag" && listing.shown.some((row) => values[row] !== null)).map(({ name }) => name);
     const opened = menu(
       anchor,
       button("Show all", () => app.set({ hidden: false, except: [] })),
@@ -276,6 +277,7 @@ export class Panel {
       ...(app.server ? adders : []),
       ...state.columns.map((one) => button(`Remove the column ${one}`, () => app.set({ columns: toggled(state.columns, one) }))),
       changes && button(`Tag ${these}`, () => tagTrials(app, ids)),
+      changes && tagged.length > 0 && button(`Remove a tag from ${these}`, () => untagTrials(app, ids, tagged)),
       changes && button(`Archive ${these}`, () => archiveTrials(app, ids, true)),
       changes && state.archived && button(`Unarchive ${these}`, () => archiveTrials(app, ids, false)),
     );

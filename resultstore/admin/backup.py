@@ -1,0 +1,54 @@
+"""Copy a store, or some of its trials, to a new SQLite file."""
+
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from resultstore.admin import files, redaction
+from resultstore.admin.merge import Choose, Source, merge
+from resultstore.db.backends import database_at
+from resultstore.db.database import patience
+from resultstore.db.location import locate
+from resultstore.db.permissions import Permissions
+from resultstore.db.sqlite import SQLiteDatabase
+from resultstore.errors import InvalidValueError, NotFoundError
+from resultstore.storage import versions
+from resultstore.storage.files import default_folder
+
+
+def backup(source: Source, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
+    """It appears whole or not at all, and is as private as the store. Chosen trials lose their secrets."""
+    location = locate(destination)
+    if (path := location.path) is None:
+        raise InvalidValueError("A backup is a file. To copy into PostgreSQL, use `resultstore merge`.")
+    if os.path.lexists(path):
+        raise InvalidValueError(f"{path} exists, and a backup never overwrites. Choose another name.")
+    with source.database.translating():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
+            draft = locate(Path(folder, path.name))
+            open(str(draft), "xb", opener=Permissions.of_stores(source.stores).narrowing).close()
+            with closing(database_at(draft)) as copy:
+                if isinstance(source.database, SQLiteDatabase) and not choose:
+                    source.database.copy_to(Path(str(draft)))
+                    with copy.read() as conn:
+                        large = files.located(conn, source.stores)
+                    files.copy_in(copy, large)
+                else:
+                    versions.prepare(copy, patience())
+                    if not merge(copy, [source], choose).trials and choose:
+                        raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
+                if choose:
+                    redaction.redact(copy)
+            _move_folder(default_folder(draft), default_folder(location))
+            os.replace(str(draft), path)
+    return path
+
+
+def _move_folder(source: Path, target: Path) -> None:
+    """The target may be there from a backup that was cut short."""
+    if not target.exists() and source.exists():
+        source.rename(target)
+    for file in source.glob("*"):
+        file.replace(target / file.name)

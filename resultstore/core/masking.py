@@ -1,0 +1,317 @@
+"""Decide what is a secret, and put `***` in its place. Results never pass through here.
+
+A secret is known by the name that it stands under, by its shape, or by having been seen under such a name before.
+"""
+
+import functools
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+MASK = "***"
+
+_SERVICES = (
+    "anthropic|aws|azure|cohere|comet|databricks|deepseek|discord|gemini|gh|github|gitlab|google|groq|hf|hub|"
+    "huggingface|kaggle|mistral|mlflow|neptune|openai|openrouter|pypi|s3|slack|telegram|together|wandb"
+)
+_PASSWORD = r"pass_?(?:wo?r?d|phrase)s?|(?:^|_)(?:db|database|admin|user|root|smtp|mail|email|ftp|redis|proxy)_pass"
+# Matched against the end of a name's words, which are in lower case and joined by underscores.
+_SECRET_NAME = re.compile(
+    rf"""(?: {_PASSWORD} | secrets? | _pwd | (?:^|_) (?:
+        auth | authorization | creds | credentials? | access_key_id | secret_key_base | webhook(?:_url)?
+        | (?:api|access|account|auth|client|encryption|license|master|private|secret|signing|{_SERVICES})_?keys?
+        | (?:access|api|auth|bearer|bot|jwt|oauth|private|refresh|secret|security|session|{_SERVICES})_?token
+    )) (?:_?\d)? $""",
+    re.VERBOSE,
+)
+_PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+_HINT = re.compile(r"pass|pwd|secret|cred|auth|key|token|webhook")  # Every secret's name has one of these.
+_NOT_A_SECRET = re.compile(r"(?i)\*+|none|null|true|false|\?\?\?|\$\w+|\$?\{[^{}]*\}")
+_TOKEN = re.compile(r"[\w.:/+=-]{8,}", re.ASCII)  # Unlike a tokenizer's "[PAD]" or "</s>".
+_PATH = re.compile(r"(?:~|\.{0,2})(?:/[\w.-]+)+/?")
+
+_SHAPE_HINT = re.compile(r"hf_|sk[-_]|gh[pousr]_|_pat_|glpat-|A[KS]IA|xox|AIza|wandb_v1|eyJ|xai-|pypi-|r8_|hooks|earer")
+_SHAPES = re.compile(
+    r"""(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%3D)|(?<=[;\[]\dm)|(?<=\d\dm)) (?:
+        hf_(?![A-Za-z0-9]{0,40}(?:Model|For[A-Z][a-z]{3}))[A-Za-z0-9]{20,}
+        | sk-(?=[\w-]{0,200}?[A-Za-z0-9]{16})[\w-]{20,}
+        | (?:gh[pousr]|gsk|r8|sk_live|sk_test)_[A-Za-z0-9]{20,} | (?:github_pat|wandb_v1)_\w{20,}
+        | glpat-[\w-]{20,} | xai-[A-Za-z0-9]{40,} | pypi-Ag[\w-]{40,} | xox[abeprs]-[\w-]{20,}
+        | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9]) | AIza[\w-]{35,} | (?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+
+        | (?<=Bearer\ )[\w.~+/=-]{16,}
+        | (?<=hooks\.slack\.com/services/)[\w/]{20,} | (?<=discord\.com/api/webhooks/)[\w/-]{20,}
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+# A password may hold a bare / or @. Digits and a slash are a port.
+_URL_PASSWORD = re.compile(r"""(://[^\s:/'"]{0,200}:)(?!\d+/)((?:(?!://)[^\s'"]){1,500})(?=@)""")
+_KEY_BEGINS, _KEY_ENDS = (re.compile(rf"-----{word} [A-Z ]{{0,30}}PRIVATE KEY") for word in ("BEGIN", "END"))
+_KEY_BODY = re.compile(r"(?<![A-Za-z0-9+/\\])(?:[A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]+=+)")
+
+_NAME = re.compile(rf"(?<![\w.-])(?=[\w.-]{{0,100}}?(?i:{_HINT.pattern}))[\w.-]{{1,120}}(?![\w.-])")
+_QUOTED = r"""[bfru]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n])){0,4000})(?P=quote)"""
+_BARE = r"""(?:(?:Bearer|Basic|Token)\ +)?(?P<bare>(?:(?![,;&][\w.+~-]{1,60}=)\S){1,4000})"""
+_LISTED = r"""(?P<listed>[\[(]\s*["'][^\n\])]{0,4000}[\])]|\{\s*["'][^\n}]{0,4000}\})"""
+# What follows a name: `=x`, `: x`, `": "x"`, `"] = "x"` or `: str = "x"`.
+_ASSIGNED = re.compile(
+    rf"""(?:\\?["']\]?)?[ \t]{{0,80}}(?::\ ?(?:str|Optional\[str\]|str\ \|\ None)\ ?=|=(?!=)|:(?!:))[ \t]{{0,80}}
+    (?:{_QUOTED}|{_LISTED}|{_BARE})""",
+    re.VERBOSE,
+)
+_FLAGGED = re.compile(rf"""(?:["'],\ ?(?=["'](?!--))|[ \t]+(?!--))(?:{_QUOTED}|{_BARE})""", re.VERBOSE)
+# As in add_argument("--password", default="x") and getenv("API_KEY", "x").
+_DEFAULT = re.compile(rf"""["'],(?:[^()\n]{{0,100}}?default\ ?=\ ?)?\ ?{_QUOTED}(?P<bare>)""", re.VERBOSE)
+_EXPRESSION = re.compile(r"[A-Za-z_][\w.]*(?:\(\)|[(\[]\\?[\"'])|(?:self|args|cfg|config|opts?|os|FLAGS)\.")
+_STRING = re.compile(r"""(["'])((?:(?!\1).)*)\1(?P<is_key>:)?""")
+_FLAG = re.compile(r"(--?[\w.-]+|[+~]{0,2}[\w./-]+(?==))(?:=(.*))?", re.DOTALL)
+
+_SHORTEST_KNOWN, _MOST_KNOWN = 6, 1000
+
+
+class Masker:
+    """Remembers the secrets that it has masked, and masks them again where they stand under no name."""
+
+    def __init__(self) -> None:
+        self._known: tuple[str, ...] = ()  # The longest first, as it may hold another.
+        self._in_private_key = False
+
+    @classmethod
+    def of_process(cls) -> "Masker":
+        """One that knows the secrets in this process's environment and command line."""
+        masker = cls()
+        for name, value in os.environ.items():
+            if "://" in value or _has_hint(name):
+                masker.value(value, name)
+        masker.arguments(sys.orig_argv)
+        return masker
+
+    def learn(self, secret: str) -> None:
+        """One that is short, or a path, would turn up in other text by chance."""
+        is_telling = len(secret) >= _SHORTEST_KNOWN and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
+        if is_telling and secret not in self._known and len(self._known) < _MOST_KNOWN:
+            self._known = tuple(sorted((*self._known, secret), key=len, reverse=True))
+
+    def config(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A plain config. A secret that it repeats under another name is masked there too."""
+        if (once := self.value(config)) == config:
+            return config
+        twice: dict[str, Any] = self.value(once)
+        return twice
+
+    def value(self, value: Any, name: str = "") -> Any:
+        """A plain value under a flattened key. All text below a secret's name is masked."""
+        if type(value) is str:
+            # A secret that is a plain word may be another key's true value, which must go on telling configs apart.
+            return self._mask(value) if _is_secret(name, value) else self._masked(value, words=False)
+        if type(value) is dict:
+            return {key: self.value(item, f"{name}/{key}" if name else key) for key, item in value.items()}
+        if type(value) is list:
+            items = [item if type(item) is float else self.value(item, name) for item in value]
+            return self._after_flags(items)
+        # YAML reads a password of digits as a number.
+        is_password = type(value) is int and 1000 <= value < 10**40 and _PASSWORD_NAME.search(_words(name))
+        return self._mask(str(value)) if is_password else value
+
+    def tags(self, tags: Mapping[str, str | None]) -> dict[str, str | None]:
+        """W&B's tags are keys with no value, so a key can be a secret too."""
+        return {self._masked(key, words=False): self.value(value, key) for key, value in tags.items()}
+
+    def arguments(self, arguments: Sequence[str]) -> list[str]:
+        # Twice, for a secret that comes under its name only later.
+        return list(map(self.text, list(map(self.text, self._after_flags(list(arguments))))))
+
+    def command(self, command: str) -> str:
+        """A command line as a shell would take it."""
+        if not any(map(may_name_secret, _NAME.findall(command))) and self.text(command) == command:
+            return command
+        try:
+            arguments = shlex.split(command)
+        except ValueError:
+            return self.text(command)
+        masked = self.arguments(arguments)
+        return command if masked == arguments else shlex.join(masked)
+
+    def text(self, text: str) -> str:
+        """Free text, such as a traceback."""
+        return self._masked(text, words=True)
+
+    def lines(self, lines: Iterable[str]) -> list[str]:
+        """Lines of output, which go on from those of the previous call."""
+        masked = []
+        for line in lines:
+            if self._in_private_key:
+                self._in_private_key = bool(_KEY_BODY.search(line)) and not _KEY_ENDS.search(line)
+                line = _KEY_BODY.sub(MASK, line)
+            elif "PRIVATE KEY" in line:
+                self._in_private_key = bool(_KEY_BEGINS.search(line)) and not _KEY_ENDS.search(line)
+            masked.append(self.text(line))
+        return masked
+
+    def code(self, data: bytes, file_name: str) -> bytes:
+        """A source file or a diff. In Python only a literal can be a secret, so `password=pw` stays."""
+        masked = []
+        for part in re.split(r"(?m)^(?=diff --git )", data.decode(errors="surrogateescape")):
+            name = part.partition("\n")[0] if part.startswith("diff --git ") else file_name
+            masked.append(self._masked(part, words=True, is_python=name.endswith(".py")))
+        return "".join(masked).encode(errors="surrogateescape")
+
+    def _mask(self, secret: str) -> str:
+        self.learn(secret)
+        return MASK
+
+    def _after_flags(self, items: list[Any]) -> list[Any]:
+        """Arguments that have been split, where a secret may hold spaces."""
+        masked = list(items)
+        for place, item in enumerate(items):
+            if type(item) is not str or not _has_hint(item) or not (flag := _FLAG.fullmatch(item)):
+                continue
+            following = items[place + 1] if place + 1 < len(items) else None
+            if flag[2] is not None:
+                if _is_secret(flag[1], flag[2]):
+                    masked[place] = f"{flag[1]}={self._mask(flag[2])}"
+            elif type(following) is str and not following.startswith("--") and _is_secret(flag[1], following):
+                masked[place + 1] = self._mask(following)
+        return masked
+
+    def _masked(self, text: str, words: bool, is_python: bool = False) -> str:
+        text = self._without_known(text, words)
+        known = self._known
+        if "://" in text:
+            text = _URL_PASSWORD.sub(self._url, text)
+        if _SHAPE_HINT.search(text):
+            text = _SHAPES.sub(MASK, text)
+        if "PRIVATE KEY" in text:
+            text = _without_private_keys(text)
+        if _has_hint(text):
+            text = self._under_names(text, is_python)
+        return text if known is self._known else self._without_known(text, words)
+
+    def _without_known(self, text: str, words: bool) -> str:
+        for secret in self._known:
+            if secret not in text:
+                continue
+            if _looks_random(secret):
+                text = text.replace(secret, MASK)
+            elif words:
+                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
+        return text
+
+    def _url(self, match: re.Match[str]) -> str:
+        if _NOT_A_SECRET.fullmatch(match[2]):
+            return match[0]
+        self.learn(unquote(match[2]))
+        return match[1] + self._mask(match[2])
+
+    def _under_names(self, text: str, is_python: bool) -> str:
+        pieces, done = [], 0
+        for name in _NAME.finditer(text):
+            if name.start() < done or not (found := _value_after(text, name)):
+                continue
+            if found["bare"] and is_python and not _is_in_literal(text, name.start()):
+                continue
+            for start, end in _secret_spans(name[0], found):
+                # Prose, as in "wrong password: please try again", must not make its word a secret everywhere.
+                if not found["bare"] or _looks_random(text[start:end]):
+                    self.learn(text[start:end])
+                pieces += [text[done:start], MASK]
+                done = end
+        return "".join(pieces) + text[done:]
+
+
+def masked(text: str) -> str:
+    """For a text on its own, such as an error's message."""
+    return Masker().text(text)
+
+
+def masked_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A plain config as a logger of this process stores it."""
+    return Masker.of_process().config(config)
+
+
+def may_name_secret(name: str) -> bool:
+    """Whether text under this key can be a secret by the key alone."""
+    return _has_hint(name) and _secrecy(name) is not None
+
+
+def _has_hint(text: str) -> bool:
+    return _HINT.search(text.lower()) is not None
+
+
+def _words(name: str) -> str:
+    return "_".join(filter(None, _WORD_BREAK.split(name))).lower()
+
+
+@functools.lru_cache(maxsize=4096)
+def _secrecy(name: str) -> bool | None:
+    """True if all text under the name is secret, False if only what looks like a token is, and None if none is."""
+    ends = [part.end() for part in re.finditer("[^/]+", name)]
+    if any(_SECRET_NAME.search(_words(name[:end])) for end in ends):
+        return True
+    return False if _words(name).rpartition("_")[2] == "token" else None
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if not value or not may_name_secret(name) or _NOT_A_SECRET.fullmatch(value):
+        return False
+    if _secrecy(name):
+        return True
+    # `token` alone is also a piece of text, and `pad_token` nearly always is.
+    has_digits = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    is_alone = _words(re.split("[/.]", name)[-1]) == "token"
+    return bool(_TOKEN.fullmatch(value)) and ((has_digits or len(value) >= 16) if is_alone else _looks_generated(value))
+
+
+def _looks_generated(value: str) -> bool:
+    return len(value) >= 16 and len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]", value)) >= 3
+
+
+def _looks_random(secret: str) -> bool:
+    """Unlike a word or a name such as `resnet50`, which a config may hold in its own right."""
+    return len(secret) >= 8 and not re.fullmatch(r"(?:[a-z]{1,12}[_-]){0,3}(?:[a-z]{1,12}|[a-z]{1,7}\d{1,3})", secret)
+
+
+def _value_after(text: str, name: re.Match[str]) -> re.Match[str] | None:
+    if not may_name_secret(name[0]):
+        return None
+    is_flag, at = name[0].startswith("--"), name.end()
+    found = _ASSIGNED.match(text, at) or (_FLAGGED.match(text, at) if is_flag else None)
+    return found or (_default_after(text, at) if is_flag or name[0].isupper() else None)
+
+
+def _default_after(text: str, at: int) -> re.Match[str] | None:
+    found = _DEFAULT.match(text, at)
+    return None if found and found["quoted"].startswith("--") else found
+
+
+def _secret_spans(name: str, found: re.Match[str]) -> list[tuple[int, int]]:
+    if found.groupdict().get("listed"):
+        spans = [one.span(2) for one in _STRING.finditer(found.string, *found.span("listed")) if not one["is_key"]]
+    elif found["quote"]:
+        spans = [found.span("quoted")]
+    else:
+        bare = found["bare"].rstrip(",;)]}'\"`")
+        if _EXPRESSION.match(bare) or bare == name or _NOT_A_SECRET.fullmatch(found["bare"]):
+            return []
+        spans = [(found.start("bare"), found.start("bare") + len(bare))]
+    return [(start, end) for start, end in spans if _is_secret(name, found.string[start:end])]
+
+
+def _is_in_literal(text: str, at: int) -> bool:
+    """Whether a place in Python source is in a string or a comment, as far as its own line tells."""
+    before = text[max(at - 1000, 0) : at].rpartition("\n")[2]
+    return "#" in before or bool(before.count('"') % 2 or before.count("'") % 2)
+
+
+def _without_private_keys(text: str) -> str:
+    """Line by line, so that a diff keeps its shape."""
+    first, *rest = re.split(f"({_KEY_BEGINS.pattern})", text)
+    for place in range(1, len(rest), 2):
+        end = found.start() if (found := _KEY_ENDS.search(rest[place])) else len(rest[place])
+        parts = re.split(r"(\\n|\n[+ -]?)", rest[place][:end])
+        rest[place] = "".join(_KEY_BODY.sub(MASK, part) for part in parts) + rest[place][end:]
+    return first + "".join(rest)

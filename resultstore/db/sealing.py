@@ -1,0 +1,37 @@
+"""Carry a password through a pickle to this job's other processes, and to nobody who finds the pickle in a file.
+
+The key is never on disk. It comes from the random one that `multiprocessing` and joblib hand to their workers.
+"""
+
+import hashlib
+import itertools
+import os
+
+_KEY_VARIABLE = "RESULTSTORE_JOB_KEY"  # For the children of other launchers.
+_NONCE, _CHECK = 16, bytes(16)
+
+
+def seal(text: str) -> list[bytes]:
+    """Under each key that a child may have."""
+    keys = _own_key(), os.environ.setdefault(_KEY_VARIABLE, _own_key())
+    nonces = {key: os.urandom(_NONCE) for key in keys}
+    return [nonce + _mixed(_CHECK + text.encode(), key, nonce) for key, nonce in nonces.items()]
+
+
+def unseal(sealed: list[bytes]) -> str | None:
+    """None in a process of another job."""
+    for key, one in itertools.product((_own_key(), os.environ.get(_KEY_VARIABLE, "")), sealed):
+        if (opened := _mixed(one[_NONCE:], key, one[:_NONCE])).startswith(_CHECK):
+            return opened.removeprefix(_CHECK).decode()
+    return None
+
+
+def _own_key() -> str:
+    import multiprocessing
+
+    return hashlib.sha256(bytes(multiprocessing.current_process().authkey)).hexdigest()
+
+
+def _mixed(data: bytes, key: str, nonce: bytes) -> bytes:
+    stream = hashlib.shake_256(key.encode() + nonce).digest(len(data))
+    return bytes(one ^ other for one, other in zip(data, stream, strict=True))

@@ -1,0 +1,86 @@
+"""Move the large files that wait beside journals to the store's folder, once the store has their attachments.
+
+No transaction is open while a file is copied. Until a file has moved, readers take it from where it waits.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from resultstore.core import filecopies
+from resultstore.db import dialect
+from resultstore.db.database import Database
+from resultstore.db.locks import is_free
+from resultstore.errors import say
+from resultstore.journal.files import WaitingFile, waiting_files
+from resultstore.journal.segments import lock_path, this_host
+from resultstore.storage import contents, files
+from resultstore.storage.models import settings
+
+
+def deliver(database: Database, timeout: float, own: Collection[str] = (), everything: bool = False) -> list[str]:
+    """For the attempts in `own` and for dead ones or, with `everything`, for all. Returns the problems."""
+    location = database.location
+    for folder in location.journal_folders:
+        filecopies.remove_abandoned(folder)
+    waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
+    if not waiting:
+        return []
+    with database.gate:
+        with database.read() as conn:
+            used = [one for one in waiting if files.is_used(conn, one.sha256)]
+        folder = settled_folder(database, timeout) if used else files.default_folder(location)
+    told = []
+    for one in waiting:
+        try:
+            if one in used:
+                files.put(one.path, location, folder, one.sha256, may_link=True)
+            if one in used or _is_abandoned(one):
+                one.path.unlink()
+        except OSError as error:
+            if one.path.exists():  # Or another process has moved it.
+                told.append(
+                    f"A file cannot be put in {folder} ({error.strerror}), and is safe in {one.path.parent}. "
+                    f"Mend that, then run: resultstore sync --store {location}"
+                )
+    return list(dict.fromkeys(told))
+
+
+def remove_unused(database: Database, digests: Collection[str], timeout: float) -> None:
+    """Under the lock, so that no logger takes a file for stored just before it goes."""
+    with database.write(timeout) as conn:
+        contents.free_unused(conn, digests)
+        folder = files.folder_of(database.location, conn)
+        for sha256 in digests:
+            if not files.is_used(conn, sha256):
+                (folder / sha256).unlink(missing_ok=True)
+
+
+def _has_ended(file: WaitingFile) -> bool:
+    return bool(is_free(lock_path(file.path.parent, file.attempt)))
+
+
+def _is_abandoned(file: WaitingFile) -> bool:
+    """Whether its call never returned, or its trial has been deleted. Another host's journal may be on its way."""
+    with suppress(OSError):
+        others = (path for path in file.path.parent.glob(f"{file.attempt}.*") if path.suffix != ".file")
+        return file.host == this_host() and next(others, None) is None
+    return False
+
+
+def settled_folder(database: Database, timeout: float) -> Path:
+    """The store's folder. A server's store that names none is given this machine's default."""
+    folder = files.default_folder(database.location)
+    if database.location.path:
+        return folder
+    with database.write(timeout) as conn:
+        dialect.lock_name(conn, "resultstore files folder")
+        if named := files.named_folder(conn):
+            return named
+        if dialect.has_table(conn, settings.name):
+            files.name_folder(conn, folder)
+    say(
+        f"Files of over 32 MiB are kept in {folder}. If that is not a lasting place that all your machines see, "
+        f"name one with: resultstore files-folder FOLDER --store {database.location}"
+    )
+    return folder
