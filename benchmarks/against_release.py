@@ -15,7 +15,7 @@ from figures import duration, verdict
 from tabulate import tabulate
 
 ROOT = Path(__file__).parent.parent.resolve()
-FIRST_RELEASE = "3d27763"
+LATEST_RELEASE = "05e2a1d"
 MOST = 1.1
 
 # Results to a flush, and flushes to a turn. Each trial grows past several stretches, so sealing is in the means.
@@ -81,7 +81,7 @@ def unpack_release(commit, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commit", default=FIRST_RELEASE)
+    parser.add_argument("--commit", default=LATEST_RELEASE)
     parser.add_argument("--turns", type=int, default=25)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -1,8 +1,12 @@
 """What rich values and system metrics cost, each as a ratio within this run. Answers are checked."""
 
 import argparse
+import filecmp
 import functools
 import itertools
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +16,7 @@ from figures import duration, verdict
 from tabulate import tabulate
 from tensorboardX import SummaryWriter
 
-from resultstore import Histogram, Image, SQLLogger, Store
+from resultstore import File, Histogram, Image, SQLLogger, Store
 from resultstore.loggers.monitors.system import DEFAULT_SECONDS
 
 RANDOM = np.random.default_rng(0)
@@ -128,14 +132,45 @@ def beside_images(folder, images):
     show(["file", "one trial's images", "freed by deleting it", "ratio", "at least 1"], [[*row, verdict(freed >= own)]])
 
 
+# In a process of its own, whose peak is then that of reading alone.
+READ_BACK = """
+import resource, sys
+from resultstore import Store
+Store(sys.argv[1]).trial(sys.argv[2]).last_result["model"].save(sys.argv[3])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+
+
+def kept_files(folder, size):
+    source, back, peaks = folder / "model.pt", folder / "back.pt", {}
+    for name, megabytes in {"small": 1, "large": size}.items():
+        with open(source, "wb") as file:
+            file.writelines(RANDOM.bytes(10**6) for _ in range(megabytes))
+        copying = cpu_time(lambda: shutil.copyfile(source, back))
+        with SQLLogger(logdir=folder / "kept" / name) as log:
+            keeping = cpu_time(lambda: log.on_result({"model": File(source, copy=True)}))
+        back.unlink()
+        # By way of a shell, as a child's peak starts at its parent's size.
+        command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", READ_BACK, folder / "kept", name, back]
+        peaks[name] = int(subprocess.check_output(command))
+        assert filecmp.cmp(source, back, shallow=False)
+    ratio = peaks["large"] / peaks["small"]
+    row = [*(f"{peak / 1e6:.0f} MB" for peak in peaks.values()), f"{ratio:.2f}", verdict(ratio < NOISE)]
+    show(["peak memory to read back 1 MB", f"{size:,} MB", "ratio", f"under {NOISE}"], [row])
+    row = [duration(keeping), duration(copying), f"{keeping / copying:.1f}"]
+    show([f"CPU to keep {size:,} MB", "to copy it, with no hash", "ratio"], [row])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=10_000, help="how many lie beside the queries")
-    images = parser.parse_args().images
+    parser.add_argument("--megabytes", type=int, default=2000, help="the size of the large file")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         against_tensorboardx(Path(folder))
         sampling(Path(folder))
-        beside_images(Path(folder), images)
+        beside_images(Path(folder), options.images)
+        kept_files(Path(folder), options.megabytes)
 
 
 if __name__ == "__main__":

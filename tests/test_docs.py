@@ -12,8 +12,8 @@ from tests.support import ROOT, cli
 
 ON_THE_DEMO = ["reading", "deciding", "seeing", "care", "cli"]
 ON_NOTHING = ["tutorial", "housekeeping", "logging", "clusters", "loggers", "rich-values", "reporters", "from-ray-tune"]
-ON_NOTHING += ["from-tensorboard", "from-wandb"]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+ON_NOTHING += ["from-tensorboard", "from-wandb", "secrets"]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, languages):

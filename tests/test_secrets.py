@@ -207,6 +207,9 @@ def test_stand_ins_file_loggers_and_importers_mask_alike(store, url, monkeypatch
     with wandb.init(config=planter.fields(), notes=planter.text(), resume="auto") as run:
         run.config.update({"password": (known := planter.plain())})
         run.log_code("source")
+        artifact = wandb.Artifact("model", "model", metadata=planter.fields())
+        artifact.add_reference(planter.url())
+        run.log_artifact(artifact)
         print(known)
     for hparams in [{"lr": 1, "password": planter.plain()}] * 2:
         with SummaryWriter("runs/board") as writer:

@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from resultstore.core import values
+from resultstore.core.masking import Masker
+from resultstore.db.location import portable
 from resultstore.errors import warn
+from resultstore.journal.events import checked_tags
 
 _MOST_DROPPED = 20
 
@@ -40,6 +43,18 @@ def storable(config: Any) -> dict[str, Any]:
             return values.plain_config(kept)
         del kept[key]
     return {}
+
+
+def options_to_pickle(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for a `SQLLogger`, with no secret that a saved pickle would show."""
+    masker, safe = Masker.of_process(), dict(options)
+    if safe.get("store") is not None:
+        safe["store"] = portable(safe["store"])
+    if safe.get("config") is not None:
+        safe["config"] = masker.config(storable(safe["config"]))
+    if safe.get("tags"):
+        safe["tags"] = masker.tags(checked_tags(safe["tags"]))
+    return safe
 
 
 def constructor_arguments(owner: object, without: Container[str] = ()) -> dict[str, Any]:

@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from resultstore.core import values
-from resultstore.core.masking import Masker
+from resultstore.core.masking import masked_config
 from resultstore.core.statuses import TERMINATED
 from resultstore.db.location import portable
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.integrations._checkpoints import Checkpoints
-from resultstore.integrations._configs import storable
-from resultstore.journal import events
+from resultstore.integrations._configs import options_to_pickle, storable
 from resultstore.loggers import jobs
 from resultstore.loggers.sql import SQLLogger
 
@@ -93,12 +92,9 @@ class Recording:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may be saved, as in an XGBoost estimator, so it holds no secret."""
-        masker = Masker.of_process()
-        configs = {name: masker.config(vars(self)[name]) for name in ("_own_config", "_config", "_ended_config")}
-        tags = self.options.get("tags")
-        options = self.options | {"tags": tags and masker.tags(events.checked_tags(tags))}
+        configs = {name: masked_config(vars(self)[name]) for name in ("_own_config", "_config", "_ended_config")}
         loggers = {name: (one := vars(self)[name]) and one.without_secrets() for name in ("borrowed", "_attempt")}
-        return {**vars(self), **configs, **loggers, "options": options, "_checkpoints": None}
+        return {**vars(self), **configs, **loggers, "options": options_to_pickle(self.options), "_checkpoints": None}
 
     def start(
         self, config: Mapping[str, Any], done: int | None = None, has_finished: Callable[[], bool] | None = None

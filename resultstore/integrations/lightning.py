@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from resultstore.core import values
+from resultstore.core.masking import masked_config
 from resultstore.core.statuses import PAUSED
 from resultstore.integrations._checkpoints import KEY as CHECKPOINT
 from resultstore.integrations._configs import storable
@@ -77,6 +78,9 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._hyperparameters: dict[str, Any] = {}
         self._trainer_is_running = False
         self._held: list[tuple[dict[str, Any], int | None]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_hyperparameters": masked_config(self._hyperparameters)}
 
     @property
     def name(self) -> str:

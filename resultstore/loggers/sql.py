@@ -16,7 +16,7 @@ from resultstore.core import values
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
 from resultstore.db.location import StoreLocation, locate
-from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, warn
+from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
 from resultstore.journal.secrets import masked_event
@@ -285,6 +285,8 @@ class SQLLogger(Logger):
             if self._started.kind == events.CHILD:
                 with recording.opening:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
+                with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
+                    self._live.masker.config(values.plain_config(vars(self)["config"], self._live.masker))
             else:
                 self._live = Recorder(self._location, self._opening(self._started), self._offline, masker)
             _loggers.add(self)

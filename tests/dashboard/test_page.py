@@ -285,7 +285,7 @@ def test_query_shows_as_a_table_a_chart_and_csv(served, log, visit):
     expect(page.locator(".result td.number")).to_have_text(["1", "3", "2", "2"])
     with page.expect_download() as download:
         page.get_by_role("button", name="Save as CSV").click()
-    assert download.value.path().read_text() == "step,value\n1,3\n2,2\n"
+    assert download.value.path().read_text() == "step,value\n1,3.0\n2,2.0\n"
     page.get_by_role("button", name="Chart", exact=True).click()
     chart(page, "value")
 

@@ -10,6 +10,7 @@ from typing import IO
 
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
+from resultstore.core.masking import masked
 from resultstore.core.rich.inputs import caption_text, existing
 from resultstore.errors import InvalidTypeError, InvalidValueError, say
 
@@ -62,7 +63,7 @@ def reference(path: str, caption: str | None = None) -> Attachment:
         with suppress(OSError, InvalidValueError):
             return File(path, copy=False, caption=caption)
         path = os.path.abspath(path)
-    return Attachment("file", _UNKNOWN, None, caption, path)
+    return Attachment("file", _UNKNOWN, None, caption, masked(path) if "://" in path else path)
 
 
 def _media_type(path: Path) -> str:

@@ -16,9 +16,10 @@ from resultstore.core.cells import config_digest
 from resultstore.core.constants import SPLITS
 from resultstore.core.masking import masked_config
 from resultstore.core.statuses import TERMINATED, WORST_FIRST
-from resultstore.db.location import locate, portable
+from resultstore.db.location import locate
 from resultstore.errors import LoggerClosedError, StoreUnavailableError, warn
 from resultstore.ingest.configs import current_config
+from resultstore.integrations._configs import options_to_pickle
 from resultstore.journal import events
 from resultstore.loggers import jobs, recorder as recording
 from resultstore.loggers.provenance import provenance
@@ -93,8 +94,9 @@ class FolderTrial(Destination):
 
     def __getstate__(self) -> dict[str, Any]:
         self.open_for_children()
-        options = self._options | ({"store": portable(self._options["store"])} if "store" in self._options else {})
-        return {**vars(self), "_options": options, "_writers": None}
+        configs = {name: masked_config(vars(self)[name]) for name in ("_config", "_hparams", "_earlier")}
+        logger, options = self._logger and self._logger.without_secrets(), options_to_pickle(self._options)
+        return {**vars(self), **configs, "_logger": logger, "_options": options, "_writers": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _writers=weakref.WeakSet())

@@ -15,6 +15,7 @@ from resultstore.core import values
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.cells import json_safe
 from resultstore.core.filecopies import Staged
+from resultstore.core.masking import masked_config
 from resultstore.core.references import members
 from resultstore.core.rich.file import File, reference
 from resultstore.core.rich.inputs import existing
@@ -98,7 +99,7 @@ class Artifact:
     def attachments(self) -> Iterator[tuple[str, Attachment]]:
         yield from ((f"artifacts/{self.name}/{name}", held) for name, held in self.entries.items())
         about = {"type": self.type, "description": self.description, "aliases": self.aliases, "metadata": self.metadata}
-        text = json.dumps(json_safe(values.plain_value(about)), indent=1)
+        text = json.dumps(json_safe(masked_config(values.plain_value(about))), indent=1)
         yield f"artifacts/{self.name}", Attachment("text", "application/json", text.encode())
 
 

@@ -92,7 +92,7 @@ class UnfinishedRuns:
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a", encoding="utf-8") as file:
-                file.write("\n" * bool(file.tell()) + _line(id, _given(project, name, config)))
+                file.write("\n" + _line(id, _given(project, name, config)))
 
     def remove(self, id: str) -> None:
         with suppress(OSError):
