@@ -30,7 +30,11 @@ _SECRET_NAME = re.compile(
 )
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
-_HINT = re.compile(r"pass|pwd|secret|cred|auth|key|token|webhook")  # Every secret's name has one of these.
+# A quick look: every secret's name has one of these, in lower case.
+_HINT = re.compile(
+    r"(?:pass(?:wo?r?ds?|phrases?)?|pwd|secrets?|cred(?:s|entials?)|auth(?:orization)?|key(?:s|id|base)?|token"
+    r"|webhook(?:url)?)(?![a-z])"
+)
 _NOT_A_SECRET = re.compile(r"(?i)\*+|none|null|true|false|\?\?\?|\$\w+|\$?\{[^{}]*\}")
 _TOKEN = re.compile(r"[\w.:/+=-]{8,}", re.ASCII)  # Unlike a tokenizer's "[PAD]" or "</s>".
 _PATH = re.compile(r"(?:~|\.{0,2})(?:/[\w.-]+)+/?")
