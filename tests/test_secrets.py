@@ -58,6 +58,9 @@ LOOK_ALIKES = {
     "token_type": "bearer",
     "authority": "local",
 }
+LOOK_ALIKES |= {"s3_key": "data/cifar10.tar", "client_key": "client_id", "bot_token": "<|bot|>", "num_passwords": 10**5}
+LOOK_ALIKES |= {"net": "hf_DistilBertBaseUncased", "forest": "sk-learn-RandomForestClassifier", "pwd": "/home/me/runs"}
+LOOK_ALIKES |= {"image": "docker://ubuntu:22.04@sha256:0123", "use_auth": "yes"}
 
 
 class Planter:
@@ -258,6 +261,39 @@ def test_masking_again_changes_nothing(seed):
     assert planter.found_in(repr((text, config)).encode()) == []
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        'wandb.login(key="SECRETSECRETSECRETSECRETSECRET0123456789")',
+        'api_key: str = field(default="SECRET")',
+        'parser.add_argument(\n    "--db_password",\n    type=str,\n    default="SECRET",\n)',
+        'parser.add_argument("--password", "-p", default="SECRET")',
+        'password = """SECRET"""',
+        'token = os.getenv("HF_TOKEN", "SECRET")',
+        'connect("Server=x;Uid=me;Pwd=SECRET;Port=1")',
+        'fetch("https://x/a?sig=SECRETSECRETSECRET0123456789&b=1")',
+        'needed = ["HF_TOKEN", "WANDB_PROJECT"]; losses = {"auth": auth_loss}',
+        'print("secret:", loss.item(), "cover:", c); headers = {"Authorization": f"Bearer {given}"}',
+    ],
+)
+def test_code_loses_its_secrets_and_nothing_else(code):
+    assert Masker().code(code.encode(), "train.py").decode() == re.sub(r"SECRET\w*", "***", code)
+
+
+def test_numbers_in_output_stay_and_a_weak_password_hides_no_name(logger, store, monkeypatch):
+    lines = ["time per token: 12.345ms", "loss_secret: 0.031250 cover: 0.031250", "step 123456 auth: 1.2e-02"]
+    with logger(config={"password": "password", "db_password": 123456}) as log:
+        monkeypatch.setenv("LATE_API_KEY", "from-a-dotenv-file7")
+        for line in [*lines, "password=Other9Secret from-a-dotenv-file7"]:
+            log.on_message(line)
+    assert store.messages()["message"].tolist() == [*lines, "***=*** ***"]
+
+
+def test_no_random_key_passes_for_a_name():
+    planter = Planter(0)
+    assert {masked(planter.plain("hf_", 34, string.ascii_letters)) for _ in range(20_000)} == {"***"}
+
+
 def test_secret_that_is_a_plain_word_leaves_other_config_values_alone(log, store):
     log("a", [], {"password": "postgres", "database": "postgres", "pin": {"passwd": 123456}})
     assert store.trial("a").config == {"password": "***", "database": "postgres", "pin": {"passwd": "***"}}
@@ -277,7 +313,7 @@ OLD_JOB = """
             self.size, self.api_key = 1, known
     options = {"experiment": "exp", "trial": "a", "console": True, "code": True}
     with SQLLogger({**config, "client": Client()}, store=os.environ["STORE"], **options) as log:
-        log.tag({"password": known, "about": text})
+        log.tag({"password": known, "about": text.partition(" ")[2]})
         log.on_result({"loss": 1.0}), log.on_message(text), print(text, known, sep="\\n")
         log.update_config({**config, "client": Client(), "lr": 2})
         log.on_error(ValueError(f"{known} was refused. {text}"))
@@ -289,8 +325,9 @@ OLD_JOB = """
 def test_secrets_of_an_earlier_release_resume_are_masked_when_passed_on_and_can_be_removed(url, previous_release):
     planter = Planter(5)
     repository_with(planter)
-    config = planter.fields() | {"password": (known := planter.plain())}
-    planted = {**previous_release, "STORE": url, "PLANTED": json.dumps([config, planter.text(), known])}
+    config = planter.fields() | {"password": (known := planter.plain()), "db": planter.url()}
+    text = f"{planter.made[-1]} {planter.text()}"
+    planted = {**previous_release, "STORE": url, "PLANTED": json.dumps([config, text, known])}
     run_python(OLD_JOB, *planter.arguments(), env=planted, cwd="source", check=True)
     with Store(url) as store:
         assert store.trial("a").config["password"] == known

@@ -84,7 +84,10 @@ def redact(store: StoreOption = None) -> None:
     """Remove for good the secrets that an earlier release stored."""
     with open_for_writing(store) as opened:
         count = opened.redact()
-    say(f"Masked {count:,} stored value(s)." + (" Earlier backups and reports still have them." if count else ""))
+    say(
+        f"Masked {count:,} stored value(s)."
+        + (" Backups, reports and trials' own folders may still have them." if count else "")
+    )
 
 
 @app.command("files-folder", rich_help_panel=CARE)

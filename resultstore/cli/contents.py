@@ -27,6 +27,7 @@ from resultstore.core.attachments import suffix
 from resultstore.core.filecopies import digest_of
 from resultstore.core.text import printable
 from resultstore.display.fitting import Layout
+from resultstore.errors import FileChangedError
 from resultstore.store import Store
 
 _NOT_IN_A_NAME = re.compile(r"\W")
@@ -56,8 +57,10 @@ def files(
             layout = Layout(["experiment", "trial", "step"], ["key", "kind", "size"], turns)
             print_frame(frame, format, columns, wide, layout)
             return
-        count = _save(opened, frame, output)
+        count, missing = _save(opened, frame, output)
     say(printable(f"Saved {count:,} file(s) in {output}"))
+    if missing:
+        raise typer.Exit(1)
 
 
 @app.command(rich_help_panel=INSPECT)
@@ -104,21 +107,29 @@ def system(
         print_frame(summary, format, columns, wide, Layout(["key"], turns=[["mean", "max"]]))
 
 
-def _save(store: Store, frame: pd.DataFrame, folder: Path) -> int:
-    """A reference's file is not copied: it may be huge, and a store that someone shared may name any path."""
+def _save(store: Store, frame: pd.DataFrame, folder: Path) -> tuple[int, int]:
+    """Returns how many were saved, and how many could not be.
+
+    A reference's file is not copied: it may be huge, and a store that someone shared may name any path.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     stored = frame[frame["sha256"].notna()].to_dict("records")
     digits = len(str(max((int(row["step"]) for row in stored if pd.notna(row["step"])), default=0)))
     in_lists = {row["key"] for row in stored if row["position"]}
     taken: set[str] = set()
+    missing = 0
     for row in stored:
         when = f"step{int(row['step']):0{digits}}" if pd.notna(row["step"]) else f"attempt{row['attempt']}"
         place = f"-{row['position']}" if row["key"] in in_lists else ""
         stem = f"{_NOT_IN_A_NAME.sub('_', row['key'])[-_KEY_LENGTH:]}-{when}{place}"
-        _write_new(folder, stem, _suffix(row), store, row["sha256"], taken)
+        try:
+            _write_new(folder, stem, _suffix(row), store, row["sha256"], taken)
+        except FileChangedError as error:
+            missing += 1
+            complain(f"Not saved: {row['key']}. {error}")
     for key, path in frame[frame["sha256"].isna()][["key", "path"]].drop_duplicates().itertuples(index=False):
         complain(printable(f"Not saved: {key} is only a reference to {path}"))
-    return len(stored)
+    return len(stored) - missing, missing
 
 
 def _suffix(row: dict[Any, Any]) -> str:

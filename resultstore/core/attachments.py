@@ -129,7 +129,7 @@ class Attachment:
     def _check(self, change: str | None, file: Path) -> None:
         if change:
             raise FileChangedError(
-                f"{file}, the kept copy of {self}, {change}. Restore it from a backup. If it was logged on another "
+                f"The store's file {file} {change}. Restore it from a backup. If it was logged on another "
                 "machine, run `resultstore sync` there."
             )
 

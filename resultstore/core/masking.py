@@ -15,66 +15,79 @@ from urllib.parse import unquote
 MASK = "***"
 
 _SERVICES = (
-    "anthropic|aws|azure|cohere|comet|databricks|deepseek|discord|gemini|gh|github|gitlab|google|groq|hf|hub|"
-    "huggingface|kaggle|mistral|mlflow|neptune|openai|openrouter|pypi|s3|slack|telegram|together|wandb"
+    "anthropic|cohere|comet|deepseek|gemini|groq|hf|huggingface|kaggle|mistral|neptune|openai|openrouter|roboflow|wandb"
 )
-_PASSWORD = r"pass_?(?:wo?r?d|phrase)s?|(?:^|_)(?:db|database|admin|user|root|smtp|mail|email|ftp|redis|proxy)_pass"
+_ACCOUNTS = "db|database|mysql|pg|postgres|mongo|redis|admin|user|root|smtp|mail|email|ftp|proxy"
+_PASSWORD = rf"pass_?(?:wo?r?d|phrase)|(?:^|_)(?:pwd|(?:{_ACCOUNTS})_(?:pass|pw))"
 # Matched against the end of a name's words, which are in lower case and joined by underscores.
 _SECRET_NAME = re.compile(
-    rf"""(?: {_PASSWORD} | secrets? | _pwd | (?:^|_) (?:
+    rf"""(?: (?:{_PASSWORD})s? | secrets? | (?:^|_) (?:
         auth | authorization | creds | credentials? | access_key_id | secret_key_base | webhook(?:_url)?
-        | (?:api|access|account|auth|client|encryption|license|master|private|secret|signing|{_SERVICES})_?keys?
-        | (?:access|api|auth|bearer|bot|jwt|oauth|private|refresh|secret|security|session|{_SERVICES})_?token
-    )) (?:_?\d)? $""",
+        | (?:api|access|auth|encryption|license|private|secret|signing|{_SERVICES})_?keys?
+        | (?:access|api|auth|bearer|bot|jwt|oauth|private|refresh|secret|security|session|{_SERVICES}
+            |aws|databricks|discord|gh|github|gitlab|hub|mlflow|pypi|slack|telegram)_?token
+    )) (?:_?\d|_(?:read|write|prod|dev|value|{_SERVICES}))? $""",
     re.VERBOSE,
 )
+# These name a secret or something else, such as a piece of text or a dict's key. The value tells which.
+_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key)$")
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 # A quick look: every secret's name has one of these, in lower case.
 _HINT = re.compile(
-    r"(?:pass(?:wo?r?ds?|phrases?)?|pwd|secrets?|cred(?:s|entials?)|auth(?:orization)?|key(?:s|id|base)?|token"
+    r"(?:pass(?:wo?r?ds?|phrases?)?|pwd?|secrets?|cred(?:s|entials?)|auth(?:orization)?|key(?:s|id|base)?|token"
     r"|webhook(?:url)?)(?![a-z])"
 )
-_NOT_A_SECRET = re.compile(r"(?i)\*+|none|null|true|false|\?\?\?|\$\w+|\$?\{[^{}]*\}")
+_NOT_A_SECRET = re.compile(r"(?i)(?:Bearer )?(?:\*+|none|null|true|false|yes|no|\?\?\?|\$\w+|\$?\{[^{}]*\})")
+_SPECIAL_TOKEN = re.compile(r"<(?!hidden>).*>|\[.*\]")  # An earlier release wrote <hidden> for a secret.
+_MEASURE = re.compile(r"[-+]?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]\d+)[a-z%/]{0,8}|\d+[a-z%]{1,2}(?:/[a-z]+)?")
+_CAMEL_WORD = re.compile(r"[A-Z](?=[a-z]*[aeiouy])[a-z]{2,}|(?<=-)[a-z]{2,12}(?![A-Za-z0-9])")
 _TOKEN = re.compile(r"[\w.:/+=-]{8,}", re.ASCII)  # Unlike a tokenizer's "[PAD]" or "</s>".
 _PATH = re.compile(r"(?:~|\.{0,2})(?:/[\w.-]+)+/?")
 
-_SHAPE_HINT = re.compile(r"hf_|sk[-_]|gh[pousr]_|_pat_|glpat-|A[KS]IA|xox|AIza|wandb_v1|eyJ|xai-|pypi-|r8_|hooks|earer")
+_SHAPE_HINT = re.compile(
+    r"hf_|sk[-_]|gh[pousr]_|_pat_|glpat-|A[KS]IA|xox|AIza|wandb_v1|eyJ|xai-|pypi-|r8_|hooks|earer|login|[?&]key=|[Ss]ig(?:nature)?=|@git"
+)
 _SHAPES = re.compile(
     r"""(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%3D)|(?<=[;\[]\dm)|(?<=\d\dm)) (?:
-        hf_(?![A-Za-z0-9]{0,40}(?:Model|For[A-Z][a-z]{3}))[A-Za-z0-9]{20,}
+        hf_[A-Za-z0-9]{20,}
         | sk-(?=[\w-]{0,200}?[A-Za-z0-9]{16})[\w-]{20,}
         | (?:gh[pousr]|gsk|r8|sk_live|sk_test)_[A-Za-z0-9]{20,} | (?:github_pat|wandb_v1)_\w{20,}
         | glpat-[\w-]{20,} | xai-[A-Za-z0-9]{40,} | pypi-Ag[\w-]{40,} | xox[abeprs]-[\w-]{20,}
         | A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9]) | AIza[\w-]{35,} | (?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+
-        | (?<=Bearer\ )[\w.~+/=-]{16,}
+        | (?<=Bearer\ )[\w.~+/=-]{16,} | (?<=https://)[A-Za-z0-9]{20,}(?=@git)
+        | (?:(?<=login\ )|(?<=login\(key=["'])|(?<=[?&]key=))[A-Za-z0-9]{32,}
+        | (?:(?<=[?&]sig=)|(?<=Signature=))[\w%+/=-]{20,}
         | (?<=hooks\.slack\.com/services/)[\w/]{20,} | (?<=discord\.com/api/webhooks/)[\w/-]{20,}
     )""",
     re.VERBOSE | re.ASCII,
 )
 # A password may hold a bare / or @. Digits and a slash are a port.
-_URL_PASSWORD = re.compile(r"""(://[^\s:/'"]{0,200}:)(?!\d+/)((?:(?!://)[^\s'"]){1,500})(?=@)""")
+_URL_PASSWORD = re.compile(r"""(://[^\s:/'"]{0,200}:)(?!\d+/)((?:(?!://)[^\s'"]){1,500})(?=@(?!sha256:))""")
 _KEY_BEGINS, _KEY_ENDS = (re.compile(rf"-----{word} [A-Z ]{{0,30}}PRIVATE KEY") for word in ("BEGIN", "END"))
 _KEY_BODY = re.compile(r"(?<![A-Za-z0-9+/\\])(?:[A-Za-z0-9+/]{16,}=*|[A-Za-z0-9+/]+=+)")
 
 _NAME = re.compile(rf"(?<![\w.-])(?=[\w.-]{{0,100}}?(?i:{_HINT.pattern}))[\w.-]{{1,120}}(?![\w.-])")
-_QUOTED = r"""[bfru]?(?P<quote>\\?["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n])){0,4000})(?P=quote)"""
+_QUOTED = (
+    r"""[bfru]?(?P<quote>["']{3}|\\?["'])(?![,)]\s)(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\\\n])){0,4000})(?P=quote)"""
+)
 _BARE = r"""(?:(?:Bearer|Basic|Token)\ +)?(?P<bare>(?:(?![,;&][\w.+~-]{1,60}=)\S){1,4000})"""
 _LISTED = r"""(?P<listed>[\[(]\s*["'][^\n\])]{0,4000}[\])]|\{\s*["'][^\n}]{0,4000}\})"""
 # What follows a name: `=x`, `: x`, `": "x"`, `"] = "x"` or `: str = "x"`.
 _ASSIGNED = re.compile(
     rf"""(?:\\?["']\]?)?[ \t]{{0,80}}(?::\ ?(?:str|Optional\[str\]|str\ \|\ None)\ ?=|=(?!=)|:(?!:))[ \t]{{0,80}}
-    (?:{_QUOTED}|{_LISTED}|{_BARE})""",
+    (?:(?:[Ff]ield\((?:default=)?)?{_QUOTED}|{_LISTED}|{_BARE})""",
     re.VERBOSE,
 )
-_FLAGGED = re.compile(rf"""(?:["'],\ ?(?=["'](?!--))|[ \t]+(?!--))(?:{_QUOTED}|{_BARE})""", re.VERBOSE)
+_FLAGGED = re.compile(rf"""(?:["'],\ ?(?=["'](?!-))|[ \t]+(?!--))(?:{_QUOTED}|{_BARE})""", re.VERBOSE)
 # As in add_argument("--password", default="x") and getenv("API_KEY", "x").
-_DEFAULT = re.compile(rf"""["'],(?:[^()\n]{{0,100}}?default\ ?=\ ?)?\ ?{_QUOTED}(?P<bare>)""", re.VERBOSE)
+_DEFAULT = re.compile(rf"""["'],(?:[^()]{{0,300}}?default\ ?=\ ?)?\ ?{_QUOTED}(?P<bare>)""", re.VERBOSE)
 _EXPRESSION = re.compile(r"[A-Za-z_][\w.]*(?:\(\)|[(\[]\\?[\"'])|(?:self|args|cfg|config|opts?|os|FLAGS)\.")
 _STRING = re.compile(r"""(["'])((?:(?!\1).)*)\1(?P<is_key>:)?""")
 _FLAG = re.compile(r"(--?[\w.-]+|[+~]{0,2}[\w./-]+(?==))(?:=(.*))?", re.DOTALL)
 
 _SHORTEST_KNOWN, _MOST_KNOWN = 6, 1000
+_HUB_TOKEN_LENGTH = 37
 
 
 class Masker:
@@ -83,20 +96,29 @@ class Masker:
     def __init__(self) -> None:
         self._known: tuple[str, ...] = ()  # The longest first, as it may hold another.
         self._in_private_key = False
+        self._variables = 0
 
     @classmethod
     def of_process(cls) -> "Masker":
         """One that knows the secrets in this process's environment and command line."""
         masker = cls()
-        for name, value in os.environ.items():
-            if "://" in value or _has_hint(name):
-                masker.value(value, name)
+        masker.learn_environment()
         masker.arguments(sys.orig_argv)
         return masker
 
+    def learn_environment(self) -> None:
+        """Again only once it has gained a variable, as from a `.env` file."""
+        if self._variables != len(os.environ):
+            variables = dict(os.environ)
+            self._variables = len(variables)
+            for name, value in variables.items():
+                if "://" in value or _has_hint(name):
+                    self.value(value, name)
+
     def learn(self, secret: str) -> None:
         """One that is short, or a path, would turn up in other text by chance."""
-        is_telling = len(secret) >= _SHORTEST_KNOWN and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
+        shortest = _SHORTEST_KNOWN + 2 * secret.isdigit()
+        is_telling = len(secret) >= shortest and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
         if is_telling and secret not in self._known and len(self._known) < _MOST_KNOWN:
             self._known = tuple(sorted((*self._known, secret), key=len, reverse=True))
 
@@ -183,26 +205,26 @@ class Masker:
         return masked
 
     def _masked(self, text: str, words: bool, is_python: bool = False) -> str:
-        text = self._without_known(text, words)
-        known = self._known
+        # Plain words wait until the end: one may be the very name that another secret stands under.
+        text, known = self._without_known(text, words=False), self._known
         if "://" in text:
             text = _URL_PASSWORD.sub(self._url, text)
         if _SHAPE_HINT.search(text):
-            text = _SHAPES.sub(MASK, text)
+            text = _SHAPES.sub(lambda found: found[0] if _is_words(found[0]) else MASK, text)
         if "PRIVATE KEY" in text:
             text = _without_private_keys(text)
         if _has_hint(text):
             text = self._under_names(text, is_python)
-        return text if known is self._known else self._without_known(text, words)
+        return self._without_known(text, words) if words or known is not self._known else text
 
     def _without_known(self, text: str, words: bool) -> str:
         for secret in self._known:
             if secret not in text:
                 continue
-            if _looks_random(secret):
+            if _looks_random(secret) and not secret.isdigit():
                 text = text.replace(secret, MASK)
             elif words:
-                text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
+                text = re.sub(rf"(?<![A-Za-z0-9])(?<!\d\.){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
         return text
 
     def _url(self, match: re.Match[str]) -> str:
@@ -216,7 +238,7 @@ class Masker:
         for name in _NAME.finditer(text):
             if name.start() < done or not (found := _value_after(text, name)):
                 continue
-            if found["bare"] and is_python and not _is_in_literal(text, name.start()):
+            if found["bare"] and is_python and not _is_in_literal(text, found.start("bare")):
                 continue
             for start, end in _secret_spans(name[0], found):
                 # Prose, as in "wrong password: please try again", must not make its word a secret everywhere.
@@ -256,18 +278,29 @@ def _secrecy(name: str) -> bool | None:
     ends = [part.end() for part in re.finditer("[^/]+", name)]
     if any(_SECRET_NAME.search(_words(name[:end])) for end in ends):
         return True
-    return False if _words(name).rpartition("_")[2] == "token" else None
+    return False if _DOUBTFUL_NAME.search(_words(name)) else None
 
 
 def _is_secret(name: str, value: str) -> bool:
     if not value or not may_name_secret(name) or _NOT_A_SECRET.fullmatch(value):
         return False
+    if name.lower().endswith("token") and _SPECIAL_TOKEN.fullmatch(value):
+        return False
     if _secrecy(name):
-        return True
+        return not (name.lower() == "pwd" and _PATH.fullmatch(value))  # The working directory.
     # `token` alone is also a piece of text, and `pad_token` nearly always is.
-    has_digits = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
+    has_digits = any(map(str.isdigit, value)) and not re.fullmatch(r"(?:[a-z]+[_-])*\d+k?", value)
     is_alone = _words(re.split("[/.]", name)[-1]) == "token"
     return bool(_TOKEN.fullmatch(value)) and ((has_digits or len(value) >= 16) if is_alone else _looks_generated(value))
+
+
+def _is_words(text: str) -> bool:
+    """Whether what has a key's shape is a name, as `hf_DistilBertBaseUncased` is."""
+    if len(text) == _HUB_TOKEN_LENGTH and "Model" not in text and "For" not in text:
+        return False  # One real token in some thousands reads as words.
+    words = _CAMEL_WORD.findall(text)
+    letters = sum(map(len, words))
+    return len(words) >= 2 and letters >= 5 * len(words) and letters >= 0.85 * sum(map(str.isalpha, text[3:]))
 
 
 def _looks_generated(value: str) -> bool:
@@ -283,13 +316,14 @@ def _value_after(text: str, name: re.Match[str]) -> re.Match[str] | None:
     if not may_name_secret(name[0]):
         return None
     is_flag, at = name[0].startswith("--"), name.end()
+    is_variable = text.endswith(("getenv(", ".get(", ".setdefault("), 0, max(name.start() - 1, 0))
     found = _ASSIGNED.match(text, at) or (_FLAGGED.match(text, at) if is_flag else None)
-    return found or (_default_after(text, at) if is_flag or name[0].isupper() else None)
+    return found or (_default_after(text, at) if is_flag or is_variable else None)
 
 
 def _default_after(text: str, at: int) -> re.Match[str] | None:
     found = _DEFAULT.match(text, at)
-    return None if found and found["quoted"].startswith("--") else found
+    return None if found and found["quoted"].startswith("-") else found
 
 
 def _secret_spans(name: str, found: re.Match[str]) -> list[tuple[int, int]]:
@@ -298,8 +332,10 @@ def _secret_spans(name: str, found: re.Match[str]) -> list[tuple[int, int]]:
     elif found["quote"]:
         spans = [found.span("quoted")]
     else:
-        bare = found["bare"].rstrip(",;)]}'\"`")
-        if _EXPRESSION.match(bare) or bare == name or _NOT_A_SECRET.fullmatch(found["bare"]):
+        bare = found["bare"].rstrip(".,;)]}'\"`")
+        is_code = _EXPRESSION.match(bare) or bare == name or _HINT.fullmatch(bare)
+        is_number = _MEASURE.fullmatch(bare) and not _PASSWORD_NAME.search(_words(name))
+        if is_code or is_number or _NOT_A_SECRET.fullmatch(found["bare"]):
             return []
         spans = [(found.start("bare"), found.start("bare") + len(bare))]
     return [(start, end) for start, end in spans if _is_secret(name, found.string[start:end])]

@@ -88,6 +88,7 @@ class Recorder:
         return not self._users and not self.ended
 
     def log(self, event: events.Event) -> None:
+        self.masker.learn_environment()
         self.append(
             records.encode(masked_event(event, self.masker), self.keep), droppable=not isinstance(event, events.Rewound)
         )
@@ -137,6 +138,7 @@ class Recorder:
         else:
             trace = str(error)
             kind, message = values.failure_in(trace)
+        self.masker.learn_environment()
         trace = self.masker.text(_cut(trace))
         self.log(events.Failed(events.now(), kind, _cut(message), trace))
         if logdir := self.journal.started.logdir:

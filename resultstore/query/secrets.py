@@ -34,6 +34,8 @@ def masker_for(conn: Connection, chosen: ColumnElement[bool] | None = None) -> M
             held = select(c.value, c.text, c.type).join(trials).where(c.position == key.position, c.type != "removed")
             for cell in conn.execute(held.where(chosen, trials.c.experiment_id == key.experiment_id).distinct()):
                 masker.value(from_cell(*cell), key.name)
+    for text in conn.scalars(select(c.text).join(trials).where(chosen, c.text.like("%://%:%@%")).distinct()):
+        masker.text(text)
     for name, value in conn.execute(select(tags.c.key, tags.c.value).join(trials).where(chosen).distinct()):
         masker.value(value, name)
     for command in conn.scalars(select(attempts.c.command).join(trials).where(chosen).distinct()):

@@ -48,13 +48,13 @@ class Snapshot:
     def trial(self, name: str, experiment: Names) -> TrialRef:
         return find_trial(self._conn, name, experiment)
 
-    def latest_attachment(self, uid: str, key: str) -> Attachment:
-        """Among those of a trial that belong to no result."""
+    def latest_attachment(self, uid: str, key: str) -> tuple[int, Attachment]:
+        """Among those of a trial that belong to no result, with the time at which it was logged."""
         c = attachments.c
         its = c.trial_id == select(trials.c.id).where(trials.c.uid == uid).scalar_subquery(), c.seq.is_(None)
         if not (found := list(contents.stored(self._conn, *its, c.key == key))):
             raise not_found("attachment key", key, self._conn.scalars(select(c.key).where(*its)), "that trial")
-        return found[-1][1]
+        return found[-1][0].logged_at, found[-1][1]
 
     def diff(self, a: diff.Named, b: diff.Named, experiment: Names) -> tuple[dict[str, int], ByKey]:
         return diff.side_by_side(self._conn, a, b, experiment)

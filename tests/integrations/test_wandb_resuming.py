@@ -1,7 +1,9 @@
 """A resumed W&B run finds its own trial and no other's, whatever state the store is in."""
 
+import io
 import os
 import sqlite3
+import time
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
@@ -133,3 +135,22 @@ def test_steps_go_on_after_those_that_only_a_dead_jobs_journal_has(store, url, i
         run.log({"score": 2})
     run.finish()
     assert run.resumed and store.progress()[["step", "score"]].values.tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_auto_finds_an_earlier_unfinished_run_by_a_config_that_comes_late(store):
+    first, _ = (train(lr, late=True, exit_code=1, resume="auto") for lr in (0.1, 0.3))
+    assert train(0.1, late=True, resume="auto").id == first.id
+    assert curves(store) == [(0.1, "TERMINATED", [0.1, 0.1]), (0.3, "ERROR", [0.3])]
+
+
+def test_each_resume_restores_the_latest_save_and_can_give_its_secret_again():
+    starts = []
+    for _ in range(4):
+        with wandb.init(project="p", id="x", resume="allow") as run:
+            run.config.setdefaults({"password": "hunter2"})
+            with wandb.restore("epoch.txt") if run.resumed else io.StringIO("0") as file:
+                starts.append((epoch := int(file.read()), run.config.password))
+            time.sleep(0.02)  # A file's time is coarse.
+            Path("epoch.txt").write_text(str(epoch + 3))
+            run.save("epoch.txt")
+    assert starts == [(epoch, "hunter2") for epoch in (0, 3, 6, 9)]

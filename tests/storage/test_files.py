@@ -87,7 +87,7 @@ def test_kept_files_travel_in_backups_and_merges_and_go_with_their_last_trial(tw
         assert (kept(store), model_of(other, "a"), other.check()) == ([], two["a"], [])
 
 
-def test_damaged_or_missing_copy_raises_and_is_listed(two, store):
+def test_damaged_or_missing_copy_raises_and_is_listed(two, store, url):
     (store.files_folder / two["a"]).unlink()
     weights("rot", store.files_folder / two["b"])
     for name, change in {"a": "has gone", "b": "has changed"}.items():
@@ -95,6 +95,8 @@ def test_damaged_or_missing_copy_raises_and_is_listed(two, store):
             model_of(store, name)
         assert [line for line in store.check() if f"Trial {name!r}" in line and change in line]
     assert not os.path.exists("back.pt")
+    done = cli("files", "a", "-o", "out", "--store", url)
+    assert (done.returncode, "Not saved: model." in done.stderr) == (1, True)
     with pytest.warns(ResultStoreWarning, match="missing"):
         store.backup("rest.db")
 

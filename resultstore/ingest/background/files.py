@@ -11,6 +11,7 @@ from resultstore.core import filecopies
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.locks import is_free
+from resultstore.db.permissions import Permissions
 from resultstore.errors import say
 from resultstore.journal.files import WaitingFile, waiting_files
 from resultstore.journal.segments import lock_path, this_host
@@ -23,6 +24,8 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
     location = database.location
     for folder in location.journal_folders:
         filecopies.remove_abandoned(folder)
+    if location.path:  # The store's own may have been changed.
+        Permissions.like(location.path).give(files.default_folder(location))
     waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
     if not waiting:
         return []

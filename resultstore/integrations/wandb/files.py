@@ -105,6 +105,7 @@ class Artifact:
 
 class _Version(NamedTuple):
     path: str
+    modified: int
     state: object  # On disk.
     sha256: str | None
     lasting: bool
@@ -155,7 +156,9 @@ class SavedFiles:
         else:
             replaced = known.sha256 if known and not known.lasting and known.path == path and held.sha256 else None
             self._recorder.attach(key, held, instead_of=replaced)
-        self._stored[key] = _Version(path, state if is_settled else None, held.sha256, lasting or not known)
+        self._stored[key] = _Version(
+            path, status.st_mtime_ns, state if is_settled else None, held.sha256, lasting or not known
+        )
 
     def _matching(self, pattern: str, base: str | None) -> dict[str, str]:
         is_file = os.path.isfile(pattern)
@@ -172,7 +175,15 @@ class SavedFiles:
         return found
 
     def _store_the_rest(self) -> None:
-        self.store({key: path for one in self._patterns for key, path in self._matching(*one).items()})
+        """Of two files with one key, such as a checkpoint and the copy that `restore` made, the newer counts."""
+        newest: dict[str, tuple[int, str]] = {}
+        for key, path in (item for one in self._patterns for item in self._matching(*one).items()):
+            with suppress(OSError):
+                newest[key] = max(newest.get(key, (0, "")), (os.stat(path).st_mtime_ns, path))
+        for key, (modified, path) in newest.items():
+            known = self._stored.get(key)
+            if not known or known.path == path or modified > known.modified:
+                self.store({key: path})
 
 
 def _own_name(path: str, length: int, taken: Mapping[str, str | None], prefix: str = "") -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
+from resultstore.core.masking import MASK
 from resultstore.integrations.wandb.errors import tell_once
 from resultstore.integrations.wandb.opening import as_dict
 
@@ -74,7 +75,11 @@ class Config(_Watched):
         self.persist()
 
     def setdefaults(self, d: Any) -> None:
-        self.update({key: value for key, value in as_dict(d).items() if key not in self._items})
+        self.update({key: value for key, value in as_dict(d).items() if self._lacks(key)})
+
+    def _lacks(self, key: str) -> bool:
+        """A resumed run has only the mask of a secret."""
+        return type(held := self._items.get(key, MASK)) is str and held == MASK
 
     def persist(self) -> None:
         self._changed(self._items)

@@ -8,13 +8,13 @@ import secrets
 import string
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from resultstore.core import values
 from resultstore.db.location import Location, locate
-from resultstore.errors import StoreNotFoundError
+from resultstore.errors import NotFoundError, StoreNotFoundError
 from resultstore.importers.wandb.values import unwrapped
 from resultstore.integrations.wandb.errors import UsageError, tell
 from resultstore.integrations.wandb.resuming import Answer, UnfinishedRuns, look_up
@@ -206,20 +206,24 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: Earlier, ta
     return logger
 
 
-def restored(settings: Settings, run_path: str, name: str, replace: bool, root: str) -> IO[str]:
-    """A file that a run saved, written under `root` and opened."""
+def restored(settings: Settings, run_path: str, name: str, replace: bool, root: str, if_older: bool = False) -> IO[str]:
+    """A file that a run saved, written under `root` and opened. With `if_older`, a later save replaces one there."""
     from resultstore.query.trials import identified
     from resultstore.store import Store
 
     *_, project, id = (settings.project, *run_path.split("/"))
     path, location = Path(root, name), location_of(settings)
-    if replace or not path.exists():
-        saved = None
-        with suppress(StoreNotFoundError), Store(location) as store, store.snapshot() as now:
-            if found := identified(now.select(), project, id):
-                saved = now.latest_attachment(found.uid, FILES + name)
-        if saved is None:
-            raise UsageError(f"No run in project {project!r} of {location} has the id {id!r}.")
-        if not (path.exists() and isinstance(source := saved.source(), Path) and path.samefile(source)):
-            saved.save(path)
+    is_kept = path.exists() and not replace
+    if if_older or not is_kept:
+        found = None
+        with suppress(NotFoundError) if is_kept else nullcontext():
+            with suppress(StoreNotFoundError), Store(location) as store, store.snapshot() as now:
+                if run := identified(now.select(), project, id):
+                    found = now.latest_attachment(run.uid, FILES + name)
+            if found is None:
+                raise UsageError(f"No run in project {project!r} of {location} has the id {id!r}.")
+        if found and not (is_kept and path.stat().st_mtime_ns // 1000 >= found[0]):
+            saved = found[1]
+            if not (path.exists() and isinstance(source := saved.source(), Path) and path.samefile(source)):
+                saved.save(path)
     return open(path, encoding="utf-8")

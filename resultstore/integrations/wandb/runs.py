@@ -227,7 +227,8 @@ class Run:
         if not self._logger:
             return None
         self._logger.flush()
-        return opening.restored(self.settings, run_path or self.path, name, replace, root or self.dir)
+        # W&B gives each attempt a new folder, and ours may hold what an earlier one restored.
+        return opening.restored(self.settings, run_path or self.path, name, replace, root or self.dir, not root)
 
     def log_code(self, root: Any = ".", name: object = None, include_fn: Any = None, exclude_fn: Any = None) -> None:
         def passes(test: Any, path: str) -> Any:
@@ -388,9 +389,9 @@ class Run:
         if self._guess and self._logger and not may_change and conflicts(self._guess.config, given):
             self._stop_syncing()
             self._logger.close(CRASHED if self._guess.status == RUNNING else self._guess.status)
-            vars(self.settings)["run_id"] = opening.generate_id()
+            vars(self.settings)["run_id"] = None
             self._given |= given
-            self._begin(opening.Earlier())
+            self._begin(opening.earlier_run(self.settings, self._given))
         elif self._guess:
             self._given |= given
 
