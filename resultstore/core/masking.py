@@ -287,7 +287,7 @@ def _is_secret(name: str, value: str) -> bool:
     if name.lower().endswith("token") and _SPECIAL_TOKEN.fullmatch(value):
         return False
     if _secrecy(name):
-        return not (name.lower() == "pwd" and _PATH.fullmatch(value))  # The working directory.
+        return not (name.lower().rpartition("/")[2] == "pwd" and _PATH.fullmatch(value))  # The working directory.
     # `token` alone is also a piece of text, and `pad_token` nearly always is.
     has_digits = any(map(str.isdigit, value)) and not re.fullmatch(r"(?:[a-z]+[_-])*\d+k?", value)
     is_alone = _words(re.split("[/.]", name)[-1]) == "token"
