@@ -287,7 +287,8 @@ def _is_secret(name: str, value: str) -> bool:
     if name.lower().endswith("token") and _SPECIAL_TOKEN.fullmatch(value):
         return False
     if _secrecy(name):
-        return not (name.lower().rpartition("/")[2] == "pwd" and _PATH.fullmatch(value))  # The working directory.
+        is_working_directory = name.lower().rpartition("/")[2].lstrip("-") == "pwd" and _PATH.fullmatch(value)
+        return not is_working_directory
     # `token` alone is also a piece of text, and `pad_token` nearly always is.
     has_digits = any(map(str.isdigit, value)) and not re.fullmatch(r"(?:[a-z]+[_-])*\d+k?", value)
     is_alone = _words(re.split("[/.]", name)[-1]) == "token"
@@ -334,7 +335,8 @@ def _secret_spans(name: str, found: re.Match[str]) -> list[tuple[int, int]]:
     else:
         bare = found["bare"].rstrip(".,;)]}'\"`")
         is_code = _EXPRESSION.match(bare) or bare == name or _HINT.fullmatch(bare)
-        is_number = _MEASURE.fullmatch(bare) and not _PASSWORD_NAME.search(_words(name))
+        is_count = bare.isdigit() and name.endswith("s")  # As in num_passwords=100000.
+        is_number = (is_count or _MEASURE.fullmatch(bare)) and not _PASSWORD_NAME.search(_words(name))
         if is_code or is_number or _NOT_A_SECRET.fullmatch(found["bare"]):
             return []
         spans = [(found.start("bare"), found.start("bare") + len(bare))]
