@@ -326,7 +326,9 @@ def test_secrets_of_an_earlier_release_resume_are_masked_when_passed_on_and_can_
     planter = Planter(5)
     repository_with(planter)
     config = planter.fields() | {"password": (known := planter.plain()), "db": planter.url()}
-    text = f"{planter.made[-1]} {planter.text()}"
+    # With PostgreSQL that release masked a config's URLs, so nothing tells that their password is one on its own.
+    from_url = "" if url.startswith("postgresql") else planter.made[-1]
+    text = f"{from_url} {planter.text()}"
     planted = {**previous_release, "STORE": url, "PLANTED": json.dumps([config, text, known])}
     run_python(OLD_JOB, *planter.arguments(), env=planted, cwd="source", check=True)
     with Store(url) as store:
