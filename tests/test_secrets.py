@@ -253,6 +253,14 @@ def test_look_alikes_and_results_stay_as_they_were(store, logger, seed, monkeypa
     assert json.loads(Path("progress.jsonl").read_text()).items() >= result.items()
 
 
+@pytest.mark.parametrize("word", ["secret", "password"])
+def test_a_password_that_reads_like_a_variable_is_masked_outside_code(word):
+    for form in ("postgresql://host/db?password={}&a=1", "host=db password={} port=1", "train.py --password {}"):
+        assert masked(form.format(word)) == form.format("***")
+    for code in (f"connect(password={word})", f"password={word}, port=1", f"self.password = {word}"):
+        assert masked(code) == code
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_masking_again_changes_nothing(seed):
     planter = Planter(seed)

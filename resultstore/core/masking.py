@@ -334,7 +334,9 @@ def _secret_spans(name: str, found: re.Match[str]) -> list[tuple[int, int]]:
         spans = [found.span("quoted")]
     else:
         bare = found["bare"].rstrip(".,;)]}'\"`")
-        is_code = _EXPRESSION.match(bare) or bare == name or _HINT.fullmatch(bare)
+        # A variable in f(password=secret), but the password itself in ?password=secret and --password secret.
+        is_setting = name.startswith("--") or (found[0].startswith(f"={bare}") and not re.search("[,)]", found["bare"]))
+        is_code = _EXPRESSION.match(bare) or (not is_setting and (bare == name or _HINT.fullmatch(bare)))
         is_count = bare.isdigit() and name.endswith("s")  # As in num_passwords=100000.
         is_number = (is_count or _MEASURE.fullmatch(bare)) and not _PASSWORD_NAME.search(_words(name))
         if is_code or is_number or _NOT_A_SECRET.fullmatch(found["bare"]):
