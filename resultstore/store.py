@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from sqlalchemy import Engine
 
-from resultstore.admin import access, backup, deletion, edits, files, housekeeping, integrity, merge, redaction, union
+from resultstore.admin import (
+    access,
+    backup,
+    deletion,
+    edits,
+    housekeeping,
+    integrity,
+    large_files,
+    merge,
+    redaction,
+    union,
+)
 from resultstore.core.attachments import Attachment, reading_from
 from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
@@ -33,7 +44,7 @@ from resultstore.query.study.gathering import gather
 from resultstore.query.study.importance import importance
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
 from resultstore.storage import views, wide
-from resultstore.storage.files import folder_of
+from resultstore.storage.files_folder import folder_of
 from resultstore.web import page
 from resultstore.web.findings import Findings, Question
 from resultstore.web.report import payload
@@ -346,7 +357,7 @@ class Store:
     def move_files(self, folder: str | os.PathLike[str]) -> int:
         """Name the folder for a PostgreSQL store's large files, and move them there. Returns how many moved."""
         with self._writable.translating():
-            return files.move(self._database, folder)
+            return large_files.move(self._database, folder)
 
     def system(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `system` view."""
@@ -619,7 +630,7 @@ class Store:
 
     def _content(self, sha256: str) -> bytes | Path:
         with self._readable.read() as conn:
-            return files.content(conn, self._stores, sha256)
+            return large_files.content(conn, self._stores, sha256)
 
     def _attachment(self, sha256: str) -> Attachment:
         with reading_from(self._content):

@@ -21,9 +21,9 @@ from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
 from resultstore.ingest.applier import Applier
-from resultstore.ingest.background import files, recovery
-from resultstore.journal.files import waiting_files
+from resultstore.ingest.background import file_delivery, recovery
 from resultstore.journal.segments import lock_path
+from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
 
@@ -163,7 +163,7 @@ def sync(location: Location) -> recovery.SyncReport:
         _checked_version(database)
         versions.prepare(database, patience())
         report = recovery.recover(Applier(database), patience(), everything=True)
-        report.problems += files.deliver(database, patience(), everything=True)
+        report.problems += file_delivery.deliver(database, patience(), everything=True)
         if report.journals:
             database.checkpoint()
     return report
@@ -198,7 +198,7 @@ def recover(database: Database, timeout: float) -> list[str]:
     if not (is_copied or (isinstance(database, SQLiteDatabase) and database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS)):
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
-            problems += files.deliver(database, timeout)
+            problems += file_delivery.deliver(database, timeout)
     if left := [one for one in recovery.abandoned_journals(location) if not is_copied or one.suffix == ".offline"]:
         problems.append(
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from resultstore.admin import files, redaction
+from resultstore.admin import large_files, redaction
 from resultstore.admin.merge import Choose, Source, merge
 from resultstore.db.backends import database_at
 from resultstore.db.database import patience
@@ -14,7 +14,7 @@ from resultstore.db.permissions import Permissions
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.storage import versions
-from resultstore.storage.files import default_folder
+from resultstore.storage.files_folder import default_folder
 
 
 def backup(source: Source, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
@@ -33,8 +33,8 @@ def backup(source: Source, destination: str | os.PathLike[str], choose: Choose |
                 if isinstance(source.database, SQLiteDatabase) and not choose:
                     source.database.copy_to(Path(str(draft)))
                     with copy.read() as conn:
-                        large = files.located(conn, source.stores)
-                    files.copy_in(copy, large)
+                        large = large_files.located(conn, source.stores)
+                    large_files.copy_in(copy, large)
                 else:
                     versions.prepare(copy, patience())
                     if not merge(copy, [source], choose).trials and choose:

@@ -8,13 +8,13 @@ from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
-from resultstore.ingest.background.files import remove_unused
+from resultstore.ingest.background.file_delivery import remove_unused
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
 from resultstore.storage import contents, wide
-from resultstore.storage.files import kept
+from resultstore.storage.files_folder import kept
 from resultstore.storage.models import Base, attempts, experiments, trials
 from resultstore.storage.rows import among
 

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select
 from sqlalchemy.orm import Session
 
-from resultstore.admin import files
+from resultstore.admin import large_files
 from resultstore.core import values
 from resultstore.core.attachments import attachments_in
 from resultstore.core.masking import Masker
@@ -85,11 +85,11 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     if large:
         with database.read() as conn:
             find_trial(conn, trial, experiment)  # Raises before anything is copied.
-        files.copy_in(database, large)
+        large_files.copy_in(database, large)
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
         editor.add(events.Started(late.at, found.experiment, found.name, if_exists="append"), late)
-    files.copy_in(database, large)  # Again, for one that went with a trial that was deleted meanwhile.
+    large_files.copy_in(database, large)  # Again, for one that went with a trial that was deleted meanwhile.
     for notice in notices.values():
         warn(notice, stacklevel=3)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, Row, and_, or_, select, text
 from sqlalchemy.exc import DBAPIError
 
-from resultstore.admin import files
+from resultstore.admin import large_files
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.cells import to_cell
@@ -50,7 +50,7 @@ def problems(database: Database, location: Location) -> list[str]:
 
 def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str, Attachment]]:
     """Each reference that is not superseded and each large file: whose it is, and where."""
-    c, large = attachments.c, files.located(conn, [location])
+    c, large = attachments.c, large_files.located(conn, [location])
     named = select(trials.c.id, trials.c.name, experiments.c.name).join(experiments)
     names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
     is_live = text(views.is_live_attachment(attachments.name))

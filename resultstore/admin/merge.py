@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, exists, func, insert, select, update
 
-from resultstore.admin import files
+from resultstore.admin import large_files
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
@@ -22,7 +22,7 @@ from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
 from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.storage.configs import masked_digest
+from resultstore.storage.equal_configs import masked_digest
 from resultstore.storage.models import attempts, configs, experiments, saved_views, trials
 from resultstore.storage.rows import among, key_names
 
@@ -55,18 +55,18 @@ def merge(
             known = conn.execute(select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])).all()
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
-        with closing(source), source.read() as conn, reading_from(functools.partial(files.content, conn, stores)):
+        with closing(source), source.read() as conn, reading_from(functools.partial(large_files.content, conn, stores)):
             selection = choose(conn) if choose else find_experiments(conn, None)
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
-            large = files.located(conn, stores, selection.condition) if with_files else {}
-            files.copy_in(target, large)
+            large = large_files.located(conn, stores, selection.condition) if with_files else {}
+            large_files.copy_in(target, large)
             stream = _all_events(selection, applied, _parted_uids(selection, target, applied))
             stream = _but_false_crashes(stream, heard, waiting_journals(target.location))
             for _, outcome in apply_stream(applier, stream, patience()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
             # Again, for one that went with a trial that was deleted meanwhile.
-            files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
+            large_files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
         for view in views:
             with target.write(patience()) as conn:

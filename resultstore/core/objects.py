@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from resultstore.core import arguments, containers
+from resultstore.core import containers, library_arguments
 from resultstore.core.leaves import array_text, as_text, digest, is_unordered, key_text, unpacked, without_addresses
 from resultstore.core.masking import MASK, Masker, masked
 from resultstore.core.origins import is_library
@@ -142,7 +142,7 @@ class Describer:
     def _library_object(self, value: Any) -> Any:
         """Its text or, where that hides arguments that it was made with, those too."""
         text = as_text(value) if _text_owner(type(value)) else ""
-        if not (given := arguments.hidden_in(text, value)):
+        if not (given := library_arguments.hidden_in(text, value)):
             return self._leaf(value)
         self._unshown("")
         return {CLASS_KEY: _class_name(type(value)), **self._dict(given)} | ({TEXT_KEY: text} if text else {})
@@ -203,7 +203,7 @@ class Describer:
             with suppress(ValueError):
                 captured[name] = cell.cell_contents
         if is_library(function.__module__):  # Such as one of optax's schedules.
-            captured, is_lambda = arguments.settings(function.__module__, captured), False
+            captured, is_lambda = library_arguments.settings(function.__module__, captured), False
         if not captured and not is_lambda:
             return self._leaf(function)
         parts = [as_text(function)]

@@ -11,7 +11,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from resultstore.core.masking import masked
-from resultstore.db.sealing import seal, unseal
+from resultstore.db.pickled_passwords import seal, unseal
 from resultstore.errors import InvalidTypeError, InvalidValueError
 
 DEFAULT_FILE = "results.db"

@@ -19,7 +19,7 @@ from resultstore.importers.readers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
 from resultstore.importers.stamps import Stamp, renewed
 from resultstore.journal.events import IMPORTED
-from resultstore.storage.configs import masked_digest
+from resultstore.storage.equal_configs import masked_digest
 from resultstore.storage.models import attempts, configs, experiments, log_entries, sources, trials
 from resultstore.storage.rows import key_names, stored_results
 

@@ -13,7 +13,7 @@ from resultstore.importers.readers.runs import Row, Run, Span
 from resultstore.importers.recognition import Stored, attempt_id, printed, unseen
 from resultstore.importers.sources import Reading
 from resultstore.journal import events
-from resultstore.storage.configs import masked_digest
+from resultstore.storage.equal_configs import masked_digest
 
 # Each attempt makes the later ones of its trial slower to write.
 MAX_ATTEMPTS = 500

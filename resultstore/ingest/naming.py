@@ -9,7 +9,7 @@ from resultstore.core.statuses import PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
 from resultstore.ingest import configs
 from resultstore.journal.events import EXPERIMENT, NAME, Started
-from resultstore.storage.configs import equal_to
+from resultstore.storage.equal_configs import equal_to
 from resultstore.storage.models import Attempt, Config, Edit, Experiment, Trial
 from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import would_supersede

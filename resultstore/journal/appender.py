@@ -15,8 +15,8 @@ from resultstore.db.permissions import Permissions
 from resultstore.errors import LoggerClosedError, say
 from resultstore.journal import records
 from resultstore.journal.events import Started
-from resultstore.journal.files import put_beside_journal
 from resultstore.journal.segments import FileSegment, MemorySegment, Segment, SegmentName, lock_path, this_host
+from resultstore.journal.waiting_files import put_beside_journal
 
 SEGMENT_BYTES = 4 * 2**20
 MEMORY_BYTES = 64 * 2**20

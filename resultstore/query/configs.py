@@ -12,7 +12,7 @@ from resultstore.errors import not_found
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Names, Selection, all_keys, as_names, find_experiments
 from resultstore.query.trials import ByKey, as_columns, config_values, varying_keys
-from resultstore.storage.configs import equal_to
+from resultstore.storage.equal_configs import equal_to
 from resultstore.storage.models import configs, edits, trials
 from resultstore.storage.names import CONFIG_PREFIX
 

@@ -15,11 +15,11 @@ from resultstore.errors import (
     say,
 )
 from resultstore.ingest.applier import Applier, Outcome, StoreBehindError
-from resultstore.ingest.background import files, recovery
+from resultstore.ingest.background import file_delivery, recovery
 from resultstore.ingest.background.alarms import Alarms
 from resultstore.ingest.background.feed import Feed
 from resultstore.journal.events import Batch
-from resultstore.journal.files import waiting_files
+from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 
 _FILES_RETRY = 60.0
@@ -60,7 +60,7 @@ class Delivery:
         for digests, count in replaced:
             if count:
                 with suppress(StoreUnavailableError):
-                    files.remove_unused(self.database, digests[:count], timeout)
+                    file_delivery.remove_unused(self.database, digests[:count], timeout)
                     del digests[:count]
         self._applier.refresh_views()
         self.alarms.tell_once(self._applier.take_view_problems())
@@ -77,7 +77,7 @@ class Delivery:
         for journal in journals:
             journal.has_files = False
         try:
-            problems = files.deliver(self.database, self.database.lock_wait, own)
+            problems = file_delivery.deliver(self.database, self.database.lock_wait, own)
         except Exception as error:
             problems = [f"Large files wait beside their journal, as the store failed: {error}"] if own else []
         self.alarms.tell_once(problems)

@@ -13,9 +13,9 @@ from resultstore.db.database import Database
 from resultstore.db.locks import is_free
 from resultstore.db.permissions import Permissions
 from resultstore.errors import say
-from resultstore.journal.files import WaitingFile, waiting_files
 from resultstore.journal.segments import lock_path, this_host
-from resultstore.storage import contents, files
+from resultstore.journal.waiting_files import WaitingFile, waiting_files
+from resultstore.storage import contents, files_folder
 from resultstore.storage.models import settings
 
 
@@ -25,19 +25,19 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
     for folder in location.journal_folders:
         filecopies.remove_abandoned(folder)
     if location.path:  # The store's own may have been changed.
-        Permissions.like(location.path).give(files.default_folder(location))
+        Permissions.like(location.path).give(files_folder.default_folder(location))
     waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
     if not waiting:
         return []
     with database.gate:
         with database.read() as conn:
-            used = [one for one in waiting if files.is_used(conn, one.sha256)]
-        folder = settled_folder(database, timeout) if used else files.default_folder(location)
+            used = [one for one in waiting if files_folder.is_used(conn, one.sha256)]
+        folder = settled_folder(database, timeout) if used else files_folder.default_folder(location)
     told = []
     for one in waiting:
         try:
             if one in used:
-                files.put(one.path, location, folder, one.sha256, may_link=True)
+                files_folder.put(one.path, location, folder, one.sha256, may_link=True)
             if one in used or _is_abandoned(one):
                 one.path.unlink()
         except OSError as error:
@@ -53,9 +53,9 @@ def remove_unused(database: Database, digests: Collection[str], timeout: float) 
     """Under the lock, so that no logger takes a file for stored just before it goes."""
     with database.write(timeout) as conn:
         contents.free_unused(conn, digests)
-        folder = files.folder_of(database.location, conn)
+        folder = files_folder.folder_of(database.location, conn)
         for sha256 in digests:
-            if not files.is_used(conn, sha256):
+            if not files_folder.is_used(conn, sha256):
                 (folder / sha256).unlink(missing_ok=True)
 
 
@@ -73,15 +73,15 @@ def _is_abandoned(file: WaitingFile) -> bool:
 
 def settled_folder(database: Database, timeout: float) -> Path:
     """The store's folder. A server's store that names none is given this machine's default."""
-    folder = files.default_folder(database.location)
+    folder = files_folder.default_folder(database.location)
     if database.location.path:
         return folder
     with database.write(timeout) as conn:
         dialect.lock_name(conn, "resultstore files folder")
-        if named := files.named_folder(conn):
+        if named := files_folder.named_folder(conn):
             return named
         if dialect.has_table(conn, settings.name):
-            files.name_folder(conn, folder)
+            files_folder.name_folder(conn, folder)
     say(
         f"Files of over 32 MiB are kept in {folder}. If that is not a lasting place that all your machines see, "
         f"name one with: resultstore files-folder FOLDER --store {database.location}"

@@ -12,9 +12,9 @@ from resultstore.db.backends import database_at
 from resultstore.db.database import Database, patience
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionError, warn
-from resultstore.ingest.background.files import settled_folder
-from resultstore.journal.files import waiting_files
-from resultstore.storage import contents, files
+from resultstore.ingest.background.file_delivery import settled_folder
+from resultstore.journal.waiting_files import waiting_files
+from resultstore.storage import contents, files_folder
 from resultstore.storage.models import settings
 
 
@@ -22,7 +22,7 @@ def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes 
     """An attachment's bytes, or the file that should have them. `stores` are those whose trials `conn` reads."""
     if (data := contents.read(conn, sha256)) is not None:
         return data
-    if not files.is_used(conn, sha256):
+    if not files_folder.is_used(conn, sha256):
         raise NotFoundError(f"This store has no content {sha256!r}. Take a sha256 from `attachments`.")
     return find(conn, stores, sha256)
 
@@ -31,20 +31,20 @@ def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
     """Where a large file is or, if it is nowhere, where it belongs."""
     homes = [_folder(conn, location) / sha256 for location in stores]
     waiting = (one.path for location in stores for one in waiting_files(location) if one.sha256 == sha256)
-    defaults = (files.default_folder(location) / sha256 for location in stores)
+    defaults = (files_folder.default_folder(location) / sha256 for location in stores)
     return next((path for some in (homes, waiting, defaults) for path in some if os.path.exists(path)), homes[0])
 
 
 def _folder(conn: Connection, location: Location) -> Path:
     if location.path or not dialect.is_sqlite(conn):
-        return files.folder_of(location, conn)
+        return files_folder.folder_of(location, conn)
     with closing(database_at(location)) as server, server.read() as own:  # `conn` reads a copy of it.
-        return files.folder_of(location, own)
+        return files_folder.folder_of(location, own)
 
 
 def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[bool] | None = None) -> dict[str, Path]:
     """The large files of some trials, by default of all, by their SHA-256."""
-    return {sha256: find(conn, stores, sha256) for sha256 in files.kept(conn, chosen)}
+    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.kept(conn, chosen)}
 
 
 def copy_in(target: Database, sources: dict[str, Path]) -> None:
@@ -55,7 +55,7 @@ def copy_in(target: Database, sources: dict[str, Path]) -> None:
     for sha256, source in sources.items():
         if os.path.exists(source):
             with target.translating():
-                files.put(source, target.location, folder, sha256)
+                files_folder.put(source, target.location, folder, sha256)
         elif not (folder / sha256).exists():
             warn(f"The file {source} is missing, so it was not copied. `resultstore check` names its trial.")
 
@@ -65,7 +65,7 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
     location, folder = database.location, Path(os.path.abspath(os.path.expanduser(to)))
     if location.path:
         raise InvalidValueError(
-            f"A SQLite store keeps its large files in {files.default_folder(location)}. "
+            f"A SQLite store keeps its large files in {files_folder.default_folder(location)}. "
             "To keep them on another disk, move that folder and leave a link in its place."
         )
     with database.read() as conn:
@@ -73,20 +73,22 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
             raise StoreVersionError(
                 f"{location} has an older format, which names no folder. Run `resultstore upgrade`."
             )
-        before = [files.folder_of(location, conn), files.default_folder(location)]
+        before = [files_folder.folder_of(location, conn), files_folder.default_folder(location)]
     folder.mkdir(parents=True, exist_ok=True)
     moved: set[Path] = set()
     # Twice, for the files that arrive while the first are copied.
     for is_first in (True, False):
         with database.read() as conn:
-            found = [old / sha256 for sha256 in files.kept(conn) for old in before if os.path.exists(old / sha256)]
+            found = [
+                old / sha256 for sha256 in files_folder.kept(conn) for old in before if os.path.exists(old / sha256)
+            ]
         for path in found:
             if not os.path.samefile(path.parent, folder):
-                files.put(path, location, folder, path.name, may_link=True)
+                files_folder.put(path, location, folder, path.name, may_link=True)
                 moved.add(path)
         if is_first:
             with database.write(patience()) as conn:
-                files.name_folder(conn, folder)
+                files_folder.name_folder(conn, folder)
     for path in moved:
         path.unlink()
     return len(moved)
