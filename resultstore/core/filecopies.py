@@ -1,8 +1,10 @@
 """Copy files of any size in little memory, and hold a copy until a logger takes it."""
 
+import functools
 import hashlib
 import os
 import re
+import shutil
 import socket
 import sys
 import tempfile
@@ -62,6 +64,7 @@ def temporary_name(folder: Path) -> Path:
     return folder / f".{this_host()}.{os.getpid()}.{os.urandom(6).hex()}.part"
 
 
+@functools.cache
 def this_host() -> str:
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
@@ -83,8 +86,7 @@ def copy(source: IO[bytes], target: IO[bytes]) -> None:
         with suppress(OSError):
             fcntl.ioctl(target.fileno(), _FICLONE, source.fileno())
             return
-    while block := source.read(BLOCK):
-        target.write(block)
+    shutil.copyfileobj(source, target, BLOCK)
 
 
 def digest_of(file: IO[bytes]) -> tuple[int, str]:

@@ -35,13 +35,14 @@ class PostgresDatabase(Database):
     lock_wait = 15.0  # Giving up would lose its place in the server's queue.
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
-        self._vacuum(", ".join(tables))  # Not FULL, which would lock out everyone who shares the store.
+        # Not VACUUM FULL, which would lock out everyone who shares the store.
+        with self._autocommitting() as conn:
+            dialect.run(conn, f"VACUUM {', '.join(tables)}")
 
     def erase_old_rows(self, tables: list[str], timeout: float) -> None:
         deadline = time.monotonic() + timeout
         for table in tables:
-            # Waiting for its lock would hold up all who come later. ANALYZE replaces the planner's sample of values.
-            while not self._vacuum(f"(FULL, ANALYZE, SKIP_LOCKED) {table}", table):
+            while not self._rewrite(table):
                 if time.monotonic() >= deadline:
                     raise StoreBusyError(
                         f"The table {table} of {self.location} is in use, or belongs to another role, so it still has "
@@ -49,13 +50,19 @@ class PostgresDatabase(Database):
                     )
                 time.sleep(0.1)
 
-    def _vacuum(self, what: str, table: str = "") -> bool:
-        """Returns whether that table was written anew."""
-        file = f"SELECT pg_relation_filenode(to_regclass({dialect.literal(table or 'pg_class')}))"
-        with self.translating(), self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
+    def _rewrite(self, table: str) -> bool:
+        """Returns whether the table was written anew."""
+        file = f"SELECT pg_relation_filenode(to_regclass({dialect.literal(table)}))"
+        with self._autocommitting() as conn:
             before = dialect.run(conn, file).scalar()
-            dialect.run(conn, f"VACUUM {what}")
+            # Waiting for its lock would hold up all who come later. ANALYZE replaces the planner's sample of values.
+            dialect.run(conn, f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
             return bool(dialect.run(conn, file).scalar() != before)
+
+    @contextmanager
+    def _autocommitting(self) -> Iterator[Connection]:
+        with self.translating(), self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
+            yield conn
 
     def clock_lead(self, conn: Connection) -> int:
         def server_time() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment
+from resultstore.core.filecopies import this_host
 from resultstore.core.rich.file import reference
 from resultstore.db.location import Location
 from resultstore.db.locks import Lock
@@ -15,7 +16,7 @@ from resultstore.db.permissions import Permissions
 from resultstore.errors import LoggerClosedError, say
 from resultstore.journal import records
 from resultstore.journal.events import Started
-from resultstore.journal.segments import FileSegment, MemorySegment, Segment, SegmentName, lock_path, this_host
+from resultstore.journal.segments import FileSegment, MemorySegment, Segment, SegmentName, lock_path
 from resultstore.journal.waiting_files import put_beside_journal
 
 SEGMENT_BYTES = 4 * 2**20

@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import functools
 import os
 import re
 import sys
@@ -10,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from resultstore.core import filecopies
 from resultstore.db.permissions import Permissions
 
 DAMAGED, REJECTED = ".damaged", ".rejected"
@@ -23,9 +21,6 @@ if sys.platform == "win32":
     _write = ctypes.PyDLL("ucrtbase", use_errno=True)._write
 else:
     _write = ctypes.PyDLL(None, use_errno=True).write
-
-
-this_host = functools.cache(filecopies.this_host)
 
 
 class SegmentName(NamedTuple):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment
+from resultstore.core.filecopies import this_host
 from resultstore.db.location import Location
 from resultstore.db.permissions import Permissions
-from resultstore.journal.segments import this_host
 
 _NAME = re.compile(r"([0-9a-f]{32})\.([0-9a-f]{8})\.([0-9a-f]{64})\.file")
 

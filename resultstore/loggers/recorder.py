@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from resultstore.core import filecopies, values
 from resultstore.core.attachments import Attachment
@@ -35,6 +35,8 @@ _unawaited: dict[Writer, "Recorder"] = {}  # Each store's latest attempt that ha
 _children: dict[str | None, "Recorder"] = {}  # By the attempt that they join.
 _finalizer_pid: int | None = None
 opening = threading.RLock()
+
+_Event = TypeVar("_Event", bound=events.Event)
 
 
 class Recorder:
@@ -87,21 +89,22 @@ class Recorder:
         """A worker's attempt, between two tasks."""
         return not self._users and not self.ended
 
-    def log(self, event: events.Event) -> None:
+    def log(self, event: _Event) -> _Event:
+        """Returns the event as it is stored, with its secrets masked."""
         self.masker.learn_environment()
-        self.append(
-            records.encode(masked_event(event, self.masker), self.keep), droppable=not isinstance(event, events.Rewound)
-        )
+        event = masked_event(event, self.masker)
+        self.append(records.encode(event, self.keep), droppable=not isinstance(event, events.Rewound))
+        return event
 
     def configure(self, config: dict[str, Any], step: int | None = None) -> None:
-        self.log(events.Configured(events.now(), config, step))
-        self.journal.amend(config=self.masker.config(config))
+        stored = self.log(events.Configured(events.now(), config, step))
+        self.journal.amend(config=stored.config)
 
     def add_config(self, config: dict[str, Any]) -> None:
         """The store does the merging, since only it knows the config of a trial that was opened with none."""
-        self.log(events.Configured(events.now(), config, None, adds=True))
+        stored = self.log(events.Configured(events.now(), config, None, adds=True))
         if (whole := self.journal.started.config) is not None:
-            self.journal.amend(config=events.merged(whole, self.masker.config(config)))
+            self.journal.amend(config=events.merged(whole, stored.config))
 
     def tag(self, tags: Mapping[str, str | None]) -> None:
         self.log(events.Tagged(events.now(), {key: text and _cut(text) for key, text in tags.items()}))
@@ -138,9 +141,7 @@ class Recorder:
         else:
             trace = str(error)
             kind, message = values.failure_in(trace)
-        self.masker.learn_environment()
-        trace = self.masker.text(_cut(trace))
-        self.log(events.Failed(events.now(), kind, _cut(message), trace))
+        trace = self.log(events.Failed(events.now(), kind, _cut(message), _cut(trace))).traceback or ""
         if logdir := self.journal.started.logdir:
             path = Path(logdir, ERROR_FILE)
             with suppress(OSError), open(path, "a", encoding="utf-8", errors="backslashreplace") as file:

@@ -54,6 +54,17 @@ def masked_columns(by_key: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any
     return made
 
 
+def masked_tags(by_key: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any]]:
+    """Tags' values, by key and trial id. Two keys may be masked to one."""
+    masker, made = Masker(), dict[str, dict[int, Any]]()
+    masked_tag = functools.cache(lambda key, value: masker.tags({key: value}).popitem())
+    for key, values in by_key.items():
+        for trial_id, value in values.items():
+            masked_key, masked_value = masked_tag(key, value)
+            made.setdefault(masked_key, {})[trial_id] = masked_value
+    return made
+
+
 def masked_content(conn: Connection, sha256: str, data: bytes) -> bytes:
     """The bytes of an attachment, which are masked if they are a trial's code."""
     c = attachments.c

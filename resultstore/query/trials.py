@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,14 +132,9 @@ def tag_values(selection: Selection) -> ByKey:
     sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
     found = fetch(selection.conn, f"{sql} AND {selection.sql('t')}")
     by_key: ByKey = {}
-    masker = Masker()
-    masked: Any = cache(lambda key, value: masker.tags({key: value}).popitem())
-    is_masked = secrets.is_masked(selection.conn)
     for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
-        if is_masked:
-            key, value = masked(key, value)
         by_key.setdefault(key, {})[trial_id] = value
-    return by_key
+    return secrets.masked_tags(by_key) if secrets.is_masked(selection.conn) else by_key
 
 
 def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:

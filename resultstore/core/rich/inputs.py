@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resultstore.core.attachments import MAX_BYTES as MAX_BYTES
+from resultstore.core.attachments import MAX_BYTES
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 if TYPE_CHECKING:

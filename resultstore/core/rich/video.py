@@ -7,10 +7,9 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from resultstore.core.attachments import Attachment
+from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.rich import image
 from resultstore.core.rich.inputs import (
-    MAX_BYTES,
     caption_text,
     check_size,
     checked_rate,

@@ -8,9 +8,8 @@ from typing import Any
 
 from msgspec import ValidationError, convert
 
-from resultstore.core.attachments import Attachment
+from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.references import stamp_of
-from resultstore.core.rich.inputs import MAX_BYTES
 from resultstore.core.rich.table import Table
 from resultstore.core.values import flatten
 from resultstore.errors import ResultStoreError

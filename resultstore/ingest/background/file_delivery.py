@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from resultstore.core import filecopies
+from resultstore.core.filecopies import this_host
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.locks import is_free
 from resultstore.db.permissions import Permissions
 from resultstore.errors import say
-from resultstore.journal.segments import lock_path, this_host
+from resultstore.journal.segments import lock_path
 from resultstore.journal.waiting_files import WaitingFile, waiting_files
 from resultstore.storage import contents, files_folder
 from resultstore.storage.models import settings

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from resultstore.core.filecopies import this_host
 from resultstore.core.statuses import CRASHED, STALE_MICROSECONDS
 from resultstore.db.location import Location
 from resultstore.db.locks import is_free
@@ -16,7 +17,7 @@ from resultstore.db.permissions import Permissions
 from resultstore.errors import StoreUnavailableError, StoreVersionError
 from resultstore.ingest.applier import Applier
 from resultstore.journal import events, records
-from resultstore.journal.segments import DAMAGED, REJECTED, FileSegment, SegmentName, lock_path, this_host
+from resultstore.journal.segments import DAMAGED, REJECTED, FileSegment, SegmentName, lock_path
 
 BATCH_BYTES = 2**20
 

@@ -53,7 +53,8 @@ class Artifact:
         folder, status = existing(local_path, "add_dir")
         if not stat.S_ISDIR(status.st_mode):
             self.add_file(local_path, name)
-        for path, _status in list(members(folder)) if stat.S_ISDIR(status.st_mode) else ():
+            return
+        for path, _status in list(members(folder)):
             with suppress(FileNotFoundError):
                 self._hold(Path(name or "", path.relative_to(folder)).as_posix(), File(path, copy=True))
 

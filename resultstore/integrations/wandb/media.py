@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from resultstore.core import leaves
-from resultstore.core.attachments import Attachment
+from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.containers import is_a
 from resultstore.core.rich import audio, file, histogram, image, table, video
-from resultstore.core.rich.inputs import MAX_BYTES, caption_text, check_size, is_torch, numbers
+from resultstore.core.rich.inputs import caption_text, check_size, is_torch, numbers
 from resultstore.core.values import MAX_DEPTH
 from resultstore.errors import InvalidValueError
 from resultstore.integrations.wandb.errors import UsageError, tell_once
