@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.masking import MASK
 from resultstore.errors import LoggerClosedError, say
 from resultstore.loggers.monitors import clock
 from resultstore.loggers.provenance import GIT
@@ -40,6 +41,8 @@ def wait(recorder: Recorder) -> None:
 def _keep(recorder: Recorder, folder: str | None) -> None:
     try:
         if folder and (diff := _diff(folder)) is not None:
+            for password in recorder.location.passwords:  # However short, as code may put its URL together from parts.
+                diff = diff.replace(password, MASK)
             recorder.attach("code/diff", _text(diff, "text/x-diff"))
         recorder.attach("code/packages", _text(_packages(), "text/plain"))
     except LoggerClosedError:

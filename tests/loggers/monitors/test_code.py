@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from resultstore import SQLLogger
+from resultstore.db.location import locate
 from resultstore.loggers.monitors import code
 from tests.support import run_python
 
@@ -59,3 +61,12 @@ def test_passwords_are_hidden_and_a_long_diff_is_cut(store, log, repository, mon
     log("a", [], code=True)
     diff = kept(store)["code/diff"]
     assert (b"me:***@db" in diff, b"hunter2" in diff, diff[-21:]) == (True, False, b"+pass\n[cut at 1 MiB]\n")
+
+
+@pytest.mark.parametrize("password", ["hunter@2", "h@2"])
+def test_stores_password_is_hidden_where_code_has_it_under_any_name(repository, password):
+    Path("train.py").write_text(f'parts = ["me", "{password}"]\n')
+    url = f"postgresql://me:{password.replace('@', '%40')}@127.0.0.1/runs"
+    SQLLogger(store=url, offline=True, code=True).close()
+    journal = b"".join(path.read_bytes() for path in locate(url).journal_folders[0].glob("*.offline"))
+    assert b'+parts = ["me", "***"]' in journal
