@@ -21,8 +21,6 @@ from .core.rich.histogram import Histogram as Histogram
 from .core.rich.image import Image as Image
 from .core.rich.table import Table as Table
 from .core.rich.video import Video as Video
-from .display.paper.comparison import Comparison as Comparison
-from .display.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
 from .errors import (
     CorruptStoreError as CorruptStoreError,
     FileChangedError as FileChangedError,
@@ -46,14 +44,16 @@ from .errors import (
 )
 from .loggers.base import Logger as Logger
 from .loggers.csvfile import CSVLogger as CSVLogger
+from .loggers.flatten import flatten_dict as flatten_dict, pretty_print as pretty_print
 from .loggers.jsonlines import JsonLogger as JsonLogger
 from .loggers.noop import NoopLogger as NoopLogger
-from .loggers.shapes import flatten_dict as flatten_dict, pretty_print as pretty_print
 from .loggers.sql import SQLLogger as SQLLogger
 from .loggers.tensorboard import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger
-from .query.picks.ranking import Best as Best
 from .query.trials import Trial as Trial
+from .render.paper.comparison import Comparison as Comparison
+from .render.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
+from .scoring.scores import Best as Best
 from .storage.names import CONFIG_PREFIX as CONFIG_PREFIX
 from .store import Store as Store
 from .tune.analysis import ExperimentAnalysis as ExperimentAnalysis, unnest_checkpoints as unnest_checkpoints

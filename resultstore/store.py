@@ -23,31 +23,31 @@ from resultstore.admin import (
     union,
 )
 from resultstore.core.attachments import Attachment, reading_from
+from resultstore.curves.figures import Style, figures_of
+from resultstore.curves.labels import GivenLabels
+from resultstore.dashboard import page
+from resultstore.dashboard.ranked_trials import Findings, Question
+from resultstore.dashboard.report import payload
 from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.permissions import Permissions
-from resultstore.display import frames, status
-from resultstore.display.figure import Style, figures_of
-from resultstore.display.labels import GivenLabels
-from resultstore.display.paper.comparison import Comparison
 from resultstore.errors import InvalidValueError, not_found, warn
 from resultstore.ingest.background import recovery
-from resultstore.query import curves, failures, secrets, usersql
+from resultstore.query import failures, progress, secrets, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
-from resultstore.query.picks import leaderboard, ranking
-from resultstore.query.picks.ranking import Best, Rule
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot, streamed
-from resultstore.query.study.design import Design
-from resultstore.query.study.gathering import gather
-from resultstore.query.study.importance import importance
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
+from resultstore.render import frames, status
+from resultstore.render.paper.comparison import Comparison
+from resultstore.scoring import rankings, scores
+from resultstore.scoring.comparison.cells import gather
+from resultstore.scoring.comparison.design import Design
+from resultstore.scoring.importance import importance
+from resultstore.scoring.scores import Best, Rule
 from resultstore.storage import views, wide
 from resultstore.storage.files_folder import folder_of
-from resultstore.web import page
-from resultstore.web.findings import Findings, Question
-from resultstore.web.report import payload
 
 if TYPE_CHECKING:
     import altair
@@ -162,7 +162,7 @@ class Store:
         """
         with self.snapshot() as now:
             selection = now.select(experiment, where, trial)
-            named, series = trial_names(selection), curves.progress(selection, metrics, superseded, max_points)
+            named, series = trial_names(selection), progress.progress(selection, metrics, superseded, max_points)
         return frames.of_series(series, name_columns(selection, named.values()), list(named), superseded)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
@@ -195,7 +195,7 @@ class Store:
         """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            return ranking.best(now.select(experiment, where, archived=archived), metric, rule)
+            return scores.best(now.select(experiment, where, archived=archived), metric, rule)
 
     def top(
         self,
@@ -219,7 +219,7 @@ class Store:
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            found, ranked = leaderboard.top(
+            found, ranked = rankings.top(
                 now.select(experiment, where, archived=archived), metric, rule, n, over, report, report_at
             )
         frame = frames.frame(found)
@@ -298,7 +298,7 @@ class Store:
         """The trials that no other beats on all of `objectives`, such as {"val/acc": "max", "latency": "min"}."""
         with self.snapshot() as now:
             return frames.frame(
-                leaderboard.pareto(now.select(experiment, where, archived=archived), objectives, scope, max_step)
+                rankings.pareto(now.select(experiment, where, archived=archived), objectives, scope, max_step)
             )
 
     def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
@@ -397,7 +397,7 @@ class Store:
         archived: bool = False,
     ) -> None:
         """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
-        from resultstore.display.watch import Screen, watch
+        from resultstore.render.watch import Screen, watch
 
         watch(self.snapshot, Screen(metric, mode, scope, experiment, archived), interval, once)
 
@@ -425,7 +425,7 @@ class Store:
         "std", "ci" or "range". Long curves are thinned to `max_points`, keeping their spikes.
         Each metric, and each value of `facet`, gets a panel. `labels` renames and orders what is shown.
         """
-        from resultstore.display.chart import chart
+        from resultstore.render.altair_chart import chart
 
         style = Style(x, log, smooth, color, over, band, max_points, facet, labels)
         with self.snapshot() as now:

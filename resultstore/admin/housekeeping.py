@@ -13,7 +13,7 @@ from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, TrialExistsError
 from resultstore.ingest import configs
 from resultstore.journal import events
-from resultstore.query.browsing import roster
+from resultstore.query import trial_list
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names, find_experiments, find_trial
 from resultstore.query.trials import current_configs, trial_rows
@@ -51,9 +51,9 @@ def edit(database: Database, uids: Sequence[str], name: str | None, tags: object
     """Several changes to the trials with these uids. None of them is made unless all can be."""
     changes, name = events.checked_tags(tags), None if name is None else values.checked_new_name(name, "trial")
     with editing(database) as editor:
-        selection, found = roster.by_uid(editor.conn, uids)
+        selection, found = trial_list.by_uid(editor.conn, uids)
         for uid in dict.fromkeys(uids):
-            trial = found.get(uid) or roster.one_by_uid(editor.conn, uid)[1]
+            trial = found.get(uid) or trial_list.one_by_uid(editor.conn, uid)[1]
             if name is not None and name != trial.name:
                 _check_free(editor, selection.experiments[trial.experiment_id], name, trial.id)
                 _edit(editor, trial.id, events.NAME, name)

@@ -19,7 +19,7 @@ from resultstore.cli.app import (
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import one_store, open_for_writing, open_store
 from resultstore.core.text import printable
-from resultstore.display.fitting import Layout
+from resultstore.render.fitting import Layout
 from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store, merge_sources
 

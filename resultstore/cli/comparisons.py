@@ -26,10 +26,10 @@ from resultstore.cli.app import (
 )
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import config_names, open_store
-from resultstore.display.fitting import terminal_width
-from resultstore.display.names import widest
-from resultstore.display.paper.comparison import COLUMN_WIDTH, Comparison
 from resultstore.errors import InvalidValueError
+from resultstore.render.fitting import terminal_width
+from resultstore.render.paper.comparison import COLUMN_WIDTH, Comparison
+from resultstore.render.shortening import widest
 
 
 class PaperFormat(str, enum.Enum):
@@ -113,7 +113,7 @@ def compare(
             archived=archived,
         )
         if plot or curves:
-            from resultstore.display.chart import save
+            from resultstore.render.altair_chart import save
 
             if plot:
                 save(found.plot(labels, part="overall" if part is Part.overall else "cells", width=width), plot)

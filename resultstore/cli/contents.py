@@ -26,8 +26,8 @@ from resultstore.cli.stores import open_store
 from resultstore.core.attachments import suffix
 from resultstore.core.filecopies import digest_of
 from resultstore.core.text import printable
-from resultstore.display.fitting import Layout
 from resultstore.errors import FileChangedError
+from resultstore.render.fitting import Layout
 from resultstore.store import Store
 
 _NOT_IN_A_NAME = re.compile(r"\W")

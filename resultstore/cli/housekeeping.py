@@ -14,10 +14,10 @@ from resultstore.core.cells import json_safe
 from resultstore.core.text import printable
 from resultstore.core.values import flatten
 from resultstore.db.dialect import literal
-from resultstore.display.fitting import paragraphs, terminal_width
-from resultstore.display.names import told_apart
 from resultstore.errors import InvalidValueError
 from resultstore.query.trials import trial_rows
+from resultstore.render.fitting import paragraphs, terminal_width
+from resultstore.render.shortening import told_apart
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.store import Store
 

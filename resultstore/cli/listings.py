@@ -23,11 +23,11 @@ from resultstore.cli.app import (
 )
 from resultstore.cli.output import print_frame, table_width
 from resultstore.cli.stores import open_store
-from resultstore.display.fitting import Layout
-from resultstore.display.status import fitted_report, in_turns, telling_metrics
 from resultstore.query.overview import overview
 from resultstore.query.selection import find_metric
 from resultstore.query.usersql import names_in
+from resultstore.render.fitting import Layout
+from resultstore.render.status import fitted_report, in_turns, telling_metrics
 from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, TAG_PREFIX, frame_columns
 from resultstore.store import Store
 

@@ -13,10 +13,10 @@ import pandas as pd
 from resultstore.cli.app import Format
 from resultstore.core.cells import json_safe
 from resultstore.core.text import printable
-from resultstore.display.fitting import Layout, fitted, paragraphs, terminal_width
-from resultstore.display.rows import as_text, plain_rows, write_csv
-from resultstore.display.tables import render
 from resultstore.errors import not_found
+from resultstore.render.fitting import Layout, fitted, paragraphs, terminal_width
+from resultstore.render.rows import as_text, plain_rows, write_csv
+from resultstore.render.tables import render
 from resultstore.storage.names import CONFIG_PREFIX
 
 

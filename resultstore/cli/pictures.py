@@ -26,9 +26,9 @@ from resultstore.cli.app import (
 )
 from resultstore.cli.stores import config_names, metric_names, open_store
 from resultstore.core.text import printable
-from resultstore.display import watch as live
-from resultstore.display.figure import Style, figures_of
-from resultstore.display.terminal import drawing
+from resultstore.curves.figures import Style, figures_of
+from resultstore.render import watch as live
+from resultstore.render.terminal_chart import drawing
 
 ChosenMetric = Annotated[
     str | None,
@@ -95,9 +95,9 @@ def plot(
             titled = figure._replace(metric=title, captions=figure.captions if figure is figures[-1] else [])
             console.print(drawing(titled, console.width, console.height))
         return
-    from resultstore.display import chart
+    from resultstore.render import altair_chart
 
-    chart.save(chart.chart(*figures), output)
+    altair_chart.save(altair_chart.chart(*figures), output)
     print(printable(f"Wrote {output}"))
 
 

@@ -32,15 +32,15 @@ from resultstore.cli.output import print_frame, print_json, say, table_width
 from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
-from resultstore.display.columns import Mean
-from resultstore.display.fitting import Layout, fitted
-from resultstore.display.names import told_apart
-from resultstore.display.status import telling_metrics
-from resultstore.display.tables import Verbatim, render
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
 from resultstore.query.failures import headline
-from resultstore.query.picks.ranking import Best
+from resultstore.render.columns import Mean
+from resultstore.render.fitting import Layout, fitted
+from resultstore.render.shortening import told_apart
+from resultstore.render.status import telling_metrics
+from resultstore.render.tables import Verbatim, render
+from resultstore.scoring.scores import Best
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
 

@@ -23,7 +23,7 @@ from resultstore.cli.app import (
 from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
-from resultstore.display.fitting import terminal_width
+from resultstore.render.fitting import terminal_width
 from resultstore.store import Store
 
 if TYPE_CHECKING:

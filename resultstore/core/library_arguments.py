@@ -11,8 +11,8 @@ from contextlib import suppress
 from typing import Any
 
 from resultstore.core.containers import is_a
-from resultstore.core.leaves import as_text
 from resultstore.core.origins import is_library
+from resultstore.core.scalars import as_text
 
 _NO_SETTINGS = sys.stdlib_module_names | {"resultstore"}
 # These say how far a run has come, or where and when it was launched.

@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import Any
 
 from resultstore.core import containers, library_arguments
-from resultstore.core.leaves import array_text, as_text, digest, is_unordered, key_text, unpacked, without_addresses
 from resultstore.core.masking import MASK, Masker, masked
 from resultstore.core.origins import is_library
+from resultstore.core.scalars import array_text, as_text, digest, is_unordered, key_text, unpacked, without_addresses
 
 CIRCULAR = "<circular reference>"
 CLASS_KEY, TEXT_KEY = "__class__", "__text__"

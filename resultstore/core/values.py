@@ -12,16 +12,16 @@ from typing import Any
 
 from resultstore.core import containers
 from resultstore.core.attachments import Attachment
-from resultstore.core.leaves import (
+from resultstore.core.masking import Masker
+from resultstore.core.objects import CIRCULAR, Describer
+from resultstore.core.rich import bare
+from resultstore.core.scalars import (
     MAX_ARRAY as MAX_ARRAY,
     MAX_EXACT_INT as MAX_EXACT_INT,
     as_text as as_text,
     key_text,
     unpacked,
 )
-from resultstore.core.masking import Masker
-from resultstore.core.objects import CIRCULAR, Describer
-from resultstore.core.rich import bare
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64

@@ -1,1 +1,1 @@
-"""The dashboard's server: its routes, and the guards before them."""
+"""The dashboard and the HTML report: one front end, in `static`, and the data that it reads."""

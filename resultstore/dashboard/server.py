@@ -13,8 +13,8 @@ from collections.abc import Sequence
 import uvicorn
 
 from resultstore.core.text import printable
+from resultstore.dashboard.api import Api, application
 from resultstore.dashboard.guards import Guards
-from resultstore.dashboard.routes import Api, application
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query.selection import as_names
 from resultstore.store import Paths, Store

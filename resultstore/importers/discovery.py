@@ -10,19 +10,29 @@ from pathlib import Path
 
 from resultstore.db.location import DEFAULT_FILE
 from resultstore.errors import InvalidValueError, StoreNotFoundError
-from resultstore.importers.readers import databases
-from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Folder, Run
-from resultstore.importers.tensorboard import eventfiles
-from resultstore.importers.tools import huggingface, logfiles, mlflow, monitor, optuna, tune
-from resultstore.importers.tools.tune_state import STATE_FILES
-from resultstore.importers.trackers import dvclive, mmengine, sacred, trackio
-from resultstore.importers.wandb import exports, folders, runfiles
+from resultstore.importers.formats import (
+    dvclive,
+    gym_monitor,
+    huggingface,
+    logfiles,
+    mlflow,
+    mmengine,
+    optuna,
+    sacred,
+    trackio,
+)
+from resultstore.importers.formats.tensorboard import eventfiles
+from resultstore.importers.formats.tune import trial_folders
+from resultstore.importers.formats.tune.experiment_state import STATE_FILES
+from resultstore.importers.formats.wandb import exports, folders, runfiles
+from resultstore.importers.parsers import databases
+from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.runs import Folder, Run
 
 Finder = Callable[[Folder, Remarks], Iterable[Run]]
 
 _FORMATS = (
-    *(tune, logfiles, monitor, huggingface, eventfiles, mlflow, optuna),
+    *(trial_folders, logfiles, gym_monitor, huggingface, eventfiles, mlflow, optuna),
     *(runfiles, exports, sacred, dvclive, trackio, mmengine),
 )
 _LOOKED_FOR = [module.LOOKS_FOR for module in _FORMATS]
@@ -45,13 +55,13 @@ def _finders(cleanup: ExitStack) -> list[Finder]:
         mmengine.find,
         partial(mlflow.find, {}),
         partial(databases.find, by_tables, cleanup),
-        tune.Finder(),
+        trial_folders.Finder(),
         huggingface.find,
         exports.find,
         logfiles.find,
         eventfiles.find,
         logfiles.find_boxed,
-        monitor.find,
+        gym_monitor.find,
     ]
 
 

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, func, select
 from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import config_digest, from_json
 from resultstore.db.database import Database
-from resultstore.importers.readers.runs import Row, Run
+from resultstore.importers.parsers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
 from resultstore.importers.stamps import Stamp, renewed
 from resultstore.journal.events import IMPORTED

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
-from resultstore.importers.readers.files import modified_at
-from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Row, Run, Span
+from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.files import modified_at
+from resultstore.importers.parsers.runs import Row, Run, Span
 from resultstore.importers.recognition import Stored, attempt_id, printed, unseen
 from resultstore.importers.sources import Reading
 from resultstore.journal import events

@@ -17,8 +17,8 @@ from resultstore.core.constants import EXPR_PROGRESS_FILE
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
 from resultstore.core.text import spreadsheet_safe
+from resultstore.loggers.attachment_files import with_files
 from resultstore.loggers.files import FileLogger, append, encoded, set_aside
-from resultstore.loggers.media import with_files
 from resultstore.storage.names import CONFIG_PREFIX
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.

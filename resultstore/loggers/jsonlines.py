@@ -13,8 +13,8 @@ from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, 
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
 from resultstore.errors import warn
+from resultstore.loggers.attachment_files import with_files
 from resultstore.loggers.files import FileLogger, append, encoded, set_aside
-from resultstore.loggers.media import with_files
 
 
 class JsonLogger(FileLogger):

@@ -18,8 +18,8 @@ from resultstore.db.database import patience
 from resultstore.db.location import Location
 from resultstore.db.mounts import Mount, clock_lead, mount_of
 from resultstore.errors import StoreBusyError, StoreUnavailableError, say
-from resultstore.ingest.background.alarms import whereabouts
-from resultstore.ingest.background.feed import Feed
+from resultstore.ingest.background.journal_cursor import Feed
+from resultstore.ingest.background.outage_warnings import whereabouts
 from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal

@@ -6,9 +6,9 @@ from sqlalchemy import Connection
 
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.comparisons import identity
-from resultstore.query.picks.ranking import Best
 from resultstore.query.selection import Names, TrialRef, find_trial, selection_of
 from resultstore.query.trials import ByKey, Trial, config_values, last_values, load_trials
+from resultstore.scoring.scores import Best
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 
 Named = str | Trial | Best

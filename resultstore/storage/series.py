@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, from_cell, unescape
 from resultstore.db import dialect
-from resultstore.storage.chunks import loose
+from resultstore.storage.chunks import unchunked
 from resultstore.storage.chunks.reading import Scan, Stretch, Values, stretches_of
 from resultstore.storage.models import trials
 from resultstore.storage.rows import Key, id_list
@@ -114,13 +114,13 @@ def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series
     for trial in found:
         by_experiment[trial.experiment_id].append(trial.id)
     scans = []
-    fetched: list[loose.Batch] = []
+    fetched: list[unchunked.Batch] = []
     for experiment_id, ids in by_experiment.items():
         keys = {key.positions[experiment_id]: key for key in request.keys if experiment_id in key.positions}
         scan = _chosen(Scan(conn, [one for id in ids for one in sealed.get(id, ())], keys), request)
         unsealed = {id: rest[id] for id in ids if id in rest}
         scans.append((scan, keys, unsealed))
-        fetched += loose.fetch(conn, unsealed, keys, _condition(request), request.every_result)
+        fetched += unchunked.fetch(conn, unsealed, keys, _condition(request), request.every_result)
 
     stretches = [one for scan, _, _ in scans for one in scan.stretches]
     answer = _Answer(bases, stretches, fetched, request.keys)
@@ -179,7 +179,11 @@ class _Answer:
     """The arrays, made once and at their full length, so that each chunk is copied straight to where it belongs."""
 
     def __init__(
-        self, bases: Mapping[int, int], stretches: list[Stretch], fetched: Sequence[loose.Batch], keys: Sequence[Key]
+        self,
+        bases: Mapping[int, int],
+        stretches: list[Stretch],
+        fetched: Sequence[unchunked.Batch],
+        keys: Sequence[Key],
     ) -> None:
         ids = sorted(bases)
         self._ids, self._bases = np.array(ids, dtype=np.int64), np.array([bases[id] for id in ids], dtype=np.int64)
@@ -219,7 +223,7 @@ class _Answer:
             if column.kinds.flags.writeable:
                 column.kinds[rows] = kinds
 
-    def fill_from_rows(self, batch: loose.Batch, epochs: Mapping[int, int]) -> None:
+    def fill_from_rows(self, batch: unchunked.Batch, epochs: Mapping[int, int]) -> None:
         about, series = batch.about, self.series
         rows: Any = self._loose_rows(self._places(about["trial_id"], about["seq"]))
         if (np.diff(rows) == 1).all():

@@ -17,7 +17,6 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PROGRESS_FILE, EXPR_RESULT_FILE
 from resultstore.core.text import printable
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
-from resultstore.display import frames
 from resultstore.errors import (
     CorruptStoreError,
     InvalidValueError,
@@ -28,10 +27,11 @@ from resultstore.errors import (
     not_found,
     warn,
 )
-from resultstore.loggers.shapes import flatten_dict, nest
+from resultstore.loggers.flatten import flatten_dict, nest
 from resultstore.query.overview import driver_record, overview, time_span
 from resultstore.query.selection import Names
 from resultstore.query.trials import Trial, load_trials
+from resultstore.render import frames
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
 

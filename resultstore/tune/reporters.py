@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
-from resultstore.display import status
-from resultstore.display.status import MetricColumns
 from resultstore.errors import InvalidValueError
 from resultstore.query.overview import Overview, overview, row_limit
 from resultstore.query.selection import Names
+from resultstore.render import status
+from resultstore.render.status import MetricColumns
 from resultstore.store import Store
 
 Trials = Store | Iterable[Any]

@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 from rich.cells import cell_len
 
-from resultstore.display.fitting import Layout, fitted
-from resultstore.display.names import told_apart
+from resultstore.render.fitting import Layout, fitted
+from resultstore.render.shortening import told_apart
 from tests.support import cli, start_cli
 
 

@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from tests.web.browsing import chromium, study, sweep, visit  # noqa: F401
+from tests.dashboard.browsing import chromium, study, sweep, visit  # noqa: F401
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from resultstore import File, ResultStoreError
-from resultstore.dashboard.routes import Api
-from resultstore.web import details
+from resultstore.dashboard.api import Api
+from resultstore.dashboard.routes import trial as details
 from tests.support import wait_until
 
 ROUTES = [name for name in vars(Api) if not name.startswith("_")]

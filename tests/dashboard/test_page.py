@@ -14,9 +14,9 @@ import pandas as pd
 import pytest
 
 from resultstore import Audio, Histogram, Image, Store, Table, Video
+from tests.dashboard.browsing import HOSTILE, chart, column, data_of, drag, expect, names, saved
 from tests.dashboard.proxy import FOLDER, proxied
 from tests.support import ROOT, wait_until
-from tests.web.browsing import HOSTILE, chart, column, data_of, drag, expect, names, saved
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
 

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from resultstore import Attachment, Histogram, Image
-from resultstore.dashboard.routes import Api
-from resultstore.web import details
+from resultstore.dashboard.api import Api
+from resultstore.dashboard.routes import trial as details
 from tests.support import ROOT, cli, wait_until
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resultstore.importers.tensorboard import eventfiles
+from resultstore.importers.formats.tensorboard import eventfiles
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from resultstore import ResultStoreError
 from resultstore.core.constants import EXTRAS_FILE
 from resultstore.core.values import flatten
 from resultstore.importers import discovery
-from resultstore.importers.readers import records
-from resultstore.importers.readers.remarks import Remarks
-from resultstore.importers.readers.runs import Bookmark
-from resultstore.importers.readers.shapes import Flattener
+from resultstore.importers.parsers import records
+from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.flatten import Flattener
+from resultstore.importers.parsers.runs import Bookmark
 from tests.logs import MLFLOW, OPTUNA, database
 
 ODD = [None, "x", -1, 1.5, 10**30, True, [], [[1]], {}, {"a": {}}]

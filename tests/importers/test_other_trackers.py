@@ -8,7 +8,7 @@ from datetime import datetime
 
 import pytest
 
-from resultstore.importers.tools.markdown import table_config
+from resultstore.importers.parsers.markdown_config import table_config
 from tests.support import exact
 
 

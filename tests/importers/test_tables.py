@@ -6,7 +6,7 @@ import math
 import pytest
 
 from resultstore import ResultStoreError
-from resultstore.importers.readers import files
+from resultstore.importers.parsers import files
 from tests.support import exact
 
 CLEAN = "epoch,loss,seen,phase\n0,1.5234,1200,warm up\n1,-0.25,,train\n2,5e-05,3600000,train\n"

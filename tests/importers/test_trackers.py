@@ -10,7 +10,7 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from resultstore.importers.readers import databases
+from resultstore.importers.parsers import databases
 from tests.logs import MLFLOW, MS, OPTUNA, database
 from tests.support import exact
 

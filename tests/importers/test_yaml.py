@@ -23,8 +23,8 @@ import pydantic
 import yaml
 from omegaconf import OmegaConf
 
-from resultstore.importers.readers import files
-from resultstore.importers.readers.remarks import Remarks
+from resultstore.importers.parsers import files
+from resultstore.importers.parsers.diagnostics import Remarks
 from tests.support import exact
 
 

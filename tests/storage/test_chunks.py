@@ -302,7 +302,7 @@ def test_ever_new_keys_share_chunks_and_reading_them_all_warns(log, store, monke
     log("a", [{"loss": 0.5, f"new{step}": 1.5} for step in range(640)])
     assert number(store, "SELECT count(*) FROM _rs_chunk") < 30
     assert store.progress()["new600"].count() == 1
-    monkeypatch.setattr("resultstore.query.curves._MUCH_MEMORY", 5e6)
+    monkeypatch.setattr("resultstore.query.progress._MUCH_MEMORY", 5e6)
     with pytest.warns(ResultStoreWarning, match="all 641 keys of 640 results.*`metrics`") as caught:
         store.progress()
     assert caught[0].filename == __file__

@@ -7,7 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 from resultstore import CLIReporter, InvalidValueError, ProgressReporter, TuneReporterBase
-from tests.display.test_status import TuneTrial, table
+from tests.render.test_status import TuneTrial, table
 
 
 def test_interface_has_no_behaviour_of_its_own():

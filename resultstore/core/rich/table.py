@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from resultstore.core import leaves
+from resultstore.core import scalars
 from resultstore.core.attachments import Attachment
 from resultstore.core.containers import is_a
 from resultstore.core.rich.image import Image, is_figure, is_picture
@@ -114,7 +114,7 @@ def _check_cells(rows: int, columns: int) -> None:
 
 def _name(column: object) -> str:
     parts = column if isinstance(column, tuple) else (column,)
-    return "/".join(filter(None, map(leaves.key_text, parts)))
+    return "/".join(filter(None, map(scalars.key_text, parts)))
 
 
 def _cell(value: Any, depth: int) -> Any:
@@ -132,13 +132,13 @@ def _cell(value: Any, depth: int) -> Any:
         about = {"media_type": value.media_type, "caption": value.caption, "path": value.path, "size": value.size}
         return {"type": value.kind, **about, "data": data} | ({"stamp": value.stamp} if value.stamp else {})
     if isinstance(value, Mapping):
-        return {"type": "dict", "value": {leaves.key_text(key): _cell(item, depth + 1) for key, item in value.items()}}
+        return {"type": "dict", "value": {scalars.key_text(key): _cell(item, depth + 1) for key, item in value.items()}}
     if isinstance(value, list | tuple):
         return [_cell(item, depth + 1) for item in value]
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    plain = leaves.unpacked(value)
-    return leaves.key_text(value) if plain is value else _cell(plain, depth + 1)
+    plain = scalars.unpacked(value)
+    return scalars.key_text(value) if plain is value else _cell(plain, depth + 1)
 
 
 def _value(cell: Any) -> Any:

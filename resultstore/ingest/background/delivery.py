@@ -16,8 +16,8 @@ from resultstore.errors import (
 )
 from resultstore.ingest.applier import Applier, Outcome, StoreBehindError
 from resultstore.ingest.background import file_delivery, recovery
-from resultstore.ingest.background.alarms import Alarms
-from resultstore.ingest.background.feed import Feed
+from resultstore.ingest.background.journal_cursor import Feed
+from resultstore.ingest.background.outage_warnings import Alarms
 from resultstore.journal.events import Batch
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions

@@ -13,7 +13,7 @@ from resultstore.db.database import QueuedError
 from resultstore.db.location import Location
 from resultstore.errors import StoreBusyError
 from resultstore.ingest.background.delivery import Delivery
-from resultstore.ingest.background.feed import Feed
+from resultstore.ingest.background.journal_cursor import Feed
 
 INTERVAL = 1.0
 

@@ -56,10 +56,10 @@ class FileWriter:
 
     def add_event(self, event: Any, step: Any = None, walltime: float | None = None) -> None:
         """Stores what importing the event would."""
-        from resultstore.importers.readers.points import Point
-        from resultstore.importers.readers.remarks import Remarks
-        from resultstore.importers.readers.runs import Bookmark
-        from resultstore.importers.tensorboard.eventfiles import points_of
+        from resultstore.importers.formats.tensorboard.eventfiles import points_of
+        from resultstore.importers.parsers.diagnostics import Remarks
+        from resultstore.importers.parsers.points import Point
+        from resultstore.importers.parsers.runs import Bookmark
 
         remarks, self._bookmark = Remarks(), self._bookmark or Bookmark()
         step = (event.step or None) if step is None else step
@@ -94,7 +94,7 @@ class FileWriter:
         self.destination.add(result, self.step(step), at)
 
     def _add_table(self, text: str) -> None:
-        from resultstore.importers.tools.markdown import table_config
+        from resultstore.importers.parsers.markdown_config import table_config
 
         if config := table_config(text):
             self.destination.add_config(config)

@@ -15,7 +15,7 @@ from resultstore.core.rich.file import File
 from resultstore.errors import InvalidTypeError
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import check_options
-from resultstore.integrations.tensorboard import media
+from resultstore.integrations.tensorboard import conversions
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.integrations.tensorboard.trials import Destination, destination_of
 
@@ -158,7 +158,7 @@ class SummaryWriter:
         max_bins: int | None = None,
     ) -> None:
         """The default is 64 equal bins."""
-        self.__writer().add_made(tag, lambda: media.histogram(values, bins, max_bins), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.histogram(values, bins, max_bins), global_step, walltime)
 
     def add_histogram_raw(
         self,
@@ -174,7 +174,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         self.__writer().add_made(
-            tag, lambda: media.raw_histogram(bucket_counts, bucket_limits, min, max), global_step, walltime
+            tag, lambda: conversions.raw_histogram(bucket_counts, bucket_limits, min, max), global_step, walltime
         )
 
     def add_image(
@@ -185,7 +185,7 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
-        self.__writer().add_made(tag, lambda: media.image(img_tensor, dataformats), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
 
     def add_images(
         self,
@@ -198,7 +198,7 @@ class SummaryWriter:
         """One grid. For a list, `dataformats` may be that of each image."""
         if isinstance(img_tensor, list) and "N" not in dataformats.upper():
             dataformats = "N" + dataformats
-        self.__writer().add_made(tag, lambda: media.image(img_tensor, dataformats), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
 
     def add_image_with_boxes(
         self,
@@ -215,7 +215,7 @@ class SummaryWriter:
             rescale, dataformats, labels = 1, rescale, labels if dataformats == "CHW" else dataformats
         self.__writer().add_made(
             tag,
-            lambda: media.boxed_image(img_tensor, box_tensor, dataformats, labels, rescale),
+            lambda: conversions.boxed_image(img_tensor, box_tensor, dataformats, labels, rescale),
             global_step,
             walltime,
         )
@@ -225,10 +225,10 @@ class SummaryWriter:
     ) -> None:
         """Goes through `add_image`, which a subclass may have overridden."""
         if isinstance(figure, list):
-            pixels = [media.drawn(one, close) for one in figure]
+            pixels = [conversions.drawn(one, close) for one in figure]
             self.add_image(tag, pixels, global_step, walltime, dataformats="NCHW")
         else:
-            self.add_image(tag, media.drawn(figure, close), global_step, walltime, dataformats="CHW")
+            self.add_image(tag, conversions.drawn(figure, close), global_step, walltime, dataformats="CHW")
 
     def add_video(
         self,
@@ -239,7 +239,7 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "NTCHW",
     ) -> None:
-        self.__writer().add_made(tag, lambda: media.video(vid_tensor, fps, dataformats), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.video(vid_tensor, fps, dataformats), global_step, walltime)
 
     def add_audio(
         self,
@@ -249,11 +249,11 @@ class SummaryWriter:
         sample_rate: int = 44100,
         walltime: float | None = None,
     ) -> None:
-        self.__writer().add_made(tag, lambda: media.audio(snd_tensor, sample_rate), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.audio(snd_tensor, sample_rate), global_step, walltime)
 
     def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A file that `numpy.load` reads."""
-        self.__writer().add_made(tag, lambda: media.arrays("tensor", tensor=tensor), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.arrays("tensor", tensor=tensor), global_step, walltime)
 
     def add_mesh(
         self,
@@ -267,7 +267,10 @@ class SummaryWriter:
     ) -> None:
         """A file that `numpy.load` reads."""
         self.__writer().add_made(
-            tag, lambda: media.arrays("mesh", vertices=vertices, colors=colors, faces=faces), global_step, walltime
+            tag,
+            lambda: conversions.arrays("mesh", vertices=vertices, colors=colors, faces=faces),
+            global_step,
+            walltime,
         )
 
     def add_embedding(
@@ -281,7 +284,10 @@ class SummaryWriter:
     ) -> None:
         """A table under `embeddings/<tag>`."""
         self.__writer().add_made(
-            f"embeddings/{tag}", lambda: media.embedding(mat, metadata, label_img, metadata_header), global_step, None
+            f"embeddings/{tag}",
+            lambda: conversions.embedding(mat, metadata, label_img, metadata_header),
+            global_step,
+            None,
         )
 
     def add_pr_curve(
@@ -296,7 +302,7 @@ class SummaryWriter:
     ) -> None:
         """A table with a row for each threshold."""
         self.__writer().add_made(
-            tag, lambda: media.pr_curve(labels, predictions, num_thresholds, weights), global_step, walltime
+            tag, lambda: conversions.pr_curve(labels, predictions, num_thresholds, weights), global_step, walltime
         )
 
     def add_pr_curve_raw(
@@ -314,7 +320,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
-        self.__writer().add_made(tag, lambda: media.pr_table(*counts, precision, recall), global_step, walltime)
+        self.__writer().add_made(tag, lambda: conversions.pr_table(*counts, precision, recall), global_step, walltime)
 
     def add_graph(
         self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True

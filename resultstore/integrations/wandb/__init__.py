@@ -6,11 +6,21 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resultstore.integrations.wandb import errors, media, opening, plot
+from resultstore.integrations.wandb import data_types, errors, opening, plot
+from resultstore.integrations.wandb.data_types import (
+    Audio,
+    Histogram,
+    Html,
+    Image,
+    Molecule,
+    Object3D,
+    Plotly,
+    Table,
+    Video,
+)
 from resultstore.integrations.wandb.errors import CommError, Error, UsageError, unavailable
 from resultstore.integrations.wandb.files import Artifact
 from resultstore.integrations.wandb.mappings import Config, Summary
-from resultstore.integrations.wandb.media import Audio, Histogram, Html, Image, Molecule, Object3D, Plotly, Table, Video
 from resultstore.integrations.wandb.opening import Settings, generate_id
 from resultstore.integrations.wandb.runs import AlertLevel, Run
 
@@ -169,7 +179,6 @@ plot_table = plot.plot_table
 
 # The inner names that scripts reach for, in annotations and for ids.
 util = SimpleNamespace(generate_id=generate_id)
-data_types = media
 wandb_run, wandb_config = SimpleNamespace(Run=Run), SimpleNamespace(Config=Config)
 sdk = wandb_sdk = SimpleNamespace(
     wandb_run=wandb_run, wandb_config=wandb_config, Config=Config, Summary=Summary, lib=SimpleNamespace(runid=util)

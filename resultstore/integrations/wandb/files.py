@@ -20,8 +20,8 @@ from resultstore.core.references import members
 from resultstore.core.rich.file import File, reference
 from resultstore.core.rich.inputs import existing
 from resultstore.errors import InvalidValueError, say
+from resultstore.integrations.wandb.data_types import converted
 from resultstore.integrations.wandb.errors import UsageError, unavailable
-from resultstore.integrations.wandb.media import converted
 from resultstore.integrations.wandb.opening import FILES
 from resultstore.loggers.recorder import Recorder
 

@@ -15,7 +15,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from resultstore.core import values
 from resultstore.db.location import Location, locate
 from resultstore.errors import NotFoundError, StoreNotFoundError
-from resultstore.importers.wandb.values import unwrapped
+from resultstore.importers.formats.wandb.values import unwrapped
 from resultstore.integrations.wandb.errors import UsageError, tell
 from resultstore.integrations.wandb.resuming import Answer, UnfinishedRuns, look_up
 from resultstore.journal import events

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from resultstore.core.rich.inputs import numbers
+from resultstore.integrations.wandb.data_types import Chart, Table
 from resultstore.integrations.wandb.errors import tell_once
-from resultstore.integrations.wandb.media import Chart, Table
 
 _CURVE_POINTS = 200
 

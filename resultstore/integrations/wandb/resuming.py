@@ -120,7 +120,7 @@ def conflicts(stored: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
 
 def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Without the keys that only say how a run was launched, such as its output folder or its checkpoint."""
-    from resultstore.query.study.launch import launch_keys
+    from resultstore.query.launch_keys import launch_keys
 
     flat = flatten(masked_config(storable(config)))
     launch = set(launch_keys({key: {0: value} for key, value in flat.items()}, flat))

@@ -16,13 +16,13 @@ from typing import IO, Any
 
 from resultstore.core import values
 from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
-from resultstore.importers.wandb.values import definition_tags, status_of
+from resultstore.importers.formats.wandb.values import definition_tags, status_of
 from resultstore.integrations._configs import storable
 from resultstore.integrations.wandb import exits, files, opening, watching
+from resultstore.integrations.wandb.data_types import converted
 from resultstore.integrations.wandb.errors import UsageError, tell, tell_once, unavailable
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
 from resultstore.integrations.wandb.mappings import Config, Summary
-from resultstore.integrations.wandb.media import converted
 from resultstore.integrations.wandb.opening import Settings
 from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts
 from resultstore.journal import events

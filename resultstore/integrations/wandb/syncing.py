@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resultstore.errors import LoggerClosedError
-from resultstore.importers.tensorboard.eventfiles import HPARAMS_FOLDER
+from resultstore.importers.formats.tensorboard.eventfiles import HPARAMS_FOLDER
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.integrations.wandb.errors import tell_once

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from resultstore.integrations.wandb.data_types import Histogram
 from resultstore.integrations.wandb.errors import UsageError
-from resultstore.integrations.wandb.media import Histogram
 
 Log = Callable[[dict[str, Any]], object]
 

@@ -16,7 +16,7 @@ from resultstore.core.attachments import Attachment
 from resultstore.core.constants import TIME_TOTAL_S, TIMESTEPS_TOTAL, TRAINING_ITERATION
 from resultstore.errors import InvalidValueError, LoggerClosedError
 from resultstore.loggers.files import FileLogger, Folder, encoded, make_folder
-from resultstore.loggers.tensorboard import media
+from resultstore.loggers.tensorboard import summary_values
 
 _LEFT_OUT = frozenset({"config", "pid", "timestamp", TIME_TOTAL_S})
 
@@ -54,8 +54,8 @@ class EventFile:
         written, left_out = _scalars(flat, path), list[Attachment]()
         for key, value in flat.items() if len(written) < len(flat) else ():
             if with_text and type(value) is str:
-                written.append(media.text_value(_tag(path, key), value))
-            for one in media.rich_values(_tag(path, key), value):
+                written.append(summary_values.text_value(_tag(path, key), value))
+            for one in summary_values.rich_values(_tag(path, key), value):
                 (left_out if isinstance(one, Attachment) else written).append(one)
         summary = Summary(value=written)
         self._append(Event(wall_time=time.time() if wall_time is None else wall_time, step=step, summary=summary))

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.draft import Draft
+from resultstore.storage.chunks.chunk_builder import Draft
 from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
 from resultstore.storage.packed import SLOTS, chunks, rows
 from resultstore.storage.rows import among, stored_results

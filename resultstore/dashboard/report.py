@@ -1,0 +1,246 @@
+"""Fit the findings into the report's budget of bytes, and say in words what did not fit."""
+
+import itertools
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Row
+
+from resultstore.core.cells import json_safe
+from resultstore.core.text import shortened
+from resultstore.curves.reading import STEP, traces
+from resultstore.dashboard.payloads import Board, Failures, Importances, Part, Points, Report, Seeds
+from resultstore.dashboard.ranked_trials import Findings, Question
+from resultstore.dashboard.routes import compare, media
+from resultstore.dashboard.routes.failures import by_cause
+from resultstore.errors import InvalidValueError
+from resultstore.query import key_tags, progress
+from resultstore.query.configs import config_keys
+from resultstore.query.dimensions import counted
+from resultstore.query.selection import Selection, as_names, find_key
+from resultstore.stats import pixels
+from resultstore.stats.lines import Piece
+from resultstore.storage.names import AXIS_TAG, CONFIG_PREFIX, RESULT_PREFIX
+
+_TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
+_TRACEBACK, _NAMES_IN_A_LIST = 8_000, 20
+_CONFIG_BYTES, _TRACEBACK_BYTES = 1_000_000, 1_000_000
+# A point takes about 12 bytes, and up to 20.
+_POINTS, _FEWEST_POINTS, _MOST_POINTS = 320_000, 60, 1_000
+_LEADERS, _LEADER_POINTS = 10, 60_000
+_WEIGHED_KEYS, _WEIGHED_VALUES = 20, 5_000
+
+
+def payload(
+    found: Findings,
+    x: str = "",
+    view: str = "",
+    choices: compare.Choices | None = None,
+    media_keys: Collection[str] | None = None,
+) -> Report:
+    """With several experiments, each has a part of its own, and a last part pools them.
+
+    `choices` are a dashboard's, which compares all that it exports. Without them, the first part is compared.
+    """
+    left_out: list[str] = []
+    apart = _apart(found, left_out)
+    # The experiments take turns, so that one that is ranked by another key is not crowded out.
+    in_turn = itertools.chain.from_iterable(itertools.zip_longest(*(one.trials for one in apart)))
+    rows = [row for row in in_turn if row is not None]
+    if len(rows) > _TRIALS:
+        left_out.append(f"{len(rows) - _TRIALS:,} trials, past the {'best' if found.ranks else 'first'} {_TRIALS:,}.")
+    rows = rows[:_TRIALS]
+    kept = {row.id for row in rows}
+    parts = []
+    for one in apart:
+        lacks: list[str] = []
+        parts.append(_part(one, kept, len(apart), lacks))
+        left_out += [f"In {one.selection.place}. {text}" if apart[1:] else text for text in lacks]
+    keys = list(
+        dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(p["board"]["keys"] for p in parts)))))
+    )
+    if len(apart) > 1:
+        parts.append(_part(found, kept, 1, []))
+    opened, part = (apart[0], parts[0]) if choices is None else (found, parts[-1])
+    if opened.ranks:
+        part["comparison"] = compared = compare.comparison(opened, choices or _defaults(opened))
+        part["importance"] = _importances(opened, compared["across"], tuple(compared["ignore"]))
+    axes = {} if x else _axes(apart, keys)
+    if media_keys is None and found.asked.metrics is not None:
+        media_keys = keys
+    return {
+        "parts": parts,
+        "failures": _failures(by_cause(found.selection), left_out),
+        "x": x,
+        "axes": axes,
+        "curves": _curves(found.selection, keys, rows, x or STEP, axes, left_out),
+        "media": media.gallery(found.selection, rows, media_keys),
+        "notes": list(dict.fromkeys(left_out)),
+        "view": view or ("group=seeds" if found.asked.over else ""),
+    }
+
+
+def _defaults(found: Findings) -> compare.Choices:
+    over = config_keys(found.selection, found.asked.over)
+    return compare.Choices(over=tuple(CONFIG_PREFIX + key for key in over) or None)
+
+
+def _importances(found: Findings, within: str, ignore: tuple[str, ...]) -> Importances | None:
+    keys = len(found.varying)
+    if keys > _WEIGHED_KEYS or keys * len(found.trials) > _WEIGHED_VALUES:
+        return compare.no_importances(
+            f"Left out, since it is slow for {counted(keys, 'config key')} and {counted(len(found.trials), 'trial')}. "
+            "The dashboard and `resultstore importance` give it."
+        )
+    # One key has all of the importance, whatever the scores.
+    return compare.importances(found, within, ignore) if keys > 1 else None
+
+
+def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
+    """The experiment that started a trial last comes first."""
+    ids: dict[int, list[int]] = {}
+    for row in sorted(found.trials, key=lambda row: -row.started_at):
+        ids.setdefault(row.experiment_id, []).append(row.id)
+    if len(ids) < 2:
+        return [found]
+    names = found.selection.experiments
+    shown = _first([names[id] for id in ids], _EXPERIMENTS, "Experiments", left_out)
+    return [_within(found.selection.whole(id).only(ids[id]), found.asked) for id in list(ids)[: len(shown)]]
+
+
+def _within(selection: Selection, asked: Question) -> Findings:
+    """The question, as far as one experiment has the keys that it names."""
+
+    def known(names: Any, of_config: bool, prefix: str) -> list[str]:
+        spelt = ((name, name.removeprefix(prefix)) for name in as_names(names, "key"))
+        return [both[0] for both in spelt if any(find_key(selection, name, of_config) for name in both)]
+
+    metrics = None if asked.metrics is None else known(asked.metrics, False, "result/")
+    over, report = known(asked.over, True, "config/") or None, known(asked.report, False, "result/")
+    try:
+        return Findings(selection, asked._replace(over=over, report=report, metrics=metrics))
+    except InvalidValueError:
+        # It lacks the metric, or nothing gives a mode there. Its page says what it is ranked by instead.
+        return Findings(selection, Question(metrics=metrics))
+
+
+def _part(found: Findings, kept: set[int], parts: int, left_out: list[str]) -> Part:
+    keys = _first(found.keys, _METRICS, "Metrics", left_out)
+    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys])
+    board["keys"], board["omitted"] = keys, [f"result/{key}" for key in found.keys[len(keys) :]]
+    board["axes"] = [(name, [at for at in places if at < len(keys)]) for name, places in board["axes"]]
+    _fit_config(board, _CONFIG_BYTES // parts, left_out)
+    seeds = found.across_seeds()
+    return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out), "comparison": None, "importance": None}
+
+
+def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:
+    others = [column for column in board["columns"] if column["kind"] != "result"]
+    fitting = int((np.cumsum([len(json.dumps(column)) for column in others]) <= budget).sum())
+    names = [f"{column['kind']}/{column['name']}" for column in others]
+    shared = [f"config/{key}" for key, _ in board["constants"]]
+    _first(names, fitting, "Config keys and tags", left_out)
+    _first(shared, _CONSTANTS, "Shared config keys", left_out)
+    board["columns"] = board["columns"][: len(board["columns"]) - len(others) + fitting]
+    board["constants"] = board["constants"][:_CONSTANTS]
+    board["omitted"] += names[fitting:] + shared[_CONSTANTS:]
+
+
+def _fit_seeds(seeds: Seeds, left_out: list[str]) -> Seeds:
+    most = _TRIALS // 2
+    if (past := len(seeds["config"]) - most) > 0:
+        left_out.append(f"{past:,} configs across seeds, past the best {most:,}.")
+    return {
+        "over": seeds["over"],
+        "config": seeds["config"][:most],
+        "members": seeds["members"][:most],
+        "figures": [(name, values[:most]) for name, values in seeds["figures"]],
+        "note": seeds["note"][:most],
+    }
+
+
+def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list[str]:
+    if rest := names[limit:]:
+        more = f" and {len(rest) - _NAMES_IN_A_LIST:,} more" if len(rest) > _NAMES_IN_A_LIST else ""
+        left_out.append(f"{kind}: {', '.join(shortened(name, 120) for name in rest[:_NAMES_IN_A_LIST])}{more}.")
+    return names[:limit]
+
+
+def _axes(apart: Sequence[Findings], keys: list[str]) -> dict[str, dict[str, str]]:
+    """In each experiment, the x that most trials define for a key, if it has numbers."""
+    axes: dict[str, dict[str, str]] = {}
+    for one in apart:
+        numeric = set(progress.numeric_keys(one.selection)) if key_tags.by_precedence(one.tags, AXIS_TAG) else ()
+        for key in keys if numeric else ():
+            for axis, _ in key_tags.stated(one.tags, AXIS_TAG, key).most_common(1):
+                if axis != key and axis in numeric:
+                    axes.setdefault(key, {}).update(
+                        dict.fromkeys(one.selection.experiments.values(), RESULT_PREFIX + axis)
+                    )
+    return axes
+
+
+def _curves(
+    selection: Selection,
+    keys: list[str],
+    rows: Sequence[Row[Any]],
+    x: str,
+    axes: dict[str, dict[str, str]],
+    left_out: list[str],
+) -> dict[str, dict[str, Points]]:
+    started, uids = {row.id: row.started_at for row in rows}, {row.id: row.uid for row in rows}
+    selection = selection.only(started)
+    lengths = progress.lengths(selection, keys)
+    least = np.cumsum([sum(min(length, _FEWEST_POINTS) for length in lengths[key]) for key in keys])
+    keys = _first(keys, max(int((least <= _POINTS).sum()), 1), "The curves of", left_out)
+    every = np.array([length for key in keys for length in lengths[key]])
+    limit = next((n for n in range(_MOST_POINTS, 0, -10) if np.minimum(every, n).sum() <= _POINTS), _FEWEST_POINTS)
+    # The trials at the top are the ones that get looked at.
+    finer = max(limit, min(_LEADER_POINTS // (_LEADERS * len(keys) or 1), _MOST_POINTS))
+    leaders = {row.id for row in rows[:_LEADERS]}
+    if (every > limit).any():
+        more = f" ({finer:,} for the top {_LEADERS} trials)" if finer > limit else ""
+        left_out.append(
+            f"Points of long curves, which are thinned to about {limit:,} each{more}. "
+            "Their ends and spikes are kept, and scores come from all results."
+        )
+    made: dict[str, dict[str, Points]] = {key: {} for key in keys}
+    for key in keys:
+        along: dict[str, list[int]] = {}
+        for row in rows:
+            along.setdefault(axes.get(key, {}).get(selection.experiments[row.experiment_id], x), []).append(row.id)
+        for axis, ids in along.items():
+            for id, curve, unplaced in traces(selection.only(ids), key, axis, started):
+                made[key][uids[id]] = _points(curve, finer if id in leaders else limit, unplaced)
+    return made
+
+
+def _points(curve: Piece, most: int, unplaced: int) -> Points:
+    kept, _ = pixels.visible(curve.x, [curve.y], pixels.Window(most // 2))
+    gaps = [int(gap) if gap.is_integer() else gap for gap in np.diff(curve.x[kept], prepend=0).tolist()]
+    values = [value if value.is_integer() else float(f"{value:.6g}") for value in curve.y[kept].tolist()]
+    return gaps, json_safe(values), len(curve.x), unplaced
+
+
+def _failures(found: Failures, left_out: list[str]) -> Failures:
+    causes = found["causes"][:_CAUSES]
+    if len(found["causes"]) > _CAUSES:
+        left_out.append(f"{len(found['causes']) - _CAUSES:,} causes of failure, past the {_CAUSES} most frequent.")
+    places: dict[int, int] = {}
+    texts: list[str] = []
+    room = _TRACEBACK_BYTES
+    # The causes take turns, so that each keeps a traceback.
+    for failure in filter(None, itertools.chain(*itertools.zip_longest(*(cause["failures"] for cause in causes)))):
+        text = found["texts"][failure["text"]]
+        if failure["text"] not in places and room > 0:
+            places[failure["text"]] = len(texts)
+            texts.append(shortened(text, _TRACEBACK))
+            room -= len(texts[-1])
+            if len(text) > _TRACEBACK:
+                left_out.append(f"The middle of tracebacks that are longer than {_TRACEBACK:,} characters.")
+        failure["text"] = places.get(failure["text"], -1)
+        if failure["text"] < 0:
+            left_out.append(f"Tracebacks past the first {_TRACEBACK_BYTES // 10**6} MB.")
+    return {"causes": causes, "texts": texts}

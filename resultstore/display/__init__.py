@@ -1,1 +1,0 @@
-"""Terminal tables, the live status and charts."""

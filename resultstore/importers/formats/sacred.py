@@ -1,0 +1,148 @@
+"""The folders of Sacred's `FileStorageObserver`."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, convert
+
+from resultstore.core.statuses import ERROR, INTERRUPTED, PENDING, RUNNING, TERMINATED
+from resultstore.core.values import failure_in, flatten, plain_config, whole_number
+from resultstore.importers.parsers import files
+from resultstore.importers.parsers.cells import MISSING
+from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.key_lists import Entry, rows_by_step
+from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, or_missing
+from resultstore.importers.parsers.runs import Failure, Folder, Row, Run, utc_time
+from resultstore.importers.parsers.system_and_console import Aside, Asides
+
+LOOKS_FOR = "Sacred runs"
+
+_RUN, _CONFIG, _METRICS, _INFO, _OUTPUT = "run.json", "config.json", "metrics.json", "info.json", "cout.txt"
+# A script can be interrupted with a status of its own making.
+_STATUSES = {"COMPLETED": TERMINATED, "FAILED": ERROR, "RUNNING": RUNNING, "QUEUED": PENDING}
+_ENTRY_END = re.compile(r"\n  [\]}]")
+
+
+class _About(Struct):
+    status: str
+    experiment: dict[str, Any]
+    start_time: str | None = None
+    stop_time: str | None = None
+    heartbeat: str | None = None
+    fail_trace: list[str] | str = ""
+    artifacts: list[str] = []
+    result: Any = None
+    meta: dict[str, Any] = {}
+
+
+class _Metric(Struct):
+    steps: list[Any]
+    values: list[Any]
+    timestamps: list[Any] = []
+
+
+def find(folder: Folder, remarks: Remarks) -> list[Run]:
+    path = folder.path
+    if "_sources" in folder.folders and any((path / name / _RUN).is_file() for name in folder.folders):
+        folder.take(("_sources", "_resources").__contains__, folders=True)
+    if not {_RUN, _METRICS, _INFO}.intersection(folder.files) or not (path / _RUN).is_file():
+        return []
+    try:
+        given = files.read_json(path / _RUN)
+    except BadFileError:
+        if not (path / _OUTPUT).is_file():
+            return []
+        folder.take_all()
+        raise
+    if not isinstance(given, dict) or not {"experiment", "status", "command"} <= given.keys():
+        return []
+    folder.take_all()
+    about = convert(given, _About)
+    sources = [path / name for name in (_METRICS, _INFO) if (path / name).is_file()]
+    run: Run = Run("Sacred", path, sources, lambda remarks, _: _rows(run, about, remarks), companions=[path / _RUN])
+    run.experiment = str(about.experiment.get("name") or run.experiment)
+    if (path / _CONFIG).is_file():
+        run.config = plain_config(_unpickled(files.read_config(path / _CONFIG, remarks)))
+    run.status = _STATUSES.get(about.status, INTERRUPTED)
+    run.started_at, run.ended_at = utc_time(about.start_time), utc_time(about.stop_time)
+    run.tags = {"comment": str(about.meta["comment"])} if about.meta.get("comment") else {}
+    if (path / _OUTPUT).is_file():
+        run.companions.append(path / _OUTPUT)
+        run.asides = lambda _: _printed(path, run.ended_at or files.modified_at(path / _OUTPUT))
+    if trace := "".join(about.fail_trace):
+        run.failures = [Failure(run.ended_at or files.modified_at(path / _RUN), *failure_in(trace), trace)]
+    return [run]
+
+
+def _rows(run: Run, about: _About, remarks: Remarks) -> Iterator[Row]:
+    at = run.ended_at or utc_time(about.heartbeat) or files.modified_at(run.folder / _RUN)
+    metrics, info = (_entries(run, run.folder / name, remarks) for name in (_METRICS, _INFO))
+    series = {}
+    for key, given in metrics.items():
+        with remarks.guarding(run.folder / _METRICS):
+            series[key] = _series(convert(given, _Metric), at, run.folder / _METRICS, remarks)
+    # PyMARL and its many forks keep a curve in `info`, with its steps under `<key>_T`.
+    for key in [key for key in info if isinstance(info[key], list) and isinstance(info.get(f"{key}_T"), list)]:
+        curve = _Metric(info.pop(f"{key}_T", []), info.pop(key, []))
+        series.setdefault(key, _series(curve, at, run.folder / _INFO, remarks))
+    info.pop("metrics", None)  # Other observers' ids for the metrics.
+    last = {"result": _unpickled(about.result)} if about.result is not None else {}
+    last |= {"info": info} if info else {}
+    for name in about.artifacts:
+        if (file := or_missing(partial(attached, run.folder, name), run.folder / _RUN, remarks)) is not MISSING:
+            last[f"artifacts/{name}"] = file
+    step = max((entries[-1].step for entries in series.values() if entries), default=0)
+    run.latest = Row({key: value for key, value in flatten(last).items() if key not in series}, step, at)
+    yield from rows_by_step(series)
+
+
+def _printed(folder: Path, at: int) -> Iterator[Aside]:
+    """Sacred keeps both streams as one, without times."""
+    asides = Asides()
+    with suppress(LeftOutError), open(inside(folder, _OUTPUT), encoding="utf-8", errors="replace", newline="") as file:
+        while text := file.read(2**16):
+            yield from asides.printed(at, "stdout", text)
+
+
+def _series(metric: _Metric, at: int, path: Path, remarks: Remarks) -> list[Entry]:
+    """A step that is no whole number gives way to the value's place in the list."""
+    steps = list(map(whole_number, metric.steps))
+    if None in steps:
+        remarks.tell(path, "has steps that are no whole numbers. Each of those is its value's place in the list.")
+    times = [utc_time(time) or at for time in metric.timestamps] + [at] * len(steps)
+    listed = enumerate(zip(steps, times, metric.values, strict=False))
+    return [Entry(place if step is None else step, time, value) for place, (step, time, value) in listed]
+
+
+def _entries(run: Run, path: Path, remarks: Remarks) -> dict[str, Any]:
+    """Sacred writes the whole file anew at each heartbeat. One that was cut off gives the entries that are whole."""
+    if not path.is_file():
+        return {}
+    was_partial, run.is_partial = run.is_partial, True
+    text = files.text_of(path, files.MAX_JSON_BYTES)
+    try:
+        loaded, run.is_partial = json.loads(text), was_partial
+    except ValueError as error:
+        is_torn = text[:1] in ("", "{") and not text.rstrip().endswith("\n}")
+        remarks.skip(path, files.TORN if is_torn else f"not valid JSON ({error}).")
+        end = max((found.end() for found in _ENTRY_END.finditer(text) if is_torn), default=0)
+        loaded = json.loads(text[:end] + "}") if end else {}
+    return convert(_unpickled(loaded), dict[str, Any])
+
+
+def _unpickled(value: Any) -> Any:
+    """The plain value of what jsonpickle wrote for tuples and NumPy's types. Nothing is imported or called."""
+    if type(value) is list:
+        return list(map(_unpickled, value))
+    if type(value) is not dict:
+        return value
+    is_numpy = str(value.get("py/object")).startswith("numpy.")
+    for key in ("py/tuple", "py/set", *(("value", "values") if is_numpy else ())):
+        if key in value:
+            return _unpickled(value[key])
+    return {key: _unpickled(item) for key, item in value.items()}

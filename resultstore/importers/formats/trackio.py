@@ -1,0 +1,136 @@
+"""Trackio's SQLite file, which holds one project."""
+
+import json
+import logging
+import math
+import re
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import convert
+
+from resultstore.core.rich.histogram import Histogram
+from resultstore.core.values import plain_config, whole_number
+from resultstore.importers.parsers.databases import UNKNOWN
+from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.files import modified_at
+from resultstore.importers.parsers.rich_values import attached, table_of, with_rich_values
+from resultstore.importers.parsers.runs import Bookmark, Row, Run, Said, microseconds
+from resultstore.importers.parsers.system_and_console import Aside, Asides
+
+LOOKS_FOR = "Trackio projects (SQLite)"
+TABLES = frozenset({"metrics"})
+
+_OWN_KEY = re.compile(r"_[A-Z][a-z]+")
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_LEVELS = {"info": logging.INFO, "error": logging.ERROR}
+
+
+class _Project:
+    def __init__(self, conn: sqlite3.Connection, path: Path) -> None:
+        self.conn, self.path = conn, path
+        if not {"run_name", "timestamp", "step", "metrics"} <= (columns := self._columns("metrics")):
+            raise BadFileError(path, UNKNOWN)
+        # Earlier releases know a run only by its name.
+        self.owner = "run_id" if "run_id" in columns else "run_name"
+        self.configs, self.alerts = self._by_run("configs"), self._by_run("alerts")
+        query = f"SELECT {self.owner}, run_name, count(*), max(rowid) FROM metrics GROUP BY 1 ORDER BY min(rowid)"
+        self.logged = {id: figures for id, *figures in conn.execute(query)}
+        query = f"SELECT {self.owner}, count(*) FROM system_metrics GROUP BY 1"
+        has_samples = self.owner in self._columns("system_metrics")
+        self.sampled = {id: count for id, count in conn.execute(query)} if has_samples else {}
+
+    def _samples(self, id: Any) -> Iterator[Aside]:
+        asides = Asides()
+        query = f"SELECT timestamp, metrics FROM system_metrics WHERE {self.owner} = ? ORDER BY rowid"
+        for time, text in self.conn.execute(query, [id]) if id in self.sampled else ():
+            yield from asides.sampled(self._time(time), _object(text))
+
+    def _columns(self, table: str) -> set[str]:
+        return {row["name"] for row in self.conn.execute(f"PRAGMA table_info({table})")}
+
+    def _by_run(self, table: str) -> defaultdict[Any, list[dict[str, Any]]]:
+        found: defaultdict[Any, list[dict[str, Any]]] = defaultdict(list)
+        if self.owner in self._columns(table):
+            for row in self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid"):
+                found[row[self.owner]].append(dict(row))
+        return found
+
+    def run(self, id: Any) -> Run:
+        path, about = self.path, (self.configs.get(id) or [{}])[-1]
+        config = _object(about.get("config") or "{}")
+
+        def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
+            query = f"SELECT step, timestamp, metrics FROM metrics WHERE {self.owner} = ? ORDER BY rowid"
+            for given, time, text in self.conn.execute(query, [id]):
+                try:
+                    logged, step = _object(text), convert(whole_number(given), int)
+                except (ValueError, RecursionError):
+                    remarks.skip(path, "has rows without a whole step or a JSON object, so those were left out.")
+                    continue
+                if values := with_rich_values(logged, self._rich, path, remarks):
+                    yield Row(values, step, self._time(time), None, 0)
+
+        name = self.logged[id][0] if id in self.logged else about.get("run_name")
+        run = Run("Trackio", path.parent, [path], rows, f"{path.name}#{id}", str(name), path.stem)
+        run.source_id = str(id) if self.owner == "run_id" else None
+        run.config = plain_config({key: value for key, value in config.items() if not _OWN_KEY.fullmatch(key)})
+        run.tags = {"group": str(config["_Group"])} if config.get("_Group") else {}
+        run.started_at = self._time(began) if (began := config.get("_Created") or about.get("created_at")) else None
+        alerts = list(map(self._alert, self.alerts[id]))
+        run.messages, run.summary = lambda _: alerts, (self.logged.get(id), self.sampled.get(id), len(alerts))
+        run.asides = lambda _: self._samples(id)
+        return run
+
+    def _alert(self, row: dict[str, Any]) -> Said:
+        text = ": ".join(str(row[part]) for part in ("title", "text") if row.get(part))
+        level = _LEVELS.get(str(row.get("level")), logging.WARNING)
+        return Said(self._time(row.get("timestamp")), text, level, whole_number(row.get("step")), 0)
+
+    def _time(self, text: object) -> int:
+        """Earlier releases write local times, with no zone."""
+        try:
+            at = microseconds(datetime.fromisoformat(str(text).replace("Z", "+00:00")).timestamp())
+        except (ValueError, OverflowError, OSError):
+            at = None
+        return at or modified_at(self.path)
+
+    def _rich(self, about: dict[str, Any]) -> Any:
+        kind = about["_type"].removeprefix("trackio.")
+        if "file_path" in about:
+            name = convert(about["file_path"], str)
+            return attached(self.path.parent / "media", name, about.get("caption"), kind if kind == "video" else None)
+        if kind == "histogram":
+            return Histogram.from_counts(*(convert(about.get(key), list[float]) for key in ("values", "bins")))
+        if kind == "table":
+            rows = convert(about.get("_value"), list[dict[str, Any]])
+            return table_of([{key: self._cell(cell) for key, cell in row.items()} for row in rows])
+        return about.get("_value") if kind == "markdown" else about
+
+    def _cell(self, cell: Any) -> Any:
+        return self._rich(cell) if type(cell) is dict and type(cell.get("_type")) is str else cell
+
+
+def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
+    project = _Project(conn, path)
+    for id in {**project.logged, **project.configs}:
+        with remarks.guarding(path):
+            yield project.run(id)
+
+
+def _object(text: object) -> dict[str, Any]:
+    loaded = json.loads(text) if isinstance(text, str | bytes) else None
+    return convert(_with_numbers(loaded), dict[str, Any])
+
+
+def _with_numbers(value: Any) -> Any:
+    """Trackio writes NaN and the infinities as text."""
+    if type(value) is dict:
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_with_numbers, value))
+    return _NOT_FINITE.get(value, value) if type(value) is str else value

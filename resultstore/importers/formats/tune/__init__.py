@@ -1,0 +1,1 @@
+"""What Ray Tune and RLlib leave on disk."""

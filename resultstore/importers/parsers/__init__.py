@@ -1,0 +1,1 @@
+"""Parsers of the kinds of file that several tools write."""

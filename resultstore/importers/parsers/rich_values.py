@@ -1,0 +1,96 @@
+"""Make rich values of the files and descriptions that a log holds."""
+
+import mimetypes
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import ValidationError, convert
+
+from resultstore.core.attachments import MAX_BYTES, Attachment
+from resultstore.core.references import stamp_of
+from resultstore.core.rich.table import Table
+from resultstore.core.values import flatten
+from resultstore.errors import ResultStoreError
+from resultstore.importers.parsers.cells import MISSING
+from resultstore.importers.parsers.diagnostics import Remarks
+
+_SHOWN = ("image", "audio", "video")
+_UNKNOWN = "application/octet-stream"
+# Python's own table, not the machine's, so that every machine stores the same.
+_TYPES = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp", ".wav": "audio/wav", ".ogg": "audio/ogg"}
+
+
+class LeftOutError(Exception):
+    """A rich value cannot be had. The message says why, and is the same for all of its kind."""
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The file that a log names. Neither `..`, a whole path nor a link may lead out of the folder."""
+    if "\0" in name:
+        raise LeftOutError("names files that are not there, so those values were left out.")
+    path = Path(os.path.realpath(folder / name.replace("\\", "/")))
+    if not path.is_relative_to(os.path.realpath(folder)):
+        raise LeftOutError("names files outside the run's folder, so those values were left out.")
+    if not os.path.isfile(path):
+        raise LeftOutError("names files that are not there, so those values were left out.")
+    return path
+
+
+def attached(folder: Path, name: str, caption: object = None, kind: str | None = None) -> Attachment:
+    """A copy of a file in the folder, or a reference to one that is too large."""
+    path = inside(folder, name)
+    media_type = _TYPES.get(path.suffix.lower(), _UNKNOWN)
+    family = media_type.partition("/")[0]
+    said = None if caption is None else str(caption)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            size, stamp = stamp_of(path)
+            return Attachment("file", media_type, None, said, str(path), size, stamp=stamp)
+        data = path.read_bytes()
+    except OSError as error:
+        raise LeftOutError(f"names files that cannot be read ({error.strerror}).") from None
+    if family in _SHOWN:
+        return Attachment(kind or family, media_type, data, said)
+    # A copy has no path, so that it is the same value once its folder has moved.
+    return Attachment("file", media_type, data, said or path.name)
+
+
+def table_of(rows: Any, columns: Any = None) -> Attachment:
+    return Table(convert(rows, list[list[Any] | dict[str, Any]]), convert(columns, list[Any] | None))
+
+
+def or_missing(make: Callable[[], Any], path: Path, remarks: Remarks) -> Any:
+    """One bad rich value spoils only itself."""
+    try:
+        return make()
+    except LeftOutError as error:
+        remarks.skip(path, str(error))
+    except (ResultStoreError, ValidationError, ValueError, OverflowError):
+        remarks.skip(path, "has rich values that are damaged or past a limit, so those were left out.")
+    return MISSING
+
+
+def with_rich_values(
+    record: dict[str, Any], rich: Callable[[dict[str, Any]], Any], path: Path, remarks: Remarks
+) -> dict[str, Any]:
+    """A record's flat values, where `rich` makes the value of each object that has a `_type`."""
+
+    def converted(value: Any) -> Any:
+        if type(value) is list:
+            return [one for one in map(converted, value) if one is not MISSING]
+        if type(value) is not dict:
+            return value
+        if type(value.get("_type")) is str:
+            return or_missing(lambda: rich(value), path, remarks)
+        return entries(value) or (MISSING if value else value)
+
+    def entries(mapping: dict[str, Any]) -> dict[str, Any]:
+        return {key: one for key, value in mapping.items() if (one := converted(value)) is not MISSING}
+
+    try:
+        return flatten(entries(record))
+    except (ResultStoreError, RecursionError):
+        remarks.skip(path, "has results that are too large or too deeply nested, so those were left out.")
+        return {}

@@ -1,0 +1,149 @@
+"""What a format's module is given, a folder, and what it makes of it: runs and their rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from resultstore.core.statuses import TERMINATED
+from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.system_and_console import Aside
+
+_YEAR_9999 = 253_370_764_800 * 10**6
+
+
+class Row(NamedTuple):
+    """One result. Times here and below are microseconds since 1970."""
+
+    values: dict[str, Any]  # Flattened.
+    step: int
+    at: int
+    config: dict[str, Any] | None = None  # Only where it differs from the previous row's.
+    attempt: int | None = None  # From 0. None: a step that starts over begins the next.
+    resume_from: int | None = None  # Its attempt supersedes the earlier ones' results past this step.
+    goes_on: bool = False  # It is the rest of the row that the previous reading ended with.
+
+
+class Failure(NamedTuple):
+    at: int
+    type: str | None
+    message: str
+    traceback: str | None
+    step: int | None = None
+    attempt: int | None = None  # None: the one that was under way at that time.
+
+
+class Span(NamedTuple):
+    """An attempt, where the source lists them."""
+
+    started_at: int
+    ended_at: int | None
+    status: str
+    ended_by: str | None = "close"
+
+
+class Said(NamedTuple):
+    at: int
+    text: str
+    level: int
+    step: int | None
+    attempt: int
+
+
+class Place(Struct, array_like=True):
+    """How much of a file has been read."""
+
+    offset: int = 0
+    line: int = 0
+    is_exact: bool = False  # Whether the rows so far are just those of the bytes before `offset`.
+
+
+class Bookmark(Struct):
+    """Where reading a run begins. A reader that can go on from where it ended moves this there."""
+
+    places: dict[str, Place] = {}
+    kept: dict[str, Any] = {}  # What each reader must remember of the earlier rows, as JSON can hold it.
+
+    def place(self, path: Path) -> Place:
+        return self.places.setdefault(str(path), Place())
+
+
+@dataclass(eq=False)
+class Run:
+    """A trial to be. Reading `rows` may fill in `config` before the first row, and the rest by the last."""
+
+    format: str
+    folder: Path
+    sources: list[Path]  # The files that hold its rows.
+    rows: Callable[[Remarks, Bookmark], Iterator[Row]]
+    key: str = ""  # Tells it from other runs in its folder; empty for the run that the folder stands for.
+    name: str = ""
+    experiment: str = ""
+    source_id: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    last_config: dict[str, Any] | None = None  # One that was set after the last row.
+    status: str = TERMINATED
+    started_at: int | None = None
+    ended_at: int | None = None
+    spans: list[Span] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    messages: Callable[[Remarks], Iterable[Said]] | None = None
+    asides: Callable[[Remarks], Iterable[Aside]] | None = None  # Read after the last row.
+    tags: dict[str, str | None] = field(default_factory=dict)
+    driver: dict[str, Any] | None = None
+    companions: list[Path] = field(default_factory=list)  # Further files that reading it opens.
+    head: dict[str, Any] | None = None  # What it is recognised by, where that is not its first row's values.
+    summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
+    # These two are set before the first row.
+    latest: Row | None = None  # Values that the tool writes over as the run goes on. Each change is a new result.
+    is_partial: bool = False  # Whether a file that the tool writes over was caught half written.
+
+    @property
+    def watched(self) -> list[Path]:
+        """The files that must be as they were for the run to be unchanged."""
+        return [*self.sources, *self.companions] if self.summary is None else []
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.folder.name or "run"
+        self.experiment = self.experiment or self.folder.parent.name or "default"
+
+
+@dataclass
+class Folder:
+    """The names in a folder that no format has taken yet. Folders that are left get searched in turn."""
+
+    path: Path
+    files: list[str]
+    folders: list[str]
+    named: bool = False  # Whether the user named its one file, which is then read whatever it is called.
+    has_run: bool = False  # Whether a run stands for the folder.
+
+    def take(self, wanted: Callable[[str], object], folders: bool = False) -> list[Path]:
+        names = self.folders if folders else self.files
+        if taken := [name for name in names if wanted(name)]:
+            names[:] = sorted(set(names).difference(taken))
+        return [self.path / name for name in taken]
+
+    def take_all(self) -> None:
+        self.files.clear()
+        self.folders.clear()
+
+
+def microseconds(time: object, per_second: int = 1) -> int | None:
+    """A time since 1970, or None for what cannot be one."""
+    if type(time) is not int and type(time) is not float:
+        return None
+    scaled = time * (10**6 // per_second)
+    return round(scaled) if 0 < scaled < _YEAR_9999 else None
+
+
+def utc_time(text: object) -> int | None:
+    """An ISO date and time, in UTC unless it names a zone."""
+    try:
+        time = datetime.fromisoformat(str(text).replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return microseconds(time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp())

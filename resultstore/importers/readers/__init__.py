@@ -1,1 +1,0 @@
-"""Readers of the kinds of file that several tools write."""

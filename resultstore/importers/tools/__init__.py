@@ -1,1 +1,0 @@
-"""One module for each tool whose logs can be imported."""

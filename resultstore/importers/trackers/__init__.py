@@ -1,1 +1,0 @@
-"""The files of Sacred, DVCLive, Trackio and MMEngine."""

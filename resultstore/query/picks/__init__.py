@@ -1,1 +1,0 @@
-"""Which trials are best: by what metric, in what order, and across seeds."""

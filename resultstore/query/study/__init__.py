@@ -1,1 +1,0 @@
-"""A study of methods on tasks with seeds: who counts, what the scores say, and which config keys matter."""

@@ -1,0 +1,1 @@
+"""Terminal tables, the live status, charts and LaTeX. It draws what the engines give, and computes nothing."""

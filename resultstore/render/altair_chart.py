@@ -1,0 +1,146 @@
+"""Draw a figure as an Altair chart, and save one to a file."""
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from resultstore.core.text import script_safe
+from resultstore.curves.figures import Figure, color_labels
+from resultstore.errors import InvalidValueError, MissingExtraError
+from resultstore.query.configs import is_number
+from resultstore.storage.series import Floats
+
+try:
+    import altair as alt
+    import vl_convert  # noqa: F401  Altair saves with it.
+except ImportError as error:
+    raise MissingExtraError.of("A chart", "plot") from error
+
+__all__ = ["Chart", "Look", "alt", "chart", "panel", "save"]
+
+Chart: TypeAlias = alt.LayerChart | alt.ConcatChart
+
+_FORMATS = ("png", "svg", "pdf", "html")
+_FEW_COLORS, _MOST_COLORS = 10, 20
+_MANY_LINES, _MOST_COLUMNS = 40, 4
+_GRID = "#eee"
+
+
+class Look(NamedTuple):
+    """What panels have in common."""
+
+    color: Any  # The channel.
+    x_axis: dict[str, Any]
+    y_axis: dict[str, Any]
+    weight: float = 1.75
+    dash: Any = alt.Undefined
+
+
+def chart(*figures: Figure) -> Chart:
+    """Several are panels under one legend: a row for each metric where there are facets, wrapped where it is long."""
+    first = figures[0]
+    colors, color = _colors(first._replace(lines=[line for figure in figures for line in figure.lines]))
+    shades, single = iter(colors), len(figures) == 1 and not first.panel
+    look = Look(color, {"tickCount": 8 if single else 5, "gridColor": _GRID}, {"gridColor": _GRID})
+    panels = [panel(figure, list(itertools.islice(shades, len(figure.lines))), look) for figure in figures]
+    metrics = list(dict.fromkeys(figure.metric for figure in figures))
+    subtitle = first.captions or alt.Undefined
+    title = alt.Title(", ".join(metrics), subtitle=subtitle, anchor="start", subtitleColor="#555")
+    if single:
+        made: Chart = panels[0].properties(title=title, width=600, height=340)
+        return made
+    facets = len({figure.panel for figure in figures})
+    columns = facets if 1 < facets <= _MOST_COLUMNS else min(math.ceil(math.sqrt(len(figures))), _MOST_COLUMNS)
+    sized = [
+        one.properties(title=alt.Title(figure.panel or figure.metric, limit=280), width=280, height=190)
+        for one, figure in zip(panels, figures, strict=True)
+    ]
+    return alt.ConcatChart(concat=sized, columns=columns, title=title, resolve=alt.Resolve(scale={"color": "shared"}))
+
+
+def panel(figure: Figure, colors: Sequence[Any], look: Look) -> Any:
+    """The data has a row for each line, with its points in lists, as Altair refuses more than 5,000 rows.
+
+    Users' text is only ever a value or a title. Vega would read it as code in a field's name, a tooltip's title
+    or an accessibility label.
+    """
+    lines = figure.lines
+    data = {
+        "line": range(len(lines)),
+        "name": [line.name for line in lines],
+        "color": colors,
+        "x": [_listed(line.x) for line in lines],
+        "y": [_listed(line.y) for line in lines],
+    }
+    xs = np.concatenate([line.x for line in lines])
+    x_axis = alt.Axis(tickMinStep=1 if (xs % 1 == 0).all() else alt.Undefined, **look.x_axis)
+    x_scale = alt.Scale(zero=False, nice=False)
+    y_scale = alt.Scale(type="log" if figure.log else "linear", zero=False, nice=False, padding=round(6 * look.weight))
+
+    def layer(x: str, y: str, *more: str) -> Any:
+        return (
+            alt.Chart()
+            .transform_flatten([x, y, *more])
+            .encode(
+                x=alt.X(f"{x}:Q", title=figure.x_title or None, scale=x_scale, axis=x_axis),
+                y=alt.Y(f"{y}:Q", title=figure.metric or None, scale=y_scale, axis=alt.Axis(**look.y_axis)),
+                color=look.color,
+                detail="line:N",
+            )
+        )
+
+    layers = []
+    if bands := [line.band for line in lines if line.band]:
+        data["low"], data["high"] = ([_listed(edge) for edge in edges] for edges in zip(*bands, strict=True))
+        layers.append(layer("x", "low", "high").mark_area(opacity=0.18, aria=False).encode(y2="high:Q"))
+    if raws := [line.raw for line in lines if line.raw]:
+        data["raw_x"], data["raw_y"] = ([_listed(part) for part in parts] for parts in zip(*raws, strict=True))
+        layers.append(layer("raw_x", "raw_y").mark_line(opacity=0.2, strokeWidth=1, strokeJoin="round", aria=False))
+    weight = {"strokeWidth": 1, "opacity": 0.6} if len(lines) > _MANY_LINES else {"strokeWidth": look.weight}
+    told = layer("x", "y").encode(tooltip=["name:N", "x:Q", "y:Q"])
+    layers.append(told.mark_line(strokeJoin="round", aria=False, **weight).encode(strokeDash=look.dash))
+    if lone := [index for index, line in enumerate(lines) if len(line.x) == 1]:
+        only_lone = alt.FieldOneOfPredicate(field="line", oneOf=lone)
+        layers.append(told.transform_filter(only_lone).mark_circle(size=26 * look.weight, opacity=0.9, aria=False))
+    return alt.layer(*layers, data=pd.DataFrame(data))
+
+
+def save(made: Chart, path: Path) -> None:
+    kind: Any = path.suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise InvalidValueError(f"Cannot tell a format from {path.name!r}. End it with .png, .svg, .pdf or .html.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if kind == "html":
+        actions = {"export": True, "source": False, "compiled": False, "editor": False}
+        made.save(path, kind, inline=True, json_kwds={"cls": _ScriptEncoder}, embed_options={"actions": actions})
+    else:
+        made.save(path, kind, scale_factor=2 if kind == "png" else 1)
+
+
+class _ScriptEncoder(json.JSONEncoder):
+    def encode(self, o: Any) -> str:
+        return script_safe(super().encode(o))
+
+
+def _listed(values: Floats) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _colors(figure: Figure) -> tuple[list[Any], Any]:
+    """Each line's value for the colour channel, and the channel."""
+    labels, order = color_labels(figure)
+    values = [line.color for line in figure.lines]
+    if len(order) > _FEW_COLORS and all(is_number(value) and math.isfinite(value) for value in values):
+        spans_decades = min(values) > 0 and max(values) >= 100 * min(values)
+        scale = alt.Scale(scheme="viridis", type="log" if spans_decades else "linear")
+        return list(map(float, values)), alt.Color("color:Q", title=figure.color_title, scale=scale)
+    scale = alt.Scale(domain=order, scheme="tableau20" if _FEW_COLORS < len(order) <= _MOST_COLORS else "tableau10")
+    # With more labels than colours, a legend would name the wrong lines.
+    legend = alt.Legend(labelLimit=320, symbolOpacity=1) if len(order) <= _MOST_COLORS else None
+    return labels, alt.Color("color:N", title=figure.color_title, scale=scale, legend=legend)

@@ -1,0 +1,187 @@
+"""What the report and the dashboard share, in Chromium, on a report."""
+
+import csv
+import io
+import math
+import re
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from tests.dashboard.browsing import HOSTILE, chart, column, drag, expect, names, saved
+from tests.support import cli
+
+pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
+
+
+def test_trials_sort_numbers_as_numbers_and_names_by_the_numbers_in_them(store, log, visit):
+    for name, depth in {"lr0.1": 10, "lr0.05": 2, "lr1e-4": 1234567}.items():
+        log(name, [{"val/loss": depth + 0.4}], {"depth": depth})
+    log("bare", [{"val/loss": math.nan}])
+    page = visit(store.report())
+    assert column(page, "val/loss") == ["2.400", "10.40", "1234567", "NaN"]
+    for order in (["2", "10", "1234567"], ["1234567", "10", "2"]):
+        page.click("aside th button:has-text('depth')")
+        assert column(page, "depth") == [*order, ""]
+    page.click("aside th button:has-text('trial')")
+    expect(names(page)).to_have_text(["bare", "lr1e-4", "lr0.05", "lr0.1"])
+
+
+def test_filter_terms_work_or_say_why_not(store, log, visit):
+    for index, (name, lr) in enumerate({"a": 0.01, "b": 0.5, "c": 0.5}.items()):
+        config = {"lr": lr, "rank": 8 * index, "gamma": 0.99, "loss": "mse", "batch size": 32 + index}
+        config |= {f"k{key}": index for key in range(45)} | ({"opt": ["sgd", "adam"][index]} if index < 2 else {})
+        log(name, [{"loss": index}], config)
+    page = visit(store.report())
+    working = {
+        "config/rank=8": "b",
+        "trial/rank=3": "c",
+        "result/loss<1": "a",
+        "config/loss=mse": "abc",
+        "gamma=0.99": "abc",
+        "k44=2": "c",
+        "status='TERMINATED'": "abc",
+        "status=ERROR": "",
+        "lr==0.01": "a",
+        "lr > 0.1 and k0=1": "b",
+        "lr=0.5, k0=2": "c",
+        "k0=0 or k0=2": "ac",
+        "opt!=sgd": "b",
+        '"batch size">=33': "bc",
+        "ADAM": "b",
+    }
+    for text, found in working.items():
+        page.get_by_label("Filter trials").fill(text)
+        assert ("".join(names(page).all_text_contents()), page.text_content(".problems")) == (found, ""), text
+    told = {"lrr=1": "names no config key", "opt<3": "has none", "lr<x": "needs a number", "zzz": "in no trial's"}
+    for text, reason in {**told, "loss<1": "Which?"}.items():
+        page.get_by_label("Filter trials").fill(text)
+        expect(page.locator(".problems")).to_contain_text(reason)
+    page.get_by_role("button", name="result/loss<1").click()
+    expect(names(page)).to_have_text(["a"])
+
+
+def test_back_and_reload_show_what_the_controls_say(store, sweep, visit):
+    page = visit(store.report(), "screen=compare")
+    page.get_by_label("Value to compare").select_option(label="test/acc (last)")
+    page.get_by_label("Filter trials").fill("lr=1")
+    page.reload()
+    expect(names(page)).to_have_count(6)
+    chart(page, "test/acc by depth")
+    page.go_back()
+    expect(page.get_by_label("Filter trials")).to_have_value("")
+    expect(names(page)).to_have_count(24)
+    page.go_back()
+    expect(page.get_by_label("Value to compare")).to_have_value("result/val/loss:last")
+    plot = chart(page, "val/loss by lr").get_by_role("img")
+
+    drag(page, plot, (0.4, 0.4), (0.52, 0.4))
+    assert set(column(page, "lr")) == {"0.01"}
+    page.get_by_role("button", name="Remove lr: 0.01").click()
+    drag(page, chart(page, "val/loss (last) by config").get_by_role("img"), (0.36, 0.12), (0.36, 0.45))
+    assert set(column(page, "depth")) == {"10"}
+
+
+def test_charts_follow_the_shown_trials_and_their_means_are_those_of_pandas(store, sweep, visit):
+    page = visit(store.report())
+    page.get_by_role("checkbox", name="Show all").click()
+    expect(chart(page, "val/loss")).to_contain_text("Every trial is hidden")
+    page.get_by_role("checkbox", name="Show lr1-d10-s2").press("Space")
+    expect(page.get_by_role("checkbox", name="Show lr1-d10-s2")).to_be_focused()
+    assert set(pd.read_csv(io.BytesIO(saved(page, "val/loss", "CSV")))["line"]) == {"lr1-d10-s2"}
+    assert saved(page, "val/loss", "PNG").startswith(b"\x89PNG")
+
+    page.get_by_role("checkbox", name="Show all").click()
+    page.get_by_label("Group by").select_option("seeds")
+    drawn = pd.read_csv(io.BytesIO(saved(page, "test/acc", "CSV"))).query("line == 'lr=1, depth=2'")
+    by_step = store.progress(where={"config/lr": 1, "config/depth": 2}).groupby("step")["test/acc"]
+    assert drawn["value"].tolist() == pytest.approx(by_step.mean().tolist())
+    assert drawn["high"].tolist() == pytest.approx((by_step.mean() + by_step.std()).tolist())
+
+
+def test_nan_is_marked_and_never_bridged(store, log, visit):
+    log("gap", [{"loss": value} for value in (4, 3, math.nan, 2, 1, math.nan)])
+    page = visit(store.report())
+    expect(chart(page, "loss")).to_contain_text("Diverged: gap. × marks 2 values")
+    expect(page.locator("aside tbody")).to_contain_text("diverged")
+    line = ElementTree.fromstring(saved(page, "loss", "SVG")).find("{*}svg/{*}path")
+    assert re.sub("[^ML]", "", line.get("d")) == "MLML"
+
+
+def test_on_a_phone_long_names_are_told_apart_and_a_tap_reads_a_value(store, log, visit):
+    for start, middle, end in ("a", 1, 0), ("a", 1, 1), ("a", 2, 0), ("b", 2, 0):
+        name = f"{start}_PPO_MountainCarContinuous_with_a_long_name_lr={middle}_and_much_more_that_is_shared_{end}"
+        log(name, [{"loss": 1234567 + step} for step in range(9)], {f"key{n}": name for n in range(9)})
+    page = visit(store.report(), viewport={"width": 390, "height": 700}, has_touch=True)
+    plot = chart(page, "loss").get_by_role("img")
+    plot.tap(position={"x": plot.bounding_box()["width"] - 14, "y": 20})
+    expect(page.locator(".tip")).to_contain_text("1234575")
+    tip = page.locator(".tip").bounding_box()
+    assert 0 <= tip["x"] <= tip["x"] + tip["width"] <= 390
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    page.get_by_role("button", name="4 trials").tap()
+    expect(names(page).first).to_contain_text(re.compile("^a.*….*lr=1.*….*0$"))
+    assert len(set(names(page).all_text_contents())) == 4
+    page.locator("aside .grid").evaluate("grid => grid.scrollLeft = 900")
+    for box in (names(page).first.bounding_box(), page.locator("aside td.score").first.bounding_box()):
+        assert 0 <= box["x"] <= box["x"] + box["width"] <= 390
+
+
+def test_each_failed_trial_stands_under_its_own_traceback(store, logger, visit):
+    def in_loading():
+        raise ValueError("out of memory")
+
+    def in_training():
+        raise ValueError("out of memory")
+
+    for index in range(30):
+        with pytest.raises(ValueError), logger(f"t{index}"):
+            (in_training if index % 2 else in_loading)()
+    page = visit(store.report(), "screen=failures")
+    expect(page.locator("summary").first).to_have_text("30 × ValueError: out of memory")
+    expect(page.locator("details details", has_text="t28").locator("pre")).to_contain_text("in in_loading")
+    page.locator(".failures").get_by_role("button", name="t29").click()
+    expect(page.locator("main pre").first).to_contain_text("in in_training")
+
+
+def test_experiments_show_one_at_a_time_unless_pooled(store, log, visit):
+    log("a", [{"loss": 1}], experiment="vision")
+    log("b", [{"reward": 1}], experiment="control")
+    page = visit(store.report())
+    for experiment, trials, charts in ("control", ["b"], 1), ("vision", ["a"], 1), ("", ["control/b", "vision/a"], 2):
+        page.get_by_label("Experiment", exact=True).select_option(experiment)
+        expect(names(page)).to_have_text(trials)
+        expect(page.get_by_role("img")).to_have_count(charts)
+
+
+def test_users_text_stays_text_in_the_report_and_in_a_plot(store, url, logger, visit, tmp_path):
+    for index in range(2):
+        config = {HOSTILE: HOSTILE * index, "seed": 0, f"same{HOSTILE}": HOSTILE, "huge": 10**400 * index}
+        with pytest.raises(ValueError), logger(f"={HOSTILE}{index}", config, experiment=HOSTILE) as one:
+            one.on_result({HOSTILE: 1.0, "\ud800": math.inf, "__proto__": 1})
+            one.on_result({HOSTILE: 1e308 * (-1) ** index})
+            raise ValueError(HOSTILE)
+    page = visit(store.report(metric=HOSTILE, mode="min", over="seed"), "screen=curves")
+    assert page.title() == page.text_content("h1") == HOSTILE
+    expect(names(page).first).to_have_attribute("title", f"={HOSTILE}1")
+    assert HOSTILE in "".join(ElementTree.fromstring(saved(page, HOSTILE, "SVG")).itertext())
+    assert list(csv.reader(io.StringIO(saved(page, HOSTILE, "CSV").decode())))[1][0] == f"'={HOSTILE}1"
+    for screen in ("Compare", "Trial", "Failures"):
+        page.get_by_role("link", name=screen).click()
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        assert page.locator("img").count() == 0
+
+    cli("plot", HOSTILE, "--color", HOSTILE, "-s", url, "-o", "plot.html")
+    page = visit(tmp_path / "plot.html")
+    page.wait_for_selector("#vis canvas, #vis svg.marks")
+    assert page.locator("img").count() == 0
+
+
+def test_report_opens_with_no_trials_and_with_no_numbers(store, log, visit):
+    expect(visit(store.report("empty.html")).locator("main")).to_have_text("No trials")
+    log("a", [{"phase": "warm"}])
+    page = visit(store.report())
+    expect(names(page)).to_have_text(["a"])
+    expect(page.locator("main")).to_contain_text("No numbers yet")

@@ -1,1 +1,0 @@
-from tests.web.browsing import chromium, study, sweep, visit  # noqa: F401
