@@ -32,7 +32,7 @@ def fill(store, scores):
                 yield attempt, step + 1, events.Result(at, step, values)
             yield attempt, STEPS + 2, events.Ended(at, "TERMINATED")
 
-    for _ in apply_stream(Applier(store._database), stream(), 60):
+    for _ in apply_stream(Applier(store._open.database), stream(), 60):
         pass
 
 

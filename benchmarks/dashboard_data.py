@@ -51,7 +51,10 @@ def resultstore(trials, steps, keys):
             yield attempt, steps + 2, events.Ended(at, "TERMINATED")
 
     with Store.create("results.db") as store:
-        assert sum(one.new_results for _, one in apply_stream(Applier(store._database), stream(), 60)) == trials * steps
+        assert (
+            sum(one.new_results for _, one in apply_stream(Applier(store._open.database), stream(), 60))
+            == trials * steps
+        )
 
 
 def tensorboardx(trials, steps, keys):

@@ -45,7 +45,7 @@ def generate(path, trials, length):
 
     with Store.create(path) as store:
         assert (
-            sum(outcome.new_results for _, outcome in apply_stream(Applier(store._database), stream(), 60))
+            sum(outcome.new_results for _, outcome in apply_stream(Applier(store._open.database), stream(), 60))
             == trials * length
         )
     return path

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from importlib import import_module
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,18 +21,18 @@ from resultstore.admin import (
     redaction,
     union,
 )
-from resultstore.core.attachments import Attachment, reading_from
+from resultstore.admin.open_store import OpenStore, Paths
+from resultstore.core.attachments import reading_from
 from resultstore.curves.figures import Style, figures_of
 from resultstore.curves.labels import GivenLabels
 from resultstore.dashboard import page
 from resultstore.dashboard.ranked_trials import Findings, Question
 from resultstore.dashboard.report import payload
-from resultstore.db.database import Database, patience
+from resultstore.db.database import patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
-from resultstore.db.permissions import Permissions
-from resultstore.errors import InvalidValueError, not_found, warn
+from resultstore.errors import not_found, warn
 from resultstore.ingest.background import recovery
-from resultstore.query import failures, progress, secrets, usersql
+from resultstore.query import failures, progress, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
@@ -52,12 +51,9 @@ from resultstore.storage.files_folder import folder_of
 if TYPE_CHECKING:
     import altair
 
+    from resultstore.dashboard.server import Dashboard
     from resultstore.exporters.export import ExportReport
     from resultstore.importers.pipeline import ImportReport
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-_RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 
 
 class Store:
@@ -68,11 +64,7 @@ class Store:
     """
 
     def __init__(self, location: StoreLocation | Sequence[StoreLocation] | None = None) -> None:
-        several = union.stores_at(location)
-        self._union = union.Union(several) if several else None
-        self._database = self._union.database if self._union else access.open_existing(locate(location))  # type: ignore[arg-type]
-        self._told: set[str] = set()
-        self._catch_up(_RECOVERY_WAIT_AT_OPENING)
+        self._open = OpenStore(location)
 
     @classmethod
     def create(cls, location: StoreLocation | None = None) -> "Store":
@@ -97,26 +89,26 @@ class Store:
         from resultstore.importers.pipeline import import_logs
 
         with ExitStack() as opened:
-            return import_logs(lambda: opened.enter_context(cls.create(location))._writable, path, experiment)
+            return import_logs(lambda: opened.enter_context(cls.create(location))._open.writable, path, experiment)
 
     @property
     def path(self) -> Path | None:
         """The SQLite file; None for a server."""
-        return self._database.location.path
+        return self._open.database.location.path
 
     @property
     def engine(self) -> Engine:
         """For `pandas.read_sql` and the like."""
-        return self._readable.engine
+        return self._open.readable.engine
 
     @property
     def url(self) -> str:
         """The SQLAlchemy URL, with `***` for a password."""
-        return f"sqlite:///{self.path}" if self.path else str(self._database.location)
+        return f"sqlite:///{self.path}" if self.path else str(self._open.database.location)
 
     def close(self) -> None:
-        self._readable.close()
-        self._database.close()
+        self._open.readable.close()
+        self._open.database.close()
 
     def __enter__(self) -> "Store":
         return self
@@ -125,7 +117,7 @@ class Store:
         self.close()
 
     def __repr__(self) -> str:
-        where = list(map(str, self._union.locations)) if self._union else str(self._database.location)
+        where = list(map(str, self._open.union.locations)) if self._open.union else str(self._open.database.location)
         return f"Store({where!r})"
 
     def _repr_html_(self) -> str:
@@ -171,9 +163,9 @@ class Store:
             found = now.trial(trial, experiment)
 
         def stream() -> Iterator[dict[str, Any]]:
-            with closing(streamed(self._readable, found)) as results:
+            with closing(streamed(self._open.readable, found)) as results:
                 while True:
-                    with reading_from(self._content):
+                    with reading_from(self._open.content):
                         result = next(results, None)
                     if result is None:
                         return
@@ -304,7 +296,7 @@ class Store:
     def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
         """The config keys in which two trials differ, then their statuses, last steps and last values."""
         with self.snapshot() as now:
-            return frames.of_diff(*now.diff(a, b, experiment))
+            return frames.of_diff(*now.diff(_named(a), _named(b), experiment))
 
     def find(self, config: Any, experiment: Names = None, *, where: Where = None) -> list[Trial]:
         """The trials that have exactly this config, or started with it. An experiment need not exist yet."""
@@ -342,22 +334,22 @@ class Store:
 
     def read_attachment(self, sha256: str) -> bytes:
         """The bytes of an attachment."""
-        return self._attachment(sha256).read()
+        return self._open.attachment(sha256).read()
 
     def save_attachment(self, sha256: str, path: str | os.PathLike[str]) -> Path:
         """Write the bytes of an attachment to a file, in little memory whatever their size."""
-        return self._attachment(sha256).save(path)
+        return self._open.attachment(sha256).save(path)
 
     @property
     def files_folder(self) -> Path:
         """Where the store keeps its files of over 32 MiB."""
-        with self._readable.read() as conn:
-            return folder_of(self._database.location, conn)
+        with self._open.readable.read() as conn:
+            return folder_of(self._open.database.location, conn)
 
     def move_files(self, folder: str | os.PathLike[str]) -> int:
         """Name the folder for a PostgreSQL store's large files, and move them there. Returns how many moved."""
-        with self._writable.translating():
-            return large_files.move(self._database, folder)
+        with self._open.writable.translating():
+            return large_files.move(self._open.database, folder)
 
     def system(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `system` view."""
@@ -453,7 +445,7 @@ class Store:
         asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics)
         with self.snapshot(masked=True) as now:
             data = payload(Findings(now.select(experiment, where, archived=archived), asked))
-        return page.write(target, data, title, self._shared_as)
+        return page.write(target, data, title, self._open.permissions)
 
     def ui(
         self,
@@ -464,14 +456,11 @@ class Store:
         read_only: bool = False,
         allow_hosts: Sequence[str] = (),
         follow: Paths | None = None,
-    ) -> Any:
+    ) -> "Dashboard":
         """Serve the dashboard in the background. The handle has `url` and `stop()`, and shows itself in a notebook."""
-        # By name, because the dashboard stands on this class.
-        start = import_module("resultstore.dashboard.server").start
-        read_only = read_only or self._union is not None
-        return start(
-            self, port=port, host=host, browser=browser, read_only=read_only, allow_hosts=allow_hosts, follow=follow
-        )
+        from resultstore.dashboard.server import start
+
+        return start(self._open, port, host, browser, read_only or self._open.union is not None, allow_hosts, follow)
 
     def saved_views(self) -> dict[str, str]:
         """The dashboard's saved states, by name."""
@@ -480,7 +469,7 @@ class Store:
 
     def save_view(self, name: str, state: str | None) -> None:
         """Save a state of the dashboard. None removes it."""
-        edits.save_view(self._writable, name, state)
+        edits.save_view(self._open.writable, name, state)
 
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
         """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
@@ -491,13 +480,13 @@ class Store:
         """Register a `PENDING` trial, which a logger of that name then runs."""
         if experiment is None:
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
-        edits.add_trial(self._writable, experiment, name, config)
+        edits.add_trial(self._open.writable, experiment, name, config)
 
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
     ) -> None:
         """Add a late result, at the trial's last step unless told. Status and config stay."""
-        edits.add_result(self._writable, trial, experiment, result, step)
+        edits.add_result(self._open.writable, trial, experiment, result, step)
 
     def tag(
         self,
@@ -508,7 +497,7 @@ class Store:
         where: Where = None,
     ) -> None:
         """Set free-text tags on the chosen trials. None removes one."""
-        housekeeping.tag(self._writable, trial, experiment, where, tags)
+        housekeeping.tag(self._open.writable, trial, experiment, where, tags)
 
     def note(self, trial: str, text: str | None, experiment: Names = None) -> None:
         """Set the tag `note`. None or empty text removes it."""
@@ -516,32 +505,32 @@ class Store:
 
     def rename(self, trial: str, name: str, experiment: Names = None) -> None:
         """Rename a trial, which may be running. A name that is taken is refused."""
-        housekeeping.rename(self._writable, trial, experiment, name)
+        housekeeping.rename(self._open.writable, trial, experiment, name)
 
     def rename_experiment(self, old: str, new: str) -> None:
         """Rename an experiment, and its two wide views."""
-        housekeeping.rename_experiment(self._writable, old, new)
+        housekeeping.rename_experiment(self._open.writable, old, new)
 
     def move(self, trials: Names = None, to: str = "", experiment: Names = None, *, where: Where = None) -> int:
         """Move the chosen trials to another experiment, which is made if need be. Returns how many they are."""
-        return housekeeping.move(self._writable, trials, experiment, where, to)
+        return housekeeping.move(self._open.writable, trials, experiment, where, to)
 
     def set_config(self, trial: str, changes: Any, experiment: Names = None) -> None:
         """Correct config values. Status and results stay, and `param_history` keeps the old values."""
-        housekeeping.set_config(self._writable, trial, experiment, changes)
+        housekeeping.set_config(self._open.writable, trial, experiment, changes)
 
     def archive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
         """Keep the chosen trials out of picks, rankings and plots. Returns how many they are."""
-        return housekeeping.archive(self._writable, trials, experiment, where, True)
+        return housekeeping.archive(self._open.writable, trials, experiment, where, True)
 
     def unarchive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
-        return housekeeping.archive(self._writable, trials, experiment, where, False)
+        return housekeeping.archive(self._open.writable, trials, experiment, where, False)
 
     def import_logs(self, path: Paths, experiment: str | None = None) -> "ImportReport":
         """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
         from resultstore.importers.pipeline import import_logs
 
-        return import_logs(self._writable, path, experiment)
+        return import_logs(self._open.writable, path, experiment)
 
     def export(
         self,
@@ -561,11 +550,13 @@ class Store:
         from resultstore.exporters.export import export
 
         with self.snapshot(masked=True) as now:
-            return export(now, self.path, self._shared_as, destination, what, format, trial, experiment, where, metrics)
+            return export(
+                now, self.path, self._open.permissions, destination, what, format, trial, experiment, where, metrics
+            )
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
-        with self._writable.write(patience()) as conn:
+        with self._open.writable.write(patience()) as conn:
             problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
                 problems += wide.refresh(conn, experiment_id)
@@ -574,21 +565,22 @@ class Store:
 
     def check(self) -> list[str]:
         """What is wrong with the store: nothing, if the list is empty. Reads every result and every large file."""
-        if self._union:
+        if self._open.union:
             found = (
-                (one.location, integrity.problems(access.readable(one), one.location)) for one in self._union.members
+                (one.location, integrity.problems(access.readable(one), one.location))
+                for one in self._open.union.members
             )
             return [f"{location}: {problem}" for location, problems in found for problem in problems]
-        return integrity.problems(self._readable, self._database.location)
+        return integrity.problems(self._open.readable, self._open.database.location)
 
     def redact(self) -> int:
         """Remove for good the secrets that an earlier release stored. Returns how many values were masked."""
-        return redaction.redact(self._writable)
+        return redaction.redact(self._open.writable)
 
     def backup(self, destination: str | os.PathLike[str], experiment: Names = None, where: Where = None) -> Path:
         """Write a consistent copy, or the chosen trials, to a new SQLite file, while others go on writing."""
-        self._catch_up(_RECOVERY_WAIT)
-        source = merge.Source(self._readable, self._stores)
+        self._open.catch_up()
+        source = merge.Source(self._open.readable, self._open.locations)
         if experiment is None and where is None:
             return backup.backup(source, destination)
         return backup.backup(source, destination, lambda conn: Snapshot(conn).select(experiment, where))
@@ -596,61 +588,15 @@ class Store:
     def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merge.MergeReport:
         """Copy other stores in, whole, and leave them as they are. Repeating it, or another order, gives the same."""
         locations = merge_sources(stores)
-        return merge.merge(self._writable, (merge.Source(access.source_at(one), [one]) for one in locations))
+        return merge.merge(self._open.writable, (merge.Source(access.source_at(one), [one]) for one in locations))
 
     def delete(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
         """Delete the chosen trials or, given only an experiment, that, for good. Returns how many trials went."""
-        return deletion.delete_trials(self._writable, trials, experiment, where)
+        return deletion.delete_trials(self._open.writable, trials, experiment, where)
 
-    @contextmanager
-    def snapshot(self, masked: bool = False) -> Iterator[Snapshot]:
-        """For resultstore's own readers, and not a stable interface. It has what dead writers had logged.
-
-        `masked` is for output that gets passed on, in which stored secrets must not show.
-        """
-        self._catch_up(_RECOVERY_WAIT)
-        with self._readable.read() as conn, reading_from(self._content):
-            if masked:
-                secrets.mask_on(conn)
-            yield Snapshot(conn)
-
-    @property
-    def _readable(self) -> Database:
-        return self._database if self._union else access.readable(self._database)
-
-    @property
-    def _stores(self) -> Sequence[Location]:
-        return self._union.locations if self._union else [self._database.location]
-
-    @property
-    def _shared_as(self) -> Permissions:
-        """For a report or an export, which is no more open than a store's file."""
-        on_disk = [location for location in self._stores if location.path]
-        return Permissions.of_stores(on_disk) if on_disk else Permissions()
-
-    def _content(self, sha256: str) -> bytes | Path:
-        with self._readable.read() as conn:
-            return large_files.content(conn, self._stores, sha256)
-
-    def _attachment(self, sha256: str) -> Attachment:
-        with reading_from(self._content):
-            return Attachment("file", "application/octet-stream", None, sha256=str(sha256) or "none")
-
-    @property
-    def _writable(self) -> Database:
-        if self._union:
-            raise InvalidValueError(
-                "Stores that are read as one cannot be changed. Open the one that you mean, such as "
-                f"{self._union.locations[0]}, or join them with `resultstore merge`."
-            )
-        access.before_writing(self._database)
-        return self._database
-
-    def _catch_up(self, timeout: float) -> None:
-        if self._union:
-            self._union.refresh(timeout, self._told)
-        else:
-            access.bring_in_journals(self._database, timeout, self._told)
+    def snapshot(self, masked: bool = False) -> AbstractContextManager[Snapshot]:
+        """For resultstore's own readers, and not a stable interface."""
+        return self._open.snapshot(masked)
 
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self.snapshot() as now:
@@ -671,7 +617,13 @@ def merge_sources(stores: "Sequence[Store | StoreLocation | list[Store | StoreLo
     """Raises for one that is no store, before anything is merged."""
     locations: list[Location] = []
     for one in (one for item in stores for one in (item if isinstance(item, list) else [item])):
-        locations += one._stores if isinstance(one, Store) else union.stores_at([one]) or ()
+        locations += one._open.locations if isinstance(one, Store) else union.stores_at([one]) or ()
     for location in locations:
         access.open_existing(location).close()
     return locations
+
+
+def _named(trial: str | Trial | Best) -> str | tuple[str, str]:
+    if isinstance(trial, Best):
+        return trial.experiment, trial.trial
+    return (trial.experiment, trial.name) if isinstance(trial, Trial) else trial

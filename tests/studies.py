@@ -26,7 +26,7 @@ def fill(store, trials):
                 yield attempt, step + 1, events.Result(at, step, result)
             yield attempt, len(results) + 2, events.Ended(at, status)
 
-    list(apply_stream(Applier(store._database), stream(), 60))
+    list(apply_stream(Applier(store._open.database), stream(), 60))
 
 
 def compared(store, scores, mode="max", **options):

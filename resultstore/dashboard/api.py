@@ -20,7 +20,8 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from resultstore import errors
-from resultstore.admin import housekeeping
+from resultstore.admin import edits, housekeeping
+from resultstore.admin.open_store import OpenStore
 from resultstore.core.masking import masked
 from resultstore.dashboard import page, report
 from resultstore.dashboard.guards import SESSION
@@ -30,7 +31,6 @@ from resultstore.dashboard.trial_list_delta import Boards
 from resultstore.query import trial_list
 from resultstore.query.secrets import masked_content
 from resultstore.query.selection import Selection
-from resultstore.store import Store
 
 _PULSE_REST, _LONGEST_REST = 20, 0.3  # Times what it took, however many pages ask; and seconds.
 _BODY_BYTES = 4 * 2**20
@@ -132,7 +132,7 @@ class SavedView(Nothing, frozen=True):
 class Api:
     """Each public method is a route."""
 
-    def __init__(self, store: Store, read_only: bool, following: Callable[[], str | None]) -> None:
+    def __init__(self, store: OpenStore, read_only: bool, following: Callable[[], str | None]) -> None:
         self._store, self._read_only, self._following = store, read_only, following
         self._lines = curves.Memory()
         self._pulses: tuple[float, list[trial_list.Pulse]] = 0.0, []
@@ -196,7 +196,7 @@ class Api:
             headers["content-disposition"] = "attachment"
         # An <img> shows an SVG without running it, and needs its type for that.
         media_type = asked.type if shown or asked.type == "image/svg+xml" else "application/octet-stream"
-        source = self._store._attachment(asked.sha256).source()
+        source = self._store.attachment(asked.sha256).source()
         if isinstance(source, Path):
             return FileResponse(source, headers=headers, media_type=media_type)
         with self._reading() as conn:
@@ -224,11 +224,12 @@ class Api:
         )
 
     def views(self, _: Nothing) -> object:
-        return self._store.saved_views()
+        with self._store.snapshot() as now:
+            return now.saved_views()
 
     def save_view(self, asked: SavedView) -> object:
         with self._changing() as store:
-            store.save_view(asked.name, asked.state)
+            edits.save_view(store.writable, asked.name, asked.state)
         return {}
 
     def edit(self, asked: Edit) -> object:
@@ -236,7 +237,7 @@ class Api:
             raise errors.InvalidValueError("A name is for one trial. Give one id in `trials`.")
         tags = (asked.tags or {}) | ({} if asked.note is None else {"note": asked.note or None})
         with self._changing() as store:
-            housekeeping.edit(store._writable, asked.trials, asked.name, tags, asked.archived)
+            housekeeping.edit(store.writable, asked.trials, asked.name, tags, asked.archived)
         return {}
 
     def _pulse(self) -> list[trial_list.Pulse]:
@@ -276,7 +277,7 @@ class Api:
             yield _findings(selection, asked, ())
 
     @contextmanager
-    def _changing(self) -> Iterator[Store]:
+    def _changing(self) -> Iterator[OpenStore]:
         if self._read_only:
             raise PermissionError("This dashboard was started with --read-only. Start it without, to make changes.")
         try:

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 
 import uvicorn
 
+from resultstore.admin.open_store import OpenStore, Paths
 from resultstore.core.text import printable
 from resultstore.dashboard.api import Api, application
 from resultstore.dashboard.guards import Guards
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query.selection import as_names
-from resultstore.store import Paths, Store
 
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -26,7 +26,7 @@ class Dashboard:
     """A running dashboard. `url` opens it, token included. It ends with `stop()`, or with the process."""
 
     def __init__(
-        self, store: Store, listener: socket.socket, host: str, token: str, read_only: bool, allow_hosts: list[str]
+        self, store: OpenStore, listener: socket.socket, host: str, token: str, read_only: bool, allow_hosts: list[str]
     ) -> None:
         shown = _LOOPBACK.get(host, host)
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/?token={token}"
@@ -73,9 +73,10 @@ class Dashboard:
 
     def _follow(self, paths: Paths) -> None:
         from resultstore.importers.following import follow
+        from resultstore.importers.pipeline import import_logs
 
         told: set[str] = set()
-        for found in follow(lambda: self._store.import_logs(paths), self._stopped):
+        for found in follow(lambda: import_logs(self._store.writable, paths, None), self._stopped):
             problems = [str(found)] if isinstance(found, Exception) else [f"Skipped {one}" for one in found.skipped]
             more = f" ({len(problems) - 1:,} more are in the terminal.)" if problems[1:] else ""
             self._following = problems[0] + more if problems else ""
@@ -86,7 +87,7 @@ class Dashboard:
 
 
 def start(
-    store: Store,
+    store: OpenStore,
     port: int = 6060,
     host: str = "127.0.0.1",
     browser: bool = False,

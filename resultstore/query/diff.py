@@ -7,11 +7,10 @@ from sqlalchemy import Connection
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.comparisons import identity
 from resultstore.query.selection import Names, TrialRef, find_trial, selection_of
-from resultstore.query.trials import ByKey, Trial, config_values, last_values, load_trials
-from resultstore.scoring.scores import Best
+from resultstore.query.trials import ByKey, config_values, last_values, load_trials
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 
-Named = str | Trial | Best
+Named = str | tuple[str, str]  # A name, or an experiment and a name.
 
 
 def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> tuple[dict[str, int], ByKey]:
@@ -36,8 +35,8 @@ def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> tup
 
 def _find(conn: Connection, given: Named, experiment: Names) -> TrialRef:
     """Text is a trial's name or, failing that, `experiment/trial`."""
-    if isinstance(given, Trial | Best):
-        return find_trial(conn, given.name if isinstance(given, Trial) else given.trial, given.experiment)
+    if isinstance(given, tuple):
+        return find_trial(conn, given[1], given[0])
     try:
         return find_trial(conn, given, experiment)
     except NotFoundError:

@@ -75,7 +75,7 @@ def test_thousand_trials_of_a_thousand_steps_fit_in_ten_megabytes(store, monkeyp
             for seq, event in enumerate([started, *results, events.Ended(at, "TERMINATED")], start=1):
                 yield attempt, seq, event
 
-    list(apply_stream(Applier(store._database), stream(), 60))
+    list(apply_stream(Applier(store._open.database), stream(), 60))
     path = store.report()
     front_end = len(page.dashboard())
     assert front_end + 25 * (path.stat().st_size - front_end) < 10**7

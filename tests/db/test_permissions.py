@@ -51,7 +51,7 @@ def test_journals_files_and_copies_of_a_private_store_are_private():
 def test_journal_and_backup_of_a_server_are_private(logger, store):
     logger(offline=True).on_result({"x": 1})
     (folder,) = Path(os.environ["RESULTSTORE_JOURNAL_DIR"]).iterdir()
-    Store.sync(store._database.location)
+    Store.sync(store._open.database.location)
     with pytest.warns(UserWarning, match="Journals in"):
         store.backup("out/whole.db")
     assert open_to_others(folder.parent, folder, "out") == []

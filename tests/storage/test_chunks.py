@@ -37,7 +37,7 @@ def short_stretches(monkeypatch):
 
 
 def execute(store, *statements):
-    with store._database.write(30) as conn:
+    with store._open.database.write(30) as conn:
         for statement in statements:
             dialect.run(conn, statement)
 
@@ -163,14 +163,14 @@ def test_answers_from_chunks_equal_those_from_rows(seed, store, url, new_url, tm
     execute(store, "DELETE FROM _rs_chunk")
     assert answers(store, tmp_path) == with_chunks
     with stopping_after(rng.randint(2, 12), monkeypatch):
-        backfill.run(store._database, 30)
+        backfill.run(store._open.database, 30)
     assert 0 < sealed(store) < live(store)
     assert answers(store, tmp_path) == with_chunks
 
     for log in left_open:
         log.close()
-    backfill.run(store._database, 30)
-    assert sealed(store) == live(store) and backfill.run(store._database, 30) == 0
+    backfill.run(store._open.database, 30)
+    assert sealed(store) == live(store) and backfill.run(store._open.database, 30) == 0
     assert answers(store, tmp_path) == with_chunks
     assert store.check() == []
 
@@ -223,7 +223,7 @@ def test_damaged_rows_stop_neither_a_resume_nor_a_backfill(log, store, damage):
     execute(store, damage)
     log("a", [{"loss": 9.0}], resume_from=30)
     execute(store, "DELETE FROM _rs_chunk")
-    backfill.run(store._database, 30)
+    backfill.run(store._open.database, 30)
     assert store.progress()[["step", "loss"]].values.tolist()[-2:] == [[30, 2.9], [31, 9.0]]
 
 
@@ -276,11 +276,11 @@ def test_trial_whose_chunks_were_dropped_under_its_logger_reads_whole(logger, st
         log.on_result({"loss": step})
         log.flush()
         if step == 17:
-            with store._database.write(30) as conn:
+            with store._open.database.write(30) as conn:
                 sealing.drop(conn, number(store, "SELECT id FROM _rs_trial"))
     log.close()
     assert store.progress()["loss"].tolist() == list(range(40))
-    backfill.run(store._database, 30)
+    backfill.run(store._open.database, 30)
     assert sealed(store) == 40 and store.check() == []
 
 

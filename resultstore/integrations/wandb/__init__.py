@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resultstore.integrations.wandb import data_types, errors, opening, plot
+from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot
 from resultstore.integrations.wandb.data_types import (
     Audio,
     Histogram,
