@@ -5,7 +5,7 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query.comparisons import identity
+from resultstore.query.equality import identity
 from resultstore.query.selection import Names, TrialRef, find_trial, selection_of
 from resultstore.query.trials import ByKey, config_values, last_values, load_trials
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns

@@ -10,7 +10,7 @@ from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
 from resultstore.query import secrets
-from resultstore.query.comparisons import identity
+from resultstore.query.equality import identity
 from resultstore.query.configs import varying_values
 from resultstore.query.selection import Selection
 from resultstore.storage.models import attempts, log_entries, trials

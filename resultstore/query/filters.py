@@ -12,7 +12,7 @@ from resultstore.core.values import flatten, plain_config
 from resultstore.db import dialect
 from resultstore.errors import InvalidTypeError, NotFoundError, QueryError, not_found, warn
 from resultstore.query import usersql
-from resultstore.query.comparisons import (
+from resultstore.query.equality import (
     BOOLEAN,
     LIST,
     NUMBER,

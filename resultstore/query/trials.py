@@ -16,7 +16,7 @@ from resultstore.core.text import brief
 from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.query import secrets
-from resultstore.query.comparisons import identity
+from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
