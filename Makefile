@@ -42,7 +42,7 @@ lint: $(call needs,test) $(call needs,lint)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	scripts/lint-js
+	scripts/lint-js $(BIN)/python
 
 torture: $(call needs,demo)
 	$(BIN)/python scripts/torture $(OPTIONS)

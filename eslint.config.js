@@ -6,6 +6,7 @@ const MARKUP = ["innerHTML", "outerHTML", "insertAdjacentHTML", "srcdoc"];
 
 export default [
   js.configs.recommended,
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
   {
     languageOptions: { globals: globals.browser },
     rules: {

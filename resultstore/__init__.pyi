@@ -53,7 +53,7 @@ from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger a
 from .query.trials import Trial as Trial
 from .render.paper.comparison import Comparison as Comparison
 from .render.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
-from .scoring.scores import Best as Best
+from .scoring.rankings import Best as Best
 from .storage.names import CONFIG_PREFIX as CONFIG_PREFIX
 from .store import Store as Store
 from .tune.analysis import ExperimentAnalysis as ExperimentAnalysis, unnest_checkpoints as unnest_checkpoints

@@ -26,7 +26,7 @@ from resultstore.core.attachments import reading_from
 from resultstore.curves.figures import Style, figures_of
 from resultstore.curves.labels import GivenLabels
 from resultstore.dashboard import page
-from resultstore.dashboard.ranked_trials import Findings, Question
+from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.report import payload
 from resultstore.db.database import patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
@@ -40,11 +40,12 @@ from resultstore.query.snapshot import Snapshot, streamed
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
 from resultstore.render import frames, status
 from resultstore.render.paper.comparison import Comparison
-from resultstore.scoring import rankings, scores
-from resultstore.scoring.comparison.cells import gather
+from resultstore.scoring import rankings
+from resultstore.scoring.comparison.cells import study_of
 from resultstore.scoring.comparison.design import Design
 from resultstore.scoring.importance import importance
-from resultstore.scoring.scores import Best, Rule
+from resultstore.scoring.rankings import Best
+from resultstore.scoring.scores import Rule
 from resultstore.storage import views, wide
 from resultstore.storage.files_folder import folder_of
 
@@ -187,7 +188,10 @@ class Store:
         """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            return scores.best(now.select(experiment, where, archived=archived), metric, rule)
+            selection = now.select(experiment, where, archived=archived)
+            key = find_metric(selection, metric)
+            _warn(rankings.lacking(selection, key, only_misspelt=True)[1])
+            return rankings.best(selection, key, rule)
 
     def top(
         self,
@@ -202,6 +206,7 @@ class Store:
         over: Names = None,
         report: Names = None,
         report_at: str = "step",
+        unfinished: bool = False,
         archived: bool = False,
     ) -> pd.DataFrame:
         """The ranking of `best`, with the config keys that vary.
@@ -211,11 +216,15 @@ class Store:
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
-            found, ranked = rankings.top(
-                now.select(experiment, where, archived=archived), metric, rule, n, over, report, report_at
-            )
-        frame = frames.frame(found)
-        frame.attrs["ranked"] = ranked
+            selection = now.select(experiment, where, archived=archived)
+            key, reported = find_metric(selection, metric), rankings.Reported.of(selection, report, report_at, rule)
+            if over is None:
+                found = rankings.top_trials(selection, key, rule, n, reported)
+            else:
+                found = rankings.top_configs(selection, key, rule, n, reported, over, unfinished)
+        _warn(found.warnings)
+        frame = frames.frame(found.columns)
+        frame.attrs.update(ranked=found.ranked, notes=found.notes)
         return frame
 
     def compare(
@@ -244,9 +253,8 @@ class Store:
         """
         design = Design(metric, mode, by, across, over, select, scope, max_step, normalize, paired, unfinished, ignore)
         with self.snapshot() as now:
-            study = gather(now.select(experiment, where, archived=archived), design)
-        for message in study.warnings:
-            warn(message)
+            study = study_of(now.select(experiment, where, archived=archived), design)
+        _warn(study.warnings)
         return Comparison(study, self.snapshot)
 
     def importance(
@@ -271,8 +279,7 @@ class Store:
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
             found = importance(selection, metric, rule, within, unfinished, ignore)
-        for message in found.warnings:
-            warn(message)
+        _warn(found.warnings)
         frame = frames.frame(found.columns)
         frame.attrs.update(trials=found.trials, r2=found.r2, ignored=found.ignored)
         return frame
@@ -315,8 +322,7 @@ class Store:
         if not group:
             return self._view("errors", trial, experiment, where)
         with self.snapshot() as now:
-            found = failures.causes(now.select(experiment, where, trial))
-        return frames.of_rows(failures.Cause._fields, found).rename(columns={"failures": "count"})
+            return frames.of_causes(failures.causes(now.select(experiment, where, trial)))
 
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
         """The `messages` view."""
@@ -400,7 +406,7 @@ class Store:
         trial: Names = None,
         experiment: Names = None,
         where: Where = None,
-        x: str = "step",
+        x: str | None = None,
         log: bool = False,
         smooth: float = 0.0,
         color: str | None = None,
@@ -410,6 +416,7 @@ class Store:
         archived: bool = False,
         facet: str | None = None,
         labels: GivenLabels = None,
+        unfinished: bool | None = None,
     ) -> "altair.LayerChart | altair.ConcatChart":
         """A metric's curves by "step", "time" or another key. Needs the `plot` extra.
 
@@ -419,7 +426,7 @@ class Store:
         """
         from resultstore.render.altair_chart import chart
 
-        style = Style(x, log, smooth, color, over, band, max_points, facet, labels)
+        style = Style(x, log, smooth, color, over, band, max_points, facet, labels, unfinished)
         with self.snapshot() as now:
             return chart(*figures_of(now.select(experiment, where, trial, archived), metric, style))
 
@@ -438,13 +445,14 @@ class Store:
         report_at: str = "step",
         metrics: Names = None,
         title: str | None = None,
+        unfinished: bool | None = None,
         archived: bool = False,
     ) -> Path:
         """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
         target = page.checked_path(path)
-        asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics)
+        asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics, unfinished)
         with self.snapshot(masked=True) as now:
-            data = payload(Findings(now.select(experiment, where, archived=archived), asked))
+            data = payload(RankedTrials(now.select(experiment, where, archived=archived), asked))
         return page.write(target, data, title, self._open.permissions)
 
     def ui(
@@ -560,8 +568,7 @@ class Store:
             problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
                 problems += wide.refresh(conn, experiment_id)
-        for problem in problems:
-            warn(problem)
+        _warn(problems)
 
     def check(self) -> list[str]:
         """What is wrong with the store: nothing, if the list is empty. Reads every result and every large file."""
@@ -621,6 +628,11 @@ def merge_sources(stores: "Sequence[Store | StoreLocation | list[Store | StoreLo
     for location in locations:
         access.open_existing(location).close()
     return locations
+
+
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
+        warn(message, 3)
 
 
 def _named(trial: str | Trial | Best) -> str | tuple[str, str]:

@@ -111,8 +111,9 @@ MetricsOption = Annotated[
 ]
 WhereOption = Annotated[
     str | None,
-    typer.Option(metavar="SQL", help="A SQL condition on the columns of `trials`, such as '\"config/lr\" < 0.1'."),
+    typer.Option(metavar="SQL", help="A SQL condition on the trials, such as 'lr < 0.1 and status = ERROR'."),
 ]
+UnfinishedOption = Annotated[bool, typer.Option("--unfinished", help="Count running and failed trials too.")]
 ArchivedOption = Annotated[bool, typer.Option("--archived", help="Include archived trials.")]
 TrialArgument = Annotated[str, typer.Argument(help="A trial's name.", autocompletion=trial_names)]
 AnyTrialArgument = Annotated[

@@ -19,6 +19,7 @@ from resultstore.cli.app import (
     OverOption,
     ScopeOption,
     StoreOption,
+    UnfinishedOption,
     WhereOption,
     app,
     complain,
@@ -49,7 +50,6 @@ class Part(str, enum.Enum):
     left_out = "left_out"
 
 
-UnfinishedOption = Annotated[bool, typer.Option("--unfinished", help="Count running and failed trials too.")]
 IgnoreOption = Annotated[
     list[str] | None,
     typer.Option(help="A config key that changes nothing. May be repeated.", autocompletion=config_names),

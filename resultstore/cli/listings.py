@@ -23,12 +23,12 @@ from resultstore.cli.app import (
 )
 from resultstore.cli.output import print_frame, table_width
 from resultstore.cli.stores import open_store
+from resultstore.query.filters import columns_in
 from resultstore.query.overview import overview
 from resultstore.query.selection import find_metric
-from resultstore.query.usersql import names_in
 from resultstore.render.fitting import Layout
 from resultstore.render.status import fitted_report, in_turns, telling_metrics
-from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, TAG_PREFIX, frame_columns
+from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, OUR_COLUMNS, RESULT_PREFIX, TAG_PREFIX, frame_columns
 from resultstore.store import Store
 
 
@@ -86,8 +86,12 @@ def trials(
     with open_store(store) as opened:
         frame = opened.trials(experiment, where=where)
         metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+        with opened.snapshot() as now:
+            named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
+    if format is Format.table and not (wide or columns or frame[DIVERGED].any()):
+        del frame[DIVERGED]
     turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
-    layout = Layout(["experiment", "trial", "status", "archived"], [name for name, _ in names_in(where or "")], turns)
+    layout = Layout(["experiment", "trial", "status", DIVERGED, "archived"], named, turns)
     print_frame(frame, format, columns, wide, layout)
 
 

@@ -36,6 +36,10 @@ ChosenMetric = Annotated[
         help="The key to rank by. Default: by the objective tag, else by name.", autocompletion=metric_names
     ),
 ]
+MaybeUnfinishedOption = Annotated[
+    bool | None,
+    typer.Option("--unfinished/--finished", help="Which trials count across seeds. Default: finished ones, if any."),
+]
 ChosenMode = Annotated[
     str | None, typer.Option(metavar="min|max", help="Whether less or more is better. Default: as for the metric.")
 ]
@@ -72,11 +76,14 @@ def plot(
     experiment: ExperimentsOption = None,
     where: WhereOption = None,
     archived: ArchivedOption = False,
-    x: Annotated[str, typer.Option("--x", "-x", help="step, time, or another key.")] = "step",
+    x: Annotated[
+        str | None, typer.Option("--x", "-x", help="step, time, or a key. Default: by its axis tag, else step.")
+    ] = None,
     log: Annotated[bool, typer.Option("--log", help="Put the metric on a log scale.")] = False,
     smooth: Annotated[float, typer.Option(help="The weight of a moving average, from 0 to under 1.")] = 0.0,
     color: Annotated[str | None, typer.Option(help="Colour by this config key.", autocompletion=config_names)] = None,
     over: OverOption = None,
+    unfinished: MaybeUnfinishedOption = None,
     band: Annotated[str, typer.Option(metavar="std|ci|range", help="The band around a mean.")] = "std",
     max_points: Annotated[int | None, typer.Option(help="Thin each line to this many points, keeping spikes.")] = None,
     facet: Annotated[
@@ -85,7 +92,7 @@ def plot(
     label: LabelsOption = None,
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
-    style = Style(x, log, smooth, color, over, band, max_points, facet, labels_of(label))
+    style = Style(x, log, smooth, color, over, band, max_points, facet, labels_of(label), unfinished)
     with open_store(store) as opened, opened.snapshot() as now:
         figures = figures_of(now.select(experiment, where, trial, archived), metric, style)
     if output is None:
@@ -113,6 +120,7 @@ def report(
     archived: ArchivedOption = False,
     max_step: MaxStepOption = None,
     over: OverOption = None,
+    unfinished: MaybeUnfinishedOption = None,
     report: ReportOption = None,
     report_at: ReportAtOption = "step",
     metrics: Annotated[
@@ -132,6 +140,7 @@ def report(
             where=where,
             max_step=max_step,
             over=over,
+            unfinished=unfinished,
             report=report,
             report_at=report_at,
             metrics=metrics,

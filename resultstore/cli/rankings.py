@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sys
 from typing import Annotated, Any
 
 import pandas as pd
@@ -24,9 +23,11 @@ from resultstore.cli.app import (
     ReportOption,
     ScopeOption,
     StoreOption,
+    UnfinishedOption,
     WhereOption,
     WideOption,
     app,
+    complain,
 )
 from resultstore.cli.output import print_frame, print_json, say, table_width
 from resultstore.cli.stores import metric_names, open_store, trial_names
@@ -40,7 +41,7 @@ from resultstore.render.fitting import Layout, fitted
 from resultstore.render.shortening import told_apart
 from resultstore.render.status import telling_metrics
 from resultstore.render.tables import Verbatim, render
-from resultstore.scoring.scores import Best
+from resultstore.scoring.rankings import Best
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
 
@@ -118,6 +119,7 @@ def top(
     over: OverOption = None,
     report: ReportOption = None,
     report_at: ReportAtOption = "step",
+    unfinished: UnfinishedOption = False,
     format: FormatOption = Format.table,
     columns: ColumnsOption = None,
     wide: WideOption = False,
@@ -136,10 +138,11 @@ def top(
             over=over,
             report=report,
             report_at=report_at,
+            unfinished=unfinished,
         )
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
-    ranked = frame.attrs["ranked"]
+    ranked, notes = frame.attrs["ranked"], frame.attrs["notes"]
     config = [name for name in frame.columns if name.startswith(CONFIG_PREFIX)]
     if not over:
         scores = [name for name in frame.columns[3:] if name not in config]
@@ -152,8 +155,9 @@ def top(
     else:
         print_frame(frame, format, columns, wide, Layout(prose=["note"]))
     if len(frame) < ranked:
-        said = f"{len(frame)} of {ranked} {'configs' if over else 'trials'}. For all, add: -n {ranked}"
-        print(said, file=sys.stdout if format is Format.table else sys.stderr)
+        notes.append(f"{len(frame)} of {ranked} {'configs' if over else 'trials'}. For all, add: -n {ranked}")
+    for note in notes:
+        (say if format is Format.table else complain)(note)
 
 
 def _with_means(frame: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]:
@@ -166,8 +170,10 @@ def _with_means(frame: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[st
         pairs = zip(frame[names[at]].tolist(), frame.pop(names[at + 1]).tolist(), strict=True)
         means = [None if mean != mean else Mean(mean, None if std != std else std) for mean, std in pairs]
         frame[names[at]] = pd.Series(means, dtype=object)
-    # The note names the seeds that `missing` and `failed` count.
-    frame = frame.drop(columns=["missing", "failed", *(names[at + part] for at in starts for part in (2, 3))])
+    # The note names the seeds that `missing`, `failed` and `diverged` count.
+    frame = frame.drop(
+        columns=["missing", "failed", "diverged", *(names[at + part] for at in starts for part in (2, 3))]
+    )
     return frame.rename(columns={"mean": scores[0]}), scores
 
 

@@ -1,61 +1,87 @@
-"""A key's values along an axis, with NaN and infinities left where they were logged."""
+"""Read a key's values along an axis: one line for each trial, before smoothing and thinning."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
+from resultstore.curves.line import STEP, TIME, Line
 from resultstore.query.selection import Selection, find_key
-from resultstore.stats.lines import Piece
+from resultstore.query.trials import trial_rows
 from resultstore.storage import series
 from resultstore.storage.names import RESULT_PREFIX
-from resultstore.storage.rows import Key
-from resultstore.storage.series import Floats, Request, Series
-
-STEP, TIME = "step", "time"
+from resultstore.storage.series import Floats, Indexes, Request, Series
 
 
-def traces(selection: Selection, key: str, x: str, started: Mapping[int, int]) -> Iterator[tuple[int, Piece, int]]:
-    """For each trial that has the key: its id, its points, and how many values have no x.
-
-    `x` is `STEP`, `TIME` or a key after `result/`. It rises, except where an attempt went back.
-    """
-    found = find_key(selection, key)
-    along = None if x in (STEP, TIME) else find_key(selection, x.removeprefix(RESULT_PREFIX))
-    for batch in (
-        series.batches(selection.conn, selection.condition, Request([found], numbers_only=True)) if found else ()
-    ):
-        if x == STEP:
-            every_x = batch.step.astype(float)
-        elif x == TIME:
-            every_x = batch.logged_at.astype(float)
-        else:
-            every_x = _beside(selection, batch, along)
-        for trial_id, rows in batch.by_trial():
-            xs, ys, attempts = every_x[rows], batch.columns[key].numbers[rows], batch.attempt[rows]
+def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) -> Iterator[tuple[int, Line]]:
+    """For each trial that has the key. `x` is `STEP`, `TIME` (seconds since the trial started) or `result/<key>`."""
+    if not (found := find_key(selection, key)):
+        return
+    started = {row.id: row.started_at for row in trial_rows(selection)} if x == TIME else {}
+    request = Request([found], max_step=max_step, numbers_only=True)
+    for batch in series.batches(selection.conn, selection.condition, request):
+        every_x = batch.step if x == STEP else batch.logged_at if x == TIME else _joined(selection, batch, x)
+        for id, rows in batch.by_trial():
+            xs, ys, steps = every_x[rows].astype(float), batch.columns[key].numbers[rows], batch.step[rows]
+            if x == TIME and xs.min() == xs.max() and steps.min() < steps.max():
+                yield id, Line(xs[:0], ys[:0], steps[:0], Counter(untimed=len(xs)))
+                continue
             if x == TIME:
-                xs = (xs - min(started[trial_id], xs.min())) / 1e6
-            if not ((xs[1:] >= xs[:-1]).all() and np.isfinite(xs[[0, -1]]).all()):
-                order = np.lexsort((xs, attempts))
-                order = order[np.isfinite(xs[order])]
-                xs, ys = xs[order], ys[order]
-            yield trial_id, Piece(xs, ys), len(attempts) - len(xs)
+                xs = (xs - min(started[id], xs.min())) / 1e6
+            if _rises(steps) and (x == STEP or (_rises(xs) and np.isfinite(xs[[0, -1]]).all())):
+                yield id, Line(xs, ys, steps, _not_finite(ys))
+            else:
+                yield id, _ordered(xs, ys, steps, batch.attempt[rows], by_time=x == TIME)
 
 
-def _beside(selection: Selection, batch: Series, along: Key | None) -> Floats:
-    """For each result, the other key's value at the same attempt and step. Another step's never stands in."""
-    xs = np.full(len(batch.step), np.nan)
-    if along is None:
+def _ordered(x: Floats, y: Floats, steps: Indexes, attempts: Indexes, by_time: bool) -> Line:
+    """Attempt after attempt, each by its steps. Values that follow each other at one x become their mean and range."""
+    order = np.lexsort((x if by_time else steps, attempts))
+    order = order[np.isfinite(x[order])]
+    unplaced = Counter(unplaced=len(x) - len(order))
+    x, y, steps, attempts = x[order], y[order], steps[order], attempts[order]
+    if not len(x):
+        return Line(x, y, steps, unplaced)
+    falls = x[1:] < x[:-1]
+    went_back = (attempts[1:] != attempts[:-1]) & (falls | (steps[1:] <= steps[:-1]))
+    firsts = np.flatnonzero(np.concatenate([[True], went_back | (x[1:] != x[:-1])]))
+    starts = np.searchsorted(firsts, np.flatnonzero(went_back) + 1).tolist()
+    notes = _not_finite(y) + unplaced + Counter(winding=int((falls & ~went_back).any()), merged=len(x) - len(firsts))
+    if len(firsts) == len(x):
+        return Line(x, y, steps, notes, starts)
+    finite = np.where(np.isfinite(y), y, np.nan)
+    with np.errstate(all="ignore"):
+        means = np.add.reduceat(y, firsts) / np.diff(firsts, append=len(x))
+    low, high = np.fmin.reduceat(finite, firsts), np.fmax.reduceat(finite, firsts)
+    return Line(x[firsts], means, steps[firsts], notes, starts, low=low, high=high)
+
+
+def _rises(values: Floats | Indexes) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def _not_finite(y: Floats) -> Counter[str]:
+    count = len(y) - int(np.count_nonzero(np.isfinite(y)))
+    return Counter(not_finite=count, diverged=int(not np.isfinite(y[-1]))) if count else Counter()
+
+
+def _joined(selection: Selection, batch: Series, x: str) -> Floats:
+    """For each result, the x key's value at the same attempt and step. Another step's never stands in."""
+    xs, ours = np.full(len(batch.step), np.nan), dict(batch.by_trial())
+    if not (key := find_key(selection, x.removeprefix(RESULT_PREFIX))):
         return xs
-    ours = dict(batch.by_trial())
-    other = series.read(selection.conn, selection.only(ours).condition, Request([along], numbers_only=True))
-    for trial_id, theirs in other.by_trial():
-        rows, values = ours[trial_id], other.columns[along.name].numbers[theirs]
+    other = series.read(selection.conn, selection.only(ours).condition, Request([key], numbers_only=True))
+    for id, theirs in other.by_trial():
+        rows, values = ours[id], other.columns[key.name].numbers[theirs]
+        # Complex numbers sort by their real part, then by the imaginary one.
         wanted, held = (one.attempt[at] + 1j * one.step[at] for one, at in ((batch, rows), (other, theirs)))
         if np.array_equal(wanted, held):
             xs[rows] = values
-        else:
-            # Complex numbers sort by their real part, then by the other.
-            order = np.argsort(held, kind="stable")
-            places = order[np.searchsorted(held[order], wanted, side="right") - 1]
-            xs[rows] = np.where(held[places] == wanted, values[places], np.nan)
+            continue
+        order = np.lexsort((other.logged_at[theirs], held))
+        held, times = held[order], other.logged_at[theirs][order]
+        first, end = held.searchsorted(wanted), held.searchsorted(wanted, "right")
+        # Of a step's several values of x: that of the same result, else the next, else the last.
+        places = (held.searchsorted(held) + 1j * times).searchsorted(first + 1j * batch.logged_at[rows])
+        xs[rows] = np.where(first < end, values[order][np.minimum(places, end - 1)], np.nan)
     return xs

@@ -13,6 +13,7 @@ from pathlib import Path
 from string import Template
 
 from resultstore.core.text import printable, script_safe
+from resultstore.curves.line import NOTES
 from resultstore.dashboard.payloads import Report
 from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError
@@ -57,6 +58,7 @@ def _page(title: str, data: str, server: str) -> bytes:
     )
     template, style, modules = _assets()
     filled = {"title": html.escape(printable(title)), "data": data, "nonce": nonce, "policy": policy}
+    filled["notes"] = script_safe(json.dumps(NOTES))
     return template.substitute(filled, style=style, modules=modules).encode()
 
 

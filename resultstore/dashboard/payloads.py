@@ -1,4 +1,4 @@
-"""The data that the front end reads; app/data/types.js says the same. Lists about trials share one order."""
+"""The data that the front end reads; its types are generated from these. Lists about trials share one order."""
 
 import datetime
 import hashlib
@@ -10,10 +10,9 @@ from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query.configs import brief, is_number
 
 Cell = float | str | None
-# The differences between xs, the values, how many points it had, and how many values had no x.
-Points = tuple[list[float], list[float | str], int, int]
+Fields = dict[str, Cell]
 
-_CELL = 400
+_CELL, _SQL_CELL = 400, 20_000
 
 
 class Column(TypedDict):
@@ -52,8 +51,59 @@ class Board(TypedDict):
     columns: list[Column]  # The score comes first, if there is a ranking.
     constants: list[tuple[str, Cell]]
     keys: list[str]  # Those with numbers, the most telling first.
-    axes: list[tuple[str, list[int]]]  # A tag that names an x axis, and the places of the keys that it applies to.
-    omitted: list[str]  # Columns that did not fit in a report.
+    axes: list[tuple[str, str, str]]  # A key that has an axis tag, its x, and a note that says so.
+    notes: list[str]
+
+
+class Experiment(TypedDict):
+    name: str
+    trials: int
+    running: int
+    updated_at: int
+    version: str
+
+
+class StoreState(TypedDict):
+    experiments: list[Experiment]
+    read_only: bool
+    following: str | None  # What the last import of a followed folder skipped.
+
+
+class Matching(TypedDict):
+    ids: list[str]
+    columns: list[str]  # Those that the filter names.
+    axes: list[tuple[str, str, str]] | None  # As in `Board`, by the matching trials' tags.
+    problem: str
+    choices: list[str]  # The filter, with each meaning of an ambiguous name.
+    completions: list[str]
+
+
+class Counting(TypedDict):
+    configs: list[tuple[str, list[str]]]  # A label, and the trials that are equal but for their seeds.
+    runs: list[list[str]]  # For each seed, the runs that can count, the preferred one first.
+    unfinished: bool
+
+
+class LineHeader(TypedDict):
+    """It also has a count for each of `curves.line.NOTES`."""
+
+    points: int
+    parts: list[str]
+    starts: list[int]
+    ends: list[float]
+
+
+class Extras(TypedDict, total=False):
+    """What a report's curve has beside its points. Each list of numbers has an entry for each point."""
+
+    x: str  # Unless it is the step.
+    notes: dict[str, int]
+    starts: list[int]
+    steps: list[float]  # Where x does not only rise.
+    low: list[float | str]
+    high: list[float | str]
+    means: list[float | str]  # Where it is thinned: of the finite values since the point before,
+    counts: list[int]  # and how many they are.
 
 
 class Seeds(TypedDict):
@@ -65,6 +115,7 @@ class Seeds(TypedDict):
 
 
 class Entry(TypedDict):
+    text: str
     value: float | None
     spread: list[float]  # A standard deviation, an interval's two ends, or nothing.
     mark: str  # `best`, `tied` or nothing.
@@ -115,12 +166,78 @@ class Failures(TypedDict):
     texts: list[str]
 
 
+class Tail(TypedDict):
+    lines: list[Fields]
+    earlier: int
+
+
+class Samples(TypedDict):
+    key: str
+    x: list[float]
+    y: list[Cell]
+
+
+class Details(TypedDict):
+    tags: dict[str, str]  # Whole, unlike the list's.
+    config: list[tuple[str, Cell]]
+    history: list[tuple[str, int, Cell]]
+    results: list[Fields]
+    attempts: list[Fields]
+    errors: list[Fields]
+    messages: Tail
+    console: Tail
+    system: list[Samples]
+
+
+class MediaKey(TypedDict):
+    key: str
+    kind: str
+    trials: list[str]
+
+
+class _Logged(TypedDict):
+    step: int | None
+    kind: str
+
+
+class Item(_Logged, total=False):
+    caption: str | None
+    media_type: str | None
+    size: int | None
+    sha256: str | None
+    path: str | None
+    text: str
+
+
+class Items(TypedDict):
+    items: list[Item]
+    more: int
+
+
+class TrialItems(Items):
+    id: str
+
+
+class StepItems(Items):
+    step: int | None
+
+
+class Shown(TypedDict):
+    steps: list[int]
+    trials: list[TrialItems]
+
+
+class Histograms(TypedDict):
+    histograms: list[Any]  # Each one's step, and its stored JSON.
+    total: int
+
+
 class Gallery(TypedDict):
     """A report's rich values, in the forms of the dashboard's routes."""
 
-    keys: list[dict[str, Any]]
-    steps: dict[str, dict[str, list[dict[str, Any]]]]  # By key and trial: some steps, each with its items.
-    histograms: dict[str, dict[str, dict[str, Any]]]
+    keys: list[MediaKey]
+    steps: dict[str, dict[str, list[StepItems]]]  # By key and trial.
+    histograms: dict[str, dict[str, Histograms]]
     contents: dict[str, str]  # Base64, by sha256.
     notes: list[str]  # What did not fit.
 
@@ -130,6 +247,7 @@ class Part(TypedDict):
 
     board: Board
     seeds: Seeds | None
+    counting: Counting
     comparison: Comparison | None  # Only the part that the report opens on has these two.
     importance: Importances | None
 
@@ -138,9 +256,10 @@ class Report(TypedDict):
     parts: list[Part]
     failures: Failures
     x: str  # Empty, unless one was chosen for every curve.
-    axes: dict[str, dict[str, str]]  # Otherwise, by key and experiment, each x that is not the step.
     media: Gallery
-    curves: dict[str, dict[str, Points]]  # By key and trial.
+    curves: dict[
+        str, dict[str, tuple[list[float], list[float | str], Extras]]
+    ]  # By key and trial: x's differences, and y.
     notes: list[str]  # What did not fit.
     view: str  # The state that it opens in.
 
@@ -163,3 +282,17 @@ def cell(value: Any) -> Cell:
         # Trials are grouped by these, so two that differ only in the part that is cut must stay apart.
         text = f"{shortened(text, _CELL)} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"
     return printable(text)
+
+
+def plain(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: sql_cell(value) for name, value in record.items()} for record in records]
+
+
+def sql_cell(value: Any) -> Cell:
+    if isinstance(value, bytes | memoryview):
+        return f"<{len(value):,} bytes>"
+    if isinstance(value, str):
+        return printable(shortened(value, _SQL_CELL).replace("\r\n", "\n"), keep_lines=True)
+    if type(value) is int and abs(value) > MAX_EXACT_INT:
+        return str(value)
+    return None if value is None else cell(value)

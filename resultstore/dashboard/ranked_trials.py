@@ -11,17 +11,20 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row
 
 from resultstore.core.text import printable
-from resultstore.dashboard.payloads import Board, Column, Ranking, Seeds, cell
-from resultstore.errors import InvalidValueError
+from resultstore.dashboard.payloads import Board, Column, Counting, Ranking, Seeds, cell
+from resultstore.errors import InvalidValueError, warn
 from resultstore.query import key_tags, trial_list
-from resultstore.query.configs import config_keys, described
+from resultstore.query.configs import described, digits_for
+from resultstore.query.divergence import diverged
 from resultstore.query.overview import PRUNED, pruned
 from resultstore.query.selection import Names, Selection, as_names, find_metric
-from resultstore.query.trials import config_values, tag_values, varying_keys
-from resultstore.scoring import rankings, seed_groups
-from resultstore.scoring.defaults import Choice, by_interest, choose
+from resultstore.query.trials import ByKey, config_values, tag_values, varying_keys
+from resultstore.scoring import rankings
+from resultstore.scoring.defaults import Choice, axes, by_interest, choose
 from resultstore.scoring.scores import Rule, Score, scores
-from resultstore.storage.names import AXIS_TAG
+from resultstore.scoring.seed_groups import Group, default_over
+from resultstore.scoring.table import ScoredTrials
+from resultstore.storage.names import CONFIG_PREFIX
 
 _SCOPES = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
 
@@ -37,10 +40,11 @@ class Question(NamedTuple):
     report: Names = None
     report_at: str = "step"
     metrics: Names = None
+    unfinished: bool | None = None
 
 
 class Layout(NamedTuple):
-    """What a board takes from all of its trials together."""
+    """What the list takes from all of its trials together."""
 
     choice: Choice | None
     keys: list[str]
@@ -48,7 +52,7 @@ class Layout(NamedTuple):
     tags: list[str]
 
 
-class Findings:
+class RankedTrials:
     """Making one checks the question. What is costly to read waits until it is asked for."""
 
     def __init__(self, selection: Selection, asked: Question, layout: Layout | None = None) -> None:
@@ -66,7 +70,8 @@ class Findings:
         self.choice = choice
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
         self.ranks = bool(choice and choice.mode)
-        if not self.ranks and (asked.over or asked.report or asked.scope != "last" or asked.max_step is not None):
+        self.asked = asked if self.ranks else asked._replace(scope="last")  # With no mode there is no best value.
+        if not self.ranks and (asked.over or asked.report or asked.max_step is not None):
             raise InvalidValueError("To rank the trials, give a metric, and a mode of 'min' or 'max'.")
         self.reported = rankings.Reported.of(selection, asked.report, asked.report_at, self._rule)
         named = [find_metric(selection, name).name for name in as_names(asked.metrics, "metric")]
@@ -90,10 +95,6 @@ class Findings:
     def varying(self) -> list[str]:
         return varying_keys(self.selection)
 
-    @cached_property
-    def seed_keys(self) -> list[str]:
-        return [key for key in self.varying if key.lower().replace("/", "_").rpartition("_")[2] == "seed"]
-
     @property
     def layout(self) -> Layout:
         return Layout(self.choice, self.keys, self.varying, list(self.tags))
@@ -116,7 +117,8 @@ class Findings:
         config, varying = config_values(selection), set(self.varying)
         experiments = {id: place for place, id in enumerate(dict.fromkeys(experiment_ids))}
         ranks = {id: rank for rank, id in enumerate(scored, start=1)}
-        diverged = trial_list.diverged(selection, self.choice.metric if self.choice else None)
+        ended_badly = diverged(selection, [self.choice.metric] if self.choice else [], self.asked.max_step)
+        metric = find_metric(selection, self.choice.metric) if self.choice else None
 
         def column(kind: str, name: str, values: dict[int, Any], basis: str = "") -> Column:
             cells = [cell(values[id]) if id in values else None for id in ids]
@@ -142,7 +144,7 @@ class Findings:
                 "revision": [zlib.crc32(repr(one).encode()) for one in zip(seqs, attempts, revisions, strict=True)],
             },
             "archived": [place for place, is_archived in enumerate(archived) if is_archived],
-            "diverged": [(place, diverged[id]) for place, id in enumerate(ids) if id in diverged],
+            "diverged": [(place, ended_badly[id]) for place, id in enumerate(ids) if id in ended_badly],
             "columns": [
                 *(column("result", key, values, basis) for (key, basis), values in results.items()),
                 *(column("config", key, config.get(key, {})) for key in self.varying),
@@ -150,36 +152,60 @@ class Findings:
             ],
             "constants": [(key, cell(next(iter(held.values())))) for key, held in config.items() if key not in varying],
             "keys": self.keys,
-            "axes": self._axes(),
-            "omitted": [],
+            "axes": [(key, *axis) for key, axis in axes(selection, self.keys, self.tags).items()],
+            "notes": rankings.lacking(selection, metric, only_misspelt=True)[1] if metric else [],
         }
 
     def across_seeds(self) -> Seeds | None:
-        """Over the keys that were asked for or else, if that makes any group, those named like a seed."""
-        over = self.asked.over
-        keys = self.seed_keys if over is None else config_keys(self.selection, over)
-        groups = seed_groups.groups(self.selection, keys, quiet=over is None) if keys else []
-        if over is None and all(len(group.members) == 1 for group in groups):
+        table, groups, reported, labels = self._groups
+        if not labels:
             return None
-        groups = rankings.ranked_groups(groups, self.scored, self._rule.mode)
-        table = rankings.of_groups(self.selection, groups, self.scored, self.reported)
-        figures = list(table)[list(table).index("n") : list(table).index("missing")] if self.ranks else []
-        several, uids = len({group.experiment for group in groups}) > 1, {row.id: row.uid for row in self.trials}
-        digits = 4 if len({(g.experiment, described(g.config)) for g in groups}) == len(groups) else 15
-        labels = [
-            (f"{g.experiment}: " if several else "") + (described(g.config, digits) or "(one config)") for g in groups
-        ]
+        columns, uids = rankings.group_columns(groups, reported, self.reported), self._uids
+        figures = list(columns)[list(columns).index("n") : list(columns).index("missing")] if self.ranks else []
         return {
-            "over": ", ".join(keys),
-            "config": [str(cell(label)) for label in labels],
-            "members": [[uids[member.trial_id] for member in group.members] for group in groups],
-            "figures": [(name, [cell(v) if v == v else None for v in table[name].tolist()]) for name in figures],
-            "note": [printable(note) if self.ranks else "" for note in table["note"]],
+            "over": ", ".join(key.removeprefix(CONFIG_PREFIX) for key in as_names(self._over(table), "config key")),
+            "config": labels,
+            "members": [[uids[trial.id] for trial in group.trials] for group in groups],
+            "figures": [(name, [cell(v) if v == v else None for v in columns[name].tolist()]) for name in figures],
+            "note": [printable(note) if self.ranks else "" for note in columns["note"]],
         }
 
-    def _axes(self) -> list[tuple[str, list[int]]]:
-        names = key_tags.by_precedence(self.tags, AXIS_TAG)
-        return [(name, [at for at, key in enumerate(self.keys) if key_tags.applies(name, key)]) for name in names]
+    def counting(self) -> Counting:
+        (table, groups, _, labels), uids = self._groups, self._uids
+        runs = ([uids[trial.id] for trial in runs if trial.drawable] for group in groups for runs in group.seeds)
+        return {
+            "configs": [
+                (label, [uids[one.id] for one in group.trials]) for label, group in zip(labels, groups, strict=False)
+            ],
+            "runs": list(filter(None, runs)),
+            "unfinished": table.unfinished,
+        }
+
+    @cached_property
+    def _groups(self) -> tuple[ScoredTrials, list[Group], ByKey, list[str]]:
+        """With the reported values, and labels. There are none where no `over` is given and no seed makes a group."""
+        metric = find_metric(self.selection, self.choice.metric) if self.choice and self.ranks else None
+        table = ScoredTrials(self.selection, metric, self._rule, self.asked.unfinished)
+        over = self._over(table)
+        groups, reported, warnings = rankings.ranked_groups(table, over, self.reported)
+        for warning in warnings if self.asked.over else ():
+            warn(warning)
+        if not self.asked.over and (over == ["trial"] or len(groups) == len(table.trials)):
+            return table, groups, reported, []
+        several = len({group.trials[0].experiment for group in groups}) > 1
+        digits = digits_for([group.config for group in groups])
+        labels = [
+            (f"{group.trials[0].experiment}: " if several else "") + (described(group.config, digits) or "(one config)")
+            for group in groups
+        ]
+        return table, groups, reported, [str(cell(label)) for label in labels]
+
+    def _over(self, table: ScoredTrials) -> Names:
+        return self.asked.over or default_over(table)
+
+    @cached_property
+    def _uids(self) -> dict[int, str]:
+        return {row.id: row.uid for row in self.trials}
 
     @property
     def _cap(self) -> str:
@@ -192,12 +218,12 @@ class Findings:
         metric, listed = self.choice.metric, [self.scored[id] for id in ids if id in self.scored]
         values = {score.trial_id: score.value for score in listed}
         if self.asked.scope == "last" and not self._cap:
-            values = (
-                trial_list.statistic(self.selection, metric, "last") | values
-            )  # NaN is no score, but is worth seeing.
+            # NaN is no score, but is worth seeing.
+            values = trial_list.statistic(self.selection, metric, "last") | values
         found = {(metric, self.asked.scope + self._cap): values}
         basis = self.reported.basis + (self._cap if self.reported.at == "last" else "")
-        for key, reported in self.reported.values(self.selection, listed).items() if self.reported.keys else ():
+        scored = find_metric(self.selection, metric)
+        for key, reported in self.reported.values(self.selection, scored, listed).items():
             found.setdefault((key, basis), reported)
         return found
 

@@ -1,40 +1,41 @@
-"""Fit the findings into the report's budget of bytes, and say in words what did not fit."""
+"""Fit ranked trials into the report's budget of bytes, and say in words what did not fit."""
 
 import itertools
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sqlalchemy import Row
 
 from resultstore.core.cells import json_safe
 from resultstore.core.text import shortened
-from resultstore.curves.reading import STEP, traces
-from resultstore.dashboard.payloads import Board, Failures, Importances, Part, Points, Report, Seeds
-from resultstore.dashboard.ranked_trials import Findings, Question
+from resultstore.core.wording import counted
+from resultstore.curves import engine, thinning
+from resultstore.curves.line import STEP, TIME, Line
+from resultstore.dashboard.payloads import Board, Extras, Failures, Importances, Part, Report, Seeds
+from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.routes import compare, media
 from resultstore.dashboard.routes.failures import by_cause
 from resultstore.errors import InvalidValueError
-from resultstore.query import key_tags, progress
-from resultstore.query.configs import config_keys
-from resultstore.query.dimensions import counted
+from resultstore.query import metric_keys
 from resultstore.query.selection import Selection, as_names, find_key
-from resultstore.stats import pixels
-from resultstore.stats.lines import Piece
-from resultstore.storage.names import AXIS_TAG, CONFIG_PREFIX, RESULT_PREFIX
+from resultstore.storage.series import Floats
 
 _TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
 _TRACEBACK, _NAMES_IN_A_LIST = 8_000, 20
 _CONFIG_BYTES, _TRACEBACK_BYTES = 1_000_000, 1_000_000
-# A point takes about 12 bytes, and up to 20.
-_POINTS, _FEWEST_POINTS, _MOST_POINTS = 320_000, 60, 1_000
-_LEADERS, _LEADER_POINTS = 10, 60_000
+# A point of a thinned curve takes about 22 bytes.
+_POINTS, _FEWEST_POINTS, _MOST_POINTS = 200_000, 36, 1_000
+_LEADERS, _LEADER_POINTS = 10, 40_000
 _WEIGHED_KEYS, _WEIGHED_VALUES = 20, 5_000
+
+Points = tuple[list[float], list[float | str], Extras]
 
 
 def payload(
-    found: Findings,
+    found: RankedTrials,
     x: str = "",
     view: str = "",
     choices: compare.Choices | None = None,
@@ -65,29 +66,28 @@ def payload(
         parts.append(_part(found, kept, 1, []))
     opened, part = (apart[0], parts[0]) if choices is None else (found, parts[-1])
     if opened.ranks:
-        part["comparison"] = compared = compare.comparison(opened, choices or _defaults(opened))
+        part["comparison"] = compared = compare.compared(opened, choices or _defaults(opened))
         part["importance"] = _importances(opened, compared["across"], tuple(compared["ignore"]))
-    axes = {} if x else _axes(apart, keys)
+    boards = [part["board"] for part in parts[: len(apart)]]
+    axes = {(name, key): axis for board in boards for name in board["experiments"] for key, axis, _ in board["axes"]}
     if media_keys is None and found.asked.metrics is not None:
         media_keys = keys
     return {
         "parts": parts,
         "failures": _failures(by_cause(found.selection), left_out),
         "x": x,
-        "axes": axes,
-        "curves": _curves(found.selection, keys, rows, x or STEP, axes, left_out),
+        "curves": _curves(found.selection, keys, rows, x, axes, left_out),
         "media": media.gallery(found.selection, rows, media_keys),
         "notes": list(dict.fromkeys(left_out)),
         "view": view or ("group=seeds" if found.asked.over else ""),
     }
 
 
-def _defaults(found: Findings) -> compare.Choices:
-    over = config_keys(found.selection, found.asked.over)
-    return compare.Choices(over=tuple(CONFIG_PREFIX + key for key in over) or None)
+def _defaults(found: RankedTrials) -> compare.Choices:
+    return compare.Choices(over=tuple(as_names(found.asked.over, "config key")) or None)
 
 
-def _importances(found: Findings, within: str, ignore: tuple[str, ...]) -> Importances | None:
+def _importances(found: RankedTrials, within: str, ignore: tuple[str, ...]) -> Importances | None:
     keys = len(found.varying)
     if keys > _WEIGHED_KEYS or keys * len(found.trials) > _WEIGHED_VALUES:
         return compare.no_importances(
@@ -98,7 +98,7 @@ def _importances(found: Findings, within: str, ignore: tuple[str, ...]) -> Impor
     return compare.importances(found, within, ignore) if keys > 1 else None
 
 
-def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
+def _apart(found: RankedTrials, left_out: list[str]) -> list[RankedTrials]:
     """The experiment that started a trial last comes first."""
     ids: dict[int, list[int]] = {}
     for row in sorted(found.trials, key=lambda row: -row.started_at):
@@ -110,7 +110,7 @@ def _apart(found: Findings, left_out: list[str]) -> list[Findings]:
     return [_within(found.selection.whole(id).only(ids[id]), found.asked) for id in list(ids)[: len(shown)]]
 
 
-def _within(selection: Selection, asked: Question) -> Findings:
+def _within(selection: Selection, asked: Question) -> RankedTrials:
     """The question, as far as one experiment has the keys that it names."""
 
     def known(names: Any, of_config: bool, prefix: str) -> list[str]:
@@ -120,20 +120,27 @@ def _within(selection: Selection, asked: Question) -> Findings:
     metrics = None if asked.metrics is None else known(asked.metrics, False, "result/")
     over, report = known(asked.over, True, "config/") or None, known(asked.report, False, "result/")
     try:
-        return Findings(selection, asked._replace(over=over, report=report, metrics=metrics))
+        return RankedTrials(selection, asked._replace(over=over, report=report, metrics=metrics))
     except InvalidValueError:
         # It lacks the metric, or nothing gives a mode there. Its page says what it is ranked by instead.
-        return Findings(selection, Question(metrics=metrics))
+        return RankedTrials(selection, Question(metrics=metrics, unfinished=asked.unfinished))
 
 
-def _part(found: Findings, kept: set[int], parts: int, left_out: list[str]) -> Part:
+def _part(found: RankedTrials, kept: set[int], parts: int, left_out: list[str]) -> Part:
     keys = _first(found.keys, _METRICS, "Metrics", left_out)
     board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys])
-    board["keys"], board["omitted"] = keys, [f"result/{key}" for key in found.keys[len(keys) :]]
-    board["axes"] = [(name, [at for at in places if at < len(keys)]) for name, places in board["axes"]]
+    board["keys"], board["axes"] = keys, [axis for axis in board["axes"] if axis[0] in keys]
     _fit_config(board, _CONFIG_BYTES // parts, left_out)
-    seeds = found.across_seeds()
-    return {"board": board, "seeds": seeds and _fit_seeds(seeds, left_out), "comparison": None, "importance": None}
+    seeds, counting, ids = found.across_seeds(), found.counting(), set(board["trials"]["id"])
+    counting["runs"] = [runs for runs in counting["runs"] if not ids.isdisjoint(runs)]
+    counting["configs"] = [config for config in counting["configs"] if not ids.isdisjoint(config[1])]
+    return {
+        "board": board,
+        "seeds": seeds and _fit_seeds(seeds, left_out),
+        "counting": counting,
+        "comparison": None,
+        "importance": None,
+    }
 
 
 def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:
@@ -145,7 +152,6 @@ def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:
     _first(shared, _CONSTANTS, "Shared config keys", left_out)
     board["columns"] = board["columns"][: len(board["columns"]) - len(others) + fitting]
     board["constants"] = board["constants"][:_CONSTANTS]
-    board["omitted"] += names[fitting:] + shared[_CONSTANTS:]
 
 
 def _fit_seeds(seeds: Seeds, left_out: list[str]) -> Seeds:
@@ -168,31 +174,16 @@ def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list
     return names[:limit]
 
 
-def _axes(apart: Sequence[Findings], keys: list[str]) -> dict[str, dict[str, str]]:
-    """In each experiment, the x that most trials define for a key, if it has numbers."""
-    axes: dict[str, dict[str, str]] = {}
-    for one in apart:
-        numeric = set(progress.numeric_keys(one.selection)) if key_tags.by_precedence(one.tags, AXIS_TAG) else ()
-        for key in keys if numeric else ():
-            for axis, _ in key_tags.stated(one.tags, AXIS_TAG, key).most_common(1):
-                if axis != key and axis in numeric:
-                    axes.setdefault(key, {}).update(
-                        dict.fromkeys(one.selection.experiments.values(), RESULT_PREFIX + axis)
-                    )
-    return axes
-
-
 def _curves(
     selection: Selection,
     keys: list[str],
     rows: Sequence[Row[Any]],
     x: str,
-    axes: dict[str, dict[str, str]],
+    axes: dict[tuple[str, str], str],
     left_out: list[str],
 ) -> dict[str, dict[str, Points]]:
-    started, uids = {row.id: row.started_at for row in rows}, {row.id: row.uid for row in rows}
-    selection = selection.only(started)
-    lengths = progress.lengths(selection, keys)
+    uids = {row.id: row.uid for row in rows}
+    lengths = metric_keys.lengths(selection.only(uids), keys)
     least = np.cumsum([sum(min(length, _FEWEST_POINTS) for length in lengths[key]) for key in keys])
     keys = _first(keys, max(int((least <= _POINTS).sum()), 1), "The curves of", left_out)
     every = np.array([length for key in keys for length in lengths[key]])
@@ -208,20 +199,34 @@ def _curves(
         )
     made: dict[str, dict[str, Points]] = {key: {} for key in keys}
     for key in keys:
-        along: dict[str, list[int]] = {}
+        along: dict[str, dict[int, list[int]]] = {}
         for row in rows:
-            along.setdefault(axes.get(key, {}).get(selection.experiments[row.experiment_id], x), []).append(row.id)
-        for axis, ids in along.items():
-            for id, curve, unplaced in traces(selection.only(ids), key, axis, started):
-                made[key][uids[id]] = _points(curve, finer if id in leaders else limit, unplaced)
+            axis = x or axes.get((selection.experiments[row.experiment_id], key), STEP)
+            along.setdefault(axis, {})[row.id] = [row.id]
+        for axis, subjects in along.items():
+            for id, line in engine.lines(selection, key, subjects, engine.Request(x=axis)):
+                made[key][uids[id]] = _points(line, axis, finer if id in leaders else limit)
     return made
 
 
-def _points(curve: Piece, most: int, unplaced: int) -> Points:
-    kept, _ = pixels.visible(curve.x, [curve.y], pixels.Window(most // 2))
-    gaps = [int(gap) if gap.is_integer() else gap for gap in np.diff(curve.x[kept], prepend=0).tolist()]
-    values = [value if value.is_integer() else float(f"{value:.6g}") for value in curve.y[kept].tolist()]
-    return gaps, json_safe(values), len(curve.x), unplaced
+def _points(line: Line, x: str, most: int) -> Points:
+    """The page smooths and averages a thinned line from its means and counts, as the kept points are extremes."""
+    places, thinned = thinning.kept(line, thinning.Window(most // 2))
+    shown, finite = line.take(places), np.isfinite(line.y)
+    extras: Any = {name: _rounded(part) for name, part in shown.parts.items() if name != "y"}
+    extras |= {"x": x != STEP and x, "notes": line.notes + Counter(thinned=int(thinned)), "starts": shown.starts}
+    if line.notes["winding"] or x not in (STEP, TIME):
+        extras["steps"] = shown.steps.tolist()
+    if thinned:
+        firsts = np.concatenate([[0], places[:-1] + 1])
+        counts, sums = (np.add.reduceat(part, firsts) for part in (finite.astype(int), np.where(finite, line.y, 0)))
+        extras |= {"counts": counts.tolist(), "means": _rounded(sums / np.maximum(counts, 1))}
+    gaps = [int(gap) if gap.is_integer() else gap for gap in np.diff(shown.x, prepend=0).tolist()]
+    return gaps, _rounded(shown.y), cast(Extras, {name: part for name, part in extras.items() if part})
+
+
+def _rounded(values: Floats) -> list[float | str]:
+    return cast(list[Any], json_safe([one if one.is_integer() else float(f"{one:.6g}") for one in values.tolist()]))
 
 
 def _failures(found: Failures, left_out: list[str]) -> Failures:

@@ -14,7 +14,8 @@ import uvicorn
 
 from resultstore.admin.open_store import OpenStore, Paths
 from resultstore.core.text import printable
-from resultstore.dashboard.api import Api, application
+from resultstore.dashboard.api import application
+from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.guards import Guards
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query.selection import as_names
@@ -32,7 +33,7 @@ class Dashboard:
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/?token={token}"
         self._store, self._stopped = store, threading.Event()
         self._following: str | None = None
-        app = Guards(application(Api(store, read_only, lambda: self._following)), token, host, allow_hosts)
+        app = Guards(application(Backend(store, read_only, lambda: self._following)), token, host, allow_hosts)
         # An access log would hold the token. Uvicorn's own set-up of logging would change the caller's.
         config = uvicorn.Config(
             app,

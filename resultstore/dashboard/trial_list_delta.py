@@ -4,13 +4,13 @@ import bisect
 import secrets
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from resultstore.dashboard.ranked_trials import Findings, Layout, Question
+from resultstore.dashboard.ranked_trials import Layout, Question, RankedTrials
 from resultstore.query.key_tags import directions
+from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.overview import in_order
-from resultstore.query.progress import numeric_keys
 from resultstore.query.selection import Selection
 from resultstore.query.snapshot import Cursor, Snapshot
 from resultstore.query.trials import tag_values, varying_keys
@@ -29,15 +29,23 @@ class _Sent(NamedTuple):
     statuses: dict[int, str]
 
 
-class Boards:
+class SentLists:
     def __init__(self) -> None:
         self._sent: OrderedDict[str, _Sent] = OrderedDict()
+        self._answers: dict[Hashable, bytes] = {}
         self._lock = threading.Lock()
+
+    def remembered(self, question: Hashable, read: Callable[[], bytes]) -> bytes:
+        """Pages that ask the same of an unchanged store share one answer."""
+        answer = self._answers.get(question) or read()
+        with self._lock:
+            self._answers = dict([*self._answers.items(), (question, answer)][-_REMEMBERED:])
+        return answer
 
     def answer(
         self, selection: Selection, asked: Question, statistics: Sequence[tuple[str, str]], since: str | None
     ) -> dict[str, Any]:
-        """A board with its `version`. One with `places` has some trials, to go there once `replaced` are taken out."""
+        """The list with its `version`, or a delta: remove `replaced`, then insert the trials at `places`."""
         question = asked, tuple(statistics), tuple(selection.experiments.items()), selection.archived
         before = self._sent.get(since or "")
         cursor, changed = Snapshot(selection.conn).changes(selection, before.cursor if before else {})
@@ -47,7 +55,7 @@ class Boards:
             some = _enough(selection, before, cursor, changed)
         before = before if some else None
 
-        found = Findings(some or selection, asked, before and before.layout)
+        found = RankedTrials(some or selection, asked, before and before.layout)
         board, ids = found.board(found.trials, statistics), [row[0] for row in found.trials]
         order = (before.order if before else {}) | found.sort_keys()
         statuses = (before.statuses if before else {}) | dict(zip(ids, board["trials"]["status"], strict=True))
@@ -61,7 +69,7 @@ class Boards:
         in_turn = sorted(order.values())
         places = [bisect.bisect_left(in_turn, order[id]) for id in ids]
         ranks = [rank and place + 1 for rank, place in zip(board["trials"]["rank"], places, strict=True)]
-        same = ("keys", "axes", "constants")
+        same = ("keys", "axes", "constants", "notes")
         return {name: part for name, part in board.items() if name not in same} | {
             "trials": {**board["trials"], "rank": ranks},
             "counts": in_order(Counter(statuses.values())),

@@ -56,6 +56,11 @@ def described(config: Mapping[str, Any], digits: int = 4) -> str:
     return ", ".join(f"{key}={brief(value, digits)}" for key, value in config.items())
 
 
+def digits_for(configs: Sequence[Mapping[str, Any]]) -> int:
+    """4, unless configs that differ would then be described alike."""
+    return 4 if len(set(map(described, configs))) == len({described(config, 15) for config in configs}) else 15
+
+
 def with_config(conn: Connection, config: object, experiment: Names, where: Where) -> Selection:
     """The trials that have this config, or started with it."""
     selection = find_experiments(conn, None)

@@ -1,56 +1,52 @@
-"""What trials are sorted by: a config key, `tag/<key>`, `experiment` or `trial`."""
+"""What trials are grouped by: a config key, `tag/<key>`, `experiment` or `trial`."""
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
-
-from sqlalchemy import Row
 
 from resultstore.core.text import as_text
 from resultstore.errors import InvalidTypeError, not_found
 from resultstore.query.configs import brief, config_keys, is_number
-from resultstore.query.launch_keys import token
+from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, find_key
-from resultstore.query.trials import ByKey, tag_values
+from resultstore.query.trials import ByKey, tag_values, trial_rows
 from resultstore.storage.names import TAG_PREFIX
 
-_NAMED = 5
 
-
-class Axis(NamedTuple):
+class Dimension(NamedTuple):
     name: str
     values: dict[int, Any]  # By trial id. A trial that has none is absent.
     config_key: str | None = None
 
 
 class Level(NamedTuple):
-    """One of an axis's values."""
+    """One of a dimension's values."""
 
     value: Any
     name: str
 
 
-def axis(selection: Selection, given: str, argument: str, rows: Sequence[Row[Any]], configs: ByKey) -> Axis:
+def dimension(selection: Selection, given: str, argument: str, configs: ByKey) -> Dimension:
     """`config/experiment` is the config key of that name. `trial` is ours only where no config has such a key."""
     if not isinstance(given, str):
         raise InvalidTypeError(f"{argument} must be one config key, 'tag/<key>' or 'experiment', not {given!r}.")
     if given == "experiment":
-        return Axis(given, {row.id: selection.experiments[row.experiment_id] for row in rows})
+        return Dimension(given, {row.id: selection.experiments[row.experiment_id] for row in trial_rows(selection)})
     if given == "trial" and not find_key(selection, given, of_config=True):
-        return Axis(given, {row.id: row.name for row in rows})
+        return Dimension(given, {row.id: row.name for row in trial_rows(selection)})
     if given.startswith(TAG_PREFIX) and not find_key(selection, given, of_config=True):
         tags, name = tag_values(selection), given.removeprefix(TAG_PREFIX)
         if name not in tags:
             raise not_found("tag", name, tags, selection.place)
-        return Axis(name, tags[name])
+        return Dimension(name, tags[name])
     (key,) = config_keys(selection, given)
-    return Axis(key, configs.get(key, {}), key)
+    return Dimension(key, configs.get(key, {}), key)
 
 
 def levels(values: Iterable[Any]) -> dict[Hashable, Level]:
-    """By their tokens: numbers rising, then the rest by name, so that no order depends on which job started first."""
-    distinct = {token(value): value for value in values}
+    """By their identities: numbers rising, then the rest by name, whichever job started first."""
+    distinct = {identity(value): value for value in values}
     names = {one: brief(value, 15) for one, value in distinct.items()}
     uses = Counter(names.values())
     found = {
@@ -58,16 +54,6 @@ def levels(values: Iterable[Any]) -> dict[Hashable, Level]:
         for one, value in distinct.items()
     }
     return dict(sorted(found.items(), key=lambda item: _place(item[1])))
-
-
-def listed(items: Sequence[str], most: int = _NAMED) -> str:
-    """Such as `a, b and c`, or `a, b and 7 more`."""
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most + 1 else list(items)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _place(level: Level) -> tuple[Any, ...]:

@@ -10,9 +10,11 @@ from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
 from resultstore.query import secrets
-from resultstore.query.equality import identity
 from resultstore.query.configs import varying_values
+from resultstore.query.divergence import diverged
+from resultstore.query.equality import identity
 from resultstore.query.selection import Selection
+from resultstore.query.trials import trial_rows
 from resultstore.storage.models import attempts, log_entries, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -26,6 +28,7 @@ _PARTICULARS = re.compile(
     r"|0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"
 )
 _COMPARED_LENGTH = 500
+_ENDED_BADLY = "{} ended in NaN or an infinity."
 
 
 class Failure(NamedTuple):
@@ -39,15 +42,13 @@ class Failure(NamedTuple):
 
 
 class Cause(NamedTuple):
-    """`type`, `message` and `traceback` are those of its first failure."""
+    """`type` and `message` are those of its first failure."""
 
     experiment: str
     type: str | None
     message: str
-    failures: int
-    trials: list[str]
-    shared: dict[str, Any]
-    traceback: str | None
+    failures: list[Failure]
+    shared: dict[str, Any]  # The varying config values that all of its trials have.
 
 
 def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
@@ -80,24 +81,29 @@ def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
 
 
 def causes(selection: Selection) -> list[Cause]:
-    """The most frequent first."""
+    """The most frequent first. A divergence is a cause too."""
     by_cause = defaultdict(list)
-    for failure in failures(selection):
+    keys = diverged(selection)
+    divergences = [
+        Failure(
+            row.updated_at, row.id, row.experiment_id, row.name, "DIVERGED", _ENDED_BADLY.format(keys[row.id]), None
+        )
+        for row in trial_rows(selection.only(keys))
+    ]
+    for failure in (*failures(selection), *divergences):
         by_cause[failure.experiment_id, failure.type, gist(failure.message)].append(failure)
     # Against the whole experiment, as a value that every trial has explains nothing.
     varying = {id: varying_values(selection.whole(id)) for id in {key[0] for key in by_cause}}
     found = []
     for alike in sorted(by_cause.values(), key=len, reverse=True):
-        first, names = alike[0], {failure.trial_id: failure.trial for failure in alike}
+        first, ids = alike[0], {failure.trial_id for failure in alike}
         shared = {
             CONFIG_PREFIX + key: values[first.trial_id]
             for key, values in varying[first.experiment_id].items()
-            if names.keys() <= values.keys() and len({identity(values[id]) for id in names}) == 1
+            if ids <= values.keys() and len({identity(values[id]) for id in ids}) == 1
         }
         experiment = selection.experiments[first.experiment_id]
-        found.append(
-            Cause(experiment, first.type, first.message, len(alike), list(names.values()), shared, first.traceback)
-        )
+        found.append(Cause(experiment, first.type, first.message, alike, shared))
     return found
 
 

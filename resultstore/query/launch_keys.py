@@ -1,13 +1,13 @@
-"""Tell configs apart, leaving aside the keys that only say where or how a run was launched."""
+"""Tell configs apart, without the keys that only say where or how a run was launched."""
 
 import functools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
 
 from resultstore.query.equality import identity
-from resultstore.query.trials import ByKey
+from resultstore.query.selection import Selection
+from resultstore.query.trials import ByKey, config_values
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[-. ]")
 _WRITTEN = (
@@ -29,32 +29,29 @@ _ANY = re.compile(
     re.VERBOSE,
 )
 _ABSENT = object()
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{4,}(?=>)")
 
 
-class Alike(NamedTuple):
-    """Trials with one config."""
-
-    trial_ids: list[int]
-    counted: list[str]  # The launch keys that had to count, as a seed would otherwise be here twice.
-    isolated: bool  # Whether that left each of several seeds alone.
-
-
-def token(value: Any) -> Hashable:
-    """Equal where config values are equal. It spares the common ones a hash of their own."""
-    kind = type(value)
-    return value if kind is str or kind is int or (kind is float and value == value) else (identity(value),)
+def comparable_configs(selection: Selection) -> ByKey:
+    """Config values without memory addresses, which differ in every process, and without keys that are named by one."""
+    configs = {key: values for key, values in config_values(selection).items() if not _ADDRESS.search(key)}
+    for values in configs.values():
+        for id, value in values.items():
+            if type(value) is str and " at 0x" in value:
+                values[id] = _ADDRESS.sub("", value)
+    return configs
 
 
-def tokens(values: ByKey, keys: Sequence[str], trial_ids: Sequence[int]) -> list[tuple[Hashable, ...]]:
+def signatures(values: ByKey, keys: Sequence[str], trial_ids: Sequence[int]) -> list[tuple[Hashable, ...]]:
     """For each trial, what stands for its values of those keys."""
     columns = [
-        [token(held[id]) if id in held else _ABSENT for id in trial_ids] for held in map(values.__getitem__, keys)
+        [identity(held[id]) if id in held else _ABSENT for id in trial_ids] for held in map(values.__getitem__, keys)
     ]
     return list(zip(*columns, strict=True)) if keys else [()] * len(trial_ids)
 
 
 def varying(values: ByKey, keys: Iterable[str], trial_ids: Sequence[int]) -> list[str]:
-    return [key for key in keys if len(set(tokens(values, [key], trial_ids))) > 1]
+    return [key for key in keys if len(set(signatures(values, [key], trial_ids))) > 1]
 
 
 def launch_keys(values: ByKey, keys: Iterable[str]) -> list[str]:
@@ -67,40 +64,29 @@ def launch_keys(values: ByKey, keys: Iterable[str]) -> list[str]:
     ]
 
 
-def by_config(values: ByKey, keys: Sequence[str], launch: Sequence[str], seeds: Mapping[int, Hashable]) -> list[Alike]:
-    """Group the trials of `seeds`, in its order, by their values of `keys`, of which `launch` are some."""
-    made = []
-    for ids in _grouped(values, [key for key in keys if key not in launch], list(seeds)):
-        distinct = len({seeds[id] for id in ids})
-        counted = _needed(values, launch, ids, seeds) if distinct < len(ids) else []
-        parts = _grouped(values, counted, ids)
-        made += [Alike(part, counted, len(parts) == len(ids) and distinct > 1) for part in parts]
-    return made
-
-
 def labels_among(values: ByKey, keys: Sequence[str], seeds: Mapping[int, Hashable]) -> list[str]:
     """The keys with other text in every trial, where they are all that keeps seeds of one config apart."""
     ids = list(seeds)
     labels = [key for key in keys if len({one for one in map(values[key].get, ids) if type(one) is str}) == len(ids)]
     rest = [key for key in keys if key not in labels]
-    return labels if labels and len(set(seeds.values())) > 1 and len(_grouped(values, rest, ids)) < len(ids) else []
+    return labels if labels and len(set(seeds.values())) > 1 and len(grouped(values, rest, ids)) < len(ids) else []
 
 
-def _grouped(values: ByKey, keys: Sequence[str], trial_ids: list[int]) -> list[list[int]]:
+def grouped(values: ByKey, keys: Sequence[str], trial_ids: list[int]) -> list[list[int]]:
     groups = defaultdict(list)
-    for id, config in zip(trial_ids, tokens(values, keys, trial_ids), strict=True):
+    for id, config in zip(trial_ids, signatures(values, keys, trial_ids), strict=True):
         groups[config].append(id)
     return list(groups.values())
 
 
-def _needed(values: ByKey, launch: Sequence[str], ids: list[int], seeds: Mapping[int, Hashable]) -> list[str]:
+def separating(values: ByKey, launch: Sequence[str], ids: list[int], seeds: Mapping[int, Hashable]) -> list[str]:
     """The fewest that keep the runs of one seed apart. A name that seeds share is kept before each one's folder."""
 
     def runs(keys: Sequence[str]) -> int:
-        return len(set(zip(tokens(values, keys, ids), map(seeds.__getitem__, ids), strict=True)))
+        return len(set(zip(signatures(values, keys, ids), map(seeds.__getitem__, ids), strict=True)))
 
     needed, most = list(launch), runs(launch)
-    for key in sorted(launch, key=lambda key: -len(set(tokens(values, [key], ids)))):
+    for key in sorted(launch, key=lambda key: -len(set(signatures(values, [key], ids)))):
         if runs(without := [other for other in needed if other != key]) == most:
             needed = without
     return needed

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from resultstore.db import dialect
 from resultstore.errors import LimitError, QueryError
 from resultstore.query import usersql
+from resultstore.query.sql_tokens import names_in
 
 _GIVES_ROWS = ("select", "with", "values", "table")
 _LIMIT_LENGTH, _LONGEST_VALUE = 0, 2**27
@@ -39,19 +40,25 @@ def limited(conn: Connection, sql: str, limits: Limits) -> tuple[list[str], list
             kept.append(row)
         return kept
 
-    if gives_rows := next(usersql.names_in(sql), ("", False))[0].lower() in _GIVES_ROWS:
+    if gives_rows := next(names_in(sql), "").lower() in _GIVES_ROWS:
         sql = f"SELECT * FROM (\n{_ENDING.sub('', sql)}\n) AS query LIMIT {limits.rows + 1}"
+    with time_limit(conn, limits.seconds):
+        names, found = usersql.query(conn, sql, take=take if gives_rows else None)
+    return names, found if gives_rows else take(iter(found)), more
+
+
+@contextmanager
+def time_limit(conn: Connection, seconds: float) -> Iterator[None]:
     started = time.monotonic()
     try:
-        with _stopping(conn, limits.seconds):
-            names, found = usersql.query(conn, sql, take=take if gives_rows else None)
+        with _stopping(conn, seconds):
+            yield
     except QueryError:
-        if time.monotonic() - started < limits.seconds:
+        if time.monotonic() - started < seconds:
             raise
         raise LimitError(
-            f"The query was stopped after {limits.seconds:g} seconds. Narrow it, or run it with `resultstore sql`."
+            f"The query was stopped after {seconds:g} seconds. Narrow it, or run it with `resultstore sql`."
         ) from None
-    return names, found if gives_rows else take(iter(found)), more
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 
 from resultstore.core import statuses
 from resultstore.errors import InvalidValueError
+from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection
 from resultstore.query.trials import Trial, load_trials
 from resultstore.storage.models import experiments, tags, trials
@@ -35,6 +36,7 @@ class Overview:
     num_failed: int
     failed: list[Trial]
     several_experiments: bool
+    num_diverged: int
 
 
 def in_order(counts: Mapping[str, int]) -> dict[str, int]:
@@ -82,6 +84,7 @@ def overview(selection: Selection, max_rows: int | None, max_error_rows: int | N
         num_failed=selection.conn.scalar(failing.with_only_columns(func.count(trials.c.id))) or 0,
         failed=[loaded[id] for id in failed],
         several_experiments=len(selection.experiments) > 1,
+        num_diverged=len(diverged(selection)),
     )
 
 

@@ -1,65 +1,17 @@
-"""Keys over time: as the series of `progress`, and as curves that are read a few trials at a time."""
-
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+"""Trials' results as the columns of `Store.progress`."""
 
 import numpy as np
 from sqlalchemy import func, select
 
-from resultstore.core.cells import BOOL
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric, logged_keys
-from resultstore.query.trials import trial_rows
 from resultstore.stats import thinning
-from resultstore.stats.lines import Piece, pieces_of
 from resultstore.storage import series
-from resultstore.storage.models import keys, summaries, trials
+from resultstore.storage.models import summaries, trials
 from resultstore.storage.names import PROGRESS_COLUMNS
-from resultstore.storage.rows import Key
 from resultstore.storage.series import Request, Series
 
-STEP, TIME = "step", "time"
-
 _MANY_COLUMNS, _BYTES_A_CELL, _MUCH_MEMORY = 100, 16, 4e8
-
-
-class Curve(NamedTuple):
-    trial_id: int
-    metric: str
-    pieces: list[Piece]
-    undrawable: int  # Of the results read, those without a finite number for it.
-
-
-def numeric_keys(selection: Selection) -> list[str]:
-    """The keys under which these trials logged numbers, in the order first logged."""
-    query = _summaries(selection, keys.c.name).where(summaries.c.has_numbers, keys.c.kinds != BOOL)
-    return list(selection.conn.scalars(query.group_by(keys.c.name).order_by(func.min(keys.c.position), keys.c.name)))
-
-
-def lengths(selection: Selection, metrics: Sequence[str]) -> dict[str, list[int]]:
-    """How many numbers each of a metric's curves has."""
-    found: dict[str, list[int]] = {metric: [] for metric in metrics}
-    for name, count in selection.conn.execute(
-        _summaries(selection, keys.c.name, summaries.c["count"]).where(keys.c.name.in_(metrics))
-    ):
-        found[name].append(count)
-    return found
-
-
-def curves(selection: Selection, metrics: Sequence[str], x: str | Key = STEP) -> Iterator[Curve]:
-    """`x` is `STEP`, `TIME` (seconds since the trial started) or a key, which may have one of those names."""
-    wanted = dict.fromkeys([*metrics, x.name] if isinstance(x, Key) else metrics)
-    request = Request([find_metric(selection, name) for name in wanted], numbers_only=True)
-    started = {row.id: row.started_at for row in trial_rows(selection)}
-    for batch in series.batches(selection.conn, selection.condition, request) if metrics else ():
-        xs = batch.columns[x.name].numbers if isinstance(x, Key) else batch.step if x == STEP else batch.logged_at
-        for trial_id, rows in batch.by_trial():
-            order = rows.start + np.lexsort((xs[rows], batch.attempt[rows]))
-            its_x = (xs[order] - min(started[trial_id], xs[rows].min())) / 1e6 if x == TIME else xs[order].astype(float)
-            for key in metrics:
-                y = batch.columns[key].numbers[order]
-                finite = np.isfinite(y) & np.isfinite(its_x)
-                yield Curve(trial_id, key, pieces_of(its_x[finite], y[finite]), int((~finite).sum()))
 
 
 def progress(selection: Selection, metrics: Names, superseded: bool, max_points: int | None) -> Series:
@@ -117,9 +69,3 @@ def _thinned(batch: Series, max_points: int, named: bool) -> Series:
         columns = numbers + others if named or not numbers else numbers
         kept.append(rows.start + thinning.kept(columns, rows.stop - rows.start, max_points))
     return batch.take(np.concatenate(kept))
-
-
-def _summaries(selection: Selection, *selected: Any) -> Any:
-    its_key = (keys.c.experiment_id == trials.c.experiment_id) & (keys.c.position == summaries.c.position)
-    joined = trials.join(summaries).join(keys, its_key & ~keys.c.is_param)
-    return select(*selected).select_from(joined).where(selection.condition)

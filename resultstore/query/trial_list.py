@@ -1,12 +1,11 @@
-"""Experiments and trials as a page lists them, with marks that change when they do."""
+"""Experiments and trials as a page lists them, with versions that change when they do."""
 
 import hashlib
-import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, case, func, or_, select
+from sqlalchemy import Connection, Row, case, func, select
 
 from resultstore.core.cells import from_cell
 from resultstore.core.statuses import RUNNING
@@ -21,7 +20,7 @@ _ITS_KEY = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param
 _ITS_SUMMARY = (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position)
 
 
-class Pulse(NamedTuple):
+class ExperimentState(NamedTuple):
     name: str
     trials: int
     running: int
@@ -29,7 +28,7 @@ class Pulse(NamedTuple):
     version: str  # Changes with its trials' results, statuses, configs, names and tags.
 
 
-def pulses(conn: Connection) -> list[Pulse]:
+def experiment_states(conn: Connection) -> list[ExperimentState]:
     """One for each experiment. It is asked all the time, so only sums leave the database."""
     c, everything = trials.c, find_experiments(conn, None)
     counters = c.num_attempts + c.num_failures + c.config_number
@@ -44,7 +43,7 @@ def pulses(conn: Connection) -> list[Pulse]:
         for id, total in conn.execute(edited.group_by(c.experiment_id)):
             changes[id].append(total)
     return [
-        Pulse(
+        ExperimentState(
             name,
             sum(state[1] for state in states[id]),
             sum(state[1] for state in states[id] if state[0] == RUNNING),
@@ -93,12 +92,3 @@ def statistic(selection: Selection, key: str, which: str) -> dict[int, Any]:
     if which == "last":
         return {id: from_cell(*parts) for id, *parts in found}
     return {id: value for id, value in found if value is not None}
-
-
-def diverged(selection: Selection, metric: str | None) -> dict[int, str]:
-    """The trials whose last value of the metric, or of a loss, is NaN or infinite, each with such a key."""
-    value = summaries.c.value
-    not_finite = (summaries.c.type == "float") & or_(value.is_(None), func.abs(value) > sys.float_info.max)
-    telling = or_(keys.c.name == metric, func.lower(keys.c.name).like("%loss%"))
-    query = select(trials.c.id, keys.c.name).join(keys, _ITS_KEY & telling).join(summaries, _ITS_SUMMARY)
-    return {id: name for id, name in selection.conn.execute(query.where(selection.condition, not_finite))}

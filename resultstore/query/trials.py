@@ -16,10 +16,11 @@ from resultstore.core.text import brief
 from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.query import secrets
+from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, all_keys
 from resultstore.storage.models import attempts, configs, keys, log_entries, params, summaries, trials
-from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
+from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, DIVERGED, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import among, fetch
 from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import live_results
@@ -30,23 +31,42 @@ Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a 
 
 @dataclass(frozen=True)
 class Trial:
-    """A trial as it was when it was read."""
+    """A trial as it was when it was read.
+
+    Attributes:
+        name, experiment: Which trial it is.
+        status: Such as `RUNNING`, `TERMINATED` or `ERROR`.
+        config: Its current config, nested.
+        last_result: Each flattened key's last value.
+        logdir: Its folder, if it has one.
+        last_step: The highest step of its latest attempt with results.
+        trial_id: Its name, or its id in the tool that it was imported from.
+        tags: Its tags, as text.
+        location: `host:pid`, while it runs.
+        evaluated_params: Its values of the config keys that vary in its experiment.
+        num_failures: How many of its attempts failed.
+        error: The last line of its latest failure.
+        start_time: In seconds since 1970.
+        archived: Whether it is kept out of picks and plots.
+        diverged: Whether a key with `loss` in its name ends in NaN or an infinity.
+    """
 
     name: str
     experiment: str
     status: str
     config: dict[str, Any]
-    last_result: dict[str, Any]  # Each flattened key's last value.
+    last_result: dict[str, Any]
     logdir: str | None
     last_step: int | None
-    trial_id: str  # The name, or the id in the tool that it was imported from.
+    trial_id: str
     tags: dict[str, str]
-    location: str | None  # `host:pid`, while it runs.
-    evaluated_params: dict[str, Any]  # The config keys that vary in its experiment.
+    location: str | None
+    evaluated_params: dict[str, Any]
     num_failures: int
-    error: str | None  # The last line of its latest failure.
+    error: str | None
     start_time: float
     archived: bool = False
+    diverged: bool = False
 
     def __repr__(self) -> str:
         return (
@@ -103,6 +123,7 @@ def trial_columns(selection: Selection) -> Columns:
         "status": list(statuses),
         "started_at": np.array(started, dtype=np.int64).view("datetime64[us]"),
         "updated_at": np.array(updated, dtype=np.int64).view("datetime64[us]"),
+        DIVERGED: np.isin(np.array(ids, dtype=np.int64), list(diverged(selection))),
         **({ARCHIVED: list(map(bool, archived))} if any(archived) else {}),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
         **as_columns(tag_values(selection), ids, TAG_PREFIX),
@@ -192,7 +213,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
     varying = {id: varying_keys(selection.whole(id)) for id in selection.experiments}
     locations = _locations(selection.conn, (row.id for row in found if row.shown == RUNNING))
     errors = _last_errors(selection.conn, (row.id for row in found if row.num_failures))
-    loaded = {}
+    ended_badly, loaded = diverged(selection), {}
     for row in found:
         flat = flatten(config_of[row.id])
         loaded[row.id] = Trial(
@@ -211,6 +232,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
             error=errors.get(row.id),
             start_time=row.started_at / 1e6,
             archived=row.archived,
+            diverged=row.id in ended_badly,
         )
     return loaded
 

@@ -1,6 +1,5 @@
 """Run SQL that a user wrote: read-only, and with no misspelt name passing for text."""
 
-import re
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,15 +12,10 @@ from sqlalchemy import Connection, select
 from resultstore.core.cells import escape, unescape
 from resultstore.db import dialect
 from resultstore.errors import InvalidTypeError, QueryError
+from resultstore.query.sql_tokens import Token, names_in, replaced, tokens, unquoted
 from resultstore.storage import views
 from resultstore.storage.models import experiments
 
-_TOKEN = re.compile(
-    r"""(?P<skip>'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/|::|\[[^\]]*\]|\d[\w.]*)
-      | "(?P<quoted>(?:[^"]|"")*)" | `(?P<ticked>(?:[^`]|``)*)`
-      | :(?P<parameter>[^\W\d]\w*) | (?P<mark>\?) | (?P<word>[^\W\d]\w*)""",
-    re.VERBOSE | re.DOTALL,
-)
 _READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, 33}  # 33: a recursive query.
 _READING_PRAGMAS = {
     "table_info",
@@ -68,18 +62,6 @@ Take = Callable[[Iterator[tuple[Any, ...]]], list[tuple[Any, ...]]]
 Rows = tuple[list[str], list[tuple[Any, ...]]]  # With the names of their columns.
 
 
-def names_in(sql: str) -> Iterator[tuple[str, bool]]:
-    """Each name or keyword, and whether it was quoted."""
-    for token in _TOKEN.finditer(sql):
-        if (name := _quoted_name(token)) is not None or token["word"]:
-            yield token["word"] or name or "", name is not None
-
-
-def with_names(sql: str, spell: Callable[[str], str]) -> str:
-    """The SQL with each quoted name spelt by `spell`."""
-    return _TOKEN.sub(lambda token: token[0] if (name := _quoted_name(token)) is None else spell(name), sql)
-
-
 def query(conn: Connection, sql: str, params: Parameters = None, take: Take | None = None) -> Rows:
     """The column names and rows of one statement. Parameters are `:name` or `?` on either database.
 
@@ -98,9 +80,9 @@ def query(conn: Connection, sql: str, params: Parameters = None, take: Take | No
             _add_aggregates(conn, driver)
             with _sqlite_errors(conn), _reading_only(driver):
                 # SQLite takes a double-quoted name that it does not know for text, but never a backticked one.
-                strict = with_names(sql, lambda name: "`" + name.replace("`", "``") + "`")
+                strict = replaced(sql, "quoted", lambda name: "`" + unquoted(name).replace("`", "``") + "`")
                 if strict != sql:
-                    explained = next(names_in(sql), ("", False))[0].lower() == "explain"
+                    explained = next(names_in(sql), "").lower() == "explain"
                     cursor.execute(strict if explained else f"EXPLAIN {strict}", bound)
                 found = (take or list)(cursor.execute(sql, bound))
         elif take:
@@ -118,12 +100,6 @@ def query(conn: Connection, sql: str, params: Parameters = None, take: Take | No
     return names, [tuple(map(_fetched, row)) for row in found]
 
 
-def _quoted_name(token: re.Match[str]) -> str | None:
-    if token["quoted"] is not None:
-        return token["quoted"].replace('""', '"')
-    return None if token["ticked"] is None else token["ticked"].replace("``", "`")
-
-
 def _bound(value: Any) -> Any:
     if isinstance(value, str):
         return escape(value)
@@ -137,19 +113,19 @@ def _fetched(value: Any) -> Any:
 
 
 def _for_psycopg(sql: str, params: Mapping[str, Any] | Sequence[Any]) -> str:
-    def spelt(token: re.Match[str]) -> str:
-        if token["parameter"] and isinstance(params, Mapping):
-            return f"%({token['parameter']})s"
-        return "%s" if token["mark"] and not isinstance(params, Mapping) else token[0]
+    def placeholder(token: Token) -> str:
+        if isinstance(params, Mapping):
+            return token[0] if token[0] == "?" else f"%({token[0][1:]})s"
+        return "%s" if token[0] == "?" else token[0]
 
-    return _TOKEN.sub(spelt, sql.replace("%", "%%")) if params else sql
+    return replaced(sql.replace("%", "%%"), "parameter", placeholder) if params else sql
 
 
 def _with_median(sql: str) -> str:
     """PostgreSQL has it under another name, and a reader cannot define functions there."""
-    for token in reversed(list(_TOKEN.finditer(sql))):
+    for token in reversed([token for token in tokens(sql) if token[0].lower() == "median"]):
         before, after = sql[: token.start()], sql[token.end() :].lstrip()
-        if (token["word"] or "").lower() == "median" and after.startswith("(") and not before.endswith("."):
+        if after.startswith("(") and not before.endswith("."):
             sql = f"{before}percentile_cont(0.5) WITHIN GROUP (ORDER BY {after[1:]}"
     return sql
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from resultstore.core.text import script_safe
-from resultstore.curves.figures import Figure, color_labels
+from resultstore.curves.figures import Curve, Figure, color_labels
+from resultstore.curves.line import Line
 from resultstore.errors import InvalidValueError, MissingExtraError
 from resultstore.query.configs import is_number
 from resultstore.storage.series import Floats
@@ -30,6 +31,7 @@ _FORMATS = ("png", "svg", "pdf", "html")
 _FEW_COLORS, _MOST_COLORS = 10, 20
 _MANY_LINES, _MOST_COLUMNS = 40, 4
 _GRID = "#eee"
+_SHAPES = {"lone": "circle", "end": "M0,-1.5V1.5", "break": "M-1,-1L1,1M-1,1L1,-1"}
 
 
 class Look(NamedTuple):
@@ -45,12 +47,12 @@ class Look(NamedTuple):
 def chart(*figures: Figure) -> Chart:
     """Several are panels under one legend: a row for each metric where there are facets, wrapped where it is long."""
     first = figures[0]
-    colors, color = _colors(first._replace(lines=[line for figure in figures for line in figure.lines]))
+    colors, color = _colors([curve for figure in figures for curve in figure.curves], first.color_title)
     shades, single = iter(colors), len(figures) == 1 and not first.panel
     look = Look(color, {"tickCount": 8 if single else 5, "gridColor": _GRID}, {"gridColor": _GRID})
-    panels = [panel(figure, list(itertools.islice(shades, len(figure.lines))), look) for figure in figures]
+    panels = [panel(figure, list(itertools.islice(shades, len(figure.curves))), look) for figure in figures]
     metrics = list(dict.fromkeys(figure.metric for figure in figures))
-    subtitle = first.captions or alt.Undefined
+    subtitle = list(first.captions) or alt.Undefined
     title = alt.Title(", ".join(metrics), subtitle=subtitle, anchor="start", subtitleColor="#555")
     if single:
         made: Chart = panels[0].properties(title=title, width=600, height=340)
@@ -70,10 +72,10 @@ def panel(figure: Figure, colors: Sequence[Any], look: Look) -> Any:
     Users' text is only ever a value or a title. Vega would read it as code in a field's name, a tooltip's title
     or an accessibility label.
     """
-    lines = figure.lines
+    lines = [curve.line for curve in figure.curves]
     data = {
         "line": range(len(lines)),
-        "name": [line.name for line in lines],
+        "name": [curve.subject.name for curve in figure.curves],
         "color": colors,
         "x": [_listed(line.x) for line in lines],
         "y": [_listed(line.y) for line in lines],
@@ -95,19 +97,27 @@ def panel(figure: Figure, colors: Sequence[Any], look: Look) -> Any:
             )
         )
 
-    layers = []
-    if bands := [line.band for line in lines if line.band]:
-        data["low"], data["high"] = ([_listed(edge) for edge in edges] for edges in zip(*bands, strict=True))
-        layers.append(layer("x", "low", "high").mark_area(opacity=0.18, aria=False).encode(y2="high:Q"))
-    if raws := [line.raw for line in lines if line.raw]:
-        data["raw_x"], data["raw_y"] = ([_listed(part) for part in parts] for parts in zip(*raws, strict=True))
-        layers.append(layer("raw_x", "raw_y").mark_line(opacity=0.2, strokeWidth=1, strokeJoin="round", aria=False))
+    def marks(name: str, places: list[tuple[Floats, Floats]]) -> list[Any]:
+        if not any(len(x) for x, _ in places):
+            return []
+        data[f"{name}_x"], data[f"{name}_y"] = (list(map(_listed, part)) for part in zip(*places, strict=True))
+        return [layer(f"{name}_x", f"{name}_y")]
+
+    # Without `order=False`, Vega would join the points by rising x.
+    layers, joined = [], dict[str, Any](strokeJoin="round", aria=False, order=False)
+    if any(line.low is not None for line in lines):
+        data["low"], data["high"] = [_listed(line.low) for line in lines], [_listed(line.high) for line in lines]
+        layers.append(layer("x", "low", "high").mark_area(opacity=0.18, aria=False, order=False).encode(y2="high:Q"))
+    raws = marks("raw", [(line.x[:0], line.x[:0]) if line.raw is None else (line.x, line.raw) for line in lines])
+    layers += [one.mark_line(opacity=0.2, strokeWidth=1, **joined) for one in raws]
     weight = {"strokeWidth": 1, "opacity": 0.6} if len(lines) > _MANY_LINES else {"strokeWidth": look.weight}
-    told = layer("x", "y").encode(tooltip=["name:N", "x:Q", "y:Q"])
-    layers.append(told.mark_line(strokeJoin="round", aria=False, **weight).encode(strokeDash=look.dash))
-    if lone := [index for index, line in enumerate(lines) if len(line.x) == 1]:
-        only_lone = alt.FieldOneOfPredicate(field="line", oneOf=lone)
-        layers.append(told.transform_filter(only_lone).mark_circle(size=26 * look.weight, opacity=0.9, aria=False))
+    tooltip = ["name:N", "x:Q", "y:Q"]
+    layers.append(layer("x", "y").mark_line(**joined, **weight).encode(strokeDash=look.dash, tooltip=tooltip))
+    for name, shape in _SHAPES.items():
+        marked = marks(name, [_marked(line, name) for line in lines])
+        layers += [
+            one.mark_point(size=26 * look.weight, shape=shape, filled=name == "lone", aria=False) for one in marked
+        ]
     return alt.layer(*layers, data=pd.DataFrame(data))
 
 
@@ -128,19 +138,27 @@ class _ScriptEncoder(json.JSONEncoder):
         return script_safe(super().encode(o))
 
 
-def _listed(values: Floats) -> list[float | None]:
-    return [value if math.isfinite(value) else None for value in values.tolist()]
+def _listed(values: Floats | None) -> list[float | None]:
+    return [] if values is None else [value if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _colors(figure: Figure) -> tuple[list[Any], Any]:
+def _marked(line: Line, kind: str) -> tuple[Floats, Floats]:
+    """The points that have no neighbour, those at which a seed ends early, or those after which the line breaks."""
+    finite = np.isfinite(line.y)
+    before, after = np.concatenate([[False], finite[:-1]]), np.concatenate([finite[1:], [kind == "break"]])
+    places = {"lone": ~before & ~after, "end": np.isin(line.x, line.ends), "break": ~after}[kind] & finite
+    return line.x[places], line.y[places]
+
+
+def _colors(curves: Sequence[Curve], title: str) -> tuple[list[Any], Any]:
     """Each line's value for the colour channel, and the channel."""
-    labels, order = color_labels(figure)
-    values = [line.color for line in figure.lines]
+    labels, order = color_labels(curves)
+    values = [curve.subject.color for curve in curves]
     if len(order) > _FEW_COLORS and all(is_number(value) and math.isfinite(value) for value in values):
         spans_decades = min(values) > 0 and max(values) >= 100 * min(values)
         scale = alt.Scale(scheme="viridis", type="log" if spans_decades else "linear")
-        return list(map(float, values)), alt.Color("color:Q", title=figure.color_title, scale=scale)
+        return list(map(float, values)), alt.Color("color:Q", title=title, scale=scale)
     scale = alt.Scale(domain=order, scheme="tableau20" if _FEW_COLORS < len(order) <= _MOST_COLORS else "tableau10")
     # With more labels than colours, a legend would name the wrong lines.
     legend = alt.Legend(labelLimit=320, symbolOpacity=1) if len(order) <= _MOST_COLORS else None
-    return labels, alt.Color("color:N", title=figure.color_title, scale=scale, legend=legend)
+    return labels, alt.Color("color:N", title=title, scale=scale, legend=legend)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from resultstore.core.cells import BOOL, FLOAT, INT
 from resultstore.core.values import MAX_EXACT_INT
+from resultstore.query.failures import Cause
 from resultstore.query.trials import ByKey, Columns
 from resultstore.storage.names import frame_columns
 from resultstore.storage.series import Column, Series
@@ -121,3 +122,11 @@ def _values(column: Column) -> Any:
         mixed[these] = numbers[these].astype({FLOAT: float, INT: np.int64, BOOL: bool}[kind])
     mixed[rows] = others[rows]
     return mixed.tolist()
+
+
+def of_causes(causes: Sequence[Cause]) -> pd.DataFrame:
+    rows = [
+        (*about, len(failures), list(dict.fromkeys(one.trial for one in failures)), shared, failures[0].traceback)
+        for *about, failures, shared in causes
+    ]
+    return of_rows(["experiment", "type", "message", "count", "trials", "shared", "traceback"], rows)

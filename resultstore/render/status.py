@@ -82,7 +82,8 @@ def trial_progress_str(
     for status, share in fair_shares(counts, max_rows).items():
         oldest_first = sorted(by_status[status], key=lambda trial: trial.start_time or 0)
         shown += oldest_first[len(oldest_first) - share :]
-    return _progress(counts, shown, trials, metric_columns, fmt, _several_experiments(trials))
+    diverged = sum(isinstance(trial, Trial) and trial.diverged for trial in trials)
+    return _progress(counts, diverged, shown, trials, metric_columns, fmt, _several_experiments(trials))
 
 
 def trial_errors_str(trials: Iterable[Any], fmt: str = "psql", max_rows: int | None = None) -> str:
@@ -94,7 +95,9 @@ def trial_errors_str(trials: Iterable[Any], fmt: str = "psql", max_rows: int | N
 
 def stored_progress_str(overview: Overview, metric_columns: MetricColumns, fmt: str) -> str:
     shown = list(overview.shown.values())
-    return _progress(overview.counts, shown, shown, metric_columns, fmt, overview.several_experiments)
+    return _progress(
+        overview.counts, overview.num_diverged, shown, shown, metric_columns, fmt, overview.several_experiments
+    )
 
 
 def stored_errors_str(overview: Overview, fmt: str) -> str:
@@ -124,7 +127,7 @@ def fitted_report(overview: Overview, metrics: Sequence[str], asked: bool, width
     heading = [
         "== Status ==",
         memory_debug_str(),
-        *(_summary(overview.counts, shown, shown) or ["Number of trials: 0"]),
+        *(_summary(overview.counts, overview.num_diverged, shown, shown) or ["Number of trials: 0"]),
     ]
     parts = [paragraphs("\n".join(map(printable, heading)), width)]
     if shown:
@@ -176,13 +179,13 @@ def _counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
-def _summary(counts: dict[str, int], shown: Sequence[Any], located: Sequence[Any]) -> list[str]:
+def _summary(counts: dict[str, int], diverged: int, shown: Sequence[Any], located: Sequence[Any]) -> list[str]:
     total = sum(counts.values())
     if not total:
         return []
     folders = sorted({folder for trial in located if (folder := _path(trial, trial.local_dir))})
     lines = [f"Result logdir: {folder}" for folder in folders]
-    lines.append(f"Number of trials: {total} ({_counted(counts)})")
+    lines.append(f"Number of trials: {total} ({_counted(counts)})" + (f", {diverged} diverged" if diverged else ""))
     if len(shown) < total:
         hidden = dict(counts)
         for trial in shown:
@@ -195,13 +198,14 @@ def _summary(counts: dict[str, int], shown: Sequence[Any], located: Sequence[Any
 
 def _progress(
     counts: dict[str, int],
+    diverged: int,
     shown: Sequence[Any],
     located: Sequence[Any],
     asked: MetricColumns,
     fmt: str,
     qualified: bool,
 ) -> str:
-    if not (lines := _summary(counts, shown, located)):
+    if not (lines := _summary(counts, diverged, shown, located)):
         return ""
     results = list(map(_last_values, shown))
     varying = sorted({key for trial in shown for key in trial.evaluated_params or ()}, key=str)

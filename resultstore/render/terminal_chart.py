@@ -1,5 +1,6 @@
 """Draw a figure with Braille dots, and a curve as a sparkline."""
 
+import itertools
 import math
 
 import numpy as np
@@ -10,7 +11,6 @@ from rich.text import Text
 from resultstore.core.text import shortened
 from resultstore.curves.figures import Figure, color_labels
 from resultstore.query.configs import brief
-from resultstore.stats.lines import Piece
 from resultstore.storage.series import Floats
 
 _COLORS = ("blue", "dark_orange", "green", "red", "magenta", "cyan", "yellow", "purple", "orange4", "grey62")
@@ -22,11 +22,11 @@ _BARS = "▁▂▃▄▅▆▇█"
 
 def drawing(figure: Figure, width: int, height: int) -> Text:
     """`width` and `height` are the terminal's."""
-    labels, order = color_labels(figure)
+    (labels, order), lines = color_labels(figure.curves), [curve.line for curve in figure.curves]
     scale = np.log10 if figure.log else np.asarray
-    x_low, x_high = _bounds([line.x for line in figure.lines])
-    edges = [edge for line in figure.lines for edge in line.band or ()]
-    y_low, y_high = _bounds([scale(values) for values in (*(line.y for line in figure.lines), *edges)])
+    x_low, x_high = _bounds([line.x for line in lines])
+    edges = [[edge for edge in (line.low, line.high) if edge is not None] for line in lines]
+    y_low, y_high = _bounds([scale(values) for values in (*(line.y for line in lines), *itertools.chain(*edges))])
     rows = max(min(height - 6 - len(figure.captions) - min(len(order), len(_COLORS)), 20), 8)
     marked = sorted({round(part * (rows - 1) / 4) for part in range(5)})
     levels = [y_high + (y_low - y_high) * row / (rows - 1) for row in marked]
@@ -38,20 +38,24 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
     owners = np.zeros((rows, columns), dtype=int)
 
     def trace(x: Floats, y: Floats, color: int, every: int = 1) -> None:
-        drawn = np.isfinite(y)
-        across = _fraction(x[drawn], x_low, x_high) * (columns * 2 - 1)
+        finite = np.flatnonzero(np.isfinite(y))
+        for unbroken in np.split(finite, np.flatnonzero(np.diff(finite) > 1) + 1):
+            draw(x[unbroken], y[unbroken], color, every)
+
+    def draw(x: Floats, y: Floats, color: int, every: int) -> None:
+        across = _fraction(x, x_low, x_high) * (columns * 2 - 1)
         # The first and last rows' middles stand for the ends of the axis, as their labels say.
-        down = 1.5 + (1 - _fraction(scale(y[drawn]), y_low, y_high)) * (rows - 1) * 4
+        down = 1.5 + (1 - _fraction(scale(y), y_low, y_high)) * (rows - 1) * 4
         xs, ys = _joined(across, down)
         xs, ys = xs[xs % every == 0], ys[xs % every == 0]
         dots[ys, xs] = True
         owners[ys // 4, xs // 2] = color
 
     color_of = {label: index % len(_COLORS) for index, label in enumerate(order)}
-    for line, label in zip(figure.lines, labels, strict=True):
-        for edge in line.band or ():
+    for line, band, label in zip(lines, edges, labels, strict=True):
+        for edge in band:
             trace(line.x, edge, color_of[label], every=4)
-    for line, label in zip(figure.lines, labels, strict=True):
+    for line, label in zip(lines, labels, strict=True):
         trace(line.x, line.y, color_of[label])
 
     cells = (dots.reshape(rows, 4, columns, 2) * _DOT_BITS[:, None, :]).sum(axis=(1, 3))
@@ -70,9 +74,9 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
     )
     if len(order) <= len(_COLORS):
         for label in order:
-            alike = [line for line, its in zip(figure.lines, labels, strict=True) if its == label]
-            named = label if label == alike[0].name else f"{figure.color_title}={label}"
-            ends = f"  ends at {brief(float(alike[0].y[-1]))}" if len(alike) == 1 else ""
+            alike = [curve for curve, its in zip(figure.curves, labels, strict=True) if its == label]
+            named = label if label == alike[0].subject.name else f"{figure.color_title}={label}"
+            ends = f"  ends at {brief(float(alike[0].line.y[-1]))}" if len(alike) == 1 else ""
             text.append("\n━━ ", _COLORS[color_of[label]]).append(shortened(named, max(width - 24, 20)))
             text.append(ends, "dim")
     else:
@@ -84,9 +88,8 @@ def drawing(figure: Figure, width: int, height: int) -> Text:
     return text
 
 
-def sparkline(curve: Piece, width: int) -> str:
+def sparkline(x: Floats, y: Floats, width: int) -> str:
     """A bar for each stretch: its median, or its spike where one outweighs both the trend and the noise."""
-    x, y = curve
     if len(y) > width:
         stretch_of = np.minimum(_fraction(x, x.min(), x.max()) * width, width - 1).astype(int)
         stretches = [y[stretch_of == index] for index in np.unique(stretch_of)]

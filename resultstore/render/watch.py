@@ -14,8 +14,9 @@ from rich.text import Text
 
 from resultstore.core import statuses
 from resultstore.core.text import printable, shortened
+from resultstore.curves import engine
+from resultstore.curves.thinning import Window
 from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
-from resultstore.query import progress
 from resultstore.query.configs import brief, described
 from resultstore.query.failures import failures, headline
 from resultstore.query.overview import PRUNED, overview, pruned
@@ -27,8 +28,8 @@ from resultstore.render.status import status_of
 from resultstore.render.terminal_chart import sparkline
 from resultstore.scoring import scores
 from resultstore.scoring.defaults import Choice, choose
+from resultstore.scoring.rankings import lacking
 from resultstore.scoring.scores import Rule
-from resultstore.stats.lines import Piece, thinned
 
 _STYLES = {
     statuses.RUNNING: "green",
@@ -115,6 +116,8 @@ class Screen:
         counts = Text(", ").join(Text(f"{count} {one}", _STYLES.get(one, "")) for one, count in counted.items())
         head = Text.assemble((shortened(name, 24), "bold"), f": {total} trial{'' if total == 1 else 's'}")
         lines = [head + Text.assemble(" (", counts, ")") if total else head, *best_lines]
+        if seen.num_diverged:
+            lines[0].append(f", {seen.num_diverged} diverged", "bold red")
         if archived := len(self._cursor) - total:
             lines[0].append(f" and {archived} archived", "dim")
         if seen.shown:
@@ -133,7 +136,8 @@ class Screen:
         if choice.mode is None:
             return None, [Text(f"Give --mode min or max to see the best {printable(choice.metric)}.", "dim")]
         rule = Rule.of(choice.mode, self._scope, None)
-        best = next(iter(scores.scores(selection, find_metric(selection, choice.metric), rule, 1)), None)
+        metric = find_metric(selection, choice.metric)
+        best = next(iter(scores.scores(selection, metric, rule, 1)), None)
         if best is None:
             return None, [Text(f"No trial has a score for {printable(choice.metric)}.", "dim")]
         (trial,) = load_trials(selection.only([best.trial_id])).values()
@@ -141,6 +145,7 @@ class Screen:
         return best.trial_id, [
             Text.assemble(printable(said), (brief(best.value), "bold"), how),
             Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
+            *(Text(printable(note), "yellow") for note in lacking(selection, metric, only_misspelt=True)[1]),
         ]
 
     def _table(
@@ -182,11 +187,10 @@ class Screen:
         return lines, [printable(key) for key in hidden]
 
     def _sparklines(self, selection: Selection, ids: list[int], metric: str) -> list[str]:
-        unknown = selection.only(id for id in ids if (id, metric) not in self._sparks)
-        for curve in progress.curves(unknown, [metric]):
-            if curve.pieces:
-                whole = Piece(*(np.concatenate(part) for part in zip(*curve.pieces, strict=True)))
-                self._sparks[curve.trial_id, metric] = sparkline(thinned(whole, 8 * _SPARK), _SPARK)
+        unknown = {id: [id] for id in ids if (id, metric) not in self._sparks}
+        for id, line in engine.lines(selection, metric, unknown, engine.Request(Window.of_points(8 * _SPARK))):
+            if (finite := np.isfinite(line.y)).any():
+                self._sparks[id, metric] = sparkline(line.x[finite], line.y[finite], _SPARK)
         return [self._sparks.setdefault((id, metric), "") for id in ids]
 
 

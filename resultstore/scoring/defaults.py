@@ -1,14 +1,16 @@
-"""Choose the metric to show, and its direction, when the user names none: by tags, else by its name."""
+"""Choose the metric to show, its direction and its x axis when the user names none: by tags, else by its name."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from resultstore.query.key_tags import OBJECTIVE, goals
-from resultstore.query.progress import numeric_keys
+from resultstore.query.key_tags import OBJECTIVE, goals, stated
+from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.trials import ByKey, tag_values
 from resultstore.scoring.scores import Rule
+from resultstore.storage.names import AXIS_TAG, RESULT_PREFIX
 
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
 _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
@@ -30,6 +32,25 @@ class Choice(NamedTuple):
         return f"{said}, {self.reason}" if self.reason else said
 
 
+class Axis(NamedTuple):
+    x: str  # `step` or `result/<key>`.
+    note: str
+
+
+def axes(selection: Selection, keys: Iterable[str], tagged: ByKey | None = None) -> dict[str, Axis]:
+    """For the keys that have an axis tag, the x that most trials define."""
+    defined, found = stated(tag_values(selection) if tagged is None else tagged, AXIS_TAG, keys), {}
+    numeric = set(numeric_keys(selection) if defined else ())
+    for key, votes in defined.items():
+        x, *others = sorted(votes.keys() - {key, ""}, key=lambda name: (-votes[name], name)) or ["step"]
+        if x in numeric:
+            dissent = f"; some trials define {' or '.join(others)}" if others else ""
+            found[key] = Axis(RESULT_PREFIX + x, f"By {x}, as defined for it{dissent}.")
+        elif x != "step":
+            found[key] = Axis("step", f"By step, as its own x, {x}, has no numbers.")
+    return found
+
+
 def choose(selection: Selection, metric: str | None, mode: str | None, tagged: ByKey | None = None) -> Choice | None:
     """None when no number has been logged. `tagged` spares reading the selection's tags again."""
     if mode is not None:
@@ -45,9 +66,9 @@ def choose(selection: Selection, metric: str | None, mode: str | None, tagged: B
         return None
     if mode is not None:
         return Choice(name, mode)
-    if stated := [its_mode for key, its_mode in objectives if key == name]:
+    if modes := [its_mode for key, its_mode in objectives if key == name]:
         # Studies that pull one key both ways have no common ranking.
-        mode, reason = stated[0] if len(stated) == 1 else None, "by the objective tag"
+        mode, reason = modes[0] if len(modes) == 1 else None, "by the objective tag"
     elif goal := goals(tagged, [name]):
         mode, reason = goal[name], "by its goal tag"
     else:
@@ -58,15 +79,15 @@ def choose(selection: Selection, metric: str | None, mode: str | None, tagged: B
 def by_interest(selection: Selection, tagged: ByKey | None = None) -> list[str]:
     """The numeric keys: validation scores, training scores, test scores, then the rest."""
     names = numeric_keys(selection)
-    stated = goals(tag_values(selection) if tagged is None else tagged, names)
+    given = goals(tag_values(selection) if tagged is None else tagged, names)
 
     def rank(name: str) -> tuple[int, ...]:
-        words, mode = _words(name), stated[name] if name in stated else _mode_of(name)
+        words, mode = _words(name), given[name] if name in given else _mode_of(name)
         if mode is None:
             return 1, bool(words & _COUNTERS)
         # Picking on the test set flatters the winner, so that is never the default while there is another score.
-        standing = name not in stated and bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT
-        return 0, *standing, name not in stated, mode == "min", name.count("/")
+        standing = name not in given and bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT
+        return 0, *standing, name not in given, mode == "min", name.count("/")
 
     return sorted(names, key=rank)
 

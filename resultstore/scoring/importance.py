@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from resultstore.core.statuses import TERMINATED
+from resultstore.core.wording import counted
 from resultstore.errors import InvalidValueError
 from resultstore.query import launch_keys
 from resultstore.query.configs import config_keys, is_number
-from resultstore.query.dimensions import axis, counted, listed
+from resultstore.query.dimensions import dimension
+from resultstore.query.equality import identity
 from resultstore.query.selection import Names, Selection, as_names, find_metric
-from resultstore.query.trials import ByKey, Columns, config_values, trial_rows
-from resultstore.scoring import scores
-from resultstore.scoring.comparison.design import TO_COUNT_UNFINISHED
+from resultstore.query.trials import ByKey, Columns, trial_rows
 from resultstore.scoring.scores import Rule
+from resultstore.scoring.seed_groups import across_seeds, default_over
+from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrials
 from resultstore.stats.forests import reliance
 from resultstore.storage.series import Floats
 
@@ -33,51 +34,63 @@ class Importance(NamedTuple):
 
 
 def importance(
-    selection: Selection, metric: str, rule: Rule, within: Names = None, unfinished: bool = False, ignore: Names = None
+    selection: Selection,
+    metric: str,
+    rule: Rule,
+    within: Names = None,
+    unfinished: bool | None = False,
+    ignore: Names = None,
 ) -> Importance:
-    """Scores count by their rank, so that one run that diverged does not decide it, nor one task's scale."""
+    """Scores count by their rank, so that no outlier decides it, nor one task's scale. A diverged trial ranks last."""
     key = find_metric(selection, metric)
-    rows, configs = trial_rows(selection), config_values(selection)
-    axes = [axis(selection, name, "within", rows, configs) for name in as_names(within, "within key")]
-    scored = {score.trial_id: score.value for score in scores.scores(selection, key, rule)}
-    ids, left_out = [], defaultdict(list)
-    for row in rows:
-        if row.experiment_id not in key.positions:
-            continue
-        if not unfinished and row.status != TERMINATED:
-            left_out[row.status].append(row.name)
-        elif lacking := [one.name for one in axes if row.id not in one.values] + (
-            [] if row.id in scored else ["score"]
-        ):
-            left_out[f"no {lacking[0]}"].append(row.name)
-        else:
-            ids.append(row.id)
-    warnings = [f"Left out, {reason}: {listed(names)}." for reason, names in left_out.items()]
+    logging_it = {id: name for id, name in selection.experiments.items() if id in key.positions}
+    table = ScoredTrials(
+        selection.only(row.id for row in trial_rows(selection) if row.experiment_id in logging_it),
+        key,
+        rule,
+        unfinished,
+    )
+    configs = table.configs
+    dimensions = [dimension(selection, name, "within", configs) for name in as_names(within, "within key")]
+    across_seeds(table, [*default_over(table), *as_names(within, "within key")])  # It leaves out repeated runs.
+    for trial in table.trials:
+        if absent := [one.name for one in dimensions if trial.id not in one.values]:
+            trial.leave_out(Reason.NO_VALUE, absent[0])
+    worst = math.inf if rule.mode == "min" else -math.inf
+    scored = {
+        trial.id: worst if trial.diverged or not trial.score else trial.score.value
+        for trial in table.trials
+        if not trial.left_out or (trial.diverged and trial.left_out is Reason.NO_SCORE)
+    }
+    ids = list(scored)
+    warnings = table.notes(trial for trial in table.trials if trial.id not in scored)
     if len(ids) < _FEWEST_TRIALS:
-        said = f"importance needs {_FEWEST_TRIALS} finished trials with a score for {key.name!r}, and has {len(ids)}."
-        advice = TO_COUNT_UNFINISHED if any(map(str.isupper, left_out)) else "Choose more trials."
-        raise InvalidValueError(" ".join([said, *warnings, advice]))
-    task_of = [tuple(launch_keys.token(one.values[id]) for one in axes) for id in ids]
+        needs = f"importance needs {_FEWEST_TRIALS} finished trials with a score for {key.name!r}, and has {len(ids)}."
+        waiting = any(trial.left_out is Reason.UNFINISHED for trial in table.trials)
+        raise InvalidValueError(" ".join([needs, *warnings, TO_COUNT_UNFINISHED if waiting else "Choose more trials."]))
+
+    task_of = [tuple(identity(one.values[id]) for one in dimensions) for id in ids]
     places = defaultdict(list)
     for place, task in enumerate(task_of):
         places[task].append(place)
     tasks = list(places.values())
-    keys, ignored = _keys(configs, ids, tasks, config_keys(selection, ignore), {one.config_key for one in axes})
+    keys, ignored = _keys(configs, ids, tasks, config_keys(selection, ignore), {one.config_key for one in dimensions})
     target = _ranks(np.array([scored[id] for id in ids], dtype=float), tasks)
-    where = " within a task" if axes else ""
+    where = " within a task" if dimensions else ""
     if not keys:
         raise InvalidValueError(f"No config key varies{where} among the chosen trials. Choose the trials of a sweep.")
     if not target.any():
         raise InvalidValueError(f"Every trial has the same {key.name!r}{where}, so no key matters. Try another metric.")
     numbers = {name: np.array([_number(configs[name].get(id)) for id in ids]) for name in keys}
-    groups = [_features(numbers[name], launch_keys.tokens(configs, [name], ids)) for name in keys]
+    groups = [_features(numbers[name], launch_keys.signatures(configs, [name], ids)) for name in keys]
     # The task is a feature too, since the best value of a key can depend on it.
     added, r2 = reliance([*groups, _one_hot(task_of)], target)
     shares = added[:-1].clip(0) if added[:-1].max() > 0 else np.ones(len(keys))
     if r2 < _POOR_FIT:
         warnings.append(
             f"The configs predict held-out trials poorly (R² {r2:.2f}, from {counted(len(ids), 'trial')}), "
-            "so these importances may be noise. Run more trials" + ("." if axes else ", or name the task in `within`.")
+            "so these importances may be noise. Run more trials"
+            + ("." if dimensions else ", or name the task in `within`.")
         )
     order = np.argsort(-shares, kind="stable")
     columns = {
@@ -89,16 +102,16 @@ def importance(
 
 
 def _keys(
-    configs: ByKey, ids: list[int], tasks: list[list[int]], ignore: list[str], axes: set[str | None]
+    configs: ByKey, ids: list[int], tasks: list[list[int]], ignore: list[str], dimensions: set[str | None]
 ) -> tuple[list[str], list[str]]:
     """Those that get a row, and the others that vary."""
-    varying = launch_keys.varying(configs, [key for key in configs if key not in axes], ids)
-    aside = {*ignore, *launch_keys.launch_keys(configs, varying)}
+    varying = launch_keys.varying(configs, [key for key in configs if key not in dimensions], ids)
+    skipped = {*ignore, *launch_keys.launch_keys(configs, varying)}
     members = [[ids[place] for place in task] for task in tasks]
     keys = [
         key
         for key in varying
-        if key not in aside
+        if key not in skipped
         # Other text in every trial is a name, from which nothing can be learnt.
         and len({value for value in map(configs[key].get, ids) if type(value) is str}) < len(ids)
         and any(launch_keys.varying(configs, [key], own) for own in members)

@@ -1,70 +1,76 @@
-"""Each trial's score: by its own values, or at the step that another metric selects."""
+"""A metric that is reported beside a score, such as the test accuracy of the step that validation chose."""
 
 import math
+import sys
 from collections.abc import Sequence
+from typing import Any
 
-from sqlalchemy import select
-
+from resultstore.core.cells import FLOAT
+from resultstore.query.metric_keys import of_summaries
 from resultstore.query.selection import Selection
-from resultstore.scoring import scores
-from resultstore.scoring.scores import Rule, Score
-from resultstore.storage import points
+from resultstore.scoring.scores import Score
+from resultstore.storage import contents, points, series
 from resultstore.storage.models import keys, summaries, trials
-from resultstore.storage.rows import Key
+from resultstore.storage.rows import Key, key_names
+
+_Logged = list[tuple[int, float]]  # The attempt and the value of each result at one step.
 
 
-def finite_scores(selection: Selection, metric: Key, rule: Rule) -> dict[int, Score]:
-    return {one.trial_id: one for one in scores.scores(selection, metric, rule) if math.isfinite(one.value)}
+def at_scored_steps(
+    selection: Selection, metric: Key, scored: Key, scores: Sequence[Score], max_step: int | None
+) -> dict[int, Any]:
+    """By trial id, the metric at the step of the score. Failing that, its last value if it is no curve.
 
-
-def at_selected_steps(
-    selection: Selection, metric: Key, selector: Key, picks: Sequence[Score], max_step: int | None
-) -> dict[int, float]:
-    """The metric at each pick's step or, where a trial logged it just once, that value. Only finite ones."""
-    logged = points.at_steps(selection.conn, metric, map(_place, picks))
-    # A step that was trained twice has two models, and the score must be that of the one that was picked.
-    repeats = [pick for pick in picks if pick.trial_id in logged]
-    retried = _retried(selection) if repeats else set()
-    repeats = [pick for pick in repeats if pick.trial_id in retried or len(logged[pick.trial_id]) > 1]
-    selecting = points.at_steps(selection.conn, selector, map(_place, repeats))
-    for pick in repeats:
-        logged[pick.trial_id] = _of_picked(logged[pick.trial_id], selecting[pick.trial_id], pick.value)
-    found = {id: values[-1][1] for id, values in logged.items() if values}
-    if lacking := [pick.trial_id for pick in picks if pick.trial_id not in found]:
-        found |= logged_once(selection.only(lacking), metric, max_step)
-    return {id: value for id, value in found.items() if math.isfinite(value)}
-
-
-def logged_once(selection: Selection, metric: Key, max_step: int | None = None) -> dict[int, float]:
-    c = summaries.c
-    its_key = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param & (keys.c.name == metric.name)
-    query = (
-        select(trials.c.id, c.value, c.last_step)
-        .join(keys, its_key)
-        .join(summaries, (c.trial_id == trials.c.id) & (c.position == keys.c.position))
-        .where(selection.condition, c["count"] == 1, c.value.is_not(None))
+    That is so where it has one step, or where later jobs logged it once training was over.
+    """
+    conn, places = (
+        selection.conn,
+        {score.trial_id: (score.experiment_id, score.trial_id, score.step) for score in scores},
     )
-    return {id: value for id, value, step in selection.conn.execute(query) if max_step is None or step <= max_step}
+    logged = points.at_steps(conn, metric, places.values())
+    query = of_summaries(selection, trials.c.id, trials.c.num_attempts, *summaries.c["last_attempt", "last_step"])
+    training = {row.id: row for row in conn.execute(query.where(keys.c.name == scored.name))}
+    # A step that was trained twice has two models, and the value must be that of the one that was scored.
+    twice = [one for one in scores if len(logged.get(one.trial_id, ())) * training[one.trial_id].num_attempts > 1]
+    scoring = points.at_steps(conn, scored, (places[one.trial_id] for one in twice))
+    for one in twice:
+        logged[one.trial_id] = _of_scored_model(logged[one.trial_id], scoring[one.trial_id], one.value)
+    found: dict[int, Any] = {id: values[-1][1] for id, values in logged.items() if values}
+
+    lacking = selection.only(places.keys() - logged.keys())
+    request = series.Request([metric], max_step=max_step, numbers_only=True)
+    for batch in series.batches(conn, lacking.condition, request) if lacking.trial_ids else ():
+        for id, rows in batch.by_trial():
+            steps, attempts, end = batch.step[rows], batch.attempt[rows], training[id]
+            if steps.min() == steps.max() or (attempts.min() > end.last_attempt and steps.min() >= end.last_step):
+                *_, step, last = max(zip(attempts.tolist(), steps.tolist(), range(rows.start, rows.stop), strict=True))
+                found[id], places[id] = float(batch.columns[metric.name].numbers[last]), (*places[id][:2], step)
+
+    # Text, attachments and the type of a whole number are only in the result itself.
+    names = {id: key_names(conn, id) for id in metric.positions} if metric.kinds != FLOAT else {}
+    for experiment_id, id, step in places.values():
+        if experiment_id in names and metric.name in (
+            result := contents.logged_at(conn, id, step, names[experiment_id])
+        ):
+            value, number = result[metric.name], found.get(id, math.nan)
+            if type(value) not in (int, float, bool) or (
+                id in found and (value == number or number != number or abs(number) >= 2**53)
+            ):
+                found[id] = value
+    return found
 
 
-def _of_picked(
-    logged: list[tuple[int, float]], selecting: list[tuple[int, float]], picked: float
-) -> list[tuple[int, float]]:
-    """Of the values logged at one step, those that belong with the value that was picked there."""
-    places = [index for index, (_, value) in enumerate(selecting) if value == picked]
-    if len(selecting) == 1 or not places:
+def is_finite(value: Any) -> bool:
+    return type(value) in (int, float, bool) and abs(value) <= sys.float_info.max
+
+
+def _of_scored_model(logged: _Logged, scoring: _Logged, score: float) -> _Logged:
+    places = [index for index, (_, value) in enumerate(scoring) if value == score]
+    if len(scoring) == 1 or not places:
         return logged
-    if [attempt for attempt, _ in logged] == [attempt for attempt, _ in selecting]:
+    if [attempt for attempt, _ in logged] == [attempt for attempt, _ in scoring]:
         return [logged[places[-1]]]
     # A later attempt that did not train this step again, such as `add_result`, tests the same model.
-    attempt = selecting[places[-1]][0]
-    again = min((other for other, _ in selecting if other > attempt), default=math.inf)
+    attempt = scoring[places[-1]][0]
+    again = min((other for other, _ in scoring if other > attempt), default=math.inf)
     return [one for one in logged if attempt <= one[0] < again]
-
-
-def _retried(selection: Selection) -> set[int]:
-    return set(selection.conn.scalars(select(trials.c.id).where(selection.condition, trials.c.num_attempts > 1)))
-
-
-def _place(pick: Score) -> tuple[int, int, int]:
-    return pick.experiment_id, pick.trial_id, pick.step

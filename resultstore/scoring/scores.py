@@ -1,45 +1,22 @@
-"""Rank trials by one metric."""
+"""Turn each trial's values of one metric into its score."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from resultstore.core.cells import INT, NUMERIC, from_json, unescape
-from resultstore.core.text import as_text, brief
-from resultstore.core.values import MAX_EXACT_INT, checked_step
-from resultstore.db import dialect
-from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query.selection import Selection, find_metric
+from resultstore.core.cells import INT, NUMERIC, unescape
+from resultstore.core.values import checked_step
+from resultstore.errors import InvalidValueError
+from resultstore.query.selection import Selection
 from resultstore.query.trials import trial_rows
-from resultstore.storage import contents, series
-from resultstore.storage.rows import Key, fetch, id_list, key_names
+from resultstore.storage import series
+from resultstore.storage.rows import Key, fetch, id_list
 from resultstore.storage.writing.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
-
-
-@dataclass(frozen=True)
-class Best:
-    """The winning trial. `result` is all that it logged at `step`."""
-
-    experiment: str
-    trial: str
-    value: float
-    step: int
-    config: dict[str, Any]
-    logdir: str | None
-    status: str
-    result: dict[str, Any]
-
-    def __repr__(self) -> str:
-        return (
-            f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={as_text(self.value)}, "
-            f"step={self.step}, status={self.status!r}, config={brief(self.config)})"
-        )
 
 
 class Score(NamedTuple):
@@ -81,35 +58,6 @@ def scores(selection: Selection, metric: Key, rule: Rule, limit: int | None = No
     if metric.kinds & NUMERIC == INT and rule.statistic != "mean":
         return [score._replace(value=int(score.value)) for score in ranked]
     return ranked
-
-
-def best(selection: Selection, metric_name: str, rule: Rule) -> Best:
-    metric = find_metric(selection, metric_name)
-    ranked = scores(selection, metric, rule, limit=1)
-    if not ranked:
-        cap = "" if rule.max_step is None else f" up to step {rule.max_step}"
-        raise NotFoundError(
-            f"No chosen trial in {selection.place} has a number for {metric.name!r}{cap}: it is missing, text or NaN. "
-            "Try scope='best', or a wider choice of trials."
-        )
-    score = ranked[0]
-    ((logdir, status, config, exact),) = fetch(
-        selection.conn,
-        f"SELECT t.logdir, {dialect.trial_status(selection.conn, 't')}, c.json, c.exact FROM _rs_trial t "
-        f"JOIN _rs_config c ON c.trial_id = t.id AND c.number = t.config_number WHERE t.id = {score.trial_id}",
-    )
-    logdir, config, value = logdir and unescape(logdir), from_json(unescape(config), exact), score.value
-    result = contents.logged_at(
-        selection.conn, score.trial_id, score.step, key_names(selection.conn, score.experiment_id)
-    )
-    if rule.statistic != "mean":
-        logged: Any = result.get(metric.name)
-        is_long_int = type(logged) is int and abs(logged) > MAX_EXACT_INT
-        # A step can be logged twice, and the value that won is the one to show.
-        value = result[metric.name] = logged if logged == value or is_long_int else score.value
-    return Best(
-        selection.experiments[score.experiment_id], score.trial, value, score.step, config, logdir, status, result
-    )
 
 
 def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:

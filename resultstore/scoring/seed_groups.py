@@ -1,128 +1,217 @@
-"""Group the trials whose configs are equal but for their seeds, and say what each group lacks."""
+"""Group the trials whose configs are equal but for their seeds, and choose the run that counts for each seed."""
 
+import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from resultstore.core import statuses
-from resultstore.errors import InvalidValueError, warn
+from resultstore.core.wording import listed
+from resultstore.errors import InvalidValueError
 from resultstore.query import launch_keys
-from resultstore.query.configs import config_keys, described, of_trial
-from resultstore.query.selection import Names, Selection
-from resultstore.query.trials import config_values, trial_rows, varying_keys
+from resultstore.query.configs import of_trial
+from resultstore.query.dimensions import Dimension, dimension, levels
+from resultstore.query.equality import identity
+from resultstore.query.selection import Names, as_names
+from resultstore.scoring.table import Reason, ScoredTrial, ScoredTrials
+from resultstore.storage.names import CONFIG_PREFIX
 
 _FAILED = (statuses.ERROR, statuses.CRASHED, statuses.INTERRUPTED)
+_SEED_KEY = re.compile(r"(.*[/_.])?(seed|random_state)", re.IGNORECASE)
 _NAMED_SEEDS = 5
 
 
-class Member(NamedTuple):
-    trial_id: int
-    status: str
-    seed: str  # Such as `seed=2`.
-    last_step: int | None
+@dataclass
+class Group:
+    """One config's trials."""
 
+    trials: list[ScoredTrial]
+    seeds: list[list[ScoredTrial]]  # Each seed's runs, beginning with the one that counts or came nearest.
+    split_by: list[str] = field(
+        default_factory=list
+    )  # The launch keys that had to count, or a seed would be here twice.
+    isolated: bool = False  # Whether those left each of several seeds alone.
+    config: dict[str, Any] = field(default_factory=dict)  # The values that tell it from other groups.
+    expected: int = 0  # How many seeds it should have.
+    absent: list[str] = field(default_factory=list)  # The seeds that only other groups have.
 
-class Group(NamedTuple):
-    experiment: str
-    config: dict[str, Any]  # The values that tell it from other groups.
-    members: list[Member]
-    absent: list[str]  # Seeds that other groups of its experiment have.
-    expected: int  # How many seeds it should have.
+    @property
+    def runs(self) -> list[ScoredTrial]:
+        return [runs[0] for runs in self.seeds]
+
+    @property
+    def counted(self) -> list[ScoredTrial]:
+        return [trial for trial in self.runs if not trial.left_out]
+
+    @property
+    def drawn(self) -> list[ScoredTrial]:
+        """Those whose curves make its mean."""
+        return [trial for trial in self.runs if trial.drawable]
+
+    @property
+    def diverged(self) -> int:
+        """How many seeds did, finished or not, and have no other run that counts."""
+        sound = {trial.seed for trial in self.counted if not trial.diverged}
+        return len({trial.seed for trial in self.trials if trial.diverged} - sound)
 
     @property
     def failed(self) -> int:
-        return sum(member.status in _FAILED for member in self.members)
+        return sum(trial.status in _FAILED for trial in self.trials)
 
-    def missing(self, scored: Container[int]) -> int:
-        return self.expected - len({member.seed for member in self.members if member.trial_id in scored})
+    def rank(self, mode: str) -> tuple[bool, bool, float]:
+        """Less is better: by the mean score, but after every scored group in which no seed diverged."""
+        scores = [trial.score.value for trial in self.counted if trial.score]
+        mean = math.fsum(score / len(scores) for score in scores)
+        return not scores, bool(self.diverged), mean if mode == "min" else -mean
 
-    def caveats(self, scored: Container[int]) -> list[str]:
-        """Why the group's mean is not that of one finished trial for each seed."""
-        seeds_by_caveat = defaultdict(list)
-        for member in self.members:
-            said = [] if member.status == statuses.TERMINATED else [member.status]
-            if said := said + ([] if member.trial_id in scored else ["no score"]):
-                seeds_by_caveat[", ".join(said)].append(member.seed)
-        runs = Counter(member.seed for member in self.members if member.trial_id in scored)
-        seeds_by_caveat["counted more than once"] = [seed for seed, count in runs.items() if count > 1]
-        seeds_by_caveat["no trial"] = self.absent
-        caveats = [f"{listed(seeds)}: {caveat}" for caveat, seeds in seeds_by_caveat.items() if seeds]
-        own = len({member.seed for member in self.members})
-        return [*caveats, f"{own} of {self.expected} seeds"] if own + len(self.absent) < self.expected else caveats
-
-
-def groups(selection: Selection, over: Names, quiet: bool = False) -> list[Group]:
-    """In the order in which they started. A group never spans experiments, and launch keys do not split one."""
-    seed_keys = config_keys(selection, over)
-    if not seed_keys:
-        raise InvalidValueError("over names no config key. Name the ones to average over, such as over='seed'.")
-    values, trials = config_values(selection), trial_rows(selection)
-    others = [key for key in varying_keys(selection) if key not in seed_keys]
-    launch = launch_keys.launch_keys(values, others)
-    members: defaultdict[int, dict[int, Member]] = defaultdict(dict)
-    for row in trials:
-        seed = described(of_trial(values, row.id, seed_keys), digits=15) or f"no {seed_keys[0]}"
-        members[row.experiment_id][row.id] = Member(row.id, row.status, seed, row.last_step)
-    made = []
-    labels: dict[str, None] = {}
-    for experiment_id, own in members.items():
-        configs = launch_keys.by_config(values, others, launch, {id: member.seed for id, member in own.items()})
-        planned, expected = plan([dict.fromkeys(own[id].seed for id in config.trial_ids) for config in configs])
-        for ids, counted, isolated in configs:
-            has = {own[id].seed for id in ids}
-            config = of_trial(values, ids[0], [key for key in others if key in counted or key not in launch])
-            absent = [seed for seed in planned if seed not in has]
-            made.append(Group(selection.experiments[experiment_id], config, [own[id] for id in ids], absent, expected))
-            labels |= dict.fromkeys(counted if isolated else ())
-    if len(made) == len(trials) and not quiet:
-        seeds = {id: member.seed for own in members.values() for id, member in own.items()}
-        if alone := launch_keys.labels_among(values, others, seeds):
-            warn(
-                f"Every group has one trial, because each trial has its own {', '.join(map(repr, alone))}. "
-                f"If that only names the run, average over it too: over={[*seed_keys, *alone]!r}."
+    def caveats(self) -> list[str]:
+        """Why its mean is not that of one finished trial for each seed."""
+        seeds = defaultdict(list)
+        for trial in self.trials:
+            caveat = (
+                "ran more than once, and the latest with a score counts"
+                if trial.left_out is Reason.REPEATED
+                else trial.reason
             )
-            labels.clear()
-    if labels and not quiet:
-        warn(
-            f"A config has one seed twice, so {', '.join(map(repr, labels))} keeps its trials apart. "
-            f"Archive the run that should not count, or average over both: over={[*seed_keys, *labels]!r}."
-        )
-    started = {row.id: place for place, row in enumerate(trials)}
-    return sorted(made, key=lambda group: started[group.members[0].trial_id])
+            caveat = caveat or ("" if trial.finished else f"{trial.status}, and counted")
+            if caveat := ", ".join(filter(None, ("diverged" if trial.diverged else "", caveat))):
+                seeds[caveat].append(trial.seed or trial.name)
+        seeds["no trial"] = self.absent
+        caveats = [f"{_listed(list(dict.fromkeys(named)))}: {caveat}" for caveat, named in seeds.items() if named]
+        is_short = len(self.runs) + len(self.absent) < self.expected
+        return [*caveats, f"{len(self.runs)} of {self.expected} seeds"] if is_short else caveats
 
 
-def warn_of_short_runs(groups: Sequence[Group], scored: Container[int], max_step: int | None) -> None:
-    """A trial that died early counts with the score that it had reached, which drags its config's mean."""
-    furthest: Counter[str] = Counter()
+class Grouping:
+    """Tells configs apart by every varying key but the seeds in `over`, the launch keys and those in `fixed`.
+
+    Of a seed's runs, one in `complete` is preferred: it also has the metrics that are reported beside the score.
+    """
+
+    def __init__(
+        self,
+        table: ScoredTrials,
+        over: Sequence[Dimension],
+        fixed: Iterable[str | None] = (),
+        complete: Container[int] = (),
+    ) -> None:
+        self._configs, self._complete = table.configs, complete
+        skipped = {*fixed, *(one.config_key for one in over)}
+        ids = [trial.id for trial in table.trials]
+        self.keys = launch_keys.varying(self._configs, [key for key in self._configs if key not in skipped], ids)
+        self.launch = launch_keys.launch_keys(self._configs, self.keys)
+        names = [
+            {key: f"{one.name}={level.name}" for key, level in levels(one.values.values()).items()} for one in over
+        ]
+        for trial in table.trials:
+            trial.seed = ", ".join(
+                named[identity(one.values[trial.id])] if trial.id in one.values else f"no {one.name}"
+                for one, named in zip(over, names, strict=True)
+            )
+
+    def groups(self, trials: Sequence[ScoredTrial]) -> list[Group]:
+        """In the order in which they started. A run whose seed has a better one is left out as repeated."""
+        by_id, groups = {trial.id: trial for trial in trials}, []
+        for ids in launch_keys.grouped(
+            self._configs, [key for key in self.keys if key not in self.launch], list(by_id)
+        ):
+            seeds = {id: by_id[id].seed for id in ids}
+            distinct = len(set(seeds.values()))
+            split_by = self._splitting_keys([by_id[id] for id in ids]) if distinct < len(ids) else []
+            parts = launch_keys.grouped(self._configs, split_by, ids)
+            for own in ([by_id[id] for id in part] for part in parts):
+                groups.append(Group(own, self._seeds(own), split_by, len(parts) == len(ids) and distinct > 1))
+        return groups
+
+    def telling_keys(self, groups: Iterable[Group]) -> list[str]:
+        needed = {key for group in groups for key in group.split_by}
+        return [key for key in self.keys if key not in self.launch or key in needed]
+
+    def _seeds(self, trials: list[ScoredTrial]) -> list[list[ScoredTrial]]:
+        """Of a seed's equally good runs, the latest comes first."""
+        seeds: dict[str, list[ScoredTrial]] = {trial.seed: [] for trial in trials}
+        for trial in sorted(trials, key=self._standing)[::-1]:
+            if seeds[trial.seed] and not trial.left_out:
+                trial.leave_out(Reason.REPEATED)
+            seeds[trial.seed].append(trial)
+        return list(seeds.values())
+
+    def _standing(self, trial: ScoredTrial) -> tuple[bool, ...]:
+        if trial.left_out:
+            return False, trial.left_out is Reason.NO_SCORE, trial.diverged
+        return True, trial.finished, trial.id in self._complete
+
+    def _splitting_keys(self, trials: list[ScoredTrial]) -> list[str]:
+        """Launch keys count where a seed has two equally good runs, or where they part whole sets of seeds."""
+        best = {trial.seed: self._standing(trial) for trial in sorted(trials, key=self._standing)}
+        seeds = {trial.id: trial.seed for trial in trials}
+        rivals = [one.id for one in trials if not one.left_out and self._standing(one) == best[one.seed]]
+        if keys := launch_keys.separating(self._configs, self.launch, rivals, seeds):
+            return keys
+        keys = launch_keys.separating(self._configs, self.launch, list(seeds), seeds)
+        sizes = {len({seeds[id] for id in part}) for part in launch_keys.grouped(self._configs, keys, list(seeds))}
+        return keys if len(best) > 1 and sizes == {len(best)} else []
+
+
+def seed_keys(config_keys: Iterable[str]) -> list[str]:
+    return [key for key in config_keys if _SEED_KEY.fullmatch(key)]
+
+
+def default_over(table: ScoredTrials) -> list[str]:
+    """The config keys that are named like a seed. With none, every trial is a repeat of its config."""
+    return [CONFIG_PREFIX + key for key in seed_keys(table.configs)] or ["trial"]
+
+
+def across_seeds(
+    table: ScoredTrials, over: Names, complete: Container[int] = (), apart: Mapping[int, Hashable] | None = None
+) -> tuple[list[Group], list[str]]:
+    """The groups, which never span experiments or values of `apart`, and warnings where `over` seems to lack a key."""
+    if not (
+        seeds := [dimension(table.selection, name, "over", table.configs) for name in as_names(over, "config key")]
+    ):
+        raise InvalidValueError("over names no config key. Name the ones to average over, such as over='seed'.")
+    grouping, by_experiment, groups = Grouping(table, seeds, complete=complete), defaultdict(list), []
+    for trial in table.trials:
+        by_experiment[trial.experiment].append(trial)
+    for trials in by_experiment.values():
+        parts = defaultdict(list)
+        for trial in trials:
+            parts[apart and apart[trial.id]].append(trial)
+        groups += plan_seeds([group for part in parts.values() for group in grouping.groups(part)])
     for group in groups:
-        reached = max(member.last_step or 0 for member in group.members)
-        furthest[group.experiment] = max(
-            furthest[group.experiment], reached if max_step is None else min(reached, max_step)
-        )
-    short = [
-        ", ".join(filter(None, (described(group.config), member.seed)))
-        + f" ({member.status} at step {member.last_step})"
-        for group in groups
-        for member in group.members
-        if member.status in _FAILED
-        and member.trial_id in scored
-        and (member.last_step or 0) < furthest[group.experiment]
-    ]
-    if short:
-        warn(
-            f"Seeds that failed early count with the scores that they had reached: {listed(short)}. "
-            "Leave them out with where={'status': 'TERMINATED'}, or compare at one step with max_step."
-        )
+        group.config = of_trial(table.configs, group.trials[0].id, grouping.telling_keys([group]))
+    started = {trial.id: place for place, trial in enumerate(table.trials)}
+    groups.sort(key=lambda group: started[group.trials[0].id])
+
+    named, seed_of = [one.name for one in seeds], {trial.id: trial.seed for trial in table.trials}
+    if len(groups) == len(seed_of) and (labels := launch_keys.labels_among(table.configs, grouping.keys, seed_of)):
+        return groups, [
+            f"Every group has one trial, because each trial has its own {listed(list(map(repr, labels)))}. "
+            f"If that only names the run, average over it too: over={[*named, *labels]!r}."
+        ]
+    if labels := list(dict.fromkeys(key for group in groups if group.isolated for key in group.split_by)):
+        return groups, [
+            f"A config has one seed twice, so {listed(list(map(repr, labels)))} keeps its trials apart. "
+            f"Archive the run that should not count, or average over both: over={[*named, *labels]!r}."
+        ]
+    return groups, []
 
 
-def plan(seeds_of_groups: Sequence[dict[str, None]]) -> tuple[list[str], int]:
-    """The seeds that every group should have, and how many."""
-    every = list({seed: None for seeds in seeds_of_groups for seed in seeds})
-    most = max(map(len, seeds_of_groups))
+def plan_seeds(groups: list[Group]) -> list[Group]:
+    """Tell each group how many seeds it should have, and which it lacks."""
+    every = Counter(trial.seed for group in groups for trial in group.runs)
+    most = max(len(group.runs) for group in groups)
     # Where each config draws seeds of its own, only their number can be compared.
-    return (every, len(every)) if len(every) < 2 * most else ([], most)
+    shared = list(every) if len(every) < 2 * most else []
+    for group in groups:
+        own = {trial.seed for trial in group.runs}
+        group.expected, group.absent = len(shared) or most, [seed for seed in shared if seed not in own]
+    return groups
 
 
-def listed(seeds: Sequence[str]) -> str:
+def _listed(seeds: Sequence[str]) -> str:
+    """A seed's name can hold commas."""
     more = len(seeds) - _NAMED_SEEDS
     return " & ".join(seeds[:_NAMED_SEEDS]) + (f" & {more} more" if more > 0 else "")

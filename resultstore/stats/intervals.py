@@ -1,6 +1,7 @@
 """The mean of a few numbers, with their standard deviation and Student's 95% confidence interval."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,23 @@ class Spread(NamedTuple):
     std: NDArray[np.float64]
     ci_low: NDArray[np.float64]
     ci_high: NDArray[np.float64]
+
+
+def spread_of(samples: Sequence[Sequence[float]]) -> Spread:
+    """Of each list. They are sorted, so that equal numbers in another order round to the same mean, and tie."""
+    table = np.full((max(map(len, samples), default=0), len(samples)), math.nan)
+    for column, numbers in enumerate(samples):
+        table[: len(numbers), column] = sorted(numbers)
+    return steady_spread(table)
+
+
+def steady_spread(sample: NDArray[np.float64]) -> Spread:
+    """`spread`, in which equal numbers have none: a test would take the rounding of their mean for a spread."""
+    found = spread(sample)
+    low, high = (end.reduce(sample, axis=0, initial=math.nan) for end in (np.fmin, np.fmax))
+    equal = (low == high) & (found.n > 1)
+    exact = (low, 0.0, low, low)
+    return Spread(found.n, *(np.where(equal, one, part) for one, part in zip(exact, found[1:], strict=True)))
 
 
 def spread(sample: NDArray[np.float64]) -> Spread:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resultstore.stats.intervals import Spread, spread
+from resultstore.stats.intervals import Spread, steady_spread
 from resultstore.storage.series import Floats
 
 ALPHA = 0.05
 _DIGITS = 12
-_MOST_ENUMERATED = 13  # SciPy's limit, past which ties get the normal approximation.
+_MOST_ENUMERATED = 50  # As in SciPy. Past it, the normal approximation is close.
 
 
 class Difference(NamedTuple):
@@ -26,15 +26,6 @@ class Difference(NamedTuple):
 def settled(values: Floats) -> Floats:
     """Without the last bits, so that (0.8 + 0.9) / 2 ties with 0.85."""
     return np.array([float(f"{value:.{_DIGITS}g}") for value in values.ravel().tolist()]).reshape(values.shape)
-
-
-def steady_spread(sample: Floats) -> Spread:
-    """`spread`, in which equal numbers have none: a test would take the rounding of their mean for a spread."""
-    found = spread(sample)
-    low, high = (end.reduce(sample, axis=0, initial=math.nan) for end in (np.fmin, np.fmax))
-    equal = (low == high) & (found.n > 1)
-    exact = (low, 0.0, low, low)
-    return Spread(found.n, *(np.where(equal, one, part) for one, part in zip(exact, found[1:], strict=True)))
 
 
 def welch(a: Spread, b: Spread) -> Difference:
@@ -87,18 +78,20 @@ def wilcoxon(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     differences = settled(np.round((a - b) / grain) * grain)
     zeros = (differences == 0).sum(axis=1, keepdims=True)
     ranks = np.sign(differences) * (stats.rankdata(np.abs(differences), axis=1) - zeros)
-    tied = (zeros[:, 0] > 0) | (np.diff(np.sort(np.abs(differences), axis=1), axis=1) == 0).any(axis=1)
-    p, tasks = np.ones(len(a)), a.shape[1]
-    if not tied.all():
-        p[~tied] = stats.wilcoxon(differences[~tied], axis=1).pvalue
-    tied &= differences.any(axis=1)
-    if tasks <= _MOST_ENUMERATED:
-        # As SciPy does, which takes a second for each row.
-        signs = 1 - 2 * (np.arange(2**tasks)[:, None] >> np.arange(tasks) & 1)
-        p[tied] = (np.abs(signs @ ranks[tied].T) >= np.abs(ranks[tied].sum(axis=1))).mean(axis=0)
-    elif tied.any():
-        p[tied] = stats.wilcoxon(differences[tied], axis=1, method="approx").pvalue
-    return p, ranks.sum(axis=1)
+    return np.array([_signed_rank_p(row[row != 0]) for row in ranks]), ranks.sum(axis=1)
+
+
+def _signed_rank_p(ranks: Floats) -> float:
+    """Exact, with ties too: the share of all ways to sign these ranks whose sum is at least as far from 0."""
+    if len(ranks) > _MOST_ENUMERATED:
+        return math.erfc(abs(ranks.sum()) / math.sqrt(2 * (ranks**2).sum()))
+    doubled = np.rint(2 * ranks).astype(int)  # Tied ranks end in a half.
+    lesser = min(doubled[doubled > 0].sum(), -doubled[doubled < 0].sum())
+    chances = np.zeros(lesser + 1)  # Of each sum of the positive ranks, up to that.
+    chances[0] = 1
+    for rank in np.abs(doubled).tolist():
+        chances[rank:] += chances[: max(len(chances) - rank, 0)].copy()
+    return min(2 * float(chances.sum()) / 2 ** len(ranks), 1.0)
 
 
 def _agree(a: Floats, b: Floats) -> NDArray[np.bool_]:

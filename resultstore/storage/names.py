@@ -13,7 +13,7 @@ TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.
-ARCHIVED = "archived"
+ARCHIVED, DIVERGED = "archived", "diverged"
 ERROR_FILE = "error.txt"
 
 PROGRESS_COLUMNS = ("experiment", "trial", "attempt", "seq", "step", "logged_at")

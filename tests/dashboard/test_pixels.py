@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-
 from resultstore.stats.pixels import Window, visible
 
 

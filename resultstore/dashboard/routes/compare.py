@@ -1,24 +1,29 @@
-"""The table of `compare` and the bars of `importance`, with defaults for what the user has not chosen."""
+"""The Compare screen: configs across seeds, `compare` and `importance`, with defaults for what is not chosen."""
 
 import math
 import re
 from typing import NamedTuple
 
-from resultstore.core.text import printable
-from resultstore.dashboard.payloads import Comparison, Entry, Importances, Table, cell
-from resultstore.dashboard.ranked_trials import Findings
+from resultstore.core.text import printable, shortened
+from resultstore.core.wording import counted, listed
+from resultstore.curves.labels import Labels
+from resultstore.dashboard.arguments import Compared, Filtered, Weighed
+from resultstore.dashboard.backend import Backend
+from resultstore.dashboard.payloads import Comparison, Entry, Importances, Seeds, Table
+from resultstore.dashboard.ranked_trials import RankedTrials
 from resultstore.errors import InvalidValueError, LimitError, MissingExtraError
 from resultstore.query import launch_keys
 from resultstore.query.configs import described
-from resultstore.query.dimensions import counted, listed
-from resultstore.query.trials import config_values
+from resultstore.query.equality import identity
+from resultstore.render.paper import markup, table as paper
 from resultstore.scoring.comparison.analysis import Analysis
-from resultstore.scoring.comparison.cells import gather
-from resultstore.scoring.comparison.design import Design
+from resultstore.scoring.comparison.cells import study_of
+from resultstore.scoring.comparison.design import Cell, Design
 from resultstore.scoring.comparison.verdict import verdict
 from resultstore.scoring.defaults import choose
-from resultstore.scoring.importance import importance
+from resultstore.scoring.importance import importance as weighed
 from resultstore.scoring.scores import Rule
+from resultstore.scoring.seed_groups import seed_keys
 from resultstore.storage.names import CONFIG_PREFIX
 
 _METHOD = re.compile(r"(.*[/_.])?(method|algo|algorithm|agent|model|arch|architecture|optimizer|variant)([/_]name)?")
@@ -38,7 +43,27 @@ class Choices(NamedTuple):
     ignore: tuple[str, ...] = ()
 
 
-def comparison(found: Findings, given: Choices) -> Comparison:
+def choices_of(asked: Compared) -> Choices:
+    over = asked.over and tuple(filter(None, asked.over))
+    return Choices(asked.by, asked.across, over, asked.select, asked.ignore)
+
+
+def seeds(backend: Backend, asked: Filtered) -> Seeds | None:
+    with backend.ranked(asked) as ranked:
+        return ranked.across_seeds()
+
+
+def comparison(backend: Backend, asked: Compared) -> Comparison:
+    with backend.ranked(asked) as ranked:
+        return compared(ranked, choices_of(asked))
+
+
+def importance(backend: Backend, asked: Weighed) -> Importances:
+    with backend.ranked(asked) as ranked:
+        return importances(ranked, asked.within, asked.ignore)
+
+
+def compared(found: RankedTrials, given: Choices) -> Comparison:
     """What cannot be compared has no tables, and says why."""
     by, across, over, select = _completed(found, given)
     made: Comparison = {
@@ -58,9 +83,17 @@ def comparison(found: Findings, given: Choices) -> Comparison:
         key, _, its_mode = select.rpartition(":")
         selector, asked = (key, its_mode) if select else None, found.asked
         design = Design(
-            *_objective(found), by, across or None, over, selector, asked.scope, asked.max_step, ignore=given.ignore
+            *_objective(found),
+            by,
+            across or None,
+            over,
+            selector,
+            asked.scope,
+            asked.max_step,
+            unfinished=asked.unfinished,
+            ignore=given.ignore,
         )
-        study = gather(found.selection, design)
+        study = study_of(found.selection, design)
         if len(study.methods) > _MOST_METHODS or len(study.tasks) > _MOST_TASKS:
             raise LimitError(
                 f"This makes {counted(len(study.methods), 'method')} on {counted(len(study.tasks), 'task')}, and the "
@@ -70,16 +103,17 @@ def comparison(found: Findings, given: Choices) -> Comparison:
         made["problem"] = printable(str(error))
         return made
     analysis = Analysis(study)
-    made["tables"] = [_cells(analysis), *([_overall(analysis)] if len(analysis.shared_tasks) > 1 else [])]
+    cells, *overall = paper.tables_of(analysis, Labels(None), paper.Options())
+    made["tables"] = [_table(cells, study.cells), *map(_table, overall)]
     made["verdict"], made["notes"] = list(map(printable, verdict(analysis))), list(map(printable, analysis.notes))
     return made
 
 
-def importances(found: Findings, within: str, ignore: tuple[str, ...] = ()) -> Importances:
+def importances(found: RankedTrials, within: str, ignore: tuple[str, ...] = ()) -> Importances:
     try:
         metric, mode = _objective(found)
         rule = Rule.of(mode, found.asked.scope, found.asked.max_step)
-        made = importance(found.selection, metric, rule, within or None, ignore=ignore)
+        made = weighed(found.selection, metric, rule, within or None, found.asked.unfinished, ignore)
     except (InvalidValueError, MissingExtraError) as error:
         return no_importances(printable(str(error)))
     keys, shares, correlations = (made.columns[name] for name in ("key", "importance", "correlation"))
@@ -97,35 +131,36 @@ def no_importances(problem: str) -> Importances:
     return {"bars": [], "legend": "", "notes": [], "problem": problem}
 
 
-def _objective(found: Findings) -> tuple[str, str]:
+def _objective(found: RankedTrials) -> tuple[str, str]:
     if not (found.choice and found.choice.mode):
         raise InvalidValueError("The trials are not ranked. Choose a metric, and whether less or more is better.")
     return found.choice.metric, found.choice.mode
 
 
-def _completed(found: Findings, given: Choices) -> tuple[str, str, tuple[str, ...], str]:
+def _completed(found: RankedTrials, given: Choices) -> tuple[str, str, tuple[str, ...], str]:
     """Each default is taken from the varying config keys that no other choice has."""
     by, across, over, select, ignore = given
-    values = config_values(found.selection)
+    values = launch_keys.comparable_configs(found.selection)
+    varying = launch_keys.varying(values, filter(values.__contains__, found.varying), [row.id for row in found.trials])
     taken = {name.removeprefix(CONFIG_PREFIX) for name in (by, across, *(over or ()), *ignore) if name}
-    taken |= set(launch_keys.launch_keys(values, found.varying))
-    free = [key for key in found.varying if key not in taken]
+    taken |= set(launch_keys.launch_keys(values, varying))
+    free = [key for key in varying if key not in taken]
 
     def take(keys: list[str]) -> str:
         if keys:
             free.remove(keys[0])
         return CONFIG_PREFIX + keys[0] if keys else ""
 
-    seeds = [key for key in free if key in found.seed_keys]
+    named_seeds = seed_keys(free)
     if over is None:
-        over = tuple(take([key]) for key in seeds)
+        over = tuple(take([key]) for key in named_seeds)
     else:
         # A seed that is left out of `over` must be refused, not chosen among.
-        free = [key for key in free if key not in seeds]
+        free = [key for key in free if key not in named_seeds]
     if across is None:
         across = take([key for key in free if _TASK.fullmatch(key.lower())])
     if by is None:
-        few = [key for key in free if 1 < len(set(map(launch_keys.token, values[key].values()))) <= _FEW_METHODS]
+        few = [key for key in free if 1 < len(set(map(identity, values[key].values()))) <= _FEW_METHODS]
         named = [key for key in few if _METHOD.fullmatch(key.lower())]
         text = [key for key in few if all(type(value) is str for value in values[key].values())]
         by = take(named or text or (few if over and len(free) == 1 else []))
@@ -137,47 +172,20 @@ def _completed(found: Findings, given: Choices) -> tuple[str, str, tuple[str, ..
     return by, across, over, select
 
 
-def _cells(analysis: Analysis) -> Table:
-    study, design, spread = analysis.study, analysis.study.design, analysis.spread
+def _table(table: paper.Table, cells: list[list[Cell]] | None = None) -> Table:
+    """With `cells`, each entry says what its seeds and its config are."""
 
-    def entry(method: int, task: int) -> Entry:
-        own, at = study.cells[method][task], (method, task)
-        about = [counted(len(own.runs), "seed"), str(cell(described(own.config))), *own.caveats]
-        return {
-            "value": _number(spread.mean[at]),
-            "spread": [float(spread.std[at])] if math.isfinite(spread.std[at]) else [],
-            "mark": "best" if analysis.best[at] else "tied" if analysis.tied[at] else "",
-            "about": printable("; ".join(filter(None, about))),
-        }
+    def entry(shown: paper.Entry, cell: Cell | None) -> Entry:
+        about = [counted(len(cell.runs), "seed"), shortened(described(cell.config), 400), *cell.caveats] if cell else []
+        mark = "best" if shown.best else "tied" if shown.tied else ""
+        made = {"value": _number(shown.number), "spread": [float(one) for one in shown.around if math.isfinite(one)]}
+        return {**made, "text": markup.plain(shown), "mark": mark, "about": printable("; ".join(filter(None, about)))}  # type: ignore[typeddict-item]
 
-    fewest, most = int(spread.n[spread.n > 0].min()), int(spread.n.max())
-    seeds = ("" if fewest == most else f"{fewest} to ") + counted(most, "seed")
-    legend = f"{design.metric}, {'higher' if design.mode == 'max' else 'lower'} is better: "
-    legend += f"mean ± standard deviation over {seeds}." if most > 1 else "one seed each."
-    if design.select:
-        tuned = list(dict.fromkeys(key for row in study.cells for own in row for key in own.config))
-        if chosen := (["the step"] if design.scope in ("best", "all") else []) + tuned:
-            legend += f" Chosen on {design.select[0]}: {listed(chosen)}."
-    return {
-        "columns": [design.by, *(task.name for task in study.tasks)],
-        "rows": [(one.name, [entry(m, t) for t in range(len(study.tasks))]) for m, one in enumerate(study.methods)],
-        "legend": f"{legend} Bold: best. Underlined: cannot be told from the best "
-        "(Welch's t-test, Holm's correction within each task, 5% level).",
-    }
-
-
-def _overall(analysis: Analysis) -> Table:
-    def entry(value: float, *ends: float) -> Entry:
-        spread = list(map(float, ends)) if all(map(math.isfinite, ends)) else []
-        return {"value": _number(value), "spread": spread, "mark": "", "about": ""}
-
-    by_method = zip(analysis.study.methods, analysis.aggregates, analysis.mean_ranks, strict=True)
-    return {
-        "columns": [analysis.study.design.by, "Mean", "Median", "IQM", "Mean rank"],
-        "rows": [(one.name, [*(entry(*part) for part in its.T), entry(rank)]) for one, its, rank in by_method],
-        "legend": f"Across {counted(len(analysis.shared_tasks), 'task')}, with 95% bootstrap intervals. "
-        "IQM is the interquartile mean.",
-    }
+    rows = [
+        (name, [entry(shown, cells[method][task] if cells else None) for task, shown in enumerate(entries)])
+        for method, (name, entries) in enumerate(zip(table.rows, table.entries, strict=True))
+    ]
+    return {"columns": [table.corner, *table.columns], "rows": rows, "legend": table.styled_legend}
 
 
 def _number(value: float) -> float | None:

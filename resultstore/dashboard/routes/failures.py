@@ -1,22 +1,25 @@
-"""Failures by cause, each with its own traceback."""
-
-from collections import defaultdict
+"""The Failures screen: failures by cause, each with its own traceback."""
 
 from resultstore.core.text import printable, shortened
+from resultstore.dashboard.arguments import Chosen
+from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.payloads import Cause, Failures, cell
 from resultstore.query import trial_list
 from resultstore.query.configs import described
-from resultstore.query.failures import Failure, causes, failures, gist, headline
+from resultstore.query.failures import Failure, causes, headline
 from resultstore.query.selection import Selection
 from resultstore.storage.names import CONFIG_PREFIX
 
 
+def failures(backend: Backend, asked: Chosen) -> Failures:
+    with backend.selected(asked) as selection:
+        return by_cause(selection)
+
+
 def by_cause(selection: Selection) -> Failures:
     """Equal tracebacks are sent once."""
-    alike: defaultdict[tuple[str, str | None, str], list[Failure]] = defaultdict(list)
-    for failure in failures(selection):
-        alike[selection.experiments[failure.experiment_id], failure.type, gist(failure.message)].append(failure)
-    failed = selection.only({failure.trial_id for some in alike.values() for failure in some})
+    found = causes(selection)
+    failed = selection.only({failure.trial_id for cause in found for failure in cause.failures})
     uids = {row.id: row.uid for row in trial_list.listed(failed)}
     texts: dict[str, int] = {}
 
@@ -30,11 +33,8 @@ def by_cause(selection: Selection) -> Failures:
             "type": cause.type or "Error",
             "message": shortened(headline(cause.message), 300),
             "shared": str(cell(described({key.removeprefix(CONFIG_PREFIX): v for key, v in cause.shared.items()}))),
-            "failures": [
-                {"id": uids[one.trial_id], "trial": one.trial, "text": place(one)}
-                for one in alike[cause.experiment, cause.type, gist(cause.message)]
-            ],
+            "failures": [{"id": uids[one.trial_id], "trial": one.trial, "text": place(one)} for one in cause.failures],
         }
-        for cause in (causes(selection) if alike else ())
+        for cause in found
     ]
     return {"causes": made, "texts": list(texts)}

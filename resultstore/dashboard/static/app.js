@@ -6,28 +6,30 @@ import { RouteError, Server } from "./data/server.js";
 import { parse, spell } from "./state.js";
 import { Listing } from "./trials/listing.js";
 
-/** @import {Board, Pulse, Ranked, Report, Seeds, Source} from "./data/types.js" */
+/** @import {Counting, Matching, Ranked, StoreState} from "payloads" */
+/** @import {Board, Report, Source} from "./data/types.js" */
 /** @import {State} from "./state.js" */
 
 const POLL = { running: 250, idle: 500 };
 const TYPING_PAUSE = 1500;
+const NO_MATCH = { ids: [], columns: [], axes: null, problem: "", choices: [], completions: [] };
 
 export class App {
-  /** @type {Pulse | undefined} */
-  pulse;
+  /** @type {StoreState | undefined} */
+  store;
   /** Why the page is not live, if it is not. */
   outage = "";
   /** @type {Resource<Board>} */
   board = new Resource(() => this.update());
-  /** @type {Resource<Seeds | null>} */
-  seeds = new Resource(() => this.update());
+  /** @type {Resource<Matching>} */
+  matching = new Resource(() => this.update());
+  /** @type {Resource<Counting>} */
+  counting = new Resource(() => this.update());
   /** @type {Listing | undefined} */
   listing;
   /** Counts outages, so that whatever failed during one is asked again. */
   recoveries = 0;
   #lastTyped = { what: "", at: 0 };
-  /** @type {string[]} */
-  #filtered = [];
 
   /** @param {Report | null} report @param {() => void} draw */
   constructor(report, draw) {
@@ -47,16 +49,16 @@ export class App {
   async start() {
     await this.poll();
     while (this.server) {
-      const running = !this.outage && this.pulse?.experiments.some((one) => one.running);
+      const running = !this.outage && this.store?.experiments.some((one) => one.running);
       await new Promise((resolve) => setTimeout(resolve, running ? POLL.running : POLL.idle));
       if (!document.hidden) await this.poll();
     }
   }
 
   async poll() {
-    const before = JSON.stringify([this.pulse, this.outage]);
+    const before = JSON.stringify([this.store, this.outage]);
     try {
-      this.pulse = await this.source.experiments();
+      this.store = await this.source.experiments();
       if (this.outage) this.recoveries++;
       this.outage = "";
     } catch (error) {
@@ -64,7 +66,7 @@ export class App {
       const restarted = error instanceof RouteError && error.status === 401;
       this.outage = restarted ? "The server has a new token. Open the link that it printed, in any tab." : error.message;
     }
-    if (JSON.stringify([this.pulse, this.outage]) !== before) this.update();
+    if (JSON.stringify([this.store, this.outage]) !== before) this.update();
   }
 
   /** @param {Partial<State>} changes @param {boolean} [typed] A run of such changes is one entry in the history. */
@@ -91,18 +93,23 @@ export class App {
 
   /** @returns {Ranked} */
   get ranked() {
-    const { metric, mode, scope } = this.state;
-    return { ...this.chosen, metric: metric || null, mode: mode || null, scope, columns: [] };
+    const { metric, mode, scope, unfinished } = this.state;
+    return { ...this.chosen, metric: metric || null, mode: mode || null, scope, unfinished: unfinished ? unfinished === "1" : null };
+  }
+
+  /** Whether the page shows anything across seeds. */
+  get averages() {
+    return this.state.screen === "compare" || this.state.group.length > 0;
   }
 
   /** Changes when anything in the chosen experiments does. */
   get version() {
-    const chosen = this.pulse?.experiments.filter(({ name }) => this.state.pooled || name === this.state.experiment);
+    const chosen = this.store?.experiments.filter(({ name }) => this.state.pooled || name === this.state.experiment);
     return [this.recoveries, chosen?.map((one) => one.version)].join();
   }
 
   get writable() {
-    return this.pulse?.read_only === false;
+    return this.store?.read_only === false;
   }
 
   /** @param {string} route @param {object} change */
@@ -112,7 +119,7 @@ export class App {
   }
 
   update() {
-    const experiments = this.pulse?.experiments ?? [];
+    const experiments = this.store?.experiments ?? [];
     if (experiments.length && !this.state.experiment && !this.state.pooled) {
       // Written down, so that a job that starts in another experiment does not take the page away.
       this.state.experiment = experiments.reduce((a, b) => (b.updated_at > a.updated_at ? b : a)).name;
@@ -124,15 +131,16 @@ export class App {
   }
 
   #list() {
-    const { board, seeds, state } = this;
-    if (state.screen === "compare" || state.group.includes("seeds")) {
-      seeds.want(this.ranked, this.version, (asked) => this.source.seeds(asked));
-    }
+    const { board, counting, matching, state, source, version } = this;
+    if (this.averages) counting.want(this.ranked, version, (asked) => source.counting(asked));
+    if (state.where) matching.want({ ...this.chosen, where: state.where }, version, (asked) => source.matching(asked));
+    else matching.forget();
     const { experiment } = this.chosen;
     const held = experiment.length && board.value?.experiments.some((name) => name !== experiment[0]) ? undefined : board.value;
-    this.listing = held && Listing.of(held, seeds.value ?? null, state, this.listing);
-    this.#filtered = this.listing?.filteredKeys.map((key) => `last:${key}`) ?? this.#filtered;
-    const columns = [...new Set([...state.columns, ...this.#filtered])];
-    board.want({ ...this.ranked, columns }, this.version, (asked) => this.source.trials(asked));
+    // A link with a filter must not draw every trial first.
+    const waits = state.where && !this.listing && !matching.value && !matching.error;
+    this.listing = held && !waits ? Listing.of(held, matching.value ?? (matching.error ? NO_MATCH : undefined), counting.value, state, this.listing) : undefined;
+    const named = matching.value?.columns.flatMap((path) => (path.startsWith("result/") ? `last:${path.slice(7)}` : [])) ?? [];
+    board.want({ ...this.ranked, unfinished: null, columns: [...new Set([...state.columns, ...named])] }, version, (asked) => source.trials(asked));
   }
 }

@@ -45,7 +45,7 @@ const live = el("span", { class: "live", role: "status" });
 const banner = el("div", { class: "banner", role: "alert" });
 let dismissed = "";
 const dismiss = button("Dismiss", () => {
-  dismissed = app.pulse?.following ?? "";
+  dismissed = app.store?.following ?? "";
   banner.replaceChildren();
 }, { class: "link" });
 const main = el("main");
@@ -64,11 +64,11 @@ function switchTheme() {
 
 /** What stands in for a screen while there are no trials to show. */
 function absence() {
-  const { pulse, board, listing, state } = app;
-  if (!pulse) return app.outage ? notice("Nothing to show yet", "The page fills in as soon as the store can be read.") : loading();
-  if (!pulse.experiments.length || (listing && !listing.board.trials.id.length && state.screen !== "sql")) {
+  const { store, board, listing, state } = app;
+  if (!store) return app.outage ? notice("Nothing to show yet", "The page fills in as soon as the store can be read.") : loading();
+  if (!store.experiments.length || (listing && !listing.board.trials.id.length && state.screen !== "sql")) {
     if (report) return notice("No trials");
-    if (pulse.experiments.length && !state.archived) {
+    if (store.experiments.length && !state.archived) {
       return notice("No trials", "They may all be archived.", button("Show archived trials", () => app.set({ archived: true })));
     }
     const example = 'from resultstore import SQLLogger\n\nwith SQLLogger({"lr": 0.1}, store="results.db") as log:\n    log.on_result({"loss": 0.3})';
@@ -80,8 +80,8 @@ function absence() {
 }
 
 function draw() {
-  const { state, pulse, listing, outage } = app;
-  const experiments = pulse?.experiments ?? [];
+  const { state, store, listing, outage } = app;
+  const experiments = store?.experiments ?? [];
   const current = screens.find(({ name }) => name === state.screen) ?? screens[0];
   for (const { name, tab } of screens) {
     tab.href = `#${spell({ ...state, screen: name })}`;
@@ -98,7 +98,7 @@ function draw() {
   patch(live, [new Text(report ? `Written ${report.written}` : outage ? "Offline" : running ? `${running} running` : "Live")]);
   const stale = listing && app.board.error;
   const said = outage ? `${outage} This page keeps trying, and shows what it last saw.` : stale;
-  const skipped = !said && pulse?.following !== dismissed && pulse?.following;
+  const skipped = !said && store?.following !== dismissed && store?.following;
   patch(banner, said ? [new Text(said)] : skipped ? [new Text(`${skipped} `), dismiss] : []);
 
   const absent = absence();

@@ -8,8 +8,9 @@ const DEFAULTS = {
   metric: "",
   mode: "",
   scope: "last",
+  unfinished: "",
   columns: /** @type {string[]} */ ([]),
-  filter: "",
+  where: "",
   brushes: /** @type {string[]} */ ([]),
   sort: "",
   descending: false,
@@ -49,7 +50,7 @@ const DEFAULTS = {
 export function parse(text) {
   const given = new URLSearchParams(text.replace(/^#/, ""));
   const entries = Object.entries(DEFAULTS).map(([name, otherwise]) => {
-    const value = given.get(name);
+    const value = given.get(name) ?? (name === "where" ? given.get("filter") : null);
     if (value === null) return [name, otherwise];
     if (Array.isArray(otherwise)) return [name, given.getAll(name)];
     if (typeof otherwise === "number") return [name, Number(value) >= 0 ? Number(value) : otherwise];

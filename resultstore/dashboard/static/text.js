@@ -1,11 +1,12 @@
 // Numbers and names as people read them.
 
-/** @import {Cell} from "./data/types.js" */
+/** @import {Cell} from "payloads" */
 
 export const FONT = 'system-ui, -apple-system, "Segoe UI", sans-serif';
 const CONTROLS = /[^\P{Cc}\n\t]|[\u2028-\u202e\u2066-\u2069]/gu;
 const collator = new Intl.Collator("en");
-const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+/** @type {CanvasRenderingContext2D | undefined} */
+let ruler;
 
 /** @param {unknown} value @returns {value is number} */
 export const isNumber = (value) => typeof value === "number";
@@ -15,6 +16,9 @@ export const printable = (text) => text.replace(CONTROLS, (mark) => `\\u${mark.c
 
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** @param {string[]} names */
+export const listed = (names) => (names.length > 3 ? `${names[0]}, ${names[1]} and ${(names.length - 2).toLocaleString("en")} more` : [names.slice(0, -1).join(", "), names.at(-1)].filter(Boolean).join(" and "));
 
 /** No digit of a number's whole part is ever rounded away. @param {Cell | undefined} value */
 export function format(value, digits = 4) {
@@ -73,6 +77,7 @@ export const compare = (a, b) => compareKeys(sortKey(a), sortKey(b));
 
 /** @param {string} text */
 export function width(text, pixels = 12) {
+  ruler ??= /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
   ruler.font = `${pixels}px ${FONT}`;
   return ruler.measureText(text).width;
 }

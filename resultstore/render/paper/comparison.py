@@ -16,7 +16,7 @@ from resultstore.query.snapshot import Snapshot
 from resultstore.render import frames, tables
 from resultstore.render.paper import markup
 from resultstore.render.paper.latex import latex
-from resultstore.render.paper.table import Options, Table, check_part, table_of
+from resultstore.render.paper.table import Options, check_part, table_of, tables_of
 from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.scoring.comparison.design import Study
 from resultstore.scoring.comparison.verdict import verdict
@@ -48,7 +48,7 @@ class Comparison:
 
     @cached_property
     def overall(self) -> pd.DataFrame:
-        """Each method across the tasks that all methods have, with bootstrap intervals."""
+        """Each method across the tasks that all methods have, with 95% intervals."""
         return frames.frame(self._analysis.overall())
 
     @cached_property
@@ -85,8 +85,8 @@ class Comparison:
     ) -> str:
         """What `print` shows."""
         shown = Labels(labels)
-        cells, *overall = self._tables(shown, Options("cells", spread, digits, transpose))
-        blocks = [f"{markup.text(cells)}\n{cells.legend}\n* best, ~ {self._tie}"]
+        cells, *overall = tables_of(self._analysis, shown, Options("cells", spread, digits, transpose))
+        blocks = [f"{markup.text(cells)}\n{cells.legend}\n* best, ~ {cells.tie}"]
         blocks += [f"{markup.text(table)}\n{table.legend}" for table in overall]
         blocks += ["\n".join(self._verdict(shown)), "\n".join(f"- {printable(note)}" for note in self.notes)]
         return "\n\n".join(filter(None, blocks))
@@ -102,7 +102,7 @@ class Comparison:
     ) -> str:
         """The table of "cells" or "overall", then its legend and the notes."""
         table = table_of(self._analysis, Labels(labels), Options(part, spread, digits, transpose))
-        legend, *notes = (tables.line(text, "pipe") for text in (self._legend(table, part), *self.notes))
+        legend, *notes = (tables.line(text, "pipe") for text in (table.styled_legend, *self.notes))
         return "\n\n".join(filter(None, (markup.markdown(table), legend, "\n".join(f"- {note}" for note in notes))))
 
     def to_latex(
@@ -124,7 +124,7 @@ class Comparison:
         shown = Labels(labels)
         table = table_of(self._analysis, shown, Options(part, spread, digits, transpose))
         raw = () if escape else shown.renamed
-        return latex(table, [self._legend(table, part), *self.notes], caption, label, raw)
+        return latex(table, [table.styled_legend, *self.notes], caption, label, raw)
 
     def plot(
         self,
@@ -148,7 +148,7 @@ class Comparison:
         labels: GivenLabels = None,
         *,
         metric: str | None = None,
-        x: str = "step",
+        x: str | None = None,
         band: str = "std",
         smooth: float = 0.0,
         log: bool = False,
@@ -170,11 +170,8 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         shown = Labels(None)
-        found = self._tables(shown, Options(transpose=self._is_wide))
-        parts = [
-            f"{markup.page(table)}<p>{html.escape(self._legend(table, part))}</p>"
-            for table, part in zip(found, ("cells", "overall"), strict=False)
-        ]
+        found = tables_of(self._analysis, shown, Options(transpose=self._is_wide))
+        parts = [f"{markup.page(table)}<p>{html.escape(table.styled_legend)}</p>" for table in found]
         parts.append(f"<p>{'<br>'.join(map(html.escape, self._verdict(shown)))}</p>")
         notes = "".join(f"<li>{tables.line(note, 'html')}</li>" for note in self.notes)
         return "".join(parts) + (f"<ul>{notes}</ul>" if notes else "")
@@ -182,18 +179,6 @@ class Comparison:
     @property
     def _is_wide(self) -> bool:
         return len(self._study.tasks) > max(len(self._study.methods), 5)
-
-    @property
-    def _tie(self) -> str:
-        test = "paired t-test" if self._study.design.paired else "Welch's t-test"
-        return f"cannot be told from the best ({test}, Holm's correction within each task, 5% level)."
-
-    def _legend(self, table: Table, part: str) -> str:
-        return f"{table.legend} Bold: best." + (f" Underlined: {self._tie}" if part == "cells" else "")
-
-    def _tables(self, labels: Labels, options: Options) -> list[Table]:
-        overall = [Options("overall", digits=options.digits)] if len(self._analysis.shared_tasks) > 1 else []
-        return [table_of(self._analysis, labels, one) for one in (options, *overall)]
 
     def _verdict(self, labels: Labels) -> list[str]:
         methods, tasks = ([labels.of(one.name) for one in side] for side in (self._study.methods, self._study.tasks))

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from resultstore.curves.figures import Figure
@@ -100,7 +101,7 @@ def curves(figures: Sequence[Figure], names: list[str], width: float, columns: i
     height = round(min(each * 0.75, 130))
     made = []
     for place, figure in enumerate(figures):
-        longest = max(abs(line.x).max() for line in figure.lines)
+        longest = max(abs(line.x).max() for _, line in figure.curves)
         x_axis: dict[str, Any] = {
             "tickCount": max(each // 28, 4),
             "labelFlush": True,
@@ -121,7 +122,9 @@ def curves(figures: Sequence[Figure], names: list[str], width: float, columns: i
             x_title=figure.x_title if place + columns >= len(figures) else "",
         )
         look = Look(color, x_axis, y_axis, 1.0, dash if len(names) > len(COLORS) else alt.Undefined)
-        made.append(_sized(panel(titled, [line.color for line in figure.lines], look), figure.panel, each, height))
+        made.append(
+            _sized(panel(titled, [subject.color for subject, _ in figure.curves], look), figure.panel, each, height)
+        )
     return _together(made, columns, gap, 36)
 
 
@@ -154,14 +157,19 @@ def _format(largest: float) -> dict[str, Any]:
 
 
 def _largest(figure: Figure) -> float:
-    return float(max(abs(line.y).max() for line in figure.lines))
+    return max(map(abs, _range(figure)))
+
+
+def _range(figure: Figure) -> tuple[float, float]:
+    values = np.concatenate([line.y[np.isfinite(line.y)] for _, line in figure.curves])
+    return float(values.min()), float(values.max())
 
 
 def _tick_length(figure: Figure) -> int:
     """About how many characters the longest label of the y axis has."""
     if _format(_largest(figure)) and not figure.log:
         return 7
-    low, high = min(line.y.min() for line in figure.lines), max(line.y.max() for line in figure.lines)
+    low, high = _range(figure)
     step = low if figure.log else (high - low) / 5 or abs(high) or 1
     decimals = min(max(-math.floor(math.log10(step)), 0), 8)
     return min(max(len(f"{end:,.{decimals}f}") for end in (low, high)), 12)

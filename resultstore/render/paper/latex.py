@@ -79,8 +79,8 @@ def _entry(entry: Entry) -> str:
     said += rf" $\pm$ {spread}" if spread else ""
     said += f" [{', '.join(map(_signed, entry.interval))}]" if entry.interval else ""
     if entry.power:
-        return rf"{f'({said})' if spread or entry.interval else said} $\times 10^{{{entry.power}}}$"
-    return said
+        said = rf"{f'({said})' if spread or entry.interval else said} $\times 10^{{{entry.power}}}$"
+    return f"{said} {entry.seeds}".rstrip()
 
 
 def _signed(number: str) -> str:

@@ -10,21 +10,21 @@ from resultstore.render.tables import line, render
 
 
 def text(table: Table) -> str:
-    rows = _rows(table, str, lambda entry: _plain(entry) + (" *" if entry.best else " ~" if entry.tied else ""))
+    rows = _rows(table, str, lambda entry: plain(entry) + (" *" if entry.best else " ~" if entry.tied else ""))
     return render([table.corner, *table.columns], rows, whole=True)
 
 
 def markdown(table: Table) -> str:
     def marked(entry: Entry) -> str:
-        return f"**{_plain(entry)}**" if entry.best else f"<ins>{_plain(entry)}</ins>" if entry.tied else _plain(entry)
+        return f"**{plain(entry)}**" if entry.best else f"<ins>{plain(entry)}</ins>" if entry.tied else plain(entry)
 
     return _tabulated(table, "pipe", marked)
 
 
 def page(table: Table) -> str:
     def marked(entry: Entry) -> str:
-        plain = html.escape(_plain(entry))
-        return f"<b>{plain}</b>" if entry.best else f"<u>{plain}</u>" if entry.tied else plain
+        said = html.escape(plain(entry))
+        return f"<b>{said}</b>" if entry.best else f"<u>{said}</u>" if entry.tied else said
 
     return _tabulated(table, "unsafehtml", marked)
 
@@ -40,9 +40,9 @@ def _rows(table: Table, named: Callable[[str], str], marked: Callable[[Entry], s
     return [[named(name), *map(marked, row)] for name, row in zip(table.rows, table.entries, strict=True)]
 
 
-def _plain(entry: Entry) -> str:
+def plain(entry: Entry) -> str:
     said = entry.value + (f" ± {entry.spread}" if entry.spread else "")
     said += f" [{', '.join(entry.interval)}]" if entry.interval else ""
     if entry.power and entry.value:
-        return f"{said if said == entry.value else f'({said})'}e{entry.power}"
-    return said or "–"
+        said = f"{said if said == entry.value else f'({said})'}e{entry.power}"
+    return f"{said} {entry.seeds}".strip() or "–"

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from resultstore.core.wording import counted, listed
 from resultstore.curves.labels import Labels
 from resultstore.errors import InvalidValueError
-from resultstore.query.dimensions import counted, listed
 from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.stats.significance import settled
 from resultstore.storage.series import Floats
@@ -18,12 +19,15 @@ _PLAIN_POWERS = range(-4, 7)
 
 
 class Entry(NamedTuple):
+    number: float
+    around: Sequence[float]  # Its spread, or its interval's ends. The other fields are as they are printed.
     value: str  # Empty where there is none.
     spread: str = ""
     interval: tuple[str, str] | None = None
     power: int = 0  # Of ten, by which all its numbers are multiplied.
     best: bool = False
     tied: bool = False
+    seeds: str = ""  # Such as `(1/3)`, where some are lacking.
 
 
 class Table(NamedTuple):
@@ -32,6 +36,12 @@ class Table(NamedTuple):
     rows: list[str]
     entries: list[list[Entry]]
     legend: str
+    tie: str  # What a tied cell is, in a table that can have one.
+
+    @property
+    def styled_legend(self) -> str:
+        """For formats that have bold and underlined text."""
+        return f"{self.legend} Bold: best." + (f" Underlined: {self.tie}" if self.tie else "")
 
 
 class Options(NamedTuple):
@@ -50,11 +60,20 @@ def table_of(analysis: Analysis, labels: Labels, options: Options) -> Table:
     design, methods = analysis.study.design, labels.arranged(analysis.study.methods)
     columns, legend = (_cells if options.part == "cells" else _overall)(analysis, labels, options)
     entries = [[column[index] for index in methods] for column in columns.values()]
+    test = "paired t-test" if design.paired else "Welch's t-test"
+    tie = f"cannot be told from the best ({test}, Holm's correction within each task, 5% level)."
+    tie = tie if options.part == "cells" else ""
     if options.transpose:
         corner = labels.of(design.across) if design.across and options.part == "cells" else ""
-        return Table(corner, list(methods.values()), list(columns), entries, legend)
+        return Table(corner, list(methods.values()), list(columns), entries, legend, tie)
     by_method = list(map(list, zip(*entries, strict=True)))
-    return Table(labels.of(design.by), list(columns), list(methods.values()), by_method, legend)
+    return Table(labels.of(design.by), list(columns), list(methods.values()), by_method, legend, tie)
+
+
+def tables_of(analysis: Analysis, labels: Labels, options: Options) -> list[Table]:
+    """The cells and, where there are several tasks, the overall figures."""
+    overall = [Options("overall", digits=options.digits)] if len(analysis.shared_tasks) > 1 else []
+    return [table_of(analysis, labels, one) for one in (options, *overall)]
 
 
 def check_part(part: str) -> None:
@@ -68,16 +87,19 @@ def _cells(analysis: Analysis, labels: Labels, options: Options) -> tuple[dict[s
     columns = {}
     for task, name in labels.arranged(analysis.study.tasks).items():
         form = _Form.of(found.mean[:, task], spreads[:, task], options.digits)
-        parts = found.mean[:, task], spreads[:, task], analysis.best[:, task], analysis.tied[:, task]
+        counts = [f"({n}/{analysis.expected})" if 0 < n < analysis.expected else "" for n in found.n[:, task]]
+        parts = found.mean[:, task], spreads[:, task], analysis.best[:, task], analysis.tied[:, task], counts
         columns[name] = [
-            Entry(form.text(mean), form.text(spread), None, form.power, bool(best), bool(tied))
-            for mean, spread, best, tied in zip(*parts, strict=True)
+            Entry(mean, [spread], form.text(mean), form.text(spread), None, form.power, bool(best), bool(tied), count)
+            for mean, spread, best, tied, count in zip(*parts, strict=True)
         ]
     fewest, most = int(found.n[found.n > 0].min()), int(found.n.max())
     seeds = ("" if fewest == most else f"{fewest} to ") + counted(most, "seed")
     spread = "standard deviation" if options.spread == "std" else "95% confidence interval"
     legend = f"{labels.of(design.metric)}, {'higher' if design.mode == 'max' else 'lower'} is better: "
     legend += f"mean ± {spread} over {seeds}." if most > 1 else "one seed each."
+    if fewest < analysis.expected:
+        legend += f" (n/{analysis.expected}): only n of the seeds count."
     if design.select:
         tuned = any(cell.config for row in analysis.study.cells for cell in row)
         chosen = ["steps"] if design.scope in ("best", "all") else []
@@ -87,30 +109,38 @@ def _cells(analysis: Analysis, labels: Labels, options: Options) -> tuple[dict[s
 
 
 def _overall(analysis: Analysis, labels: Labels, options: Options) -> tuple[dict[str, list[Entry]], str]:
-    study, columns = analysis.study, {}
+    study, columns, diverged = analysis.study, {}, analysis.diverged[:, analysis.shared_tasks].any(axis=1)
     sign = study.design.sign * (-1 if study.scales and study.scales[0][0] > study.scales[0][1] else 1)
     for index, (key, name) in enumerate(AGGREGATE_NAMES.items()):
         values, lows, highs = analysis.aggregates[:, :, index].T
         form = _Form.of(values, (highs - lows) / 2, options.digits)
         columns[labels.of(key, name)] = [
             Entry(
-                form.text(value), "", None if math.isnan(low) else (form.text(low), form.text(high)), form.power, best
+                value,
+                [low, high],
+                form.text(value),
+                "",
+                None if math.isnan(low) else (form.text(low), form.text(high)),
+                form.power,
+                best,
             )
-            for value, low, high, best in zip(values, lows, highs, _highest(values * sign), strict=True)
+            for value, low, high, best in zip(values, lows, highs, _highest(values * sign, diverged), strict=True)
         ]
     ranks = analysis.mean_ranks
     columns[labels.of("mean_rank", "Mean rank")] = [
-        Entry(_Form(2, 0).text(rank), best=best) for rank, best in zip(ranks, _highest(-ranks), strict=True)
+        Entry(rank, [], _Form(2, 0).text(rank), best=best)
+        for rank, best in zip(ranks, _highest(-ranks, diverged), strict=True)
     ]
     legend = (
         f"{labels.of(study.design.metric)}{', normalized,' if study.scales else ''} across "
-        f"{counted(len(analysis.shared_tasks), 'task')}, with 95% bootstrap intervals. IQM is the interquartile mean."
+        f"{counted(len(analysis.shared_tasks), 'task')}, with 95% intervals. IQM is the interquartile mean."
     )
     return columns, legend
 
 
-def _highest(values: Floats) -> Sequence[bool]:
-    return [bool(one) for one in settled(values) == np.fmax.reduce(settled(values))]
+def _highest(values: Floats, diverged: ArrayLike) -> Sequence[bool]:
+    values = np.where(diverged, math.nan, settled(values))
+    return [bool(one) for one in values == np.fmax.reduce(values)]
 
 
 class _Form(NamedTuple):

@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from resultstore.query.dimensions import counted, listed
+from resultstore.core.wording import listed
 from resultstore.query.trials import Columns
 from resultstore.scoring.comparison.design import Study
-from resultstore.stats import bootstrap, significance
-from resultstore.stats.intervals import Spread
+from resultstore.stats import across_tasks, significance
+from resultstore.stats.intervals import Spread, spread_of
 from resultstore.stats.significance import ALPHA, Difference
 from resultstore.storage.series import Floats
 
 AGGREGATES = ("mean", "median", "iqm")
-_ENOUGH_SEEDS, _ENOUGH_SCORES = 10, 30
 _OTHER_SCALE = 10
 
 
@@ -33,12 +32,11 @@ class Analysis:
         self.study = study
         self._shape = len(study.methods), len(study.tasks)
         self._cells = [cell for row in study.cells for cell in row]
-        sample = np.full((max(len(cell.runs) for cell in self._cells), len(self._cells)), math.nan)
-        for column, cell in enumerate(self._cells):
-            sample[: len(cell.runs), column] = sorted(run.score for run in cell.runs)
-        self._sample = sample.reshape(-1, *self._shape)
-        self.spread = Spread._make(part.reshape(self._shape) for part in significance.steady_spread(sample))
-        merit = significance.settled(self.spread.mean) * study.design.sign
+        found = spread_of([[run.score for run in cell.runs] for cell in self._cells])
+        self.spread = Spread._make(part.reshape(self._shape) for part in found)
+        self.expected = max(cell.expected for cell in self._cells)
+        self.diverged = np.array([[cell.diverged for cell in row] for row in study.cells])
+        merit = np.where(self.diverged, math.nan, significance.settled(self.spread.mean) * study.design.sign)
         self.best: NDArray[np.bool_] = merit == np.fmax.reduce(merit, axis=0)
         self.shared_tasks = np.flatnonzero(self.spread.n.all(axis=0)).tolist()
 
@@ -50,6 +48,8 @@ class Analysis:
             **{name: part.ravel() for name, part in self.spread._asdict().items()},
             "best": self.best.ravel(),
             "tied": self.tied.ravel(),
+            "missing": self.expected - self.spread.n.ravel(),
+            "diverged": self.diverged.ravel(),
             "config": [dict(cell.config) for cell in self._cells],
             "note": ["; ".join(cell.caveats) for cell in self._cells],
         }
@@ -72,13 +72,13 @@ class Analysis:
         if self.shared_tasks:
             # On the scores as they are: rescaling changes no order, and its rounding could.
             merits = [[scores * self.study.design.sign for scores in row] for row in self._scores(rescaled=False)]
-            found = np.array(bootstrap.improvement(merits))[:, a, b]
+            found = np.array(across_tasks.improvement(merits))[:, a, b]
         estimates = dict(zip(("probability", "ci_low", "ci_high"), found, strict=True))
         return self._named(a, b) | estimates | {"p": self.across_tasks.p[a, b]}
 
     def trials(self) -> Columns:
         found = [
-            (method.value, task.value, run.experiment, run.trial, run.step, run.score)
+            (method.value, task.value, run.trial.experiment, run.trial.name, run.step, run.score)
             for method, row in zip(self.study.methods, self.study.cells, strict=True)
             for task, cell in zip(self.study.tasks, row, strict=True)
             for run in cell.runs
@@ -96,12 +96,14 @@ class Analysis:
 
     @cached_property
     def tied(self) -> NDArray[np.bool_]:
+        """The cells that a test could not tell from a best one."""
         (task, a, b), tests, p_holm = self._pairs
         beats = np.zeros((self._shape[0], *self._shape), dtype=bool)
         # On the seeds that two methods share, the one with the better mean can be the worse.
         lead = tests.difference * self.study.design.sign
         beats[a, b, task], beats[b, a, task] = (p_holm < ALPHA) & (lead > 0), (p_holm < ALPHA) & (lead < 0)
-        tied: NDArray[np.bool_] = (self.best[:, None] & ~beats).any(axis=0) & ~self.best & (self.spread.n > 0)
+        tested = self.best[:, None] & ~np.isnan(self.p_holm)
+        tied: NDArray[np.bool_] = (tested & ~beats).any(axis=0) & ~self.best & (self.diverged == 0)
         return tied
 
     @cached_property
@@ -109,13 +111,14 @@ class Analysis:
         """Methods by (value, low, high) by `AGGREGATES`."""
         if not self.shared_tasks:
             return np.full((self._shape[0], 3, len(AGGREGATES)), math.nan)
-        return np.array([bootstrap.aggregates(scores) for scores in self._scores(rescaled=True)])
+        return np.array([across_tasks.aggregates(scores) for scores in self._scores(rescaled=True)])
 
     @cached_property
     def mean_ranks(self) -> Floats:
         if not self.shared_tasks:
             return np.full(self._shape[0], math.nan)
-        return significance.mean_ranks(self.spread.mean[:, self.shared_tasks] * self.study.design.sign)
+        merits = np.where(self.diverged, -math.inf, self.spread.mean * self.study.design.sign)
+        return significance.mean_ranks(merits[:, self.shared_tasks])
 
     @cached_property
     def across_tasks(self) -> AcrossTasks:
@@ -145,12 +148,12 @@ class Analysis:
         n = self.spread.n[:, self.shared_tasks]
         if n.max() == 1:
             notes.append("With one seed there are no intervals.")
-        elif n.min() < _ENOUGH_SEEDS or n.sum(axis=1).min() < _ENOUGH_SCORES:
-            seeds = ("" if n.min() == n.max() else "as few as ") + counted(int(n.min()), "seed")
-            notes.append(
-                f"With {seeds}, the bootstrap intervals of the overall figures are too narrow: "
-                "they cover less than 95%."
-            )
+        elif n.min() < 3:
+            notes.append("With under 3 seeds on a task, the intervals of the overall figures may be too narrow.")
+        if ended_badly := [
+            study.methods[at].name for at in np.flatnonzero(self.diverged[:, self.shared_tasks].any(axis=1))
+        ]:
+            notes.append(f"Seeds of {listed(ended_badly)} diverged, so the overall figures may flatter them.")
         sizes = np.abs(self.spread.mean[:, self.shared_tasks]).max(axis=0)
         if study.scales is None and sizes.max() > _OTHER_SCALE * sizes.min():
             largest = study.tasks[self.shared_tasks[sizes.argmax()]].name
@@ -180,13 +183,12 @@ class Analysis:
     def _seeds(self) -> list[list[dict[str, float]]]:
         """Each seed's score, by task and then by method."""
         by_task = zip(*self.study.cells, strict=True)
-        return [[{run.seed: run.score for run in cell.runs} for cell in cells] for cells in by_task]
+        return [[{run.trial.seed: run.score for run in cell.runs} for cell in cells] for cells in by_task]
 
     def _scores(self, rescaled: bool) -> list[list[Floats]]:
         def of(method: int, task: int) -> Floats:
             low, high = self.study.scales[task] if rescaled and self.study.scales else (0, 1)
-            scores: Floats = (self._sample[: self.spread.n[method, task], method, task] - low) / (high - low)
-            return scores
+            return np.array([(run.score - low) / (high - low) for run in self.study.cells[method][task].runs])
 
         return [[of(method, task) for task in self.shared_tasks] for method in range(self._shape[0])]
 

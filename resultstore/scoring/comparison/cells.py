@@ -1,103 +1,91 @@
 """Sort trials into a study's cells, choose each cell's config, and account for every trial that does not count."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
-from resultstore.core.statuses import TERMINATED
+from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query import launch_keys
 from resultstore.query.configs import brief, config_keys, of_trial
-from resultstore.query.dimensions import Axis, Level, axis, counted, levels, listed
-from resultstore.query.launch_keys import token
+from resultstore.query.dimensions import Level, dimension, levels
+from resultstore.query.divergence import diverged
+from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, as_names, find_metric
-from resultstore.query.trials import config_values, trial_rows
-from resultstore.scoring import reported, seed_groups
-from resultstore.scoring.comparison.design import TO_COUNT_UNFINISHED, Cell, Design, Run, Study
+from resultstore.query.trials import trial_rows
+from resultstore.scoring.comparison.design import Cell, Design, Run, Study
+from resultstore.scoring.rankings import lacking
+from resultstore.scoring.reported import at_scored_steps, is_finite
 from resultstore.scoring.scores import Rule
-
-_SEED_KEY = re.compile(r"(.*[/_.])?(seed|random_state)", re.IGNORECASE)
-_NO_SCORE, _REPEATED = "no finite score", "its seed ran again later"
-
-
-def gather(selection: Selection, design: Design) -> Study:
-    return _Gathering(selection, design).study()
+from resultstore.scoring.seed_groups import Group, Grouping, plan_seeds, seed_keys
+from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrial, ScoredTrials
 
 
-class _Choice(NamedTuple):
-    """A cell, before its scores are read."""
-
-    trial_ids: list[int]
-    config: dict[str, Any]
-    tried: int  # How many configs it was chosen from.
-    seeds: set[str]  # Those that the config has any trial of.
-    caveats: list[str]
+def study_of(selection: Selection, design: Design) -> Study:
+    return _StudyBuilder(selection, design).study()
 
 
-class _Gathering:
+class _StudyBuilder:
     def __init__(self, selection: Selection, design: Design) -> None:
-        self._selection = selection
-        self._metric = find_metric(selection, design.metric)
+        self._selection, self._metric = selection, find_metric(selection, design.metric)
         self._selector = find_metric(selection, design.select[0]) if design.select else self._metric
-        rows, self._configs = trial_rows(selection), config_values(selection)
-        self._rows = {row.id: row for row in rows}
-        self._by = axis(selection, design.by, "by", rows, self._configs)
-        self._across = None if design.across is None else axis(selection, design.across, "across", rows, self._configs)
-        self._over = [axis(selection, name, "over", rows, self._configs) for name in as_names(design.over, "over key")]
-        axes = [self._by, *filter(None, [self._across]), *self._over]
-        if len({(one.name, one.config_key) for one in axes}) < len(axes):
+        self._rule = Rule.of(design.select[1] if design.select else design.mode, design.scope, design.max_step)
+        self._table = table = ScoredTrials(selection, self._selector, self._rule, design.unfinished)
+        self._by = dimension(selection, design.by, "by", table.configs)
+        self._across = None if design.across is None else dimension(selection, design.across, "across", table.configs)
+        over = [dimension(selection, name, "over", table.configs) for name in as_names(design.over, "over key")]
+        dimensions = [self._by, *filter(None, [self._across]), *over]
+        if len({(one.name, one.config_key) for one in dimensions}) < len(dimensions):
             raise InvalidValueError("by, across and over must name different things: the method, the task, the seed.")
         self._design = replace(
             design,
             metric=self._metric.name,
             by=self._by.name,
             across=self._across and self._across.name,
-            over=[one.name for one in self._over],
+            over=[one.name for one in over],
             select=design.select and (self._selector.name, design.select[1]),
         )
-        self._asked_to_ignore = [key for key in config_keys(selection, design.ignore) if key in self._configs]
-        aside = {*self._asked_to_ignore, *(one.config_key for one in axes)}
-        self._keys = launch_keys.varying(
-            self._configs, [key for key in self._configs if key not in aside], list(self._rows)
-        )
-        self._launch = launch_keys.launch_keys(self._configs, self._keys)
-        self._seed = _seed_names(self._over, list(self._rows))
-        rule = Rule.of(design.select[1] if design.select else design.mode, design.scope, design.max_step)
-        self._rule, self._picks = rule, reported.finite_scores(selection, self._selector, rule)
-        self._left_out: dict[int, str] = {}
+        scores = [trial.score for trial in table.trials if trial.score and not trial.left_out]
+        self._values = {score.trial_id: score.value for score in scores}
+        if self._selector.name != self._metric.name:
+            found = at_scored_steps(selection, self._metric, self._selector, scores, design.max_step)
+            self._values = {id: value for id, value in found.items() if is_finite(value)}
+        self._asked_to_ignore = [key for key in config_keys(selection, design.ignore) if key in table.configs]
+        fixed = [*self._asked_to_ignore, *(one.config_key for one in dimensions)]
+        self._grouping = Grouping(table, over, fixed, complete=self._values)
         self._ignored: dict[str, None] = {}
-        self._warnings: dict[str, None] = {}
+        self._warnings = dict.fromkeys(lacking(selection, self._metric, only_misspelt=True)[1])
 
     def study(self) -> Study:
         members = self._members()
-        methods = levels(self._by.values[ids[0]] for ids in members.values())
+        methods = levels(self._by.values[own[0].id] for own in members.values())
         tasks: dict[Hashable, Level] = (
-            levels(self._across.values[ids[0]] for ids in members.values())
+            levels(self._across.values[own[0].id] for own in members.values())
             if self._across
             else {None: Level(None, self._metric.name)}
         )
-        places = {(m, t): self._place(method, task) for m, method in methods.items() for t, task in tasks.items()}
-        choices = {key: self._choose(members.get(key, []), place) for key, place in places.items()}
-        scores = self._scores([id for choice in choices.values() for id in choice.trial_ids])
-        if not scores:
+        places = {(m, t): method.name + self._on(task) for m, method in methods.items() for t, task in tasks.items()}
+        ranked = {key: self._ranked(members[key], place) for key, place in places.items() if key in members}
+        chosen = self._with_reported([groups[0] for groups in ranked.values()])
+        if not any(group.counted for group in chosen):
             raise NotFoundError(self._why_nothing())
-        plan = seed_groups.plan([dict.fromkeys(sorted(choice.seeds)) for choice in choices.values()])
-        cells = {key: self._cell(choice, scores, *plan) for key, choice in choices.items()}
-        budgets = [self._budgets(task, {m: cells[m, t] for m in methods}, methods) for t, task in tasks.items()]
-        tried = {t: {choices[m, t].tried for m in methods} - {0} for t in tasks}
+        expected = plan_seeds(chosen)[0].expected
+        cells = {key: self._cell(ranked[key]) if key in ranked else Cell([], {}, ["no trial"]) for key in places}
+
+        budgets = [self._budgets(task, {methods[m].name: cells[m, t] for m in methods}) for t, task in tasks.items()]
+        tried = {t: {len(ranked[m, t]) for m in methods if (m, t) in ranked} for t in tasks}
+        tuning = [f"{min(n)} to {max(n)}{self._on(tasks[t])}" for t, n in tried.items() if len(n) > 1]
+        in_cells = {trial.id for group in chosen for trial in group.trials}
+        named = [one for one in self._table.trials if one.left_out or one.diverged or one.id in in_cells]
+        named += self._archived()
         notes = [
             *self._warnings,
-            *self._notes_on_trials(cells),
-            *_short_cells({places[key]: cell for key, cell in cells.items()}, plan[1]),
+            *self._table.notes(named),
+            *_short_cells({places[key]: cell for key, cell in cells.items()}, expected),
             *_summed("Unequal budgets, by each trial's last step", list(filter(None, budgets))),
-            *_summed(
-                "Unequal tuning, by the configs that a method tried",
-                [f"{min(n)} to {max(n)}{self._on(tasks[t])}" for t, n in tried.items() if len(n) > 1],
-            ),
-            *self._notes_on_choices(any(choice.tried > 1 for choice in choices.values())),
+            *_summed("Unequal tuning, by the configs that a method tried", tuning),
+            *self._notes_on_choices(any(len(groups) > 1 for groups in ranked.values())),
         ]
         return Study(
             self._design,
@@ -106,71 +94,50 @@ class _Gathering:
             [[cells[m, t] for t in tasks] for m in methods],
             _scales(self._design, list(tasks.values())),
             list(self._ignored),
-            [(*self._named(id), reason) for id, reason in self._left_out.items()],
+            [(trial.experiment, trial.name, trial.reason) for trial in named if trial.left_out],
             notes,
             list(self._warnings),
         )
 
-    def _members(self) -> dict[tuple[Hashable, Hashable], list[int]]:
+    def _members(self) -> dict[tuple[Hashable, Hashable], list[ScoredTrial]]:
         members = defaultdict(list)
         by, across = self._by, self._across
-        for id in self._rows:
-            if id not in by.values:
-                self._left_out[id] = f"no {by.name}"
-            elif across and id not in across.values:
-                self._left_out[id] = f"no {across.name}"
-            else:
-                members[token(by.values[id]), token(across.values[id]) if across else None].append(id)
+        for trial in self._table.trials:
+            if absent := next((one for one in (by, across) if one and trial.id not in one.values), None):
+                trial.leave_out(Reason.NO_VALUE, absent.name)
+                continue
+            members[identity(by.values[trial.id]), across and identity(across.values[trial.id])].append(trial)
+            if trial.left_out is Reason.NO_SCORE and self._design.select:
+                trial.what = self._selector.name
         return members
 
-    def _choose(self, ids: list[int], place: str) -> _Choice:
-        """On the selecting metric alone: the reported one has not been read yet."""
-        eligible = {}
-        for id in ids:
-            if self._design.unfinished or self._rows[id].status == TERMINATED:
-                eligible[id] = self._seed[id]
-            else:
-                self._left_out[id] = self._rows[id].status
-        if not eligible:
-            caveats = self._reasons(ids) or ["no trial"]
-            return _Choice([], {}, 0, {self._seed[id] for id in ids}, caveats)
-        configs = launch_keys.by_config(self._configs, self._keys, self._launch, eligible)
-        needed = {key for config in configs for key in config.counted}
-        keys = [key for key in self._keys if key not in self._launch or key in needed]
-        telling = launch_keys.varying(self._configs, keys, [config.trial_ids[0] for config in configs])
-        if len(configs) > 1:
-            self._check_choice(place, telling, needed, configs, eligible)
-        candidates = [self._latest(config.trial_ids) for config in configs]
-        sign = 1 if self._rule.mode == "max" else -1
-        means = [
-            sign * math.fsum(self._picks[id].value / len(own) for id in own) if own else -math.inf for own in candidates
+    def _ranked(self, trials: list[ScoredTrial], place: str) -> list[Group]:
+        """A cell's configs, the chosen one first. Only the selecting metric's values decide."""
+        configs, groups = self._table.configs, self._grouping.groups(trials)
+        groups = [group for group in groups if group.drawn] or [
+            Group(trials, list({one.seed: [one] for one in trials}.values()))
         ]
-        index = means.index(max(means))
-        chosen = configs[index].trial_ids
+        telling = launch_keys.varying(
+            configs, self._grouping.telling_keys(groups), [one.trials[0].id for one in groups]
+        )
+        if len(groups) > 1:
+            self._check_choice(place, telling, groups)
+        groups.sort(key=lambda group: group.rank(self._rule.mode))
+        ids = [trial.id for trial in groups[0].trials]
         self._ignored |= dict.fromkeys(
-            launch_keys.varying(self._configs, [*self._launch, *self._asked_to_ignore], chosen)
+            launch_keys.varying(configs, [*self._grouping.launch, *self._asked_to_ignore], ids)
         )
-        # The config's trials that did not finish belong in its note too.
-        signature = launch_keys.tokens(
-            self._configs, [key for key in keys if key not in self._launch], [chosen[0], *ids]
-        )
-        own = [id for id, its in zip(ids, signature[1:], strict=True) if its == signature[0]]
-        own = [id for id in own if id not in eligible or id in chosen]
-        caveats = self._reasons(own)
-        if candidates[index] and len(candidates[index]) < (most := max(map(len, candidates))):
-            caveats.append(f"chosen on {counted(len(candidates[index]), 'seed')}, where another config has {most}")
-        config = of_trial(self._configs, chosen[0], telling) if candidates[index] else {}
-        return _Choice(candidates[index], config, len(configs), {self._seed[id] for id in own}, caveats)
+        groups[0].config = of_trial(configs, ids[0], telling) if groups[0].counted else {}
+        return groups
 
-    def _check_choice(
-        self, place: str, telling: list[str], needed: set[str], configs: list[launch_keys.Alike], seed: dict[int, str]
-    ) -> None:
+    def _check_choice(self, place: str, telling: list[str], groups: list[Group]) -> None:
         """Refuse to average configs as if they were seeds, or to choose among seeds as if they were configs."""
-        reruns = [key for key in telling if key in needed]
-        if self._design.select is None or any(config.isolated for config in configs):
+        reruns = [key for key in telling if key in self._grouping.launch]
+        if self._design.select is None or any(group.isolated for group in groups):
             if reruns == telling or self._design.select:
                 advice = f"A seed is there twice. If it only ran again, pass ignore={reruns!r}, and the latest counts."
-                advice += "" if self._over else " If they are repeats, name what they repeat over, such as over='seed'."
+                if not self._design.over:
+                    advice += " If they are repeats, name what they repeat over, such as over='seed'."
             else:
                 advice = (
                     "Choose a config on validation with `select`, or fix one with `where`. "
@@ -180,84 +147,57 @@ class _Gathering:
                 f"The trials of {place} differ in {listed(list(map(repr, telling)), 20)}, "
                 f"so they are not seeds of one config. {advice}"
             )
-        if named := [key for key in telling if _SEED_KEY.fullmatch(key)]:
-            said = f"select chose among values of {listed(named)}. To average over them, add them to over."
-            self._warnings[said] = None
-        elif len(configs) == len(seed) and (labels := launch_keys.labels_among(self._configs, telling, seed)):
-            said = (
+        seeds = {trial.id: trial.seed for group in groups for trial in group.trials}
+        if named := seed_keys(telling):
+            self._warnings[f"select chose among values of {listed(named)}. To average over them, add them to over."] = (
+                None
+            )
+        elif len(groups) == len(seeds) and (labels := launch_keys.labels_among(self._table.configs, telling, seeds)):
+            warning = (
                 f"select chose among single trials, because each has its own {listed(list(map(repr, labels)))}. "
                 f"If that only names the run, pass ignore={labels!r}."
             )
-            self._warnings[said] = None
+            self._warnings[warning] = None
 
-    def _latest(self, ids: list[int]) -> list[int]:
-        """One trial for each seed, if it has a score. An earlier run never stands in for one that diverged."""
-        latest = {self._seed[id]: id for id in ids}
-        for id in ids:
-            if latest[self._seed[id]] != id:
-                self._left_out[id] = _REPEATED
-            elif id not in self._picks:
-                self._left_out[id] = f"no finite {self._selector.name}" if self._design.select else _NO_SCORE
-        return [id for id in latest.values() if id in self._picks]
+    def _with_reported(self, chosen: list[Group]) -> list[Group]:
+        """Once configs are chosen, their trials need the compared metric too, and it must not have diverged."""
+        if self._selector.name != self._metric.name:
+            ended_badly = diverged(self._selection, [self._metric.name], self._rule.max_step)
+            for trial in (trial for group in chosen for trial in group.trials):
+                trial.diverged |= trial.id in ended_badly
+                if not trial.left_out and trial.id not in self._values:
+                    trial.leave_out(Reason.NO_SCORE, f"{self._metric.name} at the selected step")
+        return chosen
 
-    def _scores(self, ids: list[int]) -> dict[int, float]:
-        picks = [self._picks[id] for id in ids]
-        if self._selector.name == self._metric.name:
-            return {pick.trial_id: float(pick.value) for pick in picks}
-        found = reported.at_selected_steps(self._selection, self._metric, self._selector, picks, self._rule.max_step)
-        self._left_out |= {id: f"no finite {self._metric.name} at the selected step" for id in ids if id not in found}
-        return found
-
-    def _cell(self, choice: _Choice, scores: dict[int, float], planned: list[str], expected: int) -> Cell:
-        runs = [
-            Run(id, *self._named(id), self._seed[id], scores[id], self._picks[id].step)
-            for id in choice.trial_ids
-            if id in scores
-        ]
-        caveats = choice.caveats + self._reasons([id for id in choice.trial_ids if id not in scores])
-        for run in runs if self._design.unfinished else ():
-            if (status := self._rows[run.trial_id].status) != TERMINATED:
-                caveats.append(f"{run.seed or run.trial}: {status}, and counted")
-        if choice.seeds and (absent := [seed for seed in planned if seed not in choice.seeds]):
-            caveats.append(f"{seed_groups.listed(absent)}: no trial")
-        elif 0 < len(choice.seeds) < expected:
-            caveats.append(f"{len(choice.seeds)} of {expected} seeds")
+    def _cell(self, groups: list[Group]) -> Cell:
+        group, caveats = groups[0], groups[0].caveats()
+        runs = [Run(trial, float(self._values[trial.id]), trial.score.step) for trial in group.counted if trial.score]
+        scored = [sum(bool(trial.score) for trial in one.drawn) for one in groups]
+        if 0 < scored[0] < max(scored):
+            caveats.append(f"chosen on {counted(scored[0], 'seed')}, where another config has {max(scored)}")
         if len(runs) > 1 and len({run.score for run in runs}) == 1:
             caveats.append("every seed has the same score")
-        return Cell(runs, choice.config, caveats)
+        drawn = [trial for trial in group.drawn if trial.diverged or not trial.left_out]
+        return Cell(runs, group.config, caveats, group.expected, group.diverged, drawn)
 
-    def _reasons(self, ids: list[int]) -> list[str]:
-        by_reason = defaultdict(list)
-        for id in ids:
-            if reason := self._left_out.get(id):
-                said = "ran more than once, and the latest counts" if reason == _REPEATED else reason
-                by_reason[said].append(self._seed[id] or self._rows[id].name)
-        return [f"{seed_groups.listed(list(dict.fromkeys(named)))}: {reason}" for reason, named in by_reason.items()]
-
-    def _budgets(self, task: Level, cells: dict[Hashable, Cell], methods: dict[Hashable, Level]) -> str:
+    def _budgets(self, task: Level, cells: dict[str, Cell]) -> str:
         """Note it in the cells whose trials did not all run as long as the task's longest, and name those."""
         cap = math.inf if self._rule.max_step is None else self._rule.max_step
-        ends = {m: [min(self._rows[run.trial_id].last_step, cap) for run in cell.runs] for m, cell in cells.items()}
+        ends = {method: [min(run.trial.last_step or 0, cap) for run in cell.runs] for method, cell in cells.items()}
         longest = max((end for own in ends.values() for end in own), default=0)
-        short = {m: _span(own) for m, own in ends.items() if own and min(own) < longest}
+        short = {method: _span(own) for method, own in ends.items() if own and min(own) < longest}
         for method, span in short.items():
             cells[method].caveats.append(f"ends at step {span}, where the longest reaches {longest}")
-        named = listed([f"{methods[method].name} {span}" for method, span in short.items()], 3)
+        named = listed([f"{method} {span}" for method, span in short.items()], 3)
         return f"{named} against {longest}{self._on(task)}" if short else ""
 
-    def _notes_on_trials(self, cells: dict[Any, Cell]) -> Iterator[str]:
-        if not self._selection.archived:
-            for row in trial_rows(replace(self._selection, archived=True)):
-                if row.archived:
-                    self._rows[row.id], self._left_out[row.id] = row, "archived"
-        by_reason = defaultdict(list)
-        for id, reason in self._left_out.items():
-            by_reason[reason].append(id)
-        for reason, ids in by_reason.items():
-            yield f"Left out, {reason}: {self._trials(ids)}."
-        ids = [run.trial_id for cell in cells.values() for run in cell.runs] if self._design.unfinished else []
-        if unfinished := [id for id in ids if self._rows[id].status != TERMINATED]:
-            yield f"Counted, though not finished: {self._trials(unfinished)}."
+    def _archived(self) -> Iterator[ScoredTrial]:
+        names = self._selection.experiments
+        for row in () if self._selection.archived else trial_rows(replace(self._selection, archived=True)):
+            if row.archived:
+                yield ScoredTrial(
+                    row.id, names[row.experiment_id], row.name, row.status, None, left_out=Reason.ARCHIVED
+                )
 
     def _notes_on_choices(self, tuned: bool) -> Iterator[str]:
         if self._ignored:
@@ -270,35 +210,17 @@ class _Gathering:
             )
 
     def _why_nothing(self) -> str:
-        reasons = [f"{reason} ({count:,})" for reason, count in Counter(self._left_out.values()).most_common()]
-        unfinished = any(reason.isupper() for reason in self._left_out.values())
+        left_out = [trial for trial in self._table.trials if trial.left_out]
+        reasons = [f"{reason} ({count:,})" for reason, count in Counter(one.reason for one in left_out).most_common()]
+        unfinished = any(trial.left_out is Reason.UNFINISHED for trial in left_out)
         return (
             f"No chosen trial in {self._selection.place} has a score for {self._metric.name!r}. "
             + (f"Left out: {listed(reasons)}. " if reasons else "")
             + (TO_COUNT_UNFINISHED if unfinished else "Choose other trials or metrics.")
         )
 
-    def _named(self, id: int) -> tuple[str, str]:
-        row = self._rows[id]
-        return self._selection.experiments[row.experiment_id], row.name
-
-    def _trials(self, ids: list[int]) -> str:
-        qualified = len(self._selection.experiments) > 1
-        return listed(["/".join(self._named(id)) if qualified else self._rows[id].name for id in ids])
-
-    def _place(self, method: Level, task: Level) -> str:
-        return method.name + self._on(task)
-
     def _on(self, task: Level) -> str:
         return f" on {task.name}" if self._across else ""
-
-
-def _seed_names(over: Sequence[Axis], ids: list[int]) -> dict[int, str]:
-    parts = []
-    for one in over:
-        names = {key: f"{one.name}={level.name}" for key, level in levels(one.values.values()).items()}
-        parts.append([names[token(one.values[id])] if id in one.values else f"no {one.name}" for id in ids])
-    return dict(zip(ids, map(", ".join, zip(*parts, strict=True)), strict=True)) if over else dict.fromkeys(ids, "")
 
 
 def _short_cells(cells: dict[str, Cell], expected: int) -> Iterator[str]:
@@ -322,8 +244,8 @@ def _scales(design: Design, tasks: list[Level]) -> list[tuple[float, float]] | N
         return None
     if design.across is None:
         raise InvalidValueError("normalize rescales each task's scores, so it needs `across`.")
-    given = {token(task): ends for task, ends in design.normalize.items()}
-    found = [given.get(token(task.value), given.get(task.name)) for task in tasks]
+    given = {identity(task): ends for task, ends in design.normalize.items()}
+    found = [given.get(identity(task.value), given.get(task.name)) for task in tasks]
     if lacking := [repr(task.name) for task, ends in zip(tasks, found, strict=True) if ends is None]:
         raise InvalidValueError(
             f"normalize has no (low, high) for {listed(lacking)}, "

@@ -1,7 +1,7 @@
 """What a comparison is asked, and the study that answers it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +9,7 @@ from resultstore.errors import InvalidTypeError, InvalidValueError
 from resultstore.query.dimensions import Level
 from resultstore.query.selection import Names
 from resultstore.scoring.scores import Rule
-
-# The library, the command line and the dashboard all show it.
-TO_COUNT_UNFINISHED = "Unfinished trials count with --unfinished on the command line, or unfinished=True in Python."
+from resultstore.scoring.table import ScoredTrial
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Design:
     max_step: int | None = None
     normalize: Mapping[Any, tuple[float, float]] | None = None
     paired: bool = False
-    unfinished: bool = False
+    unfinished: bool | None = False
     ignore: Names = None
 
     def __post_init__(self) -> None:
@@ -61,10 +59,7 @@ class Design:
 class Run(NamedTuple):
     """A trial that counts."""
 
-    trial_id: int
-    experiment: str
-    trial: str
-    seed: str  # Such as `seed=2`.
+    trial: ScoredTrial
     score: float
     step: int
 
@@ -73,6 +68,9 @@ class Cell(NamedTuple):
     runs: list[Run]
     config: dict[str, Any]  # What `select` chose: the values that tell it from the cell's other configs.
     caveats: list[str]
+    expected: int = 0  # How many seeds it should have.
+    diverged: int = 0  # How many seeds did.
+    drawn: Sequence[ScoredTrial] = ()  # Those whose curves make its mean: its runs, and the seeds that diverged.
 
 
 class Study(NamedTuple):

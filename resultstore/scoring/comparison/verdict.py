@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from resultstore.query.dimensions import counted, listed
+from resultstore.core.wording import counted, listed
 from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.stats.significance import ALPHA
 
@@ -33,19 +33,30 @@ def _on_a_task(analysis: Analysis, methods: Sequence[str], task: int) -> str:
     def named(which: NDArray[np.bool_]) -> str:
         return listed([methods[index] for index in np.flatnonzero(which).tolist()])
 
-    scored, best, tied = analysis.spread.n[:, task] > 0, analysis.best[:, task], analysis.tied[:, task]
+    best, tied, diverged = analysis.best[:, task], analysis.tied[:, task], analysis.diverged[:, task] > 0
+    scored = analysis.spread.n[:, task] > 0
+    ending = f" Seeds of {named(diverged)} diverged." if diverged.any() else ""
     if scored.sum() < 2:
-        return f"only {named(scored)} has a score." if scored.any() else "no method has a score."
-    beaten, untested = scored & ~best & ~tied, tied & np.isnan(analysis.p_holm[best, :, task]).any(axis=0)
-    said = f"{named(best)} {'has' if best.sum() == 1 else 'share'} the best mean"
-    said += f", and {'beats' if best.sum() == 1 else 'beat'} {named(beaten)}" if beaten.any() else ""
-    said += f", but cannot be told from {named(tied & ~untested)}" if (tied & ~untested).any() else ""
-    return said + (f". There are too few seeds for a test against {named(untested)}." if untested.any() else ".")
+        return (f"only {named(scored)} has a score." if scored.any() else "no method has a score.") + ending
+    if not best.any():
+        return "no method is best." + ending
+    rivals = scored & ~best & ~tied & ~diverged
+    untested = rivals & np.isnan(analysis.p_holm[best, :, task]).any(axis=0)
+    verdict = f"{named(best)} {'has' if best.sum() == 1 else 'share'} the best mean"
+    verdict += " of the methods that did not diverge" if (scored & diverged).any() else ""
+    if (beaten := rivals & ~untested).any():
+        verdict += f", and {'beats' if best.sum() == 1 else 'beat'} {named(beaten)}"
+    verdict += f", but cannot be told from {named(tied)}." if tied.any() else "."
+    return (
+        verdict + (f" There are too few seeds for a test against {named(untested)}." if untested.any() else "") + ending
+    )
 
 
 def _wins(analysis: Analysis, methods: Sequence[str]) -> Iterator[str]:
     best, contested = analysis.best, (analysis.spread.n > 0).sum(axis=0) > 1
-    clear = (best & (best.sum(axis=0) == 1) & ~analysis.tied.any(axis=0) & contested).sum(axis=1)
+    tested = ~np.isnan(analysis.p_holm) | (analysis.spread.n == 0) | np.eye(len(methods), dtype=bool)[:, :, None]
+    alone = (best.sum(axis=0) == 1) & ~analysis.tied.any(axis=0) & ~analysis.diverged.any(axis=0) & contested
+    clear = (best & tested.all(axis=1) & alone).sum(axis=1)
     wins = (best & contested).sum(axis=1)
     for index in np.argsort(-wins, kind="stable")[: np.count_nonzero(wins)]:
         yield (

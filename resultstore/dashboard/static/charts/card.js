@@ -2,10 +2,10 @@
 
 import { button, download, el, menu, patch, toast, watchVisible } from "../dom.js";
 import { csv, shortener, width } from "../text.js";
-import { theme } from "./colors.js";
+import { PAPER, theme } from "./colors.js";
 import { canvasPen, rectangle, svgPen, through } from "./pens.js";
 
-/** @import {Cell} from "../data/types.js" */
+/** @import {Cell} from "payloads" */
 /** @import {Child} from "../dom.js" */
 /** @import {Theme} from "./colors.js" */
 /** @import {Box, Pen} from "./pens.js" */
@@ -27,6 +27,7 @@ import { canvasPen, rectangle, svgPen, through } from "./pens.js";
  * @typedef {object} Picture
  * @property {(pen: Pen, box: Box, theme: Theme) => Painted} paint
  * @property {() => Promise<Iterable<(Cell | undefined)[]>>} rows For its CSV, headings first.
+ * @property {(width: number) => Promise<Picture>} [forFile] Itself, with the points for a file of that many pixels.
  * @property {Entry[]} [legend]
  * @property {string[]} [notes]
  */
@@ -131,12 +132,13 @@ export class Card {
     const drawn = typeof picture !== "string";
     this.#painted = drawn ? picture.paint(pen, { left: 0, top: 0, right, bottom }, theme()) : {};
     patch(this.#message, [!drawn && picture]);
-    patch(this.#note, [this.#notes().join(" ")]);
+    patch(this.#note, [this.#notes(picture).join(" ")]);
     this.#point(this.#spot);
   }
 
-  #notes() {
-    return [...((typeof this.#picture !== "string" && this.#picture.notes) || []), ...(this.#painted.notes ?? [])].filter(Boolean);
+  /** @param {Picture | string} picture */
+  #notes(picture) {
+    return [...((typeof picture !== "string" && picture.notes) || []), ...(this.#painted.notes ?? [])].filter(Boolean);
   }
 
   /** @param {Spot | null} spot */
@@ -214,10 +216,10 @@ export class Card {
     menu(
       anchor,
       ...this.actions(),
-      saver("svg", async (one) => new Blob([this.#sheet(one, svgPen).text()])),
-      saver("png", (one) => {
+      saver("svg", async (one) => new Blob([(await this.#sheet(one, svgPen)).text()])),
+      saver("png", async (one) => {
         const canvas = el("canvas");
-        this.#sheet(one, (across, down) => canvasPen(canvas, across, down, 2));
+        await this.#sheet(one, (across, down) => canvasPen(canvas, across, down, 2));
         return new Promise((resolve) => canvas.toBlob((blob) => blob && resolve(blob)));
       }),
       saver("csv", async (one) => csv(await one.rows())),
@@ -225,11 +227,12 @@ export class Card {
   }
 
   /** A file has no list of trials beside it, so it gets a legend.
-   * @template {Pen} P @param {Picture} picture @param {(width: number, height: number) => P} makePen */
-  #sheet(picture, makePen) {
-    const [colors, legend] = [theme(), picture.legend ?? []];
+   * @template {Pen} P @param {Picture} shown @param {(width: number, height: number) => P} makePen */
+  async #sheet(shown, makePen) {
+    const picture = (await shown.forFile?.(2 * FILE.width)) ?? shown;
+    const [colors, legend] = [PAPER, picture.legend ?? []];
     const entries = legend.slice(0, FILE.inLegend);
-    const notes = [...(legend.length > entries.length ? [`And ${legend.length - entries.length} more.`] : []), ...this.#notes()];
+    const notes = [...(legend.length > entries.length ? [`And ${legend.length - entries.length} more.`] : []), ...this.#notes(picture)];
     const across = entries.some(({ label }) => width(label, 11) > 210) ? 2 : 3;
     const [room, notesAt] = [(FILE.width - 32) / across, FILE.height + 16 * Math.ceil(entries.length / across) + 12];
     const bottom = notesAt + 15 * notes.length;

@@ -14,4 +14,7 @@ export function theme() {
   return { text: style.color, muted: style.caretColor, line: style.outlineColor, card: style.textDecorationColor, accent: PALETTE[0] };
 }
 
+/** A saved figure's colours, whatever the page's theme. */
+export const PAPER = { text: "#1c2330", muted: "#5e6978", line: "#e5e8ed", card: "#fff", accent: PALETTE[0] };
+
 /** @typedef {ReturnType<typeof theme>} Theme */

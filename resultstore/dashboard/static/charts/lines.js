@@ -51,12 +51,12 @@ export function linePicture(lines, options) {
   };
 }
 
-/** @param {Line[]} lines @param {string} axis */
-export function* lineRows(lines, axis) {
+/** @param {Line[]} lines @param {string} axis @param {number} [smooth] The moving average's weight. */
+export function* lineRows(lines, axis, smooth = 0) {
   const parts = /** @type {const} */ (["raw", "low", "high"]).filter((part) => lines.some((line) => line[part]));
-  yield ["line", axis, parts.includes("raw") ? "smoothed" : "value", ...parts.map((part) => part.replace("raw", "value"))];
+  yield ["line", axis, smooth ? "smoothed" : "value", ...parts.map((part) => part.replace("raw", "value")), ...(smooth ? ["smoothing"] : [])];
   for (const line of lines) {
-    for (let at = 0; at < line.x.length; at++) yield [line.label, line.x[at], line.y[at], ...parts.map((part) => line[part]?.[at])];
+    for (let at = 0; at < line.x.length; at++) yield [line.label, line.x[at], line.y[at], ...parts.map((part) => line[part]?.[at]), ...(smooth ? [smooth] : [])];
   }
 }
 
@@ -103,15 +103,16 @@ function extents(lines, { zoom, logX, logY, clip }) {
   return { xs, ys: low <= high ? [low, high] : [1, 1], notes, whole };
 }
 
-/** Gives the points that have no neighbour to be joined to. @param {Path} path @param {Axes} axes @param {Numbers} xs @param {Numbers} ys */
-function trace(path, axes, xs, ys) {
+/** Gives the points that have no neighbour to be joined to. @param {Path} path @param {Axes} axes @param {Numbers} xs @param {Numbers} ys
+ * @param {number[]} [starts] Where the line starts anew. Without them, it does wherever x falls. */
+function trace(path, axes, xs, ys, starts) {
   const alone = [];
   let length = 0;
   for (let at = 0; at <= xs.length; at++) {
     const x = axes.x(xs[at]);
     const y = Number.isFinite(ys[at]) ? axes.y(ys[at]) : NaN;
     const gap = Number.isNaN(x + y);
-    if (gap || xs[at] < xs[at - 1]) {
+    if (gap || (starts ? starts.includes(at) : xs[at] < xs[at - 1])) {
       if (length === 1) alone.push(at - 1);
       length = 0;
     }
@@ -123,31 +124,36 @@ function trace(path, axes, xs, ys) {
 }
 
 /** @param {Pen} pen @param {Axes} axes @param {Line} line @param {number} width @param {number} opacity @param {boolean} dotted */
-function drawLine(pen, axes, { x, y, color, dash }, width, opacity, dotted) {
+function drawLine(pen, axes, { x, y, starts, color, dash }, width, opacity, dotted) {
   /** @type {number[]} */
   let dots = [];
-  pen.draw({ color, dash, width, opacity }, (path) => (dots = trace(path, axes, x, y)));
+  pen.draw({ color, dash, width, opacity }, (path) => (dots = trace(path, axes, x, y, starts)));
   if (dotted && x.length < (axes.box.right - axes.box.left) / 12) dots = [...x.keys()].filter((at) => Number.isFinite(y[at]) && !Number.isNaN(axes.x(x[at]) + axes.y(y[at])));
   if (dots.length) pen.draw({ color, width: x.length === 1 ? 7 : 4.5 }, (path) => dots.forEach((at) => dot(path, axes.x(x[at]), axes.y(y[at]))));
 }
 
 /** @param {Pen} pen @param {Axes} axes @param {Line} line @param {number} count */
-function drawBehind(pen, axes, { x, raw, low, high, color }, count) {
-  if (raw) pen.draw({ color, width: 0, opacity: count > CROWD.lines ? 0.1 : 0.25 }, (path) => trace(path, axes, x, raw));
+function drawBehind(pen, axes, { x, raw, low, high, starts, color }, count) {
+  if (raw) pen.draw({ color, width: 0, opacity: count > CROWD.lines ? 0.1 : 0.25 }, (path) => trace(path, axes, x, raw, starts));
   if (!low || !high) return;
   pen.draw({ color, opacity: count > 12 ? 0.08 : 0.16 }, (path) => {
     let start = 0;
     for (let end = 0; end <= x.length; end++) {
-      if (Number.isFinite(low[end] + high[end] + axes.x(x[end]) + axes.y(high[end]))) continue;
+      const finite = Number.isFinite(low[end] + high[end] + axes.x(x[end]) + axes.y(high[end]));
+      if (finite && !starts?.includes(end)) continue;
       for (let at = start; at < end; at++) path[at === start ? "moveTo" : "lineTo"](axes.x(x[at]), axes.y(high[at]));
       for (let at = end - 1; at >= start; at--) path.lineTo(axes.x(x[at]), axes.y(low[at]) || axes.box.bottom);
-      start = end + 1;
+      start = finite ? end : end + 1;
     }
   });
 }
 
-/** A cross for NaN, and an arrow head for an infinity. @param {Pen} pen @param {Axes} axes @param {Line} line */
-function drawMarks(pen, { x: place, box }, { x, y, color }) {
+/** A tick where a seed ends early, a cross for NaN, and an arrow head for an infinity. @param {Pen} pen @param {Axes} axes @param {Line} line */
+function drawMarks(pen, { x: place, y: height, box }, { x, y, ends = [], color }) {
+  for (const end of ends) {
+    const [middle, top] = [place(end), height(y[x.indexOf(end)])];
+    if (Number.isFinite(middle + top)) pen.draw({ color, width: 1.5 }, (path) => through(path, middle, top - 5, middle, top + 5));
+  }
   if (y.every(Number.isFinite)) return;
   pen.draw({ color, width: 1.5 }, (path) => {
     let last = -Infinity;

@@ -2,7 +2,7 @@
 
 import { compare, digitsFor, format, isNumber } from "../text.js";
 
-/** @import {Cell} from "../data/types.js" */
+/** @import {Cell} from "payloads" */
 /**
  * @typedef {object} Scale
  * @property {(value: any) => number} at NaN for a value that has no place.

@@ -1,17 +1,19 @@
-// The report's source: the data in its own file. It has no server, so it smooths and averages the points that it holds.
+// The report's source: the data in its own file. 
 
-/** @import {AtStep, Cell, Chart, Chosen, Curve, Details, Points, Report} from "./types.js" */
+import { search } from "../trials/search.js";
+import { averaged, unpacked } from "./report_lines.js";
+
+/** @import {AtStep, Cell, Chart, Chosen, Details, OneKey} from "payloads" */
+/** @import {Curve, Report} from "./types.js" */
 
 export class Embedded {
   /** @param {Report} report */
   constructor(report) {
     this.report = report;
-    const { trials, experiments } = report.parts[report.parts.length - 1].board;
-    this.experimentOf = new Map(trials.id.map((id, row) => [id, experiments[trials.experiment[row]]]));
   }
 
   /** @param {Chosen} asked */
-  #part({ experiment }) {
+  #part({ experiment = [] }) {
     const { parts } = this.report;
     return parts.find(({ board }) => board.experiments[0] === experiment[0]) ?? parts[parts.length - 1];
   }
@@ -35,6 +37,16 @@ export class Embedded {
   }
 
   /** @param {Chosen} asked */
+  async matching(asked) {
+    return { ...search(this.#part(asked).board, asked.where ?? ""), columns: [], axes: null, choices: [], completions: [] };
+  }
+
+  /** @param {Chosen} asked */
+  async counting(asked) {
+    return this.#part(asked).counting;
+  }
+
+  /** @param {Chosen} asked */
   async comparison(asked) {
     return this.#part(asked).comparison;
   }
@@ -45,7 +57,7 @@ export class Embedded {
   }
 
   /** @param {Chosen} asked */
-  async failures({ experiment }) {
+  async failures({ experiment = [] }) {
     const { causes, texts } = this.report.failures;
     return { causes: causes.filter((cause) => !experiment.length || experiment.includes(cause.experiment)), texts };
   }
@@ -66,6 +78,7 @@ export class Embedded {
       errors: causes.flatMap(({ type, failures }) =>
         failures.filter((failure) => failure.id === id).map(({ text }) => ({ type, traceback: texts[text] ?? null })),
       ),
+      tags: {},
       history: [],
       attempts: [],
       system: [],
@@ -81,14 +94,14 @@ export class Embedded {
   }
 
   /** @param {AtStep} asked */
-  async media({ trials, key, step }) {
+  async media({ trials, key, step = null }) {
     const held = trials.map((id) => this.report.media.steps[key]?.[id] ?? []);
     const steps = [...new Set(held.flat().flatMap((one) => one.step ?? []))].sort((a, b) => a - b);
     const reached = held.map((some) => some.findLast((one) => step === null || (one.step ?? step) <= step));
     return { steps, trials: trials.map((id, at) => ({ id, items: [], more: 0, ...reached[at] })) };
   }
 
-  /** @param {{id: string, key: string}} asked */
+  /** @param {OneKey} asked */
   async histograms({ id, key }) {
     const held = this.report.media.histograms[key]?.[id];
     if (!held) throw new Error("Not in this file.");
@@ -105,69 +118,22 @@ export class Embedded {
     return new TextDecoder().decode(Uint8Array.from(atob(this.report.media.contents[sha256]), (byte) => byte.charCodeAt(0)));
   }
 
-  /** @param {Chart} asked @returns {Promise<Curve[]>} */
-  async curves({ keys, subjects, x: axis, smooth, band }) {
-    const { curves, axes } = this.report;
+  /** @param {Required<Chart>} asked @returns {Promise<Curve[]>} */
+  async curves({ keys, subjects, x, smooth, band }) {
     return keys.flatMap((key) => {
-      if (!Object.hasOwn(curves, key)) throw new Error("This key's curves did not fit in this file.");
-      const along = new Map(Object.hasOwn(axes, key) ? Object.entries(axes[key]) : []);
-      const fits = (/** @type {string} */ id) => (this.report.x || along.get(this.experimentOf.get(id) ?? "") || "step") === axis;
+      if (!Object.hasOwn(this.report.curves, key)) throw new Error("This key's curves did not fit in this file.");
       return subjects.flatMap((ids, subject) => {
-        const having = ids.filter((id) => curves[key][id]);
-        if (!having.length) return [];
-        const held = having.filter(fits).map((id) => curves[key][id]).filter(([gaps]) => gaps.length);
-        const unplaced = having.reduce((sum, id) => sum + curves[key][id][3] + (fits(id) ? 0 : curves[key][id][2]), 0);
-        const raw = held.map(([gaps, values]) => {
-          let x = 0;
-          return { x: gaps.map((gap) => (x += gap)), y: values.map(Number) };
-        });
-        const members = smooth ? raw.map((line, at) => smoothed(line, smooth ** (held[at][2] / line.x.length))) : raw;
-        const ends = new Set(raw.map((line) => line.x.at(-1)));
-        return {
-          ...(ids.length > 1 || !held.length ? averaged(members, band) : members[0]),
-          key,
-          subject,
-          thinned: held.some(([gaps, , total]) => gaps.length < total),
-          not_finite: raw.reduce((sum, line) => sum + line.y.filter((y) => !Number.isFinite(y)).length, 0),
-          diverged: raw.filter((line) => !Number.isFinite(line.y.at(-1))).length,
-          unplaced,
-          uneven: held.length < ids.length || (axis === "step" && ends.size > 1),
-        };
+        const held = ids.map((id) => this.report.curves[key][id]).filter(Boolean);
+        if (!held.length) return [];
+        const members = held.map((one) => unpacked((one[2].x ?? "step") === x ? one : [[], [], { notes: { unplaced: one[0].length } }], smooth));
+        /** @type {Record<string, number>} */
+        const notes = {};
+        for (const [kind, count] of members.flatMap((member) => Object.entries(member.notes))) notes[kind] = (notes[kind] ?? 0) + count;
+        const drawn = members.filter((member) => member.x.length);
+        const line = ids[1] && drawn.length ? averaged(drawn, band, x === "time") : members[0];
+        if (ids[1] && drawn.length) notes.uneven = Number(drawn.length < ids.length || Boolean(line.ends?.length));
+        return { ...line, key, subject, notes };
       });
     });
   }
-}
-
-/** @param {{x: number[], y: number[]}} line @param {number} weight @returns {Points} */
-function smoothed({ x, y }, weight) {
-  let [sum, total] = [0, 0];
-  const averages = y.map((value, at) => {
-    if (x[at] < x[at - 1]) [sum, total] = [0, 0];
-    if (!Number.isFinite(value)) return value;
-    [sum, total] = [sum * weight + value, total * weight + 1];
-    return sum / total;
-  });
-  return { x, y: averages, raw: y };
-}
-
-/** As on the server: a member is interpolated, never past its ends, and its NaN makes the mean NaN.
- * @param {Points[]} members @param {string} band @returns {Points} */
-function averaged(members, band) {
-  const lines = members.map(({ x, y }) => [...new Map(Array.from(x, (at, place) => [at, y[place]]))].sort((a, b) => a[0] - b[0]));
-  const x = [...new Set(lines.flatMap((line) => line.map(([at]) => at)))].sort((a, b) => a - b);
-  const places = lines.map(() => 0);
-  const figures = x.map((at) => {
-    const sample = lines.flatMap((line, member) => {
-      while (line[places[member]]?.[0] < at) places[member]++;
-      const [before, after] = [line[places[member] - 1], line[places[member]]];
-      if (after?.[0] === at) return [after[1]];
-      return before && after ? [before[1] + ((after[1] - before[1]) * (at - before[0])) / (after[0] - before[0])] : [];
-    });
-    if (!sample.every(Number.isFinite)) return [NaN, NaN, NaN];
-    const mean = sample.reduce((sum, value) => sum + value) / sample.length;
-    const std = Math.sqrt(sample.reduce((sum, value) => sum + (value - mean) ** 2, 0) / (sample.length - 1));
-    return band === "range" ? [mean, Math.min(...sample), Math.max(...sample)] : [mean, mean - std, mean + std];
-  });
-  const [y, low, high] = [0, 1, 2].map((part) => figures.map((figure) => figure[part]));
-  return { x, y, low, high };
 }

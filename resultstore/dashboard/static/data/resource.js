@@ -29,6 +29,10 @@ export class Resource {
     else if (this.busy) this.#wake();
   }
 
+  forget() {
+    [this.value, this.error, this.#wanted, this.#held] = [undefined, "", undefined, { question: "", version: "" }];
+  }
+
   async #catchUp() {
     this.#asking = true;
     while (this.#wanted && (this.busy || this.#held.version !== this.#wanted.version)) {
@@ -41,6 +45,7 @@ export class Resource {
         this.error = error instanceof Error ? error.message : String(error);
       }
       this.#held = wanted;
+      if (!this.#wanted) this.forget();
       // By itself, so that a fault in drawing does not stop the asking.
       queueMicrotask(this.changed);
       // Resting as long as it took leaves the cores to the training. A new question does not wait.

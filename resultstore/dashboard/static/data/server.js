@@ -1,8 +1,9 @@
-// The dashboard's source: the routes under api/v1/. Every URL is relative, so that a proxy can serve us from a folder.
+// The dashboard's source: the routes under api/. Every URL is relative, so that a proxy can serve us from a folder.
 
 import { changed } from "./trial_list_delta.js";
 
-/** @import {AtStep, Board, Chart, Chosen, Comparison, Curve, Details, Failures, Filtered, Histograms, Importances, MediaKey, Pulse, Ranked, Seeds, Shown} from "./types.js" */
+/** @import {AtStep, Chart, Chosen, Compared, Comparison, Counting, Details, Failures, Filtered, Histograms, Importances, Matching, MediaKey, OneKey, Ranked, Seeds, Shown, StoreState, Weighed} from "payloads" */
+/** @import {Board, Curve} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
 const CHARTS_AT_ONCE = 3;
@@ -38,7 +39,7 @@ export class Server {
   /** @param {string} route @param {Record<string, string>} [query] */
   url(route, query = {}) {
     const text = String(new URLSearchParams(this.#token ? { ...query, token: this.#token } : query));
-    return `api/v1/${route}${text && "?"}${text}`;
+    return `api/${route.startsWith("page/") ? "" : "v1/"}${route}${text && "?"}${text}`;
   }
 
   /** @param {string} url @param {RequestInit} [options] */
@@ -62,7 +63,7 @@ export class Server {
     return (await this.post(route, asked)).json();
   }
 
-  /** @returns {Promise<Pulse>} */
+  /** @returns {Promise<StoreState>} */
   async experiments() {
     return (await this.fetch(this.url("experiments"), { signal: AbortSignal.timeout(POLL_PATIENCE) })).json();
   }
@@ -74,17 +75,27 @@ export class Server {
     return (this.#board = old && answer.places ? changed(old, answer) : answer);
   }
 
-  /** @param {Ranked} asked @returns {Promise<Seeds | null>} */
+  /** @param {Chosen} asked @returns {Promise<Matching>} */
+  matching(asked) {
+    return this.ask("page/matching", asked);
+  }
+
+  /** @param {Ranked} asked @returns {Promise<Counting>} */
+  counting(asked) {
+    return this.ask("page/counting", asked);
+  }
+
+  /** @param {Filtered} asked @returns {Promise<Seeds | null>} */
   seeds(asked) {
     return this.ask("seeds", asked);
   }
 
-  /** @param {Filtered} asked @returns {Promise<Comparison>} */
+  /** @param {Compared} asked @returns {Promise<Comparison | null>} */
   comparison(asked) {
     return this.ask("comparison", asked);
   }
 
-  /** @param {Filtered} asked @returns {Promise<Importances>} */
+  /** @param {Weighed} asked @returns {Promise<Importances | null>} */
   importance(asked) {
     return this.ask("importance", asked);
   }
@@ -109,7 +120,7 @@ export class Server {
     return this.ask(kind === "plain" ? "texts" : "media", asked);
   }
 
-  /** @param {{id: string, key: string}} asked @returns {Promise<Histograms>} */
+  /** @param {OneKey} asked @returns {Promise<Histograms>} */
   histograms(asked) {
     return this.ask("histograms", asked);
   }
@@ -124,7 +135,7 @@ export class Server {
     return (await this.fetch(this.address(sha256, ""))).text();
   }
 
-  /** @param {Chart} asked @returns {Promise<Curve[]>} */
+  /** @param {Required<Chart>} asked @returns {Promise<Curve[]>} */
   async curves(asked) {
     if (this.#free-- <= 0) await new Promise((resolve) => this.#waiting.push(resolve));
     try {
@@ -141,6 +152,7 @@ function unpacked(buffer) {
   let offset = 4 + new DataView(buffer).getUint32(0, true);
   const curves = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, offset - 4)));
   for (const curve of curves) {
+    curve.notes = { ...curve };
     for (const part of curve.parts) {
       curve[part] = new Float64Array(buffer, offset, curve.points);
       offset += 8 * curve.points;

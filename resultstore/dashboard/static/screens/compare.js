@@ -3,16 +3,17 @@
 import { Card } from "../charts/card.js";
 import { parallelPicture, scatterPicture } from "../charts/scatter.js";
 import { button, el, labelled, notice, patch, Picker, place } from "../dom.js";
+import { Resource } from "../data/resource.js";
 import { Grid } from "../grid.js";
-import { lists } from "../state.js";
 import { counted, digitsFor, format, padded, shortener, width } from "../text.js";
 import { titleOf } from "../trials/fields.js";
+import { setBrushes } from "../trials/filters.js";
 import { checkbox, toggleTrials } from "../trials/panel.js";
 import { Importance, Methods } from "./methods.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Handlers} from "../charts/scatter.js" */
-/** @import {Cell} from "../data/types.js" */
+/** @import {Cell, Seeds} from "payloads" */
 /** @import {Listing} from "../trials/listing.js" */
 
 const [SIDE_BY_SIDE, SCATTERS, CONFIG_ROWS] = [12, 12, 500];
@@ -37,11 +38,11 @@ export class Compare {
 
   /** @param {Listing} listing */
   show(listing) {
-    const basis = [listing, this.app.state.y, this.app.state.logy, this.app.seeds.error];
+    const basis = [listing, this.app.state.y, this.app.state.logy];
     const changed = basis.some((part, at) => part !== this.#drawnFrom[at]);
     this.#drawnFrom = basis;
-    // These two ask for their own data, and may have had to wait for the screen to open.
-    for (const part of this.parts) if (changed || part instanceof Methods || part instanceof Importance) part.show(listing);
+    // A part with an answer asks for its own data, and may have had to wait for the screen to open.
+    for (const part of this.parts) if (changed || "answer" in part) part.show(listing);
   }
 }
 
@@ -49,6 +50,8 @@ class AcrossSeeds {
   #heading = el("div");
   /** @type {string[][]} */
   #members = [];
+  /** @type {Resource<Seeds | null>} */
+  answer = new Resource(() => this.app.draw());
 
   /** @param {App} app */
   constructor(app) {
@@ -59,8 +62,10 @@ class AcrossSeeds {
 
   /** @param {Listing} listing */
   show(listing) {
-    const { seeds, board, score } = listing;
-    const { error } = this.app.seeds;
+    const { app, answer } = this;
+    const { board, score } = listing;
+    answer.want({ ...app.ranked, trials: listing.listedIds }, app.version, (asked) => app.source.seeds(asked));
+    const { value: seeds, error } = answer;
     this.grid.node.hidden = !seeds?.figures.length;
     this.node.hidden = this.grid.node.hidden && !error;
     if (!seeds?.figures.length || !score) return patch(this.#heading, [el("p", { class: "problem" }, error)]);
@@ -69,7 +74,7 @@ class AcrossSeeds {
     const rows = seeds.members.map((ids) => ids.flatMap((id) => rowOf.get(id) ?? []));
     const places = [...rows.keys()].filter((at) => rows[at].some((row) => listed.has(row)));
     this.#members = places.map((at) => seeds.members[at]);
-    const whole = listing.rows.length < board.trials.id.length ? " The figures count trials that the filter leaves out too." : "";
+    const whole = app.report && listing.listedIds ? " The figures count trials that the filter leaves out too." : "";
     patch(this.#heading, [heading("Across seeds", `${titleOf(score)} of trials that are equal but for ${seeds.over}; ci is the mean's 95% confidence interval.${whole}`)]);
     const room = Math.min(Math.max(60, ...seeds.config.slice(0, 50).map((label) => width(label))), this.node.clientWidth * 0.4);
     const shorten = shortener(seeds.config);
@@ -136,11 +141,7 @@ class ByConfig {
     /** @type {Handlers} */
     const handlers = {
       open: (row) => app.set({ screen: "trial", trial: listing.board.trials.id[row] }),
-      brush(changes) {
-        const kept = lists(app.state.brushes).filter(([id]) => !changes.some(([field]) => field.id === id));
-        const added = changes.flatMap(([field, brush]) => (brush && brush.length > 1 ? [[field.id, ...brush]] : []));
-        app.set({ brushes: [...kept, ...added].map((one) => JSON.stringify(one)) });
-      },
+      brush: (changes) => setBrushes(app, changes),
     };
     const cards = new Map();
     const card = (/** @type {string} */ id, /** @type {string} */ title) => {

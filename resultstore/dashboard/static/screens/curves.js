@@ -1,9 +1,10 @@
 // A chart for each key, in sections by prefix. Charts are made as they are scrolled to.
 
+import { BANDS, zoomOf } from "../charts/model.js";
 import { button, el, labelled, notice, patch, Picker, place, showValue, watchVisible } from "../dom.js";
 import { lists, toggled } from "../state.js";
 import { counted, shortener } from "../text.js";
-import { BANDS, CurveChart, zoomOf } from "./chart.js";
+import { CurveChart } from "./chart.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Listing} from "../trials/listing.js" */
@@ -123,7 +124,7 @@ export class Curves {
     showValue(this.search, state.search);
     showValue(this.smooth, String(state.smooth));
     this.search.placeholder = `Search ${counted(listing.board.keys.length, "key")}`;
-    const defined = report ? Object.keys(report.axes).length : listing.board.axes.length;
+    const defined = listing.axes.length;
     /** @type {[string, string][]} */
     const axes = [...(defined ? [/** @type {[string, string]} */ (["", "as defined"])] : []), ["step", "step"], ["time", "time"], ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([`result/${key}`, key]))];
     this.x.show(axes, (report ? report.x : state.x) || (defined ? "" : "step")).disabled = Boolean(report);

@@ -5,7 +5,7 @@ import { button, el, loading, notice, place } from "../dom.js";
 import { counted } from "../text.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Cause, Failures as Found} from "../data/types.js" */
+/** @import {Cause, Failures as Found} from "payloads" */
 /** @import {Listing} from "../trials/listing.js" */
 
 const NAMES = 60;

@@ -9,7 +9,7 @@ import { leftOut, searched } from "./curves.js";
 import { table } from "./tables.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Histograms, Item, MediaKey, Shown} from "../data/types.js" */
+/** @import {Histograms, Item, MediaKey, Shown} from "payloads" */
 /** @import {Listing} from "../trials/listing.js" */
 
 const [SIDE_BY_SIDE, KEYS, TABLE_ROWS, TEXT] = [8, 40, 200, 100_000];

@@ -3,11 +3,10 @@
 import { Resource } from "../data/resource.js";
 import { button, el, labelled, patch, Picker } from "../dom.js";
 import { toggled } from "../state.js";
-import { format, padded } from "../text.js";
 import { isDefinition, pathOf } from "../trials/fields.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Comparison, Entry, Filtered, Importances, Table} from "../data/types.js" */
+/** @import {Comparison, Entry, Filtered, Importances, Table} from "payloads" */
 /** @import {State} from "../state.js" */
 /** @import {Listing} from "../trials/listing.js" */
 
@@ -41,26 +40,23 @@ class OnRequest extends Resource {
   }
 
   /** @template Q @param {Listing} listing @param {Q} more @param {(asked: Filtered & Q) => Promise<T>} ask */
-  request({ board, rows }, more, ask) {
+  request({ board, listedIds }, more, ask) {
     const { app } = this;
     const { version } = app;
     // Until the trials have come, the listing is that of an earlier question.
-    if (app.board.busy || app.state.screen !== "compare") return;
+    if (app.board.busy || (app.state.where && app.matching.busy) || app.state.screen !== "compare") return;
     const ranked = { ...app.ranked, metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
     // The filter is the question, and not its trials, which change as a sweep runs.
-    this.want([ranked, more, app.state.filter, app.state.brushes], `${this.#presses},${app.recoveries}`, () => {
+    this.want([ranked, more, app.state.where, app.state.brushes], `${this.#presses},${app.recoveries}`, () => {
       this.#version = version;
-      const trials = rows.length < board.trials.id.length ? rows.map((row) => board.trials.id[row]) : null;
-      return ask({ ...ranked, trials, ...more });
+      return ask({ ...ranked, trials: listedIds, ...more });
     });
     this.button.hidden = this.busy || this.#version === app.version;
   }
 }
 
 /** @param {Entry} entry */
-function figure({ value, spread, mark, about }) {
-  const around = spread.length === 1 ? ` ± ${format(spread[0], 2)}` : spread.length ? ` [${spread.map(padded).join(", ")}]` : "";
-  const text = value === null ? "–" : padded(value) + around;
+function figure({ text, mark, about }) {
   return el("td", { class: "number", title: about || null }, mark ? el(mark === "best" ? "b" : "u", {}, text) : text);
 }
 

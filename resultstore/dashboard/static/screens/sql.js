@@ -11,7 +11,7 @@ import { counted, format, isNumber, width } from "../text.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Server} from "../data/server.js" */
-/** @import {Cell} from "../data/types.js" */
+/** @import {Cell} from "payloads" */
 /** @typedef {{columns: string[], rows: Cell[][], more: boolean}} Rows */
 
 const EXAMPLE = "SELECT experiment, trial, status, last_step FROM trials ORDER BY started_at DESC";

@@ -3,7 +3,7 @@
 import { el } from "../dom.js";
 import { format, isNumber } from "../text.js";
 
-/** @import {Cell, Fields} from "../data/types.js" */
+/** @import {Cell, Fields} from "payloads" */
 
 const LONG_TEXT = 48;
 

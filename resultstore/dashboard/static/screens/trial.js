@@ -10,7 +10,7 @@ import { isBare, isDefinition } from "../trials/fields.js";
 import { recordTable, table } from "./tables.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Cell, Details, Tail} from "../data/types.js" */
+/** @import {Cell, Details, Tail} from "payloads" */
 /** @import {Child} from "../dom.js" */
 /** @import {Listing} from "../trials/listing.js" */
 

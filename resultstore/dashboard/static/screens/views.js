@@ -45,7 +45,7 @@ async function exportReport(app, server) {
   const keys = [...lists(state.pinned).flat(), ...searched(board.keys, state.search)];
   const screen = state.screen === "sql" ? "curves" : state.screen;
   const media = searched((await server.mediaKeys(app.chosen)).map(({ key }) => key), state.search);
-  const view = spell({ ...state, screen, filter: "", brushes: [], hidden: false, except: [], query: "", plot: "" });
+  const view = spell({ ...state, screen, where: "", brushes: [], hidden: false, except: [], query: "", plot: "" });
   const ranking = { metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
   const asked = { ...app.ranked, ...ranking, ...choicesOf(state), trials: shown.map((row) => board.trials.id[row]), keys, media_keys: media, x: state.x, view };
   download("report.html", await (await server.post("report", asked)).blob());

@@ -1,6 +1,7 @@
 // Everything that trials can be sorted, filtered, grouped or plotted by.
 
-/** @import {Board, Cell} from "../data/types.js" */
+/** @import {Cell} from "payloads" */
+/** @import {Board} from "../data/types.js" */
 /**
  * @typedef {object} Field
  * @property {string} id Its path and, for a result, its basis.

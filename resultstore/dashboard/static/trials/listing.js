@@ -4,9 +4,9 @@ import { colorOf } from "../charts/colors.js";
 import { lists } from "../state.js";
 import { compareKeys, digitsFor, format, isNumber, shortener, sortKey } from "../text.js";
 import { fieldsOf } from "./fields.js";
-import { compile } from "./filter.js";
 
-/** @import {Board, Cell, Seeds} from "../data/types.js" */
+/** @import {Cell, Counting, Matching} from "payloads" */
+/** @import {Board} from "../data/types.js" */
 /** @import {State} from "../state.js" */
 /** @import {Field} from "./fields.js" */
 /** @typedef {{label: string, color: string, rows: number[]}} Subject One line: a trial, or a group's mean. */
@@ -16,18 +16,20 @@ const MOST_LINES = 2000;
 
 export class Listing {
   /** `last` itself, if nothing that it depends on has changed.
-   * @param {Board} board @param {Seeds | null} seeds @param {State} state @param {Listing} [last] */
-  static of(board, seeds, state, last) {
-    const { filter, brushes, sort, descending, group, hidden, except, limit } = state;
-    const basis = JSON.stringify([filter, brushes, sort, descending, group, hidden, except, limit]);
-    return last?.board === board && last.seeds === seeds && last.basis === basis ? last : new Listing(board, seeds, state, basis);
+   * @param {Board} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {Listing} [last] */
+  static of(board, filter, counting, state, last) {
+    const { brushes, sort, descending, group, hidden, except, limit } = state;
+    const basis = JSON.stringify([brushes, sort, descending, group, hidden, except, limit]);
+    return last?.board === board && last.filter === filter && last.counting === counting && last.basis === basis ? last : new Listing(board, filter, counting, state, basis);
   }
 
-  /** @param {Board} board @param {Seeds | null} seeds @param {State} state @param {string} basis */
-  constructor(board, seeds, state, basis) {
+  /** @param {Board} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {string} basis */
+  constructor(board, filter, counting, state, basis) {
     const { trials } = board;
     this.board = board;
-    this.seeds = seeds;
+    this.filter = filter;
+    this.counting = counting;
+    this.axes = filter?.axes ?? board.axes;
     this.basis = basis;
     this.fields = fieldsOf(board);
     this.score = this.fields.find(({ kind }) => kind === "result");
@@ -36,19 +38,18 @@ export class Listing {
     this.names = board.experiments[1] ? trials.name.map((name, row) => `${board.experiments[trials.experiment[row]]}/${name}`) : trials.name;
     this.shorten = shortener(this.names);
 
-    const filter = compile(state.filter, board, this.fields);
-    this.problems = filter.problems;
-    this.filteredKeys = filter.keys;
-    this.filteredPaths = filter.paths;
+    const matched = filter && new Set(filter.ids);
     /** @type {Brush[]} */
     this.brushes = lists(state.brushes).flatMap(([id, kind, ...held]) => {
       const field = this.field(id);
       return field ? [{ field, [kind === "range" ? "range" : "levels"]: held }] : [];
     });
     /** The rows that pass the filter, whatever is brushed. */
-    this.matching = [...trials.id.keys()].filter(filter.matches);
+    this.matching = [...trials.id.keys()].filter((row) => !matched || matched.has(trials.id[row]));
     this.sorted = this.field(state.sort);
     this.rows = sorted(this.matching.filter((row) => this.brushes.every((brush) => within(brush, row))), this.sorted, state.descending);
+    /** For each trial that can count in a mean: its seed, and its place among that seed's runs. */
+    this.runs = new Map(counting?.runs.flatMap((ids, seed) => ids.map((id, place) => [id, { seed, place }])));
     this.groups = this.#grouped(state);
 
     const except = new Set(state.except);
@@ -56,8 +57,10 @@ export class Listing {
     this.shown = this.rows.filter(this.isShown);
     this.colors = new Map(this.groups?.flatMap(({ rows, color }) => rows.map((row) => [row, color])));
     const wanted = this.groups
-      ? this.groups.map((group) => ({ ...group, rows: group.rows.filter(this.isShown) })).filter(({ rows }) => rows.length)
+      ? this.groups.map((group) => ({ ...group, rows: this.counted(group.rows.filter(this.isShown)) })).filter(({ rows }) => rows.length)
       : this.shown.map((row) => ({ label: this.names[row], color: this.color(row), rows: [row] }));
+    /** How many shown trials are in no mean. */
+    this.leftOut = this.groups ? this.shown.length - wanted.reduce((sum, { rows }) => sum + rows.length, 0) : 0;
     const limit = Math.min(state.limit || 1, MOST_LINES);
     // A trial that has just started ranks low, and is the one that is being watched.
     const running = wanted.filter(({ rows }) => rows.some((row) => trials.status[row] === "RUNNING"));
@@ -78,6 +81,12 @@ export class Listing {
     this.undrawn = wanted.length > limit ? `Only ${first} of ${wanted.length.toLocaleString("en")} listed ${this.groups ? "groups" : "trials"}.` : "";
   }
 
+  /** Null where all trials are listed. */
+  get listedIds() {
+    const { id } = this.board.trials;
+    return this.rows.length < id.length ? this.rows.map((row) => id[row]).sort() : null;
+  }
+
   /** @param {string} id */
   field(id) {
     return this.fields.find((field) => field.id === id);
@@ -88,9 +97,15 @@ export class Listing {
     return this.colors.get(row) ?? colorOf(this.board.trials.color[row]);
   }
 
-  /** The mean of the rows' scores, if each has one. @param {number[]} rows */
+  /** Those that count in their mean: for each seed, the run that the server prefers. @param {number[]} rows */
+  counted(rows) {
+    const runs = rows.flatMap((row) => [this.runs.get(this.board.trials.id[row]) ?? []].flat().map((run) => ({ ...run, row })));
+    return [...new Map(runs.sort((a, b) => b.place - a.place).map(({ seed, row }) => [seed, row])).values()];
+  }
+
+  /** The mean of the scores that count. @param {number[]} rows */
   mean(rows) {
-    const scores = rows.map((row) => this.score?.values[row]).filter(isNumber);
+    const scores = this.counted(rows).map((row) => this.score?.values[row]).filter(isNumber);
     return { mean: scores.length ? scores.reduce((sum, score) => sum + score) / scores.length : null, count: scores.length };
   }
 
@@ -98,9 +113,9 @@ export class Listing {
   #grouped(state) {
     const { trials, ranking } = this.board;
     const fields = state.group.flatMap((id) => this.field(id) ?? []);
-    const seeds = state.group.includes("seeds") ? this.seeds : null;
-    if (!fields.length && !seeds) return null;
-    const config = new Map(seeds?.members.flatMap((ids, place) => ids.map((id) => [id, seeds.config[place]])));
+    const config = new Map(this.counting?.configs.flatMap(([label, ids]) => ids.map((id) => [id, label])));
+    const seeds = state.group.includes("seeds") && config.size > 0;
+    if (!this.counting || (!fields.length && !seeds)) return null;
     const digits = fields.map(({ values }) => digitsFor(values));
     const labels = trials.id.map((id, row) => {
       const parts = fields.map(({ name, values }, at) => `${name}=${values[row] === null ? "(not set)" : format(values[row], digits[at])}`);
@@ -112,7 +127,9 @@ export class Listing {
     const groups = [...Map.groupBy(this.rows, (row) => labels[row])].map(([label, rows]) => ({ label, rows, color: colorOf(places.get(label) ?? 0) }));
     if (this.sorted ? this.sorted !== this.score : !ranking?.mode) return groups;
     const values = groups.map(({ rows }) => this.mean(rows).mean);
-    return sorted([...groups.keys()], { values }, this.sorted ? state.descending : ranking?.mode === "max").map((place) => groups[place]);
+    const order = sorted([...groups.keys()], { values }, this.sorted ? state.descending : ranking?.mode === "max");
+    const tiers = groups.map(({ rows }, at) => (values[at] === null ? 2 : Number(!this.sorted && this.counted(rows).some((row) => this.diverged.has(row)))));
+    return order.sort((a, b) => tiers[a] - tiers[b]).map((place) => groups[place]);
   }
 }
 
@@ -122,11 +139,12 @@ function within({ field, range, levels }, row) {
   return range ? isNumber(value) && value >= range[0] && value <= range[1] : levels?.includes(value);
 }
 
-/** Either way round, numbers come first, then text such as NaN, then gaps.
+/** Either way round, numbers and infinities come first, then text such as NaN, then gaps.
  * @param {number[]} rows @param {{values: Cell[]} | undefined} field @param {boolean} descending */
-function sorted(rows, field, descending) {
+export function sorted(rows, field, descending) {
   if (!field) return rows;
-  const keys = field.values.map(sortKey);
-  const tiers = field.values.map((value) => (isNumber(value) ? 0 : value === null ? 2 : 1));
+  const values = field.values.map((value) => (/^-?Infinity$/.test(String(value)) ? Number(value) : value));
+  const keys = values.map(sortKey);
+  const tiers = values.map((value) => (isNumber(value) ? 0 : value === null ? 2 : 1));
   return rows.sort((a, b) => tiers[a] - tiers[b] || (descending ? -1 : 1) * compareKeys(keys[a], keys[b]) || a - b);
 }

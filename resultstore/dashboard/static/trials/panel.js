@@ -1,11 +1,12 @@
 // The list of trials that stands beside every screen, with its filter, ranking and grouping.
 
 import { Card } from "../charts/card.js";
-import { button, el, menu, patch, Picker, showValue } from "../dom.js";
+import { button, el, menu, patch, Picker } from "../dom.js";
 import { Grid } from "../grid.js";
-import { lists, toggled } from "../state.js";
+import { toggled } from "../state.js";
 import { counted, digitsFor, format, isNumber, padded, shortener, width } from "../text.js";
 import { archiveTrials, editTrial, tagTrials, untagTrials } from "./editor.js";
+import { Filters, setBrushes } from "./filters.js";
 import { isBare, isDefinition, pathOf, titleOf } from "./fields.js";
 
 /** @import {App} from "../app.js" */
@@ -37,33 +38,29 @@ export class Panel {
   /** @type {unknown[]} */
   #drawnFrom = [];
   #grid = new Grid("Trials", (action, place, event) => this.#act(action, place, event));
-  #problems = el("div", { class: "problems", role: "status" });
+  #notes = el("div");
   #chips = el("div", { class: "chips" });
   #summary = el("div", { class: "summary" });
 
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.filter = el("input", {
-      type: "search",
-      "aria-label": "Filter trials",
-      placeholder: "Filter: text, lr<0.01, status=ERROR",
-      spellcheck: "false",
-      oninput: () => app.set({ filter: this.filter.value }, true),
-    });
+    this.filters = new Filters(app);
     this.group = new Picker("Group by", (id) => app.set({ group: [...app.state.group, id] }));
-    this.metric = new Picker("Rank by", (metric) => app.set({ metric, mode: "", scope: "last", sort: "" }));
+    this.metric = new Picker("Rank by", (metric) => app.set({ metric, mode: "", sort: "" }));
     this.mode = new Picker("Which is better", (mode) => app.set({ mode }));
     this.scope = new Picker("Score", (scope) => app.set({ scope }));
+    const switchUnfinished = () => app.set({ unfinished: app.listing?.counting?.unfinished ? "0" : "1" });
+    this.unfinished = button("unfinished", switchUnfinished, { title: "Count running and failed trials across seeds" });
     this.widen = button("⇔", () => app.set({ wide: !app.state.wide }), { class: "plain widen", "aria-label": "Widen the list", title: "Widen the list" });
     const more = button("⋯", ({ currentTarget }) => this.#openMenu(currentTarget), { class: "plain", "aria-label": "More for the list" });
     this.node = el(
       "aside",
       { "aria-label": "Trials" },
-      el("div", { class: "bar" }, this.filter, this.group.node, more, this.widen),
-      this.#problems,
+      el("div", { class: "bar" }, this.filters.box, this.filters.offers, this.filters.column.node, this.group.node, more, this.widen),
+      el("div", { class: "problems", role: "status" }, this.filters.problem, this.#notes),
       this.#chips,
-      app.server && el("div", { class: "bar ranking" }, el("span", {}, "Rank by"), this.scope.node, this.metric.node, this.mode.node),
+      app.server && el("div", { class: "bar ranking" }, el("span", {}, "Rank by"), this.scope.node, this.metric.node, this.mode.node, this.unfinished),
       this.#grid.node,
       this.#summary,
     );
@@ -78,9 +75,11 @@ export class Panel {
   /** @param {Listing} listing */
   show(listing) {
     const { state } = this.app;
-    showValue(this.filter, state.filter);
+    this.filters.show(listing);
+    this.unfinished.hidden = !this.app.averages;
+    this.unfinished.setAttribute("aria-pressed", String(Boolean(listing.counting?.unfinished)));
     this.widen.setAttribute("aria-pressed", String(state.wide));
-    const basis = [listing, state.trial, state.screen, state.columns.join(), this.node.clientWidth];
+    const basis = [listing, state.trial, state.screen, state.columns.join(), this.app.counting.error, this.node.clientWidth];
     if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
     this.#drawnFrom = basis;
     this.#showControls(listing);
@@ -112,34 +111,33 @@ export class Panel {
   /** @param {Listing} listing */
   #showTerms(listing) {
     const { app } = this;
-    this.filter.setAttribute("aria-invalid", String(listing.problems.length > 0));
-    const problems = listing.problems.map(({ term, reason, offers }) => {
-      const take = (/** @type {string} */ offer) => button(offer, () => app.set({ filter: app.state.filter.replace(term, () => offer) }));
-      return el("p", {}, el("code", {}, term), ` ${reason} `, ...offers.map(take));
-    });
-    const seedless = app.state.group.includes("seeds") && !app.seeds.busy && !listing.seeds;
-    patch(this.#problems, [...problems, seedless && el("p", {}, "No two trials differ only in a config key that is named like a seed.")]);
+    const seedless = app.state.group.includes("seeds") && !app.counting.busy && !listing.counting?.configs.length;
+    const notes = [...listing.board.notes, app.averages && app.counting.error, seedless && "No two trials differ only in a config key that is named like a seed."];
+    patch(this.#notes, notes.map((note) => note && el("p", {}, note)));
     const chip = (/** @type {string} */ text, /** @type {() => void} */ remove) => button(text, remove, { title: "Remove", "aria-label": `Remove ${text}` });
     patch(this.#chips, [
       ...app.state.group.map((id) => chip(`grouped by ${id === "seeds" ? "all but the seed" : id.replace(/^(config|trial)\//, "")}`, () => app.set({ group: toggled(app.state.group, id) }))),
       ...listing.brushes.map(({ field, range, levels }) => {
         const text = range ? range.map((value) => format(value)).join(" to ") : levels?.map((value) => format(value ?? "not set")).join(", ");
-        return chip(`${field.name}: ${text}`, () => app.set({ brushes: app.state.brushes.filter((one) => lists([one])[0]?.[0] !== field.id) }));
+        return chip(`${field.name}: ${text}`, () => setBrushes(app, [[field, null]]));
       }),
     ]);
   }
 
   /** @param {Listing} listing */
-  #showSummary({ board, rows, shown, fields }) {
+  #showSummary({ board, rows, shown, fields, diverged, leftOut }) {
     const total = board.trials.id.length;
     const some = rows.length < total ? `${rows.length.toLocaleString("en")} of ` : "";
     const hidden = rows.length - shown.length;
+    const unscored = board.ranking?.mode ? board.trials.rank.filter((rank) => rank === null).length : 0;
     const unlisted = fields.filter((field) => !isDefinition(field)).length - 6 - MOST_COLUMNS;
     const counts = Object.entries(board.counts).map(([status, count]) => el("span", { class: `status ${status}` }, `${count.toLocaleString("en")} ${status.toLowerCase()}`));
     patch(this.#summary, [
-      el("p", {}, el("b", {}, some + counted(total, "trial")), hidden > 0 && el("span", {}, `${hidden.toLocaleString("en")} hidden`), ...counts),
+      el("p", {}, el("b", {}, some + counted(total, "trial")), hidden > 0 && el("span", {}, `${hidden.toLocaleString("en")} hidden`), ...counts, diverged.size > 0 && el("span", { class: "problem" }, `${diverged.size.toLocaleString("en")} diverged`)),
+      unscored > 0 && el("p", {}, `No score for ${counted(unscored, "trial")}.`),
+      leftOut > 0 && el("p", {}, `In no mean, as unfinished or run again: ${counted(leftOut, "trial")}, with a faint colour.`),
       board.ranking && (this.app.report || !board.ranking.mode) && el("p", {}, board.ranking.text),
-      unlisted > 0 && el("p", {}, `${counted(unlisted, "more column")}: name one in the filter to see it.`),
+      unlisted > 0 && el("p", {}, `${counted(unlisted, "more column")}: ${this.app.server ? "name one in the filter" : "filter by one"} to see it.`),
     ]);
   }
 
@@ -183,7 +181,7 @@ export class Panel {
     };
 
     const asked = (/** @type {Field} */ field) =>
-      listing.filteredPaths.includes(pathOf(field)) || (field.kind === "result" && (field.basis !== "last" || state.columns.includes(`last:${field.name}`)));
+      listing.filter?.columns.includes(pathOf(field)) || listing.brushes.some((brush) => brush.field === field) || (field.kind === "result" && (field.basis !== "last" || state.columns.includes(`last:${field.name}`)));
     const order = (/** @type {Field} */ field) => (asked(field) ? 0 : ["tag/note", "config", "tag", "result"].findIndex((kind) => [field.kind, field.id].includes(kind)) + 1);
     const others = fields.filter((field) => field.kind !== "trial" && field !== score && (!isDefinition(field) || asked(field))).sort((a, b) => order(a) - order(b));
     const own = ["trial/status", "trial/step", "trial/started"].flatMap((id) => listing.field(id) ?? []);

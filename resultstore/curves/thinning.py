@@ -1,12 +1,10 @@
-"""Reduce a curve to what a chart of some width can show. Its y may be NaN or infinite, and its x may go back."""
+"""Reduce a line to what a chart of some width can show."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
-from resultstore.stats import lines
-from resultstore.stats.lines import Piece
+from resultstore.curves.line import Line
 from resultstore.storage.series import Floats, Indexes
 
 
@@ -15,37 +13,39 @@ class Window(NamedTuple):
     low: float = -np.inf
     high: float = np.inf
     log: bool = False
+    max_points: int | None = None
+
+    @classmethod
+    def of_points(cls, max_points: int) -> "Window":
+        return cls(max_points // 2, max_points=max_points)
 
 
-def visible(x: Floats, ys: list[Floats], window: Window) -> tuple[Indexes, bool]:
-    """The places to draw, and whether that is every one in the window.
+def kept(line: Line, window: Window) -> tuple[Indexes, bool]:
+    """The places to draw, and whether any in the window is left out.
 
-    Each pixel column keeps the lowest and highest of each of `ys`, and where the first of them is not finite.
+    Each pixel column keeps the lowest and highest of each part, and the first and last place where y is not finite.
     The nearest point past each side is kept too, so that the line runs to the edge.
     """
-    kept, whole = [np.zeros(0, dtype=np.int64)], True
-    for start, end in _stretches(x):
-        first = start + max(int(np.searchsorted(x[start:end], window.low)) - 1, 0)
-        last = min(start + int(np.searchsorted(x[start:end], window.high, side="right")) + 1, end)
-        if last - first <= 2 * window.columns:
-            kept.append(np.arange(first, last))
-        else:
-            kept.append(first + _extremes(x[first:last], [y[first:last] for y in ys], window))
-            whole = whole and len(kept[-1]) == last - first
-    return np.concatenate(kept), whole
-
-
-def smoothed(curve: Piece, weight: float) -> Piece:
-    """What is not finite stays, and adds nothing to the average."""
-    y = curve.y.copy()
-    for start, end in _stretches(curve.x) if weight else ():
-        finite = start + np.flatnonzero(np.isfinite(y[start:end]))
-        y[finite] = lines.smoothed(Piece(curve.x[finite], y[finite]), weight).y
-    return Piece(curve.x, y)
-
-
-def _stretches(x: Floats) -> list[tuple[int, int]]:
-    return list(itertools.pairwise([0, *(np.flatnonzero(x[1:] < x[:-1]) + 1).tolist(), len(x)]))
+    found, in_view = [np.zeros(0, dtype=np.int64)], 0
+    for piece in line.pieces():
+        places = np.arange(piece.start, piece.stop)
+        if window.low > -np.inf or window.high < np.inf:
+            side = (line.x[piece] > window.high).astype(np.int8) - (line.x[piece] < window.low)
+            crossings = np.diff(side, prepend=side[:1], append=side[-1:]) != 0
+            places = piece = places[(side == 0) | crossings[1:] | crossings[:-1]]
+        in_view += len(places)
+        if len(places) > 2 * window.columns:
+            x, parts = line.x[piece], [part[piece] for part in line.parts.values()]
+            if line.notes["winding"]:  # Its columns are stretches of the logged order.
+                places = places[_extremes(np.arange(len(x), dtype=float), [*parts, x], Window(window.columns))]
+            else:
+                places = places[_extremes(x, parts, window)]
+        found.append(places)
+    places = np.concatenate(found)
+    if window.max_points and len(places) > window.max_points and window.columns > 1:
+        narrower = window._replace(columns=max(window.columns * window.max_points // len(places), 1))
+        places = places[kept(line.take(places), narrower)[0]]
+    return places, len(places) < in_view
 
 
 def _extremes(x: Floats, ys: list[Floats], window: Window) -> Indexes:

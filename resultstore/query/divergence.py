@@ -1,0 +1,37 @@
+"""Which trials diverged: the ranked metric, or a key with `loss` in its name, ends in NaN or an infinity."""
+
+import math
+import sys
+from collections.abc import Iterable
+
+from resultstore.core.cells import unescape
+from resultstore.db import dialect
+from resultstore.query.selection import Selection, find_metric
+from resultstore.storage import series
+from resultstore.storage.rows import fetch, id_list
+
+
+def diverged(selection: Selection, ranked: Iterable[str] = (), max_step: int | None = None) -> dict[int, str]:
+    """By trial id, a key that ends so. With `max_step`, what happened after that step does not count."""
+    named = "".join(f" OR k.name = {dialect.literal(name)}" for name in ranked)
+    watched = f"NOT k.is_param AND (lower(k.name) LIKE '%loss%'{named})"
+    # In this order, only the summaries of the watched keys are looked up.
+    found = fetch(
+        selection.conn,
+        "SELECT t.id, k.name, x.last_step FROM _rs_key k CROSS JOIN _rs_trial t CROSS JOIN _rs_summary x "
+        f"WHERE k.experiment_id IN {id_list(selection.experiments)} AND {watched} AND {selection.sql('t')} "
+        "AND t.experiment_id = k.experiment_id AND x.trial_id = t.id AND x.position = k.position "
+        f"AND x.type = 'float' AND (x.value IS NULL OR abs(x.value) > {sys.float_info.max!r}) ORDER BY k.position DESC",
+    )
+    return {
+        id: unescape(key)
+        for id, key, step in found
+        if max_step is None or step <= max_step or _ends_badly(selection.only([id]), unescape(key), max_step)
+    }
+
+
+def _ends_badly(trial: Selection, key: str, max_step: int) -> bool:
+    request = series.Request([find_metric(trial, key)], max_step=max_step, numbers_only=True, last=1)
+    found = series.read(trial.conn, trial.condition, request)
+    in_order = sorted(zip(found.attempt, found.step, range(len(found.step)), strict=True))
+    return bool(in_order) and not math.isfinite(found.columns[key].numbers[in_order[-1][2]])

@@ -1,0 +1,199 @@
+"""The columns that a filter can name, which are those of `Store.trials()`, and the values that they hold."""
+
+import datetime
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from resultstore.core import cells, statuses
+from resultstore.db import dialect
+from resultstore.errors import NotFoundError, not_found
+from resultstore.query.divergence import diverged
+from resultstore.query.selection import Selection, all_keys, find_key
+from resultstore.query.trials import config_values, tag_values, trial_rows
+from resultstore.storage import wide
+from resultstore.storage.models import keys, params, summaries, tags, trials
+from resultstore.storage.names import (
+    ARCHIVED,
+    AXIS_TAG,
+    CONFIG_PREFIX,
+    DIVERGED,
+    GOAL_TAG,
+    OUR_COLUMNS,
+    RESULT_PREFIX,
+    TAG_PREFIX,
+    TRIAL_COLUMNS,
+)
+from resultstore.storage.rows import Key, fetch, id_list
+
+NUMBER, BOOLEAN, TEXT, LIST, TIME = "numbers", "booleans", "text", "lists", "times"
+TRIALS = "_rs_trial t JOIN _rs_experiment e ON e.id = t.experiment_id"
+EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+
+
+class Column(NamedTuple):
+    path: str  # Such as `status`, `config/lr` or `result/loss`.
+    sql: str  # On `TRIALS`.
+    key: Key | None = None
+
+    @property
+    def is_label(self) -> bool:
+        """A tag or a name, which is stored as the text of whatever was given."""
+        return self.path in ("experiment", "trial") or self.path.startswith(TAG_PREFIX)
+
+    @property
+    def is_time(self) -> bool:
+        return self.path in ("started_at", "updated_at")
+
+
+def kind_of(value: Any) -> str:
+    return {bool: BOOLEAN, int: NUMBER, float: NUMBER, str: TEXT, datetime.datetime: TIME}.get(type(value), LIST)
+
+
+def is_among(id: str, trial_ids: Any) -> str:
+    """SQL that is never NULL."""
+    return f"coalesce({id} IN {id_list(trial_ids)}, FALSE)"
+
+
+class Columns:
+    """Those of the selection's experiments, whichever of their trials are chosen."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self._everything = replace(selection, trial_ids=None)
+        self._values: dict[str, dict[int, Any]] = {}
+
+    def exact(self, name: str) -> Column | None:
+        """The column that `trials()` gives this name, or the metric of `result/<key>`."""
+        conn = self.selection.conn
+        if name in TRIAL_COLUMNS:
+            if name.endswith("_at"):
+                return Column(name, dialect.readable_time(conn, f"t.{name}"))
+            return Column(
+                name, {"trial": "t.name", "experiment": "e.name"}.get(name) or dialect.trial_status(conn, "t")
+            )
+        if name == DIVERGED:
+            return Column(name, is_among("t.id", diverged(self.selection)))
+        if name.startswith(TAG_PREFIX) and (tag := name.removeprefix(TAG_PREFIX)) in self._tags:
+            return Column(name, wide.tag_column(tag))
+        for prefix in (CONFIG_PREFIX, "", RESULT_PREFIX):
+            of_config = prefix == CONFIG_PREFIX
+            applies = name.startswith(prefix) and name not in OUR_COLUMNS
+            if applies and (key := find_key(self.selection, name.removeprefix(prefix), of_config)):
+                position = (
+                    "(SELECT k.position FROM _rs_key k WHERE k.experiment_id = t.experiment_id "
+                    f"AND k.is_param = {of_config} AND k.name = {dialect.literal(key.name)})"
+                )
+                sql = wide.trial_column(conn, of_config, position, key.kinds)
+                return Column((prefix or RESULT_PREFIX) + key.name, sql, key)
+        return Column(name, "t.archived") if name == ARCHIVED else None  # A metric of that name comes first.
+
+    def meanings(self, name: str) -> list[Column]:
+        """All that a name can mean with its prefix left out, the exact column first. Our own columns have no rival."""
+        exact = self.exact(name)
+        if exact and not exact.path.startswith(RESULT_PREFIX):
+            return [exact]
+        return list(filter(None, (exact, self.exact(CONFIG_PREFIX + name), self.exact(TAG_PREFIX + name))))
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [
+            *TRIAL_COLUMNS,
+            DIVERGED,
+            ARCHIVED,
+            *dict.fromkeys(CONFIG_PREFIX + key for key in all_keys(self.selection, of_config=True).values()),
+            *(TAG_PREFIX + key for key in self._tags),
+            *dict.fromkeys(RESULT_PREFIX + key for key in all_keys(self.selection, of_config=False).values()),
+        ]
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        """The paths that each way of writing a name can mean."""
+        found = {path: [path] for path in self.paths}
+        for path in self.paths:
+            if (short := path.partition("/")[2]) and short not in (*TRIAL_COLUMNS, DIVERGED):
+                found.setdefault(short, []).append(path)
+        return found
+
+    def unknown(self, name: str) -> NotFoundError:
+        known = (path.removeprefix(RESULT_PREFIX) for path in self.paths)
+        return not_found("column", name, known, f"the trials of {self.selection.place}")
+
+    def values(self, column: Column) -> dict[int, Any]:
+        """By trial id, each value as it was logged, so that it is compared by one rule on either database."""
+        if column.path not in self._values:
+            self._values[column.path] = self._read(self.selection, column)
+        return self._values[column.path]
+
+    def kinds(self, column: Column) -> set[str]:
+        """The kinds of value that the column has had."""
+        if column.key is None:
+            return {BOOLEAN if column.path in (ARCHIVED, DIVERGED) else TIME if column.is_time else TEXT}
+        bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL}
+        kinds = {kind for kind, bit in bits.items() if column.key.kinds & bit}
+        if column.key.kinds & cells.TEXT:
+            now = {kind_of(value) for value in self._read(self._everything, column).values() if value is not None}
+            kinds |= now & {TEXT, LIST} or {TEXT, LIST}
+        return kinds
+
+    def texts(self, column: Column) -> list[str]:
+        held = self._read(self._everything, column).values() if not column.key or column.key.kinds & cells.TEXT else ()
+        known = statuses.WORST_FIRST if column.path == "status" else ()
+        return list(dict.fromkeys([*known, *(value for value in held if type(value) is str)]))
+
+    def search(self, word: str) -> set[int]:
+        """The trials with the word, in any case, in their name, status, experiment, tags or config values."""
+        word = word.lower()
+        found = {id for id, texts in self._searched.items() if any(word in text for text in texts)}
+        try:
+            number = float(word)
+        except ValueError:
+            return found | set(diverged(self.selection) if word == DIVERGED else ())
+        held = (item for values in self._configs.values() for item in values.items())
+        return found | {id for id, value in held if type(value) is not bool and value == number}
+
+    @cached_property
+    def _configs(self) -> dict[str, dict[int, Any]]:
+        return config_values(self.selection)
+
+    @cached_property
+    def _searched(self) -> dict[int, list[str]]:
+        experiments = self.selection.experiments
+        texts = {row.id: [row.name, row.status, experiments[row.experiment_id]] for row in trial_rows(self.selection)}
+        for name, values in tag_values(self.selection).items():
+            for id, value in () if name.startswith((AXIS_TAG, GOAL_TAG)) else values.items():
+                texts[id] += name, value
+        for values in self._configs.values():
+            for id, value in values.items():
+                if kind_of(value) in (TEXT, LIST):
+                    texts[id].append(str(value))
+        return {id: [text.lower() for text in own] for id, own in texts.items()}
+
+    @cached_property
+    def _tags(self) -> list[str]:
+        query = select(tags.c.key).join(trials).where(self._everything.condition).distinct()
+        return list(self.selection.conn.scalars(query))
+
+    def _read(self, selection: Selection, column: Column) -> dict[int, Any]:
+        if column.key is None:
+            sql = f"t.{column.path}" if column.is_time else column.sql
+            found = fetch(selection.conn, f"SELECT t.id, {sql} FROM {TRIALS} WHERE {selection.sql('t')}")
+            if column.is_time:
+                return {id: EPOCH + datetime.timedelta(microseconds=value) for id, value in found}
+            is_flag = column.path in (ARCHIVED, DIVERGED)
+            return {id: bool(value) if is_flag else value and cells.unescape(value) for id, value in found}
+        of_config = column.path.startswith(CONFIG_PREFIX)
+        table = params if of_config else summaries
+        its_key = (keys.c.experiment_id == trials.c.experiment_id) & (keys.c.is_param == of_config)
+        query = (
+            select(trials.c.id, table.c.value, table.c.text, table.c.type, table.c.exact)
+            .outerjoin(keys, its_key & (keys.c.name == column.key.name))
+            .outerjoin(table, (table.c.trial_id == trials.c.id) & (table.c.position == keys.c.position))
+            .where(selection.condition)
+        )
+        return {
+            id: cells.from_cell(value, text, type or "none", exact)
+            for id, value, text, type, exact in selection.conn.execute(query)
+        }
