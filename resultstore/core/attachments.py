@@ -107,7 +107,7 @@ class Attachment:
 
     def load(self) -> Any:
         """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
-        from resultstore.core.rich.loading import load
+        from resultstore.core.decoding import load
 
         return load(self)
 
@@ -142,7 +142,7 @@ class Attachment:
         return {**vars(self), "_reader": None, "_file": self.source()}
 
     def _repr_html_(self) -> str:
-        from resultstore.core.rich.markup import html
+        from resultstore.core.markup import html
 
         return html(self)
 
