@@ -1,5 +1,6 @@
 """The names that `resultstore` exports."""
 
+import graphlib
 import inspect
 import pickle
 import re
@@ -67,3 +68,11 @@ def test_every_package_is_listed_for_the_wheel():
 )
 def test_pickle_finds_what_has_moved(module, name):
     assert pickle.loads(f"cresultstore.{module}\n{name}\n.".encode()).__name__ == name
+
+
+def test_no_module_is_in_an_import_cycle():
+    """Imports inside functions and under `TYPE_CHECKING` count, and so does a package's `__init__.py`."""
+    graph = pytest.importorskip("grimp").build_graph("resultstore", cache_dir=None)
+    graphlib.TopologicalSorter(
+        {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    ).prepare()

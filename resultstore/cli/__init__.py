@@ -1,18 +1,28 @@
-"""The command line: thin commands over `Store`. Every module here is imported, and adds its own to `app`."""
+"""The command line: thin commands over `Store`. Importing a module of commands adds them to `app`."""
 
 import io
 import os
-import pkgutil
 import sys
 import warnings
-from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 
 from typer.main import get_command
 
+from resultstore.cli import (  # noqa: F401
+    care,
+    comparisons,
+    contents,
+    dashboard,
+    housekeeping,
+    listings,
+    pictures,
+    rankings,
+    transfers,
+)
 from resultstore.cli.app import app, complain
 from resultstore.errors import ResultStoreError
+
+_build = cache(get_command)
 
 
 def main() -> None:
@@ -21,7 +31,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
     try:
-        _program()(prog_name="resultstore")
+        _build(app)(prog_name="resultstore")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ResultStoreError, OSError) as error:
@@ -29,10 +39,3 @@ def main() -> None:
         sys.exit(1)
     except SystemExit as stop:
         sys.exit(1 if stop.code == 2 else stop.code)
-
-
-@cache
-def _program() -> Callable[..., object]:
-    for module in pkgutil.iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}")
-    return get_command(app)

@@ -1,7 +1,9 @@
 """A rich value as it is stored: bytes of a media type, or a reference to a file."""
 
+import base64
 import hashlib
 import io
+import json
 import mimetypes
 import os
 import shutil
@@ -11,7 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-from resultstore.core import filecopies, references
+from resultstore.core import decoding, filecopies, markup, references
 from resultstore.errors import FileChangedError, InvalidValueError, NotFoundError
 
 MAX_BYTES = 32 * 2**20  # Larger files are kept beside the database, and not in it.
@@ -107,9 +109,16 @@ class Attachment:
 
     def load(self) -> Any:
         """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
-        from resultstore.core.decoding import load
+        if self.sha256 is None and "://" in str(self.path):
+            return self.path
+        if self.sha256 is None or (self.is_large and self.kind == "file"):
+            return self.source()
+        if self.kind != "table":
+            return decoding.decode(self.kind, self.media_type, self.read())
+        import pandas as pd
 
-        return load(self)
+        columns, rows = load_rows(self.read())
+        return pd.DataFrame(rows, columns=columns)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write its bytes to a file, in little memory whatever their size. A reference's folder is copied."""
@@ -142,9 +151,13 @@ class Attachment:
         return {**vars(self), "_reader": None, "_file": self.source()}
 
     def _repr_html_(self) -> str:
-        from resultstore.core.markup import html
-
-        return html(self)
+        if self.sha256 is None or self.kind == "file":
+            body = markup.code(str(self))
+        elif self.kind == "table":
+            body = markup.table(*load_rows(self.read()))
+        else:
+            body = markup.media(self.kind, self.media_type, self.read(), self.caption)
+        return markup.figure(body, self.caption)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attachment) and self.description() == other.description()
@@ -179,3 +192,24 @@ def attachments_in(value: Any) -> Iterator[Attachment]:
 
 def suffix(media_type: str) -> str:
     return _SUFFIXES.get(media_type, mimetypes.guess_extension(media_type) or "")
+
+
+def load_rows(data: bytes) -> tuple[list[str], list[list[Any]]]:
+    """A table's column names and rows, from the JSON that `Table` writes."""
+    content = json.loads(data)
+    return content["columns"], [list(map(_table_cell, row)) for row in content["data"]]
+
+
+def _table_cell(cell: Any) -> Any:
+    if type(cell) is list:
+        return list(map(_table_cell, cell))
+    if type(cell) is not dict:
+        return cell
+    if cell["type"] == "float":
+        return float(cell["value"])
+    if cell["type"] == "dict":
+        return {key: _table_cell(item) for key, item in cell["value"].items()}
+    data = None if cell["data"] is None else base64.b64decode(cell["data"])
+    return Attachment(
+        cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")
+    )

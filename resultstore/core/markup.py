@@ -5,34 +5,30 @@ import json
 from html import escape
 from typing import Any
 
-from resultstore.core.attachments import Attachment
-from resultstore.core.rich.table import load_rows
 from resultstore.core.text import printable, shortened
 
 _ROWS, _COLUMNS, _CELL_CHARACTERS, _TEXT_CHARACTERS = 50, 40, 300, 20_000
 _WIDTH, _HEIGHT = 400, 120
 
 
-def html(attachment: Attachment) -> str:
-    caption = f"<figcaption>{_text(attachment.caption)}</figcaption>" if attachment.caption else ""
+def figure(body: str, caption: str | None) -> str:
+    below = f"<figcaption>{_text(caption)}</figcaption>" if caption else ""
     # The classes keep a notebook from typesetting text between dollar signs.
-    return f'<figure class="tex2jax_ignore mathjax_ignore" style="margin:0">{_body(attachment)}{caption}</figure>'
+    return f'<figure class="tex2jax_ignore mathjax_ignore" style="margin:0">{body}{below}</figure>'
 
 
-def _body(attachment: Attachment) -> str:
-    kind = attachment.kind
-    if attachment.sha256 is None or kind == "file":
-        return f"<code>{_text(str(attachment))}</code>"
-    data = attachment.read()
+def code(text: str) -> str:
+    return f"<code>{_text(text)}</code>"
+
+
+def media(kind: str, media_type: str, data: bytes, caption: str | None) -> str:
     if kind == "histogram":
         return _histogram(**json.loads(data))
-    if kind == "table":
-        return _table(*load_rows(data))
     if kind not in ("image", "audio", "video"):
         return f"<pre>{_text(shortened(data.decode(errors='replace'), _TEXT_CHARACTERS))}</pre>"
-    source = escape(f"data:{attachment.media_type};base64,") + base64.b64encode(data).decode()
-    if attachment.media_type.startswith("image/"):
-        return f'<img src="{source}" alt="{_text(attachment.caption or kind)}" style="max-width:100%">'
+    source = escape(f"data:{media_type};base64,") + base64.b64encode(data).decode()
+    if media_type.startswith("image/"):
+        return f'<img src="{source}" alt="{_text(caption or kind)}" style="max-width:100%">'
     return f'<{kind} controls src="{source}"></{kind}>'
 
 
@@ -52,7 +48,7 @@ def _histogram(edges: list[float], counts: list[float], not_finite: int) -> str:
     return f"{chart}<div>{label}</div>"
 
 
-def _table(columns: list[str], rows: list[list[Any]]) -> str:
+def table(columns: list[str], rows: list[list[Any]]) -> str:
     head = "".join(f"<th>{_cell(name)}</th>" for name in columns[:_COLUMNS])
     body = "".join(f"<tr>{''.join(f'<td>{_cell(one)}</td>' for one in row[:_COLUMNS])}</tr>" for row in rows[:_ROWS])
     is_cut = len(rows) > _ROWS or len(columns) > _COLUMNS
@@ -61,8 +57,8 @@ def _table(columns: list[str], rows: list[list[Any]]) -> str:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, Attachment):
-        return html(value)
+    if hasattr(value, "_repr_html_"):  # A rich value.
+        return str(value._repr_html_())
     return "" if value is None else _text(shortened(str(value), _CELL_CHARACTERS))
 
 

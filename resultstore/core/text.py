@@ -4,9 +4,8 @@ import itertools
 import re
 import reprlib
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
-
-from resultstore.core.cells import json_safe
 
 # Controls, the marks that reorder or break a line, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,7 +35,15 @@ def as_text(value: Any, spell: Callable[[Any], str] = str) -> str:
     try:
         return spell(value)
     except ValueError:
-        return spell(json_safe(value))
+        return spell(_long_ints_as_text(value))
+
+
+def _long_ints_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _long_ints_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_long_ints_as_text(item) for item in value]
+    return str(Decimal(value)) if isinstance(value, int) and value.bit_length() > 2000 else value
 
 
 def brief(values: dict[str, Any], most: int = 8) -> str:

@@ -4,23 +4,10 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from resultstore.db.location import StoreLocation
 from resultstore.loggers.recorder import Recorder
-
-if TYPE_CHECKING:
-    from resultstore.loggers.sql import SQLLogger
-
-
-class Arguments(NamedTuple):
-    """Those of `SQLLogger` that a job has defaults for."""
-
-    config: Any
-    logdir: Any
-    store: StoreLocation | None
-    experiment: str | None
-    trial: str | None
 
 
 @dataclass
@@ -30,8 +17,8 @@ class Job:
     store: StoreLocation
     experiment: str
     trial: str
-    # Weak, so that a dropped logger is ended as it is outside a job.
-    opened: list[tuple["weakref.ref[SQLLogger]", Recorder]] = field(default_factory=list)
+    # Each `SQLLogger` and its recorder. Weak, so that a dropped logger is ended as it is outside a job.
+    opened: list[tuple[weakref.ref[Any], Recorder]] = field(default_factory=list)
 
     def trial_in(self, logdir: Any) -> str:
         """Loggers with folders of their own, such as one for each fold, are trials of their own."""
@@ -42,19 +29,14 @@ class Job:
 current: Job | None = None
 
 
-def filled(config: Any, logdir: Any, store: StoreLocation | None, experiment: Any, trial: Any) -> Arguments:
-    """The arguments, with the job's in place of those that were not given."""
+def filled(config: Any, logdir: Any, store: StoreLocation | None, experiment: Any, trial: Any) -> tuple[Any, ...]:
+    """These arguments of `SQLLogger`, with the job's defaults in place of those that were not given."""
     if not (job := current):
-        return Arguments(config, logdir, store, experiment, trial)
-    return Arguments(
+        return config, logdir, store, experiment, trial
+    return (
         job.read_config() if config is None else config,
         job.folder if logdir is None else logdir,
         job.store if store is None else store,
         job.experiment if experiment is None else experiment,
         job.trial_in(logdir) if trial is None else trial,
     )
-
-
-def adopt(logger: "SQLLogger", recorder: Recorder) -> None:
-    if current:
-        current.opened.append((weakref.ref(logger), recorder))

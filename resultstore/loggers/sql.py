@@ -101,7 +101,8 @@ class SQLLogger(Logger):
         super().__init__(config, logdir)
         try:
             recorder = self._open(masker)
-            jobs.adopt(self, recorder)
+            if jobs.current:
+                jobs.current.opened.append((weakref.ref(self), recorder))
             if first_tags:
                 recorder.tag(first_tags)
             if interval:

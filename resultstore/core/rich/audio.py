@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from resultstore.core.attachments import Attachment
 from resultstore.core.rich.inputs import caption_text, check_size, checked_rate, file_bytes, finite_range, numbers
@@ -25,13 +25,6 @@ _STARTS = {
 }
 
 
-class Sound(NamedTuple):
-    """What `load()` gives for a WAV: floats from -1 to 1, with a column for each channel if there are several."""
-
-    samples: "NDArray[Any]"
-    sample_rate: int
-
-
 class Audio(Attachment):
     """Stored as a 16-bit WAV, or as the file's own bytes. Floats go from -1 to 1; louder ones are scaled down."""
 
@@ -50,27 +43,6 @@ def media_type_of(content: bytes, what: str) -> str:
         if re.match(start, content, re.DOTALL):
             return media_type
     raise InvalidValueError(f"{what} is none of WAV, FLAC, Ogg, M4A, AAC and MP3. Log it as a File.")
-
-
-def load_sound(data: bytes) -> Sound | None:
-    """None for all but a WAV of whole numbers."""
-    import wave
-
-    import numpy as np
-
-    try:
-        with wave.open(io.BytesIO(data)) as file:
-            channels, width, rate, frames = file.getparams()[:4]
-            raw = file.readframes(frames)
-    except (wave.Error, EOFError):
-        return None
-    if width > 4:
-        return None
-    parts = np.frombuffer(raw, np.uint8, len(raw) - len(raw) % (width * channels)).reshape(-1, width)
-    wide = np.zeros((len(parts), 4), np.uint8)
-    wide[:, 4 - width :] = parts ^ 0x80 if width == 1 else parts  # Only 8-bit samples are unsigned.
-    samples = (wide.view("<i4") / 2**31).astype(np.float32).reshape(-1, channels)
-    return Sound(samples[:, 0] if channels == 1 else samples, rate)
 
 
 def _by_channel(array: "NDArray[Any]") -> "NDArray[Any]":

@@ -4,9 +4,10 @@ import json
 import math
 from collections.abc import Iterator
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.decoding import Bins
 from resultstore.core.rich.inputs import numbers
 from resultstore.errors import InvalidValueError, LimitError
 
@@ -17,14 +18,6 @@ MAX_BINS = 10_000
 
 _AT_ONCE = 2**16  # Values that are copied and sorted together, so that memory stays flat.
 _MAX_COUNT = 2**53
-
-
-class Bins(NamedTuple):
-    """What `load()` gives for a histogram. `counts` and `edges` are as `numpy.histogram` returns them."""
-
-    counts: "NDArray[Any]"
-    edges: "NDArray[Any]"
-    not_finite: int
 
 
 class Histogram(Attachment):
@@ -70,13 +63,6 @@ class Histogram(Attachment):
     def _fill(self, bins: Bins) -> None:
         content = {"edges": bins.edges.tolist(), "counts": bins.counts.tolist(), "not_finite": bins.not_finite}
         super().__init__("histogram", "application/json", json.dumps(content, separators=(",", ":")).encode())
-
-
-def load_bins(data: bytes) -> Bins:
-    import numpy as np
-
-    content = json.loads(data)
-    return Bins(np.array(content["counts"]), np.array(content["edges"], float), content["not_finite"])
 
 
 def _check_bins(count: int) -> None:

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from resultstore.core.attachments import Attachment
 from resultstore.core.containers import is_a
+from resultstore.core.decoding import check_pixels, open_image
 from resultstore.core.rich.inputs import caption_text, check_size, file_bytes, finite_range, is_torch, numbers
-from resultstore.errors import InvalidValueError, LimitError
+from resultstore.errors import InvalidValueError
 
 if TYPE_CHECKING:
     import PIL.Image
     from numpy.typing import NDArray
 
-MAX_PIXELS = 8192 * 8192
 SVG = "image/svg+xml"
 
-_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _CHANNELS = (1, 3, 4)
 _OVERSHOOT = 0.05  # Resampling leaves a picture slightly outside its range.
@@ -49,35 +48,14 @@ def is_figure(value: object) -> bool:
     return is_a(value, "matplotlib.figure", "Figure")
 
 
-def opened(content: bytes, what: str) -> "PIL.Image.Image":
-    """With only its header read."""
-    import PIL.Image
-
-    try:
-        picture = PIL.Image.open(io.BytesIO(content), formats=_FORMATS)
-    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
-        raise LimitError(f"{what} claims more than the limit of {MAX_PIXELS:,} pixels. Log it as a File.") from None
-    except (OSError, ValueError):
-        raise InvalidValueError(f"{what} is damaged, or none of {', '.join(_FORMATS)}. Log it as a File.") from None
-    check_pixels(*picture.size, what)
-    return picture
-
-
 def media_type_of(content: bytes, what: str) -> str:
     """By what the bytes are, whatever their file is called. No pixel is decoded."""
-    picture = opened(content, what)
+    picture = open_image(content, what)
     try:
         picture.verify()
     except (OSError, SyntaxError, ValueError, IndexError):
         raise InvalidValueError(f"{what} is damaged or cut off. Save it again.") from None
     return "image/jpeg" if picture.format == "MPO" else f"image/{str(picture.format).lower()}"
-
-
-def check_pixels(width: int, height: int, what: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise LimitError(f"{what} has {width:,} by {height:,} pixels, past the limit of {MAX_PIXELS:,}. Shrink it.")
-    if not width * height:
-        raise InvalidValueError(f"{what} is empty: it has {width} by {height} pixels.")
 
 
 def channels_last(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any] | None":

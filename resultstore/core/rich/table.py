@@ -7,7 +7,7 @@ import base64
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resultstore.core import scalars
 from resultstore.core.attachments import Attachment
@@ -15,9 +15,6 @@ from resultstore.core.containers import is_a
 from resultstore.core.rich.image import Image, is_figure, is_picture
 from resultstore.core.rich.inputs import caption_text, check_size
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_CELLS = 2_000_000
 
@@ -45,18 +42,6 @@ class Table(Attachment):
 
 def is_frame(value: object) -> bool:
     return is_a(value, "pandas", "DataFrame")
-
-
-def load_rows(data: bytes) -> tuple[list[str], list[list[Any]]]:
-    content = json.loads(data)
-    return content["columns"], [list(map(_value, row)) for row in content["data"]]
-
-
-def load_frame(data: bytes) -> "pd.DataFrame":
-    import pandas as pd
-
-    columns, rows = load_rows(data)
-    return pd.DataFrame(rows, columns=columns)
 
 
 def _rows(data: Any, columns: list[Any] | None) -> tuple[list[Any], list[Any]]:
@@ -139,18 +124,3 @@ def _cell(value: Any, depth: int) -> Any:
         return None
     plain = scalars.unpacked(value)
     return scalars.key_text(value) if plain is value else _cell(plain, depth + 1)
-
-
-def _value(cell: Any) -> Any:
-    if type(cell) is list:
-        return list(map(_value, cell))
-    if type(cell) is not dict:
-        return cell
-    if cell["type"] == "float":
-        return float(cell["value"])
-    if cell["type"] == "dict":
-        return {key: _value(item) for key, item in cell["value"].items()}
-    data = None if cell["data"] is None else base64.b64decode(cell["data"])
-    return Attachment(
-        cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")
-    )

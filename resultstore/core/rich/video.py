@@ -8,22 +8,13 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from resultstore.core.attachments import MAX_BYTES, Attachment
+from resultstore.core.decoding import check_frames
 from resultstore.core.rich import image
-from resultstore.core.rich.inputs import (
-    caption_text,
-    check_size,
-    checked_rate,
-    file_bytes,
-    is_torch,
-    numbers,
-)
-from resultstore.errors import InvalidValueError, LimitError
+from resultstore.core.rich.inputs import caption_text, check_size, checked_rate, file_bytes, is_torch, numbers
+from resultstore.errors import InvalidValueError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-MAX_PIXELS = 2**29  # In all frames together.
-MAX_SIDE = 16_383  # WebP's own limit.
 
 _STARTS = {
     "video/quicktime": rb"....(ftypqt|moov|wide|mdat)",
@@ -51,26 +42,6 @@ class Video(Attachment):
         super().__init__("video", media_type, content, caption_text(caption))
 
 
-def load_frames(data: bytes) -> "NDArray[Any]":
-    """An animated image's frames as THWC."""
-    import numpy as np
-    from PIL import ImageSequence
-
-    picture = image.opened(data, "The video")
-    noted = re.search(rb' frames="(\d{1,9})"', picture.info.get("xmp", b""))
-    count = int(noted[1]) if noted else 0
-    _check_frames(max(count, getattr(picture, "n_frames", 1)), *picture.size)
-    frames, lengths = [], []
-    for frame in ImageSequence.Iterator(picture):
-        frames.append(np.asarray(frame.convert("RGBA")))
-        lengths.append(frame.info.get("duration") or 1)
-    whole = np.stack(frames)
-    if count:
-        ends = np.rint(np.cumsum(lengths) * count / sum(lengths)).astype(int)
-        whole = whole.repeat(np.diff(ends, prepend=0), axis=0)
-    return whole[..., :3] if whole[..., 3].min() == 255 else whole
-
-
 def media_type_of(content: bytes, what: str) -> str:
     if _ANIMATION.match(content):
         return image.media_type_of(content, what)
@@ -78,14 +49,6 @@ def media_type_of(content: bytes, what: str) -> str:
         if re.match(start, content, re.DOTALL):
             return media_type
     raise InvalidValueError(f"{what} is none of MP4, WebM, MOV, AVI, Ogg, GIF and WebP. Log it as a File.")
-
-
-def _check_frames(count: int, width: int, height: int) -> None:
-    if count * width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
-        raise LimitError(
-            f"A video of {count:,} frames of {width:,} by {height:,} is past the limit of {MAX_PIXELS:,} pixels in "
-            f"all, or {MAX_SIDE:,} a side. Log fewer or smaller frames."
-        )
 
 
 def _frames(array: "NDArray[Any]", from_torch: bool) -> "NDArray[Any]":
@@ -106,7 +69,7 @@ def tiled(batch: "NDArray[Any]") -> "NDArray[Any]":
     count, length, height, width, channels = batch.shape
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    _check_frames(length, columns * width, rows * height)
+    check_frames(length, columns * width, rows * height)
     batch = image.eight_bits(batch, "Video")
     if count == 1:
         return batch.reshape(batch.shape[1:])

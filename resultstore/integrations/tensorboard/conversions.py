@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.decoding import check_pixels
 from resultstore.core.rich.audio import Audio
 from resultstore.core.rich.histogram import Histogram
-from resultstore.core.rich.image import Image, check_pixels, picture_of
+from resultstore.core.rich.image import Image, picture_of
 from resultstore.core.rich.inputs import check_size, numbers
 from resultstore.core.rich.table import MAX_CELLS, Table
 from resultstore.core.rich.video import Video

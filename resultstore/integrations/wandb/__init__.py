@@ -158,6 +158,7 @@ alert, define_metric, save, watch, unwatch = map(_of_the_run, ("alert", "define_
 log_artifact, log_model, link_model = map(_of_the_run, ("log_artifact", "log_model", "link_model"))
 use_artifact, use_model, mark_preempting = map(_of_the_run, ("use_artifact", "use_model", "mark_preempting"))
 join = finish
+Artifact._log_to_open_run = log_artifact
 
 
 def login(*arguments: object, **options: object) -> bool:

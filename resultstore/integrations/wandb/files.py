@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -33,6 +33,8 @@ _MOST_IN_MEMORY = 64 * 2**20  # Of one artifact's files. The rest wait on disk.
 
 class Artifact:
     """Files under a name. They are read when they are added, and stored when the artifact is logged."""
+
+    _log_to_open_run: Callable[["Artifact"], object]  # Set by the package, which holds `wandb.run`.
 
     def __init__(
         self, name: str, type: str, description: str | None = None, metadata: Any = None, *_: object, **__: object
@@ -83,9 +85,7 @@ class Artifact:
         return self
 
     def save(self, *_: object, **__: object) -> None:
-        from resultstore.integrations import wandb
-
-        wandb.log_artifact(self)
+        Artifact._log_to_open_run(self)
 
     download = get_entry = get_path = unavailable("Artifact.download", FETCH_INSTEAD)
 

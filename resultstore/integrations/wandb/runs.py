@@ -18,7 +18,7 @@ from resultstore.core import values
 from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
 from resultstore.importers.formats.wandb.values import definition_tags, status_of
 from resultstore.integrations._configs import storable
-from resultstore.integrations.wandb import exits, files, opening, watching
+from resultstore.integrations.wandb import exits, files, opening, syncing, watching
 from resultstore.integrations.wandb.data_types import converted
 from resultstore.integrations.wandb.errors import UsageError, tell, tell_once, unavailable
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
@@ -308,8 +308,6 @@ class Run:
                 handle.remove()
 
     def sync_tensorboard(self) -> None:
-        from resultstore.integrations.wandb import syncing
-
         if self._logger:
             vars(self.settings)["sync_tensorboard"] = True
             syncing.start(self)
@@ -361,17 +359,11 @@ class Run:
         finished, self._finished = self._finished, True
         self.unwatch()
         self._on_finish(self)
-        self._stop_syncing()
+        syncing.stop(self)
         if self._logger and not finished:
             self._logger.close(status)
             if status == TERMINATED and self.settings.resume == "auto":
                 UnfinishedRuns(self.settings.root_dir).remove(self.id)
-
-    def _stop_syncing(self) -> None:
-        if self.settings.sync_tensorboard and self._logger:
-            from resultstore.integrations.wandb import syncing
-
-            syncing.stop(self)
 
     def _remember(self, data: Mapping[str, Any], step: int) -> None:
         self._guess = None
@@ -387,7 +379,7 @@ class Run:
     def _before_config(self, given: dict[str, Any], may_change: bool) -> None:
         """A config that comes after `init` can show that `resume="auto"` took another training's run."""
         if self._guess and self._logger and not may_change and conflicts(self._guess.config, given):
-            self._stop_syncing()
+            syncing.stop(self)
             self._logger.close(CRASHED if self._guess.status == RUNNING else self._guess.status)
             vars(self.settings)["run_id"] = None
             self._given |= given

@@ -6,25 +6,29 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from resultstore.errors import LoggerClosedError
 from resultstore.importers.formats.tensorboard.eventfiles import HPARAMS_FOLDER
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.integrations.wandb.errors import tell_once
-
-if TYPE_CHECKING:
-    from resultstore.integrations.wandb.runs import Run
+from resultstore.integrations.wandb.mappings import Config
 
 # PyTorch writes through the first.
 _MODULES = ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer")
 
 
+class _Run(Protocol):
+    config: Config
+
+    def add(self, data: dict[str, Any], step: int, overwrite: bool, at: float | None) -> None: ...
+
+
 class _ToRun(trials.Destination):
     keeps_values = True
 
-    def __init__(self, run: "Run", suffix: str = "") -> None:
+    def __init__(self, run: _Run, suffix: str = "") -> None:
         super().__init__()
         self._run, self._suffix = run, suffix
 
@@ -43,7 +47,7 @@ class _ToRun(trials.Destination):
 
 
 class _Syncing:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: _Run) -> None:
         self._run = run
         self._first: Path | None = None
         self._writers: dict[str, FileWriter] = {}
@@ -70,7 +74,7 @@ class _Syncing:
 _current: _Syncing | None = None
 
 
-def start(run: "Run") -> None:
+def start(run: _Run) -> None:
     global _current
     _current = _Syncing(run)
     trials.diversion = _current.open
@@ -82,7 +86,7 @@ def start(run: "Run") -> None:
         )
 
 
-def stop(run: "Run") -> None:
+def stop(run: _Run) -> None:
     global _current
     if _current and _current._run is run:
         _current = trials.diversion = None

@@ -10,8 +10,9 @@ from tensorboardX.proto.summary_pb2 import HistogramProto, Summary, SummaryMetad
 from tensorboardX.proto.tensor_pb2 import TensorProto
 from tensorboardX.proto.tensor_shape_pb2 import TensorShapeProto
 
-from resultstore.core.attachments import Attachment, attachments_in
-from resultstore.core.rich import audio, image, table
+from resultstore.core import decoding
+from resultstore.core.attachments import Attachment, attachments_in, load_rows
+from resultstore.core.rich import audio, image
 from resultstore.errors import InvalidValueError
 from resultstore.loggers.files import encoded
 
@@ -47,7 +48,7 @@ def _value(tag: str, attachment: Attachment) -> Any:
     if attachment.kind == "audio" and attachment.media_type == audio.WAV:
         return Summary.Value(tag=tag, audio=_audio(attachment.read()))
     if attachment.kind == "table":
-        columns, rows = table.load_rows(attachment.read())
+        columns, rows = load_rows(attachment.read())
         shown = [columns, *rows[:_TABLE_ROWS]]
         if len(rows) > _TABLE_ROWS:
             shown.append([f"{len(rows) - _TABLE_ROWS:,} more rows"] * len(columns))
@@ -81,7 +82,7 @@ def _image(attachment: Attachment) -> Any:
     data = attachment.read()
     if attachment.media_type == image.SVG:
         return Summary.Image(encoded_image_string=data)
-    picture = image.opened(data, "The image")
+    picture = decoding.open_image(data, "The image")
     if attachment.kind == "video" and attachment.media_type != "image/gif":
         data = _gif(picture)
     elif attachment.media_type not in _SHOWN_AS_THEY_ARE:
@@ -103,7 +104,7 @@ def _gif(animation: Any) -> bytes:
 
 def _audio(data: bytes) -> Any:
     written = Summary.Audio(encoded_audio_string=data, content_type=audio.WAV)
-    if sound := audio.load_sound(data):
+    if sound := decoding.load_sound(data):
         written.sample_rate, written.length_frames = sound.sample_rate, len(sound.samples)
         written.num_channels = 1 if sound.samples.ndim == 1 else sound.samples.shape[1]
     return written
