@@ -100,7 +100,7 @@ def generate_events(folder, trials, steps):
     from tensorboardX.proto.event_pb2 import Event
     from tensorboardX.summary import scalar
 
-    from resultstore.loggers.tensorboard.hparams import framed
+    from resultstore.loggers.tensorboard.events import framed
 
     for number in range(trials):
         (trial := folder / f"trial_{number}").mkdir(parents=True)

@@ -3,9 +3,6 @@
 import lazy_loader
 
 from resultstore import errors as errors
-from resultstore.core import former_modules
 
 # Each name is imported on first use, so that a process that only logs never pays for pandas.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-
-former_modules.install()

@@ -48,7 +48,7 @@ from .loggers.flatten import flatten_dict as flatten_dict, pretty_print as prett
 from .loggers.jsonlines import JsonLogger as JsonLogger
 from .loggers.noop import NoopLogger as NoopLogger
 from .loggers.sql import SQLLogger as SQLLogger
-from .loggers.tensorboard import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
+from .loggers.tensorboard.events import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger
 from .query.trials import Trial as Trial
 from .render.paper.comparison import Comparison as Comparison

@@ -11,7 +11,7 @@ from resultstore.db.location import StoreLocation, locate
 from resultstore.errors import InvalidTypeError
 from resultstore.loggers.files import Folder, append, encoded, make_folder
 from resultstore.loggers.sql import SQLLogger
-from resultstore.loggers.tensorboard import TbWriter, as_float
+from resultstore.loggers.tensorboard.events import TbWriter, as_float
 
 __all__ = [
     *("DEBUG", "INFO", "WARN", "ERROR", "DISABLED", "TbWriter"),

@@ -2,7 +2,6 @@
 
 import graphlib
 import inspect
-import pickle
 import re
 
 import pytest
@@ -56,18 +55,6 @@ def test_every_package_is_listed_for_the_wheel():
     listed = re.search(r"^packages = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL | re.MULTILINE)[1]
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("resultstore/**/__init__.py")}
     assert set(re.findall(r'"(.*)"', listed)) - {"resultstore.migrations", "resultstore.migrations.versions"} == found
-
-
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        *(("analysis", "ExperimentAnalysis"), ("reporters", "CLIReporter"), ("report.status", "memory_debug_str")),
-        *(("read.ranking", "Best"), ("read.trials", "Trial"), ("formats.remarks", "Remark")),
-        *(("formats.importing", "ImportReport"), ("care.merging", "MergeReport"), ("write.recovery", "SyncReport")),
-    ],
-)
-def test_pickle_finds_what_has_moved(module, name):
-    assert pickle.loads(f"cresultstore.{module}\n{name}\n.".encode()).__name__ == name
 
 
 def test_no_module_is_in_an_import_cycle():

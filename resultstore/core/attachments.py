@@ -27,10 +27,6 @@ _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stre
 class Attachment:
     """An image, sound, video, histogram, table, file or text. One from a store reads its bytes when asked."""
 
-    stamp: str | None = None  # What a reference knows its file by.
-    staged: filecopies.Staged | None = None
-    _file: Path | None = None
-
     def __init__(
         self,
         kind: str,
@@ -45,7 +41,9 @@ class Attachment:
         self.kind, self.media_type, self.caption, self.path = kind, media_type, caption, path
         self.data = data
         self.size = size if data is None else len(data)
-        self.stamp = stamp
+        self.stamp = stamp  # Tells whether a reference's file has changed.
+        self.staged: filecopies.Staged | None = None
+        self._file: Path | None = None
         self._sha256 = sha256
         self._reader = _reader.get() if data is None and sha256 else None
 

@@ -79,8 +79,8 @@ def _config(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
 
 def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     # Imported here, as protobuf is slow to load.
-    from resultstore.loggers.tensorboard import EventFile
-    from resultstore.loggers.tensorboard.hparams import framed, hparams_event
+    from resultstore.loggers.tensorboard.events import EventFile, framed
+    from resultstore.loggers.tensorboard.hparams import hparams_event
 
     count = 0
     with EventFile(folder) as file:

@@ -22,7 +22,6 @@ Folder = str | os.PathLike[str] | None
 
 _OPTIONS = list(inspect.signature(SQLLogger).parameters)
 _REDOES_NOTHING = {"<no key>": 0}
-_Attempt = SQLLogger  # The name in version 0.1.0's pickles of an adapter with an open attempt.
 
 
 @contextmanager
@@ -69,11 +68,6 @@ class Recording:
     A logger that the user opened is written to and never closed: its `with` block owns the status.
     """
 
-    # Set for a test of a trained model. Its results join the finished trial's steps, and that is no restart.
-    follows_training = False
-    _finished: Callable[[], bool] | None = None
-    _checkpoints: Checkpoints | None = None
-
     def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
         check_options(options, "An adapter")
         self.borrowed = config if isinstance(config, SQLLogger) else None
@@ -85,6 +79,10 @@ class Recording:
         self.options: dict[str, Any] = {"logdir": logdir, **options, "store": portable(options.get("store"))}
         self.trial: str | None = None
         self.is_training = False
+        # Set for a test of a trained model. Its results join the finished trial's steps, and that is no restart.
+        self.follows_training = False
+        self._finished: Callable[[], bool] | None = None
+        self._checkpoints: Checkpoints | None = None
         self._own_config = {} if own is None else values.plain_config(own)
         self._config = self._ended_config = self._own_config
         self._attempt: SQLLogger | None = None

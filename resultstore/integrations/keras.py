@@ -23,11 +23,10 @@ class ResultStoreCallback(Callback):
     Takes the arguments of `SQLLogger`, or an open one. Steps are epochs, from 0.
     """
 
-    _savers: Sequence["_Saver"] = ()
-
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
         self._recording = Recording(config, logdir, options)
+        self._savers: list[_Saver] = []
         self._starting_config: dict[str, Any] | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -66,7 +65,7 @@ class ResultStoreCallback(Callback):
 
     def on_train_end(self, logs: Any = None) -> None:
         self._note_saves()
-        self._savers = ()
+        self._savers = []
         self._recording.end()
 
     def _note_saves(self) -> None:

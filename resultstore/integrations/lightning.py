@@ -51,12 +51,6 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
     they are the last two parts of `logdir`, or else the experiment and the trial as they were asked for.
     """
 
-    _root = "."
-    _resume: "_Resume | None" = None
-    _writer: SummaryWriter | None = None
-    _waiting_calls: list[tuple[dict[str, Any], int, float]] | None = None  # The writer's, until the attempt opens.
-    _batches = 0  # How many training batches have begun. Between two, the weights change once.
-
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
         if jobs.current and not isinstance(config, SQLLogger):  # Now, since spawned ranks are in no job.
@@ -78,6 +72,11 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._hyperparameters: dict[str, Any] = {}
         self._trainer_is_running = False
         self._held: list[tuple[dict[str, Any], int | None]] | None = None
+        self._waiting_calls: list[tuple[dict[str, Any], int, float]] = []  # The writer's, until the attempt opens.
+        self._root = "."
+        self._resume: _Resume | None = None
+        self._writer: SummaryWriter | None = None
+        self._batches = 0  # How many training batches have begun. Between two, the weights change once.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_hyperparameters": masked_config(self._hyperparameters)}
@@ -186,15 +185,14 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
     @rank_zero_only
     def _add_to_step(self, result: dict[str, Any], step: int, at: float | None) -> None:
         if self._held is not None or (not self._trainer_is_running and _is_setting_up()):
-            self._waiting_calls = self._waiting_calls or []
             self._waiting_calls.append((result, step, time.time() if at is None else at))
         else:
             self._add_waiting_calls()
             self._recording.logger().add_to_step(result, step, at=at)
 
     def _add_waiting_calls(self) -> None:
-        waiting, self._waiting_calls = self._waiting_calls, None
-        for result, step, at in waiting or ():
+        waiting, self._waiting_calls = self._waiting_calls, []
+        for result, step, at in waiting:
             self._recording.logger().add_to_step(result, step, at=at)
 
     def _log(self, metrics: Mapping[str, Any], step: int | None, moment: int | None = None) -> None:

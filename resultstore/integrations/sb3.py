@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class ResultStoreCallback(BaseCallback):
 
     def _on_training_end(self) -> None:
         self._writer.note_saves()
-        self._writer.savers = ()
+        self._writer.savers = []
         self.logger.output_formats.remove(self._writer)
         self._recording.end()
 
@@ -73,10 +73,9 @@ class _Saver:
 
 
 class _Writer(KVWriter):
-    savers: Sequence[_Saver] = ()
-
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self.savers: list[_Saver] = []
 
     def note_saves(self) -> None:
         for saver in self.savers:

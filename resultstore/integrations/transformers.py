@@ -21,11 +21,10 @@ class ResultStoreCallback(TrainerCallback):
     Takes the arguments of `SQLLogger`, or an open one. `logdir` defaults to the trainer's `output_dir`.
     """
 
-    _sigterm: "_Sigterm | None" = None
-
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         self._recording = Recording(config, logdir, options)
         self._logdir = logdir
+        self._sigterm: _Sigterm | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if state.is_world_process_zero:

@@ -43,11 +43,11 @@ class SQLLogger(Logger):
     store. Only bad input raises from a logging call, and it leaves the logger usable.
     """
 
-    # Pickles hold the attributes by name. Those that a release's pickles lack have their defaults here.
+    # `__del__` and `config` read these even if `__init__` has not run or has raised.
     _live: Recorder | None = None
     _watch: ConfigWatch | None = None
-    _closed = _keeps_console = False
-    _stored_config: dict[str, Any] | None = None
+    _given_config: Any = None
+    _closed = False
 
     def __init__(
         self,
@@ -126,17 +126,16 @@ class SQLLogger(Logger):
     @property
     def config(self) -> Any:
         """The object that was last given. Changing it stores nothing: `add_config` does."""
-        given = vars(self).get("config")
         if self._live and not self._watch:
-            self._watch = ConfigWatch(given)
+            self._watch = ConfigWatch(self._given_config)
             self._live.before_end.append(self._watch.check)
-        return given
+        return self._given_config
 
     @config.setter
     def config(self, config: Any) -> None:
         if self._live and self.config is not config and self._watch:
             self._watch.config = config
-        vars(self)["config"] = config
+        self._given_config = config
 
     @property
     def recorder(self) -> Recorder:
@@ -202,7 +201,7 @@ class SQLLogger(Logger):
         if self._watch:
             self._watch.check(added)
         self._take_config(events.merged(self._stored_config or {}, added))
-        self._stored_config, self._config_print = vars(self)["config"], None
+        self._stored_config, self._config_print = self._given_config, None
 
     def tag(self, tags: Mapping[str, Any]) -> None:
         """Set free-text tags on the trial. None removes one."""
@@ -269,7 +268,7 @@ class SQLLogger(Logger):
     def without_secrets(self) -> "SQLLogger":
         """A copy for an adapter's pickle, whose `config` is the stored one and not the caller's own object."""
         twin = copy.copy(self)
-        vars(twin)["config"] = twin._stored_config
+        twin._given_config = twin._stored_config
         return twin
 
     def _init(self) -> None:
@@ -287,7 +286,7 @@ class SQLLogger(Logger):
                 with recording.opening:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
                 with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
-                    self._live.masker.config(values.plain_config(vars(self)["config"], self._live.masker))
+                    self._live.masker.config(values.plain_config(self._given_config, self._live.masker))
             else:
                 self._live = Recorder(self._location, self._opening(self._started), self._offline, masker)
             _loggers.add(self)
@@ -339,7 +338,7 @@ class SQLLogger(Logger):
         self._take_config(config)
 
     def _take_config(self, config: Any) -> None:
-        vars(self)["config"] = config
+        self._given_config = config
         if self._watch and self._live:
             self._live.before_end.remove(self._watch.check)
             self._watch = None

@@ -15,7 +15,7 @@ from resultstore.loggers.files import FileLogger, Folder
 from resultstore.loggers.jsonlines import JsonLogger
 from resultstore.loggers.sql import SQLLogger
 from resultstore.loggers.syncing import Syncer, SyncFunction
-from resultstore.loggers.tensorboard import TFLogger
+from resultstore.loggers.tensorboard.events import TFLogger
 
 MakeLogger = Callable[[Any, Any], Any]
 

@@ -11,7 +11,7 @@ import pytest
 from resultstore import Store
 from resultstore.errors import InvalidValueError
 from resultstore.importers.following import follow
-from resultstore.loggers.tensorboard.hparams import framed
+from resultstore.loggers.tensorboard.events import framed
 from tests.logs import scalar
 from tests.support import exact
 

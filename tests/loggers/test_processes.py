@@ -3,7 +3,6 @@
 import itertools
 import multiprocessing
 import os
-import pickle
 import signal
 import sqlite3
 import subprocess
@@ -16,8 +15,6 @@ import psutil
 import pytest
 
 from resultstore import LoggerClosedError, SQLLogger, Store
-from resultstore.db.location import locate
-from tests.frozen import freeze
 from tests.support import run_forked, run_python, start_forked, wait_until
 
 posix = pytest.mark.posix
@@ -354,11 +351,3 @@ def test_fork_waits_for_one_transaction_and_not_for_the_backlog():
     """
     before, after = map(int, run_forked(script, check=True).stdout.split())
     assert after - before <= 9 and after < 40  # A transaction takes three.
-
-
-@posix
-def test_logger_pickled_by_the_first_release_still_logs():
-    log = pickle.loads((freeze.HERE / "logger-0001.pkl").read_bytes())
-    vars(log)["_location"] = locate("results.db")
-    log.on_result({"n": 1}), log.add_config({"more": 1}), log.close()
-    assert (log.config["more"], numbers(Store())) == (1, [1])

@@ -77,9 +77,7 @@ class EventFile:
     def _append(self, event: Any) -> None:
         if self._file.closed:
             raise LoggerClosedError(f"The event file {self.path} is closed. Open a new logger to go on.")
-        data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
-        self._file.write(b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, data)))
+        self._file.write(framed(event))
 
 
 class TFLogger(FileLogger):
@@ -144,3 +142,9 @@ def as_float(number: float) -> float:
         return float(number)
     except OverflowError:
         return math.inf if number > 0 else -math.inf
+
+
+def framed(event: Any) -> bytes:
+    """An event as a record of an event file."""
+    data = event.SerializeToString()
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(data)), data))

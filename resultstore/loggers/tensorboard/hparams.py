@@ -1,13 +1,11 @@
 """A config, as TensorBoard's hparams plugin holds it."""
 
 import json
-import struct
 from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.proto.summary_pb2 import Summary, SummaryMetadata
-from tensorboardX.record_writer import masked_crc32c
 
 from resultstore.core.cells import json_safe
 from resultstore.core.masking import masked_config
@@ -42,9 +40,3 @@ def hparams_event(flat_config: dict[str, Any], wall_time: float) -> Any:
     plugin = SummaryMetadata.PluginData(plugin_name=PLUGIN, content=data.SerializeToString())
     start = Summary.Value(tag="_hparams_/session_start_info", metadata=SummaryMetadata(plugin_data=plugin))
     return Event(wall_time=wall_time, summary=Summary(value=[start]))
-
-
-def framed(event: Any) -> bytes:
-    """An event as a record of an event file."""
-    data = event.SerializeToString()
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(data)), data))

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import pickle
 import socket
 import subprocess
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from resultstore import Store
 from tests.support import ROOT
 
 makes_a_second_trial = pytest.mark.filterwarnings("ignore:Trial .* exists in experiment")
@@ -68,17 +66,6 @@ def run_two_ranks(script, *arguments):
     finally:
         for rank in ranks:
             rank.kill()
-
-
-def released(name):
-    """An adapter as version 0.1.0 pickled it. It logs to `results.db`, with `made_by` in its config."""
-    return pickle.loads(Path(__file__).with_name("released").joinpath(f"{name}.pkl").read_bytes())
-
-
-def assert_released_adapter_logged(key):
-    with Store("results.db") as store:
-        best = store.best(key, "min", experiment="exp")
-    assert (best.status, best.config["made_by"]) == ("TERMINATED", "0.1.0")
 
 
 def example(heading, language="python"):

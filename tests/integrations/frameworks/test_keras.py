@@ -13,12 +13,10 @@ from resultstore import SQLLogger
 from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.keras import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     checkpoints,
     files,
     makes_a_second_trial,
     only_error,
-    released,
     run_two_ranks,
     statuses,
     stored,
@@ -126,11 +124,6 @@ def train_a_rank(folder, *callbacks):
     batches = DataLoader(data, 4, sampler=DistributedSampler(data), num_workers=2)
     history = model.fit(batches, epochs=2, shuffle=False, verbose=0, callbacks=[*callbacks, saver])
     np.savez(f"{folder}/{rank}.npz", *model.get_weights(), loss=history.history["loss"])
-
-
-def test_pickle_of_the_released_adapter_still_logs(fit):
-    fit(released("keras"))
-    assert_released_adapter_logged("loss")
 
 
 def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_first_logs(store, url):

@@ -10,10 +10,8 @@ import pytest
 from resultstore import SQLLogger
 from resultstore.integrations.lightgbm import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     files,
     only_error,
-    released,
     rounds,
     statuses,
     stored,
@@ -124,11 +122,6 @@ def test_failure_is_stored_with_its_traceback(store, names, train):
     assert statuses(store) == ["ERROR"]
     assert "in fail" in only_error(store).traceback
     assert len(stored(store)) == 2
-
-
-def test_pickle_of_the_released_adapter_still_logs(train):
-    train(200, lightgbm.early_stopping(2), released("lightgbm"))
-    assert_released_adapter_logged("val/l2")
 
 
 def test_two_machines_grow_the_same_model_as_without_it_and_the_first_logs(store, url):

@@ -20,13 +20,11 @@ from resultstore import SQLLogger, Store
 from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.lightning import ResultStoreLogger
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     checkpoints,
     csv_rows,
     files,
     makes_a_second_trial,
     only_error,
-    released,
     statuses,
     stored,
 )
@@ -379,11 +377,6 @@ def test_standalone_package_trains_and_resumes(alone):
     with Store("runs/line") as store:
         progress = store.progress("a")
         assert (list(progress["step"]), list(progress["attempt"])) == (list(range(6)), [1, 1, 2, 2, 2, 2])
-
-
-def test_pickle_of_the_released_adapter_still_logs():
-    trainer(released("lightning"), max_epochs=1).fit(Line(), BATCHES)
-    assert_released_adapter_logged("train/loss")
 
 
 def test_two_ranks_with_loader_workers_train_and_save_as_with_the_csv_logger_and_the_first_logs(store, url):

@@ -6,7 +6,7 @@ import pytest
 
 from resultstore import ResultStoreError
 from resultstore.integrations.optuna import ResultStoreCallback
-from tests.integrations.frameworks.records import assert_released_adapter_logged, only_error, released, statuses, stored
+from tests.integrations.frameworks.records import only_error, statuses, stored
 
 
 @pytest.fixture
@@ -75,11 +75,6 @@ def test_exception_is_stored_once_whether_or_not_the_study_goes_on(store, url, o
     assert "objective(trial) / 0" in only_error(store, "trial_0").traceback
     assert store.trial("trial_0").config == study.trials[0].params
     assert len(stored(store, "trial_0")) == 6
-
-
-def test_pickle_of_the_released_adapter_still_logs(objective):
-    new_study().optimize(objective, 1, callbacks=[released("optuna")])
-    assert_released_adapter_logged("value")
 
 
 def test_ctrl_c_interrupts_the_trial(store, url):

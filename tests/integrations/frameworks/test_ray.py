@@ -24,12 +24,10 @@ from resultstore import Store
 from resultstore.core.values import flatten
 from resultstore.integrations.ray import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     checkpoints,
     example,
     files,
     only_error,
-    released,
     statuses,
 )
 from tests.support import ROOT, run_python
@@ -239,11 +237,6 @@ def test_trial_stopped_with_the_whole_experiment_has_finished(store, url):
 
     (result,) = sweep(ResultStoreCallback(store=url), {"lr": 0.1}, stop=AfterThree())
     assert statuses(store, name_of(store, result)) == ["TERMINATED"]
-
-
-def test_pickle_of_the_released_adapter_still_logs():
-    sweep(released("ray"), {"lr": 0.1}, steps=2)
-    assert_released_adapter_logged("loss")
 
 
 @pytest.mark.sqlite_only

@@ -14,12 +14,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNorm
 from resultstore import ResultStoreWarning, SQLLogger
 from resultstore.integrations.sb3 import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     checkpoints,
     csv_rows,
     files,
     only_error,
-    released,
     statuses,
     stored,
 )
@@ -87,11 +85,6 @@ def test_hyperparameters_join_the_config_and_excluded_keys_are_left_out(store, n
     (result,) = stored(store)
     assert result.keys() & {"hparams", "frame", "hidden", "kept"} == {"kept"}
     assert {"reward_scale": 2, "gamma": 0.9}.items() <= store.trial("a").config.items()
-
-
-def test_pickle_of_the_released_adapter_still_logs():
-    ppo().learn(32, released("sb3"))
-    assert_released_adapter_logged("time/fps")
 
 
 def test_failure_is_stored_with_its_traceback(store, names):

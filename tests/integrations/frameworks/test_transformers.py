@@ -16,12 +16,10 @@ from resultstore import SQLLogger, Store
 from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.transformers import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     checkpoints,
     files,
     makes_a_second_trial,
     only_error,
-    released,
     run_two_ranks,
     statuses,
     stored,
@@ -144,11 +142,6 @@ def test_stop_with_a_just_in_time_checkpoint_is_told_from_early_stopping(store, 
     assert run.state.global_step < 6
     assert statuses(store) == [status]
     assert signal.getsignal(signal.SIGTERM) is before
-
-
-def test_pickle_of_the_released_adapter_still_logs():
-    trainer(released("transformers"), max_steps=1).train()
-    assert_released_adapter_logged("loss")
 
 
 def test_two_ranks_with_loader_workers_train_and_save_as_without_it_and_the_first_logs(store, url):

@@ -14,11 +14,9 @@ from resultstore import ResultStoreError, SQLLogger
 from resultstore.errors import ResultStoreWarning
 from resultstore.integrations.xgboost import ResultStoreCallback
 from tests.integrations.frameworks.records import (
-    assert_released_adapter_logged,
     files,
     makes_a_second_trial,
     only_error,
-    released,
     rounds,
     statuses,
     stored,
@@ -174,12 +172,6 @@ def test_training_grows_and_saves_the_same_model_as_without_it(url, train):
 
     assert grow("with/a", ResultStoreCallback(logdir="with/a", store=url)) == grow("without/a")
     assert files("with/a") == files("without/a") != set()
-
-
-@pytest.mark.parametrize("name", ["xgboost", "xgboost_used"])
-def test_pickle_of_the_released_adapter_still_logs(train, name):
-    train(2, released(name))
-    assert_released_adapter_logged("val/rmse")
 
 
 def test_two_ranks_grow_the_same_model_as_without_it_and_the_first_logs(store, names, xy):
