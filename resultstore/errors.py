@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 
 class ResultStoreError(Exception):
@@ -97,6 +97,20 @@ class ResultStoreWarning(UserWarning):
 def warn(message: str, stacklevel: int = 2) -> None:
     """Issue our warning. `stacklevel` counts from the caller, as in `warnings.warn`."""
     warnings.warn(message, ResultStoreWarning, stacklevel=stacklevel + 1)
+
+
+class WarnOnce:
+    """A `warn` that gives one warning for each key, which defaults to the message, and none after `limit` keys."""
+
+    def __init__(self, limit: int = 10_000) -> None:
+        self._limit = limit
+        self._keys: set[Hashable] = set()
+
+    def __call__(self, message: str, key: Hashable = None, stacklevel: int = 2) -> None:
+        key = message if key is None else key
+        if key not in self._keys and len(self._keys) < self._limit:
+            self._keys.add(key)
+            warn(message, stacklevel + 1)
 
 
 def say(message: str) -> None:

@@ -20,9 +20,8 @@ def test_every_released_name_is_exported():
 
 
 def test_every_error_class_is_exported():
-    assert {name for name, _ in inspect.getmembers(errors, inspect.isclass) if name != "Iterable"} <= {
-        *resultstore.__all__
-    }
+    classes = inspect.getmembers(errors, inspect.isclass)
+    assert {name for name, kind in classes if issubclass(kind, Exception)} <= {*resultstore.__all__}
 
 
 def test_unknown_name_is_an_attribute_error():

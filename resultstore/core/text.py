@@ -1,4 +1,4 @@
-"""Keep users' text as text in a terminal and in a spreadsheet."""
+"""Escape, shorten and number users' text, for a terminal, a spreadsheet or a page."""
 
 import itertools
 import re
@@ -28,6 +28,15 @@ def shortened(text: str, width: int) -> str:
         return text
     tail = (width - 3) // 2
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
+
+
+def unused_name(name: str, is_taken: Callable[[str], bool], form: str = "{}-{}") -> str:
+    """The first of `name`, `name-2`, `name-3`... that is not taken. `form` joins the name and the number."""
+    candidate, number = name, 1
+    while is_taken(candidate):
+        number += 1
+        candidate = form.format(name, number)
+    return candidate
 
 
 def as_text(value: Any, spell: Callable[[Any], str] = str) -> str:

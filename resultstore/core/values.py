@@ -22,6 +22,7 @@ from resultstore.core.scalars import (
     key_text,
     unpacked,
 )
+from resultstore.core.text import unused_name
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64
@@ -41,6 +42,17 @@ def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -
     """A mapping as plain values under `/`-joined keys. What had to be changed is told in `notices`."""
     flat = flat_numbers(mapping)
     return _Copier(notices).flatten(mapping) if flat is None else flat
+
+
+def distinct_keys(keys: list[str]) -> list[str]:
+    """The keys, with each repeat renamed `key (2)`, `key (3)` and so on."""
+    taken, names = set(keys), dict[str, None]()
+    for key in keys:
+        if key in names:
+            key = unused_name(key, taken.__contains__, "{} ({})")
+            taken.add(key)
+        names[key] = None
+    return list(names)
 
 
 def plain_config(config: object, masker: Masker | None = None) -> dict[str, Any]:
@@ -287,17 +299,11 @@ class _Copier:
             self._spend(0, longest[0])
 
     def _distinct(self, keys: list[str], values: list[Any]) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        taken = set(keys)
-        for key, value in zip(keys, values, strict=True):
-            name, number = key, 1
-            while name in flat or (number > 1 and name in taken):
-                number += 1
-                name = f"{key} ({number})"
-            if number > 1:
+        names = distinct_keys(keys)
+        for key, name in zip(keys, names, strict=True):
+            if name != key:
                 self._notices[name] = f"Two values flatten to the key {key!r}. One is stored as {name!r}."
-            flat[name] = value
-        return flat
+        return dict(zip(names, values, strict=True))
 
     def _list(self, items: Any, key: str) -> Any:
         if id(items) in self._path:

@@ -23,14 +23,9 @@ def flatten_dict(d: Mapping[Any, Any], delimiter: str = "/") -> dict[Any, Any]:
     """
     leaves = list(_leaves(values.checked_result(d), (), (id(d),)))
     keys = [path[0] if len(path) == 1 else delimiter.join(map(str, path)) for path, _ in leaves]
-    spelt, taken = set(keys), set()
-    for index in sorted(range(len(keys)), key=lambda index: len(leaves[index][0])):
-        key, number = keys[index], 1
-        while keys[index] in taken or (number > 1 and keys[index] in spelt):
-            number += 1
-            keys[index] = f"{key} ({number})"
-        taken.add(keys[index])
-    return {key: value for key, (_, value) in zip(keys, leaves, strict=True)}
+    by_depth = sorted(range(len(keys)), key=lambda index: len(leaves[index][0]))
+    names = dict(zip(by_depth, values.distinct_keys([keys[index] for index in by_depth]), strict=True))
+    return {names[index]: value for index, (_, value) in enumerate(leaves)}
 
 
 def nest(flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from resultstore.core import values
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
 from resultstore.db.location import StoreLocation, locate
-from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, warn
+from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
 from resultstore.journal.secrets import masked_event
@@ -31,7 +31,6 @@ _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
 _END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
-_MAX_NOTICES = 10_000
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
@@ -96,7 +95,7 @@ class SQLLogger(Logger):
         interval = sampling.checked_interval(system)
         self._offline, self._keeps_console = offline, bool(console)
         self._config_print: bytes | None = None
-        self._noticed: set[str] = set()
+        self._warn_once = WarnOnce()
         self._name = self._started.trial
         super().__init__(config, logdir)
         try:
@@ -157,7 +156,7 @@ class SQLLogger(Logger):
             self._on_result_config(config, values.own_step(flat) if step is None else step)
         live.append(record)
         if notices:
-            self._tell(notices)
+            self._warn_of(notices)
 
     def log(self, result: Mapping[str, Any], step: int | None = None) -> None:
         """Another name for `on_result`."""
@@ -182,7 +181,7 @@ class SQLLogger(Logger):
         moment = time.time_ns() // 1000 if at is None else round(float(at) * 1e6)
         live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite)), live.keep))
         if notices:
-            self._tell(notices)
+            self._warn_of(notices)
 
     def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool) -> None:
         """`add_to_step`, for a subclass whose caller has flattened the values and checked the step."""
@@ -343,11 +342,9 @@ class SQLLogger(Logger):
             self._live.before_end.remove(self._watch.check)
             self._watch = None
 
-    def _tell(self, notices: dict[str, str]) -> None:
+    def _warn_of(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
-            if key not in self._noticed and len(self._noticed) < _MAX_NOTICES:
-                self._noticed.add(key)
-                warn(notice, stacklevel=3)
+            self._warn_once(notice, key, stacklevel=3)
 
 
 def _leave_attempts_to_parent() -> None:

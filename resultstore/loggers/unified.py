@@ -8,7 +8,7 @@ from typing import Any
 from resultstore.core import values
 from resultstore.core.constants import NODE_IP
 from resultstore.core.rich import bare
-from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
+from resultstore.errors import InvalidTypeError, LoggerClosedError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
 from resultstore.loggers.files import FileLogger, Folder
@@ -47,7 +47,7 @@ class UnifiedLogger(FileLogger):
         super()._init()
         self._syncer = None if self._sync_function is None else Syncer(self._folder, self._sync_function)
         self._closed = False
-        self._told: set[tuple[int, str, type]] = set()
+        self._warn_once = WarnOnce()
         self.loggers: list[Any] = []
         for make in self._makers:
             try:
@@ -156,11 +156,10 @@ class UnifiedLogger(FileLogger):
             try:
                 call(logger)
             except Exception as error:
-                if (kind := (number, method, type(error))) not in self._told:
-                    self._told.add(kind)
-                    failures.append(f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}")
-        for failure in failures:
-            warn(failure, stacklevel)
+                message = f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}"
+                failures.append((message, (number, method, type(error))))
+        for message, kind in failures:
+            self._warn_once(message, kind, stacklevel)
 
 
 def _name(make: object) -> str:

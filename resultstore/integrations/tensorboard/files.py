@@ -44,7 +44,7 @@ class FileWriter:
             # A key of numbers stays one.
             self._add({f"{key} (2)" if key in destination.number_keys else key: value}, step, walltime)
         except InvalidValueError as error:
-            destination.tell(f"key {key}", f"A value of {key!r} is left out. {error}")
+            destination.warn_once(f"key {key}", f"A value of {key!r} is left out. {error}")
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A `Summary` of any package's protobuf classes, or its bytes."""
@@ -74,10 +74,10 @@ class FileWriter:
             else:
                 self.add_made(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
         for _, reason in (*remarks.skipped, *remarks.told):
-            self.destination.tell(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
+            self.destination.warn_once(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
 
     def add_graph(self, graph_profile: Any, walltime: float | None = None) -> None:
-        self.destination.tell("graph", "A store keeps no model's graph, so add_graph does nothing.")
+        self.destination.warn_once("graph", "A store keeps no model's graph, so add_graph does nothing.")
 
     def flush(self) -> None:
         self.destination.flush()

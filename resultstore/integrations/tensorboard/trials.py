@@ -17,7 +17,7 @@ from resultstore.core.constants import SPLITS
 from resultstore.core.masking import masked_config
 from resultstore.core.statuses import TERMINATED, WORST_FIRST
 from resultstore.db.location import locate
-from resultstore.errors import LoggerClosedError, StoreUnavailableError, warn
+from resultstore.errors import LoggerClosedError, StoreUnavailableError, WarnOnce, warn
 from resultstore.ingest.configs import current_config
 from resultstore.integrations._configs import options_to_pickle
 from resultstore.journal import events
@@ -29,7 +29,6 @@ from resultstore.storage.models import Attempt, Trial
 MARKER = "events.resultstore"  # Where an event file would be. Removing it, or its folder, starts a run afresh.
 
 _FLUSH_SECONDS, _REST_SECONDS = 1.0, 60.0
-_MOST_TOLD = 100
 
 
 class Destination:
@@ -39,7 +38,7 @@ class Destination:
 
     def __init__(self) -> None:
         self.number_keys: set[str] = set()
-        self._told: set[str] = set()
+        self._warn_once = WarnOnce(limit=100)
 
     def attach(self, writer: Any, purge_step: int | None) -> None:
         """A file writer opens."""
@@ -62,11 +61,9 @@ class Destination:
     def flush(self) -> None:
         """Let readers see what was added."""
 
-    def tell(self, subject: str, message: str, stacklevel: int = 4) -> None:
-        """Warn once of each subject."""
-        if self.keeps_values and subject not in self._told and len(self._told) < _MOST_TOLD:
-            self._told.add(subject)
-            warn(message, stacklevel)
+    def warn_once(self, key: str, message: str, stacklevel: int = 4) -> None:
+        if self.keeps_values:
+            self._warn_once(message, key, stacklevel)
 
 
 class FolderTrial(Destination):
@@ -156,7 +153,7 @@ class FolderTrial(Destination):
         """A key keeps its first value, as it does in an import."""
         new = {key: value for key, value in config.items() if key not in self._config}
         if differing := _differing(self._earlier_config(), new):
-            self.tell(
+            self.warn_once(
                 "config",
                 f"Trial {self._opened().trial!r} keeps the config of an earlier launch into its folder, although this "
                 f"one differs in {differing}. Give each config a log_dir of its own.",
@@ -235,7 +232,7 @@ class FolderTrial(Destination):
             if result:
                 other.add_to_step(result, step)
         self._other_trials[digest] = other.trial
-        self.tell(
+        self.warn_once(
             "hparams",
             f"Trial {own!r} has another value for {differing}, so add_hparams made the trial {other.trial!r}, as it "
             f"will for each further config. Other calls still go to {own!r}: give each config a log_dir of its own.",

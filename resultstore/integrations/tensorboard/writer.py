@@ -63,7 +63,7 @@ class SummaryWriter:
             self.__destination, self.__prefix = destination_of(self.log_dir, options)
         self.__writer()
         if comet_config and not comet_config.get("disabled"):
-            self.__destination.tell("comet", "Nothing is sent to Comet, so comet_config has no effect.")
+            self.__destination.warn_once("comet", "Nothing is sent to Comet, so comet_config has no effect.")
 
     @functools.cached_property
     def default_bins(self) -> list[float]:
@@ -387,7 +387,7 @@ class SummaryWriter:
         return writer
 
     def __tell_of_layouts(self) -> None:
-        self.__destination.tell(
+        self.__destination.warn_once(
             "layout", "A store keeps no custom layout of scalars. Put keys in one chart in the dashboard instead."
         )
 

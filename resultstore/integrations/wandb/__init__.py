@@ -105,7 +105,7 @@ def init(
     )
     earlier = run if run and run.pid == os.getpid() else None
     if earlier and chosen.reinit == "return_previous":
-        errors.tell(
+        errors.warn_caller(
             f"wandb.init() was called while run {earlier.name!r} is open, so it returns that run and ignores its "
             "arguments. For a new trial, call wandb.finish() first or pass reinit=True."
         )
@@ -114,7 +114,7 @@ def init(
         earlier.finish()
     opened = Run(chosen, opening.first_config(config, config_include_keys, config_exclude_keys), _forget)
     if monitor_gym and not opened.disabled:
-        errors.tell_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
+        errors.warn_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
     if chosen.reinit != "create_new" or not run:
         globals().update(run=opened, config=opened.config, summary=opened.summary)
     return opened

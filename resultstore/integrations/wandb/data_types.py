@@ -14,7 +14,7 @@ from resultstore.core.rich import audio, file, histogram, image, table, video
 from resultstore.core.rich.inputs import caption_text, check_size, is_torch, numbers
 from resultstore.core.values import MAX_DEPTH
 from resultstore.errors import InvalidValueError
-from resultstore.integrations.wandb.errors import UsageError, tell_once
+from resultstore.integrations.wandb.errors import UsageError, warn_once
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ class Image(_Media):
         normalize: bool = True,
     ) -> None:
         if boxes or masks:
-            tell_once("The boxes and masks of a wandb.Image are not kept. Draw them into the image to keep them.")
+            warn_once("The boxes and masks of a wandb.Image are not kept. Draw them into the image to keep them.")
         data = _figure_of(data_or_path) or data_or_path
         if isinstance(data, Attachment):
             self._become(lambda: data, None, caption or data.caption)
@@ -73,7 +73,7 @@ class Video(_Media):
         audio: Any = None,
     ) -> None:
         if audio is not None:
-            tell_once("The audio of a wandb.Video is not kept. Log it as a wandb.Audio of its own.")
+            warn_once("The audio of a wandb.Video is not kept. Log it as a wandb.Audio of its own.")
         data = data_or_path
         if isinstance(data, io.BytesIO):
             check_size(len(content := data.getvalue()), "The video")
@@ -210,7 +210,7 @@ def converted(data: Mapping[Any, Any], depth: int = 0) -> dict[Any, Any]:
         try:
             found[f"{key}_table" if type(value) is Chart else key] = _converted(value, depth)
         except InvalidValueError as error:
-            tell_once(f"A value of {str(key)[:100]!r} is left out. {error}")
+            warn_once(f"A value of {str(key)[:100]!r} is left out. {error}")
     return found
 
 

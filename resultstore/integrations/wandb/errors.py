@@ -1,13 +1,12 @@
-"""W&B's exceptions, and how the stand-in tells what it cannot do."""
+"""W&B's exceptions, and the stand-in's warnings, which point at the user's line."""
 
 from collections.abc import Callable
 from typing import NoReturn
 
-from resultstore.errors import ResultStoreError, warn
+from resultstore.errors import ResultStoreError, WarnOnce, warn
 from resultstore.integrations._frames import depth_of_caller
 
-_MAX_TOLD = 1000
-_told: set[str] = set()
+_warn_once = WarnOnce(limit=1000)
 
 
 class Error(ResultStoreError):
@@ -33,11 +32,9 @@ def unavailable(name: str, instead: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def tell(message: str) -> None:
+def warn_caller(message: str) -> None:
     warn(message, stacklevel=depth_of_caller(__package__))
 
 
-def tell_once(message: str) -> None:
-    if message not in _told and len(_told) < _MAX_TOLD:
-        _told.add(message)
-        tell(message)
+def warn_once(message: str) -> None:
+    _warn_once(message, stacklevel=depth_of_caller(__package__))

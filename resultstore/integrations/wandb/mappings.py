@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from resultstore.core.masking import MASK
-from resultstore.integrations.wandb.errors import tell_once
+from resultstore.integrations.wandb.errors import warn_once
 from resultstore.integrations.wandb.opening import as_dict
 
 
@@ -109,4 +109,4 @@ class Summary(_Watched):
 
     def __delitem__(self, key: str) -> None:
         del self._items[key]
-        tell_once("A value that is deleted from the summary stays in the store, which never loses a result.")
+        warn_once("A value that is deleted from the summary stays in the store, which never loses a result.")

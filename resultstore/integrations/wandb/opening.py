@@ -16,7 +16,7 @@ from resultstore.core import values
 from resultstore.db.location import Location, locate
 from resultstore.errors import NotFoundError, StoreNotFoundError
 from resultstore.importers.formats.wandb.values import unwrapped
-from resultstore.integrations.wandb.errors import UsageError, tell
+from resultstore.integrations.wandb.errors import UsageError, warn_caller
 from resultstore.integrations.wandb.resuming import Answer, UnfinishedRuns, look_up
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
@@ -83,7 +83,7 @@ class RunLogger(SQLLogger):
         """`add_to_step`, where step 0 follows all that the store turns out to have."""
         notices: dict[str, str] = {}
         self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, relative=True))
-        self._tell(notices)
+        self._warn_of(notices)
 
     def _opening(self, started: events.Started) -> events.Started:
         return started._replace(settled=(self._uid, started.trial), source_id=self._source_id) if self._uid else started
@@ -202,7 +202,9 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: Earlier, ta
     )
     logger.recorder.identify(settings.run_id)
     if settings.fork_from:
-        tell("fork_from starts a new trial at the next step. The earlier results stay with the trial that has them.")
+        warn_caller(
+            "fork_from starts a new trial at the next step. The earlier results stay with the trial that has them."
+        )
     return logger
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from resultstore.core.rich.inputs import numbers
 from resultstore.integrations.wandb.data_types import Chart, Table
-from resultstore.integrations.wandb.errors import tell_once
+from resultstore.integrations.wandb.errors import warn_once
 
 _CURVE_POINTS = 200
 
 
 def _chart(rows: Iterable[Any], columns: Sequence[Any], title: str | None) -> Chart:
-    tell_once("A chart of wandb.plot is kept as its table, under its key with '_table' added, and is not drawn.")
+    warn_once("A chart of wandb.plot is kept as its table, under its key with '_table' added, and is not drawn.")
     return Chart(list(rows), columns, title or None)
 
 

@@ -20,7 +20,7 @@ from resultstore.importers.formats.wandb.values import definition_tags, status_o
 from resultstore.integrations._configs import storable
 from resultstore.integrations.wandb import exits, files, opening, syncing, watching
 from resultstore.integrations.wandb.data_types import converted
-from resultstore.integrations.wandb.errors import UsageError, tell, tell_once, unavailable
+from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_caller, warn_once
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.opening import Settings
@@ -275,7 +275,7 @@ class Run:
         return self.log_model(path, name or registered_model_name, aliases)
 
     def link_artifact(self, *arguments: object, **options: object) -> None:
-        tell_once("There is no registry to link an artifact to. It stays with the trial that logged it.")
+        warn_once("There is no registry to link an artifact to. It stays with the trial that logged it.")
 
     def use_artifact(self, artifact_or_name: Any, *arguments: Any, **options: Any) -> Artifact:
         if not isinstance(artifact_or_name, Artifact):
@@ -294,7 +294,7 @@ class Run:
         log_graph: bool = False,
     ) -> None:
         if log_graph:
-            tell_once("watch keeps histograms, and not the model's graph.")
+            warn_once("watch keeps histograms, and not the model's graph.")
         first = len(self._hooks) if idx is None else idx
         for number, model in enumerate(models if isinstance(models, list | tuple) else [models], first):
             self.unwatch(model)
@@ -314,7 +314,7 @@ class Run:
 
     def alert(self, title: str, text: str, level: Any = None, wait_duration: object = None) -> None:
         if self._logger:
-            tell_once("An alert is stored as a message of the trial, and is sent to nobody.")
+            warn_once("An alert is stored as a message of the trial, and is sent to nobody.")
             number = {"WARN": logging.WARNING, "ERROR": logging.ERROR}.get(getattr(level, "value", level), logging.INFO)
             self._logger.on_message(f"{title}: {text}", number)
 
@@ -419,7 +419,7 @@ class Run:
 
     def _tell_of_repeat(self, step: int) -> None:
         self.starting_step, stored = 0, self.starting_step - 1
-        tell(
+        warn_caller(
             f"The resumed run has results up to step {stored}, and these go over them from step {step}. Both are kept. "
             f'To supersede the earlier ones, pass resume_from="{self.id}?_step={max(step - 1, 0)}" to wandb.init.'
         )

@@ -12,7 +12,7 @@ from resultstore.errors import LoggerClosedError
 from resultstore.importers.formats.tensorboard.eventfiles import HPARAMS_FOLDER
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
-from resultstore.integrations.wandb.errors import tell_once
+from resultstore.integrations.wandb.errors import warn_once
 from resultstore.integrations.wandb.mappings import Config
 
 # PyTorch writes through the first.
@@ -80,7 +80,7 @@ def start(run: _Run) -> None:
     trials.diversion = _current.open
     _patch_writers()
     if "tensorflow" in sys.modules:
-        tell_once(
+        warn_once(
             "sync_tensorboard does not hear TensorFlow's writers. Use resultstore's Keras adapter, or bring their "
             "files in with `resultstore import --follow`."
         )
