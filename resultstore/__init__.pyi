@@ -65,3 +65,5 @@ from .tune.reporters import (
     trial_errors_str as trial_errors_str,
     trial_progress_str as trial_progress_str,
 )
+
+__version__: str

@@ -3,6 +3,7 @@
 import graphlib
 import inspect
 import re
+from importlib import metadata
 
 import pytest
 
@@ -22,6 +23,10 @@ def test_every_released_name_is_exported():
 def test_every_error_class_is_exported():
     classes = inspect.getmembers(errors, inspect.isclass)
     assert {name for name, kind in classes if issubclass(kind, Exception)} <= {*resultstore.__all__}
+
+
+def test_version_is_the_installed_one():
+    assert resultstore.__version__ == metadata.version("resultstore")
 
 
 def test_unknown_name_is_an_attribute_error():
