@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import sys
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 
 class ResultStoreError(Exception):
@@ -104,9 +104,9 @@ class WarnOnce:
 
     def __init__(self, limit: int = 10_000) -> None:
         self._limit = limit
-        self._keys: set[Hashable] = set()
+        self._keys: set[object] = set()
 
-    def __call__(self, message: str, key: Hashable = None, stacklevel: int = 2) -> None:
+    def __call__(self, message: str, key: object = None, stacklevel: int = 2) -> None:
         key = message if key is None else key
         if key not in self._keys and len(self._keys) < self._limit:
             self._keys.add(key)

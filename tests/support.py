@@ -1,6 +1,8 @@
 """Helpers that tests share."""
 
 import io
+import pickle
+import pickletools
 import subprocess
 import sys
 import textwrap
@@ -47,6 +49,13 @@ def python_command(code, *arguments):
 def run_python(code, *arguments, **options):
     """Run a script, with `os`, `sys`, `time` and `SQLLogger` imported, to its end."""
     return subprocess.run(python_command(code, *arguments), capture_output=True, text=True, timeout=200, **options)
+
+
+def modules_named_by(value):
+    """Our modules that the value's pickle would import. Protocol 2 spells each in full, in a `GLOBAL` opcode."""
+    opcodes = pickletools.genops(pickle.dumps(value, 2))
+    modules = {argument.split()[0] for opcode, argument, _ in opcodes if opcode.name == "GLOBAL"}
+    return {module for module in modules if module.partition(".")[0] == "resultstore"}
 
 
 def start_python(code, *arguments, popen=subprocess.Popen, **options):

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from resultstore.core import decoding, filecopies, markup, references
+from resultstore.core.pickling import pickle_under, public
 from resultstore.errors import FileChangedError, InvalidValueError, NotFoundError
 
 MAX_BYTES = 32 * 2**20  # Larger files are kept beside the database, and not in it.
@@ -24,6 +25,7 @@ _reader: ContextVar[Reader | None] = ContextVar("reader", default=None)
 _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stream": ""}
 
 
+@public
 class Attachment:
     """An image, sound, video, histogram, table, file or text. One from a store reads its bytes when asked."""
 
@@ -167,6 +169,9 @@ class Attachment:
         label = self.path if self.kind == "file" else self.caption
         size = "" if self.size is None else f", {self.size:,} bytes"
         return f"<{self.kind}{f' {label!r}' if label else ''}{size}>"
+
+
+pickle_under(Attachment, _Staged=filecopies.Staged)
 
 
 @contextmanager

@@ -4,7 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from resultstore.core.pickling import public
 
+
+@public
 class Logger:
     """Receives a trial's results. A subclass overrides `on_result`, and any of the rest that it needs."""
 

@@ -16,6 +16,7 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PROGRESS_FILE
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import public
 from resultstore.core.text import spreadsheet_safe
 from resultstore.loggers.attachment_files import with_files
 from resultstore.loggers.files import FileLogger, append, encoded, set_aside
@@ -26,6 +27,7 @@ _COPIED_BYTES_A_SECOND = 4_000_000
 _BURST_SECONDS = 5
 
 
+@public
 class CSVLogger(FileLogger):
     """Appends flattened results to `progress.csv`. At every moment the file is a table that can be read.
 

@@ -12,11 +12,13 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import public
 from resultstore.errors import warn
 from resultstore.loggers.attachment_files import with_files
 from resultstore.loggers.files import FileLogger, append, encoded, set_aside
 
 
+@public
 class JsonLogger(FileLogger):
     """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`."""
 
@@ -43,6 +45,13 @@ class JsonLogger(FileLogger):
     def update_config(self, config: Any) -> None:
         self._write_config(config)
         self.config = config
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The masker remembers secrets, so it stays out of a pickle."""
+        return {**vars(self), "_masker": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _masker=Masker.of_process())
 
     def _write_config(self, config: Any) -> None:
         given = values.plain_config(config)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from resultstore.core.pickling import public
 from resultstore.loggers.base import Logger
 
 
+@public
 class NoopLogger(Logger):
     """Writes nothing, and creates no folder."""
 

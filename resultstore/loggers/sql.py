@@ -14,8 +14,9 @@ import msgspec
 
 from resultstore.core import values
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import pickle_under, public
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
-from resultstore.db.location import StoreLocation, locate
+from resultstore.db.location import Location, StoreLocation, _unpickled, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
@@ -35,6 +36,7 @@ _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
 
+@public
 class SQLLogger(Logger):
     """Logs one attempt at a trial. Safe to share between threads.
 
@@ -345,6 +347,9 @@ class SQLLogger(Logger):
     def _warn_of(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
             self._warn_once(notice, key, stacklevel=3)
+
+
+pickle_under(SQLLogger, _Location=Location, _unsealed_location=_unpickled, _Started=events.Started)
 
 
 def _leave_attempts_to_parent() -> None:

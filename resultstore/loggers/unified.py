@@ -7,6 +7,7 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.constants import NODE_IP
+from resultstore.core.pickling import pickle_under, public
 from resultstore.core.rich import bare
 from resultstore.errors import InvalidTypeError, LoggerClosedError, WarnOnce, warn
 from resultstore.journal import events
@@ -23,6 +24,7 @@ _OURS = (SQLLogger, JsonLogger, CSVLogger, TFLogger)
 DEFAULT_LOGGERS: tuple[MakeLogger, ...] = _OURS
 
 
+@public
 class UnifiedLogger(FileLogger):
     """Logs to each of `loggers`, which are callables of `(config, logdir)`.
 
@@ -160,6 +162,9 @@ class UnifiedLogger(FileLogger):
                 failures.append((message, (number, method, type(error))))
         for message, kind in failures:
             self._warn_once(message, kind, stacklevel)
+
+
+pickle_under(UnifiedLogger, _Syncer=Syncer)
 
 
 def _name(make: object) -> str:

@@ -15,6 +15,7 @@ import pandas as pd
 
 from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PROGRESS_FILE, EXPR_RESULT_FILE
+from resultstore.core.pickling import public
 from resultstore.core.text import printable
 from resultstore.db.location import DEFAULT_FILE, StoreLocation, locate
 from resultstore.errors import (
@@ -42,6 +43,7 @@ _RAY_FILES = (
 )
 
 
+@public
 class ExperimentAnalysis:
     """One sweep, given as its folder or as a store. `experiment` chooses within a store that has several.
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+from resultstore.core.pickling import public
 from resultstore.errors import InvalidValueError
 from resultstore.query.overview import Overview, overview, row_limit
 from resultstore.query.selection import Names
@@ -14,6 +15,7 @@ from resultstore.store import Store
 Trials = Store | Iterable[Any]
 
 
+@public
 class ProgressReporter:
     """The interface of every reporter."""
 
@@ -24,6 +26,7 @@ class ProgressReporter:
         raise NotImplementedError(f"{type(self).__name__} must define report(trials, *sys_info).")
 
 
+@public
 class TuneReporterBase(ProgressReporter):
     """Decides when to report and which rows and columns. A subclass shows `_progress_str`.
 
@@ -90,6 +93,7 @@ class TuneReporterBase(ProgressReporter):
         return status.status_report("" if rows == 0 else progress, "" if error_rows == 0 else errors, fmt, sys_info)
 
 
+@public
 class CLIReporter(TuneReporterBase):
     """Prints the status."""
 
@@ -97,6 +101,7 @@ class CLIReporter(TuneReporterBase):
         print(self._progress_str(trials, *sys_info), end="\n\n", flush=True)
 
 
+@public
 class JupyterNotebookReporter(TuneReporterBase):
     """Displays the status as HTML. With `overwrite`, each report replaces the cell's output."""
 

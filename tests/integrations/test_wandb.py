@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from resultstore import Store
-from resultstore.errors import ResultStoreWarning
+from resultstore.errors import ResultStoreWarning, WarnOnce
 from resultstore.integrations import wandb
 from tests.support import cli, rows, run_forked
 
@@ -24,7 +24,7 @@ def own_store(url, monkeypatch):
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("RESULTSTORE_URL", url)
-    monkeypatch.setattr(wandb.errors, "_told", set())
+    monkeypatch.setattr(wandb.errors, "_warn_once", WarnOnce())
     yield
     wandb.finish()
 

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.pickling import public
 from resultstore.core.rich.inputs import caption_text, check_size, checked_rate, file_bytes, finite_range, numbers
 from resultstore.errors import InvalidValueError
 
@@ -25,6 +26,7 @@ _STARTS = {
 }
 
 
+@public
 class Audio(Attachment):
     """Stored as a 16-bit WAV, or as the file's own bytes. Floats go from -1 to 1; louder ones are scaled down."""
 

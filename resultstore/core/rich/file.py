@@ -11,6 +11,7 @@ from typing import IO
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.masking import masked
+from resultstore.core.pickling import public
 from resultstore.core.rich.inputs import caption_text, existing
 from resultstore.errors import InvalidTypeError, InvalidValueError, say
 
@@ -18,6 +19,7 @@ _UNKNOWN = "application/octet-stream"
 _FOLDER, _ZIP = "inode/directory", "application/zip"
 
 
+@public
 class File(Attachment):
     """A file, or a folder as a ZIP, as it is now.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from resultstore.core.attachments import Attachment
 from resultstore.core.decoding import Bins
+from resultstore.core.pickling import public
 from resultstore.core.rich.inputs import numbers
 from resultstore.errors import InvalidValueError, LimitError
 
@@ -20,6 +21,7 @@ _AT_ONCE = 2**16  # Values that are copied and sorted together, so that memory s
 _MAX_COUNT = 2**53
 
 
+@public
 class Histogram(Attachment):
     """Counts in `bins` equal bins from the lowest to the highest finite value. The rest are counted apart."""
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from resultstore.core.attachments import Attachment
 from resultstore.core.containers import is_a
 from resultstore.core.decoding import check_pixels, open_image
+from resultstore.core.pickling import public
 from resultstore.core.rich.inputs import caption_text, check_size, file_bytes, finite_range, is_torch, numbers
 from resultstore.errors import InvalidValueError
 
@@ -21,6 +22,7 @@ _CHANNELS = (1, 3, 4)
 _OVERSHOOT = 0.05  # Resampling leaves a picture slightly outside its range.
 
 
+@public
 class Image(Attachment):
     """Stored as a PNG, or as the file's own bytes. An array is HW, HWC or CHW, from 0 to 255 or from 0.0 to 1.0."""
 

@@ -12,6 +12,7 @@ from typing import Any
 from resultstore.core import scalars
 from resultstore.core.attachments import Attachment
 from resultstore.core.containers import is_a
+from resultstore.core.pickling import public
 from resultstore.core.rich.image import Image, is_figure, is_picture
 from resultstore.core.rich.inputs import caption_text, check_size
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
@@ -22,6 +23,7 @@ _MAX_DEPTH = 32
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
+@public
 class Table(Attachment):
     """From a DataFrame, rows (lists or dicts) or a dict of columns. A cell may be an `Image` or another rich value."""
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.decoding import check_frames
+from resultstore.core.pickling import public
 from resultstore.core.rich import image
 from resultstore.core.rich.inputs import caption_text, check_size, checked_rate, file_bytes, is_torch, numbers
 from resultstore.errors import InvalidValueError
@@ -28,6 +29,7 @@ _ANIMATION = re.compile(rb"GIF8|RIFF....WEBP|\x89PNG", re.DOTALL)
 _FRAMES = b'<x:xmpmeta xmlns:x="adobe:ns:meta/" frames="%d"/>'
 
 
+@public
 class Video(Attachment):
     """Stored as an animated WebP, or as the file's own bytes. An array is THW, THWC or TCHW; a batch is tiled."""
 

@@ -14,7 +14,7 @@ class FileWriter:
         self._logdir, self.destination, self.prefix = logdir, destination, prefix
         self.default_step: Any = 0
         self.default_time: float | None = None
-        self._bookmark: Any = None
+        self._event_state: dict[str, Any] = {}  # What the importer remembers from one event to the next.
         destination.attach(self, purge_step)
 
     @property
@@ -61,10 +61,10 @@ class FileWriter:
         from resultstore.importers.parsers.points import Point
         from resultstore.importers.parsers.runs import Bookmark
 
-        remarks, self._bookmark = Remarks(), self._bookmark or Bookmark()
+        remarks, bookmark = Remarks(), Bookmark(kept=self._event_state)
         step = (event.step or None) if step is None else step
-        points = list(points_of([event], Path(self._logdir), remarks, self._bookmark, time.time_ns() // 1000))
-        if hparams := self._bookmark.kept.pop("hparams"):
+        points = list(points_of([event], Path(self._logdir), remarks, bookmark, time.time_ns() // 1000))
+        if hparams := self._event_state.pop("hparams"):
             self.destination.add_config(hparams)
         for point in points:
             if not isinstance(point, Point):

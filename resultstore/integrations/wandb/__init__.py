@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot
+from resultstore.core.pickling import pickle_under
+from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot, syncing, watching
 from resultstore.integrations.wandb.data_types import (
     Audio,
     Histogram,
@@ -208,3 +209,7 @@ class _Module(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Module
+
+pickle_under(__name__, **{name: value for name in __all__ if isinstance(value := globals()[name], type)})
+pickle_under(__name__, Summary=Summary, _Chart=data_types.Chart, _RunLogger=opening.RunLogger)
+pickle_under(__name__, _Hook=watching.Hook, _RunDestination=syncing.RunDestination)

@@ -25,7 +25,7 @@ class _Run(Protocol):
     def add(self, data: dict[str, Any], step: int, overwrite: bool, at: float | None) -> None: ...
 
 
-class _ToRun(trials.Destination):
+class RunDestination(trials.Destination):
     keeps_values = True
 
     def __init__(self, run: _Run, suffix: str = "") -> None:
@@ -57,11 +57,11 @@ class _Syncing:
         folder = Path(os.path.abspath(logdir))
         first = self._first = self._first or folder
         if folder == first or HPARAMS_FOLDER.fullmatch(folder.name):
-            return _ToRun(self._run), trials.split_prefix(folder)
+            return RunDestination(self._run), trials.split_prefix(folder)
         place = folder.relative_to(first).as_posix() if folder.is_relative_to(first) else folder.name
         if tag and place.replace("/", "_").startswith(tag.replace("/", "_") + "_"):  # A line of `add_scalars`.
-            return _ToRun(self._run, f"/{place[len(tag) + 1 :]}"), ""
-        return _ToRun(self._run), f"{place}/"
+            return RunDestination(self._run, f"/{place[len(tag) + 1 :]}"), ""
+        return RunDestination(self._run), f"{place}/"
 
     def hear(self, logdir: str, event: Any) -> None:
         self._first = self._first or Path(os.path.abspath(logdir))

@@ -11,7 +11,7 @@ Log = Callable[[dict[str, Any]], object]
 _KINDS = {"gradients": ("gradients",), "parameters": ("parameters",), "all": ("gradients", "parameters"), None: ()}
 
 
-class _Hook:
+class Hook:
     """Logs at every `frequency`th call. One that is copied or saved with its model does nothing."""
 
     def __init__(self, key: str = "", frequency: int = 1, log: Log | None = None) -> None:
@@ -24,7 +24,7 @@ class _Hook:
             self._log({self._key + name: Histogram(tensor) for name, tensor in tensors})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, ()
+        return Hook, ()
 
 
 def hooks(model: Any, kind: str | None, frequency: int, prefix: str, log: Log) -> Iterator[Any]:
@@ -34,7 +34,7 @@ def hooks(model: Any, kind: str | None, frequency: int, prefix: str, log: Log) -
     if not hasattr(model, "named_parameters"):
         raise UsageError(f"watch takes PyTorch modules, not {type(model).__name__}.")
     if "parameters" in _KINDS[kind]:
-        yield model.register_forward_hook(_Hook(f"parameters/{prefix}", max(frequency, 1), log))
+        yield model.register_forward_hook(Hook(f"parameters/{prefix}", max(frequency, 1), log))
     for name, parameter in model.named_parameters() if "gradients" in _KINDS[kind] else ():
         if parameter.requires_grad:
-            yield parameter.register_hook(_Hook(f"gradients/{prefix}{name}", max(frequency, 1), log))
+            yield parameter.register_hook(Hook(f"gradients/{prefix}{name}", max(frequency, 1), log))

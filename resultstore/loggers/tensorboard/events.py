@@ -14,6 +14,7 @@ from tensorboardX.record_writer import masked_crc32c
 from resultstore.core import values
 from resultstore.core.attachments import Attachment
 from resultstore.core.constants import TIME_TOTAL_S, TIMESTEPS_TOTAL, TRAINING_ITERATION
+from resultstore.core.pickling import public
 from resultstore.errors import InvalidValueError, LoggerClosedError
 from resultstore.loggers.files import FileLogger, Folder, encoded, make_folder
 from resultstore.loggers.tensorboard import summary_values
@@ -80,6 +81,7 @@ class EventFile:
         self._file.write(framed(event))
 
 
+@public
 class TFLogger(FileLogger):
     """Writes each result's numbers and rich values for TensorBoard, under `ray/tune/`."""
 
@@ -102,6 +104,7 @@ class TFLogger(FileLogger):
         self._events.close()
 
 
+@public
 class TbWriter:
     """Writes one TensorBoard step a call, tagged with the bare keys. `step` is the next one, from 1."""
 
