@@ -1,4 +1,4 @@
-"""Helpers for looking into a training loop: say a thing once, and print arrays in brief."""
+"""Helpers for looking into a training loop: log something once, and summarize arrays."""
 
 import pprint
 import threading
@@ -22,7 +22,7 @@ _periodic = False
 
 
 def log_once(key: Hashable) -> bool:
-    """True the first time for each key: `if log_once("batch"): print(summarize(batch))`."""
+    """Return True the first time for each `key`: `if log_once("batch"): print(summarize(batch))`."""
     global _last_true
     with _lock:
         if _disabled:
@@ -49,7 +49,7 @@ def enable_periodic_logging() -> None:
 
 
 def summarize(obj: object) -> str:
-    """The object pretty-formatted, with each array or tensor in it as its shape, type and range."""
+    """Return `obj` pretty-formatted, with each array or tensor in it as its shape, type and range."""
     return pprint.pformat(_brief(obj, ()), indent=2, width=60)
 
 

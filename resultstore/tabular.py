@@ -44,7 +44,13 @@ _recorded: dict[str, Any] = {}
 
 
 def start(dir: Folder, store: StoreLocation | None = None, **options: Any) -> None:
-    """Log into `dir` from now on. `options` are `SQLLogger`'s, such as `config` and `if_exists`."""
+    """Log into a folder from now on, at the level `INFO`. A second start warns, and stops a run that differs.
+
+    Args:
+        dir: The folder for `log.txt` and the TensorBoard file, which is created.
+        store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db` in `dir`.
+        **options: `SQLLogger`'s, such as `config` and `if_exists`. It raises as that does.
+    """
     global _run, _level
     with _lock:
         if _run:
@@ -74,7 +80,7 @@ def stop() -> None:
 
 
 def get_dir() -> str | None:
-    """The folder given to `start`, or None."""
+    """Return the folder given to `start`, or None."""
     return _run.dir if _run else None
 
 
@@ -85,7 +91,7 @@ def get_expt_dir() -> str | None:
 
 
 def record_tabular(key: str, val: Any) -> None:
-    """Keep a value for the next dump. Recording a key again replaces its value."""
+    """Keep `val` under `key` for the next dump. Recording a key again replaces its value."""
     with _lock:
         _recorded.update(values.flatten({key: val}))
 
@@ -105,7 +111,7 @@ def dump_tabular() -> None:
 
 
 def log(*args: object, level: int = INFO) -> None:
-    """Print the arguments as one line with no separator, and store it as a message."""
+    """Print `args` as one line with no separator, and store it as a message, unless `level` is below `set_level`'s."""
     if _checked_level(level) >= _level:
         text = "".join(map(str, args))
         with _lock:
@@ -115,23 +121,27 @@ def log(*args: object, level: int = INFO) -> None:
 
 
 def debug(*args: object) -> None:
+    """`log` at the level `DEBUG`."""
     log(*args, level=DEBUG)
 
 
 def info(*args: object) -> None:
+    """`log` at the level `INFO`."""
     log(*args, level=INFO)
 
 
 def warn(*args: object) -> None:
+    """`log` at the level `WARN`."""
     log(*args, level=WARN)
 
 
 def error(*args: object) -> None:
+    """`log` at the level `ERROR`."""
     log(*args, level=ERROR)
 
 
 def set_level(level: int) -> None:
-    """Leave out the lines below this level. Tables are always printed."""
+    """Leave out the lines below `level`, an integer, or raise `InvalidTypeError`. Tables are always printed."""
     global _level
     _level = _checked_level(level)
 

@@ -27,7 +27,17 @@ _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stre
 
 @public
 class Attachment:
-    """An image, sound, video, histogram, table, file or text. One from a store reads its bytes when asked."""
+    """A rich value as a store returns it, and the base of `Image` and the rest. Its bytes are read when asked for.
+
+    `load`, `read`, `open` and `save` raise `FileChangedError` if the file with the bytes has changed or gone.
+
+    Attributes:
+        kind: "image", "audio", "video", "histogram", "table", "file" or "text".
+        media_type: Such as "image/png".
+        caption: As logged, or None.
+        path: Where a `File` was, or None.
+        size: In bytes; None for a reference whose file could not be read.
+    """
 
     def __init__(
         self,
@@ -51,7 +61,7 @@ class Attachment:
 
     @property
     def sha256(self) -> str | None:
-        """None for a reference."""
+        """The hash of the stored bytes. None for a reference."""
         if self._sha256 is None and self.data is not None:
             self._sha256 = hashlib.sha256(self.data).hexdigest()
         return self._sha256
@@ -62,7 +72,7 @@ class Attachment:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def hold(self, staged: filecopies.Staged) -> None:
-        """Have the bytes in a temporary file, and not in memory."""
+        """Keep the bytes in the temporary file `staged`, and not in memory."""
         self.data, self.staged, self._file = None, staged, staged.path
         self.size, self._sha256 = staged.size, staged.sha256
 
@@ -95,12 +105,12 @@ class Attachment:
         return source
 
     def open(self) -> IO[bytes]:
-        """A binary file to read the bytes from, for those that should not all be in memory."""
+        """Return a binary file to read the bytes from, so that a large file need not be in memory."""
         source = self.source()
         return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
     def read(self) -> bytes:
-        """The bytes that were logged."""
+        """Return the bytes that were logged."""
         if isinstance(source := self.source(), bytes):
             return source
         data = source.read_bytes()
@@ -108,7 +118,12 @@ class Attachment:
         return data
 
     def load(self) -> Any:
-        """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
+        """Decode the value.
+
+        Returns:
+            By its kind: a PIL image, a DataFrame, THWC frames, `(samples, sample_rate)`, `(counts, edges, not_finite)`
+            or text. A reference or a large file gives its path, and any other file or format its bytes.
+        """
         if self.sha256 is None and "://" in str(self.path):
             return self.path
         if self.sha256 is None or (self.is_large and self.kind == "file"):
@@ -121,7 +136,7 @@ class Attachment:
         return pd.DataFrame(rows, columns=columns)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write its bytes to a file, in little memory whatever their size. A reference's folder is copied."""
+        """Write the bytes to `path`, in little memory, and return that path. A reference's folder is copied."""
         target, source = Path(path), self.source()
         target.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(source, bytes):

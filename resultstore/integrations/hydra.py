@@ -1,4 +1,4 @@
-"""The callback for Hydra, which gives a bare `SQLLogger()` in a job its config, store and names."""
+"""The callback for Hydra."""
 
 import copy
 import os
@@ -24,7 +24,12 @@ _LONGEST_NAME = 250
 
 
 class ResultStoreCallback(Callback):
-    """Goes under `hydra.callbacks`. A relative `store` is taken from the folder that the launch came from."""
+    """Gives a bare `SQLLogger()` in a job its config, store and names. Goes under `hydra.callbacks`.
+
+    Args:
+        store: A URL, or a path from the folder of the launch. Default: `RESULTSTORE_URL`, else `results.db` there.
+        experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the job's name.
+    """
 
     def __init__(self, store: str | None = None, experiment: str | None = None) -> None:
         self.store, self.experiment = portable(store), experiment

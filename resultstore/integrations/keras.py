@@ -18,9 +18,12 @@ with needs_extra("keras"):
 
 
 class ResultStoreCallback(Callback):
-    """Stores each epoch's logs: `model.fit(x, y, callbacks=[ResultStoreCallback(logdir="runs/digits/a")])`.
+    """Stores each epoch's logs, with steps from 0: `model.fit(x, y, callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. Steps are epochs, from 0.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:

@@ -47,8 +47,11 @@ _JOB_OPTIONS = ("store", "experiment", "trial")
 class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # type: ignore[misc]
     """Stores what a module logs, at Lightning's step: `Trainer(logger=ResultStoreLogger(logdir="runs/digits/a"))`.
 
-    Takes the arguments of `SQLLogger`, or an open one. `name` and `version` say where Lightning saves its files:
-    they are the last two parts of `logdir`, or else the experiment and the trial as they were asked for.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: Where Lightning saves its files; its last two parts are `name` and `version`. Without it, those are
+            the experiment and the trial as they were asked for.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:

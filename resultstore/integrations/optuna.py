@@ -28,7 +28,12 @@ _NO_TRACEBACK = (
 class ResultStoreCallback:
     """Stores each trial of a study as it ends: `study.optimize(objective, callbacks=[ResultStoreCallback()])`.
 
-    `config` is added to every trial's parameters. The experiment defaults to the study's name.
+    Args:
+        config: Added to every trial's parameters.
+        store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db`.
+        experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the study's name.
+        if_exists: As for `SQLLogger`.
+        offline: As for `SQLLogger`.
     """
 
     def __init__(
@@ -55,7 +60,7 @@ class ResultStoreCallback:
             self._store(study, trial, _NO_TRACEBACK if trial.state == TrialState.FAIL else None)
 
     def wrap(self, objective: Callable[[Trial], _Value]) -> Callable[[Trial], _Value]:
-        """The objective, storing its exceptions. Optuna shows none to a callback, and calls none if it stops."""
+        """Return `objective`, wrapped to store its exceptions, which Optuna never shows to a callback."""
 
         @functools.wraps(objective)
         def watched(trial: Trial) -> _Value:

@@ -29,7 +29,11 @@ _TASK = re.compile(r"^\S.*\(\) \(pid=\d+, ip=.*$", re.MULTILINE)
 class ResultStoreCallback(LoggerCallback):
     """Stores every trial of a sweep, from the driver: `RunConfig(callbacks=[ResultStoreCallback()])`.
 
-    `config` is added to every trial's. The store defaults to `results.db` in the experiment's folder.
+    Args:
+        config: Added to every trial's config.
+        store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db` in the experiment's folder.
+        experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the name of the experiment's folder.
+        offline: As for `SQLLogger`.
     """
 
     def __init__(

@@ -23,9 +23,12 @@ _ENV_ID = re.compile(r"<\w+<([^<>\s]+)>>+$")
 
 
 class ResultStoreCallback(BaseCallback):
-    """Stores what the model's logger dumps, at its timestep: `model.learn(10_000, callback=ResultStoreCallback())`.
+    """Also stores what the model's logger dumps, by timestep: `model.learn(10_000, callback=ResultStoreCallback())`.
 
-    Takes the arguments of `SQLLogger`, or an open one. The model's other outputs go on as before.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:

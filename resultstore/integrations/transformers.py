@@ -18,7 +18,10 @@ with needs_extra("transformers"):
 class ResultStoreCallback(TrainerCallback):
     """Stores what the trainer logs, at its `global_step`: `Trainer(..., callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. `logdir` defaults to the trainer's `output_dir`.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder. Default: the trainer's `output_dir`.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:

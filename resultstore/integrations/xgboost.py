@@ -14,9 +14,12 @@ with needs_extra("xgboost"):
 
 
 class ResultStoreCallback(TrainingCallback):
-    """Stores each round's evaluations: `xgboost.train(params, data, evals=evals, callbacks=[ResultStoreCallback()])`.
+    """Stores each round's evaluations, from step 0: `xgboost.train(..., callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. Steps are the model's rounds, from 0.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:

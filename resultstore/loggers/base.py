@@ -9,7 +9,12 @@ from resultstore.core.pickling import public
 
 @public
 class Logger:
-    """Receives a trial's results. A subclass overrides `on_result`, and any of the rest that it needs."""
+    """Receives a trial's results. A subclass overrides `on_result`, and any of the rest that it needs.
+
+    Args:
+        config: The trial's config, kept as the attribute `config`.
+        logdir: The trial's folder, kept as the attribute `logdir`.
+    """
 
     def __init__(self, config: Any, logdir: str | os.PathLike[str] | None) -> None:
         self.config = config
@@ -20,10 +25,11 @@ class Logger:
         """Set up, with `config` and `logdir` in place."""
 
     def on_result(self, result: Mapping[str, Any]) -> None:
+        """Log `result`, a mapping of keys to values. Raises `NotImplementedError` unless overridden."""
         raise NotImplementedError(f"{type(self).__name__} must define on_result(result).")
 
     def update_config(self, config: Any) -> None:
-        """Take note of a new config."""
+        """Take `config` as the trial's config from now on."""
 
     def flush(self) -> None:
         """Make all that was logged visible to readers."""

@@ -33,6 +33,10 @@ class CSVLogger(FileLogger):
 
     A row is in the file when `on_result` returns, unless new keys are coming faster than the header can
     cheaply follow. Then rows wait for a later result, `flush`, `close` or the end of the program.
+
+    Args:
+        config: The trial's config, which is not written.
+        logdir: The folder for the file, which is created.
     """
 
     def _init(self) -> None:

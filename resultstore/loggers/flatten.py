@@ -9,7 +9,7 @@ from resultstore.core import values
 
 
 def pretty_print(result: Mapping[str, Any]) -> str:
-    """The result as block-style YAML, without `config` and without top-level None values."""
+    """Return `result` as block-style YAML, without `config` and without top-level None values."""
     shown = {
         key: value for key, value in values.checked_result(result).items() if key != "config" and value is not None
     }
@@ -17,9 +17,14 @@ def pretty_print(result: Mapping[str, Any]) -> str:
 
 
 def flatten_dict(d: Mapping[Any, Any], delimiter: str = "/") -> dict[Any, Any]:
-    """A new dict with nested keys joined by `delimiter`. Unlike a logger, it leaves the values as they are.
+    """Flatten nested mappings. Unlike a logger, this leaves the values as they are.
 
-    Where two paths spell one key, the less nested keeps it and the other becomes `key (2)`, as in the store.
+    Args:
+        d: The mapping. Anything else raises `InvalidTypeError`.
+        delimiter: What joins nested keys.
+
+    Returns:
+        A new dict. Where two paths give one key, the less nested keeps it and the other becomes `key (2)`.
     """
     leaves = list(_leaves(values.checked_result(d), (), (id(d),)))
     keys = [path[0] if len(path) == 1 else delimiter.join(map(str, path)) for path, _ in leaves]

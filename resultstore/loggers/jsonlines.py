@@ -20,7 +20,12 @@ from resultstore.loggers.files import FileLogger, append, encoded, set_aside
 
 @public
 class JsonLogger(FileLogger):
-    """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`."""
+    """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`.
+
+    Args:
+        config: The trial's config. None keeps the config that the folder has.
+        logdir: The folder for the files, which is created.
+    """
 
     def _init(self) -> None:
         super()._init()
@@ -39,7 +44,7 @@ class JsonLogger(FileLogger):
         self.write(json.dumps(plain) + "\n")
 
     def write(self, text: str) -> None:
-        """Append text to `result.json` as it is."""
+        """Append `text` to `result.json` as it is."""
         append(self._path, encoded(text))
 
     def update_config(self, config: Any) -> None:

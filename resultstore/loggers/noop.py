@@ -9,7 +9,7 @@ from resultstore.loggers.base import Logger
 
 @public
 class NoopLogger(Logger):
-    """Writes nothing, and creates no folder."""
+    """Takes `Logger`'s arguments, writes nothing, and creates no folder."""
 
     def on_result(self, result: Mapping[str, Any]) -> None:
         pass

@@ -40,8 +40,28 @@ _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 class SQLLogger(Logger):
     """Logs one attempt at a trial. Safe to share between threads.
 
-    A call appends to a journal on disk and returns; a background thread carries the journal into the
-    store. Only bad input raises from a logging call, and it leaves the logger usable.
+    A call appends to a journal on disk and returns; a background thread carries the journal into the store.
+    A logging call raises only `InvalidValueError`, for bad input, which leaves the logger usable, or
+    `LoggerClosedError`, after `close`. An exception that leaves the `with` block is stored and sets the status.
+
+    Args:
+        config: A mapping, or an object with fields, such as a dataclass. None keeps an existing trial's config.
+        logdir: The trial's folder, which is created.
+        store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db` beside `logdir`, or in the working folder.
+        experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the name of `logdir`'s parent, else "default".
+        trial: Its name. Default: the name of `logdir`, else a new unique name.
+        if_exists: For a name that is taken: "append", "replace", "new", "error", or "auto" to decide by the config.
+        resume_from: The loaded checkpoint's step, or a step for each pattern of keys. Later results are superseded.
+        offline: Write only the journal, for `resultstore sync` to bring in later.
+        tags: Free text by key, set on the trial.
+        system: The seconds between samples of system metrics, or False for none.
+        console: Store what the process prints.
+        code: Store the uncommitted git diff and the installed packages' versions.
+
+    Raises:
+        InvalidValueError: An argument cannot be used.
+        TrialExistsError: The name is taken, and `if_exists` is "error".
+        NotAStoreError: The location holds something else, or a store that this release cannot write.
     """
 
     # `__del__` and `config` read these even if `__init__` has not run or has raised.
@@ -117,6 +137,7 @@ class SQLLogger(Logger):
 
     @property
     def experiment(self) -> str:
+        """The experiment's name."""
         return self._started.experiment
 
     @property
@@ -144,7 +165,12 @@ class SQLLogger(Logger):
         return self._open()
 
     def on_result(self, result: Mapping[str, Any], step: int | None = None) -> None:
-        """Store one result. Once this returns, the result outlives the process."""
+        """Store one result. Once this returns, the result outlives the process.
+
+        Args:
+            result: Values by key; nested keys are joined with `/`. A mapping under "config" is the trial's config.
+            step: Default: the result's "step", else its "training_iteration", else the previous step plus 1.
+        """
         live = self._live if self._live and not self._closed else self._open()
         if step is not None:
             step = values.checked_step(step)
@@ -170,10 +196,13 @@ class SQLLogger(Logger):
     def add_to_step(
         self, result: Mapping[str, Any], step: int, *, overwrite: bool = False, at: float | None = None
     ) -> None:
-        """Add values to this logger's latest result at `step`. Once this returns, they outlive the process.
+        """Add values to this logger's latest result at a step. Once this returns, they outlive the process.
 
-        They start another result if that one has any of their keys. With `overwrite` they take the place of its
-        values, which are kept as superseded. `at` is the time of a new result, in seconds since 1970.
+        Args:
+            result: Values by key. If the step's result has any of these keys, they start another result.
+            step: The step to add to.
+            overwrite: Replace the values of such keys instead, and keep the old values as superseded.
+            at: The time of a new result, in seconds since 1970. Default: now.
         """
         live = self._live if self._live and not self._closed else self._open()
         notices: dict[str, str] = {}
@@ -191,12 +220,12 @@ class SQLLogger(Logger):
         live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite)))
 
     def update_config(self, config: Any) -> None:
-        """Replace the config from the next step on."""
+        """Replace the trial's config with `config`, from the next step on."""
         self._configure(config, None)
         self._config_print = None
 
     def add_config(self, config: Any) -> None:
-        """Merge values into the config from the next step on. Nested mappings are merged key by key."""
+        """Merge `config` into the trial's, from the next step on. Nested mappings are merged key by key."""
         added = values.plain_config(config, self._open().masker)
         self._open().add_config(added)
         if self._watch:
@@ -205,27 +234,31 @@ class SQLLogger(Logger):
         self._stored_config, self._config_print = self._given_config, None
 
     def tag(self, tags: Mapping[str, Any]) -> None:
-        """Set free-text tags on the trial. None removes one."""
+        """Set `tags`, free text by key, on the trial. A value of None removes that tag."""
         self._open().tag(events.checked_tags(tags))
 
     def rewind(self, step: int | Mapping[str, int]) -> None:
-        """Go on from a checkpoint at `step`, superseding the results that will be redone."""
+        """Supersede the results after a checkpoint's `step`, which may be a step for each pattern of keys."""
         self._open().log(events.Rewound(events.now(), events.checked_cut(step, "step")))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
-        """Store a failure. The status stays: only how the attempt ends decides that."""
+        """Store an exception or its text, also in `logdir/error.txt`. The status does not change."""
         self._open().fail(exception_or_text)
 
     def on_message(self, text: str, level: int = 20) -> None:
-        """Store a line of text. Levels are those of `logging`."""
+        """Store a line of `text`, at a `level` of the `logging` module."""
         if not isinstance(level, int) or abs(level) >= 2**31:
             raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
         self._open().message(values.plain_value(str(text)), int(level))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Return once every earlier call is visible to any SQL client.
+        """Return once every earlier call is visible to any SQL client; if offline, once it is on disk.
 
-        Raises `StoreBusyError` after `timeout` seconds without progress (default: `RESULTSTORE_TIMEOUT`, else 30).
+        Args:
+            timeout: The seconds to wait without progress. Default: `RESULTSTORE_TIMEOUT`, else 30.
+
+        Raises:
+            StoreBusyError: The time ran out. The results stay in the journal.
         """
         if self._live and not self._closed:
             if self._watch:
@@ -233,7 +266,11 @@ class SQLLogger(Logger):
             self._live.flush(timeout)
 
     def close(self, status: str | None = None) -> None:
-        """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are."""
+        """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are.
+
+        Args:
+            status: Any status but "RUNNING"; others raise `InvalidValueError`. Default: "TERMINATED".
+        """
         if status is not None and status not in _END_STATUSES:
             raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
         closed, self._closed = self._closed, True

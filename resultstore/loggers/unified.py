@@ -26,10 +26,22 @@ DEFAULT_LOGGERS: tuple[MakeLogger, ...] = _OURS
 
 @public
 class UnifiedLogger(FileLogger):
-    """Logs to each of `loggers`, which are callables of `(config, logdir)`.
+    """Passes every call on to several loggers.
 
     A logger's failure is a warning, given once for each kind, and after the others have had the call.
-    The attribute `loggers` holds those that started.
+
+    Args:
+        config: The trial's config, for each logger.
+        logdir: The trial's folder, which is created.
+        loggers: Callables of `(config, logdir)` that each make a logger. Default: `DEFAULT_LOGGERS`.
+        sync_function: Copies the folder from and to the machine in a result's `node_ip`: a callable of
+            `(source, target)`, or a command with `{source}` and `{target}`.
+
+    Attributes:
+        loggers: The loggers that started.
+
+    Raises:
+        InvalidValueError: `logdir`, `loggers` or `sync_function` cannot be used.
     """
 
     def __init__(
@@ -84,7 +96,7 @@ class UnifiedLogger(FileLogger):
         self.on_result(result)
 
     def add_config(self, config: Any) -> None:
-        """Merge values into the config."""
+        """Merge `config` into the trial's. A logger without `add_config` gets the whole in `update_config`."""
         known = {} if self.config is None else values.plain_config(self.config)
         added = values.plain_config(config)
         self._check_open()
@@ -113,7 +125,7 @@ class UnifiedLogger(FileLogger):
             self._pull()
 
     def close(self, status: str | None = None) -> None:
-        """`status` is for the store, as in `SQLLogger.close`."""
+        """Close every logger, and pull the folder a last time. `status` is as in `SQLLogger.close`."""
         for logger in self.loggers:
             # Unguarded, so that a wrong status raises while everything is still open.
             if status is not None and isinstance(logger, SQLLogger):
@@ -128,7 +140,7 @@ class UnifiedLogger(FileLogger):
         )
 
     def sync_results_to_new_location(self, worker_ip: str) -> None:
-        """Push the folder to the trial's new worker, and wait. Raises `SyncError` if that fails."""
+        """Push the folder to the trial's new worker at `worker_ip`, and wait. Raises `SyncError` if that fails."""
         if self._syncer and not self._syncer.is_worker(worker_ip):
             if not self._closed:
                 self._pass_on("flush")

@@ -45,9 +45,22 @@ _RAY_FILES = (
 
 @public
 class ExperimentAnalysis:
-    """One sweep, given as its folder or as a store. `experiment` chooses within a store that has several.
+    """Answers Ray Tune's questions about one sweep.
 
-    A Ray Tune folder with no store is read into a temporary one, and is never written to.
+    The `get_best_*` methods rank trials by their last value of `metric`, with a `mode` of "max" or "min", and raise
+    as `Store.best` does.
+
+    Args:
+        experiment_path: The sweep's folder, a store's location or an open `Store`. A Ray Tune folder with no store
+            is read into a temporary one, and is never written to.
+        trials: What the attribute `trials` returns in place of the stored trials.
+        experiment: Chooses within a store that has several.
+
+    Attributes:
+        store: The `Store` that it reads.
+
+    Raises:
+        TuneError: The path holds no experiment.
     """
 
     def __init__(
@@ -65,27 +78,28 @@ class ExperimentAnalysis:
 
     @property
     def trials(self) -> Any:
-        """What was passed, else the stored trials as they are now."""
+        """The `trials` argument, else the stored trials as they are now."""
         return list(self._stored().values()) if self._given_trials is None else self._given_trials
 
     def dataframe(self, refresh: bool = False) -> pd.DataFrame:
-        """One row per trial: `trial_id`, `status`, `logdir`, its last values and its config. Cached until `refresh`."""
+        """Return a row per trial: `trial_id`, `status`, `logdir`, last values and config. Cached until `refresh`."""
         if refresh or self._frame is None:
             self._frame = self._frame_of(self._stored())
         return self._frame
 
     def trial_dataframe(self, trial_id: str) -> pd.DataFrame:
-        """The trial's progress, one row per result."""
+        """Return a row per result of the trial with this `trial_id`. Raises `NotFoundError` for an unknown id."""
         stored = self._stored()
         if str(trial_id) not in stored:
             raise not_found("trial", trial_id, stored, "this experiment")
         return self._progress(stored[str(trial_id)])
 
     def get_all_trial_dataframes(self) -> dict[str, pd.DataFrame]:
+        """Return every trial's `trial_dataframe`, by `trial_id`."""
         return {trial_id: self._progress(trial) for trial_id, trial in self._stored().items()}
 
     def get_best_info(self, metric: str, mode: str = "max", flatten: bool = True) -> dict[str, Any]:
-        """The best trial by last value: its `dataframe()` row, or a dict with nested `config` and `last_result`."""
+        """Return the best trial's `dataframe()` row; without `flatten`, with nested `config` and `last_result`."""
         best = self.store.best(metric, mode, experiment=self._experiment)
         stored = self._stored()
         place, (trial_id, trial) = next(
@@ -99,19 +113,21 @@ class ExperimentAnalysis:
         return {**self._identity(trial_id, trial), "config": trial.config, "last_result": nest(trial.last_result)}
 
     def get_best_config(self, metric: str, mode: str = "max") -> dict[str, Any]:
+        """Return the best trial's config."""
         return self.store.best(metric, mode, experiment=self._experiment).config
 
     def get_best_logdir(self, metric: str, mode: str = "max") -> str | None:
-        """The best trial's folder, where it is now. None if it had none."""
+        """Return the best trial's folder, where it is now. None if it had none."""
         return self._where_now(self.store.best(metric, mode, experiment=self._experiment).logdir)
 
     def get_best_trainable(
         self, metric: str, trainable_cls: Callable[..., _Trainable], mode: str = "max"
     ) -> _Trainable:
+        """Return `trainable_cls(config=...)` with the best trial's config."""
         return trainable_cls(config=self.get_best_config(metric, mode))
 
     def stats(self) -> dict[str, Any]:
-        """`start_time` and `timestamp` (the last update) in seconds, `num_trials`, and `trial_counts` by status."""
+        """Return `start_time` and `timestamp` (last update) in seconds, `num_trials`, and `trial_counts` by status."""
         with self.store.snapshot() as now:
             selection = now.select(self._experiment)
             started, updated = time_span(selection)
@@ -129,7 +145,7 @@ class ExperimentAnalysis:
         }
 
     def runner_data(self) -> dict[str, Any]:
-        """What the sweep's driver recorded; empty if nothing."""
+        """Return what the sweep's driver recorded; empty if nothing."""
         with self.store.snapshot() as now:
             return driver_record(now.select(self._experiment), "runner_data")
 
@@ -243,7 +259,7 @@ class ExperimentAnalysis:
 
 
 def unnest_checkpoints(checkpoints: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Flat copies of trial dicts, with what `config` and then `last_result` hold lifted to the top level."""
+    """Return flat copies of `checkpoints`, Tune's trial dicts, with `config` and then `last_result` lifted up."""
     unnested = []
     for checkpoint in checkpoints:
         rest = copy.deepcopy(dict(checkpoint))

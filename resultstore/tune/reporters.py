@@ -17,12 +17,14 @@ Trials = Store | Iterable[Any]
 
 @public
 class ProgressReporter:
-    """The interface of every reporter."""
+    """The interface of every reporter. `trials` is a `Store`, or trial objects such as `Trial`s or Ray's."""
 
     def should_report(self, trials: Trials, done: bool = False) -> bool:
+        """Return whether a report on `trials` is due. `done` says that the sweep has ended."""
         raise NotImplementedError(f"{type(self).__name__} must define should_report(trials, done).")
 
     def report(self, trials: Trials, *sys_info: object) -> None:
+        """Show the status of `trials`, with a line for each of `sys_info`."""
         raise NotImplementedError(f"{type(self).__name__} must define report(trials, *sys_info).")
 
 
@@ -30,7 +32,12 @@ class ProgressReporter:
 class TuneReporterBase(ProgressReporter):
     """Decides when to report and which rows and columns. A subclass shows `_progress_str`.
 
-    A row limit of 0 hides that table, and None shows all of it. `experiment` chooses within a `Store`.
+    Args:
+        metric_columns: A list of keys, or a dict of key to heading. Default: `DEFAULT_COLUMNS`.
+        max_progress_rows: The most trials to show. 0 hides the table, and None shows all.
+        max_error_rows: The same, for the table of failed trials.
+        max_report_frequency: The fewest seconds between two reports.
+        experiment: Chooses within a `Store`.
     """
 
     DEFAULT_COLUMNS: ClassVar[dict[str, str]] = status.DEFAULT_COLUMNS
@@ -64,7 +71,15 @@ class TuneReporterBase(ProgressReporter):
         return True
 
     def add_metric_column(self, metric: str, representation: str | None = None) -> None:
-        """Add a column to this reporter, headed `representation` or else by its key."""
+        """Add a column to this reporter.
+
+        Args:
+            metric: The column's key.
+            representation: Its heading. Default: the key.
+
+        Raises:
+            InvalidValueError: The column exists, or has a heading of its own while `metric_columns` is a list.
+        """
         if metric in self._metric_columns:
             raise InvalidValueError(f"The column {metric!r} already exists.")
         if isinstance(self._metric_columns, dict):
@@ -95,7 +110,7 @@ class TuneReporterBase(ProgressReporter):
 
 @public
 class CLIReporter(TuneReporterBase):
-    """Prints the status."""
+    """Prints the status. Takes the arguments of `TuneReporterBase`."""
 
     def report(self, trials: Trials, *sys_info: object) -> None:
         print(self._progress_str(trials, *sys_info), end="\n\n", flush=True)
@@ -103,7 +118,11 @@ class CLIReporter(TuneReporterBase):
 
 @public
 class JupyterNotebookReporter(TuneReporterBase):
-    """Displays the status as HTML. With `overwrite`, each report replaces the cell's output."""
+    """Displays the status as HTML. After `overwrite`, it takes the arguments of `TuneReporterBase`.
+
+    Args:
+        overwrite: Whether each report replaces the cell's output.
+    """
 
     def __init__(
         self,
@@ -130,14 +149,27 @@ class JupyterNotebookReporter(TuneReporterBase):
 def trial_progress_str(
     trials: Trials, metric_columns: MetricColumns = None, fmt: str = "psql", max_rows: int | None = None
 ) -> str:
-    """The report from `Result logdir` through the table of trials; "" for no trials. 0 rows means no limit."""
+    """Return the report from `Result logdir` through the table of trials; "" for no trials.
+
+    Args:
+        trials: A `Store`, or trial objects such as `Trial`s or Ray's.
+        metric_columns: A list of keys, or a dict of key to heading. Default: `DEFAULT_COLUMNS`.
+        fmt: A format of the `tabulate` package.
+        max_rows: The most rows to show. None or 0 shows all.
+    """
     if isinstance(trials, Store):
         return status.stored_progress_str(_overview(trials, None, max_rows, 1), metric_columns, fmt)
     return status.trial_progress_str(trials, metric_columns, fmt, max_rows)
 
 
 def trial_errors_str(trials: Trials, fmt: str = "psql", max_rows: int | None = None) -> str:
-    """The report's table of the trials that have failed; "" for none. 0 rows means no limit."""
+    """Return the report's table of the trials that have failed; "" for none.
+
+    Args:
+        trials: A `Store`, or trial objects such as `Trial`s or Ray's.
+        fmt: A format of the `tabulate` package.
+        max_rows: The most rows to show. None or 0 shows all.
+    """
     if isinstance(trials, Store):
         return status.stored_errors_str(_overview(trials, None, 1, max_rows), fmt)
     return status.trial_errors_str(trials, fmt, max_rows)

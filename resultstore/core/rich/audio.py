@@ -28,7 +28,16 @@ _STARTS = {
 
 @public
 class Audio(Attachment):
-    """Stored as a 16-bit WAV, or as the file's own bytes. Floats go from -1 to 1; louder ones are scaled down."""
+    """A sound, stored as a 16-bit WAV, or as a file's own bytes.
+
+    Args:
+        data: A path, or an array of samples in up to 8 channels. Floats go from -1 to 1; louder ones are scaled down.
+        sample_rate: Samples a second. An array needs it.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: The data is no sound or is over 32 MiB, or an array has no rate.
+    """
 
     def __init__(self, data: Any, sample_rate: float | None = None, caption: object = None) -> None:
         if isinstance(data, str | os.PathLike):

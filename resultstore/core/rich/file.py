@@ -23,8 +23,14 @@ _FOLDER, _ZIP = "inode/directory", "application/zip"
 class File(Attachment):
     """A file, or a folder as a ZIP, as it is now.
 
-    With `copy=True` its bytes are kept, whatever their size. With `copy=False` it is a reference: its path, and what
-    tells whether it has changed. The default keeps the bytes up to 32 MiB.
+    Args:
+        path: The file or folder.
+        copy: True keeps the bytes, whatever their size. False keeps a reference: the path, and what tells whether
+            the file has changed. None keeps the bytes up to 32 MiB, and past that a reference.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: There is no ordinary file or folder at `path`.
     """
 
     def __init__(self, path: str | os.PathLike[str], copy: bool | None = None, caption: object = None) -> None:

@@ -23,7 +23,15 @@ _MAX_COUNT = 2**53
 
 @public
 class Histogram(Attachment):
-    """Counts in `bins` equal bins from the lowest to the highest finite value. The rest are counted apart."""
+    """Counts in equal bins from the lowest to the highest finite value. NaN and infinities are counted apart.
+
+    Args:
+        values: An array, tensor or list of numbers, of any shape.
+        bins: How many bins, up to 10,000.
+
+    Raises:
+        InvalidValueError: The values are empty or no numbers, or `bins` is out of range.
+    """
 
     def __init__(self, values: Any, bins: SupportsIndex = 64) -> None:
         if isinstance(bins, bool) or not isinstance(bins, Integral) or bins < 1:
@@ -35,7 +43,12 @@ class Histogram(Attachment):
 
     @classmethod
     def from_counts(cls, counts: Any, edges: Any) -> "Histogram":
-        """From bins that are counted already, as by `numpy.histogram`."""
+        """Return a histogram of bins that are counted already, as by `numpy.histogram`.
+
+        Args:
+            counts: A count from 0 for each bin.
+            edges: Finite and rising, one more than the counts. Others raise `InvalidValueError`.
+        """
         import numpy as np
 
         counts, edges = numbers(counts, "counts").astype(float), numbers(edges, "edges").astype(float)
@@ -55,7 +68,7 @@ class Histogram(Attachment):
 
     @classmethod
     def of_nothing(cls) -> "Histogram":
-        """With no bins, as other tools log one for an empty tensor."""
+        """Return a histogram with no bins, as other tools log for an empty tensor."""
         import numpy as np
 
         histogram = cls.__new__(cls)

@@ -24,7 +24,15 @@ _OVERSHOOT = 0.05  # Resampling leaves a picture slightly outside its range.
 
 @public
 class Image(Attachment):
-    """Stored as a PNG, or as the file's own bytes. An array is HW, HWC or CHW, from 0 to 255 or from 0.0 to 1.0."""
+    """A picture, stored as a PNG, or as a file's own bytes.
+
+    Args:
+        data: A path, a PIL image, a Matplotlib figure, or an HW, HWC or CHW array, from 0 to 255 or from 0.0 to 1.0.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: The data is no picture, or is past the limit of pixels or bytes.
+    """
 
     def __init__(self, data: Any, caption: object = None) -> None:
         media_type = "image/png"

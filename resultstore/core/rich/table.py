@@ -25,7 +25,16 @@ _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 @public
 class Table(Attachment):
-    """From a DataFrame, rows (lists or dicts) or a dict of columns. A cell may be an `Image` or another rich value."""
+    """Rows and columns, stored as JSON. A cell may be an `Image` or another rich value.
+
+    Args:
+        data: A DataFrame, rows (lists or dicts) or a dict of columns.
+        columns: The names for rows that are lists; otherwise the columns to keep.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: The lengths differ, a column is unknown, or the table is past the limit of cells or bytes.
+    """
 
     def __init__(self, data: Any, columns: Iterable[object] | None = None, caption: object = None) -> None:
         if isinstance(columns, str):

@@ -31,7 +31,16 @@ _FRAMES = b'<x:xmpmeta xmlns:x="adobe:ns:meta/" frames="%d"/>'
 
 @public
 class Video(Attachment):
-    """Stored as an animated WebP, or as the file's own bytes. An array is THW, THWC or TCHW; a batch is tiled."""
+    """A moving picture, stored as an animated WebP, or as a file's own bytes.
+
+    Args:
+        data: A path, or a THW, THWC or TCHW array with pixels as for `Image`. A batch of arrays is tiled.
+        fps: An array's frames a second.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: The data is no video, or is past the limit of pixels or bytes.
+    """
 
     def __init__(self, data: Any, fps: float = 4, caption: object = None) -> None:
         if isinstance(data, str | os.PathLike):

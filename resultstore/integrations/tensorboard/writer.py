@@ -27,8 +27,14 @@ Folder = str | os.PathLike[str]
 class SummaryWriter:
     """Logs the trial that `log_dir` stands for. Calls at one step read back as one result, and each outlives a kill.
 
-    It also takes the arguments of `SQLLogger` by name, such as `store` and `config`. The arguments that tune an event
-    file's queue and name have no effect.
+    `max_queue`, `flush_secs`, `filename_suffix` and `comet_config` are accepted and have no effect.
+
+    Args:
+        log_dir: The trial's folder; tensorboardX calls it `logdir`. Default: `runs/<date>_<host><comment>`.
+        comment: The end of the default folder's name.
+        purge_step: Supersede the stored results from this step on.
+        write_to_disk: False drops every value.
+        **options: `SQLLogger`'s, such as `store` and `config`. An unknown one raises `InvalidTypeError`.
     """
 
     # Subclasses name their attributes freely, so ours are mangled.

@@ -83,7 +83,12 @@ class EventFile:
 
 @public
 class TFLogger(FileLogger):
-    """Writes each result's numbers and rich values for TensorBoard, under `ray/tune/`."""
+    """Writes each result's numbers and rich values for TensorBoard, under `ray/tune/`.
+
+    Args:
+        config: The trial's config, which is not written.
+        logdir: The folder for a new event file, which is created.
+    """
 
     def _init(self) -> None:
         super()._init()
@@ -106,7 +111,15 @@ class TFLogger(FileLogger):
 
 @public
 class TbWriter:
-    """Writes one TensorBoard step a call, tagged with the bare keys. `step` is the next one, from 1."""
+    """Writes one TensorBoard step a call, tagged with the bare keys.
+
+    Args:
+        dir: The folder for a new event file, which is created.
+        prefix: The start of the file's name. A path raises `InvalidValueError`.
+
+    Attributes:
+        step: The step of the next call, from 1.
+    """
 
     def __init__(self, dir: Folder, prefix: str) -> None:
         self.dir = dir
@@ -114,16 +127,26 @@ class TbWriter:
         self._events = EventFile(dir, prefix)
 
     def write_values(self, key2val: Mapping[str, Any]) -> None:
+        """Write the numbers and rich values of `key2val` as one step. Raises `LoggerClosedError` after `close`."""
         self._events.write(key2val, self.step)
         self._events.flush()
         self.step += 1
 
     def close(self) -> None:
+        """Close the event file."""
         self._events.close()
 
 
 def to_tf_values(result: Mapping[str, Any], path: Sequence[str]) -> list[Any]:
-    """A summary value, with `tag` and `simple_value`, for each number in the result. Booleans are left out."""
+    """Convert a result's numbers, but not its booleans, for TensorBoard.
+
+    Args:
+        result: Values by key, which may be nested.
+        path: The parts that go before each key in its tag.
+
+    Returns:
+        A `Summary.Value` for each number, with `tag` and `simple_value`.
+    """
     return _scalars(values.flatten(values.checked_result(result)), path)
 
 
