@@ -42,11 +42,10 @@ from .errors import (
     TrialExistsError as TrialExistsError,
     TuneError as TuneError,
 )
-from .loggers.base import Logger as Logger
+from .loggers.base import Logger as Logger, NoopLogger as NoopLogger
 from .loggers.csvfile import CSVLogger as CSVLogger
 from .loggers.flatten import flatten_dict as flatten_dict, pretty_print as pretty_print
 from .loggers.jsonlines import JsonLogger as JsonLogger
-from .loggers.noop import NoopLogger as NoopLogger
 from .loggers.sql import SQLLogger as SQLLogger
 from .loggers.tensorboard.events import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger

@@ -1,4 +1,4 @@
-"""The interface of every logger."""
+"""The interface of every logger, and the logger that discards results."""
 
 import os
 from collections.abc import Mapping
@@ -36,3 +36,11 @@ class Logger:
 
     def close(self) -> None:
         """Flush, and release what the logger holds."""
+
+
+@public
+class NoopLogger(Logger):
+    """Takes `Logger`'s arguments, writes nothing, and creates no folder."""
+
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        pass

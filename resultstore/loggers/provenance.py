@@ -41,7 +41,7 @@ def provenance() -> dict[str, Any] | None:
         "cwd": cwd,
         "git_commit": commit,
         "git_dirty": dirty,
-        "job_id": _first_set(_JOB_IDS),
+        "job_id": next(filter(None, map(os.environ.get, _JOB_IDS)), None),
     }
 
 
@@ -62,10 +62,6 @@ def rank() -> int | None:
 
 def _number(variable: str) -> int | None:
     return int(text) if (text := os.environ.get(variable, "")).isdecimal() else None
-
-
-def _first_set(variables: tuple[str, ...]) -> str | None:
-    return next(filter(None, map(os.environ.get, variables)), None)
 
 
 @functools.lru_cache(maxsize=1)

@@ -222,11 +222,8 @@ class ExperimentAnalysis:
         return {"trial_id": trial_id, "status": trial.status, "logdir": self._where_now(trial.logdir)}
 
     def _frame_of(self, stored: dict[str, Trial]) -> pd.DataFrame:
-        made = _by_key([self._identity(*item) for item in stored.items()]) or {
-            "trial_id": [],
-            "status": [],
-            "logdir": [],
-        }
+        identities = [self._identity(*item) for item in stored.items()]
+        made = {key: [identity[key] for identity in identities] for key in ("trial_id", "status", "logdir")}
         config = _by_key([values.flatten(trial.config) for trial in stored.values()])
         prefixed = {CONFIG_PREFIX + key: column for key, column in config.items()}
         ours = made | prefixed

@@ -57,6 +57,9 @@ class Destination:
 
     def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
         """A config with its scores."""
+        self.add_config(config)
+        if result:
+            self.add(result, step, None)
 
     def flush(self) -> None:
         """Let readers see what was added."""

@@ -18,10 +18,10 @@ from resultstore.integrations._recording import check_options
 from resultstore.integrations.tensorboard import conversions
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.integrations.tensorboard.trials import Destination, destination_of
+from resultstore.loggers.files import Folder
 
 _Self = TypeVar("_Self", bound="SummaryWriter")
 _FLOAT = frozenset({float})
-Folder = str | os.PathLike[str]
 
 
 class SummaryWriter:

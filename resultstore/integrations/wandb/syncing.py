@@ -40,11 +40,6 @@ class RunDestination(trials.Destination):
         with suppress(LoggerClosedError):
             self._run.config.setdefaults(config)
 
-    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
-        self.add_config(config)
-        if result:
-            self.add(result, step, None)
-
 
 class _Syncing:
     def __init__(self, run: _Run) -> None:
