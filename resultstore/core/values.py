@@ -14,7 +14,7 @@ from resultstore.core import containers
 from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.objects import CIRCULAR, Describer
-from resultstore.core.rich import bare
+from resultstore.core.rich import detection
 from resultstore.core.scalars import (
     MAX_ARRAY as MAX_ARRAY,
     MAX_EXACT_INT as MAX_EXACT_INT,
@@ -250,7 +250,7 @@ class _Copier:
 
     def _bare(self, value: object, key: str) -> Any:
         try:
-            attachment = None if key.startswith("config/") else bare.wrapped(value)
+            attachment = None if key.startswith("config/") else detection.wrapped(value)
         except InvalidValueError as error:
             text = self._text(value, key)
             self._notices[key] = f"The value of {key!r} is stored as its text. {error}"

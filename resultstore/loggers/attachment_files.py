@@ -6,7 +6,7 @@ from typing import Any
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment, suffix
-from resultstore.core.rich.bare import replaced
+from resultstore.core.rich.detection import replaced
 
 FOLDER = "media"
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from resultstore.core.attachments import Attachment
 from resultstore.core.masking import MASK
 from resultstore.errors import LoggerClosedError, say
-from resultstore.loggers.monitors import clock
+from resultstore.loggers.monitors import scheduler
 from resultstore.loggers.provenance import GIT
 from resultstore.loggers.recorder import Recorder
 
@@ -71,7 +71,7 @@ def _diff(folder: str) -> str | None:
 
 
 def _packages() -> str:
-    with clock.loading():
+    with scheduler.loading():
         import email.parser  # noqa: F401  (Reading a package's metadata would import it.)
         from importlib.metadata import distributions
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from resultstore.errors import LoggerClosedError
-from resultstore.loggers.monitors import clock
+from resultstore.loggers.monitors import scheduler
 from resultstore.loggers.monitors.screen import Screen
 from resultstore.loggers.recorder import Recorder
 
@@ -126,7 +126,7 @@ class _Console:
             self.listeners = [*self.listeners, listener]
             self.tap()
         recorder.before_end.append(lambda: self._remove(listener))
-        clock.schedule(self._tick, _TICK)
+        scheduler.schedule(self._tick, _TICK)
 
     def hear(self, name: str, text: str) -> None:
         if not (self.listeners or self.parents) or not self._lock.acquire(timeout=_PATIENCE):

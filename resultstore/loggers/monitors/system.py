@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resultstore.errors import InvalidValueError
-from resultstore.loggers.monitors import clock
+from resultstore.loggers.monitors import scheduler
 from resultstore.loggers.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -53,16 +53,16 @@ class Sampler:
 
     def start(self) -> None:
         self._recorder.before_end.append(self._stop)
-        clock.schedule(self._sample, self._interval)
+        scheduler.schedule(self._sample, self._interval)
 
     def _stop(self) -> None:
-        clock.cancel(self._sample)
+        scheduler.cancel(self._sample)
         self._gauges = None
 
     def _sample(self) -> float | None:
         if self._recorder.ended:
             return None
-        with clock.loading():
+        with scheduler.loading():
             from resultstore.loggers.monitors import gauges
         shared = _in_use.get(os.getpid()) or gauges.Gauges(self._cpu_seconds, self._began)
         self._gauges = _in_use[os.getpid()] = shared
