@@ -27,7 +27,7 @@ class Cell(NamedTuple):
     value: float | None
     text: str | None
     type: str
-    exact: bytes | None = None  # Only where JSON cannot say it, such as a NaN in a list; and a reference's stamp.
+    exact: bytes | None = None  # Only for what JSON cannot hold, such as a NaN in a list; and a reference's stamp.
 
     @property
     def kind(self) -> int:

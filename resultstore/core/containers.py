@@ -1,4 +1,4 @@
-"""Read the containers that configs come in. An entry that raises spoils only itself."""
+"""Read the containers that configs come in. An entry that raises becomes `Unreadable`, and the rest are read."""
 
 import argparse
 import dataclasses
@@ -55,7 +55,7 @@ def is_flags(value: object) -> bool:
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """Whether it is of a library's class, without importing that library."""
+    """Whether the value is of a library's class, without importing that library."""
     return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 

@@ -22,15 +22,15 @@ BLOCK = 2**20
 _FICLONE = 0x40049409
 _TEMPORARY = re.compile(r"\.([0-9a-f]{8})\.(\d+)\.[0-9a-f]+\.part")
 
-# Those of the logger that opened last. A copy that is made there reaches its store without being copied again.
+# The journal folders of the latest logger. A file that is staged there reaches the store without a second copy.
 staging_folders: list[Path] = []
 
 
 class Staged:
-    """A private file that goes when nothing refers to it any more."""
+    """A temporary file that is deleted when nothing refers to it any more."""
 
     def __init__(self, write: Callable[[IO[bytes]], object]) -> None:
-        """Raises `OSError` if no folder takes it."""
+        """Raises `OSError` if no folder has room for the file."""
         self._pid = os.getpid()
         folders = [*staging_folders, Path(tempfile.gettempdir())]
         for folder in folders:
@@ -60,7 +60,7 @@ class Staged:
 
 
 def temporary_name(folder: Path) -> Path:
-    """It names this process, so that another can tell when it has been abandoned."""
+    """The name holds the host and the pid, so that another process can tell when the file is abandoned."""
     return folder / f".{this_host()}.{os.getpid()}.{os.urandom(6).hex()}.part"
 
 
@@ -101,13 +101,13 @@ def digest_of(file: IO[bytes]) -> tuple[int, str]:
 @contextmanager
 def replacing(path: Path, opener: Callable[[str, int], int] | None = None) -> Iterator[IO[bytes]]:
     """A new file, which takes the place of `path` only once it is whole."""
-    draft = temporary_name(path.parent)
+    temporary = temporary_name(path.parent)
     try:
-        with open(draft, "x+b", opener=opener) as file:
+        with open(temporary, "x+b", opener=opener) as file:
             yield file
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

@@ -25,8 +25,8 @@ _SCHEDULED = ("initial_lr", "max_lr", "min_lr", "base_momentum", "max_momentum")
 _MOST_ITEMS, _MAX_DEPTH = 1000, 4
 
 
-def hidden_in(text: str, value: Any) -> dict[str, Any]:
-    """Its arguments that are not the defaults, if the text lacks any of them. Otherwise none."""
+def missing_from(text: str, value: Any) -> dict[str, Any]:
+    """The object's non-default arguments, if its text lacks any of them. Otherwise none."""
     given: dict[str, Any] = {}
     with suppress(Exception):
         if not isinstance(value, type) and _has_settings(type(value).__module__):
@@ -70,7 +70,7 @@ def _kept_arguments(value: Any) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=256)
 def _parameters(kind: type) -> dict[str, Any]:
-    """With their defaults. Those of base classes count, as they are often passed on as **kwargs."""
+    """Constructor parameters and defaults, with those of base classes, which are often passed on as **kwargs."""
     found: dict[str, Any] = {}
     for owner in reversed(kind.__mro__[:-1]):
         if isinstance(init := vars(owner).get("__init__"), types.FunctionType):

@@ -30,7 +30,7 @@ _SECRET_NAME = re.compile(
     re.VERBOSE,
 )
 # These name a secret or something else, such as a piece of text or a dict's key. The value tells which.
-_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key)$")
+_AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key)$")
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 # A quick look: every secret's name has one of these, in lower case.
@@ -94,20 +94,20 @@ class Masker:
     """Remembers the secrets that it has masked, and masks them again where they stand under no name."""
 
     def __init__(self) -> None:
-        self._known: tuple[str, ...] = ()  # The longest first, as it may hold another.
+        self._known: tuple[str, ...] = ()  # The longest first, as one secret may contain another.
         self._in_private_key = False
         self._variables = 0
 
     @classmethod
     def of_process(cls) -> "Masker":
-        """One that knows the secrets in this process's environment and command line."""
+        """A masker that knows the secrets in this process's environment and command line."""
         masker = cls()
         masker.learn_environment()
         masker.arguments(sys.orig_argv)
         return masker
 
     def learn_environment(self) -> None:
-        """Again only once it has gained a variable, as from a `.env` file."""
+        """Learn the environment's secrets, and again only once it has gained a variable, as from a `.env` file."""
         if self._variables != len(os.environ):
             variables = dict(os.environ)
             self._variables = len(variables)
@@ -116,10 +116,10 @@ class Masker:
                     self.value(value, name)
 
     def learn(self, secret: str) -> None:
-        """One that is short, or a path, would turn up in other text by chance."""
+        """Remember a secret, unless it is short or a path, which would turn up in other text by chance."""
         shortest = _SHORTEST_KNOWN + 2 * secret.isdigit()
-        is_telling = len(secret) >= shortest and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
-        if is_telling and secret not in self._known and len(self._known) < _MOST_KNOWN:
+        is_distinctive = len(secret) >= shortest and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
+        if is_distinctive and secret not in self._known and len(self._known) < _MOST_KNOWN:
             self._known = tuple(sorted((*self._known, secret), key=len, reverse=True))
 
     def config(self, config: dict[str, Any]) -> dict[str, Any]:
@@ -250,7 +250,7 @@ class Masker:
 
 
 def masked(text: str) -> str:
-    """For a text on its own, such as an error's message."""
+    """Mask a text on its own, such as an error's message."""
     return Masker().text(text)
 
 
@@ -278,7 +278,7 @@ def _secrecy(name: str) -> bool | None:
     ends = [part.end() for part in re.finditer("[^/]+", name)]
     if any(_SECRET_NAME.search(_words(name[:end])) for end in ends):
         return True
-    return False if _DOUBTFUL_NAME.search(_words(name)) else None
+    return False if _AMBIGUOUS_NAME.search(_words(name)) else None
 
 
 def _is_secret(name: str, value: str) -> bool:

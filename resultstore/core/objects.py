@@ -1,4 +1,4 @@
-"""Describe an object in a config, so that two of the user's that differ in a field are told apart.
+"""Describe an object in a config, so that two objects that differ in a field get different descriptions.
 
 An object keeps its own text where that shows every field, because stores hold that text and a resume must find it.
 Of a library's object only the constructor's arguments count: the rest is state, which differs between processes.
@@ -39,21 +39,21 @@ class Describer:
         self._visits = 0
         self._path: list[int] = []
         # For each value that was met, the ways in which a text could show it.
-        self._spellings: list[tuple[str, ...]] = []
+        self._expected_texts: list[tuple[str, ...]] = []
 
     def describe(self, value: Any) -> Any:
         """Text, or a dict of plain values."""
         text = as_text(value)
         if containers.is_config_dict(value) and ":" in text:
             return text  # It is YAML, and complete.
-        self._spellings, self._secrets = [], []
+        self._expected_texts, self._secrets = [], []
         tree = self._tree(value)
         if type(tree) is not dict:
             return tree
-        # Only a secret's name tells it, and a text may show it without that.
+        # A secret is recognised by its field's name, which the object's text may leave out.
         if self._shows_all(value, text) and not any(secret in masked(text) for secret in self._secrets):
             return self._masker.value(text)
-        return {name: _fitted(field) for name, field in tree.items()} if len(tree) <= _MAX_KEYS else _fitted(tree)
+        return {name: _or_digest(field) for name, field in tree.items()} if len(tree) <= _MAX_KEYS else _or_digest(tree)
 
     def as_config(self, value: Any) -> dict[str, Any] | None:
         """The fields of an object of the user's that is itself the config."""
@@ -62,7 +62,7 @@ class Describer:
             return None
         fields = _class_fields(kind) | ({} if value is kind else _instance_fields(value))
         self._path = [id(value)]
-        return {name: _fitted(field) for name, field in self._dict(fields).items()} or None
+        return {name: _or_digest(field) for name, field in self._dict(fields).items()} or None
 
     def _shows_all(self, value: Any, text: str) -> bool:
         if isinstance(value, type) or containers.is_flags(value) or not _text_owner(type(value)):
@@ -74,10 +74,10 @@ class Describer:
                 _is_handle(field) or re.search(rf"\b{re.escape(f'{name}={as_text(field)}')}(?![\w.])", text)
                 for name, field in fields
             )
-        if len(self._spellings) > _MAX_ITEMS:
+        if len(self._expected_texts) > _MAX_ITEMS:
             return False
         # Each value needs a place of its own in the text.
-        for spellings in sorted(self._spellings, key=lambda ways: -max(map(len, ways), default=0)):
+        for spellings in sorted(self._expected_texts, key=lambda ways: -max(map(len, ways), default=0)):
             for spelling in spellings:
                 text, found = re.subn(rf"(?<![\w.-]){re.escape(spelling)}(?!\w|\.\d)", "\0", text, count=1)
                 if found:
@@ -95,7 +95,7 @@ class Describer:
             return CIRCULAR
         self._visits += 1
         if len(self._path) >= _MAX_WALK_DEPTH or self._visits > _MAX_VISITS:
-            return self._unshown(f"<{type(value).__qualname__} object>")
+            return self._mark_not_shown(f"<{type(value).__qualname__} object>")
         self._path.append(id(value))
         try:
             return self._branch(value)
@@ -110,10 +110,10 @@ class Describer:
         if isinstance(value, str):
             return self._scalar(str.__str__(value))
         if (number_or_list := unpacked(value)) is not value:
-            before = len(self._spellings)
+            before = len(self._expected_texts)
             tree = self._tree(number_or_list)
             if type(tree) in _SCALARS:
-                self._spellings[before:] = [(str(tree), as_text(value))]
+                self._expected_texts[before:] = [(str(tree), as_text(value))]
             return tree
         if isinstance(value, Mapping):
             return self._mapping(value)
@@ -122,7 +122,7 @@ class Describer:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if text := array_text(value):
-            return self._unshown(text)
+            return self._mark_not_shown(text)
         return self._object(value)
 
     def _object(self, value: Any) -> Any:
@@ -131,62 +131,62 @@ class Describer:
         if not fields and not shared:
             return self._library_object(value)
         if len(self._path) > 1:
-            self._spellings.append((kind.__name__, _class_name(kind)))
+            self._expected_texts.append((kind.__name__, _class_name(kind)))
         own = self._dict(fields)
-        before = len(self._spellings)
+        before = len(self._expected_texts)
         tree = {CLASS_KEY: _class_name(kind), **self._dict({k: v for k, v in shared.items() if k not in own}), **own}
         if len(self._path) == 1:
-            del self._spellings[before:]  # A text need not show its class's constants.
+            del self._expected_texts[before:]  # A text need not show its class's constants.
         return tree | {TEXT_KEY: as_text(value)} if _inherits_text(value) else tree
 
     def _library_object(self, value: Any) -> Any:
-        """Its text or, where that hides arguments that it was made with, those too."""
+        """A library object's text, with its constructor's arguments if the text hides any."""
         text = as_text(value) if _text_owner(type(value)) else ""
-        if not (given := library_arguments.hidden_in(text, value)):
+        if not (given := library_arguments.missing_from(text, value)):
             return self._leaf(value)
-        self._unshown("")
+        self._mark_not_shown("")
         return {CLASS_KEY: _class_name(type(value)), **self._dict(given)} | ({TEXT_KEY: text} if text else {})
 
     def _mapping(self, mapping: Mapping[Any, Any]) -> Any:
         if containers.size(mapping) > _MAX_VISITS:
-            return self._unshown(f"<{type(mapping).__qualname__} of {containers.size(mapping)}>")
+            return self._mark_not_shown(f"<{type(mapping).__qualname__} of {containers.size(mapping)}>")
         entries = containers.entries(mapping)
         found = {key_text(key): value for key, value in entries}
         if any(is_unordered(key) for key, _ in entries):
-            self._unshown("")  # A text that has the key in order does so by chance.
+            self._mark_not_shown("")  # A text that has the key in order does so by chance.
         if type(path := found.get("PATH")) is str and (mapping is os.environ or path == os.environ.get("PATH")):
             return "<environment>"
-        self._spellings += [(key,) for key in found] or [("{}",)]
+        self._expected_texts += [(key,) for key in found] or [("{}",)]
         return self._dict(found)
 
     def _dict(self, fields: Mapping[Any, Any]) -> dict[str, Any]:
         self._visits += len(fields)
         tree = {}
         for key, value in fields.items():
-            name, before = key_text(key), len(self._spellings)
+            name, before = key_text(key), len(self._expected_texts)
             tree[name] = self._tree(value)
             if isinstance(value, str | bytes) and self._masker.value(tree[name], name) == MASK:
                 self._secrets.append(tree[name])
                 tree[name] = MASK
-                del self._spellings[before:]  # A text does well to leave it out.
+                del self._expected_texts[before:]  # The text need not show a secret.
             elif name.startswith("_") and tree[name] in ([], {}):
-                del self._spellings[before:]  # A cache, still empty.
+                del self._expected_texts[before:]  # A cache, still empty.
         return tree
 
     def _list(self, container: Any) -> Any:
         if containers.size(container) > 10 * _MAX_VISITS:
-            return self._unshown(f"<{type(container).__qualname__} of {containers.size(container)}>")
+            return self._mark_not_shown(f"<{type(container).__qualname__} of {containers.size(container)}>")
         items = containers.items(container)
         is_set = isinstance(container, set | frozenset)
         if len(items) > _MAX_ITEMS and not is_set and _SCALARS.issuperset(map(type, items)):
             self._visits += len(items) // 100
-            return self._unshown(_fitted(items))
+            return self._mark_not_shown(_or_digest(items))
         self._visits += len(items)
         tree = [self._tree(item) for item in items]
         if not items:
-            self._spellings.append(("[]", "()", "set()"))
+            self._expected_texts.append(("[]", "()", "set()"))
         if is_set and len(items) > 1 and any(type(item) is not int for item in items):
-            self._unshown("")  # Its text has another order in each process.
+            self._mark_not_shown("")  # Its text has another order in each process.
         return sorted(tree, key=_canonical) if is_set else tree
 
     def _function(self, function: types.FunctionType) -> str:
@@ -211,14 +211,16 @@ class Describer:
             parts.append(f"code {_code_digest(code)}")
             known = function.__globals__
             captured |= {name: known[name] for name in code.co_names if type(known.get(name)) in _SCALARS}
-        parts += [f"{name}={_canonical(_fitted(value))}" for name, value in self._dict(captured).items()]
-        return self._unshown(", ".join(parts))
+        parts += [f"{name}={_canonical(_or_digest(value))}" for name, value in self._dict(captured).items()]
+        return self._mark_not_shown(", ".join(parts))
 
     def _scalar(self, value: Any) -> Any:
         if type(value) is not str:
-            self._spellings.append((_canonical(value), repr(value)) if abs(value) < 1e300 else (_canonical(value),))
+            self._expected_texts.append(
+                (_canonical(value), repr(value)) if abs(value) < 1e300 else (_canonical(value),)
+            )
             return value
-        self._spellings.append((repr(value), value) if value else ("''", '""'))
+        self._expected_texts.append((repr(value), value) if value else ("''", '""'))
         return self._masker.value(value)
 
     def _leaf(self, value: Any) -> str:
@@ -226,11 +228,11 @@ class Describer:
             return f"<{type(value).__qualname__} object>"
         text = as_text(value)
         if len(self._path) > 1:
-            self._spellings.append((text, without_addresses(str(containers.read(repr, value)))))
+            self._expected_texts.append((text, without_addresses(str(containers.read(repr, value)))))
         return text
 
-    def _unshown(self, text: str) -> str:
-        self._spellings.append(())
+    def _mark_not_shown(self, text: str) -> str:
+        self._expected_texts.append(())
         return text
 
 
@@ -328,7 +330,7 @@ def _code_digest(code: types.CodeType) -> str:
     return digest(code.co_code, repr((constants, code.co_names)))
 
 
-def _fitted(tree: Any) -> Any:
+def _or_digest(tree: Any) -> Any:
     """A plain value, or its digest where it is too large to be read as part of a config."""
     if type(tree) is str and len(tree) > _MAX_TEXT:
         return f"<text of {len(tree)}, digest {digest(tree)}>"

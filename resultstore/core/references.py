@@ -1,4 +1,4 @@
-"""Know a file or folder again that was logged by its path alone.
+"""Detect changes in a file or folder that was logged by its path alone.
 
 A stamp is `<how>:<value>`. Hashing a large checkpoint would hold training up, so its stamp has its time and samples.
 """
@@ -30,7 +30,7 @@ def stamp_of(path: Path) -> tuple[int, str]:
 
 
 def stamp_of_time(logged_at: int) -> str:
-    """For a reference that was stored with no stamp: its file cannot be younger than it."""
+    """For a reference that was stored with no stamp: its file must be no newer than the record."""
     return f"before:{logged_at}"
 
 
@@ -62,7 +62,7 @@ def checked(path: str, size: int | None, stamp: str | None) -> Path:
 
 
 def members(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Its ordinary files, in order. Links to files are followed, and links to folders are not."""
+    """The folder's ordinary files, in order. Links to files are followed, and links to folders are not."""
     for parent, folders, names in os.walk(folder, onerror=_raise_unless_gone):
         folders.sort()
         for name in sorted(names):

@@ -32,7 +32,7 @@ def as_text(value: object) -> str:
 
 
 def is_unordered(value: Any) -> bool:
-    """Whether it is a frozenset, or a tuple with one, whose own text can have another order in each process."""
+    """Whether the value is a frozenset, or a tuple with one, whose own text can have another order in each process."""
     if type(value) is frozenset and len(value) > 1:
         return any(type(item) is not int for item in value)
     return type(value) in (tuple, frozenset) and any(map(is_unordered, value))
@@ -64,7 +64,7 @@ def unpacked(value: Any) -> Any:
 
 
 def array_text(array: Any) -> str | None:
-    """For an array or table whose own text leaves elements out, one with a digest of them all."""
+    """For an array or table whose own text leaves elements out, a text with a digest of them all."""
     try:
         shape = tuple(array.shape)
         if "..." not in as_text(array):

@@ -14,12 +14,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str, keep_lines: bool = False) -> str:
-    """The text without colour codes, and with other control characters spelt out."""
+    """The text without colour codes, and with other control characters escaped."""
 
-    def spelt(match: re.Match[str]) -> str:
+    def escaped(match: re.Match[str]) -> str:
         return match[0] if keep_lines and match[0] in "\n\t" else ascii(match[0])[1:-1]
 
-    return _UNPRINTABLE.sub(spelt, _COLOUR.sub("", text))
+    return _UNPRINTABLE.sub(escaped, _COLOUR.sub("", text))
 
 
 def shortened(text: str, width: int) -> str:
@@ -39,12 +39,12 @@ def unused_name(name: str, is_taken: Callable[[str], bool], form: str = "{}-{}")
     return candidate
 
 
-def as_text(value: Any, spell: Callable[[Any], str] = str) -> str:
-    """Also of a value that is or holds an integer with more digits than Python will print."""
+def as_text(value: Any, convert: Callable[[Any], str] = str) -> str:
+    """`convert(value)`, even if the value is or holds an integer with more digits than Python will print."""
     try:
-        return spell(value)
+        return convert(value)
     except ValueError:
-        return spell(_long_ints_as_text(value))
+        return convert(_long_ints_as_text(value))
 
 
 def _long_ints_as_text(value: Any) -> Any:

@@ -39,7 +39,7 @@ _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)
 
 
 def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -> dict[str, Any]:
-    """A mapping as plain values under `/`-joined keys. What had to be changed is told in `notices`."""
+    """A mapping as plain values under `/`-joined keys. `notices` gets a warning for each altered value."""
     flat = flat_numbers(mapping)
     return _Copier(notices).flatten(mapping) if flat is None else flat
 
@@ -115,7 +115,7 @@ def checked_name(name: object, kind: str) -> str:
 
 
 def checked_new_name(name: object, kind: str) -> str:
-    """One that a person has typed, where blanks alone are a slip."""
+    """`checked_name` for a name that a person has typed, where only whitespace counts as empty."""
     return checked_name(name if not isinstance(name, str) or name.strip() else "", kind)
 
 
@@ -169,7 +169,7 @@ class _Copier:
         self._describer = masker and Describer(masker)
         # Inside a dict or a dataclass, an attrs object or a ConfigDict is described as any other object is.
         self._reads_declared = False
-        self._room, self._attached_bytes = MAX_SIZE, 0
+        self._size_left, self._attached_bytes = MAX_SIZE, 0
         self._path: list[int] = []
 
     def flatten(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -182,8 +182,8 @@ class _Copier:
         flat = dict(zip(keys, values, strict=True))
         if len(flat) == len(keys):
             return flat
-        # Two paths spell one key. The less nested one keeps it, whatever the order of the mapping.
-        keys, values, self._room, self._attached_bytes = [], [], MAX_SIZE, 0
+        # Two paths give the same key. The less nested path keeps it, whatever the order of the mapping.
+        keys, values, self._size_left, self._attached_bytes = [], [], MAX_SIZE, 0
         self._walk(mapping, "", keys, values, leaves_first=True)
         return self._distinct(keys, values)
 
@@ -246,11 +246,11 @@ class _Copier:
             return self._list(value, key)
         if (number_or_list := unpacked(value)) is not value:
             return self.plain(number_or_list, key)
-        return self.plain(self._describer.describe(value), key) if self._describer else self._bare(value, key)
+        return self.plain(self._describer.describe(value), key) if self._describer else self._rich_or_text(value, key)
 
-    def _bare(self, value: object, key: str) -> Any:
+    def _rich_or_text(self, value: object, key: str) -> Any:
         try:
-            attachment = None if key.startswith("config/") else detection.wrapped(value)
+            attachment = None if key.startswith("config/") else detection.as_attachment(value)
         except InvalidValueError as error:
             text = self._text(value, key)
             self._notices[key] = f"The value of {key!r} is stored as its text. {error}"
@@ -283,7 +283,7 @@ class _Copier:
             if kind in _NUMBERS:
                 pass
             elif kind is str:
-                self._room -= len(value)
+                self._size_left -= len(value)
             elif kind is list:
                 value = self._list(value, key)
             elif (value if kind is dict else _has_entries(value)) and id(value) not in self._path:
@@ -294,7 +294,7 @@ class _Copier:
             keys.append(key)
             values.append(value)
         self._path.pop()
-        if self._room < 0:
+        if self._size_left < 0:
             longest = max(zip(keys, values, strict=True), key=lambda item: len(item[1]) if type(item[1]) is str else 0)
             self._spend(0, longest[0])
 
@@ -344,8 +344,8 @@ class _Copier:
         self._path.append(id(container))
 
     def _spend(self, size: int, key: str) -> None:
-        self._room -= size
-        if self._room < 0:
+        self._size_left -= size
+        if self._size_left < 0:
             raise LimitError(
                 f"With {key[:60]!r}, this call passes the limit of {MAX_SIZE:,} characters of text or "
                 f"{MAX_SIZE // _ITEM_SIZE:,} list items. Save large data to a file and log its path."

@@ -15,13 +15,13 @@ _REMEMBERED = 4  # A save can show only after the next results have come.
 class _Weights:
     """One state of the model."""
 
-    steps: list[int] = field(default_factory=list)  # Of the results that it gave.
+    steps: list[int] = field(default_factory=list)  # Of the results that these weights gave.
     file: Attachment | None = None
     is_recorded: bool = False
 
 
 class Checkpoints:
-    """One attempt's. A `moment` is a number that rises whenever the weights change; for most frameworks, the step.
+    """One attempt's checkpoints. A `version` rises whenever the weights change; for most frameworks it is the step.
 
     A checkpoint is an attachment and no result, so it changes no count and no DataFrame. With no result beside it,
     it has no step.
@@ -29,21 +29,21 @@ class Checkpoints:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self._moments: dict[int, _Weights] = {}
+        self._versions: dict[int, _Weights] = {}
         self._reused: dict[str, _Weights] = {}
         recorder.before_end.append(self._record_the_rest)
 
-    def logged(self, step: int, moment: int) -> None:
-        for earlier, weights in self._moments.items():
-            if earlier < moment:
+    def logged(self, step: int, version: int) -> None:
+        for earlier, weights in self._versions.items():
+            if earlier < version:
                 self._record_alone(weights)
-        if step not in (weights := self._at(moment)).steps:
+        if step not in (weights := self._at(version)).steps:
             weights.steps.append(step)
             self._record(weights, [step])
 
-    def saved(self, path: str, moment: int, is_reused: bool = False) -> None:
+    def saved(self, path: str, version: int, is_reused: bool = False) -> None:
         """A path that is written again and again is recorded at the end, with the results of its last save alone."""
-        weights = self._at(moment)
+        weights = self._at(version)
         if is_reused:
             self._reused[path] = weights
         elif not weights.file:
@@ -51,14 +51,14 @@ class Checkpoints:
             self._record(weights, weights.steps)
 
     def finish(self) -> None:
-        """For a logger that stays open."""
+        """Record what remains, for a logger that stays open after the training."""
         self._record_the_rest()
         self.recorder.before_end.remove(self._record_the_rest)
 
-    def _at(self, moment: int) -> _Weights:
-        weights = self._moments.setdefault(moment, _Weights())
-        if len(self._moments) > _REMEMBERED:
-            self._record_alone(self._moments.pop(next(iter(self._moments))))
+    def _at(self, version: int) -> _Weights:
+        weights = self._versions.setdefault(version, _Weights())
+        if len(self._versions) > _REMEMBERED:
+            self._record_alone(self._versions.pop(next(iter(self._versions))))
         return weights
 
     def _record(self, weights: _Weights, steps: list[int] | list[None]) -> None:
@@ -77,5 +77,5 @@ class Checkpoints:
             if not weights.file:
                 weights.file = reference(path)
                 self._record(weights, weights.steps or [None])
-        for weights in self._moments.values():
+        for weights in self._versions.values():
             self._record_alone(weights)

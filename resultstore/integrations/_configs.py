@@ -58,7 +58,7 @@ def options_to_pickle(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def constructor_arguments(owner: object, without: Container[str] = ()) -> dict[str, Any]:
-    """Those that the object keeps as attributes of the same names."""
+    """The constructor's arguments that the object keeps as attributes of the same names."""
     names = inspect.signature(type(owner)).parameters
     return {name: getattr(owner, name) for name in names if name not in without and name in vars(owner)}
 

@@ -1,4 +1,4 @@
-"""The calls that are running, for what no hook tells an adapter."""
+"""Inspect the call stack, for what a framework's hooks do not pass to an adapter."""
 
 import sys
 import traceback

@@ -34,7 +34,7 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def check_options(options: Mapping[str, Any], taker: str) -> None:
-    """They are passed on to `SQLLogger`, perhaps much later."""
+    """Refuse unknown options now, since `SQLLogger` may get them much later."""
     if unknown := options.keys() - _OPTIONS:
         raise InvalidTypeError(f"Unknown argument {min(unknown)!r}. {taker} takes {', '.join(_OPTIONS)}.")
 
@@ -52,14 +52,14 @@ def evaluation(dataset: str, metric: str, value: float, deviation: float | None 
     return {key: value} if deviation is None else {key: value, f"{key}-std": deviation}
 
 
-class _Unended(threading.local):
+class _OpenTrainings(threading.local):
     """This thread's trainings whose end has not been seen. Most frameworks tell a callback of no exception."""
 
     def __init__(self) -> None:
         self.recordings: list[Recording] = []
 
 
-_unended = _Unended()
+_open_trainings = _OpenTrainings()
 
 
 class Recording:
@@ -95,30 +95,30 @@ class Recording:
         return {**vars(self), **configs, **loggers, "options": options_to_pickle(self.options), "_checkpoints": None}
 
     def start(
-        self, config: Mapping[str, Any], done: int | None = None, has_finished: Callable[[], bool] | None = None
+        self, config: Mapping[str, Any], resume_step: int | None = None, has_finished: Callable[[], bool] | None = None
     ) -> None:
-        """A training starts, from a checkpoint if `done` is the last step that it does not redo.
+        """A training starts, from a checkpoint if `resume_step` is the last step that it does not redo.
 
         `has_finished` stands in for the hook of a framework that does not say when it has ended.
         """
-        for other in list(_unended.recordings):
-            if other is self or other._gives_way_to(self):
+        for other in list(_open_trainings.recordings):
+            if other is self or other._is_ended_by(self):
                 other._abandon()
         self.end()
         merged = self._merged(config)
-        if done is None and merged != self._ended_config:
+        if resume_step is None and merged != self._ended_config:
             self.trial = None
         self._config, self.is_training = merged, True
         if self.borrowed:
-            if done is not None:
-                self.borrowed.rewind(done)
+            if resume_step is not None:
+                self.borrowed.rewind(resume_step)
             self.borrowed.update_config(merged)
             return
-        recorder = self._open(done).recorder
+        recorder = self._open(resume_step).recorder
         recorder.in_training = True
         recorder.has_finished = self._finished = has_finished
         self._earlier_exception = id(getattr(sys, "last_value", None))
-        _unended.recordings.append(self)
+        _open_trainings.recordings.append(self)
 
     def configure(self, config: Mapping[str, Any]) -> None:
         """Add to the framework's part of the config."""
@@ -131,21 +131,21 @@ class Recording:
         return self.borrowed or self._attempt or self._open()
 
     def log(self, result: Mapping[str, Any], step: int | None) -> None:
-        self.log_at(result, step, moment=step)
+        self.log_at(result, step, version=step)
 
-    def log_at(self, result: Mapping[str, Any], step: int | None, moment: int | None) -> None:
-        """For a framework whose steps do not say which weights gave a result. `Checkpoints` says what a moment is."""
-        if self.is_training and step is not None and moment is not None:
-            self._own_checkpoints().logged(step, moment)
+    def log_at(self, result: Mapping[str, Any], step: int | None, version: int | None) -> None:
+        """For a framework whose steps do not say which weights gave a result. `Checkpoints` says what a version is."""
+        if self.is_training and step is not None and version is not None:
+            self._own_checkpoints().logged(step, version)
         self.logger().on_result(result, step)
 
-    def saved(self, path: str | os.PathLike[str], moment: int, is_reused: bool = False) -> None:
+    def saved(self, path: str | os.PathLike[str], version: int, is_reused: bool = False) -> None:
         """The framework has saved a checkpoint."""
         if self.is_training:
-            self._own_checkpoints().saved(os.fspath(path), moment, is_reused)
+            self._own_checkpoints().saved(os.fspath(path), version, is_reused)
 
     def rewind(self, steps: Mapping[str, int]) -> None:
-        if not self._is_told_each_keys_step():
+        if not self._resumes_by_key():
             self.logger().rewind(steps)
 
     def end(self, status: str = TERMINATED) -> None:
@@ -165,14 +165,14 @@ class Recording:
     def _merged(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return storable({**storable(config), **self._own_config})
 
-    def _open(self, done: int | None = None) -> SQLLogger:
+    def _open(self, resume_step: int | None = None) -> SQLLogger:
         options = dict(self.options)
         if self.trial:
             options.update(trial=self.trial, if_exists="append", resume_from=None)
         elif self.follows_training and options.get("resume_from") is None:
             options["resume_from"] = _REDOES_NOTHING
-        if done is not None:
-            options["resume_from"] = self.options["resume_from"] if self._is_told_each_keys_step() else done
+        if resume_step is not None:
+            options["resume_from"] = self.options["resume_from"] if self._resumes_by_key() else resume_step
         self._attempt = SQLLogger(self._config or None, **options)
         self.trial = self._attempt.trial
         return self._attempt
@@ -187,22 +187,22 @@ class Recording:
         checkpoints, self._checkpoints = self._checkpoints, None
         if checkpoints and self.borrowed and checkpoints.recorder.is_open_here:
             checkpoints.finish()
-        if self in _unended.recordings:
-            _unended.recordings.remove(self)
+        if self in _open_trainings.recordings:
+            _open_trainings.recordings.remove(self)
         if self._attempt:
             self._ended_config = self._config
         attempt, self._attempt, self._finished = self._attempt, None, None
         self.is_training = False
         return attempt
 
-    def _is_told_each_keys_step(self) -> bool:
+    def _resumes_by_key(self) -> bool:
         """A `resume_from` for several keys says more than a checkpoint can."""
         return isinstance(self.options.get("resume_from"), Mapping)
 
     def _has_finished(self) -> bool:
         return bool(self._finished and self._finished())
 
-    def _gives_way_to(self, new: "Recording") -> bool:
+    def _is_ended_by(self, new: "Recording") -> bool:
         """Whether this training is over, given that its thread starts another."""
         if self._has_finished():
             return True

@@ -52,7 +52,7 @@ class ResultStoreCallback(Callback):
                 config["optimizer"] = self.model.optimizer and _optimizer_config(self.model.optimizer)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._note_saves()
+        self._record_saves()
         # Only here does it show where `initial_epoch` or `BackupAndRestore` made the training start.
         if self._starting_config is not None:
             self._recording.start(self._starting_config, epoch - 1 if epoch else None)
@@ -63,17 +63,17 @@ class ResultStoreCallback(Callback):
             for saver in self._savers:
                 saver.ended = epoch, logs or {}
                 if saver.is_earlier:
-                    saver.tell(self._recording)
+                    saver.record_save(self._recording)
             self._recording.log(logs or {}, epoch)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._note_saves()
+        self._record_saves()
         self._savers = []
         self._recording.end()
 
-    def _note_saves(self) -> None:
+    def _record_saves(self) -> None:
         for saver in self._savers:
-            saver.tell(self._recording)
+            saver.record_save(self._recording)
 
 
 class _Saver:
@@ -84,7 +84,7 @@ class _Saver:
         self.ended: tuple[int, dict[str, Any]] | None = None  # An epoch that has not been looked at, and its logs.
         self._callback, self._best = callback, callback.best
 
-    def tell(self, recording: Recording) -> None:
+    def record_save(self, recording: Recording) -> None:
         if not self.ended:
             return
         (epoch, logs), self.ended = self.ended, None

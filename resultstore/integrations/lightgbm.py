@@ -30,10 +30,10 @@ class ResultStoreCallback:
 
     def __call__(self, env: CallbackEnv) -> None:
         if env.iteration == env.begin_iteration and _is_rank_zero(env.params):
-            done = env.iteration - 1 if env.iteration else None
+            resume_step = env.iteration - 1 if env.iteration else None
             # A resume is given the rounds that are left, and its config should be that of the whole training.
             config = {**env.params, "num_iterations": env.end_iteration}
-            self._recording.start(config, done, functools.partial(_stopped_early, env.model))
+            self._recording.start(config, resume_step, functools.partial(_stopped_early, env.model))
             _when_training_returns(self._recording.end_if_finished)
         if not self._recording.is_training:
             return

@@ -74,7 +74,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._recording.options.update(self._names)
         self._hyperparameters: dict[str, Any] = {}
         self._trainer_is_running = False
-        self._held: list[tuple[dict[str, Any], int | None]] | None = None
+        self._pending: list[tuple[dict[str, Any], int | None]] | None = None
         self._waiting_calls: list[tuple[dict[str, Any], int, float]] = []  # The writer's, until the attempt opens.
         self._root = "."
         self._resume: _Resume | None = None
@@ -141,16 +141,16 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         if stage != "fit" or self._recording.is_training:
             self._add_waiting_calls()
             return
-        self._held, self._resume = [], None
+        self._pending, self._resume = [], None
         if not any(isinstance(callback, _FirstBatch) for callback in trainer.callbacks):
             trainer.callbacks.append(_FirstBatch())
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        if self._held is None:
+        if self._pending is None:
             self._log(metrics, step, self._batches)
         else:
-            self._held.append((values.flatten(metrics), step))
+            self._pending.append((values.flatten(metrics), step))
 
     @rank_zero_only
     def after_save_checkpoint(self, checkpoint_callback: Any) -> None:
@@ -161,9 +161,9 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
-        if self._held or self._waiting_calls or status == "failed":
+        if self._pending or self._waiting_calls or status == "failed":
             self._start()
-        self._held = self._resume = None
+        self._pending = self._resume = None
         if status == "finished":
             # A SLURM requeue. The trainer runs on until the job is stopped.
             self._recording.end(PAUSED)
@@ -178,16 +178,16 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
 
     def _start(self) -> None:
         """Open the fit's attempt, and log what waited for it."""
-        held, self._held = self._held, None
-        if held is not None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
             self._recording.start(self._hyperparameters, self._resume.kept if self._resume else None)
-            for metrics, step in held:
+            for metrics, step in pending:
                 self._log(metrics, step)
         self._add_waiting_calls()
 
     @rank_zero_only
     def _add_to_step(self, result: dict[str, Any], step: int, at: float | None) -> None:
-        if self._held is not None or (not self._trainer_is_running and _is_setting_up()):
+        if self._pending is not None or (not self._trainer_is_running and _is_setting_up()):
             self._waiting_calls.append((result, step, time.time() if at is None else at))
         else:
             self._add_waiting_calls()
@@ -198,11 +198,11 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         for result, step, at in waiting:
             self._recording.logger().add_to_step(result, step, at=at)
 
-    def _log(self, metrics: Mapping[str, Any], step: int | None, moment: int | None = None) -> None:
+    def _log(self, metrics: Mapping[str, Any], step: int | None, weights_version: int | None = None) -> None:
         if self._resume and (redone := self._resume.redone_by(metrics, step)):
             self._recording.rewind(redone | {CHECKPOINT: min(redone.values())})
         # The trainer adds the epoch to a module's results. What a callback logs by itself may be of the next batch.
-        self._recording.log_at(metrics, step, moment if "epoch" in metrics else None)
+        self._recording.log_at(metrics, step, weights_version if "epoch" in metrics else None)
 
 
 def _is_setting_up() -> bool:
@@ -280,4 +280,4 @@ class _FirstBatch(*(package.Callback for package in _PACKAGES)):  # type: ignore
 
 
 def _waiting(trainer: Any) -> list[ResultStoreLogger]:
-    return [logger for logger in trainer.loggers if isinstance(logger, ResultStoreLogger) and logger._held is not None]
+    return [one for one in trainer.loggers if isinstance(one, ResultStoreLogger) and one._pending is not None]

@@ -47,11 +47,11 @@ class ResultStoreCallback(BaseCallback):
         ]
 
     def _on_step(self) -> bool:
-        self._writer.note_saves()
+        self._writer.record_saves()
         return True
 
     def _on_training_end(self) -> None:
-        self._writer.note_saves()
+        self._writer.record_saves()
         self._writer.savers = []
         self.logger.output_formats.remove(self._writer)
         self._recording.end()
@@ -64,7 +64,7 @@ class _Saver:
         self._callback, self._calls = callback, callback.n_calls
         self._best = getattr(callback, "best_mean_reward", None)
 
-    def tell(self, recording: Recording) -> None:
+    def record_save(self, recording: Recording) -> None:
         callback, calls, self._calls = self._callback, self._calls, self._callback.n_calls
         if isinstance(callback, CheckpointCallback):
             if self._calls != calls and self._calls % callback.save_freq == 0:
@@ -80,15 +80,15 @@ class _Writer(KVWriter):
         self._recording = recording
         self.savers: list[_Saver] = []
 
-    def note_saves(self) -> None:
+    def record_saves(self) -> None:
         for saver in self.savers:
-            saver.tell(self._recording)
+            saver.record_save(self._recording)
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         # A training that failed leaves its writer in a logger that the user set.
         if not self._recording.is_training:
             return
-        self.note_saves()
+        self.record_saves()
         result = {}
         for key, value in filter_excluded_keys(key_values, key_excluded, "resultstore").items():
             if isinstance(value, HParam):

@@ -66,9 +66,9 @@ class ResultStoreCallback(TrainerCallback):
         cut_short = sigterm and sigterm.came and state.global_step < state.max_steps
         self._recording.end(INTERRUPTED if cut_short else TERMINATED)
 
-    def _start(self, args: Any, model: Any, done: int | None) -> None:
+    def _start(self, args: Any, model: Any, resume_step: int | None) -> None:
         self._recording.options["logdir"] = self._logdir or args.output_dir
-        self._recording.start(_config(args, model), done)
+        self._recording.start(_config(args, model), resume_step)
 
 
 class _Sigterm:

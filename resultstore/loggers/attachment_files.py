@@ -6,7 +6,7 @@ from typing import Any
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment, suffix
-from resultstore.core.rich.detection import replaced
+from resultstore.core.rich.detection import replace_attachments
 
 FOLDER = "media"
 
@@ -26,4 +26,4 @@ def with_files(result: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
                 filecopies.copy(source, file)
         return name
 
-    return replaced(result, named)
+    return replace_attachments(result, named)

@@ -9,7 +9,7 @@ from resultstore.errors import ResultStoreError, say
 
 
 class ConfigWatch:
-    """Made when the attribute is first used, so that a caller who only reuses its own dict hears nothing."""
+    """Created when `logger.config` is first read, so that a caller who only reuses its own dict gets no warning."""
 
     def __init__(self, config: Any) -> None:
         self.config = config

@@ -19,7 +19,7 @@ from resultstore.core.masking import Masker
 from resultstore.core.pickling import public
 from resultstore.core.text import spreadsheet_safe
 from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
 from resultstore.storage.names import CONFIG_PREFIX
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.
@@ -116,11 +116,11 @@ class _Table:
         with open(self._path, "rb") as file:
             last = b"".join(deque(_records(file), maxlen=1))
         if _has_open_quote(last):
-            set_aside(self._path, last)
+            move_torn_tail(self._path, last)
         elif last and not last.endswith(b"\n"):
             # Editors save a whole last row without its line end. Only commas outside quotes part cells.
             if b"".join(last.split(b'"')[::2]).count(b",") + 1 < len(self._columns):
-                set_aside(self._path, last)
+                move_torn_tail(self._path, last)
             else:
                 append(self._path, b"\r\n")
 

@@ -35,7 +35,7 @@ def make_folder(logdir: Folder | None) -> Path:
 
 
 def encoded(text: str) -> bytes:
-    """UTF-8, with lone surrogates spelt out."""
+    """UTF-8, with lone surrogates escaped."""
     return text.encode(errors="backslashreplace")
 
 
@@ -45,9 +45,9 @@ def append(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def set_aside(path: Path, tail: bytes) -> None:
-    """Move the unfinished record at a file's end out of the way of the next one."""
-    aside = path.with_name(f"{path.name}.torn")
-    append(aside, tail + b"\n")
+def move_torn_tail(path: Path, tail: bytes) -> None:
+    """Move the unfinished record at a file's end to `<name>.torn`, so that the next record starts a line."""
+    torn = path.with_name(f"{path.name}.torn")
+    append(torn, tail + b"\n")
     os.truncate(path, path.stat().st_size - len(tail))
-    warn(f"{path} ended in an unfinished line, as after a kill or a full disk. That line is now in {aside.name}.")
+    warn(f"{path} ended in an unfinished line, as after a kill or a full disk. That line is now in {torn.name}.")

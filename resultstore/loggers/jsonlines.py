@@ -15,7 +15,7 @@ from resultstore.core.masking import Masker
 from resultstore.core.pickling import public
 from resultstore.errors import warn
 from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
 
 
 @public
@@ -86,6 +86,6 @@ def _finish_last_line(path: Path) -> None:
         if tail.startswith(b"{"):  # Anything else is text from `write`.
             json.loads(tail)
     except ValueError:
-        set_aside(path, tail)
+        move_torn_tail(path, tail)
     else:
         append(path, b"\n")

@@ -34,7 +34,7 @@ _open: dict["Recorder", None] = {}
 _unawaited: dict[Writer, "Recorder"] = {}  # Each store's latest attempt that has ended with nobody waiting for it.
 _children: dict[str | None, "Recorder"] = {}  # By the attempt that they join.
 _finalizer_pid: int | None = None
-opening = threading.RLock()
+opening_lock = threading.RLock()
 
 _Event = TypeVar("_Event", bound=events.Event)
 
@@ -57,9 +57,9 @@ class Recorder:
         self.in_training = False
         self.has_finished: Callable[[], bool] | None = None
         self.before_end: list[Callable[[], object]] = []  # They may run within the garbage collector.
-        self.notice: str | None = None  # What its opener should tell the user of the trial's name.
+        self.notice: str | None = None  # A warning about the trial's name, for the logger to give.
         self._users = 1
-        self._dropped_told = 0
+        self._dropped_reported = 0
         self._last_error: int | None = None
         self._earlier_exception = getattr(sys, "last_value", None)
         if location.path and not offline:
@@ -125,7 +125,7 @@ class Recorder:
     def attach(self, key: str, attachment: Attachment, step: int | None = None, instead_of: str | None = None) -> None:
         """Store an attachment that belongs to the attempt, or to a step, and to no result.
 
-        `instead_of` is the SHA-256 of the latest under this key, which then goes.
+        `instead_of` is the SHA-256 of the key's latest attachment, which is then deleted.
         """
         self.log(events.Attached(events.now(), key, attachment, step, replaces=bool(instead_of)))
         if instead_of:
@@ -148,7 +148,7 @@ class Recorder:
                 file.write(trace.rstrip("\n") + "\n")
 
     def has_stored(self, error: BaseException) -> bool:
-        """Whether it is the attempt's latest failure."""
+        """Whether this error is the attempt's latest stored failure."""
         return _identity(error) == self._last_error
 
     def flush(self, timeout: float | None = None, ending: bool = False) -> None:
@@ -160,8 +160,8 @@ class Recorder:
         except StoreBusyError as error:
             raise StoreBusyError(f"{error} {whereabouts(self.journal, self.writer.database)}") from None
         finally:
-            if (dropped := self.journal.dropped) > self._dropped_told:
-                self._dropped_told = dropped
+            if (dropped := self.journal.dropped) > self._dropped_reported:
+                self._dropped_reported = dropped
                 say(f"{dropped:,} results of trial {self.trial!r} were dropped: neither disk nor memory had room.")
 
     def status_after(self, error: BaseException | None) -> str:
@@ -262,7 +262,7 @@ class Recorder:
 
 def child_recorder(location: Location, started: events.Started, offline: bool) -> Recorder:
     """The process's one attempt for all its copies of another process's logger."""
-    with opening:
+    with opening_lock:
         recorder = _children.pop(started.joins, None)
         if recorder is None or not recorder._share():
             recorder = Recorder(location, started._replace(at=events.now(), provenance=provenance()), offline)
@@ -304,8 +304,8 @@ def _end_attempts_with_this_process() -> None:
 
 
 def _leave_attempts_to_parent() -> None:
-    global opening
-    opening = threading.RLock()
+    global opening_lock
+    opening_lock = threading.RLock()
     for registry in (_open, _unawaited, _children):
         registry.clear()
 

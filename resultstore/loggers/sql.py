@@ -116,7 +116,7 @@ class SQLLogger(Logger):
         first_tags = None if tags is None else events.checked_tags(tags)
         interval = sampling.checked_interval(system)
         self._offline, self._keeps_console = offline, bool(console)
-        self._config_print: bytes | None = None
+        self._config_fingerprint: bytes | None = None
         self._warn_once = WarnOnce()
         self._name = self._started.trial
         super().__init__(config, logdir)
@@ -222,7 +222,7 @@ class SQLLogger(Logger):
     def update_config(self, config: Any) -> None:
         """Replace the trial's config with `config`, from the next step on."""
         self._configure(config, None)
-        self._config_print = None
+        self._config_fingerprint = None
 
     def add_config(self, config: Any) -> None:
         """Merge `config` into the trial's, from the next step on. Nested mappings are merged key by key."""
@@ -231,7 +231,7 @@ class SQLLogger(Logger):
         if self._watch:
             self._watch.check(added)
         self._take_config(events.merged(self._stored_config or {}, added))
-        self._stored_config, self._config_print = self._given_config, None
+        self._stored_config, self._config_fingerprint = self._given_config, None
 
     def tag(self, tags: Mapping[str, Any]) -> None:
         """Set `tags`, free text by key, on the trial. A value of None removes that tag."""
@@ -301,7 +301,7 @@ class SQLLogger(Logger):
         state, masker = {**vars(self), **self._as_child()}, Masker.of_process()
         stored = self._stored_config and masker.config(self._stored_config)
         started = masked_event(state["_started"], masker)
-        return state | {"_started": started, "_stored_config": stored, "_config_print": None}
+        return state | {"_started": started, "_stored_config": stored, "_config_fingerprint": None}
 
     def without_secrets(self) -> "SQLLogger":
         """A copy for an adapter's pickle, whose `config` is the stored one and not the caller's own object."""
@@ -321,22 +321,22 @@ class SQLLogger(Logger):
             )
         if self._live is None:
             if self._started.kind == events.CHILD:
-                with recording.opening:  # Several threads may be the first to use it.
+                with recording.opening_lock:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
                 with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
                     self._live.masker.config(values.plain_config(self._given_config, self._live.masker))
             else:
-                self._live = Recorder(self._location, self._opening(self._started), self._offline, masker)
+                self._live = Recorder(self._location, self._start_event(self._started), self._offline, masker)
             _loggers.add(self)
             if self._keeps_console:
-                with recording.opening:
+                with recording.opening_lock:
                     printing.capture(self._live)
             notice, self._live.notice = self._live.notice, None
             if notice:
                 warn(notice, stacklevel=3)
         return self._live
 
-    def _opening(self, started: events.Started) -> events.Started:
+    def _start_event(self, started: events.Started) -> events.Started:
         """For a subclass that knows more of its trial than a name."""
         return started
 
@@ -358,15 +358,15 @@ class SQLLogger(Logger):
         return {"_live": None, "_watch": None, "_started": started, "_name": self.trial}
 
     def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
-        if self._config_print is None:
+        if self._config_fingerprint is None:
             values.plain_config(config)  # Refuses what is past the limits, which `_fingerprint` knows nothing of.
         try:
             current = _fingerprint(config)
         except Exception:
             current = None
-        if current is None or current != self._config_print:
+        if current is None or current != self._config_fingerprint:
             self._configure(config, step)
-            self._config_print = current
+            self._config_fingerprint = current
 
     def _configure(self, config: Any, step: int | None) -> None:
         live = self._open()

@@ -55,7 +55,7 @@ class Syncer:
                 target=self._pull, args=[self._remote], name="resultstore-sync", daemon=True
             )
             self._pulling.start()
-        self._tell_failure()
+        self._warn_of_failure()
 
     def pull(self) -> None:
         """Pull afresh, since one that is under way may have missed the latest files."""
@@ -63,7 +63,7 @@ class Syncer:
         if self._remote:
             self._last_pull = time.monotonic()
             self._pull(self._remote)
-        self._tell_failure()
+        self._warn_of_failure()
 
     def is_worker(self, node_ip: str) -> bool:
         return str(node_ip) == self._node_ip
@@ -103,7 +103,7 @@ class Syncer:
         if self._pulling:
             self._pulling.join()
 
-    def _tell_failure(self) -> None:
+    def _warn_of_failure(self) -> None:
         if failure := self._failure:
             self._failure = None
             warn(failure, stacklevel=4)

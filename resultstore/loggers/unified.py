@@ -74,7 +74,7 @@ class UnifiedLogger(FileLogger):
         values.checked_result(result)
         # Each gets its own dict, as loggers commonly delete the keys that they do not want.
         # Ours share one encoding of a figure; a user's own gets what was logged.
-        encoded = functools.cache(lambda: detection.replaced(result, lambda attachment: attachment))
+        encoded = functools.cache(lambda: detection.replace_attachments(result, lambda attachment: attachment))
         self._each(
             "on_result",
             lambda logger: logger.on_result(dict(encoded() if type(logger) in _OURS else result)),

@@ -223,20 +223,20 @@ class ExperimentAnalysis:
 
     def _frame_of(self, stored: dict[str, Trial]) -> pd.DataFrame:
         identities = [self._identity(*item) for item in stored.items()]
-        made = {key: [identity[key] for identity in identities] for key in ("trial_id", "status", "logdir")}
+        columns = {key: [identity[key] for identity in identities] for key in ("trial_id", "status", "logdir")}
         config = _by_key([values.flatten(trial.config) for trial in stored.values()])
         prefixed = {CONFIG_PREFIX + key: column for key, column in config.items()}
-        ours = made | prefixed
+        ours = columns | prefixed
         for key, column in _by_key([trial.last_result for trial in stored.values()]).items():
             # Ray repeats the trial's id in each result, which needs no second column.
             if key in ours and all(value in (None, own) for value, own in zip(column, ours[key], strict=True)):
                 continue
-            while key in made or key in prefixed:
+            while key in columns or key in prefixed:
                 key = RESULT_PREFIX + key
-            made[key] = column
-        made |= prefixed
-        made |= {key: column for key, column in config.items() if key not in made}
-        return frames.frame(made)
+            columns[key] = column
+        columns |= prefixed
+        columns |= {key: column for key, column in config.items() if key not in columns}
+        return frames.frame(columns)
 
     def _where_now(self, logdir: str | None) -> str | None:
         """A trial's folder beside the store, if the two have been moved or copied together."""

@@ -12,8 +12,8 @@ _MAX_DEPTH = 64
 _PLAIN = frozenset({float, int, bool, str, type(None)})
 
 
-def wrapped(value: object) -> Attachment | None:
-    """None for what is no rich value. Raises for one that cannot be stored."""
+def as_attachment(value: object) -> Attachment | None:
+    """None if the value is not rich. Raises if it is rich and cannot be stored."""
     if isinstance(value, Attachment):
         return value
     if is_picture(value) or is_figure(value):
@@ -21,8 +21,8 @@ def wrapped(value: object) -> Attachment | None:
     return Table(value) if is_frame(value) else None
 
 
-def replaced(result: Mapping[Any, Any], replace: Callable[[Attachment], Any]) -> Mapping[Any, Any]:
-    """The result with something else for each rich value outside its config. What holds none is not copied."""
+def replace_attachments(result: Mapping[Any, Any], replace: Callable[[Attachment], Any]) -> Mapping[Any, Any]:
+    """The result with `replace` applied to each rich value outside its config. Other parts are not copied."""
 
     def walk(value: Any, within: tuple[int, ...]) -> Any:
         if type(value) in _PLAIN or id(value) in within or len(within) > _MAX_DEPTH:
@@ -30,7 +30,7 @@ def replaced(result: Mapping[Any, Any], replace: Callable[[Attachment], Any]) ->
         if not isinstance(value, dict | list | tuple):
             found = None
             with suppress(Exception):  # It is stored as its text then.
-                found = wrapped(value)
+                found = as_attachment(value)
             return value if found is None else replace(found)
         before = list(value.values() if isinstance(value, dict) else value)
         if _PLAIN.issuperset(map(type, before)):
@@ -42,7 +42,7 @@ def replaced(result: Mapping[Any, Any], replace: Callable[[Attachment], Any]) ->
 
     try:
         entries = [(key, value) for key, value in result.items() if type(value) not in _PLAIN and key != "config"]
-    except Exception:  # Whoever flattens it says which entry cannot be read.
+    except Exception:  # `flatten` warns of which entry cannot be read.
         return result
     changed = {key: new for key, value in entries if (new := walk(value, (id(result),))) is not value}
     return {**result, **changed} if changed else result

@@ -1,6 +1,6 @@
 """Rows and columns, stored as JSON: `{"columns": [...], "data": [[...], ...]}`.
 
-A cell that JSON cannot say is an object, whose `type` is `float`, `dict` or the kind of a rich value.
+A cell that JSON cannot hold is an object, whose `type` is `float`, `dict` or the kind of a rich value.
 """
 
 import base64
@@ -45,7 +45,7 @@ class Table(Attachment):
             if len(row) != len(names):
                 raise InvalidValueError(f"Row {number} of the table has {len(row)} cells for {len(names)} columns.")
         content = {"columns": list(map(_name, names)), "data": [[_cell(value, 0) for value in row] for row in rows]}
-        # A lone surrogate is spelt as JSON's own escape.
+        # A lone surrogate is written as JSON's own escape.
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
         check_size(len(text), "The table")
         super().__init__("table", "application/json", text, caption_text(caption))

@@ -28,7 +28,7 @@ def image(data: Any, layout: str) -> Attachment:
     return Image(_picture(data, layout))
 
 
-def boxed_image(data: Any, boxes: Any, layout: str, labels: Any, rescale: float) -> Attachment:
+def image_with_boxes(data: Any, boxes: Any, layout: str, labels: Any, rescale: float) -> Attachment:
     from PIL import ImageDraw
 
     picture = _picture(data, layout)
@@ -43,7 +43,7 @@ def boxed_image(data: Any, boxes: Any, layout: str, labels: Any, rescale: float)
     return Image(picture.resize((max(int(picture.width * rescale), 1), max(int(picture.height * rescale), 1))))
 
 
-def drawn(figure: Any, close: bool) -> NDArray[Any]:
+def figure_pixels(figure: Any, close: bool) -> NDArray[Any]:
     """A Matplotlib figure as CHW."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 

@@ -32,8 +32,8 @@ class FileWriter:
         self.destination.number_keys.add(key := self.prefix + tag)
         self._add({key: number}, step, walltime)
 
-    def add_made(self, tag: str, make: Callable[[], Any], step: Any, walltime: float | None) -> None:
-        """A value that is no number. One that cannot be stored is no reason to stop a training."""
+    def add_value(self, tag: str, make: Callable[[], Any], step: Any, walltime: float | None) -> None:
+        """Add text or a rich value. If it cannot be stored, warn, since that is no reason to stop a training."""
         key, destination = self.prefix + tag, self.destination
         if not destination.keeps_values:
             return
@@ -72,7 +72,7 @@ class FileWriter:
             elif type(point.value) is float:
                 self.add_number(point.key, point.value, step, walltime)
             else:
-                self.add_made(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
+                self.add_value(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
         for _, reason in (*remarks.skipped, *remarks.told):
             self.destination.warn_once(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
 

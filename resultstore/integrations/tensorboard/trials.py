@@ -28,11 +28,11 @@ from resultstore.storage.models import Attempt, Trial
 
 MARKER = "events.resultstore"  # Where an event file would be. Removing it, or its folder, starts a run afresh.
 
-_FLUSH_SECONDS, _REST_SECONDS = 1.0, 60.0
+_FLUSH_SECONDS, _FLUSH_BACKOFF_SECONDS = 1.0, 60.0
 
 
 class Destination:
-    """Where writers' values go. This one drops them."""
+    """Where writers' values go. This base class drops them."""
 
     keeps_values = False
 
@@ -44,7 +44,7 @@ class Destination:
         """A file writer opens."""
 
     def detach(self, writer: Any) -> None:
-        """It closes."""
+        """A file writer closes."""
 
     def fail(self, error: BaseException) -> None:
         """An exception leaves a writer's `with` block."""
@@ -70,7 +70,7 @@ class Destination:
 
 
 class FolderTrial(Destination):
-    """Shared by a process's writers in one folder and its `train`, `val` and so on, which so make one attempt.
+    """Shared by a process's writers in one folder and its `train`, `val` and so on, so that they make one attempt.
 
     In a folder that was written before, it opens only when it must: a config that comes first chooses the trial.
     """
@@ -89,7 +89,7 @@ class FolderTrial(Destination):
         self._may_continue = False  # Whether the trial may have an earlier launch's config.
         self._earlier: dict[str, Any] = {}  # That config, flattened, once it has been read.
         self._other_trials: dict[str, str] = {}  # By their configs' digests.
-        self._waits_from = 0.0
+        self._next_flush = 0.0
         _trials.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,13 +102,13 @@ class FolderTrial(Destination):
         vars(self).update(state, _writers=weakref.WeakSet())
 
     def takes(self, prefix: str) -> bool:
-        """Whether a new writer is one more of this launch. In the place of one that has logged, it is the next."""
+        """Whether a new writer joins this launch. If it replaces a writer that has logged, it starts the next."""
         prefixes = [writer.prefix for writer in self._writers]
         return bool(prefixes) and not (self._has_values and prefix in prefixes)
 
     def attach(self, writer: Any, purge_step: int | None) -> None:
         cut = None if purge_step is None else {f"{writer.prefix}*": int(purge_step) - 1}
-        with recording.opening:
+        with recording.opening_lock:
             is_fresh = self._folder is not None and self._mark(self._folder, writer.prefix)
             self._writers.add(writer)
             if self._logger:
@@ -126,7 +126,7 @@ class FolderTrial(Destination):
                 self._open(if_exists="new" if (provenance() or {}).get("rank") is None else "auto")
 
     def detach(self, writer: Any) -> None:
-        with recording.opening:
+        with recording.opening_lock:
             self._writers.discard(writer)
             if self._writers or not (logger := self._logger):
                 return
@@ -176,19 +176,19 @@ class FolderTrial(Destination):
 
     def flush(self) -> None:
         """The values are safe already, so a store that is slow to take them is not waited for at every step."""
-        if self._logger and time.monotonic() >= self._waits_from:
+        if self._logger and time.monotonic() >= self._next_flush:
             try:
                 self._logger.flush(_FLUSH_SECONDS)
             except StoreUnavailableError:
-                self._waits_from = time.monotonic() + _REST_SECONDS
+                self._next_flush = time.monotonic() + _FLUSH_BACKOFF_SECONDS
 
     def open_for_children(self) -> None:
-        """Their attempts then join this one, and do not count in the trial's status."""
+        """Open before a fork or a pickle, so that children join this attempt and do not count in the status."""
         if self._writers and not self._logger:
             self._opened()
 
     def _opened(self) -> SQLLogger:
-        with recording.opening:
+        with recording.opening_lock:
             if self._logger and not self._is_closed():
                 return self._logger
             self._may_continue |= "config" not in self._options
@@ -209,7 +209,7 @@ class FolderTrial(Destination):
         return logger
 
     def _configure(self, config: dict[str, Any]) -> None:
-        with recording.opening:
+        with recording.opening_lock:
             if self._logger or "config" in self._options:
                 self._opened().add_config(config)
             else:
@@ -262,11 +262,11 @@ _latest: "weakref.WeakValueDictionary[Hashable, FolderTrial]" = weakref.WeakValu
 
 
 # While a run of the stand-in for wandb syncs TensorBoard, it takes the values of new writers.
-diversion: Callable[[Any], tuple[Destination, str]] | None = None
+redirect: Callable[[Any], tuple[Destination, str]] | None = None
 
 
 def destination_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[Destination, str]:
-    return diversion(log_dir) if diversion and not options else trial_of(log_dir, options)
+    return redirect(log_dir) if redirect and not options else trial_of(log_dir, options)
 
 
 def trial_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[FolderTrial, str]:
@@ -286,7 +286,7 @@ def trial_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[FolderTrial, str
     if is_url and not is_placed:
         warn(f"A store cannot be written at {given}, so the results go to {store}. Set RESULTSTORE_URL to choose.", 3)
     key = folder, store, options.get("experiment"), options.get("trial"), jobs.current and jobs.current.folder
-    with recording.opening:
+    with recording.opening_lock:
         if not (trial := _latest.get(key)) or not trial.takes(prefix):
             trial = _latest[key] = FolderTrial(None if is_url else folder, options)
     return trial, prefix

@@ -152,7 +152,7 @@ class SummaryWriter:
 
     def add_text(self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None) -> None:
         """A Markdown table of params and values is also the config."""
-        self.__writer().add_made(tag, lambda: _text(text_string), global_step, walltime)
+        self.__writer().add_value(tag, lambda: _text(text_string), global_step, walltime)
 
     def add_histogram(
         self,
@@ -164,7 +164,7 @@ class SummaryWriter:
         max_bins: int | None = None,
     ) -> None:
         """The default is 64 equal bins."""
-        self.__writer().add_made(tag, lambda: conversions.histogram(values, bins, max_bins), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.histogram(values, bins, max_bins), global_step, walltime)
 
     def add_histogram_raw(
         self,
@@ -179,7 +179,7 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: float | None = None,
     ) -> None:
-        self.__writer().add_made(
+        self.__writer().add_value(
             tag, lambda: conversions.raw_histogram(bucket_counts, bucket_limits, min, max), global_step, walltime
         )
 
@@ -191,7 +191,7 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
-        self.__writer().add_made(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
 
     def add_images(
         self,
@@ -204,7 +204,7 @@ class SummaryWriter:
         """One grid. For a list, `dataformats` may be that of each image."""
         if isinstance(img_tensor, list) and "N" not in dataformats.upper():
             dataformats = "N" + dataformats
-        self.__writer().add_made(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.image(img_tensor, dataformats), global_step, walltime)
 
     def add_image_with_boxes(
         self,
@@ -219,9 +219,9 @@ class SummaryWriter:
     ) -> None:
         if isinstance(rescale, str):  # tensorboardX has `dataformats` and `labels` in these places.
             rescale, dataformats, labels = 1, rescale, labels if dataformats == "CHW" else dataformats
-        self.__writer().add_made(
+        self.__writer().add_value(
             tag,
-            lambda: conversions.boxed_image(img_tensor, box_tensor, dataformats, labels, rescale),
+            lambda: conversions.image_with_boxes(img_tensor, box_tensor, dataformats, labels, rescale),
             global_step,
             walltime,
         )
@@ -231,10 +231,10 @@ class SummaryWriter:
     ) -> None:
         """Goes through `add_image`, which a subclass may have overridden."""
         if isinstance(figure, list):
-            pixels = [conversions.drawn(one, close) for one in figure]
+            pixels = [conversions.figure_pixels(one, close) for one in figure]
             self.add_image(tag, pixels, global_step, walltime, dataformats="NCHW")
         else:
-            self.add_image(tag, conversions.drawn(figure, close), global_step, walltime, dataformats="CHW")
+            self.add_image(tag, conversions.figure_pixels(figure, close), global_step, walltime, dataformats="CHW")
 
     def add_video(
         self,
@@ -245,7 +245,7 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "NTCHW",
     ) -> None:
-        self.__writer().add_made(tag, lambda: conversions.video(vid_tensor, fps, dataformats), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.video(vid_tensor, fps, dataformats), global_step, walltime)
 
     def add_audio(
         self,
@@ -255,11 +255,11 @@ class SummaryWriter:
         sample_rate: int = 44100,
         walltime: float | None = None,
     ) -> None:
-        self.__writer().add_made(tag, lambda: conversions.audio(snd_tensor, sample_rate), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.audio(snd_tensor, sample_rate), global_step, walltime)
 
     def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A file that `numpy.load` reads."""
-        self.__writer().add_made(tag, lambda: conversions.arrays("tensor", tensor=tensor), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.arrays("tensor", tensor=tensor), global_step, walltime)
 
     def add_mesh(
         self,
@@ -272,7 +272,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """A file that `numpy.load` reads."""
-        self.__writer().add_made(
+        self.__writer().add_value(
             tag,
             lambda: conversions.arrays("mesh", vertices=vertices, colors=colors, faces=faces),
             global_step,
@@ -289,7 +289,7 @@ class SummaryWriter:
         metadata_header: Any = None,
     ) -> None:
         """A table under `embeddings/<tag>`."""
-        self.__writer().add_made(
+        self.__writer().add_value(
             f"embeddings/{tag}",
             lambda: conversions.embedding(mat, metadata, label_img, metadata_header),
             global_step,
@@ -307,7 +307,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """A table with a row for each threshold."""
-        self.__writer().add_made(
+        self.__writer().add_value(
             tag, lambda: conversions.pr_curve(labels, predictions, num_thresholds, weights), global_step, walltime
         )
 
@@ -326,7 +326,7 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
-        self.__writer().add_made(tag, lambda: conversions.pr_table(*counts, precision, recall), global_step, walltime)
+        self.__writer().add_value(tag, lambda: conversions.pr_table(*counts, precision, recall), global_step, walltime)
 
     def add_graph(
         self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
@@ -335,19 +335,19 @@ class SummaryWriter:
         self.__writer().add_graph(None)
 
     def add_onnx_graph(self, prototxt: Any = None, onnx_model_file: Any = None) -> None:
-        self.__writer().add_made("onnx_graph", lambda: File(prototxt or onnx_model_file), None, None)
+        self.__writer().add_value("onnx_graph", lambda: File(prototxt or onnx_model_file), None, None)
 
     def add_openvino_graph(self, xmlname: Any) -> None:
-        self.__writer().add_made("openvino_graph", lambda: File(xmlname), None, None)
+        self.__writer().add_value("openvino_graph", lambda: File(xmlname), None, None)
 
     def add_custom_scalars(self, layout: Any) -> None:
-        self.__tell_of_layouts()
+        self.__warn_of_layouts()
 
     def add_custom_scalars_multilinechart(self, tags: Any, category: str = "default", title: str = "untitled") -> None:
-        self.__tell_of_layouts()
+        self.__warn_of_layouts()
 
     def add_custom_scalars_marginchart(self, tags: Any, category: str = "default", title: str = "untitled") -> None:
-        self.__tell_of_layouts()
+        self.__warn_of_layouts()
 
     @contextmanager
     def use_metadata(self: _Self, *, global_step: Any = None, walltime: float | None = None) -> Iterator[_Self]:
@@ -392,7 +392,7 @@ class SummaryWriter:
             self.all_writers, self.purge_step = {folder: writer}, None
         return writer
 
-    def __tell_of_layouts(self) -> None:
+    def __warn_of_layouts(self) -> None:
         self.__destination.warn_once(
             "layout", "A store keeps no custom layout of scalars. Put keys in one chart in the dashboard instead."
         )

@@ -85,7 +85,7 @@ def init(
     magic: object = None,
 ) -> Run:
     """Open a trial: `project` is its experiment, and `name` its name."""
-    chosen = opening.resolved(
+    chosen = opening.resolve_settings(
         settings,
         entity=entity,
         project=project,
@@ -142,7 +142,7 @@ def restore(name: str, run_path: str | None = None, replace: bool = False, root:
         return run.restore(name, run_path, replace, root)
     if run_path is None:
         raise UsageError("wandb.restore() needs a run_path such as 'project/id', or an open run.")
-    return opening.restored(opening.resolved(None), run_path, name, replace, root or os.getcwd())
+    return opening.restore_file(opening.resolve_settings(None), run_path, name, replace, root or os.getcwd())
 
 
 def _open_run(name: str) -> Run:

@@ -26,7 +26,7 @@ _LONGEST_ARRAY = 32  # W&B keeps a longer one as a histogram, with this many bin
 
 
 class _Media(Attachment):
-    def _become(self, make: Callable[[], Attachment], source: object, caption: object) -> None:
+    def _copy_from(self, make: Callable[[], Attachment], source: object, caption: object) -> None:
         """A file that is too large to show is kept as any other."""
         is_path = isinstance(source, str | os.PathLike)
         is_large = is_path and os.path.isfile(source) and os.path.getsize(source) > MAX_BYTES  # type: ignore[arg-type]
@@ -52,11 +52,11 @@ class Image(_Media):
             warn_once("The boxes and masks of a wandb.Image are not kept. Draw them into the image to keep them.")
         data = _figure_of(data_or_path) or data_or_path
         if isinstance(data, Attachment):
-            self._become(lambda: data, None, caption or data.caption)
+            self._copy_from(lambda: data, None, caption or data.caption)
             return
         if not (isinstance(data, str | os.PathLike) or image.is_picture(data) or image.is_figure(data)):
             data = _picture(numbers(data, "wandb.Image"), is_torch(data))
-        self._become(lambda: image.Image(data), data, caption)
+        self._copy_from(lambda: image.Image(data), data, caption)
 
     @property
     def image(self) -> Any:
@@ -83,23 +83,23 @@ class Video(_Media):
             frames = numbers(data, "wandb.Video")
             moved = image.channels_last(frames, from_torch=True) if frames.ndim > 3 else None
             data = _eight_bits(frames if moved is None else moved)
-        self._become(lambda: video.Video(data, fps or 4), data, caption)
+        self._copy_from(lambda: video.Video(data, fps or 4), data, caption)
 
 
 class Audio(_Media):
     def __init__(self, data_or_path: Any, sample_rate: int | None = None, caption: object = None) -> None:
-        self._become(lambda: audio.Audio(data_or_path, sample_rate), data_or_path, caption)
+        self._copy_from(lambda: audio.Audio(data_or_path, sample_rate), data_or_path, caption)
 
 
 class Histogram(_Media):
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         if np_histogram is not None:
-            made = histogram.Histogram.from_counts(*np_histogram)
+            counted = histogram.Histogram.from_counts(*np_histogram)
         elif math.prod(sequence.shape if hasattr(sequence, "shape") else [len(sequence)]):
-            made = histogram.Histogram(sequence, num_bins)
+            counted = histogram.Histogram(sequence, num_bins)
         else:
-            made = histogram.Histogram.of_nothing()
-        self._become(lambda: made, None, None)
+            counted = histogram.Histogram.of_nothing()
+        self._copy_from(lambda: counted, None, None)
 
     @property
     def histogram(self) -> list[float]:
@@ -115,9 +115,9 @@ class Html(_Media):
 
     def __init__(self, data: Any, inject: bool = True, data_is_not_path: bool = False) -> None:
         if not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):
-            self._become(lambda: file.File(data), data, None)
+            self._copy_from(lambda: file.File(data), data, None)
         else:
-            self._become(lambda: _file_of(data.read() if hasattr(data, "read") else data, "text/html"), None, None)
+            self._copy_from(lambda: _file_of(data.read() if hasattr(data, "read") else data, "text/html"), None, None)
 
 
 class Plotly(_Media):
@@ -125,7 +125,9 @@ class Plotly(_Media):
 
     def __init__(self, val: Any) -> None:
         figure = _figure_of(val)
-        self._become(lambda: image.Image(figure) if figure else _file_of(val.to_json(), "application/json"), None, None)
+        self._copy_from(
+            lambda: image.Image(figure) if figure else _file_of(val.to_json(), "application/json"), None, None
+        )
 
 
 class Object3D(_Media):
@@ -139,7 +141,7 @@ class Object3D(_Media):
                 return _file_of(data_or_path.read(), "application/octet-stream")
             return _file_of(json.dumps(data_or_path, default=lambda array: array.tolist()), "application/json")
 
-        self._become(make, None, caption)
+        self._copy_from(make, None, caption)
 
 
 class Molecule(Object3D):
@@ -232,7 +234,7 @@ def _converted(value: Any, depth: int) -> Any:
 
 
 def _figure_of(value: Any) -> Any:
-    """That of `pyplot` itself, or of anything drawn in one."""
+    """The figure of `pyplot` itself, or of anything drawn in a figure."""
     if getattr(value, "__name__", None) == "matplotlib.pyplot":
         return value.gcf()
     return value.figure if is_a(value, "matplotlib.artist", "Artist") else None

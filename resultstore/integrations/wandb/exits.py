@@ -1,4 +1,4 @@
-"""Hear of `sys.exit(1)`, as W&B does. Python tells no exit handler of it, so the run would read as finished."""
+"""Record `sys.exit(1)`, as W&B does. Exit handlers are not given the code, so the run would read as finished."""
 
 import atexit
 import functools

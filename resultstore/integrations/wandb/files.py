@@ -136,7 +136,7 @@ class SavedFiles:
         return list(found.values())
 
     def store(self, paths: Mapping[str, str], lasting: bool = True) -> None:
-        """By key. Those that have not changed since they were stored are left out."""
+        """Store files by key. Those that have not changed since they were stored are left out."""
         for key, path in paths.items():
             try:
                 self._store(key, path, lasting)

@@ -17,7 +17,7 @@ from resultstore.db.location import Location, locate
 from resultstore.errors import NotFoundError, StoreNotFoundError
 from resultstore.importers.formats.wandb.values import unwrapped
 from resultstore.integrations.wandb.errors import UsageError, warn_caller
-from resultstore.integrations.wandb.resuming import Answer, UnfinishedRuns, look_up
+from resultstore.integrations.wandb.resuming import Lookup, UnfinishedRuns, look_up
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
 
@@ -58,8 +58,8 @@ class Settings:
         return object.__getattribute__(self, name) if name.startswith("__") else None
 
 
-class Earlier(NamedTuple):
-    """What a run goes on from."""
+class ResumePoint(NamedTuple):
+    """The stored trial that a run resumes, if any."""
 
     found: "Identified | None" = None
     is_sure: bool = True  # If not, the store may have more of it than `found` says.
@@ -85,7 +85,7 @@ class RunLogger(SQLLogger):
         self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, relative=True))
         self._warn_of(notices)
 
-    def _opening(self, started: events.Started) -> events.Started:
+    def _start_event(self, started: events.Started) -> events.Started:
         return started._replace(settled=(self._uid, started.trial), source_id=self._source_id) if self._uid else started
 
 
@@ -94,7 +94,7 @@ def generate_id(length: int = 8) -> str:
     return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
 
 
-def resolved(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Settings:
+def resolve_settings(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Settings:
     """Arguments come before settings, and those before the variables."""
     found: dict[str, Any] = {name: os.environ.get(f"WANDB_{end.upper()}") for name, end in _VARIABLES.items()}
     found |= {name: (found[name] or "").lower() in ("true", "1", "yes") for name in _SWITCHES}
@@ -103,7 +103,7 @@ def resolved(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Se
     given = vars(settings) if isinstance(settings, Settings) else settings or {}
     layers = (found, preset, given, arguments)
     chosen = Settings(**{name: value for one in layers for name, value in one.items() if value not in (None, "")})
-    chosen = _with_words(chosen)
+    chosen = _with_current_values(chosen)
     for name, choices in _CHOICES.items():
         if getattr(chosen, name) not in (None, *choices):
             raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(chosen, name)!r}.")
@@ -116,7 +116,7 @@ def resolved(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Se
     return chosen
 
 
-def _with_words(chosen: Settings) -> Settings:
+def _with_current_values(chosen: Settings) -> Settings:
     """W&B's older spellings, such as `resume=True`, as today's."""
     reinit = "ipykernel" in sys.modules if chosen.reinit in (None, "default") else chosen.reinit
     vars(chosen).update(
@@ -152,17 +152,17 @@ def location_of(settings: Settings) -> Location:
     return locate(None, Path(settings.root_dir))
 
 
-def moment(text: str, argument: str) -> tuple[str, int]:
+def parse_run_and_step(text: str, argument: str) -> tuple[str, int]:
     if not (match := _MOMENT.fullmatch(text)):
         raise UsageError(f"{argument} must be a run's id and a step, such as 'a1b2c3d4?_step=200', not {text!r}.")
     return match[1], int(match[2])
 
 
-def earlier_run(settings: Settings, config: dict[str, Any]) -> Earlier:
-    """Settles the run's id."""
-    cut, answer, is_guess, location = None, Answer(None, True), False, location_of(settings)
+def earlier_run(settings: Settings, config: dict[str, Any]) -> ResumePoint:
+    """Find the trial to resume, and set `settings.run_id`."""
+    cut, answer, is_guess, location = None, Lookup(None, True), False, location_of(settings)
     if settings.resume_from:
-        id, cut = moment(settings.resume_from, "resume_from")
+        id, cut = parse_run_and_step(settings.resume_from, "resume_from")
         vars(settings).update(run_id=id, resume="must")
     if settings.resume and settings.run_id:
         answer = look_up(location, settings.project, str(settings.run_id))
@@ -175,15 +175,15 @@ def earlier_run(settings: Settings, config: dict[str, Any]) -> Earlier:
     if settings.resume == "never":
         if answer.found:
             raise UsageError(f"resume is 'never', and {where} has a run with the id {id!r}. Use another id.")
-        return Earlier()
+        return ResumePoint()
     if answer == (None, True) and settings.resume == "must":
         raise UsageError(
             f"No run in {where} has the id {id!r}, so it cannot be resumed. Check the id, or pass 'allow'."
         )
-    return Earlier(*answer, cut, is_guess)
+    return ResumePoint(*answer, cut, is_guess)
 
 
-def open_logger(settings: Settings, config: dict[str, Any], earlier: Earlier, tags: dict[str, Any]) -> RunLogger:
+def open_logger(settings: Settings, config: dict[str, Any], earlier: ResumePoint, tags: dict[str, Any]) -> RunLogger:
     # Ranks that resume at once, and launches that the store has not heard of yet, agree on a uid made from the id.
     uid, found = hashlib.sha256(repr((settings.project, settings.run_id)).encode()).hexdigest()[:32], earlier.found
     logger = RunLogger(
@@ -208,7 +208,9 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: Earlier, ta
     return logger
 
 
-def restored(settings: Settings, run_path: str, name: str, replace: bool, root: str, if_older: bool = False) -> IO[str]:
+def restore_file(
+    settings: Settings, run_path: str, name: str, replace: bool, root: str, if_older: bool = False
+) -> IO[str]:
     """A file that a run saved, written under `root` and opened. With `if_older`, a later save replaces one there."""
     from resultstore.query.trials import identified
     from resultstore.store import Store

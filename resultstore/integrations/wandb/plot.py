@@ -47,7 +47,7 @@ def confusion_matrix(
     else:
         classes = list(range(len(class_names)))
     named = list(zip(classes, class_names, strict=True))
-    rows = ([actual, said, pairs[one, other]] for one, actual in named for other, said in named)
+    rows = ([actual, predicted, pairs[one, other]] for one, actual in named for other, predicted in named)
     return _chart(rows, ["Actual", "Predicted", "nPredictions"], title)
 
 

@@ -25,23 +25,23 @@ if TYPE_CHECKING:
 _LONGEST_WAIT, _LOCK_WAIT = 5.0, 1.0
 
 
-class Answer(NamedTuple):
+class Lookup(NamedTuple):
     found: "Identified | None"
     is_sure: bool  # If not, the store could not be asked, or lacks what a dead job had logged.
 
 
-def look_up(location: Location, project: str, id: str) -> Answer:
+def look_up(location: Location, project: str, id: str) -> Lookup:
     """Waits a few seconds at most, and never raises for a store that is locked or down."""
     from resultstore.admin import access
     from resultstore.query.selection import find_experiments
     from resultstore.query.trials import identified
 
-    answers: list[Answer | Exception] = [Answer(None, False)]
+    answers: list[Lookup | Exception] = [Lookup(None, False)]
 
     def ask() -> None:
         with closing(database_at(location)) as database:
             if versions.version_of(database, wait=False) is None:
-                answers.append(Answer(None, not recovery.waiting_journals(location)))
+                answers.append(Lookup(None, not recovery.waiting_journals(location)))
                 return
         with closing(access.open_existing(location)) as database:
             for has_recovered in (False, True):
@@ -49,7 +49,7 @@ def look_up(location: Location, project: str, id: str) -> Answer:
                     access.recover(database, _LOCK_WAIT)
                 with access.readable(database).read() as conn:
                     found = identified(find_experiments(conn, None), project, id)
-                answers.append(Answer(found, is_sure := not recovery.abandoned_journals(location)))
+                answers.append(Lookup(found, is_sure := not recovery.abandoned_journals(location)))
                 if is_sure:
                     return
 
@@ -76,8 +76,8 @@ class UnfinishedRuns:
 
     def latest(
         self, location: Location, project: str, name: str | None, config: dict[str, Any]
-    ) -> tuple[str, Answer] | None:
-        """What was not given, then or now, tells no two runs apart."""
+    ) -> tuple[str, Lookup] | None:
+        """The newest matching run. The name and the config are compared only if both launches gave them."""
         wanted = _given(project, name, config)
         for id, given in reversed(self._read().items()):
             if all(given[key] == wanted[key] for key in given.keys() & wanted.keys()):

@@ -32,7 +32,7 @@ from resultstore.storage.names import AXIS_TAG, CODE_PREFIX
 _SUMMARY = "summary/"
 _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
 _SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
-_counting = threading.RLock()  # Not a run's own, which could not be pickled.
+_step_lock = threading.RLock()  # Not a run's own, which could not be pickled.
 
 
 class AlertLevel(enum.Enum):
@@ -60,16 +60,16 @@ class Run:
         self._given = dict(config)  # The part of the config that this launch has given.
         self.config = Config({}, self._configure, self._before_config)
         self.summary = Summary(self._last, self._summarize)
-        self._begin(opening.Earlier() if self.disabled else opening.earlier_run(settings, config))
+        self._begin(opening.ResumePoint() if self.disabled else opening.earlier_run(settings, config))
 
-    def _begin(self, earlier: opening.Earlier) -> None:
+    def _begin(self, earlier: opening.ResumePoint) -> None:
         settings, found, cut = self.settings, earlier.found, earlier.cut
         self.id: str = settings.run_id or opening.generate_id()
         is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         self.resumed = bool(found or (is_requeued and not earlier.is_sure))
         self._name: str = settings.run_name or (found.trial.name if found else self.id)
         if settings.fork_from:
-            cut = opening.moment(settings.fork_from, "fork_from")[1]
+            cut = opening.parse_run_and_step(settings.fork_from, "fork_from")[1]
         # The step that a call without one goes to, and the highest that has a result.
         self._latest: int | None = (found and found.highest_step) if cut is None else cut
         self.step = self.starting_step = 0 if self._latest is None else self._latest + 1
@@ -110,7 +110,7 @@ class Run:
         """Calls at one step read back as one result. Each outlives the process once it has returned."""
         numbers = None if data is None else values.flat_numbers(data)
         data = numbers or ({} if data is None else converted(values.checked_result(data)))
-        with _counting:
+        with _step_lock:
             is_open = True
             if step is None:
                 step, commit = self.step, commit is not False
@@ -131,7 +131,7 @@ class Run:
         elif data:
             self.add(data, step, overwrite=is_open)
         if step < self.starting_step and self.resumed and data:
-            self._tell_of_repeat(step)
+            self._warn_of_repeat(step)
 
     def add(self, data: Mapping[str, Any], step: int, overwrite: bool, at: float | None = None) -> None:
         """Store values that need no converting, and leave the count of steps as it is."""
@@ -228,7 +228,7 @@ class Run:
             return None
         self._logger.flush()
         # W&B gives each attempt a new folder, and ours may hold what an earlier one restored.
-        return opening.restored(self.settings, run_path or self.path, name, replace, root or self.dir, not root)
+        return opening.restore_file(self.settings, run_path or self.path, name, replace, root or self.dir, not root)
 
     def log_code(self, root: Any = ".", name: object = None, include_fn: Any = None, exclude_fn: Any = None) -> None:
         def passes(test: Any, path: str) -> Any:
@@ -298,8 +298,8 @@ class Run:
         first = len(self._hooks) if idx is None else idx
         for number, model in enumerate(models if isinstance(models, list | tuple) else [models], first):
             self.unwatch(model)
-            made = watching.hooks(model, log, log_freq, f"graph_{number}" if number else "", self._log_watched)
-            self._hooks[id(model)] = list(made) if self._logger else []
+            handles = watching.hooks(model, log, log_freq, f"graph_{number}" if number else "", self._log_watched)
+            self._hooks[id(model)] = list(handles) if self._logger else []
 
     def unwatch(self, models: Any = None) -> None:
         chosen = self._hooks if models is None else map(id, models if isinstance(models, list | tuple) else [models])
@@ -417,7 +417,7 @@ class Run:
         lacking = self._last.keys() & set(map(self._axis_of.get, data)).difference(data)
         return {**data, **{axis: self._last[axis] for axis in lacking}} if lacking else data
 
-    def _tell_of_repeat(self, step: int) -> None:
+    def _warn_of_repeat(self, step: int) -> None:
         self.starting_step, stored = 0, self.starting_step - 1
         warn_caller(
             f"The resumed run has results up to step {stored}, and these go over them from step {step}. Both are kept. "
@@ -425,10 +425,10 @@ class Run:
         )
 
 
-def _count_afresh() -> None:
-    global _counting
-    _counting = threading.RLock()
+def _new_lock_in_child() -> None:
+    global _step_lock
+    _step_lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_count_afresh)
+    os.register_at_fork(after_in_child=_new_lock_in_child)

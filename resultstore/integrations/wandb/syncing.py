@@ -58,7 +58,7 @@ class _Syncing:
             return RunDestination(self._run, f"/{place[len(tag) + 1 :]}"), ""
         return RunDestination(self._run), f"{place}/"
 
-    def hear(self, logdir: str, event: Any) -> None:
+    def on_event(self, logdir: str, event: Any) -> None:
         self._first = self._first or Path(os.path.abspath(logdir))
         if event.summary.value:
             if logdir not in self._writers:
@@ -72,7 +72,7 @@ _current: _Syncing | None = None
 def start(run: _Run) -> None:
     global _current
     _current = _Syncing(run)
-    trials.diversion = _current.open
+    trials.redirect = _current.open
     _patch_writers()
     if "tensorflow" in sys.modules:
         warn_once(
@@ -84,7 +84,7 @@ def start(run: _Run) -> None:
 def stop(run: _Run) -> None:
     global _current
     if _current and _current._run is run:
-        _current = trials.diversion = None
+        _current = trials.redirect = None
 
 
 @functools.cache
@@ -101,6 +101,6 @@ def _patch(kind: Any) -> None:
     def add_event(writer: Any, event: Any) -> None:
         write(writer, event)
         if _current:
-            _current.hear(str(writer.get_logdir()), event)
+            _current.on_event(str(writer.get_logdir()), event)
 
     kind.add_event = add_event

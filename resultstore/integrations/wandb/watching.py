@@ -12,7 +12,7 @@ _KINDS = {"gradients": ("gradients",), "parameters": ("parameters",), "all": ("g
 
 
 class Hook:
-    """Logs at every `frequency`th call. One that is copied or saved with its model does nothing."""
+    """Logs at every `frequency`th call. A hook that is copied or saved with its model does nothing."""
 
     def __init__(self, key: str = "", frequency: int = 1, log: Log | None = None) -> None:
         self._key, self._frequency, self._log, self._calls = key, frequency, log, 0
@@ -28,7 +28,7 @@ class Hook:
 
 
 def hooks(model: Any, kind: str | None, frequency: int, prefix: str, log: Log) -> Iterator[Any]:
-    """Registers them, and yields their handles."""
+    """Register the hooks, and yield their handles."""
     if kind not in _KINDS:
         raise UsageError(f"watch's log must be 'gradients', 'parameters', 'all' or None, not {kind!r}.")
     if not hasattr(model, "named_parameters"):

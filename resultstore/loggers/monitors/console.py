@@ -1,7 +1,7 @@
 """Keep what the process prints, and still print it.
 
-Each stream keeps its identity and gets a `write` of ours, so whoever holds it already, as a `logging` handler does, is
-heard too. The descriptors are left alone: a pipe in their place would hide the terminal, and lose a crash's last words.
+Each stream keeps its identity and gets a `write` of ours, so output through an earlier reference, as a `logging`
+handler's, is captured too. The descriptors are left alone: a pipe would hide the terminal, and lose a crash's output.
 """
 
 import itertools
@@ -27,14 +27,14 @@ BURST, PER_SECOND, LEAST_COST = 5_000_000, 500, 100
 LAST_LINES = 100
 
 _TICK = 0.5
-_PATIENCE = 2.0
+_LOCK_TIMEOUT = 2.0
 _STREAMS = ("stdout", "stderr")
 
 Printed = list[tuple[str, list[str]]]  # Lines, each run of them with its stream.
 
 
 class _Listener:
-    """One attempt's share. Of a flood it keeps the start and the last lines, and says how many came between."""
+    """One attempt's rate limit. Of a flood it keeps the first and last lines, and counts those between."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -88,7 +88,7 @@ class _Tap:
         try:
             written = self._write(text)
             with suppress(Exception):
-                _console.hear(self._name, text)
+                _console.on_write(self._name, text)
             return written
         finally:
             _busy.is_set = False
@@ -105,9 +105,9 @@ class _Busy(threading.local):
 
 
 class _Console:
-    def __init__(self, tapped: dict[int, Any], parents: list["Relay"], heard_above: set[str]) -> None:
+    def __init__(self, tapped: dict[int, Any], parents: list["Relay"], parent_attempts: set[str]) -> None:
         self.tapped, self.parents = tapped, parents
-        self.heard_above = heard_above  # The attempts that listened when this process was forked.
+        self.parent_attempts = parent_attempts  # The attempts that listened when this process was forked.
         self.children: Relay | None = None
         self.listeners: list[_Listener] = []
         self._screens = {name: Screen() for name in _STREAMS}
@@ -128,8 +128,8 @@ class _Console:
         recorder.before_end.append(lambda: self._remove(listener))
         scheduler.schedule(self._tick, _TICK)
 
-    def hear(self, name: str, text: str) -> None:
-        if not (self.listeners or self.parents) or not self._lock.acquire(timeout=_PATIENCE):
+    def on_write(self, name: str, text: str) -> None:
+        if not (self.listeners or self.parents) or not self._lock.acquire(timeout=_LOCK_TIMEOUT):
             return
         try:
             printed = []
@@ -146,8 +146,8 @@ class _Console:
             listener.record()
 
     def _tick(self) -> float | None:
-        with self._turn() as has_turn:
-            if has_turn:
+        with self._try_lock() as is_locked:
+            if is_locked:
                 self._deliver([(name, screen.settled()) for name, screen in self._screens.items()])
                 self._admit(self._from_children())
                 for listener in self.listeners:
@@ -157,8 +157,8 @@ class _Console:
         return _TICK if self.listeners else None
 
     def _remove(self, listener: _Listener) -> None:
-        with self._turn() as has_turn:
-            if has_turn:
+        with self._try_lock() as is_locked:
+            if is_locked:
                 self._admit(self._from_children())
                 listener.admit([(name, screen.rest()) for name, screen in self._screens.items()])
                 listener.catch_up(ending=True)
@@ -168,13 +168,13 @@ class _Console:
         listener.record()
 
     @contextmanager
-    def _turn(self) -> Iterator[bool]:
+    def _try_lock(self) -> Iterator[bool]:
         """Gives up rather than wait long. Journals are written outside it, as a holder of their locks may print."""
-        has_turn = self._lock.acquire(timeout=_PATIENCE)
+        is_locked = self._lock.acquire(timeout=_LOCK_TIMEOUT)
         try:
-            yield has_turn
+            yield is_locked
         finally:
-            if has_turn:
+            if is_locked:
                 self._lock.release()
 
     def _deliver(self, printed: Printed) -> None:
@@ -206,7 +206,7 @@ class _Console:
                     self.tapped[id(stream)] = stream
 
     def _untap(self) -> None:
-        """One stays, and only passes text on, where another library has put its own `write` over it."""
+        """A tap stays, and only passes text on, where another library has put its own `write` over it."""
         tapped, self.tapped = self.tapped, {}
         for stream in tapped.values():
             if isinstance(stream.write, _Tap):
@@ -220,7 +220,7 @@ _console = _Console({}, [], set())
 def capture(recorder: Recorder) -> None:
     """Until the attempt ends. A child attempt whose lines reach its parent's already gets none."""
     joins = recorder.journal.started.joins
-    if joins not in _console.heard_above | _console.attempts and recorder.journal.attempt not in _console.attempts:
+    if joins not in _console.parent_attempts | _console.attempts and recorder.journal.attempt not in _console.attempts:
         _console.add(recorder)
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if shell and _before_cell not in shell.events.callbacks["pre_run_cell"]:
@@ -248,7 +248,7 @@ def _before_fork() -> None:
 def _relay_to_parent() -> None:
     global _console
     own = [_console.children] if _console.children and _console.listeners else []
-    _console = _Console(_console.tapped, _console.parents + own, _console.heard_above | _console.attempts)
+    _console = _Console(_console.tapped, _console.parents + own, _console.parent_attempts | _console.attempts)
 
 
 if sys.platform != "win32":

@@ -14,7 +14,7 @@ import pynvml
 
 Sample = dict[str, float]
 
-_FIRST_LOOK = 0.1  # Seconds over which the host's first load is taken.
+_FIRST_LOAD_SECONDS = 0.1  # Seconds over which the host's first load is taken.
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 
 
@@ -61,7 +61,7 @@ class Gauges:
         memory = psutil.virtual_memory()
         sample = {"host/memory_bytes": float(memory.total - memory.available), "host/memory_percent": memory.percent}
         # psutil keeps each thread's previous reading apart, so this disturbs no call of the user's.
-        return sample | {"host/cpu_percent": psutil.cpu_percent(_FIRST_LOOK if self._latest is None else None)}
+        return sample | {"host/cpu_percent": psutil.cpu_percent(_FIRST_LOAD_SECONDS if self._latest is None else None)}
 
 
 def of_disk(folder: Path) -> Sample:

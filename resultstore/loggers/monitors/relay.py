@@ -28,11 +28,11 @@ class Relay:
         if status.st_size > MAX_BYTES:
             self._unsent += len(lines)
             return
-        told = [f"[{self._unsent:,} lines left out]"] if self._unsent else []
+        notice = [f"[{self._unsent:,} lines left out]"] if self._unsent else []
         self._unsent = 0
         fcntl.lockf(self._descriptor, fcntl.LOCK_SH)
         try:
-            os.write(self._descriptor, json.dumps([stream, told + lines]).encode() + b"\n")
+            os.write(self._descriptor, json.dumps([stream, notice + lines]).encode() + b"\n")
         finally:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 

@@ -1,4 +1,4 @@
-"""The process's one thread for work that comes round by the clock. It runs only while there is such work."""
+"""Run the monitors' periodic tasks in one thread, which exists only while there are tasks."""
 
 import os
 import sys
@@ -14,7 +14,7 @@ _FORK_WAIT = 2.0
 _LONGEST_SLEEP = 3600.0
 
 
-class _Clock:
+class _Scheduler:
     def __init__(self) -> None:
         self.due: dict[Task, float] = {}
         self.changed = SimpleQueue[None]()  # Unlike a lock, safe to signal from the garbage collector.
@@ -34,7 +34,7 @@ class _Clock:
                     self.changed.get(timeout=min(wait, _LONGEST_SLEEP))
                 continue
             delay = None
-            with suppress(Exception):  # One that fails is over, and the others go on.
+            with suppress(Exception):  # A task that fails is dropped, and the others go on.
                 delay = task()
             with self.starting:
                 # Unless it was cancelled or scheduled anew meanwhile.
@@ -42,45 +42,45 @@ class _Clock:
                     self.due[task] = time.monotonic() + delay
 
 
-_clock = _Clock()
+_scheduler = _Scheduler()
 
 
 def schedule(task: Task, delay: float) -> None:
-    with _clock.starting:
-        _clock.due[task] = time.monotonic() + delay
-        if _clock.thread and _clock.thread.is_alive():
-            _clock.changed.put(None)
+    with _scheduler.starting:
+        _scheduler.due[task] = time.monotonic() + delay
+        if _scheduler.thread and _scheduler.thread.is_alive():
+            _scheduler.changed.put(None)
         else:
-            _clock.thread = threading.Thread(target=_clock.run, name="resultstore monitors", daemon=True)
-            _clock.thread.start()
+            _scheduler.thread = threading.Thread(target=_scheduler.run, name="resultstore monitors", daemon=True)
+            _scheduler.thread.start()
 
 
 def cancel(task: Task) -> None:
     """Never blocks. The task may still be called once."""
-    if _clock.due.pop(task, None) is not None:
-        _clock.changed.put(None)
+    if _scheduler.due.pop(task, None) is not None:
+        _scheduler.changed.put(None)
 
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Goes round a background thread's imports. A child that is forked during one could never import that module."""
-    with _clock.loading:
+    """Hold forks back while a background thread imports: the child could never import that module."""
+    with _scheduler.loading:
         yield
 
 
 def _before_fork() -> None:
-    _clock.loading.acquire(timeout=_FORK_WAIT)
+    _scheduler.loading.acquire(timeout=_FORK_WAIT)
 
 
 def _after_fork() -> None:
     with suppress(RuntimeError):
-        _clock.loading.release()
+        _scheduler.loading.release()
 
 
-def _start_afresh() -> None:
-    global _clock
-    _clock = _Clock()
+def _reset_in_child() -> None:
+    global _scheduler
+    _scheduler = _Scheduler()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_start_afresh)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_reset_in_child)
