@@ -216,9 +216,8 @@ class Describer:
 
     def _scalar(self, value: Any) -> Any:
         if type(value) is not str:
-            self._expected_texts.append(
-                (_canonical(value), repr(value)) if abs(value) < 1e300 else (_canonical(value),)
-            )
+            text = _canonical(value)
+            self._expected_texts.append((text, repr(value)) if abs(value) < 1e300 else (text,))
             return value
         self._expected_texts.append((repr(value), value) if value else ("''", '""'))
         return self._masker.value(value)
