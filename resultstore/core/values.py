@@ -14,7 +14,7 @@ from resultstore.core import containers
 from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.objects import CIRCULAR, Describer
-from resultstore.core.rich import bare
+from resultstore.core.rich import detection
 from resultstore.core.scalars import (
     MAX_ARRAY as MAX_ARRAY,
     MAX_EXACT_INT as MAX_EXACT_INT,
@@ -22,6 +22,7 @@ from resultstore.core.scalars import (
     key_text,
     unpacked,
 )
+from resultstore.core.text import unused_name
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64
@@ -38,9 +39,20 @@ _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)", re.MULTILINE)
 
 
 def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -> dict[str, Any]:
-    """A mapping as plain values under `/`-joined keys. What had to be changed is told in `notices`."""
+    """A mapping as plain values under `/`-joined keys. `notices` gets a warning for each altered value."""
     flat = flat_numbers(mapping)
     return _Copier(notices).flatten(mapping) if flat is None else flat
+
+
+def distinct_keys(keys: list[str]) -> list[str]:
+    """The keys, with each repeat renamed `key (2)`, `key (3)` and so on."""
+    taken, names = set(keys), dict[str, None]()
+    for key in keys:
+        if key in names:
+            key = unused_name(key, taken.__contains__, "{} ({})")
+            taken.add(key)
+        names[key] = None
+    return list(names)
 
 
 def plain_config(config: object, masker: Masker | None = None) -> dict[str, Any]:
@@ -103,7 +115,7 @@ def checked_name(name: object, kind: str) -> str:
 
 
 def checked_new_name(name: object, kind: str) -> str:
-    """One that a person has typed, where blanks alone are a slip."""
+    """`checked_name` for a name that a person has typed, where only whitespace counts as empty."""
     return checked_name(name if not isinstance(name, str) or name.strip() else "", kind)
 
 
@@ -157,7 +169,7 @@ class _Copier:
         self._describer = masker and Describer(masker)
         # Inside a dict or a dataclass, an attrs object or a ConfigDict is described as any other object is.
         self._reads_declared = False
-        self._room, self._attached_bytes = MAX_SIZE, 0
+        self._size_left, self._attached_bytes = MAX_SIZE, 0
         self._path: list[int] = []
 
     def flatten(self, mapping: Mapping[Any, Any]) -> dict[str, Any]:
@@ -170,8 +182,8 @@ class _Copier:
         flat = dict(zip(keys, values, strict=True))
         if len(flat) == len(keys):
             return flat
-        # Two paths spell one key. The less nested one keeps it, whatever the order of the mapping.
-        keys, values, self._room, self._attached_bytes = [], [], MAX_SIZE, 0
+        # Two paths give the same key. The less nested path keeps it, whatever the order of the mapping.
+        keys, values, self._size_left, self._attached_bytes = [], [], MAX_SIZE, 0
         self._walk(mapping, "", keys, values, leaves_first=True)
         return self._distinct(keys, values)
 
@@ -234,11 +246,11 @@ class _Copier:
             return self._list(value, key)
         if (number_or_list := unpacked(value)) is not value:
             return self.plain(number_or_list, key)
-        return self.plain(self._describer.describe(value), key) if self._describer else self._bare(value, key)
+        return self.plain(self._describer.describe(value), key) if self._describer else self._rich_or_text(value, key)
 
-    def _bare(self, value: object, key: str) -> Any:
+    def _rich_or_text(self, value: object, key: str) -> Any:
         try:
-            attachment = None if key.startswith("config/") else bare.wrapped(value)
+            attachment = None if key.startswith("config/") else detection.as_attachment(value)
         except InvalidValueError as error:
             text = self._text(value, key)
             self._notices[key] = f"The value of {key!r} is stored as its text. {error}"
@@ -271,7 +283,7 @@ class _Copier:
             if kind in _NUMBERS:
                 pass
             elif kind is str:
-                self._room -= len(value)
+                self._size_left -= len(value)
             elif kind is list:
                 value = self._list(value, key)
             elif (value if kind is dict else _has_entries(value)) and id(value) not in self._path:
@@ -282,22 +294,16 @@ class _Copier:
             keys.append(key)
             values.append(value)
         self._path.pop()
-        if self._room < 0:
+        if self._size_left < 0:
             longest = max(zip(keys, values, strict=True), key=lambda item: len(item[1]) if type(item[1]) is str else 0)
             self._spend(0, longest[0])
 
     def _distinct(self, keys: list[str], values: list[Any]) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        taken = set(keys)
-        for key, value in zip(keys, values, strict=True):
-            name, number = key, 1
-            while name in flat or (number > 1 and name in taken):
-                number += 1
-                name = f"{key} ({number})"
-            if number > 1:
+        names = distinct_keys(keys)
+        for key, name in zip(keys, names, strict=True):
+            if name != key:
                 self._notices[name] = f"Two values flatten to the key {key!r}. One is stored as {name!r}."
-            flat[name] = value
-        return flat
+        return dict(zip(names, values, strict=True))
 
     def _list(self, items: Any, key: str) -> Any:
         if id(items) in self._path:
@@ -338,8 +344,8 @@ class _Copier:
         self._path.append(id(container))
 
     def _spend(self, size: int, key: str) -> None:
-        self._room -= size
-        if self._room < 0:
+        self._size_left -= size
+        if self._size_left < 0:
             raise LimitError(
                 f"With {key[:60]!r}, this call passes the limit of {MAX_SIZE:,} characters of text or "
                 f"{MAX_SIZE // _ITEM_SIZE:,} list items. Save large data to a file and log its path."

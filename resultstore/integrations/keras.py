@@ -18,16 +18,18 @@ with needs_extra("keras"):
 
 
 class ResultStoreCallback(Callback):
-    """Stores each epoch's logs: `model.fit(x, y, callbacks=[ResultStoreCallback(logdir="runs/digits/a")])`.
+    """Stores each epoch's logs, with steps from 0: `model.fit(x, y, callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. Steps are epochs, from 0.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
-
-    _savers: Sequence["_Saver"] = ()
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
         self._recording = Recording(config, logdir, options)
+        self._savers: list[_Saver] = []
         self._starting_config: dict[str, Any] | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -50,7 +52,7 @@ class ResultStoreCallback(Callback):
                 config["optimizer"] = self.model.optimizer and _optimizer_config(self.model.optimizer)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._note_saves()
+        self._record_saves()
         # Only here does it show where `initial_epoch` or `BackupAndRestore` made the training start.
         if self._starting_config is not None:
             self._recording.start(self._starting_config, epoch - 1 if epoch else None)
@@ -61,17 +63,17 @@ class ResultStoreCallback(Callback):
             for saver in self._savers:
                 saver.ended = epoch, logs or {}
                 if saver.is_earlier:
-                    saver.tell(self._recording)
+                    saver.record_save(self._recording)
             self._recording.log(logs or {}, epoch)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._note_saves()
-        self._savers = ()
+        self._record_saves()
+        self._savers = []
         self._recording.end()
 
-    def _note_saves(self) -> None:
+    def _record_saves(self) -> None:
         for saver in self._savers:
-            saver.tell(self._recording)
+            saver.record_save(self._recording)
 
 
 class _Saver:
@@ -82,7 +84,7 @@ class _Saver:
         self.ended: tuple[int, dict[str, Any]] | None = None  # An epoch that has not been looked at, and its logs.
         self._callback, self._best = callback, callback.best
 
-    def tell(self, recording: Recording) -> None:
+    def record_save(self, recording: Recording) -> None:
         if not self.ended:
             return
         (epoch, logs), self.ended = self.ended, None

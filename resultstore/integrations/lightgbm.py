@@ -16,9 +16,12 @@ with needs_extra("lightgbm"):
 
 
 class ResultStoreCallback:
-    """Stores each round's evaluations: `lightgbm.train(params, data, callbacks=[ResultStoreCallback()])`.
+    """Stores each round's evaluations, from step 0: `lightgbm.train(..., callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. Steps are the model's rounds, from 0.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
@@ -27,10 +30,10 @@ class ResultStoreCallback:
 
     def __call__(self, env: CallbackEnv) -> None:
         if env.iteration == env.begin_iteration and _is_rank_zero(env.params):
-            done = env.iteration - 1 if env.iteration else None
+            resume_step = env.iteration - 1 if env.iteration else None
             # A resume is given the rounds that are left, and its config should be that of the whole training.
             config = {**env.params, "num_iterations": env.end_iteration}
-            self._recording.start(config, done, functools.partial(_stopped_early, env.model))
+            self._recording.start(config, resume_step, functools.partial(_stopped_early, env.model))
             _when_training_returns(self._recording.end_if_finished)
         if not self._recording.is_training:
             return

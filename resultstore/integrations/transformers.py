@@ -18,14 +18,16 @@ with needs_extra("transformers"):
 class ResultStoreCallback(TrainerCallback):
     """Stores what the trainer logs, at its `global_step`: `Trainer(..., callbacks=[ResultStoreCallback()])`.
 
-    Takes the arguments of `SQLLogger`, or an open one. `logdir` defaults to the trainer's `output_dir`.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder. Default: the trainer's `output_dir`.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
-
-    _sigterm: "_Sigterm | None" = None
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         self._recording = Recording(config, logdir, options)
         self._logdir = logdir
+        self._sigterm: _Sigterm | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if state.is_world_process_zero:
@@ -64,9 +66,9 @@ class ResultStoreCallback(TrainerCallback):
         cut_short = sigterm and sigterm.came and state.global_step < state.max_steps
         self._recording.end(INTERRUPTED if cut_short else TERMINATED)
 
-    def _start(self, args: Any, model: Any, done: int | None) -> None:
+    def _start(self, args: Any, model: Any, resume_step: int | None) -> None:
         self._recording.options["logdir"] = self._logdir or args.output_dir
-        self._recording.start(_config(args, model), done)
+        self._recording.start(_config(args, model), resume_step)
 
 
 class _Sigterm:

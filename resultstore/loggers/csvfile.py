@@ -16,9 +16,10 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PROGRESS_FILE
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import public
 from resultstore.core.text import spreadsheet_safe
 from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
 from resultstore.storage.names import CONFIG_PREFIX
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.
@@ -26,11 +27,16 @@ _COPIED_BYTES_A_SECOND = 4_000_000
 _BURST_SECONDS = 5
 
 
+@public
 class CSVLogger(FileLogger):
     """Appends flattened results to `progress.csv`. At every moment the file is a table that can be read.
 
     A row is in the file when `on_result` returns, unless new keys are coming faster than the header can
     cheaply follow. Then rows wait for a later result, `flush`, `close` or the end of the program.
+
+    Args:
+        config: The trial's config, which is not written.
+        logdir: The folder for the file, which is created.
     """
 
     def _init(self) -> None:
@@ -110,11 +116,11 @@ class _Table:
         with open(self._path, "rb") as file:
             last = b"".join(deque(_records(file), maxlen=1))
         if _has_open_quote(last):
-            set_aside(self._path, last)
+            move_torn_tail(self._path, last)
         elif last and not last.endswith(b"\n"):
             # Editors save a whole last row without its line end. Only commas outside quotes part cells.
             if b"".join(last.split(b'"')[::2]).count(b",") + 1 < len(self._columns):
-                set_aside(self._path, last)
+                move_torn_tail(self._path, last)
             else:
                 append(self._path, b"\r\n")
 

@@ -12,13 +12,20 @@ from resultstore.core import values
 from resultstore.core.constants import EXPR_PARAM_FILE, EXPR_PARAM_PICKLE_FILE, EXPR_RESULT_FILE
 from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import public
 from resultstore.errors import warn
 from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, set_aside
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
 
 
+@public
 class JsonLogger(FileLogger):
-    """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`."""
+    """Appends one JSON object a line to `result.json`, and keeps the config in `params.json` and `params.pkl`.
+
+    Args:
+        config: The trial's config. None keeps the config that the folder has.
+        logdir: The folder for the files, which is created.
+    """
 
     def _init(self) -> None:
         super()._init()
@@ -37,12 +44,19 @@ class JsonLogger(FileLogger):
         self.write(json.dumps(plain) + "\n")
 
     def write(self, text: str) -> None:
-        """Append text to `result.json` as it is."""
+        """Append `text` to `result.json` as it is."""
         append(self._path, encoded(text))
 
     def update_config(self, config: Any) -> None:
         self._write_config(config)
         self.config = config
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The masker remembers secrets, so it stays out of a pickle."""
+        return {**vars(self), "_masker": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _masker=Masker.of_process())
 
     def _write_config(self, config: Any) -> None:
         given = values.plain_config(config)
@@ -72,6 +86,6 @@ def _finish_last_line(path: Path) -> None:
         if tail.startswith(b"{"):  # Anything else is text from `write`.
             json.loads(tail)
     except ValueError:
-        set_aside(path, tail)
+        move_torn_tail(path, tail)
     else:
         append(path, b"\n")

@@ -7,15 +7,16 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.constants import NODE_IP
-from resultstore.core.rich import bare
-from resultstore.errors import InvalidTypeError, LoggerClosedError, warn
+from resultstore.core.pickling import pickle_under, public
+from resultstore.core.rich import detection
+from resultstore.errors import InvalidTypeError, LoggerClosedError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
 from resultstore.loggers.files import FileLogger, Folder
 from resultstore.loggers.jsonlines import JsonLogger
 from resultstore.loggers.sql import SQLLogger
 from resultstore.loggers.syncing import Syncer, SyncFunction
-from resultstore.loggers.tensorboard import TFLogger
+from resultstore.loggers.tensorboard.events import TFLogger
 
 MakeLogger = Callable[[Any, Any], Any]
 
@@ -23,11 +24,24 @@ _OURS = (SQLLogger, JsonLogger, CSVLogger, TFLogger)
 DEFAULT_LOGGERS: tuple[MakeLogger, ...] = _OURS
 
 
+@public
 class UnifiedLogger(FileLogger):
-    """Logs to each of `loggers`, which are callables of `(config, logdir)`.
+    """Passes every call on to several loggers.
 
     A logger's failure is a warning, given once for each kind, and after the others have had the call.
-    The attribute `loggers` holds those that started.
+
+    Args:
+        config: The trial's config, for each logger.
+        logdir: The trial's folder, which is created.
+        loggers: Callables of `(config, logdir)` that each make a logger. Default: `DEFAULT_LOGGERS`.
+        sync_function: Copies the folder from and to the machine in a result's `node_ip`: a callable of
+            `(source, target)`, or a command with `{source}` and `{target}`.
+
+    Attributes:
+        loggers: The loggers that started.
+
+    Raises:
+        InvalidValueError: `logdir`, `loggers` or `sync_function` cannot be used.
     """
 
     def __init__(
@@ -47,7 +61,7 @@ class UnifiedLogger(FileLogger):
         super()._init()
         self._syncer = None if self._sync_function is None else Syncer(self._folder, self._sync_function)
         self._closed = False
-        self._told: set[tuple[int, str, type]] = set()
+        self._warn_once = WarnOnce()
         self.loggers: list[Any] = []
         for make in self._makers:
             try:
@@ -60,7 +74,7 @@ class UnifiedLogger(FileLogger):
         values.checked_result(result)
         # Each gets its own dict, as loggers commonly delete the keys that they do not want.
         # Ours share one encoding of a figure; a user's own gets what was logged.
-        encoded = functools.cache(lambda: bare.replaced(result, lambda attachment: attachment))
+        encoded = functools.cache(lambda: detection.replace_attachments(result, lambda attachment: attachment))
         self._each(
             "on_result",
             lambda logger: logger.on_result(dict(encoded() if type(logger) in _OURS else result)),
@@ -82,7 +96,7 @@ class UnifiedLogger(FileLogger):
         self.on_result(result)
 
     def add_config(self, config: Any) -> None:
-        """Merge values into the config."""
+        """Merge `config` into the trial's. A logger without `add_config` gets the whole in `update_config`."""
         known = {} if self.config is None else values.plain_config(self.config)
         added = values.plain_config(config)
         self._check_open()
@@ -111,7 +125,7 @@ class UnifiedLogger(FileLogger):
             self._pull()
 
     def close(self, status: str | None = None) -> None:
-        """`status` is for the store, as in `SQLLogger.close`."""
+        """Close every logger, and pull the folder a last time. `status` is as in `SQLLogger.close`."""
         for logger in self.loggers:
             # Unguarded, so that a wrong status raises while everything is still open.
             if status is not None and isinstance(logger, SQLLogger):
@@ -126,7 +140,7 @@ class UnifiedLogger(FileLogger):
         )
 
     def sync_results_to_new_location(self, worker_ip: str) -> None:
-        """Push the folder to the trial's new worker, and wait. Raises `SyncError` if that fails."""
+        """Push the folder to the trial's new worker at `worker_ip`, and wait. Raises `SyncError` if that fails."""
         if self._syncer and not self._syncer.is_worker(worker_ip):
             if not self._closed:
                 self._pass_on("flush")
@@ -156,11 +170,13 @@ class UnifiedLogger(FileLogger):
             try:
                 call(logger)
             except Exception as error:
-                if (kind := (number, method, type(error))) not in self._told:
-                    self._told.add(kind)
-                    failures.append(f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}")
-        for failure in failures:
-            warn(failure, stacklevel)
+                message = f"{type(logger).__name__}.{method} failed, and the rest go on: {_reason(error)}"
+                failures.append((message, (number, method, type(error))))
+        for message, kind in failures:
+            self._warn_once(message, kind, stacklevel)
+
+
+pickle_under(UnifiedLogger, _Syncer=Syncer)
 
 
 def _name(make: object) -> str:

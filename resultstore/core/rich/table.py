@@ -1,23 +1,21 @@
 """Rows and columns, stored as JSON: `{"columns": [...], "data": [[...], ...]}`.
 
-A cell that JSON cannot say is an object, whose `type` is `float`, `dict` or the kind of a rich value.
+A cell that JSON cannot hold is an object, whose `type` is `float`, `dict` or the kind of a rich value.
 """
 
 import base64
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resultstore.core import scalars
 from resultstore.core.attachments import Attachment
 from resultstore.core.containers import is_a
+from resultstore.core.pickling import public
 from resultstore.core.rich.image import Image, is_figure, is_picture
 from resultstore.core.rich.inputs import caption_text, check_size
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_CELLS = 2_000_000
 
@@ -25,8 +23,18 @@ _MAX_DEPTH = 32
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 
 
+@public
 class Table(Attachment):
-    """From a DataFrame, rows (lists or dicts) or a dict of columns. A cell may be an `Image` or another rich value."""
+    """Rows and columns, stored as JSON. A cell may be an `Image` or another rich value.
+
+    Args:
+        data: A DataFrame, rows (lists or dicts) or a dict of columns.
+        columns: The names for rows that are lists; otherwise the columns to keep.
+        caption: Text to show with it.
+
+    Raises:
+        InvalidValueError: The lengths differ, a column is unknown, or the table is past the limit of cells or bytes.
+    """
 
     def __init__(self, data: Any, columns: Iterable[object] | None = None, caption: object = None) -> None:
         if isinstance(columns, str):
@@ -37,7 +45,7 @@ class Table(Attachment):
             if len(row) != len(names):
                 raise InvalidValueError(f"Row {number} of the table has {len(row)} cells for {len(names)} columns.")
         content = {"columns": list(map(_name, names)), "data": [[_cell(value, 0) for value in row] for row in rows]}
-        # A lone surrogate is spelt as JSON's own escape.
+        # A lone surrogate is written as JSON's own escape.
         text = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
         check_size(len(text), "The table")
         super().__init__("table", "application/json", text, caption_text(caption))
@@ -45,18 +53,6 @@ class Table(Attachment):
 
 def is_frame(value: object) -> bool:
     return is_a(value, "pandas", "DataFrame")
-
-
-def load_rows(data: bytes) -> tuple[list[str], list[list[Any]]]:
-    content = json.loads(data)
-    return content["columns"], [list(map(_value, row)) for row in content["data"]]
-
-
-def load_frame(data: bytes) -> "pd.DataFrame":
-    import pandas as pd
-
-    columns, rows = load_rows(data)
-    return pd.DataFrame(rows, columns=columns)
 
 
 def _rows(data: Any, columns: list[Any] | None) -> tuple[list[Any], list[Any]]:
@@ -139,18 +135,3 @@ def _cell(value: Any, depth: int) -> Any:
         return None
     plain = scalars.unpacked(value)
     return scalars.key_text(value) if plain is value else _cell(plain, depth + 1)
-
-
-def _value(cell: Any) -> Any:
-    if type(cell) is list:
-        return list(map(_value, cell))
-    if type(cell) is not dict:
-        return cell
-    if cell["type"] == "float":
-        return float(cell["value"])
-    if cell["type"] == "dict":
-        return {key: _value(item) for key, item in cell["value"].items()}
-    data = None if cell["data"] is None else base64.b64decode(cell["data"])
-    return Attachment(
-        cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")
-    )

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.decoding import check_pixels
 from resultstore.core.rich.audio import Audio
 from resultstore.core.rich.histogram import Histogram
-from resultstore.core.rich.image import Image, check_pixels, picture_of
+from resultstore.core.rich.image import Image, picture_of
 from resultstore.core.rich.inputs import check_size, numbers
 from resultstore.core.rich.table import MAX_CELLS, Table
 from resultstore.core.rich.video import Video
@@ -27,7 +28,7 @@ def image(data: Any, layout: str) -> Attachment:
     return Image(_picture(data, layout))
 
 
-def boxed_image(data: Any, boxes: Any, layout: str, labels: Any, rescale: float) -> Attachment:
+def image_with_boxes(data: Any, boxes: Any, layout: str, labels: Any, rescale: float) -> Attachment:
     from PIL import ImageDraw
 
     picture = _picture(data, layout)
@@ -42,7 +43,7 @@ def boxed_image(data: Any, boxes: Any, layout: str, labels: Any, rescale: float)
     return Image(picture.resize((max(int(picture.width * rescale), 1), max(int(picture.height * rescale), 1))))
 
 
-def drawn(figure: Any, close: bool) -> NDArray[Any]:
+def figure_pixels(figure: Any, close: bool) -> NDArray[Any]:
     """A Matplotlib figure as CHW."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 

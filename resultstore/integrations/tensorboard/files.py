@@ -14,7 +14,7 @@ class FileWriter:
         self._logdir, self.destination, self.prefix = logdir, destination, prefix
         self.default_step: Any = 0
         self.default_time: float | None = None
-        self._bookmark: Any = None
+        self._event_state: dict[str, Any] = {}  # What the importer remembers from one event to the next.
         destination.attach(self, purge_step)
 
     @property
@@ -32,8 +32,8 @@ class FileWriter:
         self.destination.number_keys.add(key := self.prefix + tag)
         self._add({key: number}, step, walltime)
 
-    def add_made(self, tag: str, make: Callable[[], Any], step: Any, walltime: float | None) -> None:
-        """A value that is no number. One that cannot be stored is no reason to stop a training."""
+    def add_value(self, tag: str, make: Callable[[], Any], step: Any, walltime: float | None) -> None:
+        """Add text or a rich value. If it cannot be stored, warn, since that is no reason to stop a training."""
         key, destination = self.prefix + tag, self.destination
         if not destination.keeps_values:
             return
@@ -44,7 +44,7 @@ class FileWriter:
             # A key of numbers stays one.
             self._add({f"{key} (2)" if key in destination.number_keys else key: value}, step, walltime)
         except InvalidValueError as error:
-            destination.tell(f"key {key}", f"A value of {key!r} is left out. {error}")
+            destination.warn_once(f"key {key}", f"A value of {key!r} is left out. {error}")
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A `Summary` of any package's protobuf classes, or its bytes."""
@@ -61,10 +61,10 @@ class FileWriter:
         from resultstore.importers.parsers.points import Point
         from resultstore.importers.parsers.runs import Bookmark
 
-        remarks, self._bookmark = Remarks(), self._bookmark or Bookmark()
+        remarks, bookmark = Remarks(), Bookmark(kept=self._event_state)
         step = (event.step or None) if step is None else step
-        points = list(points_of([event], Path(self._logdir), remarks, self._bookmark, time.time_ns() // 1000))
-        if hparams := self._bookmark.kept.pop("hparams"):
+        points = list(points_of([event], Path(self._logdir), remarks, bookmark, time.time_ns() // 1000))
+        if hparams := self._event_state.pop("hparams"):
             self.destination.add_config(hparams)
         for point in points:
             if not isinstance(point, Point):
@@ -72,12 +72,12 @@ class FileWriter:
             elif type(point.value) is float:
                 self.add_number(point.key, point.value, step, walltime)
             else:
-                self.add_made(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
+                self.add_value(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
         for _, reason in (*remarks.skipped, *remarks.told):
-            self.destination.tell(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
+            self.destination.warn_once(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
 
     def add_graph(self, graph_profile: Any, walltime: float | None = None) -> None:
-        self.destination.tell("graph", "A store keeps no model's graph, so add_graph does nothing.")
+        self.destination.warn_once("graph", "A store keeps no model's graph, so add_graph does nothing.")
 
     def flush(self) -> None:
         self.destination.flush()

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot
+from resultstore.core.pickling import pickle_under
+from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot, syncing, watching
 from resultstore.integrations.wandb.data_types import (
     Audio,
     Histogram,
@@ -84,7 +85,7 @@ def init(
     magic: object = None,
 ) -> Run:
     """Open a trial: `project` is its experiment, and `name` its name."""
-    chosen = opening.resolved(
+    chosen = opening.resolve_settings(
         settings,
         entity=entity,
         project=project,
@@ -105,7 +106,7 @@ def init(
     )
     earlier = run if run and run.pid == os.getpid() else None
     if earlier and chosen.reinit == "return_previous":
-        errors.tell(
+        errors.warn_caller(
             f"wandb.init() was called while run {earlier.name!r} is open, so it returns that run and ignores its "
             "arguments. For a new trial, call wandb.finish() first or pass reinit=True."
         )
@@ -114,7 +115,7 @@ def init(
         earlier.finish()
     opened = Run(chosen, opening.first_config(config, config_include_keys, config_exclude_keys), _forget)
     if monitor_gym and not opened.disabled:
-        errors.tell_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
+        errors.warn_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
     if chosen.reinit != "create_new" or not run:
         globals().update(run=opened, config=opened.config, summary=opened.summary)
     return opened
@@ -141,7 +142,7 @@ def restore(name: str, run_path: str | None = None, replace: bool = False, root:
         return run.restore(name, run_path, replace, root)
     if run_path is None:
         raise UsageError("wandb.restore() needs a run_path such as 'project/id', or an open run.")
-    return opening.restored(opening.resolved(None), run_path, name, replace, root or os.getcwd())
+    return opening.restore_file(opening.resolve_settings(None), run_path, name, replace, root or os.getcwd())
 
 
 def _open_run(name: str) -> Run:
@@ -158,6 +159,7 @@ alert, define_metric, save, watch, unwatch = map(_of_the_run, ("alert", "define_
 log_artifact, log_model, link_model = map(_of_the_run, ("log_artifact", "log_model", "link_model"))
 use_artifact, use_model, mark_preempting = map(_of_the_run, ("use_artifact", "use_model", "mark_preempting"))
 join = finish
+Artifact._log_to_open_run = log_artifact
 
 
 def login(*arguments: object, **options: object) -> bool:
@@ -207,3 +209,7 @@ class _Module(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Module
+
+pickle_under(__name__, **{name: value for name in __all__ if isinstance(value := globals()[name], type)})
+pickle_under(__name__, Summary=Summary, _Chart=data_types.Chart, _RunLogger=opening.RunLogger)
+pickle_under(__name__, _Hook=watching.Hook, _RunDestination=syncing.RunDestination)

@@ -18,9 +18,9 @@ from resultstore.core import values
 from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
 from resultstore.importers.formats.wandb.values import definition_tags, status_of
 from resultstore.integrations._configs import storable
-from resultstore.integrations.wandb import exits, files, opening, watching
+from resultstore.integrations.wandb import exits, files, opening, syncing, watching
 from resultstore.integrations.wandb.data_types import converted
-from resultstore.integrations.wandb.errors import UsageError, tell, tell_once, unavailable
+from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_caller, warn_once
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.opening import Settings
@@ -32,7 +32,7 @@ from resultstore.storage.names import AXIS_TAG, CODE_PREFIX
 _SUMMARY = "summary/"
 _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
 _SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
-_counting = threading.RLock()  # Not a run's own, which could not be pickled.
+_step_lock = threading.RLock()  # Not a run's own, which could not be pickled.
 
 
 class AlertLevel(enum.Enum):
@@ -60,16 +60,16 @@ class Run:
         self._given = dict(config)  # The part of the config that this launch has given.
         self.config = Config({}, self._configure, self._before_config)
         self.summary = Summary(self._last, self._summarize)
-        self._begin(opening.Earlier() if self.disabled else opening.earlier_run(settings, config))
+        self._begin(opening.ResumePoint() if self.disabled else opening.earlier_run(settings, config))
 
-    def _begin(self, earlier: opening.Earlier) -> None:
+    def _begin(self, earlier: opening.ResumePoint) -> None:
         settings, found, cut = self.settings, earlier.found, earlier.cut
         self.id: str = settings.run_id or opening.generate_id()
         is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         self.resumed = bool(found or (is_requeued and not earlier.is_sure))
         self._name: str = settings.run_name or (found.trial.name if found else self.id)
         if settings.fork_from:
-            cut = opening.moment(settings.fork_from, "fork_from")[1]
+            cut = opening.parse_run_and_step(settings.fork_from, "fork_from")[1]
         # The step that a call without one goes to, and the highest that has a result.
         self._latest: int | None = (found and found.highest_step) if cut is None else cut
         self.step = self.starting_step = 0 if self._latest is None else self._latest + 1
@@ -110,7 +110,7 @@ class Run:
         """Calls at one step read back as one result. Each outlives the process once it has returned."""
         numbers = None if data is None else values.flat_numbers(data)
         data = numbers or ({} if data is None else converted(values.checked_result(data)))
-        with _counting:
+        with _step_lock:
             is_open = True
             if step is None:
                 step, commit = self.step, commit is not False
@@ -131,7 +131,7 @@ class Run:
         elif data:
             self.add(data, step, overwrite=is_open)
         if step < self.starting_step and self.resumed and data:
-            self._tell_of_repeat(step)
+            self._warn_of_repeat(step)
 
     def add(self, data: Mapping[str, Any], step: int, overwrite: bool, at: float | None = None) -> None:
         """Store values that need no converting, and leave the count of steps as it is."""
@@ -228,7 +228,7 @@ class Run:
             return None
         self._logger.flush()
         # W&B gives each attempt a new folder, and ours may hold what an earlier one restored.
-        return opening.restored(self.settings, run_path or self.path, name, replace, root or self.dir, not root)
+        return opening.restore_file(self.settings, run_path or self.path, name, replace, root or self.dir, not root)
 
     def log_code(self, root: Any = ".", name: object = None, include_fn: Any = None, exclude_fn: Any = None) -> None:
         def passes(test: Any, path: str) -> Any:
@@ -275,7 +275,7 @@ class Run:
         return self.log_model(path, name or registered_model_name, aliases)
 
     def link_artifact(self, *arguments: object, **options: object) -> None:
-        tell_once("There is no registry to link an artifact to. It stays with the trial that logged it.")
+        warn_once("There is no registry to link an artifact to. It stays with the trial that logged it.")
 
     def use_artifact(self, artifact_or_name: Any, *arguments: Any, **options: Any) -> Artifact:
         if not isinstance(artifact_or_name, Artifact):
@@ -294,12 +294,12 @@ class Run:
         log_graph: bool = False,
     ) -> None:
         if log_graph:
-            tell_once("watch keeps histograms, and not the model's graph.")
+            warn_once("watch keeps histograms, and not the model's graph.")
         first = len(self._hooks) if idx is None else idx
         for number, model in enumerate(models if isinstance(models, list | tuple) else [models], first):
             self.unwatch(model)
-            made = watching.hooks(model, log, log_freq, f"graph_{number}" if number else "", self._log_watched)
-            self._hooks[id(model)] = list(made) if self._logger else []
+            handles = watching.hooks(model, log, log_freq, f"graph_{number}" if number else "", self._log_watched)
+            self._hooks[id(model)] = list(handles) if self._logger else []
 
     def unwatch(self, models: Any = None) -> None:
         chosen = self._hooks if models is None else map(id, models if isinstance(models, list | tuple) else [models])
@@ -308,15 +308,13 @@ class Run:
                 handle.remove()
 
     def sync_tensorboard(self) -> None:
-        from resultstore.integrations.wandb import syncing
-
         if self._logger:
             vars(self.settings)["sync_tensorboard"] = True
             syncing.start(self)
 
     def alert(self, title: str, text: str, level: Any = None, wait_duration: object = None) -> None:
         if self._logger:
-            tell_once("An alert is stored as a message of the trial, and is sent to nobody.")
+            warn_once("An alert is stored as a message of the trial, and is sent to nobody.")
             number = {"WARN": logging.WARNING, "ERROR": logging.ERROR}.get(getattr(level, "value", level), logging.INFO)
             self._logger.on_message(f"{title}: {text}", number)
 
@@ -361,17 +359,11 @@ class Run:
         finished, self._finished = self._finished, True
         self.unwatch()
         self._on_finish(self)
-        self._stop_syncing()
+        syncing.stop(self)
         if self._logger and not finished:
             self._logger.close(status)
             if status == TERMINATED and self.settings.resume == "auto":
                 UnfinishedRuns(self.settings.root_dir).remove(self.id)
-
-    def _stop_syncing(self) -> None:
-        if self.settings.sync_tensorboard and self._logger:
-            from resultstore.integrations.wandb import syncing
-
-            syncing.stop(self)
 
     def _remember(self, data: Mapping[str, Any], step: int) -> None:
         self._guess = None
@@ -387,7 +379,7 @@ class Run:
     def _before_config(self, given: dict[str, Any], may_change: bool) -> None:
         """A config that comes after `init` can show that `resume="auto"` took another training's run."""
         if self._guess and self._logger and not may_change and conflicts(self._guess.config, given):
-            self._stop_syncing()
+            syncing.stop(self)
             self._logger.close(CRASHED if self._guess.status == RUNNING else self._guess.status)
             vars(self.settings)["run_id"] = None
             self._given |= given
@@ -425,18 +417,18 @@ class Run:
         lacking = self._last.keys() & set(map(self._axis_of.get, data)).difference(data)
         return {**data, **{axis: self._last[axis] for axis in lacking}} if lacking else data
 
-    def _tell_of_repeat(self, step: int) -> None:
+    def _warn_of_repeat(self, step: int) -> None:
         self.starting_step, stored = 0, self.starting_step - 1
-        tell(
+        warn_caller(
             f"The resumed run has results up to step {stored}, and these go over them from step {step}. Both are kept. "
             f'To supersede the earlier ones, pass resume_from="{self.id}?_step={max(step - 1, 0)}" to wandb.init.'
         )
 
 
-def _count_afresh() -> None:
-    global _counting
-    _counting = threading.RLock()
+def _new_lock_in_child() -> None:
+    global _step_lock
+    _step_lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_count_afresh)
+    os.register_at_fork(after_in_child=_new_lock_in_child)
