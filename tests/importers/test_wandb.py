@@ -131,6 +131,17 @@ def test_system_metrics_and_printed_lines_are_stored_once_and_are_no_results(sto
     assert list(store.results("abc")) == [{"a": 1}, {"a": 2}]
 
 
+def test_values_in_typed_fields_and_text_that_is_not_utf8_are_read(store, write):
+    typed = {"yes": b"\x20\1", "zero": b"\x28\0", "minus": b"\x28\3", "half": b"\x31" + struct.pack("<d", 0.5)}
+    typed |= {"text": field(7, b"a\xff"), "list": field(8, "[1]"), "none": b"\x18\0"}
+    logged = b"".join(field(1, field(2, "in") + field(2, key) + value) for key, value in typed.items())
+    write(RUN, framed(field(2, logged + field(2, b"\x08\7")), EXIT))
+    assert store.import_logs("logs").skipped == []
+    values = {"yes": True, "zero": 0, "minus": -2, "half": 0.5, "text": "a\ufffd", "list": [1], "none": None}
+    assert exact(list(store.results("abc"))) == exact([{f"in/{key}": value for key, value in values.items()}])
+    assert curve(store, "abc", "in/half") == [[7, 0.5]]
+
+
 def test_damage_costs_only_its_block(store, write):
     data = bytearray(framed(*(history(step, a=step, pad="x" * 1000) for step in range(90)), b"\x12\x7f", EXIT))
     data[40_000] ^= 1

@@ -1,152 +1,104 @@
 """Decode the few protobuf messages of W&B's that hold a run's results. Bad bytes raise ValueError."""
 
+import functools
 import json
-import struct
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-from msgspec import DecodeError
-from msgspec.json import Decoder
+import msgspec
+from google.protobuf.message import DecodeError
 
 from resultstore.core.values import MAX_DEPTH
 
-HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, METRIC, RAW_OUTPUT, RUN, EXIT = 2, 3, 4, 5, 7, 10, 12, 13, 17, 18
-
-_KINDS = frozenset({HISTORY, SUMMARY, OUTPUT, CONFIG, STATS, ALERT, METRIC, RAW_OUTPUT, RUN, EXIT})
-_FIXED_SIZES = {1: 8, 5: 4}
-_strict_json = Decoder().decode
-
-Item = tuple[list[str], Any]  # A value, under the keys that lead to it.
-
-
-class Message:
-    """Its fields by number. One that is absent has protobuf's default."""
-
-    def __init__(self, data: bytes) -> None:
-        self._fields: dict[int, list[int | bytes]] = {}
-        for number, value in _fields(data):
-            self._fields.setdefault(number, []).append(value)
-
-    def all(self, number: int) -> list[bytes]:
-        return [value for value in self._fields.get(number, ()) if isinstance(value, bytes)]
-
-    def last(self, number: int) -> bytes:
-        return [b"", *self.all(number)][-1]
-
-    def text(self, number: int) -> str:
-        return self.last(number).decode(errors="replace")
-
-    def integer(self, number: int) -> int:
-        value = self._fields.get(number, [0])[-1]
-        return 0 if isinstance(value, bytes) else value - (value >> 63 << 64)
-
-    def seconds(self, number: int) -> float:
-        time = Message(self.last(number))
-        return time.integer(1) + time.integer(2) / 1e9
-
-    def items(self, number: int = 1) -> list[Item]:
-        """Those of a history, summary or config."""
-        return list(map(_item, self.all(number)))
+# The fields that we read, by number. Text is declared as bytes, so that invalid UTF-8 does not cost a whole record.
+_MESSAGES = {
+    "Record": "2 History history, 3 Changes summary, 4 Output output, 5 Changes config, 7 Stats stats, "
+    "10 Alert alert, 12 Metric metric, 13 Output output_raw, 17 Run run, 18 Exit exit",
+    "Item": "1 bytes key, 2 repeated bytes nested_key, 4 bool boolean, 5 sint64 integer, 6 double number, "
+    "7 bytes text, 8 bytes json, 16 bytes value_json",
+    "History": "1 repeated Item item, 2 Step step",
+    "Step": "1 int64 num",
+    "Changes": "1 repeated Item update, 2 repeated Item remove",
+    "Output": "1 int64 output_type, 2 Timestamp timestamp, 3 bytes line",
+    "Stats": "2 Timestamp timestamp, 3 repeated Item item",
+    "Alert": "1 bytes title, 2 bytes text, 3 bytes level",
+    "Metric": "1 bytes name, 2 bytes glob_name, 4 bytes step_metric, 7 MetricSummary summary, 8 int64 goal, "
+    "10 bool expanded_from_glob",
+    "MetricSummary": "1 bool min, 2 bool max",
+    "Run": "1 bytes run_id, 3 bytes project, 4 Changes config, 6 bytes run_group, 7 bytes job_type, "
+    "8 bytes display_name, 9 bytes notes, 10 repeated bytes tags, 12 bytes sweep_id, 17 Timestamp start_time",
+    "Exit": "1 int64 exit_code, 2 int64 runtime, 4 int64 relative_time_ms",
+    "Timestamp": "1 int64 seconds, 2 int64 nanos",
+}
+_strict_json = msgspec.json.Decoder().decode
 
 
-class Header(NamedTuple):
-    """What a record of the kind `RUN` says. One comes first, and another with each change of name or tags."""
-
-    id: str
-    project: str
-    name: str
-    started_at: float
-    config: list[Item]
-    tags: dict[str, str | None]
-
-    @classmethod
-    def of(cls, run: Message) -> "Header":
-        tags = {"group": run.text(6), "job_type": run.text(7), "notes": run.text(9), "sweep": run.text(12)}
-        labels = dict.fromkeys((label.decode(errors="replace") for label in run.all(10) if label), "")
-        config = Message(run.last(4)).items()
-        given: dict[str, str | None] = {**labels, **{key: text for key, text in tags.items() if text}}
-        return cls(run.text(1), run.text(3), run.text(8), run.seconds(17), config, given)
+def decode(record: bytes) -> tuple[str, Any]:
+    """The name of the record's one field, and its message. The name is empty for the kinds that we do not read."""
+    try:
+        fields = _record_class().FromString(record).ListFields()
+    except DecodeError as error:
+        raise ValueError(error) from None
+    return (fields[0][0].name, fields[0][1]) if fields else ("", None)
 
 
-def kind_of(record: bytes) -> tuple[int, bytes]:
-    """A record's kind and message; 0 for the kinds that hold nothing for a store."""
-    for number, value in _fields(record):
-        if number in _KINDS and isinstance(value, bytes):
-            return number, value
-    return 0, b""
+def text(field: bytes) -> str:
+    return field.decode(errors="replace")
 
 
-def nested(items: list[Item], into: dict[str, Any] | None = None) -> dict[str, Any]:
-    whole = {} if into is None else into
-    for keys, value in items:
-        inner = whole
+def seconds(timestamp: Any) -> float:
+    return float(timestamp.seconds + timestamp.nanos / 1e9)
+
+
+def nested(items: Iterable[Any], into: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The items of a history, summary or config as a nested dict."""
+    root = {} if into is None else into
+    for keys, value in [(_keys(item), _value(item)) for item in items]:  # A bad item must leave `into` unchanged.
+        inner = root
         for key in keys[:-1]:
             if type(inner.get(key)) is not dict:
                 inner[key] = {}
             inner = inner[key]
         inner[keys[-1]] = value
-    return whole
+    return root
 
 
-def remove(whole: Any, keys: list[str]) -> None:
-    for key in keys[:-1]:
-        whole = whole.get(key) if type(whole) is dict else None
-    if type(whole) is dict:
-        whole.pop(keys[-1], None)
+def remove(item: Any, config: Any) -> None:
+    *parents, last = _keys(item)
+    for key in parents:
+        config = config.get(key) if type(config) is dict else None
+    if type(config) is dict:
+        config.pop(last, None)
 
 
-def _item(data: bytes) -> Item:
-    """A value is JSON in field 16. Fields 4 to 8 can hold it by its type instead."""
-    key, keys = "", []
-    value: Any = None
-    for number, field in _fields(data):
-        if isinstance(field, int):
-            if number in (4, 5):
-                value = bool(field) if number == 4 else (field >> 1) ^ -(field & 1)
-        elif number == 1:
-            key = field.decode(errors="replace")
-        elif number == 2:
-            keys.append(field.decode(errors="replace"))
-        elif number in (8, 16) and field:
-            value = _json(field)
-        elif number == 6 and len(field) == 8:
-            (value,) = struct.unpack("<d", field)
-        elif number == 7:
-            value = field.decode(errors="replace")
-    if len(keys) > MAX_DEPTH:
+def _keys(item: Any) -> list[str]:
+    if len(keys := item.nested_key) > MAX_DEPTH:
         raise ValueError("a key is nested too deeply")
-    return keys or [key], value
+    return list(map(text, keys)) if keys else [text(item.key)]
 
 
-def _json(data: bytes) -> Any:
-    try:
-        return _strict_json(data)
-    except DecodeError:  # As for NaN.
-        return json.loads(data.decode(errors="replace"))
+def _value(item: Any) -> Any:
+    """An item holds its value as JSON, or in the field for its type."""
+    if data := item.value_json or item.json:
+        try:
+            return _strict_json(data)
+        except msgspec.DecodeError:  # As for NaN.
+            return json.loads(text(data))
+    if item.HasField("text"):
+        return text(item.text)
+    return next((getattr(item, name) for name in ("number", "integer", "boolean") if item.HasField(name)), None)
 
 
-def _fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
-    at, size = 0, len(data)
-    while at < size:
-        tag, at = (data[at], at + 1) if data[at] < 128 else _varint(data, at)
-        wire = tag & 7
-        if wire == 2:
-            length, at = (data[at], at + 1) if at < size and data[at] < 128 else _varint(data, at)
-        elif wire == 0:
-            value, at = _varint(data, at)
-            yield tag >> 3, value
-            continue
-        elif not (length := _FIXED_SIZES.get(wire, 0)):
-            raise ValueError("a field has an unknown type")
-        if at + length > size:
-            raise ValueError("a field is longer than its message")
-        yield tag >> 3, data[at : (at := at + length)]
+@functools.cache
+def _record_class() -> Any:
+    from google.protobuf import descriptor_pb2, message_factory  # Here, as they are slow to load.
 
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 127) << 7 * count
-        if byte < 128:
-            return value & (2**64 - 1), at + count + 1
-    raise ValueError("a number has no end")
+    file = descriptor_pb2.FileDescriptorProto(name="wandb.proto")
+    for message_name, declarations in _MESSAGES.items():
+        fields = file.message_type.add(name=message_name).field
+        for number, *repeated, kind, name in map(str.split, declarations.split(",")):
+            of_type = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            fields.add(
+                name=name, number=int(number), label=f"LABEL_{'REPEATED' if repeated else 'OPTIONAL'}", **of_type
+            )
+    return message_factory.GetMessages([file])["Record"]

@@ -15,7 +15,7 @@ from resultstore.core.statuses import ERROR, RUNNING
 from resultstore.core.values import failure_in, plain_config, whole_number
 from resultstore.errors import LimitError
 from resultstore.importers.formats.wandb import framing, messages
-from resultstore.importers.formats.wandb.messages import Header, Message
+from resultstore.importers.formats.wandb.messages import seconds, text
 from resultstore.importers.formats.wandb.values import Media, definition_tags, status_of, without_own_keys
 from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
 from resultstore.importers.parsers.files import modified_at
@@ -32,8 +32,9 @@ _TAG_LENGTH = 250
 _KEPT_STDERR = 2**14
 _TRACEBACK = "Traceback (most recent call last):"
 _STREAMS = ("stderr", "stdout")
-_LEVELS = {"INFO": logging.INFO, "ERROR": logging.ERROR}
-_MODES = {1: "min", 2: "max"}  # The values of a metric's goal, and the fields of its summary.
+_LEVELS = {b"INFO": logging.INFO, b"ERROR": logging.ERROR}
+_TAG_FIELDS = {"group": "run_group", "job_type": "job_type", "notes": "notes", "sweep": "sweep_id"}
+_GOALS = {1: "min", 2: "max"}
 _MISSHAPEN = "has records that are not laid out as W&B writes them, so those were left out."
 
 
@@ -90,15 +91,16 @@ class Finder:
                     remarks.skip(path, "holds no run.")
         return runs
 
-    def _run(self, path: Path, header: Header, is_own: bool) -> Run:
-        known_by = path.parent.parent if is_own else path, header.project, header.id
+    def _run(self, path: Path, header: Any, is_own: bool) -> Run:
+        project, run_id = text(header.project), text(header.run_id)
+        known_by = path.parent.parent if is_own else path, project, run_id
         if run := self._runs.get(known_by):
             run.sources[:] = sorted({*run.sources, path}, key=lambda one: one.parent.name.removeprefix("offline-"))
             run.folder = run.sources[0].parent
             return run
         made: Run = Run("W&B", path.parent, [path], lambda remarks, bookmark: _rows(made, remarks, bookmark))
-        made.key, made.source_id = "" if is_own else path.name, header.id or None
-        made.name, made.experiment = header.name or header.id or path.stem, header.project or "uncategorized"
+        made.key, made.source_id = "" if is_own else path.name, run_id or None
+        made.name, made.experiment = text(header.display_name) or run_id or path.stem, project or "uncategorized"
         self._runs[known_by] = made
         return made
 
@@ -117,15 +119,15 @@ def _is_copy(latest: Path, beside: list[str]) -> bool:
     )
 
 
-def _header(path: Path) -> Header | None:
-    """As it stood at the first result, since scripts often name a run just after starting it."""
+def _header(path: Path) -> Any:
+    """The last `run` message before the first result, if any: scripts often name a run just after starting it."""
     found, said = None, Remarks()
     for record, _ in itertools.islice(framing.records(path, said), _HEAD_RECORDS):
-        with suppress(ValueError, RecursionError):  # Reading the rows tells of it.
-            kind, data = messages.kind_of(record)
-            if kind == messages.RUN:
-                found = Header.of(Message(data))
-            elif kind == messages.HISTORY:
+        with suppress(ValueError):  # It is reported when the rows are read.
+            kind, message = messages.decode(record)
+            if kind == "run":
+                found = message
+            elif kind == "history":
                 break
     if found is None and (reason := next((why for _, why in said.skipped if "damaged" in why), None)):
         raise BadFileError(path, f"{reason.partition('.')[0]}, and its first record, which names the run, is lost.")
@@ -154,41 +156,38 @@ def _survey(path: Path, index: int, state: _State, remarks: Remarks, end: int) -
     """Take in all but the results. Returns where the last whole record ends."""
     if index == len(state.attempts):
         header = _header(path)
-        state.attempts.append(_Attempt(microseconds(header and header.started_at) or modified_at(path)))
+        state.attempts.append(_Attempt(microseconds(header and seconds(header.start_time)) or modified_at(path)))
     for record, end in framing.records(path, remarks, end):  # noqa: B007, B020
         try:
-            kind, data = messages.kind_of(record)
-            if kind not in (0, messages.HISTORY, messages.SUMMARY, messages.STATS):
-                _take_in(kind, Message(data), index, state)
+            _take_in(*messages.decode(record), index, state)
         except (ValueError, RecursionError):
             remarks.skip(path, _MISSHAPEN)
     return end
 
 
-def _take_in(kind: int, message: Message, index: int, state: _State) -> None:
+def _take_in(kind: str, message: Any, index: int, state: _State) -> None:
     attempt = state.attempts[index]
-    if kind == messages.RUN:
-        header = Header.of(message)
-        state.tags |= header.tags
-        messages.nested(header.config, state.config)
-    elif kind == messages.CONFIG:
-        messages.nested(message.items(1), state.config)
-        for keys, _ in message.items(2):
-            messages.remove(state.config, keys)
-    elif kind == messages.EXIT:
-        attempt.exit_code, attempt.runtime = message.integer(1), message.integer(4) or 1000 * message.integer(2)
-    elif kind == messages.METRIC:
-        summary, goal = Message(message.last(7)), _MODES.get(message.integer(8))
-        modes = {goal} if goal else {mode for number, mode in _MODES.items() if summary.integer(number)}
-        if not message.integer(10):  # W&B repeats a pattern's record for each key that fits it.
-            state.tags |= definition_tags(message.text(1) or message.text(2), message.text(4), modes)
-    elif kind == messages.ALERT:
-        text, level = f"{message.text(1)}: {message.text(2)}", _LEVELS.get(message.text(3), logging.WARNING)
-        state.alerts.append(Said(max(attempt.at, attempt.started_at), text, level, None, index))
-    else:
-        attempt.at = max(attempt.at, microseconds(message.seconds(2)) or 0)
-        if message.integer(1) == 0:
-            attempt.stderr = (attempt.stderr + message.text(3))[-_KEPT_STDERR:]
+    if kind == "run":
+        messages.nested(message.config.update, state.config)
+        state.tags |= {text(label): "" for label in message.tags if label}
+        state.tags |= {tag: text(value) for tag, name in _TAG_FIELDS.items() if (value := getattr(message, name))}
+    elif kind == "config":
+        messages.nested(message.update, state.config)
+        for item in message.remove:
+            messages.remove(item, state.config)
+    elif kind == "exit":
+        attempt.exit_code, attempt.runtime = message.exit_code, message.relative_time_ms or 1000 * message.runtime
+    elif kind == "metric" and not message.expanded_from_glob:  # W&B repeats a pattern's record for each key it fits.
+        goal = _GOALS.get(message.goal)
+        modes = {goal} if goal else {mode for mode in ("min", "max") if getattr(message.summary, mode)}
+        state.tags |= definition_tags(text(message.name or message.glob_name), text(message.step_metric), modes)
+    elif kind == "alert":
+        alert, level = f"{text(message.title)}: {text(message.text)}", _LEVELS.get(message.level, logging.WARNING)
+        state.alerts.append(Said(max(attempt.at, attempt.started_at), alert, level, None, index))
+    elif kind in ("output", "output_raw"):
+        attempt.at = max(attempt.at, microseconds(seconds(message.timestamp)) or 0)
+        if message.output_type == 0:
+            attempt.stderr = (attempt.stderr + text(message.line))[-_KEPT_STDERR:]
     state.config.pop("_wandb", None)
 
 
@@ -200,7 +199,7 @@ def _describe(run: Run, state: _State, remarks: Remarks) -> None:
         spans.append(Span(attempt.started_at, ended_at, status))
         if status == ERROR:
             run.failures.append(_failure(attempt, ended_at, index))
-    run.tags = {key[:_TAG_LENGTH]: text for key, text in state.tags.items()}
+    run.tags = {key[:_TAG_LENGTH]: value for key, value in state.tags.items()}
     try:
         run.config = plain_config(state.config)
     except (LimitError, RecursionError):
@@ -231,17 +230,16 @@ def _asides(stretches: dict[Path, range], state: _State, bookmark: Bookmark) -> 
         at = state.attempts[index].started_at
         for record in _within(path, stretch):
             with suppress(ValueError, RecursionError):
-                kind, data = messages.kind_of(record)
-                if kind == messages.EXIT:
+                kind, message = messages.decode(record)
+                if kind == "exit":
                     for stream in _STREAMS:
                         yield from asides.printed(at, stream, "\n", index)
-                elif kind in (messages.STATS, messages.OUTPUT, messages.RAW_OUTPUT):
-                    message = Message(data)
-                    at = microseconds(message.seconds(2)) or at
-                    if kind == messages.STATS:
-                        yield from asides.sampled(at, messages.nested(message.items(3)), index)
+                elif kind in ("stats", "output", "output_raw"):
+                    at = microseconds(seconds(message.timestamp)) or at
+                    if kind == "stats":
+                        yield from asides.sampled(at, messages.nested(message.item), index)
                     else:
-                        yield from asides.printed(at, _STREAMS[message.integer(1) == 1], message.text(3), index)
+                        yield from asides.printed(at, _STREAMS[message.output_type == 1], text(message.line), index)
     bookmark.kept["asides"] = to_builtins(asides)
 
 
@@ -250,12 +248,12 @@ def _results(path: Path, index: int, state: _State, remarks: Remarks, stretch: r
     for record in _within(path, stretch):
         remarks.advance(len(record))
         try:
-            kind, data = messages.kind_of(record)
-            state.has_exited |= kind == messages.EXIT
-            if kind == messages.HISTORY:
-                logged = _history(Message(data), state)
-            elif kind == messages.SUMMARY:
-                logged = _summary(data, state)
+            kind, message = messages.decode(record)
+            state.has_exited |= kind == "exit"
+            if kind == "history":
+                logged = _history(message, state)
+            elif kind == "summary":
+                logged = _summary(message, b"\x05_step" in record, state)
             else:
                 continue
         except (ValueError, RecursionError):
@@ -265,27 +263,26 @@ def _results(path: Path, index: int, state: _State, remarks: Remarks, stretch: r
             yield Row(values, max(state.step, 0), state.at, None, index)
 
 
-def _history(message: Message, state: _State) -> dict[str, Any]:
-    logged = messages.nested(message.items())
+def _history(message: Any, state: _State) -> dict[str, Any]:
+    logged = messages.nested(message.item)
     step = whole_number(logged.get("_step"))
-    if step is None and message.all(2):
-        step = whole_number(Message(message.last(2)).integer(1))
+    if step is None and message.HasField("step"):
+        step = whole_number(message.step.num)
     state.step = state.step + 1 if step is None else step
     state.at = microseconds(logged.get("_timestamp")) or state.at
     state.logged.update(logged)
     return logged
 
 
-def _summary(data: bytes, state: _State) -> dict[str, Any]:
+def _summary(message: Any, is_copy: bool, state: _State) -> dict[str, Any]:
     """The values that the script put in the summary itself.
 
     A record with a `_step` is W&B's own copy of the history. Only the one after the exit may have more.
     """
-    is_copy = b"\x05_step" in data
     if is_copy and not state.has_exited:
         return {}
     new = {}
-    for key, value in without_own_keys(messages.nested(Message(data).items())).items():
+    for key, value in without_own_keys(messages.nested(message.update)).items():
         if key in state.logged and is_copy:
             continue
         name = f"summary/{key}" if key in state.logged else key
