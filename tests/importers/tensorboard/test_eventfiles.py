@@ -81,18 +81,18 @@ def test_damaged_and_torn_records_are_skipped_and_named(store, write):
 
 
 def test_checksums_tell_sound_from_damaged_records_of_any_length(store, write):
-    lengths = [*range(70), 200, 255, 256, 3000, *range(2**14 - 70, 2**14 - 55)] * 2
+    lengths = [*range(70), 200, 255, 256, 3000, *range(2**14 - 70, 2**14 - 56), 10**5] * 2
     texts = [
         tensor("t", step, "text", dtype="DT_STRING", string_val=[b"<%03d>" % step + b"x" * length])
         for step, length in enumerate(lengths)
     ]
     path = event_file(write, "run", [Event(), *texts])
-    data, damaged = path.read_bytes(), [0, 69, 73, 74, 170]
+    data, damaged = path.read_bytes(), [0, 69, 73, 74, 170, 177]
     for step in damaged:
         data = data.replace(b"<%03d>" % step, b"[%03d>" % step)
     path.write_bytes(data)
     (skipped,) = store.import_logs("logs").skipped
-    assert (skipped.rows, sorted([*store.progress("run")["step"], *damaged])) == (5, list(range(len(texts))))
+    assert (skipped.rows, sorted([*store.progress("run")["step"], *damaged])) == (6, list(range(len(texts))))
 
 
 def test_run_that_happens_to_be_called_train_keeps_its_own_files(store, write):

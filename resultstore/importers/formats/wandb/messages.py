@@ -98,7 +98,6 @@ def _record_class() -> Any:
         fields = file.message_type.add(name=message_name).field
         for number, *repeated, kind, name in map(str.split, declarations.split(",")):
             of_type = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            fields.add(
-                name=name, number=int(number), label=f"LABEL_{'REPEATED' if repeated else 'OPTIONAL'}", **of_type
-            )
+            label = "LABEL_REPEATED" if repeated else "LABEL_OPTIONAL"
+            fields.add(name=name, number=int(number), label=label, **of_type)
     return message_factory.GetMessages([file])["Record"]
