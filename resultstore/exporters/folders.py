@@ -134,11 +134,9 @@ def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
     kinds, rows = tables.progress(its)
     ours = ("experiment", "trial", "attempt", "logged_at")
     columns = {"training_iteration": TEXT} | {name: held for name, held in kinds.items() if name not in ours}
+    rows = ({"training_iteration": row["step"], **with_files(row, path.parent)} for row in rows)
     with open(path, "wb") as file:
-        listing = tables.Listing(
-            columns, ({"training_iteration": row["step"], **with_files(row, path.parent)} for row in rows)
-        )
-        tables.WRITERS["csv"](listing, file)
+        tables.WRITERS["csv"](tables.Listing(columns, rows), file)
 
 
 def _about(chosen: Chosen, trial: Row[Any], masker: Masker) -> dict[str, Any]:

@@ -43,14 +43,9 @@ class Chosen:
 
     @classmethod
     def of(cls, selection: Selection, keys: list[str] | None) -> "Chosen":
-        names = {
-            id: {
-                position: name
-                for position, name in key_names(selection.conn, id).items()
-                if keys is None or name in keys
-            }
-            for id in selection.experiments
-        }
+        names = {id: key_names(selection.conn, id) for id in selection.experiments}
+        if keys is not None:
+            names = {id: {at: name for at, name in every.items() if name in keys} for id, every in names.items()}
         return cls(selection, trial_rows(selection), keys, names)
 
     def results(self, trial: Row[Any]) -> Iterator[tuple[StoredResult, dict[str, Any]]]:
@@ -114,16 +109,13 @@ def write(listing: Listing, path: Path | None, format: str, permissions: Permiss
     if path is None:
         sys.stdout.flush()
         WRITERS[format](counted, sys.stdout.buffer)
-        return next(count)
-    if path.is_dir():
+    elif path.is_dir():
         raise InvalidValueError(f"{path} is a folder. Name a file, such as {path / f'results.{format}'}.")
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with open(path, "wb") as file:
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        is_pipe_or_device = path.exists() and not path.is_file()  # Those must not be replaced.
+        with open(path, "wb") if is_pipe_or_device else replacing(path, permissions.narrowing) as file:
             WRITERS[format](counted, file)
-        return next(count)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, permissions.narrowing) as whole:
-        WRITERS[format](counted, whole)
     return next(count)
 
 

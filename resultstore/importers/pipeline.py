@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -205,42 +205,31 @@ def _rows(run: Run, remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
 
 
 def _with_progress(runs: list[Run], remarks: Remarks) -> Iterator[Run]:
-    """The runs, while a bar follows the bytes that are read of them."""
+    """Yield the runs, while a progress bar follows the bytes that have been read."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield from runs
         return
-    sharers = Counter(source for run in runs for source in run.sources)
-    sizes = [1 + sum(one.stat().st_size / sharers[one] for one in run.sources if one.is_file()) for run in runs]
-    with _bar(sum(sizes)) as show:
-        done = end = 0.0
+    from rich.console import Console
+    from rich.progress import Progress
+
+    readers = Counter(source for run in runs for source in run.sources)
+    sizes = [1 + sum(path.stat().st_size / readers[path] for path in run.sources if path.is_file()) for run in runs]
+    total = sum(sizes)
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("Importing", total=total)
+        done = shown = end = 0.0
 
         def advance(amount: int) -> None:
-            nonlocal done
+            nonlocal done, shown
             done = min(done + amount, end)
-            show(done)
+            if done - shown > total / 1000:
+                progress.update(task, completed=(shown := done))
 
         remarks.advance = advance
         for run, size in zip(runs, sizes, strict=True):
             done, end = end, end + size
-            show(done)
+            advance(0)
             yield run
-
-
-@contextmanager
-def _bar(total: float) -> Iterator[Callable[[float], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("Importing", total=total)
-        shown = 0.0
-
-        def show(done: float) -> None:
-            nonlocal shown
-            if done - shown > total / 1000:
-                progress.update(task, completed=(shown := done))
-
-        yield show
 
 
 def _counted(count: int, thing: str) -> str:

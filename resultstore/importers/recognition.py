@@ -135,9 +135,8 @@ class Known:
                 continue
             if (stamps := _all_renewed(before.stamps)) is None:
                 continue
-            same = before.outline == now.outline and all(
-                stamps[at].size == one.size for at, one in before.stamps.items()
-            )
+            has_grown = any(stamps[path].size != stamp.size for path, stamp in before.stamps.items())
+            same = before.outline == now.outline and not has_grown
             if same or before.bookmark:
                 self._matched.add(candidate.stem)
                 return Match(candidate, before, stamps, same)

@@ -1,6 +1,5 @@
 """Hugging Face's `trainer_state.json`. Each checkpoint's repeats the history of the earlier ones of its run."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -56,31 +55,20 @@ def _history(path: Path) -> tuple[dict[str, Any], list[Any]]:
 
 
 def _newest_of_each_run(paths: list[Path], remarks: Remarks) -> list[_State]:
-    """The files whose history no other file's begins with."""
-    read: list[tuple[_State, bytes]] = []
+    """The files whose history no other file's begins with. Of equal histories, the one with the highest step."""
+    newest: dict[str, _State] = {}  # By history as JSON Lines, in which NaN equals NaN.
     for path in paths:
         with remarks.guarding(path):
             state, history = _history(path)
             given = {key: state[key] for key in _CONFIG_KEYS if state.get(key) is not None}
             config = plain_config(given | plain_config(state.get("trial_params") or {}))
-            whole = hashlib.sha256(json.dumps(history).encode()[:-1]).digest()
-            read.append((_State(path, len(history), whole_number(state.get("global_step")) or 0, config), whole))
-    newest: list[_State] = []
-    begun: set[bytes] = set()
-    for state_file, whole in sorted(read, key=lambda item: (item[0].entries, item[0].step), reverse=True):
-        if whole not in begun:
-            newest.append(state_file)
-            begun.update(_beginnings(_history(state_file.path)[1]))
-    return sorted(newest, key=lambda state: state.step)
-
-
-def _beginnings(history: list[Any]) -> Iterator[bytes]:
-    """A digest of each of the lists that this one begins with, as JSON without the closing bracket."""
-    digest = hashlib.sha256(b"[")
-    yield digest.digest()
-    for number, entry in enumerate(history):
-        digest.update(((", " if number else "") + json.dumps(entry)).encode())
-        yield digest.digest()
+            step = whole_number(state.get("global_step")) or 0
+            lines = "".join(json.dumps(entry) + "\n" for entry in history)
+            is_repeated = any(other.startswith(lines) for other in newest)
+            if not is_repeated or (lines in newest and step > newest[lines].step):
+                newest = {other: found for other, found in newest.items() if not lines.startswith(other)}
+                newest[lines] = _State(path, len(history), step, config)
+    return sorted(newest.values(), key=lambda state: (state.step, -state.entries))
 
 
 def _run(home: Path, state: _State) -> Run:

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,24 +95,21 @@ def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Ite
     configs, tags = (_texts(conn, table) for table in ("params", "tags"))
     modified_at, logged = files.modified_at(path), summaries(conn, "metrics", "run_uuid", "value")
 
-    def points_of(run_id: str) -> Callable[[Remarks, Bookmark], Iterator[Point]]:
-        def points(remarks: Remarks, _: Bookmark) -> Iterator[Point]:
-            for row in map(dict, conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id])):
-                key, given, time = columns(row, key=str, value=float | None, timestamp=Any)
-                value = math.nan if row.get("is_nan") or given is None else given
-                # MLflow stores an infinity as the largest float.
-                value *= math.inf if abs(value) == sys.float_info.max else 1
-                if (step := whole_number(row.get("step") or 0)) is None:
-                    remarks.skip(path, f"{key!r} {_NO_STEP}")
-                else:
-                    yield Point(key, value, step, microseconds(time, 1000) or modified_at)
-
-        return points
+    def points(run_id: str, remarks: Remarks, _: Bookmark) -> Iterator[Point]:
+        for row in map(dict, conn.execute("SELECT * FROM metrics WHERE run_uuid = ? ORDER BY rowid", [run_id])):
+            key, given, time = columns(row, key=str, value=float | None, timestamp=Any)
+            value = math.nan if row.get("is_nan") or given is None else given
+            # MLflow stores an infinity as the largest float.
+            value *= math.inf if abs(value) == sys.float_info.max else 1
+            if (step := whole_number(row.get("step") or 0)) is None:
+                remarks.skip(path, f"{key!r} {_NO_STEP}")
+            else:
+                yield Point(key, value, step, microseconds(time, 1000) or modified_at)
 
     for meta in map(dict, conn.execute("SELECT * FROM runs ORDER BY start_time, run_uuid").fetchall()):
         run_id = str(meta["run_uuid"])
         with remarks.guarding(path):
-            run = _run(path.parent, run_id, meta, configs[run_id], tags[run_id], points_of(run_id))
+            run = _run(path.parent, run_id, meta, configs[run_id], tags[run_id], partial(points, run_id))
             run.key, run.sources, run.summary = run_id, [path], logged.get(run_id, [])
             run.experiment = str(experiments.get(meta.get("experiment_id")) or path.stem)
             yield run

@@ -17,7 +17,7 @@ from resultstore.importers.parsers.cells import MISSING
 from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
 from resultstore.importers.parsers.key_lists import Entry, rows_by_step
 from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, or_missing
-from resultstore.importers.parsers.runs import Failure, Folder, Row, Run, utc_time
+from resultstore.importers.parsers.runs import Failure, Folder, Row, Run, iso_time
 from resultstore.importers.parsers.system_and_console import Aside, Asides
 
 LOOKS_FOR = "Sacred runs"
@@ -69,7 +69,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     if (path / _CONFIG).is_file():
         run.config = plain_config(_unpickled(files.read_config(path / _CONFIG, remarks)))
     run.status = _STATUSES.get(about.status, INTERRUPTED)
-    run.started_at, run.ended_at = utc_time(about.start_time), utc_time(about.stop_time)
+    run.started_at, run.ended_at = iso_time(about.start_time), iso_time(about.stop_time)
     run.tags = {"comment": str(about.meta["comment"])} if about.meta.get("comment") else {}
     if (path / _OUTPUT).is_file():
         run.companions.append(path / _OUTPUT)
@@ -80,7 +80,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
 
 
 def _rows(run: Run, about: _About, remarks: Remarks) -> Iterator[Row]:
-    at = run.ended_at or utc_time(about.heartbeat) or files.modified_at(run.folder / _RUN)
+    at = run.ended_at or iso_time(about.heartbeat) or files.modified_at(run.folder / _RUN)
     metrics, info = (_entries(run, run.folder / name, remarks) for name in (_METRICS, _INFO))
     series = {}
     for key, given in metrics.items():
@@ -114,7 +114,7 @@ def _series(metric: _Metric, at: int, path: Path, remarks: Remarks) -> list[Entr
     steps = list(map(whole_number, metric.steps))
     if None in steps:
         remarks.tell(path, "has steps that are no whole numbers. Each of those is its value's place in the list.")
-    times = [utc_time(time) or at for time in metric.timestamps] + [at] * len(steps)
+    times = [iso_time(time) or at for time in metric.timestamps] + [at] * len(steps)
     listed = enumerate(zip(steps, times, metric.values, strict=False))
     return [Entry(place if step is None else step, time, value) for place, (step, time, value) in listed]
 

@@ -7,7 +7,6 @@ import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from resultstore.importers.parsers.databases import UNKNOWN
 from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.rich_values import attached, table_of, with_rich_values
-from resultstore.importers.parsers.runs import Bookmark, Row, Run, Said, microseconds
+from resultstore.importers.parsers.runs import Bookmark, Row, Run, Said, iso_time
 from resultstore.importers.parsers.system_and_console import Aside, Asides
 
 LOOKS_FOR = "Trackio projects (SQLite)"
@@ -93,11 +92,7 @@ class _Project:
 
     def _time(self, text: object) -> int:
         """Earlier releases write local times, with no zone."""
-        try:
-            at = microseconds(datetime.fromisoformat(str(text).replace("Z", "+00:00")).timestamp())
-        except (ValueError, OverflowError, OSError):
-            at = None
-        return at or modified_at(self.path)
+        return iso_time(text, zone=None) or modified_at(self.path)
 
     def _rich(self, about: dict[str, Any]) -> Any:
         kind = about["_type"].removeprefix("trackio.")

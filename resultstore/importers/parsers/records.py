@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from resultstore.importers.parsers.cells import number
 from resultstore.importers.parsers.diagnostics import Remarks
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.flatten import Flattener
-from resultstore.importers.parsers.runs import Bookmark, Row, microseconds
+from resultstore.importers.parsers.runs import Bookmark, Row, iso_time, microseconds
 from resultstore.importers.parsers.tables import Record
 
 # The first that a file has gives the step. `steps` comes late, as it is often an episode's length.
@@ -81,10 +80,7 @@ def _step(value: Any) -> int | None:
 def _time(value: Any) -> int | None:
     """Seconds or milliseconds since 1970, or an ISO date and time. Small numbers are durations."""
     if isinstance(value, str) and "-" in value and ":" in value:
-        try:
-            return microseconds(datetime.fromisoformat(value.replace("Z", "+00:00")).timestamp())
-        except (ValueError, OverflowError, OSError):
-            return None
+        return iso_time(value, zone=None)
     if type(value) in (int, float):
         for per_second in (1, 1000):
             if _YEAR_2001 * per_second < value < _YEAR_2100 * per_second:

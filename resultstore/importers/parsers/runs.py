@@ -140,10 +140,10 @@ def microseconds(time: object, per_second: int = 1) -> int | None:
     return round(scaled) if 0 < scaled < _YEAR_9999 else None
 
 
-def utc_time(text: object) -> int | None:
-    """An ISO date and time, in UTC unless it names a zone."""
+def iso_time(text: object, zone: timezone | None = timezone.utc) -> int | None:
+    """An ISO date and time, or None. One that names no zone is in `zone`, where None is this machine's."""
     try:
         time = datetime.fromisoformat(str(text).replace("Z", "+00:00"))
-    except ValueError:
+        return microseconds(time.replace(tzinfo=time.tzinfo or zone).timestamp())
+    except (ValueError, OverflowError, OSError):
         return None
-    return microseconds(time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp())

@@ -99,16 +99,13 @@ def _only_events(folder: Path) -> list[Path]:
 
 def _line_of_chart(path: Path, run_folder: Path) -> str:
     """`add_scalars` gives each line of a chart a folder: `<tag>_<line>` in PyTorch, `<tag>/<line>` in tensorboardX."""
-    unheard, place = Remarks(), path.parent.relative_to(run_folder).as_posix()
-    with unheard.guarding(path):
-        first = next((point for point in _points(path, unheard, Bookmark()) if _is_number(point)), None)
-        if isinstance(first, Point) and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
+    place = path.parent.relative_to(run_folder).as_posix()
+    with Remarks().guarding(path):
+        points = _points(path, Remarks(), Bookmark())
+        first = next((point for point in points if isinstance(point, Point) and type(point.value) is float), None)
+        if first and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
             return place[len(first.key) + 1 :]
     return ""
-
-
-def _is_number(point: Point | Purge) -> bool:
-    return isinstance(point, Point) and type(point.value) is float
 
 
 def _points(
@@ -185,9 +182,8 @@ def _add_media(media: dict[str, Any], value: Any, plugin: str, path: Path, remar
     try:
         held = summaries.read(value, plugin)
     except InvalidValueError as error:
-        remarks.skip(
-            path, f"holds a value of {value.tag[:100]!r} that is left out. {str(error).split('. ')[0].rstrip('.')}."
-        )
+        cause = str(error).split(". ")[0].rstrip(".")
+        remarks.skip(path, f"holds a value of {value.tag[:100]!r} that is left out. {cause}.")
         return
     if plugin == "text":
         media[value.tag.removesuffix("/text_summary")] = held

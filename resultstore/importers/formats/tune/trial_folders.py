@@ -86,10 +86,9 @@ def _records(source: Path, launched: dict[str, Any], remarks: Remarks, bookmark:
 
 
 def _first_values(folder: Path) -> dict[str, Any]:
-    unheard = Remarks()
-    with unheard.guarding(folder):
+    with Remarks().guarding(folder):
         if source := _source(folder):
-            return next(_records(source, {}, unheard, Bookmark()), (0, {}))[1]
+            return next(_records(source, {}, Remarks(), Bookmark()), (0, {}))[1]
     return {}
 
 

@@ -13,7 +13,7 @@ from resultstore.importers.formats.wandb.folders import STATUSES
 from resultstore.importers.formats.wandb.values import OWN_KEYS, without_own_keys
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
-from resultstore.importers.parsers.runs import Folder, Row, Run, microseconds, utc_time
+from resultstore.importers.parsers.runs import Folder, Row, Run, iso_time, microseconds
 from resultstore.importers.parsers.tables import NO_LINE_END, Record, Table
 
 LOOKS_FOR = "W&B's CSV exports"
@@ -41,11 +41,10 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             folder.files.remove(name)
             with remarks.guarding(path):
                 runs += read(table, remarks)
-                if path.read_bytes().endswith(
-                    b'"'
-                ):  # As every export does, and the quote shows that the cell is whole.
+                # Every export ends so, and the quote shows that the last cell is whole.
+                if path.read_bytes().endswith(b'"'):
                     remarks.told.pop((path, NO_LINE_END), None)
-        elif len(lines := _unnamed_lines(table)) > 1:
+        elif len(lines := _with_both_bounds(table)) > 1:
             folder.files.remove(name)
             remarks.skip(path, f"is a W&B chart whose lines ({_listed(lines)}) may be runs or keys. {_NAME_THEM}")
         elif name.startswith("wandb_export") and table.names[:1] == ["Step"] and len(table.names) > 2:
@@ -53,8 +52,8 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     return runs
 
 
-def _unnamed_lines(table: Table) -> list[str]:
-    """The columns that have both bounds, as the lines of a chart do."""
+def _with_both_bounds(table: Table) -> list[str]:
+    """The columns that have a `__MIN` and a `__MAX` column, as the lines of a chart do."""
     names = set(table.names)
     return [name for name in table.names if all(name + bound in names for bound in _BOUNDS)]
 
@@ -183,12 +182,8 @@ def _of_runs(numbered: list[Record], own: dict[str, str], path: Path, remarks: R
 
 
 def _times(about: dict[str, Any]) -> tuple[int | None, int | None]:
-    started_at, ended_at, runtime = (
-        utc_time(about.get("created")),
-        utc_time(about.get("end time")),
-        about.get("runtime"),
-    )
-    if started_at and not ended_at and isinstance(runtime, int | float):
+    started_at, ended_at = iso_time(about.get("created")), iso_time(about.get("end time"))
+    if started_at and not ended_at and isinstance(runtime := about.get("runtime"), int | float):
         ended_at = microseconds(started_at / 1e6 + runtime)
     return started_at, ended_at
 

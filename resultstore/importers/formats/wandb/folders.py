@@ -11,7 +11,7 @@ from resultstore.importers.formats.wandb.values import Media, unwrapped
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import Remarks
 from resultstore.importers.parsers.jsonlines import json_records
-from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, microseconds, utc_time
+from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, iso_time, microseconds
 from resultstore.importers.parsers.system_and_console import Aside, Asides
 
 _HISTORY, _SUMMARY, _METADATA, _EVENTS = _FILES = (
@@ -44,7 +44,7 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     run.name = str(about.get("name") or run.source_id or run.name)
     run.experiment = str(about.get("project") or run.experiment)
     run.status = STATUSES.get(str(about.get("state")), TERMINATED)
-    run.started_at, run.ended_at = utc_time(about.get("startedAt")), utc_time(about.get("heartbeatAt"))
+    run.started_at, run.ended_at = iso_time(about.get("startedAt")), iso_time(about.get("heartbeatAt"))
     run.tags = {tag: str(about[key]) for tag, key in (("job_type", "jobType"), ("notes", "notes")) if about.get(key)}
     return [run]
 
