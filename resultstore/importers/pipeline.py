@@ -170,7 +170,7 @@ class _Import:
         rows = _rows(run, remarks, bookmark)
         first = next(rows, None)
         if run.is_partial and self._known.came_from(run):  # It would not be recognised by what is left of it.
-            self._remarks.add(remarks)
+            self._remarks.add(remarks.skipped.values(), remarks.told.values())
             return
         if match:
             stored = self._known.so_far(match)
@@ -180,7 +180,7 @@ class _Import:
         yield from Unfolding(run, stored, reading, remarks).stream(first, rows)
         with remarks.guarding(_path(run)):
             reading.end(bookmark, remarks)
-        self._remarks.add(remarks)
+        self._remarks.add(remarks.skipped.values(), remarks.told.values())
         yield _sourced(stored.stem, Source(stored.identity, None if remarks.interrupted else reading))
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, ValidationError, convert, to_builtins
 
@@ -14,7 +14,7 @@ from resultstore.importers.parsers.runs import Bookmark, Run
 from resultstore.importers.stamps import Stamp, stamp_of
 
 # Raise it when a reader makes something else of the same bytes, and runs are compared in full once more.
-_READERS = 2
+_READERS = 3
 
 
 class Identity(NamedTuple):
@@ -22,15 +22,6 @@ class Identity(NamedTuple):
     key: str  # A digest of what tells it from other runs there.
     head: str  # A digest of its first row and config, by which it is found after a move.
     experiment: str  # The one that it was imported into, whatever has become of that.
-
-
-class _Remark(NamedTuple):
-    is_skip: bool
-    path: str
-    reason: str
-    rows: int
-    lines: list[tuple[int, int]]
-    unlisted: int
 
 
 class Reading(Struct):
@@ -45,7 +36,8 @@ class Reading(Struct):
     step: int | None = None  # Of its last row.
     applied: list[int] = []
     last_at: list[int] = []  # The time of each attempt's last row.
-    remarks: list[_Remark] = []
+    skipped: list[Remark] = []
+    notes: list[Remark] = []
 
     @classmethod
     def of(cls, run: Run) -> "Reading":
@@ -62,19 +54,11 @@ class Reading(Struct):
         for path, place in places.items() if self.bookmark else ():
             if place.offset > self.stamps[path].size:  # It grew while it was read.
                 self.stamps[path] = stamp_of(path, self.stamps[path], place.offset)
-        self.remarks = [
-            _Remark(
-                is_skip, str(one.path), one.reason, one.rows, [(at.start, at.stop) for at in one.lines], one.unlisted
-            )
-            for is_skip, group in ((True, remarks.skipped), (False, remarks.told))
-            for one in group.values()
-        ]
+        self.skipped, self.notes = list(remarks.skipped.values()), list(remarks.told.values())
 
     def repeat(self, remarks: Remarks, with_torn_ends: bool) -> None:
-        for is_skip, path, reason, rows, lines, unlisted in self.remarks:
-            if with_torn_ends or not reason.endswith(TORN):
-                remark = Remark(Path(path), reason, rows, [range(*ends) for ends in lines], unlisted)
-                (remarks.skipped if is_skip else remarks.told).setdefault((remark.path, reason), remark)
+        """Report again what this pass reported."""
+        remarks.add([one for one in self.skipped if with_torn_ends or not one.reason.endswith(TORN)], self.notes)
 
 
 class Source(Struct):
@@ -85,14 +69,22 @@ class Source(Struct):
 
     def __str__(self) -> str:
         # Python's own JSON keeps NaN, and file names that are not UTF-8.
-        return json.dumps(to_builtins(self), separators=(",", ":"))
+        return json.dumps(to_builtins(self, enc_hook=_encoded), separators=(",", ":"))
 
     @classmethod
     def parsed(cls, state: str | None) -> "Source | None":
         try:
-            return convert(json.loads(state), cls) if state else None
+            return convert(json.loads(state), cls, dec_hook=_decoded) if state else None
         except ValidationError:  # A later release's.
             return None
+
+
+def _encoded(value: Path | range) -> object:
+    return [value.start, value.stop] if isinstance(value, range) else str(value)
+
+
+def _decoded(kind: type, value: Any) -> object:
+    return range(*value) if kind is range else Path(value)
 
 
 def digest(*parts: object, length: int = 8) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,10 +66,10 @@ class Remarks:
     def tell(self, path: Path, text: str) -> None:
         self.told.setdefault((path, text), Remark(path, text))
 
-    def add(self, other: "Remarks") -> None:
-        for own, others in ((self.skipped, other.skipped), (self.told, other.told)):
-            for key, remark in others.items():
-                own.setdefault(key, remark)
+    def add(self, skipped: Iterable[Remark], notes: Iterable[Remark]) -> None:
+        for own, others in ((self.skipped, skipped), (self.told, notes)):
+            for remark in others:
+                own.setdefault((remark.path, remark.reason), remark)
 
     def passed_over(self, path: Path) -> None:
         self.tell(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
