@@ -18,11 +18,11 @@ from resultstore.core.values import checked_name
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError
 from resultstore.importers.discovery import find_runs, name_apart
+from resultstore.importers.fingerprints import stamp_of
 from resultstore.importers.parsers.diagnostics import Remark, Remarks
 from resultstore.importers.parsers.runs import Bookmark, Row, Run
 from resultstore.importers.recognition import Known, Match, attempt_id, stem_of
 from resultstore.importers.sources import Reading, Source
-from resultstore.importers.stamps import stamp_of
 from resultstore.importers.stream import Stream, Unfolding
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.bulk import apply_stream

@@ -15,9 +15,9 @@ from sqlalchemy import Connection, func, select
 from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import config_digest, from_json
 from resultstore.db.database import Database
+from resultstore.importers.fingerprints import Stamp, renewed
 from resultstore.importers.parsers.runs import Row, Run
 from resultstore.importers.sources import Identity, Reading, Source, digest
-from resultstore.importers.stamps import Stamp, renewed
 from resultstore.journal.events import IMPORTED
 from resultstore.storage.equal_configs import masked_digest
 from resultstore.storage.models import attempts, configs, experiments, log_entries, sources, trials

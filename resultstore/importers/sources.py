@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from msgspec import Struct, ValidationError, convert, to_builtins
 
 from resultstore.core.packing import pack
+from resultstore.importers.fingerprints import Stamp, stamp_of
 from resultstore.importers.parsers.diagnostics import Remark, Remarks
 from resultstore.importers.parsers.files import TORN
 from resultstore.importers.parsers.runs import Bookmark, Run
-from resultstore.importers.stamps import Stamp, stamp_of
 
 # Raise it when a reader makes something else of the same bytes, and runs are compared in full once more.
 _READERS = 3

@@ -12,7 +12,7 @@ from sqlalchemy import delete, update
 from resultstore import SQLLogger, Store
 from resultstore.db.backends import database_at
 from resultstore.db.location import locate
-from resultstore.importers import pipeline, stamps
+from resultstore.importers import fingerprints, pipeline
 from resultstore.storage import models
 from tests.logs import MLFLOW, content, database, event_file, purge, results, scalar
 
@@ -133,18 +133,20 @@ def test_log_written_over_in_place_with_its_time_put_back_is_noticed(store, writ
 @pytest.mark.skipif(os.name == "nt", reason="its files have no time of change, so their bytes are always compared")
 def test_file_with_settled_times_is_not_opened_until_they_change(write, monkeypatch):
     path = write("a.jsonl", [{"x": 1}])
-    monkeypatch.setattr(stamps.time, "time_ns", lambda: path.stat().st_ctime_ns + 3 * 10**9)
-    stamp = stamps.stamp_of(str(path))._replace(checksum=0)
-    assert stamps.renewed(str(path), stamp) is stamp
+    monkeypatch.setattr(fingerprints.time, "time_ns", lambda: path.stat().st_ctime_ns + 3 * 10**9)
+    stamp = fingerprints.stamp_of(str(path))._replace(checksum=0)
+    assert fingerprints.renewed(str(path), stamp) is stamp
     while path.stat().st_ctime_ns == stamp.times[1]:
         os.utime(path, ns=(0, stamp.times[0]))
-    assert stamps.renewed(str(path), stamp) is None
+    assert fingerprints.renewed(str(path), stamp) is None
 
 
 def test_rows_written_during_an_import_arrive_once(store, write, monkeypatch):
     write("a/log.jsonl", results(0, 3))
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "stamp_of", lambda path: (stamps.stamp_of(path), write(path, results(3, 5), "a"))[0])
+        patch.setattr(
+            pipeline, "stamp_of", lambda path: (fingerprints.stamp_of(path), write(path, results(3, 5), "a"))[0]
+        )
         assert store.import_logs("logs").results == 5
     write("a/log.jsonl", results(5, 6), "a")
     assert (store.import_logs("logs").new_results, len(store.progress())) == (1, 6)
