@@ -44,43 +44,43 @@ def import_(
 
     The store is created if need be. Safe to repeat.
     """
-    once = functools.partial(Store.import_into, one_store(store), paths, experiment)
+    import_once = functools.partial(Store.import_into, one_store(store), paths, experiment)
     if follow:
-        _follow(once)
+        _follow(import_once)
         return
-    report = once()
+    report = import_once()
     say(_with_notes_grouped(report) if terminal_width() else str(report))
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
 
 
-def _follow(once: Callable[[], "ImportReport"]) -> None:
-    """Tells of each round that brings something, and of a failure once."""
+def _follow(import_once: Callable[[], "ImportReport"]) -> None:
+    """Print the report of each round that adds something. An error that repeats is printed once."""
     from resultstore.importers.following import follow
 
-    told = ""
+    last_error = ""
     with suppress(KeyboardInterrupt):
-        for found in follow(once, threading.Event()):
+        for found in follow(import_once, threading.Event()):
             if isinstance(found, Exception):
-                if str(found) != told:
+                if str(found) != last_error:
                     complain(f"warning: {found}")
-                told = str(found)
+                last_error = str(found)
             elif any(run.new_results or run.is_new for run in found.runs):
                 say(str(found))
                 sys.stdout.flush()
 
 
 def _with_notes_grouped(report: "ImportReport") -> str:
-    """A sweep's runs mostly earn the same remark, which is then given once, above their files."""
+    """The report, with a note that several files share printed once, above their paths."""
     paths: dict[str, list[str]] = {}
-    for remark in report.notes:
-        if not remark.rows:
-            paths.setdefault(remark.reason, []).append(str(remark.path))
-    shared = {reason: its for reason, its in paths.items() if len(its) > 1}
-    lines = [str(replace(report, notes=[one for one in report.notes if one.rows or one.reason not in shared]))]
-    for reason, its in shared.items():
-        lines += map(printable, [f"Note on each of {len(its)} files: {reason}", *(f"  {path}" for path in its)])
+    for diagnostic in report.notes:
+        if not diagnostic.rows:
+            paths.setdefault(diagnostic.reason, []).append(str(diagnostic.path))
+    shared = {reason: files for reason, files in paths.items() if len(files) > 1}
+    lines = [str(replace(report, notes=[note for note in report.notes if note.rows or note.reason not in shared]))]
+    for reason, files in shared.items():
+        lines += map(printable, [f"Note on each of {len(files)} files: {reason}", *(f"  {path}" for path in files)])
     return "\n".join(lines)
 
 

@@ -19,7 +19,16 @@ _SPELLINGS = {"ndjson": "jsonl", "pq": "parquet", "ray": "tune"}
 
 
 class ExportReport(NamedTuple):
-    path: Path | None  # None for standard output.
+    """What an export wrote.
+
+    Attributes:
+        path: The file or folder, as an absolute path. None for standard output.
+        format: The format's name, such as "csv" or "tensorboard".
+        trials: The number of trials that were selected.
+        rows: The number of rows written: one for each result or, with `what="trials"`, for each trial.
+    """
+
+    path: Path | None
     format: str
     trials: int
     rows: int
@@ -37,7 +46,7 @@ def export(
     where: Where,
     metrics: Names,
 ) -> ExportReport:
-    """From one snapshot, a result at a time. A file appears whole or not at all; a folder must be new or empty."""
+    """Stream results from one snapshot. A file appears whole or not at all; a folder must be new or empty."""
     path = None if destination == STANDARD_OUTPUT else Path(os.path.abspath(os.path.expanduser(destination)))
     format = _format(format, path)
     if what not in _TABLES:

@@ -49,8 +49,8 @@ def write(chosen: Chosen, destination: Path, format: str, permissions: Permissio
         (folder := home / _folder_name(trial.name, taken[home])).mkdir(parents=True)
         count += WRITERS[format](chosen, trial, folder)
         folders[home].append((trial, folder))
-    for home, its_trials in folders.items() if format == "tune" else ():
-        _write_state(chosen, home, its_trials)
+    for home, trial_folders in folders.items() if format == "tune" else ():
+        _write_state(chosen, home, trial_folders)
     return count
 
 
@@ -119,8 +119,8 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
             changed = None if position == earlier else config
             extras.write(json_line([max(result.attempt - 1, 0), result.step, result.logged_at, list(added), changed]))
             count += 1
-        said = _entries(trial.id, "message")
-        for one in chosen.selection.conn.execute(said, execution_options={"yield_per": 1000}):
+        messages = _entries(trial.id, "message")
+        for one in chosen.selection.conn.execute(messages, execution_options={"yield_per": 1000}):
             place = {"at": one.logged_at, "step": one.step, "attempt": max(one.attempt - 1, 0)}
             extras.write(json_line({**place, "text": masker.text(one.message), "level": one.level}))
     if count:
@@ -130,8 +130,8 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
 
 def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
     """The copy of the results that spreadsheets and older analysis code read."""
-    its = Chosen(chosen.selection.only([trial.id]), [trial], chosen.keys, chosen.names)
-    kinds, rows = tables.progress(its)
+    only_this = Chosen(chosen.selection.only([trial.id]), [trial], chosen.keys, chosen.names)
+    kinds, rows = tables.progress(only_this)
     ours = ("experiment", "trial", "attempt", "logged_at")
     columns = {"training_iteration": TEXT} | {name: held for name, held in kinds.items() if name not in ours}
     rows = ({"training_iteration": row["step"], **with_files(row, path.parent)} for row in rows)
@@ -165,15 +165,15 @@ def _about(chosen: Chosen, trial: Row[Any], masker: Masker) -> dict[str, Any]:
     }
 
 
-def _write_state(chosen: Chosen, home: Path, its_trials: list[tuple[Row[Any], Path]]) -> None:
+def _write_state(chosen: Chosen, home: Path, trial_folders: list[tuple[Row[Any], Path]]) -> None:
     checkpoints = [
         {"trial_id": trial.name, "status": trial.status, "relative_logdir": folder.name, "logdir": str(folder)}
         | {"config": _config(chosen, trial), "start_time": trial.started_at / 1e6}
-        for trial, folder in its_trials
+        for trial, folder in trial_folders
     ]
     stats = {
-        "start_time": min(trial.started_at for trial, _ in its_trials) / 1e6,
-        "timestamp": max(trial.updated_at for trial, _ in its_trials) / 1e6,
+        "start_time": min(trial.started_at for trial, _ in trial_folders) / 1e6,
+        "timestamp": max(trial.updated_at for trial, _ in trial_folders) / 1e6,
     }
     state = {"checkpoints": checkpoints, "runner_data": {}, "stats": stats}
     (home / "experiment_state.json").write_text(json_line(state))

@@ -49,7 +49,7 @@ class Chosen:
         return cls(selection, trial_rows(selection), keys, names)
 
     def results(self, trial: Row[Any]) -> Iterator[tuple[StoredResult, dict[str, Any]]]:
-        """Those that are not superseded and have a chosen key, each with its chosen values."""
+        """The results that are not superseded and have a chosen key, each with its chosen values."""
         names = self.names[trial.experiment_id]
         for result in live_results(self.selection.conn, trial.id):
             values = {names[position]: value for position, value in result.values.items() if position in names}
@@ -113,7 +113,7 @@ def write(listing: Listing, path: Path | None, format: str, permissions: Permiss
         raise InvalidValueError(f"{path} is a folder. Name a file, such as {path / f'results.{format}'}.")
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-        is_pipe_or_device = path.exists() and not path.is_file()  # Those must not be replaced.
+        is_pipe_or_device = path.exists() and not path.is_file()  # Written to in place, never replaced.
         with open(path, "wb") if is_pipe_or_device else replacing(path, permissions.narrowing) as file:
             WRITERS[format](counted, file)
     return next(count)

@@ -1,1 +1,1 @@
-"""Other tools' logs, made into events."""
+"""Import other tools' logs: find their runs, read them, and turn them into a store's events."""

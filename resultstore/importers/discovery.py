@@ -26,10 +26,10 @@ from resultstore.importers.formats.tune import trial_folders
 from resultstore.importers.formats.tune.experiment_state import STATE_FILES
 from resultstore.importers.formats.wandb import exports, folders, runfiles
 from resultstore.importers.parsers import databases
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.runs import Folder, Run
 
-Finder = Callable[[Folder, Remarks], Iterable[Run]]
+Finder = Callable[[Folder, Diagnostics], Iterable[Run]]
 
 _FORMATS = (
     *(trial_folders, logfiles, gym_monitor, huggingface, eventfiles, mlflow, optuna),
@@ -60,39 +60,39 @@ def _finders(cleanup: ExitStack) -> list[Finder]:
         exports.find,
         logfiles.find,
         eventfiles.find,
-        logfiles.find_boxed,
+        logfiles.find_ascii_tables,
         gym_monitor.find,
     ]
 
 
-def find_runs(paths: Iterable[str | os.PathLike[str]], remarks: Remarks, cleanup: ExitStack) -> list[Run]:
-    """Each run once, however the paths overlap. Raises if there is none at all."""
+def find_runs(paths: Iterable[str | os.PathLike[str]], diagnostics: Diagnostics, cleanup: ExitStack) -> list[Run]:
+    """The runs under the paths, each once even if the paths overlap. Raises if there are none."""
     roots = [Path(os.path.realpath(os.path.expanduser(path))) for path in paths]
     for root in roots:
         if not root.exists():
             raise NoSuchPathError(f"There is no {root}. Give the path of a folder of logs, or of one log file.")
     found: dict[tuple[object, ...], Run] = {}
-    finders, barren = _finders(cleanup), []
+    finders, empty_roots = _finders(cleanup), []
     for root in roots:
-        barren.append(root)
-        for folder in _folders(root, remarks):
+        empty_roots.append(root)
+        for folder in _folders(root, diagnostics):
             for finder in finders:
-                with remarks.guarding(folder.path):
-                    for run in finder(folder, remarks):
+                with diagnostics.guarding(folder.path):
+                    for run in finder(folder, diagnostics):
                         found.setdefault((run.folder, run.key, *run.sources), run)
-                        barren = [path for path in barren if path != root]
+                        empty_roots = [path for path in empty_roots if path != root]
     looked_for = "Looked for " + "; ".join(_LOOKED_FOR) + "."
     if not found:
-        reasons = [f"\nSkipped {remark}" for remark in remarks.skipped.values()][:_SHOWN_REASONS]
+        reasons = [f"\nSkipped {diagnostic}" for diagnostic in diagnostics.skipped.values()][:_SHOWN_REASONS]
         if stores := [root for root in roots if (root / DEFAULT_FILE).is_file()]:
             looked_for = f"It has a store, which needs no import: open that with --store {stores[0]}. {looked_for}"
         raise InvalidValueError(f"Nothing to import in {', '.join(map(str, roots))}. {looked_for}{''.join(reasons)}")
-    for root in barren:
-        remarks.skip(root, f"nothing to import. {looked_for}")
+    for root in empty_roots:
+        diagnostics.skip(root, f"nothing to import. {looked_for}")
     return list(dict.fromkeys(found.values()))  # A run is found again with each file that joins it.
 
 
-def name_apart(runs: list[Run]) -> None:
+def disambiguate_names(runs: list[Run]) -> None:
     """Lengthen the names that several runs of an experiment share: by an id, or by the folders that differ."""
     alike: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
@@ -111,14 +111,14 @@ def name_apart(runs: list[Run]) -> None:
 
 
 def _shared(paths: list[tuple[str, ...]]) -> int:
-    """How many parts they all begin with."""
+    """The length of the common prefix of the paths."""
     return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
 
 
-def _folders(root: Path, remarks: Remarks) -> Iterator[Folder]:
+def _folders(root: Path, diagnostics: Diagnostics) -> Iterator[Folder]:
     if not root.is_dir():
         if root.match(STATE_FILES):
-            yield from _folders(root.parent, remarks)
+            yield from _folders(root.parent, diagnostics)
         elif root.is_file():
             yield Folder(root.parent, [root.name], [], named=True)
         return
@@ -130,7 +130,7 @@ def _folders(root: Path, remarks: Remarks) -> Iterator[Folder]:
             continue
         seen.add(path)
         folder = Folder(path, [], [])
-        with remarks.guarding(path), os.scandir(path) as entries:
+        with diagnostics.guarding(path), os.scandir(path) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if entry.name.startswith(".") or entry.name in _NEVER_LOGS:
                     continue

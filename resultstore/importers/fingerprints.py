@@ -11,40 +11,40 @@ _SAMPLES, _SAMPLE_BYTES, _READ_BYTES = 64, 4096, 2**16
 _SECOND = 10**9
 
 
-class Stamp(NamedTuple):
-    """Stands for a file's first `size` bytes."""
+class Fingerprint(NamedTuple):
+    """Identifies a file's first `size` bytes."""
 
     size: int
     checksum: int
     sampled: int
     inode: int
-    times: tuple[int, int] | None  # None if a further change might have left them as they are.
+    times: tuple[int, int] | None  # (mtime, ctime). None if a further write might leave both unchanged.
 
 
-def stamp_of(path: str, earlier: Stamp | None = None, size: int | None = None) -> Stamp:
-    """Of the whole file, or of `size` bytes. Those that `earlier` stands for are not read again."""
+def fingerprint_of(path: str, earlier: Fingerprint | None = None, size: int | None = None) -> Fingerprint:
+    """Of the whole file, or of its first `size` bytes. The bytes that `earlier` covers are not read again."""
     with open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         times = _trusted_times(status) if size is None else None
         size = status.st_size if size is None else size
         checksum = _checksum(file, earlier.size, size, earlier.checksum) if earlier else _checksum(file, 0, size)
-        return Stamp(size, checksum, _sampled(file, size), status.st_ino, times)
+        return Fingerprint(size, checksum, _sampled(file, size), status.st_ino, times)
 
 
-def renewed(path: str, stamp: Stamp) -> Stamp | None:
-    """The file's stamp now, if it still begins with the bytes that it had."""
+def renewed(path: str, old: Fingerprint) -> Fingerprint | None:
+    """The file's fingerprint now, if it still begins with the bytes that it had."""
     status = os.stat(path)
-    in_place = status.st_ino == stamp.inode
-    if in_place and status.st_size == stamp.size and (status.st_mtime_ns, status.st_ctime_ns) == stamp.times:
-        return stamp
+    in_place = status.st_ino == old.inode
+    if in_place and status.st_size == old.size and (status.st_mtime_ns, status.st_ctime_ns) == old.times:
+        return old
     # Taken first, so that its times are from before the bytes were compared.
-    now = stamp_of(path, stamp)
-    if now.size < stamp.size:
+    now = fingerprint_of(path, old)
+    if now.size < old.size:
         return None
     with open(path, "rb", buffering=0) as file:
-        if in_place and now.size > stamp.size > CHECKED_WHOLE:
-            return now if _sampled(file, stamp.size) == stamp.sampled else None
-        return now if _checksum(file, 0, stamp.size) == stamp.checksum else None
+        if in_place and now.size > old.size > CHECKED_WHOLE:
+            return now if _sampled(file, old.size) == old.sampled else None
+        return now if _checksum(file, 0, old.size) == old.checksum else None
 
 
 def _trusted_times(status: os.stat_result) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Unfold a run into the events that the store does not have yet."""
+"""Turn a run into the events that the store does not have yet."""
 
 import bisect
 import itertools
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from resultstore.core.statuses import ERROR, RUNNING, TERMINATED
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Row, Run, Span
-from resultstore.importers.recognition import Stored, attempt_id, printed, unseen
+from resultstore.importers.recognition import StoredRun, attempt_id, comparable, new_values
 from resultstore.importers.sources import Reading
 from resultstore.journal import events
 from resultstore.storage.equal_configs import masked_digest
@@ -32,14 +32,14 @@ class _Attempt:
     has_new_rows: bool = False
 
 
-class Unfolding:
-    """Brings `reading` up to date. If that has attempts already, the rows are those that follow it."""
+class RunEvents:
+    """Makes a run's events, and updates `reading`. If `reading` has attempts, the rows are those after its bookmark."""
 
-    def __init__(self, run: Run, stored: Stored, reading: Reading, remarks: Remarks) -> None:
-        self._run, self._stored, self._reading, self._remarks = run, stored, reading, remarks
+    def __init__(self, run: Run, stored: StoredRun, reading: Reading, diagnostics: Diagnostics) -> None:
+        self._run, self._stored, self._reading, self._diagnostics = run, stored, reading, diagnostics
         self._attempts: list[_Attempt] = []
         for index, (seq, last_at) in enumerate(zip(reading.applied, reading.last_at, strict=True)):
-            uid = attempt_id(stored.stem, index)
+            uid = attempt_id(stored.prefix, index)
             self._attempts.append(_Attempt(uid, seq, stored.attempts[uid].started_at, last_at, changed=False))
 
     def stream(self, first: Row | None, rest: Iterable[Row]) -> Stream:
@@ -58,7 +58,7 @@ class Unfolding:
         if run.latest and run.latest.values:
             yield from self._latest(run.latest)
         reading.last_at = [attempt.last_at for attempt in self._attempts]
-        yield from self._all_but_results()
+        yield from self._other_events()
         yield from self._ends()
         reading.applied = [attempt.seq for attempt in self._attempts]
         reading.config_read = masked_digest(run.config)
@@ -75,9 +75,9 @@ class Unfolding:
 
     def _start(self, at: int, config: dict[str, Any] | None = None, resume_from: int | None = None) -> Stream:
         run, stored = self._run, self._stored
-        uid = attempt_id(stored.stem, len(self._attempts))
+        uid = attempt_id(stored.prefix, len(self._attempts))
         known = stored.attempts.get(uid)
-        joins = attempt_id(stored.stem, 0) if self._attempts else None
+        joins = attempt_id(stored.prefix, 0) if self._attempts else None
         at = known.started_at if known else at
         self._attempts.append(_Attempt(uid, known.applied if known else 0, at, at, changed=not known))
         started = events.Started(at, run.experiment, run.name, config, str(run.folder), "new", resume_from, joins=joins)
@@ -91,7 +91,7 @@ class Unfolding:
     def _results(self, rows: Iterable[Row]) -> Stream:
         attempts, reading, repeated = self._attempts, self._reading, self._stored.values
         previous, checked = reading.step, None
-        for values, step, at, config, index, resume_from, goes_on in rows:
+        for values, step, at, config, index, resume_from, continues in rows:
             if index is None:
                 index = len(attempts) - 1 + (previous is not None and step < previous)
             previous = step
@@ -103,15 +103,15 @@ class Unfolding:
             attempt = attempts[index]
             if at > attempt.last_at:
                 attempt.last_at = at
-            reading.results += not goes_on
+            reading.results += not continues
             if repeated:
-                if (new := unseen(repeated, values)) is None:
+                if (new := new_values(repeated, values)) is None:
                     continue
-                if len(new) < len(values):  # The row's config went with the rest of it.
-                    values, config, goes_on = new, None, repeated.keys().isdisjoint(values)
+                if len(new) < len(values):  # The row's config was stored with its other values.
+                    values, config, continues = new, None, repeated.keys().isdisjoint(values)
             if config is not None:
                 yield self._numbered(attempt, events.Configured(at, config, step))
-            kind = events.Joined if goes_on and self._ends_at(attempt, step) else events.Result
+            kind = events.Joined if continues and self._ends_at(attempt, step) else events.Result
             attempt.seq += 1
             attempt.changed = attempt.has_new_rows = True
             yield attempt.id, attempt.seq, kind(at, step, values)
@@ -125,7 +125,7 @@ class Unfolding:
     def _latest(self, row: Row) -> Stream:
         attempt, stored = self._attempts[-1], self._stored.latest
         self._reading.results += 1
-        if new := {key: value for key, value in row.values.items() if stored.get(key) != printed(value)}:
+        if new := {key: value for key, value in row.values.items() if stored.get(key) != comparable(value)}:
             attempt.last_at = max(attempt.last_at, row.at)
             yield self._numbered(attempt, events.Result(row.at, row.step, new))
 
@@ -135,36 +135,36 @@ class Unfolding:
             yield from self._start(max(at, self._attempts[-1].last_at), resume_from=resume_from)
         else:
             reason = f"its step starts over more than {MAX_ATTEMPTS} times; the last attempt has the rest."
-            self._remarks.tell(self._run.sources[0], reason)
+            self._diagnostics.note(self._run.sources[0], reason)
 
     def _check_purge(self, index: int, resume_from: int) -> None:
-        """It cannot be made up for once the results that follow it are stored: it would supersede those too."""
-        known = self._stored.attempts.get(attempt_id(self._stored.stem, index))
+        """Report a purge that the store missed. Applied now, it would supersede the later results too."""
+        known = self._stored.attempts.get(attempt_id(self._stored.prefix, index))
         if (known.resume_from != resume_from) if known else self._stored.values:
-            self._remarks.tell(
+            self._diagnostics.note(
                 self._run.folder,
                 f"was imported before without its purge at step {resume_from + 1}, so the purged values still count. "
                 "Delete the trial and import it again.",
             )
 
-    def _all_but_results(self) -> Stream:
+    def _other_events(self) -> Stream:
         run, stored, attempts = self._run, self._stored, self._attempts
         starts = [attempt.started_at for attempt in attempts]
         for count, (at, kind, message, traceback, step, index) in enumerate(run.failures):
             attempt = attempts[max(bisect.bisect_left(starts, at) - 1, 0) if index is None else index]
             attempt.failed, attempt.last_at = True, max(attempt.last_at, at)
-            if count >= stored.said["error"]:
+            if count >= stored.entry_counts["error"]:
                 failed = events.Failed(at, kind, message, traceback, step)
-                # A run that goes on after a failure numbers its results as one that is imported whole.
+                # Unnumbered, so that results after a failure get the same numbers as in a single import.
                 yield self._numbered(attempt, failed) if run.spans else (attempt.id, events.UNNUMBERED, failed)
         if run.messages:
-            with self._remarks.guarding(run.folder):
-                for said in itertools.islice(run.messages(self._remarks), stored.said["message"], None):
-                    yield self._numbered(attempts[said.attempt], events.Message(*said[:4]))
-        if run.asides:
-            with self._remarks.guarding(run.folder):
-                for number, index, event in run.asides(self._remarks):
-                    if number >= stored.said["system" if isinstance(event, events.Sampled) else "console"]:
+            with self._diagnostics.guarding(run.folder):
+                for entry in itertools.islice(run.messages(self._diagnostics), stored.entry_counts["message"], None):
+                    yield self._numbered(attempts[entry.attempt], events.Message(*entry[:4]))
+        if run.system_and_console:
+            with self._diagnostics.guarding(run.folder):
+                for number, index, event in run.system_and_console(self._diagnostics):
+                    if number >= stored.entry_counts["system" if isinstance(event, events.Sampled) else "console"]:
                         yield self._numbered(attempts[index], event)
         last = attempts[-1]
         if run.last_config is not None and last.changed:

@@ -62,7 +62,7 @@ def test_export_writes_the_chosen_rows_to_a_file_or_standard_output(url, log):
     assert len(Path("all.csv").read_text().splitlines()) == 5
 
 
-def test_import_gives_a_remark_on_many_files_once_on_a_terminal(monkeypatch):
+def test_import_gives_a_note_on_many_files_once_on_a_terminal(monkeypatch):
     for name in "ab":
         Path("logs", name).mkdir(parents=True)
         for file in ("progress.txt", "eval.txt"):

@@ -13,7 +13,7 @@ from resultstore.core.constants import EXTRAS_FILE
 from resultstore.core.values import flatten
 from resultstore.importers import discovery
 from resultstore.importers.parsers import records
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.flatten import Flattener
 from resultstore.importers.parsers.runs import Bookmark
 from tests.logs import MLFLOW, OPTUNA, database
@@ -51,13 +51,13 @@ def variants(value):
 
 def read_all():
     """All of an import but the store, which is too slow for so many."""
-    remarks = Remarks()
+    diagnostics = Diagnostics()
     with ExitStack() as cleanup:
-        for run in discovery.find_runs(["logs"], remarks, cleanup):
-            with remarks.guarding(run.folder):
-                assert all(type(row.step) is type(row.at) is int for row in run.rows(remarks, Bookmark()))
-                assert all(type(said.at) is int for said in (run.messages(remarks) if run.messages else ()))
-    return bool(remarks.skipped)
+        for run in discovery.find_runs(["logs"], diagnostics, cleanup):
+            with diagnostics.guarding(run.folder):
+                assert all(type(row.step) is type(row.at) is int for row in run.rows(diagnostics, Bookmark()))
+                assert all(type(line.at) is int for line in (run.messages(diagnostics) if run.messages else ()))
+    return bool(diagnostics.skipped)
 
 
 @pytest.mark.parametrize("name", LINES)

@@ -78,7 +78,7 @@ def test_monitor_files_are_one_run_in_the_order_of_time(store, write):
     assert store.trial("run").config == {"env_id": "Acrobot-v1", "n_envs": 16}
 
 
-def test_boxed_tables_are_read_where_nothing_better_is_there(store, write):
+def test_ascii_tables_are_read_where_nothing_better_is_there(store, write):
     write("run/log.txt", BOXES)
     (skipped,) = store.import_logs("logs").skipped
     assert list(store.results("run")) == [

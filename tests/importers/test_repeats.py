@@ -118,7 +118,7 @@ def test_only_the_run_that_changed_in_a_database_is_read(store, write, parsed):
 @pytest.mark.parametrize("added", ["", '{"x": 7}\n'], ids=["same size", "longer"])
 @pytest.mark.parametrize("is_long", [False, True])
 def test_log_written_over_in_place_with_its_time_put_back_is_noticed(store, write, monkeypatch, added, is_long):
-    monkeypatch.setattr(stamps, "CHECKED_WHOLE", 5000 if is_long else 10**6)
+    monkeypatch.setattr(fingerprints, "CHECKED_WHOLE", 5000 if is_long else 10**6)
     lines = [json.dumps({"x": 1, "text": "t" * 100}) + "\n"] * 100
     path = write("a/log.jsonl", "".join(lines))
     before = path.stat()
@@ -134,18 +134,20 @@ def test_log_written_over_in_place_with_its_time_put_back_is_noticed(store, writ
 def test_file_with_settled_times_is_not_opened_until_they_change(write, monkeypatch):
     path = write("a.jsonl", [{"x": 1}])
     monkeypatch.setattr(fingerprints.time, "time_ns", lambda: path.stat().st_ctime_ns + 3 * 10**9)
-    stamp = fingerprints.stamp_of(str(path))._replace(checksum=0)
-    assert fingerprints.renewed(str(path), stamp) is stamp
-    while path.stat().st_ctime_ns == stamp.times[1]:
-        os.utime(path, ns=(0, stamp.times[0]))
-    assert fingerprints.renewed(str(path), stamp) is None
+    fingerprint = fingerprints.fingerprint_of(str(path))._replace(checksum=0)
+    assert fingerprints.renewed(str(path), fingerprint) is fingerprint
+    while path.stat().st_ctime_ns == fingerprint.times[1]:
+        os.utime(path, ns=(0, fingerprint.times[0]))
+    assert fingerprints.renewed(str(path), fingerprint) is None
 
 
 def test_rows_written_during_an_import_arrive_once(store, write, monkeypatch):
     write("a/log.jsonl", results(0, 3))
     with monkeypatch.context() as patch:
         patch.setattr(
-            pipeline, "stamp_of", lambda path: (fingerprints.stamp_of(path), write(path, results(3, 5), "a"))[0]
+            pipeline,
+            "fingerprint_of",
+            lambda path: (fingerprints.fingerprint_of(path), write(path, results(3, 5), "a"))[0],
         )
         assert store.import_logs("logs").results == 5
     write("a/log.jsonl", results(5, 6), "a")
@@ -153,9 +155,9 @@ def test_rows_written_during_an_import_arrive_once(store, write, monkeypatch):
 
 
 def test_read_that_failed_is_tried_again(store, write, monkeypatch):
-    def failing(run, remarks, bookmark):
-        with remarks.guarding(run.folder):
-            yield next(run.rows(remarks, bookmark))
+    def failing(run, diagnostics, bookmark):
+        with diagnostics.guarding(run.folder):
+            yield next(run.rows(diagnostics, bookmark))
             raise OSError("the share went away")
 
     write("a/log.jsonl", results(0, 3))

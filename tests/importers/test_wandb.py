@@ -81,10 +81,10 @@ def test_run_file_gives_config_tags_steps_summary_and_rich_values(store, sample)
 def test_resumed_run_is_one_trial_with_an_attempt_for_each_folder(store, sample, tmp_path):
     folder = sample("wandb")
     later = max(folder.glob("*res1"))
-    later.rename(tmp_path / "aside")
+    later.rename(tmp_path / "elsewhere")
     store.import_logs(folder)
     assert store.trial("twice").status == "INTERRUPTED"
-    (tmp_path / "aside").rename(later)
+    (tmp_path / "elsewhere").rename(later)
     shutil.copytree(later, folder / "latest-run")
     (folder / "debug-internal.log").write_text('{"msg": "a", "pid": 1}\n' * 2)
     report = store.import_logs(folder)

@@ -24,7 +24,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from tests.support import exact
 
 
@@ -137,7 +137,7 @@ def test_python_objects_become_the_values_that_they_stand_for(store, write):
 
 def test_config_that_is_itself_an_object_is_read(write):
     for given in (argparse.Namespace(width=1), Net(1), OmegaConf.create({"width": 1})):
-        assert files.read_config(write("a.yaml", yaml.dump(given)), Remarks()) == {"width": 1}
+        assert files.read_config(write("a.yaml", yaml.dump(given)), Diagnostics()) == {"width": 1}
 
 
 def test_damaged_object_never_stops_an_import(write):
@@ -147,5 +147,5 @@ def test_damaged_object_never_stops_an_import(write):
         words = [match for match in re.finditer(r"(?<=[ \[])[^\s,\[\]]+(?=[\n,\]])", text)]
         for word in (choose(words) for _ in range(8 if words else 0)):
             path = write("a.yaml", text[: word.start()] + choose(odd) + text[word.end() :])
-            remarks = Remarks()
-            assert files.read_config(path, remarks) or remarks.skipped
+            diagnostics = Diagnostics()
+            assert files.read_config(path, diagnostics) or diagnostics.skipped

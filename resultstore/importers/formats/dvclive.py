@@ -11,7 +11,7 @@ from msgspec import convert
 from resultstore.core.values import flatten, whole_number
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.key_lists import Entry, rows_by_step
 from resultstore.importers.parsers.rich_values import attached, inside, or_missing, table_of
 from resultstore.importers.parsers.runs import Folder, Row, Run, microseconds
@@ -20,7 +20,7 @@ from resultstore.importers.parsers.tables import Table
 LOOKS_FOR = "DVCLive folders"
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     path = folder.path
     if folder.named or (home := _home_of_metrics(folder)) is None:
         return []
@@ -33,24 +33,24 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     if home == path:
         folder.take_all()
 
-    def rows(remarks: Remarks, _: object) -> Iterator[Row]:
-        # Read before the tables, which are written first and so have every key that it got from them.
-        last = _summary(run, summary, remarks)
+    def rows(diagnostics: Diagnostics, _: object) -> Iterator[Row]:
+        # Read before the tables, which are written first and so have every key that the summary got from them.
+        last = _summary(run, summary, diagnostics)
         series: defaultdict[str, list[Entry]] = defaultdict(list)
         for key, table in tables.items():
-            with remarks.guarding(table):
-                series[key] += _entries(table, remarks)
+            with diagnostics.guarding(table):
+                series[key] += _entries(table, diagnostics)
         last = {key: value for key, value in last.items() if key not in tables and key != "step"}
         for key, image in sorted(images.items(), key=lambda item: (len(item[0]), item[0])):
-            read = partial(or_missing, partial(attached, path, str(image.relative_to(path))), path, remarks)
+            read = partial(or_missing, partial(attached, path, str(image.relative_to(path))), path, diagnostics)
             name, _, step = key.rpartition("/")
             if name and step.isascii() and step.isdigit() and len(step) < 16:
                 series[f"images/{name}"].append(Entry(int(step), files.modified_at(image), read))
             else:
                 last[f"images/{key}"] = read()
         for key, plot in plots.items():
-            with remarks.guarding(plot):
-                last[f"plots/{key}"] = or_missing(partial(_plot, path, plot), path, remarks)
+            with diagnostics.guarding(plot):
+                last[f"plots/{key}"] = or_missing(partial(_plot, path, plot), path, diagnostics)
         ends = [entries[-1] for entries in series.values() if entries]
         at = max((end.at for end in ends), default=files.modified_at(summary or path))
         kept = {key: value for key, value in last.items() if value is not MISSING}
@@ -60,13 +60,13 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     run: Run = Run("DVCLive", path, list(tables.values()), rows)
     run.companions = [*filter(None, [summary]), *images.values(), *plots.values()]
     if files.has_content(path / "params.yaml"):
-        run.config = files.read_config(path / "params.yaml", remarks)
+        run.config = files.read_config(path / "params.yaml", diagnostics)
     folder.has_run = True
     return [run]
 
 
 def _home_of_metrics(folder: Folder) -> Path | None:
-    """Release 1 has them in `plots/metrics`. Earlier ones have `scalars` or the folder itself, beside a summary."""
+    """Release 1 keeps the tables in `plots/metrics`; earlier ones, in `scalars` or the folder, beside a summary."""
     path = folder.path
     homes = [path / "plots/metrics"] if "plots" in folder.folders else []
     if Path(f"{path}.json").is_file():
@@ -90,17 +90,17 @@ def _below(folder: Path, pattern: str) -> dict[str, Path]:
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in found}
 
 
-def _summary(run: Run, path: Path | None, remarks: Remarks) -> dict[str, Any]:
-    """It is written anew at every step."""
+def _summary(run: Run, path: Path | None, diagnostics: Diagnostics) -> dict[str, Any]:
+    """DVCLive rewrites the summary at every step, so a failure to read it marks the run as partial."""
     if path is None:
         return {}
-    with remarks.guarding(path):
+    with diagnostics.guarding(path):
         return flatten(convert(files.read_json(path), dict[str, Any]))
     run.is_partial = True
     return {}
 
 
-def _entries(path: Path, remarks: Remarks) -> Iterator[Entry]:
+def _entries(path: Path, diagnostics: Diagnostics) -> Iterator[Entry]:
     table, modified_at = Table(path), files.modified_at(path)
     if not table.names:
         return
@@ -108,17 +108,17 @@ def _entries(path: Path, remarks: Remarks) -> Iterator[Entry]:
         raise BadFileError(path, "has no column 'step', as DVCLive's tables do.")
     if (column := _column_of_values(table)) is None:
         raise BadFileError(path, f"has no column {path.stem!r}, as DVCLive's table of that name does.")
-    for line, record in table.records(remarks):
+    for line, record in table.records(diagnostics):
         if (step := whole_number(record.get("step") or 0)) is None:
-            remarks.skip(path, "its step is no whole number.", line)
+            diagnostics.skip(path, "its step is no whole number.", line)
         elif isinstance(record.get("timestamp"), str):
-            remarks.skip(path, "its timestamp is no number.", line)
+            diagnostics.skip(path, "its timestamp is no number.", line)
         elif column in record:
             yield Entry(step, microseconds(record.get("timestamp"), 1000) or modified_at, record[column])
 
 
 def _column_of_values(table: Table) -> str | None:
-    """The one named after the file, wherever a spreadsheet has put it; else the only other one."""
+    """The column named after the file, wherever a spreadsheet has put it; else the only other column."""
     others = [name for name in table.names if name not in ("timestamp", "step")]
     return table.path.stem if table.path.stem in others else others[0] if len(others) == 1 else None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from resultstore.core.values import flatten, plain_config
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, microseconds
 from resultstore.importers.parsers.tables import Table
 
@@ -19,24 +19,24 @@ def is_monitor(name: str) -> bool:
     return name.lower().endswith("monitor.csv")
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     """One run, whose step counts the episodes of all the files in the order in which they ended."""
     paths = folder.take(is_monitor)
     if folder.has_run:
         for path in paths:
-            remarks.passed_over(path)
+            diagnostics.passed_over(path)
     if folder.has_run or not paths:
         return []
     headings = {path: _heading(path) for path in paths}
 
-    def episodes(path: Path, remarks: Remarks, bookmark: Bookmark) -> Iterator[tuple[int, dict[str, Any]]]:
+    def episodes(path: Path, diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[tuple[int, dict[str, Any]]]:
         start, at = microseconds(headings[path].get("t_start")), files.modified_at(path)
-        with remarks.guarding(path):
-            for _, values in Table(path).records(remarks, bookmark=bookmark):
+        with diagnostics.guarding(path):
+            for _, values in Table(path).records(diagnostics, bookmark=bookmark):
                 yield (start + (microseconds(values.get("t")) or 0) if start else at), flatten(values)
 
-    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
-        merged = heapq.merge(*(episodes(path, remarks, bookmark) for path in paths), key=lambda episode: episode[0])
+    def rows(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
+        merged = heapq.merge(*(episodes(path, diagnostics, bookmark) for path in paths), key=lambda episode: episode[0])
         for step, (at, values) in enumerate(merged, bookmark.kept.get("episodes", 0) + 1):
             bookmark.kept["episodes"] = step
             yield Row(values, step, at)
@@ -45,8 +45,8 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     # RL Baselines3 Zoo keeps its config in a subfolder named after the environment.
     for name in ("args.yml", "config.yml"):
         for path in sorted(folder.path.glob(f"*/{name}"))[:1]:
-            config |= files.read_config(path, remarks)
-    run = Run("monitor", folder.path, paths, rows, config=config | files.config_in(folder.path, remarks))
+            config |= files.read_config(path, diagnostics)
+    run = Run("monitor", folder.path, paths, rows, config=config | files.config_in(folder.path, diagnostics))
     run.started_at = min(filter(None, (microseconds(one.get("t_start")) for one in headings.values())), default=None)
     if folder.named and len([*folder.path.glob("*monitor.csv"), *folder.path.glob("progress.*")]) > 1:
         run.key, run.name = paths[0].name, f"{run.name}/{paths[0].stem}"
@@ -56,6 +56,6 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
 
 def _heading(path: Path) -> dict[str, Any]:
     """The JSON in the comment above the header."""
-    with Remarks().guarding(path):
+    with Diagnostics().guarding(path):
         return plain_config(json.JSONDecoder().raw_decode(files.first_line(path).lstrip("# "))[0])
     return {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.records import rows_of
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run
 
@@ -26,7 +26,7 @@ class _State(NamedTuple):
     config: dict[str, Any]
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     checkpoints = folder.take(
         lambda name: _CHECKPOINT.fullmatch(name) and (folder.path / name / _STATE).is_file(), folders=True
     )
@@ -34,11 +34,11 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     if not paths:
         return []
     home = folder.path.parent if _CHECKPOINT.fullmatch(folder.path.name) else folder.path
-    newest = _newest_of_each_run(paths, remarks)
+    newest = _newest_of_each_run(paths, diagnostics)
     if newest:
         # The Trainer's TensorBoard files are in `runs`, and hold the same values as 32-bit floats.
         for path in folder.take("runs".__eq__, folders=True):
-            remarks.passed_over(path)
+            diagnostics.passed_over(path)
         folder.take(lambda name: name.endswith("_results.json") or name == "trainer_log.jsonl")
         folder.has_run = True
     runs = [_run(home, state) for state in newest]
@@ -54,11 +54,11 @@ def _history(path: Path) -> tuple[dict[str, Any], list[Any]]:
     return state, state["log_history"]
 
 
-def _newest_of_each_run(paths: list[Path], remarks: Remarks) -> list[_State]:
+def _newest_of_each_run(paths: list[Path], diagnostics: Diagnostics) -> list[_State]:
     """The files whose history no other file's begins with. Of equal histories, the one with the highest step."""
     newest: dict[str, _State] = {}  # By history as JSON Lines, in which NaN equals NaN.
     for path in paths:
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             state, history = _history(path)
             given = {key: state[key] for key in _CONFIG_KEYS if state.get(key) is not None}
             config = plain_config(given | plain_config(state.get("trial_params") or {}))
@@ -72,9 +72,9 @@ def _newest_of_each_run(paths: list[Path], remarks: Remarks) -> list[_State]:
 
 
 def _run(home: Path, state: _State) -> Run:
-    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+    def rows(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
         entries = enumerate(_history(state.path)[1], 1)
         records = ((at, entry) for at, entry in entries if isinstance(entry, dict))
-        return rows_of(records, state.path, remarks, bookmark, ["step"])
+        return rows_of(records, state.path, diagnostics, bookmark, ["step"])
 
     return Run("Hugging Face", home, [state.path], rows, config=state.config)

@@ -14,7 +14,7 @@ from msgspec import convert
 from resultstore.core.statuses import ERROR, PENDING, RUNNING, TERMINATED
 from resultstore.core.values import checked_step, flatten, plain_config
 from resultstore.importers.parsers.databases import columns, summaries
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Bookmark, Failure, Row, Run, microseconds
 
@@ -64,7 +64,7 @@ class _Storage:
         started_at, ended_at = map(self._time, columns(trial, datetime_start=str | None, datetime_complete=str | None))
         began = started_at or modified_at(self.path)
 
-        def rows(_remarks: Remarks, _: Bookmark) -> Iterator[Row]:
+        def rows(_diagnostics: Diagnostics, _: Bookmark) -> Iterator[Row]:
             step = 0
             query = "SELECT * FROM trial_intermediate_values WHERE trial_id = ? ORDER BY step"
             for row in map(dict, self.conn.execute(query, [id])):
@@ -107,18 +107,18 @@ class _Storage:
         return microseconds(datetime.fromisoformat(text).replace(tzinfo=self.zone).timestamp()) if text else None
 
 
-def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
+def database_runs(conn: sqlite3.Connection, path: Path, diagnostics: Diagnostics) -> Iterator[Run]:
     # Read first, so that a trial that ends meanwhile is not seen as complete and without its value.
     trials = conn.execute("SELECT * FROM trials ORDER BY study_id, number").fetchall()
     storage = _Storage(conn, path)
     written_at = max(modified_at(part) for part in (path, Path(f"{path}-wal")) if part.exists())
     for trial in trials:
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             run = storage.run(dict(trial))
             if storage.zone is None:
-                remarks.tell(path, _READ_AS_LOCAL)
+                diagnostics.note(path, _READ_AS_LOCAL)
             elif (run.started_at or 0) > written_at + 60 * 10**6:
-                remarks.tell(path, _READ_AS_UTC)
+                diagnostics.note(path, _READ_AS_UTC)
             yield run
 
 

@@ -14,11 +14,11 @@ from resultstore.core.statuses import ERROR, INTERRUPTED, PENDING, RUNNING, TERM
 from resultstore.core.values import failure_in, flatten, plain_config, whole_number
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.key_lists import Entry, rows_by_step
 from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, or_missing
 from resultstore.importers.parsers.runs import Failure, Folder, Row, Run, iso_time
-from resultstore.importers.parsers.system_and_console import Aside, Asides
+from resultstore.importers.parsers.system_and_console import EventBuilder, NumberedEvent
 
 LOOKS_FOR = "Sacred runs"
 
@@ -46,7 +46,7 @@ class _Metric(Struct):
     timestamps: list[Any] = []
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     path = folder.path
     if "_sources" in folder.folders and any((path / name / _RUN).is_file() for name in folder.folders):
         folder.take(("_sources", "_resources").__contains__, folders=True)
@@ -64,63 +64,64 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     folder.take_all()
     about = convert(given, _About)
     sources = [path / name for name in (_METRICS, _INFO) if (path / name).is_file()]
-    run: Run = Run("Sacred", path, sources, lambda remarks, _: _rows(run, about, remarks), companions=[path / _RUN])
+    run: Run = Run("Sacred", path, sources, lambda diagnostics, _: _rows(run, about, diagnostics))
+    run.companions = [path / _RUN]
     run.experiment = str(about.experiment.get("name") or run.experiment)
     if (path / _CONFIG).is_file():
-        run.config = plain_config(_unpickled(files.read_config(path / _CONFIG, remarks)))
+        run.config = plain_config(_unpickled(files.read_config(path / _CONFIG, diagnostics)))
     run.status = _STATUSES.get(about.status, INTERRUPTED)
     run.started_at, run.ended_at = iso_time(about.start_time), iso_time(about.stop_time)
     run.tags = {"comment": str(about.meta["comment"])} if about.meta.get("comment") else {}
     if (path / _OUTPUT).is_file():
         run.companions.append(path / _OUTPUT)
-        run.asides = lambda _: _printed(path, run.ended_at or files.modified_at(path / _OUTPUT))
+        run.system_and_console = lambda _: _printed(path, run.ended_at or files.modified_at(path / _OUTPUT))
     if trace := "".join(about.fail_trace):
         run.failures = [Failure(run.ended_at or files.modified_at(path / _RUN), *failure_in(trace), trace)]
     return [run]
 
 
-def _rows(run: Run, about: _About, remarks: Remarks) -> Iterator[Row]:
+def _rows(run: Run, about: _About, diagnostics: Diagnostics) -> Iterator[Row]:
     at = run.ended_at or iso_time(about.heartbeat) or files.modified_at(run.folder / _RUN)
-    metrics, info = (_entries(run, run.folder / name, remarks) for name in (_METRICS, _INFO))
+    metrics, info = (_entries(run, run.folder / name, diagnostics) for name in (_METRICS, _INFO))
     series = {}
     for key, given in metrics.items():
-        with remarks.guarding(run.folder / _METRICS):
-            series[key] = _series(convert(given, _Metric), at, run.folder / _METRICS, remarks)
+        with diagnostics.guarding(run.folder / _METRICS):
+            series[key] = _series(convert(given, _Metric), at, run.folder / _METRICS, diagnostics)
     # PyMARL and its many forks keep a curve in `info`, with its steps under `<key>_T`.
     for key in [key for key in info if isinstance(info[key], list) and isinstance(info.get(f"{key}_T"), list)]:
         curve = _Metric(info.pop(f"{key}_T", []), info.pop(key, []))
-        series.setdefault(key, _series(curve, at, run.folder / _INFO, remarks))
+        series.setdefault(key, _series(curve, at, run.folder / _INFO, diagnostics))
     info.pop("metrics", None)  # Other observers' ids for the metrics.
     last = {"result": _unpickled(about.result)} if about.result is not None else {}
     last |= {"info": info} if info else {}
     for name in about.artifacts:
-        if (file := or_missing(partial(attached, run.folder, name), run.folder / _RUN, remarks)) is not MISSING:
+        if (file := or_missing(partial(attached, run.folder, name), run.folder / _RUN, diagnostics)) is not MISSING:
             last[f"artifacts/{name}"] = file
     step = max((entries[-1].step for entries in series.values() if entries), default=0)
     run.latest = Row({key: value for key, value in flatten(last).items() if key not in series}, step, at)
     yield from rows_by_step(series)
 
 
-def _printed(folder: Path, at: int) -> Iterator[Aside]:
+def _printed(folder: Path, at: int) -> Iterator[NumberedEvent]:
     """Sacred keeps both streams as one, without times."""
-    asides = Asides()
+    builder = EventBuilder()
     with suppress(LeftOutError), open(inside(folder, _OUTPUT), encoding="utf-8", errors="replace", newline="") as file:
         while text := file.read(2**16):
-            yield from asides.printed(at, "stdout", text)
+            yield from builder.printed(at, "stdout", text)
 
 
-def _series(metric: _Metric, at: int, path: Path, remarks: Remarks) -> list[Entry]:
+def _series(metric: _Metric, at: int, path: Path, diagnostics: Diagnostics) -> list[Entry]:
     """A step that is no whole number gives way to the value's place in the list."""
     steps = list(map(whole_number, metric.steps))
     if None in steps:
-        remarks.tell(path, "has steps that are no whole numbers. Each of those is its value's place in the list.")
+        diagnostics.note(path, "has steps that are no whole numbers. Each of those is its value's place in the list.")
     times = [iso_time(time) or at for time in metric.timestamps] + [at] * len(steps)
     listed = enumerate(zip(steps, times, metric.values, strict=False))
     return [Entry(place if step is None else step, time, value) for place, (step, time, value) in listed]
 
 
-def _entries(run: Run, path: Path, remarks: Remarks) -> dict[str, Any]:
-    """Sacred writes the whole file anew at each heartbeat. One that was cut off gives the entries that are whole."""
+def _entries(run: Run, path: Path, diagnostics: Diagnostics) -> dict[str, Any]:
+    """Sacred writes the whole file anew at each heartbeat. A file that was cut off gives its whole entries."""
     if not path.is_file():
         return {}
     was_partial, run.is_partial = run.is_partial, True
@@ -129,7 +130,7 @@ def _entries(run: Run, path: Path, remarks: Remarks) -> dict[str, Any]:
         loaded, run.is_partial = json.loads(text), was_partial
     except ValueError as error:
         is_torn = text[:1] in ("", "{") and not text.rstrip().endswith("\n}")
-        remarks.skip(path, files.TORN if is_torn else f"not valid JSON ({error}).")
+        diagnostics.skip(path, files.TORN if is_torn else f"not valid JSON ({error}).")
         end = max((found.end() for found in _ENTRY_END.finditer(text) if is_torn), default=0)
         loaded = json.loads(text[:end] + "}") if end else {}
     return convert(_unpickled(loaded), dict[str, Any])

@@ -15,11 +15,11 @@ from msgspec import convert
 from resultstore.core.rich.histogram import Histogram
 from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.parsers.databases import UNKNOWN
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.rich_values import attached, table_of, with_rich_values
-from resultstore.importers.parsers.runs import Bookmark, Row, Run, Said, iso_time
-from resultstore.importers.parsers.system_and_console import Aside, Asides
+from resultstore.importers.parsers.runs import Bookmark, LogMessage, Row, Run, iso_time
+from resultstore.importers.parsers.system_and_console import EventBuilder, NumberedEvent
 
 LOOKS_FOR = "Trackio projects (SQLite)"
 TABLES = frozenset({"metrics"})
@@ -43,11 +43,11 @@ class _Project:
         has_samples = self.owner in self._columns("system_metrics")
         self.sampled = {id: count for id, count in conn.execute(query)} if has_samples else {}
 
-    def _samples(self, id: Any) -> Iterator[Aside]:
-        asides = Asides()
+    def _samples(self, id: Any) -> Iterator[NumberedEvent]:
+        builder = EventBuilder()
         query = f"SELECT timestamp, metrics FROM system_metrics WHERE {self.owner} = ? ORDER BY rowid"
         for time, text in self.conn.execute(query, [id]) if id in self.sampled else ():
-            yield from asides.sampled(self._time(time), _object(text))
+            yield from builder.sampled(self._time(time), _object(text))
 
     def _columns(self, table: str) -> set[str]:
         return {row["name"] for row in self.conn.execute(f"PRAGMA table_info({table})")}
@@ -63,15 +63,15 @@ class _Project:
         path, about = self.path, (self.configs.get(id) or [{}])[-1]
         config = _object(about.get("config") or "{}")
 
-        def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
+        def rows(diagnostics: Diagnostics, _: Bookmark) -> Iterator[Row]:
             query = f"SELECT step, timestamp, metrics FROM metrics WHERE {self.owner} = ? ORDER BY rowid"
             for given, time, text in self.conn.execute(query, [id]):
                 try:
                     logged, step = _object(text), convert(whole_number(given), int)
                 except (ValueError, RecursionError):
-                    remarks.skip(path, "has rows without a whole step or a JSON object, so those were left out.")
+                    diagnostics.skip(path, "has rows without a whole step or a JSON object, so those were left out.")
                     continue
-                if values := with_rich_values(logged, self._rich, path, remarks):
+                if values := with_rich_values(logged, self._rich, path, diagnostics):
                     yield Row(values, step, self._time(time), None, 0)
 
         name = self.logged[id][0] if id in self.logged else about.get("run_name")
@@ -82,13 +82,13 @@ class _Project:
         run.started_at = self._time(began) if (began := config.get("_Created") or about.get("created_at")) else None
         alerts = list(map(self._alert, self.alerts[id]))
         run.messages, run.summary = lambda _: alerts, (self.logged.get(id), self.sampled.get(id), len(alerts))
-        run.asides = lambda _: self._samples(id)
+        run.system_and_console = lambda _: self._samples(id)
         return run
 
-    def _alert(self, row: dict[str, Any]) -> Said:
+    def _alert(self, row: dict[str, Any]) -> LogMessage:
         text = ": ".join(str(row[part]) for part in ("title", "text") if row.get(part))
         level = _LEVELS.get(str(row.get("level")), logging.WARNING)
-        return Said(self._time(row.get("timestamp")), text, level, whole_number(row.get("step")), 0)
+        return LogMessage(self._time(row.get("timestamp")), text, level, whole_number(row.get("step")), 0)
 
     def _time(self, text: object) -> int:
         """Earlier releases write local times, with no zone."""
@@ -110,10 +110,10 @@ class _Project:
         return self._rich(cell) if type(cell) is dict and type(cell.get("_type")) is str else cell
 
 
-def database_runs(conn: sqlite3.Connection, path: Path, remarks: Remarks) -> Iterator[Run]:
+def database_runs(conn: sqlite3.Connection, path: Path, diagnostics: Diagnostics) -> Iterator[Run]:
     project = _Project(conn, path)
     for id in {**project.logged, **project.configs}:
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             yield project.run(id)
 
 

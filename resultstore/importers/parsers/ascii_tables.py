@@ -1,4 +1,4 @@
-"""A `log.txt` of boxed tables, as baselines, Stable-Baselines3, Spinning Up and the tabular logger print them."""
+"""A `log.txt` of ASCII tables, as baselines, Stable-Baselines3, Spinning Up and the tabular logger print them."""
 
 import re
 from collections.abc import Iterator
@@ -7,18 +7,18 @@ from typing import Any
 
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING, cell_value
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.runs import Bookmark
 from resultstore.importers.parsers.tables import Record
 
 _RULE = re.compile(r"-{5,}")
 
 
-def boxed_records(path: Path, remarks: Remarks, _bookmark: Bookmark | None = None) -> Iterator[Record]:
+def ascii_table_records(path: Path, diagnostics: Diagnostics, _bookmark: Bookmark | None = None) -> Iterator[Record]:
     """Text between the tables is passed over."""
     start, group = 0, ""
     values: dict[str, Any] = {}
-    for number, line in enumerate(files.lines(path, remarks), 1):
+    for number, line in enumerate(files.lines(path, diagnostics), 1):
         text = line.strip()
         if _RULE.fullmatch(text):
             if values:
@@ -35,7 +35,7 @@ def boxed_records(path: Path, remarks: Remarks, _bookmark: Bookmark | None = Non
         elif text and not values:
             start = 0
     if values:
-        remarks.skip(path, files.TORN, start, number)
+        diagnostics.skip(path, files.TORN, start, number)
 
 
 def _unused(key: str, taken: dict[str, Any]) -> str:

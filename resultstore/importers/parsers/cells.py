@@ -1,4 +1,4 @@
-"""The value that the text of a table's cell spells."""
+"""Parse the text of a table's cell into a value."""
 
 import json
 import re
@@ -68,18 +68,18 @@ def printed_value(text: str) -> Any:
 
 
 def _container(text: str) -> Any:
-    """Respelt as JSON, so that nothing in it is evaluated."""
+    """A printed list, tuple or dict, parsed as JSON so that nothing is evaluated."""
     if text[0] == "(" and "," not in text:
         return text
-    for respell in (str, _respelt):
+    for rewrite in (str, _as_json):
         try:
-            return json.loads(respell(text))
+            return json.loads(rewrite(text))
         except (ValueError, RecursionError):
             continue
     return text
 
 
-def _respelt(text: str) -> str:
+def _as_json(text: str) -> str:
     def token(match: re.Match[str]) -> str:
         if match[1] is None:
             return _AS_JSON.get(match[0], match[0])

@@ -14,27 +14,29 @@ from msgspec import convert
 
 from resultstore.db.location import DEFAULT_FILE
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.runs import Folder, Run
 from resultstore.storage.models import trials
 
-Reader = Callable[[sqlite3.Connection, Path, Remarks], Iterable[Run]]
+Reader = Callable[[sqlite3.Connection, Path, Diagnostics], Iterable[Run]]
 
 UNKNOWN = "a database, but neither MLflow's nor Optuna's nor Trackio's."
 
 _SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
-def find(readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: Folder, remarks: Remarks) -> list[Run]:
-    """`readers` are by the tables that tell their format. A database stays open until `cleanup` ends."""
+def find(
+    readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: Folder, diagnostics: Diagnostics
+) -> list[Run]:
+    """`readers` are keyed by the tables that identify their format. A database stays open until `cleanup` ends."""
     runs: list[Run] = []
     for path in folder.take(lambda name: name.lower().endswith(_SUFFIXES)):
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             with closing(_connect(path, "immutable=1")) as unlocked:
                 tables = _tables(unlocked, path)
             if trials.name in tables or (path.name == DEFAULT_FILE and not tables):
                 if folder.named:
-                    remarks.skip(path, "is a store. Bring it in with `resultstore merge`.")
+                    diagnostics.skip(path, "is a store. Bring it in with `resultstore merge`.")
                 continue
             if not tables or any(marks <= tables for marks in readers):
                 conn = cleanup.enter_context(closing(_open(path, cleanup)))
@@ -42,7 +44,7 @@ def find(readers: Mapping[frozenset[str], Reader], cleanup: ExitStack, folder: F
             reader = next((reader for marks, reader in readers.items() if marks <= tables), None)
             if reader is None:
                 raise BadFileError(path, UNKNOWN)
-            runs += reader(conn, path, remarks)
+            runs += reader(conn, path, diagnostics)
     return runs
 
 

@@ -1,4 +1,4 @@
-"""Gather what an import has to tell: the files and rows that it skipped, and why."""
+"""Collect an import's diagnostics: the files and rows that were skipped, with the reasons, and notes."""
 
 import csv
 import sqlite3
@@ -12,7 +12,7 @@ from msgspec import ValidationError
 from resultstore.errors import InvalidTypeError
 
 _LISTED_RANGES = 50
-_MISSHAPEN = (ValueError, OverflowError, InvalidTypeError, ValidationError, csv.Error, sqlite3.Error)
+_MALFORMED = (ValueError, OverflowError, InvalidTypeError, ValidationError, csv.Error, sqlite3.Error)
 
 
 class BadFileError(Exception):
@@ -24,14 +24,14 @@ class BadFileError(Exception):
 
 
 @dataclass
-class Remark:
-    """Something about a whole file or, where there are `lines`, about that many `rows` of it."""
+class Diagnostic:
+    """A message about a whole file or, if there are `lines`, about that many `rows` of the file."""
 
     path: Path
     reason: str
     rows: int = 0
-    lines: list[range] = field(default_factory=list)  # The first 50 stretches, counted from 1.
-    unlisted: int = 0
+    lines: list[range] = field(default_factory=list)  # The first 50 ranges, counted from 1.
+    unlisted: int = 0  # The number of rows beyond those ranges.
 
     def __str__(self) -> str:
         if not self.rows:
@@ -41,42 +41,42 @@ class Remark:
         return f"{self.path}, {'line' if listed.isdigit() else 'lines'} {listed}{more}: {self.reason}"
 
 
-class Remarks:
-    """Takes the same room for a million bad rows as for a hundred."""
+class Diagnostics:
+    """Collects diagnostics by file and reason, so a million bad rows take no more memory than a hundred."""
 
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
-        self.advance = advance  # Told how much more has been read, in bytes or characters.
+        self.advance = advance  # For the progress bar: called with each amount read, in bytes or characters.
         self.interrupted = False  # Whether a read failed in a way that the next might not.
-        self.skipped: dict[tuple[Path, str], Remark] = {}
-        self.told: dict[tuple[Path, str], Remark] = {}
+        self.skipped: dict[tuple[Path, str], Diagnostic] = {}
+        self.notes: dict[tuple[Path, str], Diagnostic] = {}
 
     def skip(self, path: Path, reason: str, line: int | None = None, last_line: int | None = None) -> None:
-        remark = self.skipped.setdefault((path, reason), Remark(path, reason))
+        diagnostic = self.skipped.setdefault((path, reason), Diagnostic(path, reason))
         if line is None:
             return
-        remark.rows += 1
+        diagnostic.rows += 1
         end = (last_line or line) + 1
-        if remark.lines and remark.lines[-1].stop == line:
-            remark.lines[-1] = range(remark.lines[-1].start, end)
-        elif len(remark.lines) < _LISTED_RANGES:
-            remark.lines.append(range(line, end))
+        if diagnostic.lines and diagnostic.lines[-1].stop == line:
+            diagnostic.lines[-1] = range(diagnostic.lines[-1].start, end)
+        elif len(diagnostic.lines) < _LISTED_RANGES:
+            diagnostic.lines.append(range(line, end))
         else:
-            remark.unlisted += 1
+            diagnostic.unlisted += 1
 
-    def tell(self, path: Path, text: str) -> None:
-        self.told.setdefault((path, text), Remark(path, text))
+    def note(self, path: Path, text: str) -> None:
+        self.notes.setdefault((path, text), Diagnostic(path, text))
 
-    def add(self, skipped: Iterable[Remark], notes: Iterable[Remark]) -> None:
-        for own, others in ((self.skipped, skipped), (self.told, notes)):
-            for remark in others:
-                own.setdefault((remark.path, remark.reason), remark)
+    def add(self, skipped: Iterable[Diagnostic], notes: Iterable[Diagnostic]) -> None:
+        for own, others in ((self.skipped, skipped), (self.notes, notes)):
+            for diagnostic in others:
+                own.setdefault((diagnostic.path, diagnostic.reason), diagnostic)
 
     def passed_over(self, path: Path) -> None:
-        self.tell(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
+        self.note(path, "not read, as its run was read from a more exact log. To get it too, import it by its path.")
 
     @contextmanager
     def guarding(self, path: Path) -> Iterator[None]:
-        """Turn a failure to read `path` into a remark, so that one bad file does not stop the rest."""
+        """Turn a failure to read `path` into a diagnostic, so that one bad file does not stop the rest."""
         try:
             yield
         except BadFileError as error:
@@ -86,6 +86,6 @@ class Remarks:
             self.skip(Path(error.filename or path), f"cannot be read ({error.strerror or error}).")
         except RecursionError:
             self.skip(path, "nested too deeply to be read.")
-        except _MISSHAPEN as error:
+        except _MALFORMED as error:
             self.interrupted = True
             self.skip(path, f"damaged, or not laid out as its format's writer does it ({error!s:.200}).")

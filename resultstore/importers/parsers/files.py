@@ -11,9 +11,9 @@ import yaml
 
 from resultstore.core.values import MAX_DEPTH, MAX_SIZE, plain_config
 from resultstore.errors import ResultStoreError
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.pyobjects import load_yaml
-from resultstore.importers.parsers.runs import Place
+from resultstore.importers.parsers.runs import Position
 
 MAX_LINE = MAX_SIZE
 MAX_JSON_BYTES = 512 * 2**20
@@ -30,27 +30,27 @@ _CONFIG_FILES = (
 )
 
 
-def lines(path: Path, remarks: Remarks, place: Place | None = None) -> Iterator[str]:
-    """With their ends, which are all `\\n`. Bytes that are not UTF-8 are left for `is_utf8` to find.
+def lines(path: Path, diagnostics: Diagnostics, position: Position | None = None) -> Iterator[str]:
+    """The file's lines, ending in `\\n`. Bytes that are not UTF-8 are left for `is_utf8` to find.
 
-    They begin at `place`, which is moved past the last line that has an end.
+    They begin at `position`, which is moved past the last line that has an end.
     """
-    place = place or Place()
-    place.is_exact, torn = False, ""
+    position = position or Position()
+    position.is_exact, torn = False, ""
     with open(path, "rb") as raw, io.TextIOWrapper(raw, "utf-8-sig", "surrogateescape") as file:
-        raw.seek(place.offset)
+        raw.seek(position.offset)
         while not torn and (line := file.readline(MAX_LINE + 1)):
             if len(line) > MAX_LINE:
-                reason = f"line {place.line + 1} passes the limit of {MAX_LINE:,} characters, so reading stopped there."
-                raise BadFileError(path, reason)
+                limit = f"the limit of {MAX_LINE:,} characters"
+                raise BadFileError(path, f"line {position.line + 1} passes {limit}, so reading stopped there.")
             if line[-1] == "\n":
-                place.line += 1
+                position.line += 1
             else:
                 torn = line  # What a writer adds meanwhile is the rest of this line, and no new one.
-            remarks.advance(len(line))
+            diagnostics.advance(len(line))
             yield line
-        place.offset = raw.tell() - len(torn.encode(errors="surrogateescape"))
-    place.is_exact = not torn or (path, TORN) in remarks.skipped
+        position.offset = raw.tell() - len(torn.encode(errors="surrogateescape"))
+    position.is_exact = not torn or (path, TORN) in diagnostics.skipped
 
 
 def is_utf8(line: str) -> bool:
@@ -58,8 +58,8 @@ def is_utf8(line: str) -> bool:
 
 
 def first_line(path: Path) -> str:
-    """The first that is not blank."""
-    return next((line.strip() for line in lines(path, Remarks()) if line.strip()), "")
+    """The first line that is not blank."""
+    return next((line.strip() for line in lines(path, Diagnostics()) if line.strip()), "")
 
 
 def has_content(path: Path) -> bool:
@@ -99,9 +99,9 @@ def read_yaml(path: Path) -> Any:
         raise BadFileError(path, f"not valid YAML ({' '.join(str(error).split()):.200}).") from None
 
 
-def read_config(path: Path, remarks: Remarks) -> dict[str, Any]:
-    """A JSON or YAML file's mapping; an empty one, with a remark, if it cannot be had."""
-    with remarks.guarding(path):
+def read_config(path: Path, diagnostics: Diagnostics) -> dict[str, Any]:
+    """A JSON or YAML file's mapping; empty, with a diagnostic, if the file cannot be read."""
+    with diagnostics.guarding(path):
         loaded = (read_json if path.suffix == ".json" else read_yaml)(path)
         try:
             return plain_config({} if loaded is None else loaded)
@@ -110,7 +110,7 @@ def read_config(path: Path, remarks: Remarks) -> dict[str, Any]:
     return {}
 
 
-def config_in(folder: Path, remarks: Remarks) -> dict[str, Any]:
-    """From the first file there under a name that training tools give their config."""
+def config_in(folder: Path, diagnostics: Diagnostics) -> dict[str, Any]:
+    """The config in the folder's first file with one of the names that training tools use."""
     path = next((folder / name for name in _CONFIG_FILES if has_content(folder / name)), None)
-    return read_config(path, remarks) if path else {}
+    return read_config(path, diagnostics) if path else {}

@@ -1,4 +1,4 @@
-"""Flatten a file's records quickly. Nearly all have the keys of an earlier one, so those are worked out once."""
+"""A cache of key layouts over `flatten`, as most records repeat an earlier one's keys."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from resultstore.core.values import MAX_DEPTH, flatten
 
 _SCALARS = frozenset({float, int, bool, str, type(None)})
-_KEPT_SHAPES, _SHORT_LIST = 256, 10_000
+_CACHED_LAYOUTS, _SHORT_LIST = 256, 10_000
 
 
 class Flattener:
@@ -17,36 +17,36 @@ class Flattener:
 
     def __call__(self, record: Mapping[str, Any]) -> dict[str, Any]:
         path: list[Any] = []
-        leaves: list[Any] = []
-        if not _walk(record, path, leaves, 2):
+        scalars: list[Any] = []
+        if not _walk(record, path, scalars, 2):
             return flatten(record)
-        if keys := self._keys.get(shape := tuple(path)):
-            return dict(zip(keys, leaves, strict=False))
+        if keys := self._keys.get(layout := tuple(path)):
+            return dict(zip(keys, scalars, strict=False))
         clashes: dict[str, str] = {}
         flat = flatten(record, clashes)
         if not clashes:
-            if len(self._keys) == _KEPT_SHAPES:
+            if len(self._keys) == _CACHED_LAYOUTS:
                 self._keys.clear()
-            self._keys[shape] = list(flat)
+            self._keys[layout] = list(flat)
         return flat
 
 
-def _walk(record: Mapping[str, Any], path: list[Any], leaves: list[Any], depth: int) -> bool:
-    """Gather the keys, with where each inner dict begins, and the values. False for what needs a closer look."""
+def _walk(record: Mapping[str, Any], path: list[Any], scalars: list[Any], depth: int) -> bool:
+    """Gather the keys, with where each inner dict begins, and the values. False if `flatten` must check it."""
     path += record
     values = record.values()
     if _SCALARS.issuperset(map(type, values)):
-        leaves += values
+        scalars += values
         return True
     for at, value in enumerate(values):
         kind = type(value)
         if kind is dict and value:
             path.append(at)
-            if depth >= MAX_DEPTH or not _walk(value, path, leaves, depth + 1):
+            if depth >= MAX_DEPTH or not _walk(value, path, scalars, depth + 1):
                 return False
             path.append(None)
         elif kind is not list or (len(value) < _SHORT_LIST and _SCALARS.issuperset(map(type, value))):
-            leaves.append(value)
+            scalars.append(value)
         else:
             return False
     return True

@@ -9,7 +9,7 @@ from msgspec import DecodeError
 from msgspec.json import Decoder
 
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.runs import Bookmark
 from resultstore.importers.parsers.tables import Record
 
@@ -18,20 +18,20 @@ _NO_OBJECT = "not a JSON object."
 _strict_object: Callable[[str], Any] = Decoder(dict).decode
 
 
-def json_records(path: Path, remarks: Remarks, bookmark: Bookmark | None = None) -> Iterator[Record]:
+def json_records(path: Path, diagnostics: Diagnostics, bookmark: Bookmark | None = None) -> Iterator[Record]:
     """One object a line, with NaN as Python writes it; or, once an editor has laid it out, one object or a list."""
     start = files.first_line(path)
     if start == "{" or (start.startswith("[") and start[1:].lstrip()[:1] in ("", "{")):
-        yield from _document(path, remarks)
+        yield from _document(path, diagnostics)
         return
-    place = (bookmark or Bookmark()).place(path)
-    for number, line in enumerate(files.lines(path, remarks, place), place.line + 1):
+    position = (bookmark or Bookmark()).position(path)
+    for number, line in enumerate(files.lines(path, diagnostics, position), position.line + 1):
         try:
             record = _strict_object(line)
         except (DecodeError, UnicodeError, RecursionError):
             record = _lenient_object(line)
             if isinstance(record, str):
-                remarks.skip(path, record, number)
+                diagnostics.skip(path, record, number)
         if isinstance(record, dict):
             yield number, record
 
@@ -53,10 +53,10 @@ def _lenient_object(line: str) -> dict[str, Any] | str | None:
     return record if isinstance(record, dict) else _NO_OBJECT
 
 
-def _document(path: Path, remarks: Remarks) -> Iterator[Record]:
+def _document(path: Path, diagnostics: Diagnostics) -> Iterator[Record]:
     loaded = files.read_json(path)
     for number, record in enumerate(loaded if isinstance(loaded, list) else [loaded], 1):
         if isinstance(record, dict):
             yield number, record
         else:
-            remarks.skip(path, f"holds an item that is {_NO_OBJECT}")
+            diagnostics.skip(path, f"holds an item that is {_NO_OBJECT}")

@@ -11,7 +11,7 @@ from msgspec import Struct, convert, to_builtins
 
 from resultstore.core.packing import pack, unpack
 from resultstore.core.values import MAX_EXACT_INT, MAX_NAME_BYTES
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.runs import Bookmark, Row
 
 _Placed = tuple[int, int, int, int, int, str, str | bytes]  # Attempt, lap, step, turn, time, key and value.
@@ -29,7 +29,7 @@ class Point(NamedTuple):
     value: Any  # A float, or else text or attachments.
     step: int
     at: int
-    part: str = ""  # Which of a run's writers logged it.
+    part: str = ""  # Which of a run's writers logged the point.
 
 
 class Purge(NamedTuple):
@@ -45,15 +45,15 @@ class _Attempts(Struct):
     number: int = 0
     latest: dict[str, tuple[int, int]] = {}  # Each key's step in this attempt, and how often it has repeated.
     highest: dict[str, int] = {}  # Each part's highest step that no purge has taken back.
-    parts: list[str] = []  # Those with points in this attempt.
+    parts: list[str] = []  # The parts with points in this attempt.
     purges: list[dict[str, int]] = []  # For each attempt after the first, the step at which each part purged.
-    of_numbers: list[str] = []  # The keys that have had one.
+    of_numbers: list[str] = []  # The keys that have had a number.
     media: dict[str, tuple[int, int]] = {}  # Each key's step in this attempt, and how often it has gone back.
     last_row: tuple[int, int, list[str]] | None = None  # Its attempt, step and keys.
 
     def placed(self, points: Iterable[Point | Purge]) -> Iterator[_Placed]:
         """Media are often logged with no step, or at one of their own, so only numbers begin an attempt."""
-        waiting: list[Point] = []  # Media since one went back. The next number tells whether that was a restart.
+        waiting: list[Point] = []  # Media whose step went back. The next number shows if the run restarted.
         for point in points:
             if isinstance(point, Purge):
                 yield from self._placed_media(waiting)
@@ -106,10 +106,10 @@ class _Attempts(Struct):
             self.purges[-1][part], self.highest[part] = step, step - 1
 
 
-def gathered(
+def point_rows(
     points: Iterable[Point | Purge],
     path: Path,
-    remarks: Remarks,
+    diagnostics: Diagnostics,
     bookmark: Bookmark,
     by_time: bool = False,
     first_numbers: dict[str, float] | None = None,
@@ -121,13 +121,13 @@ def gathered(
     """
     attempts = convert(bookmark.kept.get("points", {}), _Attempts)
     with closing(sqlite3.connect("")) as spool:
-        points = _within_limits(points, path, remarks)
+        points = _within_limits(points, path, diagnostics)
         placed = attempts.placed(_by_time(points, spool) if by_time else points)
         names: dict[tuple[str, type], int] = {}
         spool.execute("CREATE TABLE point (attempt, lap, step, turn, at, key, value)")
         numbered = ((*place, names.setdefault((key, type(held)), len(names)), held) for *place, key, held in placed)
         spool.executemany("INSERT INTO point VALUES (?, ?, ?, ?, ?, ?, ?)", numbered)
-        # A key of numbers stays one, whatever else was logged under its name.
+        # Numbers keep their key, and media logged under the same name get another.
         of_numbers = dict.fromkeys([*attempts.of_numbers, *(key for key, kind in names if kind is str)])
         keys = [f"{key} (2)" if kind is bytes and key in of_numbers else key for key, kind in names]
         attempts.of_numbers = list(of_numbers)
@@ -135,16 +135,17 @@ def gathered(
             first_numbers |= {keys[key]: float.fromhex(value) for key, value in spool.execute(_FIRST_NUMBERS)}
         found = spool.execute("SELECT * FROM point ORDER BY attempt, lap, step, turn, rowid")
         ended_with, last = attempts.last_row, None
-        for attempt, its_points in itertools.groupby(found, lambda point: point[0]):
+        for attempt, attempt_points in itertools.groupby(found, lambda point: point[0]):
             purged_at = attempts.purged_at(attempt)
             if len(purged_at) > 1:
-                remarks.tell(path, "its writers purged at different steps. Results are superseded from the highest.")
+                reason = "its writers purged at different steps. Results are superseded from the highest."
+                diagnostics.note(path, reason)
             resume_from = purged_at[-1] - 1 if purged_at else None
-            for (_, step, _), group in itertools.groupby(its_points, lambda point: point[1:4]):
+            for (_, step, _), group in itertools.groupby(attempt_points, lambda point: point[1:4]):
                 for values, at in _rows_at_a_step(group, keys):
-                    goes_on = last is None and _is_rest_of(ended_with, attempt, step, values)
-                    last = attempt, step, [*ended_with[2], *values] if goes_on and ended_with else list(values)
-                    yield Row(values, step, at, None, attempt, resume_from, goes_on)
+                    continues = last is None and _is_rest_of(ended_with, attempt, step, values)
+                    last = attempt, step, [*ended_with[2], *values] if continues and ended_with else list(values)
+                    yield Row(values, step, at, None, attempt, resume_from, continues)
         attempts.last_row = last or ended_with
     bookmark.kept["points"] = to_builtins(attempts)
 
@@ -167,10 +168,10 @@ def _rows_at_a_step(points: Iterable[Any], keys: list[str]) -> Iterator[tuple[di
     yield values, first_at
 
 
-def _within_limits(points: Iterable[Point | Purge], path: Path, remarks: Remarks) -> Iterator[Point | Purge]:
+def _within_limits(points: Iterable[Point | Purge], path: Path, diagnostics: Diagnostics) -> Iterator[Point | Purge]:
     for point in points:
         if abs(point.step) > MAX_EXACT_INT or (isinstance(point, Point) and len(point.key) > MAX_NAME_BYTES // 4):
-            remarks.skip(path, f"holds steps past 2**53, or keys of over {MAX_NAME_BYTES // 4} characters.")
+            diagnostics.skip(path, f"holds steps past 2**53, or keys of over {MAX_NAME_BYTES // 4} characters.")
         else:
             yield point
 

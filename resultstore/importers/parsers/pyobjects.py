@@ -99,13 +99,13 @@ def _key(value: Any) -> Any:
 def _object(name: str, parts: _Reduced) -> Any:
     for pattern, read in _READERS:
         if pattern.fullmatch(name):
-            with suppress(ValidationError, ValueError, OverflowError):  # Then it is not what its name suggests.
+            with suppress(ValidationError, ValueError, OverflowError):  # The object is not what its name suggests.
                 return read(name, parts)
     return _any_object(name, parts)
 
 
 def _any_object(name: str, parts: _Reduced) -> Any:
-    """Its items, else its fields, else what it was made from, such as an Enum member's value."""
+    """The object's items, else its fields, else its arguments, such as an Enum member's value."""
     if parts.dictitems is not None or parts.listitems is not None:
         return parts.listitems if parts.dictitems is None else parts.dictitems
     # A class with slots has a pair of dicts for its state.

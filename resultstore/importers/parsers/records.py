@@ -8,7 +8,7 @@ from typing import Any
 from resultstore.core.values import plain_config, split_config, whole_number
 from resultstore.errors import ResultStoreError
 from resultstore.importers.parsers.cells import number
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.flatten import Flattener
 from resultstore.importers.parsers.runs import Bookmark, Row, iso_time, microseconds
@@ -25,7 +25,11 @@ _YEAR_2001, _YEAR_2100 = 10**9, 41 * 10**8
 
 
 def rows_of(
-    records: Iterable[Record], path: Path, remarks: Remarks, bookmark: Bookmark, step_keys: Sequence[str] = STEP_KEYS
+    records: Iterable[Record],
+    path: Path,
+    diagnostics: Diagnostics,
+    bookmark: Bookmark,
+    step_keys: Sequence[str] = STEP_KEYS,
 ) -> Iterator[Row]:
     """A row without a step or a time has the previous one's; a file without any, a count and its own time."""
     step, at, step_key, time_key, earlier_config = bookmark.kept.get("rows", (0, 0, None, None, None))
@@ -39,7 +43,7 @@ def rows_of(
             values = flatten(metrics)
             config = None if given is None or given == last_config else plain_config(given)
         except ResultStoreError as error:
-            remarks.skip(path, str(error).partition(". ")[0].rpartition("' is ")[2][-120:] + ".", line)
+            diagnostics.skip(path, str(error).partition(". ")[0].rpartition("' is ")[2][-120:] + ".", line)
             continue
         if step_key is None or time_key is None:
             if keys != (keys := list(values)):
@@ -53,7 +57,7 @@ def rows_of(
         elif (own := _step(values.get(step_key))) is not None:
             step = own
         elif isinstance(values.get(step_key), str):
-            remarks.skip(path, f"its {step_key!r} is text, not a number.", line)
+            diagnostics.skip(path, f"its {step_key!r} is text, not a number.", line)
             continue
         if time_key:
             at = _time(values.get(time_key)) or at

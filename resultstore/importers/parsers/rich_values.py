@@ -14,7 +14,7 @@ from resultstore.core.rich.table import Table
 from resultstore.core.values import flatten
 from resultstore.errors import ResultStoreError
 from resultstore.importers.parsers.cells import MISSING
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 
 _SHOWN = ("image", "audio", "video")
 _UNKNOWN = "application/octet-stream"
@@ -23,7 +23,7 @@ _TYPES = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp", ".wav":
 
 
 class LeftOutError(Exception):
-    """A rich value cannot be had. The message says why, and is the same for all of its kind."""
+    """A rich value cannot be read. The message names no value, so that equal causes are reported once."""
 
 
 def inside(folder: Path, name: str) -> Path:
@@ -43,37 +43,37 @@ def attached(folder: Path, name: str, caption: object = None, kind: str | None =
     path = inside(folder, name)
     media_type = _TYPES.get(path.suffix.lower(), _UNKNOWN)
     family = media_type.partition("/")[0]
-    said = None if caption is None else str(caption)
+    text = None if caption is None else str(caption)
     try:
         if path.stat().st_size > MAX_BYTES:
             size, stamp = stamp_of(path)
-            return Attachment("file", media_type, None, said, str(path), size, stamp=stamp)
+            return Attachment("file", media_type, None, text, str(path), size, stamp=stamp)
         data = path.read_bytes()
     except OSError as error:
         raise LeftOutError(f"names files that cannot be read ({error.strerror}).") from None
     if family in _SHOWN:
-        return Attachment(kind or family, media_type, data, said)
+        return Attachment(kind or family, media_type, data, text)
     # A copy has no path, so that it is the same value once its folder has moved.
-    return Attachment("file", media_type, data, said or path.name)
+    return Attachment("file", media_type, data, text or path.name)
 
 
 def table_of(rows: Any, columns: Any = None) -> Attachment:
     return Table(convert(rows, list[list[Any] | dict[str, Any]]), convert(columns, list[Any] | None))
 
 
-def or_missing(make: Callable[[], Any], path: Path, remarks: Remarks) -> Any:
-    """One bad rich value spoils only itself."""
+def or_missing(make: Callable[[], Any], path: Path, diagnostics: Diagnostics) -> Any:
+    """The result of `make`, or `MISSING` with a diagnostic, so that a bad rich value does not cost its row."""
     try:
         return make()
     except LeftOutError as error:
-        remarks.skip(path, str(error))
+        diagnostics.skip(path, str(error))
     except (ResultStoreError, ValidationError, ValueError, OverflowError):
-        remarks.skip(path, "has rich values that are damaged or past a limit, so those were left out.")
+        diagnostics.skip(path, "has rich values that are damaged or past a limit, so those were left out.")
     return MISSING
 
 
 def with_rich_values(
-    record: dict[str, Any], rich: Callable[[dict[str, Any]], Any], path: Path, remarks: Remarks
+    record: dict[str, Any], rich: Callable[[dict[str, Any]], Any], path: Path, diagnostics: Diagnostics
 ) -> dict[str, Any]:
     """A record's flat values, where `rich` makes the value of each object that has a `_type`."""
 
@@ -83,7 +83,7 @@ def with_rich_values(
         if type(value) is not dict:
             return value
         if type(value.get("_type")) is str:
-            return or_missing(lambda: rich(value), path, remarks)
+            return or_missing(lambda: rich(value), path, diagnostics)
         return entries(value) or (MISSING if value else value)
 
     def entries(mapping: dict[str, Any]) -> dict[str, Any]:
@@ -92,5 +92,5 @@ def with_rich_values(
     try:
         return flatten(entries(record))
     except (ResultStoreError, RecursionError):
-        remarks.skip(path, "has results that are too large or too deeply nested, so those were left out.")
+        diagnostics.skip(path, "has results that are too large or too deeply nested, so those were left out.")
         return {}

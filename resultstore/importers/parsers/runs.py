@@ -1,4 +1,4 @@
-"""What a format's module is given, a folder, and what it makes of it: runs and their rows."""
+"""The input of a format's module, a `Folder`, and its output: `Run`s and their `Row`s."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from resultstore.core.statuses import TERMINATED
-from resultstore.importers.parsers.diagnostics import Remarks
-from resultstore.importers.parsers.system_and_console import Aside
+from resultstore.importers.parsers.diagnostics import Diagnostics
+from resultstore.importers.parsers.system_and_console import NumberedEvent
 
 _YEAR_9999 = 253_370_764_800 * 10**6
 
@@ -24,7 +24,7 @@ class Row(NamedTuple):
     config: dict[str, Any] | None = None  # Only where it differs from the previous row's.
     attempt: int | None = None  # From 0. None: a step that starts over begins the next.
     resume_from: int | None = None  # Its attempt supersedes the earlier ones' results past this step.
-    goes_on: bool = False  # It is the rest of the row that the previous reading ended with.
+    continues: bool = False  # Whether this is the rest of the last row of the previous import.
 
 
 class Failure(NamedTuple):
@@ -33,7 +33,7 @@ class Failure(NamedTuple):
     message: str
     traceback: str | None
     step: int | None = None
-    attempt: int | None = None  # None: the one that was under way at that time.
+    attempt: int | None = None  # None: the attempt that was running at that time.
 
 
 class Span(NamedTuple):
@@ -45,7 +45,7 @@ class Span(NamedTuple):
     ended_by: str | None = "close"
 
 
-class Said(NamedTuple):
+class LogMessage(NamedTuple):
     at: int
     text: str
     level: int
@@ -53,7 +53,7 @@ class Said(NamedTuple):
     attempt: int
 
 
-class Place(Struct, array_like=True):
+class Position(Struct, array_like=True):
     """How much of a file has been read."""
 
     offset: int = 0
@@ -62,40 +62,40 @@ class Place(Struct, array_like=True):
 
 
 class Bookmark(Struct):
-    """Where reading a run begins. A reader that can go on from where it ended moves this there."""
+    """Where reading a run begins. A reader that can resume moves the bookmark to where it stopped."""
 
-    places: dict[str, Place] = {}
+    positions: dict[str, Position] = {}
     kept: dict[str, Any] = {}  # What each reader must remember of the earlier rows, as JSON can hold it.
 
-    def place(self, path: Path) -> Place:
-        return self.places.setdefault(str(path), Place())
+    def position(self, path: Path) -> Position:
+        return self.positions.setdefault(str(path), Position())
 
 
 @dataclass(eq=False)
 class Run:
-    """A trial to be. Reading `rows` may fill in `config` before the first row, and the rest by the last."""
+    """Another tool's run. Reading `rows` may fill in `config` before the first row, and other fields by the last."""
 
     format: str
     folder: Path
     sources: list[Path]  # The files that hold its rows.
-    rows: Callable[[Remarks, Bookmark], Iterator[Row]]
-    key: str = ""  # Tells it from other runs in its folder; empty for the run that the folder stands for.
+    rows: Callable[[Diagnostics, Bookmark], Iterator[Row]]
+    key: str = ""  # Distinguishes the runs of one folder; empty for the folder's main run.
     name: str = ""
     experiment: str = ""
     source_id: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
-    last_config: dict[str, Any] | None = None  # One that was set after the last row.
+    last_config: dict[str, Any] | None = None  # A config that was set after the last row.
     status: str = TERMINATED
     started_at: int | None = None
     ended_at: int | None = None
     spans: list[Span] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
-    messages: Callable[[Remarks], Iterable[Said]] | None = None
-    asides: Callable[[Remarks], Iterable[Aside]] | None = None  # Read after the last row.
+    messages: Callable[[Diagnostics], Iterable[LogMessage]] | None = None
+    system_and_console: Callable[[Diagnostics], Iterable[NumberedEvent]] | None = None  # Read after the last row.
     tags: dict[str, str | None] = field(default_factory=dict)
     driver: dict[str, Any] | None = None
-    companions: list[Path] = field(default_factory=list)  # Further files that reading it opens.
-    head: dict[str, Any] | None = None  # What it is recognised by, where that is not its first row's values.
+    companions: list[Path] = field(default_factory=list)  # Further files that are opened to read the run.
+    head: dict[str, Any] | None = None  # The values that identify a moved run, if not those of the first row.
     summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
     # These two are set before the first row.
     latest: Row | None = None  # Values that the tool writes over as the run goes on. Each change is a new result.
@@ -119,7 +119,7 @@ class Folder:
     files: list[str]
     folders: list[str]
     named: bool = False  # Whether the user named its one file, which is then read whatever it is called.
-    has_run: bool = False  # Whether a run stands for the folder.
+    has_run: bool = False  # Whether the folder's main run has been found.
 
     def take(self, wanted: Callable[[str], object], folders: bool = False) -> list[Path]:
         names = self.folders if folders else self.files
@@ -141,7 +141,7 @@ def microseconds(time: object, per_second: int = 1) -> int | None:
 
 
 def iso_time(text: object, zone: timezone | None = timezone.utc) -> int | None:
-    """An ISO date and time, or None. One that names no zone is in `zone`, where None is this machine's."""
+    """An ISO date and time, or None. A time without a zone is in `zone`, where None is this machine's."""
     try:
         time = datetime.fromisoformat(str(text).replace("Z", "+00:00"))
         return microseconds(time.replace(tzinfo=time.tzinfo or zone).timestamp())

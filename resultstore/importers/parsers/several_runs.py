@@ -1,15 +1,14 @@
 """Split a file of rows that holds several runs, by the columns that tell them apart."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.records import STEP_KEYS, plain_name, rows_of
 from resultstore.importers.parsers.runs import Bookmark, Row, Run
-from resultstore.importers.parsers.tables import Record
+from resultstore.importers.parsers.tables import Record, RecordReader
 
 MAX_RUNS, MAX_BYTES = 10_000, 128 * 2**20
 
@@ -20,10 +19,10 @@ _DESCRIBING = ("experiment", "exp_name", "model", "model_name", "method", "algor
 _Label = tuple[str, ...]
 
 
-def split(run: Run, records: Callable[[Path, Remarks, Bookmark], Iterator[Record]], remarks: Remarks) -> list[Run]:
+def split(run: Run, records: RecordReader, diagnostics: Diagnostics) -> list[Run]:
     """The run as it is, unless its file holds several."""
     (path,) = run.sources
-    _, first = next(records(path, Remarks(), Bookmark()), (0, {}))
+    _, first = next(records(path, Diagnostics(), Bookmark()), (0, {}))
     by_name = {plain_name(key): key for key, value in first.items() if not isinstance(value, dict | list)}
     step_key = next((by_name[name] for name in STEP_KEYS if name in by_name), None)
     columns = [by_name[name] for name in (*_NAMING, *_DESCRIBING) if name in by_name]
@@ -31,7 +30,7 @@ def split(run: Run, records: Callable[[Path, Remarks, Bookmark], Iterator[Record
         return [run]
     labels: dict[_Label, Any] = {}
     steps_repeat, highest = False, None
-    for label, (_, record) in _labelled(records(path, Remarks(), Bookmark()), columns):
+    for label, (_, record) in _labelled(records(path, Diagnostics(), Bookmark()), columns):
         step = record.get(step_key or "")
         step = step if isinstance(step, int | float) else None
         if label not in labels and len(labels) <= MAX_RUNS:
@@ -46,14 +45,14 @@ def split(run: Run, records: Callable[[Path, Remarks, Bookmark], Iterator[Record
     if len(labels) > MAX_RUNS or path.stat().st_size > MAX_BYTES:
         limit = f"{MAX_RUNS:,} runs or {MAX_BYTES >> 20} MiB"
         raise BadFileError(path, f"holds several runs, told by {by}, and is past the limit of {limit}. Split the file.")
-    remarks.tell(path, f"holds {len(labels):,} runs, so it was split by {by}.")
+    diagnostics.note(path, f"holds {len(labels):,} runs, so it was split by {by}.")
     groups: defaultdict[_Label, list[Record]] = defaultdict(list)
 
-    def rows(label: _Label, said: Remarks) -> Iterator[Row]:
+    def rows(label: _Label, diagnostics: Diagnostics) -> Iterator[Row]:
         if not groups:
-            for its, record in list(_labelled(records(path, said, Bookmark()), columns)):
-                groups[its].append(record)
-        return rows_of(groups[label], path, said, Bookmark())
+            for owner, record in list(_labelled(records(path, diagnostics, Bookmark()), columns)):
+                groups[owner].append(record)
+        return rows_of(groups[label], path, diagnostics, Bookmark())
 
     def part(number: int, label: _Label) -> Run:
         given = {column: text for column, text in zip(columns, label, strict=True) if column in varying}
@@ -62,7 +61,7 @@ def split(run: Run, records: Callable[[Path, Remarks, Bookmark], Iterator[Record
         return replace(
             run,
             format=f"{run.format} of several runs",
-            rows=lambda said, _: rows(label, said),
+            rows=lambda diagnostics, _: rows(label, diagnostics),
             # The first is the run that the file held before others were appended.
             key=f"{path.name}#{label}" if number else run.key,
             name=names[0] if len(given) == 1 and names and not names[0].isdigit() else name,

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import EITHER_MARK, MISSING, WITH_MARK, cell_value, local_number, number
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
-from resultstore.importers.parsers.runs import Bookmark, Place
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
+from resultstore.importers.parsers.runs import Bookmark, Position
 
 NO_LINE_END = "has no final line end. If its writer was cut off, check the last value."
 
@@ -22,13 +22,14 @@ _NEARLY_NUMBER = re.compile(r"[-+($€£]{0,2}\d[\d.,]{0,40}(?:[)-]| ?%| [^\W\d]
 _UNIT = re.compile(r"[-%]|[(\[].{0,12}[)\]]|n/a|[mµn]?s|sec|min|h|[KMG]i?B")
 
 Record = tuple[int, dict[str, Any]]  # With its line's number.
+RecordReader = Callable[[Path, Diagnostics, Bookmark], Iterator[Record]]
 
 
 class _Cells(NamedTuple):
     line: int
     last_line: int
     cells: list[str]
-    ended: bool  # Whether a line end follows it.
+    ended: bool  # Whether a line end follows the row.
     in_quotes: bool  # Whether the file ends inside one of its quoted cells.
 
 
@@ -51,28 +52,31 @@ class Table:
             raise BadFileError(path, "has no header. Put a line that names the columns above the first row.")
 
     def records(
-        self, remarks: Remarks, is_text: Callable[[str], bool] = lambda _: False, bookmark: Bookmark | None = None
+        self,
+        diagnostics: Diagnostics,
+        is_text: Callable[[str], bool] = lambda _: False,
+        bookmark: Bookmark | None = None,
     ) -> Iterator[Record]:
         """Each row's values by name, without the blank ones. Columns that are `is_text` stay as written."""
         bookmark = bookmark or Bookmark()
-        place = bookmark.place(self.path)
+        position = bookmark.position(self.path)
         names, is_first = bookmark.kept.get(f"header of {self.path}", (self.names, True))
-        readers = self._readers(names, is_text, remarks)
-        for row in self._body(remarks, place):
+        readers = self._readers(names, is_text, diagnostics)
+        for row in self._body(diagnostics, position):
             self._is_settled &= not row.in_quotes
             cells = row.cells
             if cells[0].startswith("#") and len(cells) < len(names):
                 continue
             if _is_header(cells, names):
                 names = _names(cells)
-                readers = self._readers(names, is_text, remarks)
+                readers = self._readers(names, is_text, diagnostics)
             elif fault := _fault(row, len(names)):
-                remarks.skip(self.path, fault, row.line, row.last_line)
+                diagnostics.skip(self.path, fault, row.line, row.last_line)
             elif is_first and _are_units(cells):
-                remarks.skip(self.path, "units, not a result.", row.line)
+                diagnostics.skip(self.path, "units, not a result.", row.line)
             else:
                 if not row.ended:
-                    remarks.tell(self.path, NO_LINE_END)
+                    diagnostics.note(self.path, NO_LINE_END)
                 is_first = False
                 values = {
                     name: value
@@ -81,21 +85,20 @@ class Table:
                 }
                 yield row.line, values
         bookmark.kept[f"header of {self.path}"] = names, is_first
-        place.is_exact &= self._is_settled
+        position.is_exact &= self._is_settled
 
     def _readers(
-        self, names: list[str], is_text: Callable[[str], bool], remarks: Remarks
+        self, names: list[str], is_text: Callable[[str], bool], diagnostics: Diagnostics
     ) -> list[Callable[[str], Any]]:
-        told = [reason for path, reason in remarks.told if path == self.path]
-        doubtful = {name for name in names for reason in told if reason.startswith(f"{name!r} has cells")}
+        notes = [reason for path, reason in diagnostics.notes if path == self.path]
+        doubtful = {name for name in names for reason in notes if reason.startswith(f"{name!r} has cells")}
 
         def read(name: str, cell: str) -> Any:
             value = self._value(cell)
             if type(value) is str and name not in doubtful and _NEARLY_NUMBER.fullmatch(cell):
                 doubtful.add(name)
-                remarks.tell(
-                    self.path, f"{name!r} has cells such as {cell!r}, which are no plain numbers and stay text."
-                )
+                reason = f"{name!r} has cells such as {cell!r}, which are no plain numbers and stay text."
+                diagnostics.note(self.path, reason)
             return value
 
         return [str if is_text(name) else partial(read, name) for name in names]
@@ -119,9 +122,9 @@ class Table:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """The one that most of the file's numbers show beyond doubt."""
+        """The mark that most of the file's unambiguous numbers use."""
         votes = Counter[str]()
-        for row in self._body(Remarks(), Place()):
+        for row in self._body(Diagnostics(), Position()):
             for cell in row.cells:
                 fitting = [mark for mark, pattern in WITH_MARK.items() if pattern.fullmatch(cell)]
                 if len(fitting) == 1:
@@ -131,12 +134,13 @@ class Table:
         self._is_settled &= bool(votes)
         return max(".,", key=votes.__getitem__) if votes else None
 
-    def _body(self, remarks: Remarks, place: Place) -> Iterator[_Cells]:
-        above = max(self._header_line - place.line, 0)
-        return _rows(itertools.islice(self._lines(remarks, place), above, None), self.delimiter, place.line + above)
+    def _body(self, diagnostics: Diagnostics, position: Position) -> Iterator[_Cells]:
+        above = max(self._header_line - position.line, 0)
+        lines = itertools.islice(self._lines(diagnostics, position), above, None)
+        return _rows(lines, self.delimiter, position.line + above)
 
-    def _lines(self, remarks: Remarks, place: Place) -> Iterator[str]:
-        for at, line in enumerate(files.lines(self.path, remarks, place), place.line + 1):
+    def _lines(self, diagnostics: Diagnostics, position: Position) -> Iterator[str]:
+        for at, line in enumerate(files.lines(self.path, diagnostics, position), position.line + 1):
             if not files.is_utf8(line):
                 raise BadFileError(self.path, f"line {at} is {files.NOT_UTF8}")
             # A power cut leaves NULs, and DOS an end-of-file mark.
@@ -144,7 +148,7 @@ class Table:
 
     def _head(self) -> list[str]:
         head, size = [], 0
-        for line in itertools.islice(self._lines(Remarks(), Place()), _HEAD_LINES):
+        for line in itertools.islice(self._lines(Diagnostics(), Position()), _HEAD_LINES):
             head.append(line)
             if (size := size + len(line)) > _HEAD_SIZE and len(head) > 2:
                 break

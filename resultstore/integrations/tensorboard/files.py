@@ -57,13 +57,13 @@ class FileWriter:
     def add_event(self, event: Any, step: Any = None, walltime: float | None = None) -> None:
         """Stores what importing the event would."""
         from resultstore.importers.formats.tensorboard.eventfiles import points_of
-        from resultstore.importers.parsers.diagnostics import Remarks
+        from resultstore.importers.parsers.diagnostics import Diagnostics
         from resultstore.importers.parsers.points import Point
         from resultstore.importers.parsers.runs import Bookmark
 
-        remarks, self._bookmark = Remarks(), self._bookmark or Bookmark()
+        diagnostics, self._bookmark = Diagnostics(), self._bookmark or Bookmark()
         step = (event.step or None) if step is None else step
-        points = list(points_of([event], Path(self._logdir), remarks, self._bookmark, time.time_ns() // 1000))
+        points = list(points_of([event], Path(self._logdir), diagnostics, self._bookmark, time.time_ns() // 1000))
         if hparams := self._bookmark.kept.pop("hparams"):
             self.destination.add_config(hparams)
         for point in points:
@@ -73,7 +73,7 @@ class FileWriter:
                 self.add_number(point.key, point.value, step, walltime)
             else:
                 self.add_made(point.key, lambda value=point.value: value, step, walltime)  # type: ignore[misc]
-        for _, reason in (*remarks.skipped, *remarks.told):
+        for _, reason in (*diagnostics.skipped, *diagnostics.notes):
             self.destination.tell(reason, f"An event for {self._logdir} {reason.replace('imported', 'stored')}")
 
     def add_graph(self, graph_profile: Any, walltime: float | None = None) -> None:

@@ -11,14 +11,14 @@ from resultstore.core.constants import SPLITS
 from resultstore.errors import InvalidValueError
 from resultstore.importers.formats.tensorboard import summaries
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.markdown_config import table_config
-from resultstore.importers.parsers.points import Point, Purge, gathered
+from resultstore.importers.parsers.points import Point, Purge, point_rows
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, microseconds
 
 LOOKS_FOR = "TensorBoard event files"
 
-HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # PyTorch's add_hparams names it by the time.
+HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # PyTorch's add_hparams names its folder by the time.
 _CREATED = re.compile(r"tfevents\.(\d+)")
 # By TensorFlow's number for the type: how `struct` reads it, and the field that holds it otherwise.
 _TYPES = {1: ("<f", "float_val"), 2: ("<d", "double_val"), 3: ("<i", "int_val"), 9: ("<q", "int64_val")}
@@ -28,7 +28,7 @@ def is_events(name: str) -> bool:
     return "tfevents" in name and not name.endswith(".profile-empty")
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     """One run for a folder's own files with those of its parts, such as `train` and `validation`."""
     affixes = dict.fromkeys(folder.take(is_events), ("", ""))  # What goes before and after each file's tags.
     dated = [name for name in folder.folders if HPARAMS_FOLDER.fullmatch(name)]
@@ -46,25 +46,25 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             affixes |= part
             folder.folders.remove(name)
     for path in affixes if folder.has_run else ():
-        remarks.passed_over(path)
+        diagnostics.passed_over(path)
     if not affixes or folder.has_run:
         return []
     sources = sorted(affixes, key=lambda path: (_created(path), path))
     if _only_heads_runs(folder, sources):
         return []
 
-    def points(remarks: Remarks, bookmark: Bookmark) -> Iterator[Point | Purge]:
+    def points(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Point | Purge]:
         for path in sources:
-            with remarks.guarding(path):
-                yield from _points(path, remarks, bookmark, *affixes[path])
+            with diagnostics.guarding(path):
+                yield from _points(path, diagnostics, bookmark, *affixes[path])
         run.config |= {key: value for key, value in bookmark.kept.get("hparams", {}).items() if key not in run.config}
 
-    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+    def rows(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
         # Release 0.1 read only numbers, and a run that has moved since is found by the first of those.
         run.head = {}
-        return gathered(points(remarks, bookmark), folder.path, remarks, bookmark, first_numbers=run.head)
+        return point_rows(points(diagnostics, bookmark), folder.path, diagnostics, bookmark, first_numbers=run.head)
 
-    run = Run("TensorBoard", folder.path, sources, rows, config=files.config_in(folder.path, remarks))
+    run = Run("TensorBoard", folder.path, sources, rows, config=files.config_in(folder.path, diagnostics))
     run.started_at = microseconds(_created(sources[0]))
     folder.has_run = True
     return [run]
@@ -74,11 +74,11 @@ def _only_heads_runs(folder: Folder, sources: list[Path]) -> bool:
     """Whether its own events hold no values, as where they declare the hparams of the runs in its subfolders."""
     if not any(next((folder.path / name).rglob("*tfevents*"), None) for name in folder.folders):
         return False
-    unheard, bookmark = Remarks(), Bookmark()
-    with unheard.guarding(folder.path):
-        if any(isinstance(point, Point) for path in sources for point in _points(path, unheard, bookmark)):
+    scratch, bookmark = Diagnostics(), Bookmark()
+    with scratch.guarding(folder.path):
+        if any(isinstance(point, Point) for path in sources for point in _points(path, scratch, bookmark)):
             return False
-    return not unheard.skipped and not bookmark.kept.get("hparams")
+    return not scratch.skipped and not bookmark.kept.get("hparams")
 
 
 def _created(path: Path) -> int:
@@ -100,8 +100,8 @@ def _only_events(folder: Path) -> list[Path]:
 def _line_of_chart(path: Path, run_folder: Path) -> str:
     """`add_scalars` gives each line of a chart a folder: `<tag>_<line>` in PyTorch, `<tag>/<line>` in tensorboardX."""
     place = path.parent.relative_to(run_folder).as_posix()
-    with Remarks().guarding(path):
-        points = _points(path, Remarks(), Bookmark())
+    with Diagnostics().guarding(path):
+        points = _points(path, Diagnostics(), Bookmark())
         first = next((point for point in points if isinstance(point, Point) and type(point.value) is float), None)
         if first and place.replace("/", "_").startswith(first.key.replace("/", "_") + "_"):
             return place[len(first.key) + 1 :]
@@ -109,25 +109,25 @@ def _line_of_chart(path: Path, run_folder: Path) -> str:
 
 
 def _points(
-    path: Path, remarks: Remarks, bookmark: Bookmark, before: str = "", after: str = ""
+    path: Path, diagnostics: Diagnostics, bookmark: Bookmark, before: str = "", after: str = ""
 ) -> Iterator[Point | Purge]:
-    """`before` and `after` go round each tag. The hparams that it meets are kept in the bookmark."""
+    """`before` and `after` go round each tag. The file's hparams are kept in the bookmark."""
     from resultstore.importers.formats.tensorboard.framing import read_events  # Here, as protobuf is slow to load.
 
-    events = read_events(path, remarks, bookmark.place(path))
-    return points_of(events, path, remarks, bookmark, files.modified_at(path), before, after)
+    events = read_events(path, diagnostics, bookmark.position(path))
+    return points_of(events, path, diagnostics, bookmark, files.modified_at(path), before, after)
 
 
 def points_of(
     events: Iterable[Any],
     path: Path,
-    remarks: Remarks,
+    diagnostics: Diagnostics,
     bookmark: Bookmark,
     fallback: int,
     before: str = "",
     after: str = "",
 ) -> Iterator[Point | Purge]:
-    """Of the events that belong in `path`. Those without a time get `fallback`."""
+    """The points in events from the file `path`. An event without a time gets `fallback`."""
     from google.protobuf.message import DecodeError
 
     from resultstore.loggers.tensorboard.hparams import PLUGIN as HPARAMS, read_hparams
@@ -144,33 +144,34 @@ def points_of(
                 yield Purge(event.step, part)
             has_started = True
         elif what in ("graph_def", "meta_graph_def"):
-            remarks.tell(path, "holds a graph, which is not imported.")
+            diagnostics.note(path, "holds a graph, which is not imported.")
         media: dict[str, Any] = {}
         # A slice, as iterating over the field itself ends in an IndexError, which is slow to make.
         for value in event.summary.value[:]:
             has_values = True
             if not isinstance(tag := value.tag, str):  # Protobuf gives bytes for text that is not UTF-8.
-                remarks.skip(path, "holds tags that are not UTF-8.")
+                diagnostics.skip(path, "holds tags that are not UTF-8.")
             elif value.HasField("simple_value"):
                 yield Point(before + tag + after, value.simple_value, event.step, at, part)
             elif value.WhichOneof("value") in ("histo", "image", "audio"):
-                _add_media(media, value, "", path, remarks)
+                _add_media(media, value, "", path, diagnostics)
             elif (plugin := plugins.setdefault(tag, str(value.metadata.plugin_data.plugin_name))) in ("scalars", ""):
                 if (number := _scalar(value.tensor)) is not None:
                     yield Point(before + tag + after, number, event.step, at, part)
                 else:
-                    remarks.tell(path, "holds tensors that are no single number, which are not imported.")
+                    diagnostics.note(path, "holds tensors that are no single number, which are not imported.")
             elif plugin in summaries.PLUGINS:
-                _add_media(media, value, plugin, path, remarks)
+                _add_media(media, value, plugin, path, diagnostics)
             elif plugin == HPARAMS:
                 try:
                     found = read_hparams(value.metadata.plugin_data.content)
                 except DecodeError:
-                    remarks.skip(path, "holds hparams that are damaged.")
+                    diagnostics.skip(path, "holds hparams that are damaged.")
                 else:
                     hparams |= {key: given for key, given in found.items() if key not in hparams}
             else:
-                remarks.tell(path, f"holds values for TensorBoard's plugin {plugin[:40]!r}, which are not imported.")
+                reason = f"holds values for TensorBoard's plugin {plugin[:40]!r}, which are not imported."
+                diagnostics.note(path, reason)
         for key, held in media.items():
             if isinstance(held, str) and (table := table_config(held)):
                 hparams |= {name: given for name, given in table.items() if name not in hparams}
@@ -178,12 +179,12 @@ def points_of(
     bookmark.kept[f"start of {path}"] = has_values, has_started
 
 
-def _add_media(media: dict[str, Any], value: Any, plugin: str, path: Path, remarks: Remarks) -> None:
+def _add_media(media: dict[str, Any], value: Any, plugin: str, path: Path, diagnostics: Diagnostics) -> None:
     try:
         held = summaries.read(value, plugin)
     except InvalidValueError as error:
         cause = str(error).split(". ")[0].rstrip(".")
-        remarks.skip(path, f"holds a value of {value.tag[:100]!r} that is left out. {cause}.")
+        diagnostics.skip(path, f"holds a value of {value.tag[:100]!r} that is left out. {cause}.")
         return
     if plugin == "text":
         media[value.tag.removesuffix("/text_summary")] = held

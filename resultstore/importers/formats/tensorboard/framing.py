@@ -11,29 +11,29 @@ from google.protobuf.message import DecodeError
 from tensorboardX.proto.event_pb2 import Event
 
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
-from resultstore.importers.parsers.runs import Place
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
+from resultstore.importers.parsers.runs import Position
 
 _HEADER = struct.Struct("<QI")  # The data's length, and the checksum of that length.
 _CHECKSUM_BYTES = 4
 
 
-def read_events(path: Path, remarks: Remarks, place: Place) -> Iterator[Any]:
-    """The events from `place` on, which is moved past the last whole record. Each record counts as a line."""
-    place.is_exact, size = False, path.stat().st_size
+def read_events(path: Path, diagnostics: Diagnostics, position: Position) -> Iterator[Any]:
+    """The events from `position` on, which is moved past the last whole record. Each record counts as a line."""
+    position.is_exact, size = False, path.stat().st_size
     with open(path, "rb") as file:
-        file.seek(place.offset)
+        file.seek(position.offset)
         while header := file.read(_HEADER.size):
             if (length := _length(header) if len(header) == _HEADER.size else size) is None:
-                reason = f"record {place.line + 1} is damaged, or no TensorBoard event. Reading stopped there."
+                reason = f"record {position.line + 1} is damaged, or no TensorBoard event. Reading stopped there."
                 raise BadFileError(path, reason)
-            if (end := place.offset + _HEADER.size + length + _CHECKSUM_BYTES) > size:
-                remarks.skip(path, f"its last record is {files.TORN}")
+            if (end := position.offset + _HEADER.size + length + _CHECKSUM_BYTES) > size:
+                diagnostics.skip(path, f"its last record is {files.TORN}")
                 break
-            remarks.advance(end - place.offset)
-            place.offset, place.line = end, place.line + 1
+            diagnostics.advance(end - position.offset)
+            position.offset, position.line = end, position.line + 1
             if length > files.MAX_LINE:
-                remarks.skip(path, f"holds records past the limit of {files.MAX_LINE:,} bytes.")
+                diagnostics.skip(path, f"holds records past the limit of {files.MAX_LINE:,} bytes.")
                 file.seek(end)
                 continue
             data = file.read(length)
@@ -42,10 +42,10 @@ def read_events(path: Path, remarks: Remarks, place: Place) -> Iterator[Any]:
                     raise DecodeError
                 event = Event.FromString(data)
             except DecodeError:
-                remarks.skip(path, "damaged (each record counts as a line).", place.line)
+                diagnostics.skip(path, "damaged (each record counts as a line).", position.line)
             else:
                 yield event
-    place.is_exact = True
+    position.is_exact = True
 
 
 @functools.lru_cache(maxsize=1024)

@@ -68,7 +68,7 @@ def _text(tensor: Any) -> Any:
 
 
 def limited_histogram(counts: list[float], limits: list[float], low: float, high: float) -> Attachment:
-    """Its outer limits may be the largest floats, so it is cut to its lowest and highest value, as TensorBoard does."""
+    """The outer limits may be the largest floats, so they are clipped to `low` and `high`, as TensorBoard does."""
     if len(counts) != len(limits):
         raise InvalidValueError("A histogram has more or fewer limits than counts.")
     if not (filled := [index for index, count in enumerate(counts) if count]):

@@ -11,7 +11,7 @@ from msgspec import convert
 
 from resultstore.core.values import plain_config
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.runs import microseconds
 
 STATE_FILES = "experiment_state*.json"
@@ -20,7 +20,7 @@ DATE_FORMAT = "%Y-%m-%d_%H-%M-%S"
 
 class TrialState(NamedTuple):
     trial_id: str | None = None
-    folder: str = ""  # The name that Ray gave it.
+    folder: str = ""  # The name that Ray gave the folder.
     status: str | None = None
     config: Any = None
     started_at: int | None = None
@@ -29,7 +29,7 @@ class TrialState(NamedTuple):
 
 @dataclass
 class ExperimentState:
-    """Every launch's trials, each as the latest file that names it has it."""
+    """The trials of every launch, each taken from the latest state file that lists it."""
 
     path: Path | None = None  # The latest file, which `driver` is from.
     driver: dict[str, Any] | None = None
@@ -43,11 +43,11 @@ class ExperimentState:
         return self.by_folder.get(folder) or (same_id[0] if len(same_id) == 1 else TrialState())
 
 
-def read_state(folder: Path, remarks: Remarks) -> ExperimentState:
+def read_state(folder: Path, diagnostics: Diagnostics) -> ExperimentState:
     state = ExperimentState()
     # Their names end in the time of the launch, which a copy keeps and a file's own time does not.
     for path in sorted(folder.glob(STATE_FILES), key=lambda path: path.stem):
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             loaded = files.read_json(path)
             if not isinstance(loaded, dict) or not loaded.keys() & {"checkpoints", "trial_data"}:
                 raise BadFileError(path, "lists no trials under 'checkpoints' or 'trial_data'.")

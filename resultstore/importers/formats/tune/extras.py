@@ -15,9 +15,9 @@ from resultstore.core import constants
 from resultstore.core.statuses import WORST_FIRST
 from resultstore.core.values import checked_step, flatten, plain_config
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
-from resultstore.importers.parsers.runs import Bookmark, Failure, Row, Run, Said, Span
+from resultstore.importers.parsers.runs import Bookmark, Failure, LogMessage, Row, Run, Span
 
 FILE = constants.EXTRAS_FILE
 
@@ -41,7 +41,7 @@ def restored(run: Run) -> Run:
         raise BadFileError(path, "its list of attempts is damaged.")
 
     def entries(start: str) -> Iterator[Any]:
-        return (json.loads(line) for at, line in enumerate(files.lines(path, Remarks())) if at and line[0] == start)
+        return (json.loads(line) for at, line in enumerate(files.lines(path, Diagnostics())) if at and line[0] == start)
 
     def checked(item: Any) -> Any:
         for number in (field for field in item if type(field) is int):
@@ -50,10 +50,10 @@ def restored(run: Run) -> Run:
             raise BadFileError(path, "names an attempt that it does not list.")
         return item
 
-    def rows(remarks: Remarks, _: Bookmark) -> Iterator[Row]:
+    def rows(diagnostics: Diagnostics, _: Bookmark) -> Iterator[Row]:
         places = enumerate(entries("["), 1)
         for source in run.sources:
-            for line, record in json_records(source, remarks):
+            for line, record in json_records(source, diagnostics):
                 if (place := next((entry for number, entry in places if number == line), None)) is None:
                     raise BadFileError(source, f"has grown since its export. Delete {FILE} to import all of it.")
                 attempt, step, at, added, config = convert(place, tuple[int, int, int, list[str], Any])
@@ -63,7 +63,9 @@ def restored(run: Run) -> Run:
     run = replace(run, rows=rows, name=about.trial, experiment=about.experiment, source_id=about.source_id)
     run.config = run.last_config = plain_config(about.config)
     run.spans, run.failures = list(map(checked, about.attempts)), list(map(checked, about.failures))
-    run.messages = lambda _: (checked(convert([*map(said.get, Said._fields)], Said)) for said in entries("{"))
+    run.messages = lambda _: (
+        checked(convert([*map(entry.get, LogMessage._fields)], LogMessage)) for entry in entries("{")
+    )
     run.tags, run.driver = about.tags, about.driver and plain_config(about.driver)
     run.companions = [path]
     return run

@@ -18,7 +18,7 @@ from resultstore.importers.formats.tune.experiment_state import (
 )
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING, cell_value
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
 from resultstore.importers.parsers.records import plain_name, rows_of
 from resultstore.importers.parsers.runs import Bookmark, Failure, Folder, Row, Run
@@ -35,25 +35,25 @@ _RAISED = re.compile(r"^(?:\w+\.)*([A-Z]\w*(?:Error|Exception|Exit|Interrupt))(?
 
 
 class Finder:
-    """Keeps the state of the experiments that the search is in, so that it is read once for all their trials."""
+    """Caches the state of each experiment being searched, so that its files are read once for all its trials."""
 
     def __init__(self) -> None:
         self._states: dict[Path, ExperimentState] = {}
 
-    def __call__(self, folder: Folder, remarks: Remarks) -> list[Run]:
+    def __call__(self, folder: Folder, diagnostics: Diagnostics) -> list[Run]:
         path = folder.path
         self._states = {place: state for place, state in self._states.items() if place in path.parents}
         if folder.take(lambda name: name.startswith("experiment_state") and name.endswith(".json")):
-            self._states[path] = read_state(path, remarks)
-            _tell_of_absent_trials(self._states[path], folder, remarks)
+            self._states[path] = read_state(path, diagnostics)
+            _report_absent_trials(self._states[path], folder, diagnostics)
         if not {RESULT_FILE, PROGRESS_FILE, PARAMS_FILE, ERROR_FILE}.intersection(folder.files):
             return []
         if path.parent not in self._states:
-            self._states[path.parent] = read_state(path.parent, remarks)
+            self._states[path.parent] = read_state(path.parent, diagnostics)
         state = self._states[path.parent]
         if not _is_trial(folder, state):
             return []
-        run = _run(path, state, remarks)
+        run = _run(path, state, diagnostics)
         if (path / PARAMS_FILE).is_file() or path.name in state.by_folder:
             # What else is in there, checkpoints and other loggers' files, repeats this run.
             folder.files.clear()
@@ -79,40 +79,41 @@ def _source(folder: Path) -> Path | None:
     return next((folder / name for name in (RESULT_FILE, PROGRESS_FILE) if files.has_content(folder / name)), None)
 
 
-def _records(source: Path, launched: dict[str, Any], remarks: Remarks, bookmark: Bookmark) -> Iterator[Record]:
+def _records(source: Path, launched: dict[str, Any], diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Record]:
     if source.name == RESULT_FILE:
-        return json_records(source, remarks, bookmark)
-    return _csv_records(source, launched, remarks, bookmark)
+        return json_records(source, diagnostics, bookmark)
+    return _csv_records(source, launched, diagnostics, bookmark)
 
 
 def _first_values(folder: Path) -> dict[str, Any]:
-    with Remarks().guarding(folder):
+    with Diagnostics().guarding(folder):
         if source := _source(folder):
-            return next(_records(source, {}, Remarks(), Bookmark()), (0, {}))[1]
+            return next(_records(source, {}, Diagnostics(), Bookmark()), (0, {}))[1]
     return {}
 
 
-def _tell_of_absent_trials(state: ExperimentState, folder: Folder, remarks: Remarks) -> None:
+def _report_absent_trials(state: ExperimentState, folder: Folder, diagnostics: Diagnostics) -> None:
     absent = {name: trial for name, trial in state.by_folder.items() if not (folder.path / name).is_dir()}
     if not absent or not state.path:
         return
     renamed = {_first_values(folder.path / name).get("trial_id") for name in set(folder.folders) - set(state.by_folder)}
     for name, trial in absent.items():
         if trial.trial_id not in renamed and trial.status != PENDING:
-            remarks.skip(folder.path / name.lstrip("/"), "a state file names this trial, but its folder is not here.")
+            reason = "a state file names this trial, but its folder is not here."
+            diagnostics.skip(folder.path / name.lstrip("/"), reason)
 
 
-def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
+def _run(folder: Path, state: ExperimentState, diagnostics: Diagnostics) -> Run:
     source, first = _source(folder), _first_values(folder)
     own_id = None if first.get("trial_id") is None else str(first["trial_id"])
     trial = state.trial(folder.name, own_id)
-    launched = _launch_config(folder, trial, remarks)
+    launched = _launch_config(folder, trial, diagnostics)
 
-    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+    def rows(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
         if not source:
             return
-        last, records = None, _records(source, launched, remarks, bookmark)
-        for last in rows_of(records, source, remarks, bookmark, ("training_iteration", "step")):
+        last, records = None, _records(source, launched, diagnostics, bookmark)
+        for last in rows_of(records, source, diagnostics, bookmark, ("training_iteration", "step")):
             # A result's config can lack keys that the trial was launched with.
             yield last if last.config is None else last._replace(config={**launched, **last.config})
         if last:
@@ -132,11 +133,11 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
     run = Run("Ray Tune", folder, [source] if source else [], rows, config=launched, driver=state.driver)
     run.source_id, run.started_at = trial.trial_id or own_id, trial.started_at
     if (folder / extras.FILE).is_file():
-        with remarks.guarding(folder / extras.FILE):
+        with diagnostics.guarding(folder / extras.FILE):
             return extras.restored(run)
-    stamp = first.get("timestamp")
-    zone = zone_of(first.get("date"), int(stamp) * 10**6) if isinstance(stamp, int) else state.zone
-    with remarks.guarding(folder / ERROR_FILE):
+    timestamp = first.get("timestamp")
+    zone = zone_of(first.get("date"), int(timestamp) * 10**6) if isinstance(timestamp, int) else state.zone
+    with diagnostics.guarding(folder / ERROR_FILE):
         run.failures = _failures(folder, trial, zone)
     if trial.status in (PENDING, RUNNING, PAUSED, TERMINATED, ERROR):
         run.status = str(trial.status)
@@ -145,11 +146,11 @@ def _run(folder: Path, state: ExperimentState, remarks: Remarks) -> Run:
     return run
 
 
-def _launch_config(folder: Path, trial: TrialState, remarks: Remarks) -> dict[str, Any]:
+def _launch_config(folder: Path, trial: TrialState, diagnostics: Diagnostics) -> dict[str, Any]:
     path = folder / PARAMS_FILE
-    launched = files.read_config(path, remarks) if files.has_content(path) else {}
+    launched = files.read_config(path, diagnostics) if files.has_content(path) else {}
     if not launched and isinstance(trial.config, dict):
-        with remarks.guarding(folder):
+        with diagnostics.guarding(folder):
             return plain_config(trial.config)
     return launched
 
@@ -158,11 +159,13 @@ def _is_text(column: str) -> bool:
     return plain_name(column) in _TEXT_KEYS or column.startswith(CONFIG_PREFIX)
 
 
-def _csv_records(path: Path, launched: dict[str, Any], remarks: Remarks, bookmark: Bookmark) -> Iterator[Record]:
+def _csv_records(
+    path: Path, launched: dict[str, Any], diagnostics: Diagnostics, bookmark: Bookmark
+) -> Iterator[Record]:
     """With the `config/` columns of Ray 0.7 to 1.x gathered into a config again."""
     flat_launched = flatten(launched)
     last: dict[str, str] = {}
-    for line, values in Table(path).records(remarks, _is_text, bookmark):
+    for line, values in Table(path).records(diagnostics, _is_text, bookmark):
         texts = {key: values.pop(key) for key in list(values) if key.startswith(CONFIG_PREFIX)}
         if texts and texts != last:
             last, config = texts, plain_config(launched)

@@ -12,7 +12,7 @@ from resultstore.core.values import flatten, plain_config, whole_number
 from resultstore.importers.formats.wandb.folders import STATUSES
 from resultstore.importers.formats.wandb.values import OWN_KEYS, without_own_keys
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.runs import Folder, Row, Run, iso_time, microseconds
 from resultstore.importers.parsers.tables import NO_LINE_END, Record, Table
 
@@ -22,14 +22,14 @@ _BOUNDS = ("__MIN", "__MAX")
 _NAME_THEM = "Name each column `<run> - <key>`, and import it again."
 _REPEATED = re.compile(r"(.*)( \(\d+\))", re.DOTALL)
 _TAGS = {"group": "group", "job type": "job_type", "notes": "notes", "sweep": "sweep"}
-_TELLING = frozenset({"state", "created", "runtime", "sweep", "user", "tags", "notes", "end time", "id"})
-_ABOUT_A_RUN = _TELLING | {"name", "updated", "hostname", "description", "commit", "github", "gpu count", "gpu type"}
-_ABOUT_A_RUN |= _TAGS.keys()
+_DISTINCTIVE = frozenset({"state", "created", "runtime", "sweep", "user", "tags", "notes", "end time", "id"})
+_ORDINARY = frozenset({"name", "updated", "hostname", "description", "commit", "github", "gpu count", "gpu type"})
+_ABOUT_A_RUN = _DISTINCTIVE | _ORDINARY | _TAGS.keys()
 
 _Records = list[dict[str, Any]]
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     runs: list[Run] = []
     for name in [name for name in folder.files if name.lower().endswith((".csv", ".tsv"))]:
         path = folder.path / name
@@ -39,16 +39,16 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
             continue
         if read := _chart if _is_chart(table) else _runs_table if _is_runs_table(table) else None:
             folder.files.remove(name)
-            with remarks.guarding(path):
-                runs += read(table, remarks)
+            with diagnostics.guarding(path):
+                runs += read(table, diagnostics)
                 # Every export ends so, and the quote shows that the last cell is whole.
                 if path.read_bytes().endswith(b'"'):
-                    remarks.told.pop((path, NO_LINE_END), None)
+                    diagnostics.notes.pop((path, NO_LINE_END), None)
         elif len(lines := _with_both_bounds(table)) > 1:
             folder.files.remove(name)
-            remarks.skip(path, f"is a W&B chart whose lines ({_listed(lines)}) may be runs or keys. {_NAME_THEM}")
+            diagnostics.skip(path, f"is a W&B chart whose lines ({_listed(lines)}) may be runs or keys. {_NAME_THEM}")
         elif name.startswith("wandb_export") and table.names[:1] == ["Step"] and len(table.names) > 2:
-            remarks.tell(path, f"was read as one run, as its columns name none. Are they runs? {_NAME_THEM}")
+            diagnostics.note(path, f"was read as one run, as its columns name none. Are they runs? {_NAME_THEM}")
     return runs
 
 
@@ -73,8 +73,8 @@ def _is_runs_table(table: Table) -> bool:
         return {"id", "state", "created", "runtime"} <= names
     if {"summary", "config"} <= names or "_wandb" in names:  # Made with W&B's API.
         return True
-    is_telling = len(names & _TELLING) > 1 and bool(names & {"created", "runtime"})
-    return "step" not in names and (is_telling or table.path.name.startswith("wandb_export"))
+    is_distinctive = len(names & _DISTINCTIVE) > 1 and bool(names & {"created", "runtime"})
+    return "step" not in names and (is_distinctive or table.path.name.startswith("wandb_export"))
 
 
 def _run(path: Path, format: str, key: str, name: str, rows: list[Row]) -> Run:
@@ -96,13 +96,13 @@ def _series(names: list[str]) -> dict[str, dict[str, str]]:
     return runs
 
 
-def _chart(table: Table, remarks: Remarks) -> Iterator[Run]:
+def _chart(table: Table, diagnostics: Diagnostics) -> Iterator[Run]:
     path = table.path
     names = [name for name in table.names if name != "column 1"]
     names.remove(x := "Step" if "Step" in names else next((name for name in names if " - " not in name), names[0]))
-    records = [record for _, record in table.records(remarks)]
+    records = [record for _, record in table.records(diagnostics)]
     if others := [name for name in names if " - " not in name]:
-        remarks.skip(path, f"its columns {_listed(others)} name no run.")
+        diagnostics.skip(path, f"its columns {_listed(others)} name no run.")
     x_is_step = "time" not in x.lower() and all(whole_number(record.get(x)) is not None for record in records)
     modified_at = files.modified_at(path)
     for name, keys in _series(names).items():
@@ -112,7 +112,7 @@ def _chart(table: Table, remarks: Remarks) -> Iterator[Run]:
         spread = {key for _, values in found for key in values if _is_own_bound(key, values)}
         if spread:
             reason = "has means of several runs or steps, which W&B's chart drew. Their bounds end in __MIN and __MAX."
-            remarks.tell(path, reason)
+            diagnostics.note(path, reason)
         rows = []
         for number, (record, values) in enumerate(found):
             step = whole_number(record[x] if x_is_step else values.get("_step"))
@@ -124,14 +124,14 @@ def _chart(table: Table, remarks: Remarks) -> Iterator[Run]:
 
 
 def _is_own_bound(key: str, values: dict[str, Any]) -> bool:
-    """Whether it is a bound of values that differ."""
+    """Whether the key is a `__MIN` or `__MAX` column whose two bounds differ."""
     if not key.endswith(_BOUNDS) or (base := key[: -len(_BOUNDS[0])]) in OWN_KEYS:
         return False
     low, high = (values.get(base + bound) for bound in _BOUNDS)
     return isinstance(low, int | float) and isinstance(high, int | float) and low < high
 
 
-def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
+def _runs_table(table: Table, diagnostics: Diagnostics) -> Iterator[Run]:
     path = table.path
     # A config key can differ from one of W&B's own columns only in its case.
     own: dict[str, str] = {}
@@ -140,13 +140,13 @@ def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
         if is_own and name.lower() not in own:
             own[name.lower()] = name
     as_text = {name for key, name in own.items() if key != "runtime"}
-    records = _of_runs(list(table.records(remarks, as_text.__contains__)), own, path, remarks)
+    records = _of_runs(list(table.records(diagnostics, as_text.__contains__)), own, path, diagnostics)
     others = [name for name in table.names if name not in {*own.values(), *OWN_KEYS, "column 1"}]
     is_marked = {"summary", "config"} <= set(others)
     config_keys = [] if is_marked else _config_keys(others, records)
     if not is_marked:
         taken = f"These are the config: {_listed(config_keys)}." if config_keys else "None was taken for it."
-        remarks.tell(path, f"does not say which columns are config. {taken} Every column is in the result.")
+        diagnostics.note(path, f"does not say which columns are config. {taken} Every column is in the result.")
     seen = Counter[str]()
     for record in records:
         about = {key: record[name] for key, name in own.items() if name in record}
@@ -168,14 +168,14 @@ def _runs_table(table: Table, remarks: Remarks) -> Iterator[Run]:
         yield run
 
 
-def _of_runs(numbered: list[Record], own: dict[str, str], path: Path, remarks: Remarks) -> _Records:
+def _of_runs(numbered: list[Record], own: dict[str, str], path: Path, diagnostics: Diagnostics) -> _Records:
     """Without the totals or means that a spreadsheet's user has put under the runs."""
     marks = {own[key] for key in ("state", "created", "id") if key in own}
     some_are_marked = any(not marks.isdisjoint(record) for _, record in numbered)
     runs = []
     for line, record in numbered:
         if some_are_marked and marks.isdisjoint(record):
-            remarks.skip(path, "no run: it has no state, time of creation or id, as the others have.", line)
+            diagnostics.skip(path, "no run: it has no state, time of creation or id, as the others have.", line)
         else:
             runs.append(record)
     return runs

@@ -9,10 +9,10 @@ from resultstore.core.values import whole_number
 from resultstore.importers.formats.wandb.runfiles import RUN_FOLDER, is_run_folder
 from resultstore.importers.formats.wandb.values import Media, unwrapped
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import Remarks
+from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, iso_time, microseconds
-from resultstore.importers.parsers.system_and_console import Aside, Asides
+from resultstore.importers.parsers.system_and_console import EventBuilder, NumberedEvent
 
 _HISTORY, _SUMMARY, _METADATA, _EVENTS = _FILES = (
     "wandb-history.jsonl",
@@ -23,7 +23,7 @@ _HISTORY, _SUMMARY, _METADATA, _EVENTS = _FILES = (
 STATUSES = {"finished": TERMINATED, "failed": ERROR, "killed": INTERRUPTED, "running": RUNNING, "crashed": RUNNING}
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     path = folder.path
     found = [one.name for one in folder.take(_FILES.__contains__)]
     home = path.parent if path.name == "files" else path
@@ -32,14 +32,15 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
         folder.take_all()
     if _HISTORY not in found and _SUMMARY not in found:
         if found:
-            remarks.skip(path, "has no results of its W&B run: no .wandb file, history or summary.")
+            diagnostics.skip(path, "has no results of its W&B run: no .wandb file, history or summary.")
         return []
     folder.take("media".__eq__, folders=True)
-    about = files.read_config(path / _METADATA, remarks) if files.has_content(path / _METADATA) else {}
+    about = files.read_config(path / _METADATA, diagnostics) if files.has_content(path / _METADATA) else {}
     sources = [path / _HISTORY if (path / _HISTORY).is_file() else path / _SUMMARY]
-    run: Run = Run("W&B", home, sources, lambda remarks, _: _rows(run, remarks), config=_config(path, remarks))
+    run: Run = Run("W&B", home, sources, lambda diagnostics, _: _rows(run, diagnostics))
+    run.config = _config(path, diagnostics)
     run.companions = [path / name for name in (_SUMMARY, _EVENTS) if (path / name).is_file()]
-    run.asides = lambda remarks: _samples(path / _EVENTS, remarks)
+    run.system_and_console = lambda diagnostics: _samples(path / _EVENTS, diagnostics)
     run.source_id = named[1] if named else None
     run.name = str(about.get("name") or run.source_id or run.name)
     run.experiment = str(about.get("project") or run.experiment)
@@ -49,40 +50,40 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     return [run]
 
 
-def _config(folder: Path, remarks: Remarks) -> dict[str, Any]:
+def _config(folder: Path, diagnostics: Diagnostics) -> dict[str, Any]:
     path = folder / "config.yaml"
-    wrapped = files.read_config(path, remarks) if files.has_content(path) else {}
+    wrapped = files.read_config(path, diagnostics) if files.has_content(path) else {}
     wrapped.pop("_wandb", None)
     return unwrapped(wrapped)
 
 
-def _records(path: Path, remarks: Remarks) -> Iterator[tuple[dict[str, Any], int, int]]:
+def _records(path: Path, diagnostics: Diagnostics) -> Iterator[tuple[dict[str, Any], int, int]]:
     step, at = -1, files.modified_at(path)
-    for _, logged in json_records(path, remarks, Bookmark()):
+    for _, logged in json_records(path, diagnostics, Bookmark()):
         own = whole_number(logged.get("_step"))
         step, at = step + 1 if own is None else own, microseconds(logged.get("_timestamp")) or at
         yield logged, step, at
 
 
-def _samples(path: Path, remarks: Remarks) -> Iterator[Aside]:
-    asides = Asides()
-    for record, _, at in _records(path, remarks) if path.is_file() else ():
-        yield from asides.sampled(at, record)
+def _samples(path: Path, diagnostics: Diagnostics) -> Iterator[NumberedEvent]:
+    builder = EventBuilder()
+    for record, _, at in _records(path, diagnostics) if path.is_file() else ():
+        yield from builder.sampled(at, record)
 
 
-def _rows(run: Run, remarks: Remarks) -> Iterator[Row]:
+def _rows(run: Run, diagnostics: Diagnostics) -> Iterator[Row]:
     (source,) = run.sources
     media, has_history = Media(source.parent, "", source), source.name == _HISTORY
     if not has_history:
-        remarks.tell(run.folder, "has no .wandb file and no history, so only its summary was read.")
+        diagnostics.note(run.folder, "has no .wandb file and no history, so only its summary was read.")
     if files.has_content(path := source.with_name(_SUMMARY)):
         # Before the history, which is written first and so has every key that the summary got from it.
-        summary = list(_records(path, remarks))
+        summary = list(_records(path, diagnostics))
         run.is_partial = not summary
-        logged = {key for record, *_ in _records(source, Remarks()) for key in record} if has_history else set()
+        logged = {key for record, *_ in _records(source, Diagnostics()) for key in record} if has_history else set()
         for record, step, at in summary[:1]:
             own = {key: value for key, value in record.items() if key not in logged}
-            run.latest = Row(media.values(own, remarks), step, at)
-    for record, step, at in _records(source, remarks) if has_history else ():
-        if values := media.values(record, remarks):
+            run.latest = Row(media.values(own, diagnostics), step, at)
+    for record, step, at in _records(source, diagnostics) if has_history else ():
+        if values := media.values(record, diagnostics):
             yield Row(values, step, at)

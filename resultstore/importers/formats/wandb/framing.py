@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import TORN
 
 MAX_RECORD = 64 * 2**20
@@ -19,20 +19,20 @@ _SEEDS = {kind: zlib.crc32(bytes([kind])) for kind in (_FULL, _FIRST, _MIDDLE, _
 _DAMAGED = "is damaged in places. The records there were left out, and the rest were read."
 
 
-def records(path: Path, remarks: Remarks, offset: int = 0) -> Iterator[tuple[bytes, int]]:
+def records(path: Path, diagnostics: Diagnostics, offset: int = 0) -> Iterator[tuple[bytes, int]]:
     """Each whole record from `offset` on, with the offset of its end."""
     record: bytearray | None = None
-    for kind, data, end in _pieces(path, remarks, offset):
+    for kind, data, end in _pieces(path, diagnostics, offset):
         if kind not in (_MIDDLE, _LAST):
             if record is not None:
-                remarks.skip(path, _DAMAGED)
+                diagnostics.skip(path, _DAMAGED)
             record = bytearray(data) if kind == _FIRST else None
             if kind == _FULL:
                 yield data, end
         elif record is None:
-            remarks.skip(path, _DAMAGED)
+            diagnostics.skip(path, _DAMAGED)
         elif len(record) + len(data) > MAX_RECORD:
-            remarks.skip(path, f"has a record past the limit of {MAX_RECORD >> 20} MiB.")
+            diagnostics.skip(path, f"has a record past the limit of {MAX_RECORD >> 20} MiB.")
             record = None
         else:
             record += data
@@ -40,10 +40,10 @@ def records(path: Path, remarks: Remarks, offset: int = 0) -> Iterator[tuple[byt
                 yield bytes(record), end
                 record = None
     if record is not None:
-        remarks.skip(path, TORN)
+        diagnostics.skip(path, TORN)
 
 
-def _pieces(path: Path, remarks: Remarks, offset: int) -> Iterator[tuple[int, bytes, int]]:
+def _pieces(path: Path, diagnostics: Diagnostics, offset: int) -> Iterator[tuple[int, bytes, int]]:
     """No piece crosses a block's end, so reading goes on at the next block after damage, which is kind 0."""
     with open(path, "rb") as file:
         header = file.read(_START)
@@ -58,11 +58,11 @@ def _pieces(path: Path, remarks: Remarks, offset: int) -> Iterator[tuple[int, by
                 checksum, length, kind = _PIECE.unpack(block[at : at + _PIECE.size].ljust(_PIECE.size, b"\0"))
                 end = at + _PIECE.size + length
                 if len(block) < end <= room:
-                    remarks.skip(path, TORN)
+                    diagnostics.skip(path, TORN)
                     return
                 data = block[at + _PIECE.size : end]
                 if end > room or kind not in _SEEDS or zlib.crc32(data, _SEEDS[kind]) != checksum:
-                    remarks.skip(path, _DAMAGED)
+                    diagnostics.skip(path, _DAMAGED)
                     yield 0, b"", offset + at
                     break
                 yield kind, data, offset + (at := end)

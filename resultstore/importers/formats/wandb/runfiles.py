@@ -17,10 +17,10 @@ from resultstore.errors import LimitError
 from resultstore.importers.formats.wandb import framing, messages
 from resultstore.importers.formats.wandb.messages import seconds, text
 from resultstore.importers.formats.wandb.values import Media, definition_tags, status_of, without_own_keys
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
-from resultstore.importers.parsers.runs import Bookmark, Failure, Folder, Row, Run, Said, Span, microseconds
-from resultstore.importers.parsers.system_and_console import Aside, Asides
+from resultstore.importers.parsers.runs import Bookmark, Failure, Folder, LogMessage, Row, Run, Span, microseconds
+from resultstore.importers.parsers.system_and_console import EventBuilder, NumberedEvent
 from resultstore.importers.sources import digest
 
 LOOKS_FOR = "W&B runs (run-*.wandb, or wandb-history.jsonl)"
@@ -35,17 +35,17 @@ _STREAMS = ("stderr", "stdout")
 _LEVELS = {b"INFO": logging.INFO, b"ERROR": logging.ERROR}
 _TAG_FIELDS = {"group": "run_group", "job_type": "job_type", "notes": "notes", "sweep": "sweep_id"}
 _GOALS = {1: "min", 2: "max"}
-_MISSHAPEN = "has records that are not laid out as W&B writes them, so those were left out."
+_MALFORMED = "has records that are not laid out as W&B writes them, so those were left out."
 
 
 class _Attempt(Struct):
     """What is known of one file so far."""
 
     started_at: int
-    at: int = 0  # The latest time in it.
+    at: int = 0  # The latest time in the file.
     exit_code: int | None = None
     runtime: int = 0
-    stderr: str = ""  # Its end.
+    stderr: str = ""  # Only the last characters.
 
 
 class _State(Struct):
@@ -54,7 +54,7 @@ class _State(Struct):
     attempts: list[_Attempt] = []
     config: dict[str, Any] = {}
     tags: dict[str, str | None] = {}
-    alerts: list[Said] = []
+    alerts: list[LogMessage] = []
     step: int = -1
     at: int = 0
     has_exited: bool = False
@@ -68,7 +68,7 @@ class Finder:
     def __init__(self) -> None:
         self._runs: dict[tuple[Path, str, str], Run] = {}
 
-    def __call__(self, folder: Folder, remarks: Remarks) -> list[Run]:
+    def __call__(self, folder: Folder, diagnostics: Diagnostics) -> list[Run]:
         paths = folder.take(lambda name: name.endswith(".wandb"))
         is_own = is_run_folder(folder.path)
         if runs_here := list(filter(RUN_FOLDER.fullmatch, folder.folders)):
@@ -82,13 +82,13 @@ class Finder:
             folder.take(("files", "logs").__contains__, folders=True)
         runs = []
         for path in paths:
-            with remarks.guarding(path):
+            with diagnostics.guarding(path):
                 if header := _header(path):
                     runs.append(self._run(path, header, is_own))
                 elif is_own:
-                    remarks.skip(path, "holds no run yet. W&B writes this file in blocks of 32 KiB.")
+                    diagnostics.skip(path, "holds no run yet. W&B writes this file in blocks of 32 KiB.")
                 else:
-                    remarks.skip(path, "holds no run.")
+                    diagnostics.skip(path, "holds no run.")
         return runs
 
     def _run(self, path: Path, header: Any, is_own: bool) -> Run:
@@ -98,11 +98,11 @@ class Finder:
             run.sources[:] = sorted({*run.sources, path}, key=lambda one: one.parent.name.removeprefix("offline-"))
             run.folder = run.sources[0].parent
             return run
-        made: Run = Run("W&B", path.parent, [path], lambda remarks, bookmark: _rows(made, remarks, bookmark))
-        made.key, made.source_id = "" if is_own else path.name, run_id or None
-        made.name, made.experiment = text(header.display_name) or run_id or path.stem, project or "uncategorized"
-        self._runs[known_by] = made
-        return made
+        new: Run = Run("W&B", path.parent, [path], lambda diagnostics, bookmark: _rows(new, diagnostics, bookmark))
+        new.key, new.source_id = "" if is_own else path.name, run_id or None
+        new.name, new.experiment = text(header.display_name) or run_id or path.stem, project or "uncategorized"
+        self._runs[known_by] = new
+        return new
 
 
 def is_run_folder(path: Path) -> bool:
@@ -110,7 +110,7 @@ def is_run_folder(path: Path) -> bool:
 
 
 def _is_copy(latest: Path, beside: list[str]) -> bool:
-    """W&B makes it a link to a run's folder, which zipping or copying turns into a second folder."""
+    """W&B makes `latest-run` a link to a run's folder, which zipping or copying turns into a second folder."""
     if ids := {path.stem.removeprefix("run-") for path in latest.glob("*.wandb")}:
         return any(name.endswith(f"-{id}") for name in beside for id in ids)
     others = [latest.parent / name / _METADATA for name in beside]
@@ -121,51 +121,53 @@ def _is_copy(latest: Path, beside: list[str]) -> bool:
 
 def _header(path: Path) -> Any:
     """The last `run` message before the first result, if any: scripts often name a run just after starting it."""
-    found, said = None, Remarks()
-    for record, _ in itertools.islice(framing.records(path, said), _HEAD_RECORDS):
-        with suppress(ValueError):  # It is reported when the rows are read.
+    found, scratch = None, Diagnostics()
+    for record, _ in itertools.islice(framing.records(path, scratch), _HEAD_RECORDS):
+        with suppress(ValueError):  # A bad record is reported when the rows are read.
             kind, message = messages.decode(record)
             if kind == "run":
                 found = message
             elif kind == "history":
                 break
-    if found is None and (reason := next((why for _, why in said.skipped if "damaged" in why), None)):
+    if found is None and (reason := next((why for _, why in scratch.skipped if "damaged" in why), None)):
         raise BadFileError(path, f"{reason.partition('.')[0]}, and its first record, which names the run, is lost.")
     return found
 
 
-def _rows(run: Run, remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+def _rows(run: Run, diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
     """Two passes, since the config and the attempts must be known before the first row."""
     if len(run.sources) > 1:
         bookmark = Bookmark()  # Reading cannot go on in a run whose attempts are listed.
     state = convert(bookmark.kept.get("wandb", {}), _State)
-    ends = [_survey(path, index, state, remarks, bookmark.place(path).offset) for index, path in enumerate(run.sources)]
-    _describe(run, state, remarks)
-    stretches = {path: range(bookmark.place(path).offset, end) for path, end in zip(run.sources, ends, strict=True)}
-    for index, (path, stretch) in enumerate(stretches.items()):
-        place = bookmark.place(path)
-        if not place.offset:
+    ranges = {}
+    for index, path in enumerate(run.sources):
+        start = bookmark.position(path).offset
+        ranges[path] = range(start, _scan(path, index, state, diagnostics, start))
+    _describe(run, state, diagnostics)
+    for index, (path, offsets) in enumerate(ranges.items()):
+        position = bookmark.position(path)
+        if not position.offset:
             state.at, state.has_exited = state.attempts[index].started_at, False
-        yield from _results(path, index, state, remarks, stretch)
-        place.offset, place.is_exact = stretch.stop, True
+        yield from _results(path, index, state, diagnostics, offsets)
+        position.offset, position.is_exact = offsets.stop, True
     bookmark.kept["wandb"] = to_builtins(state)
-    run.asides = lambda _: _asides(stretches, state, bookmark)
+    run.system_and_console = lambda _: _system_and_console(ranges, state, bookmark)
 
 
-def _survey(path: Path, index: int, state: _State, remarks: Remarks, end: int) -> int:
-    """Take in all but the results. Returns where the last whole record ends."""
+def _scan(path: Path, index: int, state: _State, diagnostics: Diagnostics, end: int) -> int:
+    """Update `state` with all but the results. Returns where the last whole record ends."""
     if index == len(state.attempts):
         header = _header(path)
         state.attempts.append(_Attempt(microseconds(header and seconds(header.start_time)) or modified_at(path)))
-    for record, end in framing.records(path, remarks, end):  # noqa: B007, B020
+    for record, end in framing.records(path, diagnostics, end):  # noqa: B007, B020
         try:
-            _take_in(*messages.decode(record), index, state)
+            _update_state(*messages.decode(record), index, state)
         except (ValueError, RecursionError):
-            remarks.skip(path, _MISSHAPEN)
+            diagnostics.skip(path, _MALFORMED)
     return end
 
 
-def _take_in(kind: str, message: Any, index: int, state: _State) -> None:
+def _update_state(kind: str, message: Any, index: int, state: _State) -> None:
     attempt = state.attempts[index]
     if kind == "run":
         messages.nested(message.config.update, state.config)
@@ -183,7 +185,7 @@ def _take_in(kind: str, message: Any, index: int, state: _State) -> None:
         state.tags |= definition_tags(text(message.name or message.glob_name), text(message.step_metric), modes)
     elif kind == "alert":
         alert, level = f"{text(message.title)}: {text(message.text)}", _LEVELS.get(message.level, logging.WARNING)
-        state.alerts.append(Said(max(attempt.at, attempt.started_at), alert, level, None, index))
+        state.alerts.append(LogMessage(max(attempt.at, attempt.started_at), alert, level, None, index))
     elif kind in ("output", "output_raw"):
         attempt.at = max(attempt.at, microseconds(seconds(message.timestamp)) or 0)
         if message.output_type == 0:
@@ -191,7 +193,7 @@ def _take_in(kind: str, message: Any, index: int, state: _State) -> None:
     state.config.pop("_wandb", None)
 
 
-def _describe(run: Run, state: _State, remarks: Remarks) -> None:
+def _describe(run: Run, state: _State, diagnostics: Diagnostics) -> None:
     spans, run.failures = [], []
     for index, attempt in enumerate(state.attempts):
         status = RUNNING if attempt.exit_code is None else status_of(attempt.exit_code)
@@ -203,7 +205,7 @@ def _describe(run: Run, state: _State, remarks: Remarks) -> None:
     try:
         run.config = plain_config(state.config)
     except (LimitError, RecursionError):
-        remarks.skip(run.folder, "has a config that is too large or too deeply nested, so it was left out.")
+        diagnostics.skip(run.folder, "has a config that is too large or too deeply nested, so it was left out.")
         state.config = {}
     run.started_at, run.ended_at, run.status = spans[0].started_at, spans[-1].ended_at, spans[-1].status
     run.spans = spans if len(spans) > 1 else []
@@ -217,36 +219,36 @@ def _failure(attempt: _Attempt, at: int, index: int) -> Failure:
     return Failure(at, *failure_in(found + rest), found + rest, None, index)
 
 
-def _within(path: Path, stretch: range) -> Iterator[bytes]:
-    for record, end in framing.records(path, Remarks(), stretch.start):
-        if end > stretch.stop:
+def _within(path: Path, offsets: range) -> Iterator[bytes]:
+    for record, end in framing.records(path, Diagnostics(), offsets.start):
+        if end > offsets.stop:
             return
         yield record
 
 
-def _asides(stretches: dict[Path, range], state: _State, bookmark: Bookmark) -> Iterator[Aside]:
-    asides = convert(bookmark.kept.get("asides", {}), Asides)
-    for index, (path, stretch) in enumerate(stretches.items()):
+def _system_and_console(ranges: dict[Path, range], state: _State, bookmark: Bookmark) -> Iterator[NumberedEvent]:
+    builder = convert(bookmark.kept.get("system_and_console", {}), EventBuilder)
+    for index, (path, offsets) in enumerate(ranges.items()):
         at = state.attempts[index].started_at
-        for record in _within(path, stretch):
+        for record in _within(path, offsets):
             with suppress(ValueError, RecursionError):
                 kind, message = messages.decode(record)
                 if kind == "exit":
                     for stream in _STREAMS:
-                        yield from asides.printed(at, stream, "\n", index)
+                        yield from builder.printed(at, stream, "\n", index)
                 elif kind in ("stats", "output", "output_raw"):
                     at = microseconds(seconds(message.timestamp)) or at
                     if kind == "stats":
-                        yield from asides.sampled(at, messages.nested(message.item), index)
+                        yield from builder.sampled(at, messages.nested(message.item), index)
                     else:
-                        yield from asides.printed(at, _STREAMS[message.output_type == 1], text(message.line), index)
-    bookmark.kept["asides"] = to_builtins(asides)
+                        yield from builder.printed(at, _STREAMS[message.output_type == 1], text(message.line), index)
+    bookmark.kept["system_and_console"] = to_builtins(builder)
 
 
-def _results(path: Path, index: int, state: _State, remarks: Remarks, stretch: range) -> Iterator[Row]:
+def _results(path: Path, index: int, state: _State, diagnostics: Diagnostics, offsets: range) -> Iterator[Row]:
     media = Media(path.parent, "files/", path)
-    for record in _within(path, stretch):
-        remarks.advance(len(record))
+    for record in _within(path, offsets):
+        diagnostics.advance(len(record))
         try:
             kind, message = messages.decode(record)
             state.has_exited |= kind == "exit"
@@ -257,9 +259,9 @@ def _results(path: Path, index: int, state: _State, remarks: Remarks, stretch: r
             else:
                 continue
         except (ValueError, RecursionError):
-            remarks.skip(path, _MISSHAPEN)
+            diagnostics.skip(path, _MALFORMED)
             continue
-        if logged and (values := media.values(logged, remarks)):
+        if logged and (values := media.values(logged, diagnostics)):
             yield Row(values, max(state.step, 0), state.at, None, index)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct, convert
 from resultstore.core.rich.histogram import MAX_BINS, Histogram
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, table_of, with_rich_values
 from resultstore.storage.names import AXIS_TAG, GOAL_TAG
 
@@ -31,9 +31,9 @@ class Media(NamedTuple):
     prefix: str
     source: Path
 
-    def values(self, logged: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
+    def values(self, logged: dict[str, Any], diagnostics: Diagnostics) -> dict[str, Any]:
         given = {key: _with_names(key, value, logged.get("_step")) for key, value in logged.items()}
-        return with_rich_values(without_own_keys(given), self._rich, self.source, remarks)
+        return with_rich_values(without_own_keys(given), self._rich, self.source, diagnostics)
 
     def _rich(self, about: dict[str, Any]) -> Any:
         kind = about["_type"]
@@ -54,7 +54,7 @@ class Media(NamedTuple):
         return [self._file({"caption": caption, **one}) for one, caption in zip(each, captions, strict=True)]
 
     def _file(self, about: dict[str, Any]) -> Any:
-        kind = "video" if about.get("_type") == "video-file" else None  # It may be a GIF.
+        kind = "video" if about.get("_type") == "video-file" else None  # A video may be a GIF.
         return attached(self.folder, self.prefix + convert(about.get("path"), str), about.get("caption"), kind)
 
     def _table(self, name: str) -> Any:
