@@ -36,7 +36,7 @@ _strict_json = msgspec.json.Decoder().decode
 def decode(record: bytes) -> tuple[str, Any]:
     """The name of the record's one field, and its message. The name is empty for the kinds that we do not read."""
     try:
-        fields = _record_class().FromString(record).ListFields()
+        fields = _message_classes()["Record"].FromString(record).ListFields()
     except DecodeError as error:
         raise ValueError(error) from None
     return (fields[0][0].name, fields[0][1]) if fields else ("", None)
@@ -90,14 +90,16 @@ def _value(item: Any) -> Any:
 
 
 @functools.cache
-def _record_class() -> Any:
+def _message_classes() -> Any:
+    """Every class must stay cached: protobuf before 4.25 segfaults once an inner message's class is collected."""
     from google.protobuf import descriptor_pb2, message_factory  # Here, as they are slow to load.
 
     file = descriptor_pb2.FileDescriptorProto(name="wandb.proto")
     for message_name, declarations in _MESSAGES.items():
         fields = file.message_type.add(name=message_name).field
         for number, *repeated, kind, name in map(str.split, declarations.split(",")):
-            of_type = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            # Protobuf 4.22 does not infer `type` from `type_name`.
+            type_, type_name = ("TYPE_MESSAGE", kind) if kind in _MESSAGES else (f"TYPE_{kind.upper()}", None)
             label = "LABEL_REPEATED" if repeated else "LABEL_OPTIONAL"
-            fields.add(name=name, number=int(number), label=label, **of_type)
-    return message_factory.GetMessages([file])["Record"]
+            fields.add(name=name, number=int(number), label=label, type=type_, type_name=type_name)
+    return message_factory.GetMessages([file])
