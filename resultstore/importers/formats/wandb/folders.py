@@ -11,7 +11,7 @@ from resultstore.importers.formats.wandb.values import Media, unwrapped
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
-from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run, iso_time, microseconds
+from resultstore.importers.parsers.runs import Folder, Row, Run, iso_time, microseconds
 from resultstore.importers.parsers.system_and_console import EventBuilder, NumberedEvent
 
 _HISTORY, _SUMMARY, _METADATA, _EVENTS = _FILES = (
@@ -59,7 +59,7 @@ def _config(folder: Path, diagnostics: Diagnostics) -> dict[str, Any]:
 
 def _records(path: Path, diagnostics: Diagnostics) -> Iterator[tuple[dict[str, Any], int, int]]:
     step, at = -1, files.modified_at(path)
-    for _, logged in json_records(path, diagnostics, Bookmark()):
+    for _, logged in json_records(path, diagnostics):
         own = whole_number(logged.get("_step"))
         step, at = step + 1 if own is None else own, microseconds(logged.get("_timestamp")) or at
         yield logged, step, at
