@@ -167,7 +167,8 @@ def _decided(columns: Columns, comparison: Comparison) -> str | None:
     else:
         if column.is_label and not all(type(one) is str for one in wanted):
             raise QueryError(
-                f"{column.path!r} is text, which sorts '10' before '9'. Write CAST({dialect.quote(column.path)} AS REAL)."
+                f"{column.path!r} is text, which sorts '10' before '9'. "
+                f"Write CAST({dialect.quote(column.path)} AS REAL)."
             )
         kinds = {NUMBER if kind == BOOLEAN else kind for kind in kinds}
         if column.path != "status":

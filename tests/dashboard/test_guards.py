@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from resultstore import File, ResultStoreError
-from resultstore.dashboard.api import Api
+from resultstore.dashboard import api as routes
 from resultstore.dashboard.routes import trial as details
 from tests.support import wait_until
 
-ROUTES = [name for name in vars(Api) if not name.startswith("_")]
+ROUTES = [path.replace("/api/v1/", "").replace("/api/", "../") for path in routes.ROUTES]
 
 
 @pytest.fixture

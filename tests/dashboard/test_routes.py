@@ -13,8 +13,7 @@ import pandas as pd
 import pytest
 
 from resultstore import Attachment, Histogram, Image
-from resultstore.dashboard.api import Api
-from resultstore.dashboard.routes import trial as details
+from resultstore.dashboard.api import ROUTES
 from tests.support import ROOT, cli, wait_until
 
 
@@ -33,7 +32,7 @@ def curves(api, key, subjects, **asked):
 
 def test_manual_lists_every_route():
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/dashboard.md").read_text().partition("## Routes")[2], re.M)
-    assert sorted(listed) == sorted(name for name in vars(Api) if not name.startswith("_"))
+    assert sorted(listed) == sorted(path.removeprefix("/api/v1/") for path in ROUTES if "/v1/" in path)
 
 
 def test_trials_are_ranked_as_top_ranks_them_with_the_columns_asked_for(store, sweep, api):

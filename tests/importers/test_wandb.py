@@ -81,10 +81,10 @@ def test_run_file_gives_config_tags_steps_summary_and_rich_values(store, sample)
 def test_resumed_run_is_one_trial_with_an_attempt_for_each_folder(store, sample, tmp_path):
     folder = sample("wandb")
     later = max(folder.glob("*res1"))
-    later.rename(tmp_path / "aside")
+    later.rename(tmp_path / "elsewhere")
     store.import_logs(folder)
     assert store.trial("twice").status == "INTERRUPTED"
-    (tmp_path / "aside").rename(later)
+    (tmp_path / "elsewhere").rename(later)
     shutil.copytree(later, folder / "latest-run")
     (folder / "debug-internal.log").write_text('{"msg": "a", "pid": 1}\n' * 2)
     report = store.import_logs(folder)
@@ -129,6 +129,17 @@ def test_system_metrics_and_printed_lines_are_stored_once_and_are_no_results(sto
     assert store.sql("SELECT key, value FROM system").values.tolist() == [["gpu/0/temp", 42]] * 2
     assert list(store.sql("SELECT line FROM console WHERE stream = 'stdout'")["line"]) == ["hi", "50%", "end"]
     assert list(store.results("abc")) == [{"a": 1}, {"a": 2}]
+
+
+def test_values_in_typed_fields_and_text_that_is_not_utf8_are_read(store, write):
+    typed = {"yes": b"\x20\1", "zero": b"\x28\0", "minus": b"\x28\3", "half": b"\x31" + struct.pack("<d", 0.5)}
+    typed |= {"text": field(7, b"a\xff"), "list": field(8, "[1]"), "none": b"\x18\0"}
+    logged = b"".join(field(1, field(2, "in") + field(2, key) + value) for key, value in typed.items())
+    write(RUN, framed(field(2, logged + field(2, b"\x08\7")), EXIT))
+    assert store.import_logs("logs").skipped == []
+    values = {"yes": True, "zero": 0, "minus": -2, "half": 0.5, "text": "a\ufffd", "list": [1], "none": None}
+    assert exact(list(store.results("abc"))) == exact([{f"in/{key}": value for key, value in values.items()}])
+    assert curve(store, "abc", "in/half") == [[7, 0.5]]
 
 
 def test_damage_costs_only_its_block(store, write):

@@ -9,7 +9,8 @@ from scipy import stats
 from resultstore.query.dimensions import Level
 from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.scoring.comparison.design import Cell, Design, Run, Study
-from resultstore.stats import bootstrap, significance
+from resultstore.scoring.table import ScoredTrial
+from resultstore.stats import significance
 from tests.studies import AXES, compared
 
 pytestmark = pytest.mark.sqlite_only
@@ -35,7 +36,12 @@ def random_scores(sizes, tasks=3):
 def simulated(scores, paired=False):
     """Of methods by tasks by seeds, with no store, as a simulation has thousands of cells."""
     cells = [
-        [Cell([Run(0, "", "", str(seed), score, 1) for seed, score in enumerate(own)], {}, []) for own in row]
+        [
+            Cell(
+                [Run(ScoredTrial(0, "", "", "", 1, seed=str(seed)), score, 1) for seed, score in enumerate(own)], {}, []
+            )
+            for own in row
+        ]
         for row in scores.tolist()
     ]
     methods, tasks = ([Level(index, str(index)) for index in range(count)] for count in scores.shape[:2])

@@ -1,6 +1,5 @@
 """Hugging Face's `trainer_state.json`. Each checkpoint's repeats the history of the earlier ones of its run."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resultstore.core.values import plain_config, whole_number
 from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Remarks
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.records import rows_of
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run
 
@@ -27,7 +26,7 @@ class _State(NamedTuple):
     config: dict[str, Any]
 
 
-def find(folder: Folder, remarks: Remarks) -> list[Run]:
+def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     checkpoints = folder.take(
         lambda name: _CHECKPOINT.fullmatch(name) and (folder.path / name / _STATE).is_file(), folders=True
     )
@@ -35,11 +34,11 @@ def find(folder: Folder, remarks: Remarks) -> list[Run]:
     if not paths:
         return []
     home = folder.path.parent if _CHECKPOINT.fullmatch(folder.path.name) else folder.path
-    newest = _newest_of_each_run(paths, remarks)
+    newest = _newest_of_each_run(paths, diagnostics)
     if newest:
         # The Trainer's TensorBoard files are in `runs`, and hold the same values as 32-bit floats.
         for path in folder.take("runs".__eq__, folders=True):
-            remarks.passed_over(path)
+            diagnostics.passed_over(path)
         folder.take(lambda name: name.endswith("_results.json") or name == "trainer_log.jsonl")
         folder.has_run = True
     runs = [_run(home, state) for state in newest]
@@ -55,38 +54,27 @@ def _history(path: Path) -> tuple[dict[str, Any], list[Any]]:
     return state, state["log_history"]
 
 
-def _newest_of_each_run(paths: list[Path], remarks: Remarks) -> list[_State]:
-    """The files whose history no other file's begins with."""
-    read: list[tuple[_State, bytes]] = []
+def _newest_of_each_run(paths: list[Path], diagnostics: Diagnostics) -> list[_State]:
+    """The files whose history no other file's begins with. Of equal histories, the one with the highest step."""
+    newest: dict[str, _State] = {}  # By history as JSON Lines, in which NaN equals NaN.
     for path in paths:
-        with remarks.guarding(path):
+        with diagnostics.guarding(path):
             state, history = _history(path)
             given = {key: state[key] for key in _CONFIG_KEYS if state.get(key) is not None}
             config = plain_config(given | plain_config(state.get("trial_params") or {}))
-            whole = hashlib.sha256(json.dumps(history).encode()[:-1]).digest()
-            read.append((_State(path, len(history), whole_number(state.get("global_step")) or 0, config), whole))
-    newest: list[_State] = []
-    begun: set[bytes] = set()
-    for state_file, whole in sorted(read, key=lambda item: (item[0].entries, item[0].step), reverse=True):
-        if whole not in begun:
-            newest.append(state_file)
-            begun.update(_beginnings(_history(state_file.path)[1]))
-    return sorted(newest, key=lambda state: state.step)
-
-
-def _beginnings(history: list[Any]) -> Iterator[bytes]:
-    """A digest of each of the lists that this one begins with, as JSON without the closing bracket."""
-    digest = hashlib.sha256(b"[")
-    yield digest.digest()
-    for number, entry in enumerate(history):
-        digest.update(((", " if number else "") + json.dumps(entry)).encode())
-        yield digest.digest()
+            step = whole_number(state.get("global_step")) or 0
+            lines = "".join(json.dumps(entry) + "\n" for entry in history)
+            is_repeated = any(other.startswith(lines) for other in newest)
+            if not is_repeated or (lines in newest and step > newest[lines].step):
+                newest = {other: found for other, found in newest.items() if not lines.startswith(other)}
+                newest[lines] = _State(path, len(history), step, config)
+    return sorted(newest.values(), key=lambda state: (state.step, -state.entries))
 
 
 def _run(home: Path, state: _State) -> Run:
-    def rows(remarks: Remarks, bookmark: Bookmark) -> Iterator[Row]:
+    def rows(diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Row]:
         entries = enumerate(_history(state.path)[1], 1)
         records = ((at, entry) for at, entry in entries if isinstance(entry, dict))
-        return rows_of(records, state.path, remarks, bookmark, ["step"])
+        return rows_of(records, state.path, diagnostics, bookmark, ["step"])
 
     return Run("Hugging Face", home, [state.path], rows, config=state.config)
