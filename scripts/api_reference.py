@@ -47,7 +47,8 @@ def entries(name, thing):
     """Yield the dotted name and the object of a function, class or module, and then of each public member."""
     yield name, thing
     if inspect.ismodule(thing):
-        yield from ((f"{name}.{member}", getattr(thing, member)) for member in thing.__all__ if member not in PUBLIC)
+        members = {f"{name}.{member}": getattr(thing, member) for member in thing.__all__}
+        yield from ((dotted, value) for dotted, value in members.items() if value not in PUBLIC.values())
     elif inspect.isclass(thing) and not is_error(thing):
         for member in vars(thing):
             value, dotted = getattr(thing, member), f"{name}.{member}"
@@ -82,11 +83,15 @@ def list_items(body):
     return [(names.split(", "), text) for names, _, text in (" ".join(item.split()).partition(": ") for item in items)]
 
 
-def explained_arguments(thing):
-    """The arguments with an entry under `Args:`. A class also has those of its public bases."""
-    sections = [section for owner in (thing, *public_bases(thing)) for section in _SECTION.findall(docstring(owner))]
-    items = [item for title, body in sections if title == "Args" for item in list_items(body)]
-    return {name.lstrip("*") for names, text in items if text for name in names}
+def explained_arguments(name, thing):
+    """The names with an entry under `Args:`, or in backticks, in a docstring or in those that it overrides."""
+    owner, _, member = name.partition(".")
+    bases = public_bases(PUBLIC[owner])
+    overridden = [getattr(base, member) for base in bases if hasattr(base, member)] if member else bases
+    text = "\n\n".join(map(docstring, (thing, *overridden)))
+    items = [item for title, body in _SECTION.findall(text) if title == "Args" for item in list_items(body)]
+    listed = {argument.lstrip("*") for arguments, explanation in items if explanation for argument in arguments}
+    return listed | set(re.findall(r"`\**(\w+)[`=]", text))
 
 
 def _section_markdown(section):

@@ -136,6 +136,6 @@ def test_every_public_name_has_a_docstring_that_explains_each_argument(name):
         arguments = {parameter.name for parameter in api_reference.parameters(dotted, thing) or ()}
         if not api_reference.docstring(thing):
             lacking[dotted] = "a docstring"
-        elif unexplained := arguments - api_reference.explained_arguments(thing):
+        elif unexplained := arguments - api_reference.explained_arguments(dotted, thing):
             lacking[dotted] = sorted(unexplained)
     assert lacking == {}
