@@ -58,10 +58,21 @@ if TYPE_CHECKING:
 
 
 class Store:
-    """An existing store: a file, a folder that holds `results.db`, or a URL.
+    """An existing store. Each call reads one consistent snapshot, and holds no writer up.
 
-    The default is `RESULTSTORE_URL`, else `results.db`. A list, or a folder with stores below it, is read as one.
-    Each call reads one consistent snapshot, and holds no writer up.
+    Methods choose trials by the same arguments. `trial` and `experiment` are a name or a list of names, and None means
+    all. `where` is a SQL condition such as `"lr < 0.01 and status = ERROR"`, or a dict of values. `archived` includes
+    archived trials in a pick or a plot. An unknown name raises `NotFoundError`, which suggests the closest; a bad
+    `where` raises `QueryError`, and any other bad argument `InvalidValueError`. A method that changes the store raises
+    `StoreBusyError` if it stays locked.
+
+    Args:
+        location: A file, a folder that holds `results.db`, or a URL. A list, or a folder with stores below it, is read
+            as one. Default: `RESULTSTORE_URL`, else `results.db`.
+
+    Raises:
+        StoreNotFoundError: Nothing is at the location.
+        NotAStoreError: It holds something else, or a store of a later release.
     """
 
     def __init__(self, location: StoreLocation | Sequence[StoreLocation] | None = None) -> None:
@@ -69,24 +80,24 @@ class Store:
 
     @classmethod
     def create(cls, location: StoreLocation | None = None) -> "Store":
-        """Create a store, or open the one that is there."""
+        """Create a store at `location`, or open the one that is there, and return it."""
         access.create(locate(location))
         return cls(location)
 
     @classmethod
     def upgrade(cls, location: StoreLocation | None) -> "Store":
-        """Bring a store to this release's format, and open it. A SQLite file gets there with its next change."""
+        """Bring the store at `location` to this release's format, and return it open."""
         access.upgrade(locate(location))
         return cls(location)
 
     @staticmethod
     def sync(location: StoreLocation | None) -> recovery.SyncReport:
-        """Bring in every journal, creating the store if need be. Safe to repeat, and while jobs write."""
+        """Bring every journal into the store at `location`, created if need be, and return a report. Safe to repeat."""
         return access.sync(locate(location))
 
     @classmethod
     def import_into(cls, location: StoreLocation | None, path: Paths, experiment: str | None = None) -> "ImportReport":
-        """`import_logs`, creating the store if there is something to import."""
+        """`import_logs` of `path` as `experiment`, creating the store at `location` if there is anything to import."""
         from resultstore.importers.pipeline import import_logs
 
         with ExitStack() as opened:
@@ -108,6 +119,7 @@ class Store:
         return f"sqlite:///{self.path}" if self.path else str(self._open.database.location)
 
     def close(self) -> None:
+        """Close the connections to the store."""
         self._open.readable.close()
         self._open.database.close()
 
@@ -125,16 +137,20 @@ class Store:
         return self.status(fmt="html")
 
     def experiments(self) -> pd.DataFrame:
-        """The `experiments` view."""
+        """Return the `experiments` view."""
         with self.snapshot() as now:
             return frames.of_view("experiments", *now.sql("SELECT * FROM experiments"))
 
     def trials(self, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """One row per trial: status, times, `config/<key>`, `tag/<key>` and each metric's last value."""
+        """Return a row for each trial that `experiment` and `where` choose.
+
+        Its columns are the status, times, `config/<key>`, `tag/<key>`, each metric's last value, and `diverged`.
+        """
         with self.snapshot() as now:
             return frames.frame(trial_columns(now.select(experiment, where)))
 
     def trial(self, name: str, experiment: Names = None) -> Trial:
+        """Return the trial of this `name`. Give `experiment` if several have such a trial."""
         with self.snapshot() as now:
             return next(iter(load_trials(now.select(experiment, trial=[name])).values()))
 
@@ -148,10 +164,12 @@ class Store:
         superseded: bool = False,
         max_points: int | None = None,
     ) -> pd.DataFrame:
-        """One row per result, trial after trial, in logged order.
+        """Return a row for each result of the trials that `trial`, `experiment` and `where` choose, in logged order.
 
-        `metrics` keeps those keys and the rows that have one. `max_points` thins each trial to at most
-        that many rows, keeping its ends and its spikes.
+        Args:
+            metrics: Keep only these keys, and the rows that have any of them.
+            superseded: Include the results that a resume replaced.
+            max_points: Thin each trial to at most this many rows, keeping its ends and its spikes.
         """
         with self.snapshot() as now:
             selection = now.select(experiment, where, trial)
@@ -159,7 +177,7 @@ class Store:
         return frames.of_series(series, name_columns(selection, named.values()), list(named), superseded)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
-        """The flattened dicts exactly as they were logged, streamed."""
+        """Yield the flattened dicts of a `trial` in an `experiment`, exactly as they were logged."""
         with self.snapshot() as now:
             found = now.trial(trial, experiment)
 
@@ -185,7 +203,17 @@ class Store:
         max_step: int | None = None,
         archived: bool = False,
     ) -> Best:
-        """The trial with the lowest or highest score. `scope` is "last", "best", "avg" or "last-N-avg"."""
+        """Return the single trial with the best score, among those that `experiment`, `where` and `archived` choose.
+
+        Args:
+            metric: The key to rank by.
+            mode: "min" or "max": whether less or more is better.
+            scope: Which of a trial's values is its score: "last", "best", "avg" or such as "last-5-avg".
+            max_step: Score only the results up to this step.
+
+        Raises:
+            NotFoundError: No chosen trial has a score.
+        """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
@@ -209,10 +237,18 @@ class Store:
         unfinished: bool = False,
         archived: bool = False,
     ) -> pd.DataFrame:
-        """The ranking of `best`, with the config keys that vary.
+        """Rank trials, or configs across seeds.
 
-        `over` ranks configs by their mean across those config keys, such as "seed". `report` adds other
-        metrics as they were at the step that gave each score or, with `report_at="last"`, their last values.
+        Args:
+            metric, mode, scope, max_step, experiment, where, archived: As for `best`.
+            n: How many rows; None for all.
+            over: Rank configs by their mean across these config keys, such as "seed".
+            report: Other metrics to show beside each score.
+            report_at: "step" takes them at the step that gave the score, and "last" takes their last values.
+            unfinished: With `over`, count running and failed trials too.
+
+        Returns:
+            The best row first. `attrs["ranked"]` counts all rows, and `attrs["notes"]` says what was left out.
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
@@ -246,10 +282,20 @@ class Store:
         where: Where = None,
         archived: bool = False,
     ) -> Comparison:
-        """Which method is better: a paper's table, its tests and its figures.
+        """Return which method is better: a paper's table, its tests and its figures.
 
-        `by` names the method and `across` the task, each as a config key, "tag/<key>" or "experiment". `over` names
-        the seed. `select`, such as ("val/acc", "max"), picks each trial's step and each cell's config.
+        Args:
+            metric, mode, scope, max_step, experiment, where, archived: As for `best`.
+            by, across: What names the method, and the task: a config key, "tag/<key>" or "experiment".
+            over: What names the seed.
+            select: A metric and its mode, such as ("val/acc", "max"), that picks each trial's step and cell's config.
+            normalize: Each task's (low, high), to rescale its scores for the overall figures.
+            paired: Test each seed against the same seed.
+            unfinished: Count running and failed trials too.
+            ignore: Config keys that change nothing.
+
+        Raises:
+            InvalidValueError: A cell's trials are not seeds of one config, or no trial counts.
         """
         design = Design(metric, mode, by, across, over, select, scope, max_step, normalize, paired, unfinished, ignore)
         with self.snapshot() as now:
@@ -271,9 +317,14 @@ class Store:
         where: Where = None,
         archived: bool = False,
     ) -> pd.DataFrame:
-        """The config keys that the score depends on, the most important first. Needs the `importance` extra.
+        """Return the config keys that the score depends on, the most important first. Needs the `importance` extra.
 
-        `within` names the task, whose own effect is removed.
+        Args:
+            metric, mode, scope, max_step, unfinished, ignore, experiment, where, archived: As for `compare`.
+            within: What names the task, whose own effect is removed.
+
+        Raises:
+            InvalidValueError: Under five trials count, or no key or score varies.
         """
         rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
@@ -294,44 +345,53 @@ class Store:
         max_step: int | None = None,
         archived: bool = False,
     ) -> pd.DataFrame:
-        """The trials that no other beats on all of `objectives`, such as {"val/acc": "max", "latency": "min"}."""
+        """Return the trials that no other beats on all `objectives`, such as {"val/acc": "max", "latency": "min"}.
+
+        `scope`, `max_step`, `experiment`, `where` and `archived` are as for `best`.
+        """
         with self.snapshot() as now:
             return frames.frame(
                 rankings.pareto(now.select(experiment, where, archived=archived), objectives, scope, max_step)
             )
 
     def diff(self, a: str | Trial | Best, b: str | Trial | Best, experiment: Names = None) -> pd.DataFrame:
-        """The config keys in which two trials differ, then their statuses, last steps and last values."""
+        """Return how the trials `a` and `b` of an `experiment` differ: in config, status, last step and last values."""
         with self.snapshot() as now:
             return frames.of_diff(*now.diff(_named(a), _named(b), experiment))
 
     def find(self, config: Any, experiment: Names = None, *, where: Where = None) -> list[Trial]:
-        """The trials that have exactly this config, or started with it. An experiment need not exist yet."""
+        """Return the trials that have exactly this `config`, or started with it.
+
+        `experiment`, which need not exist yet, and `where` narrow the search.
+        """
         with self.snapshot() as now:
             found = now.with_config(config, experiment, where)
             return list(load_trials(found).values()) if found.trial_ids else []
 
     def attempts(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """The `attempts` view."""
+        """Return the `attempts` view, for the trials that `trial`, `experiment` and `where` choose."""
         return self._view("attempts", trial, experiment, where)
 
     def errors(
         self, trial: Names = None, experiment: Names = None, *, where: Where = None, group: bool = False
     ) -> pd.DataFrame:
-        """The `errors` view or, with `group`, one row per cause, with the config values that its trials share."""
+        """Return the `errors` view, for the trials that `trial`, `experiment` and `where` choose.
+
+        With `group`, return a row for each cause, divergence included, with the config values that its trials share.
+        """
         if not group:
             return self._view("errors", trial, experiment, where)
         with self.snapshot() as now:
             return frames.of_causes(failures.causes(now.select(experiment, where, trial)))
 
     def messages(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """The `messages` view."""
+        """Return the `messages` view, for the trials that `trial`, `experiment` and `where` choose."""
         return self._view("messages", trial, experiment, where)
 
     def attachments(
         self, trial: Names = None, *, key: Names = None, experiment: Names = None, where: Where = None
     ) -> pd.DataFrame:
-        """The `attachments` view: one row per image, histogram, file or other rich value."""
+        """Return a row for each rich value under `key`, of the trials that `trial`, `experiment` and `where` choose."""
         frame = self._view("attachments", trial, experiment, where)
         wanted, known = as_names(key, "key"), list(frame["key"].unique())
         if unknown := [name for name in wanted if name not in known]:
@@ -339,11 +399,11 @@ class Store:
         return frame[frame["key"].isin(wanted)].reset_index(drop=True) if wanted else frame
 
     def read_attachment(self, sha256: str) -> bytes:
-        """The bytes of an attachment."""
+        """Return the bytes that have this `sha256`. Raises `FileChangedError` if their file has changed or gone."""
         return self._open.attachment(sha256).read()
 
     def save_attachment(self, sha256: str, path: str | os.PathLike[str]) -> Path:
-        """Write the bytes of an attachment to a file, in little memory whatever their size."""
+        """Write the bytes that have this `sha256` to `path`, in little memory, and return that path."""
         return self._open.attachment(sha256).save(path)
 
     @property
@@ -353,16 +413,16 @@ class Store:
             return folder_of(self._open.database.location, conn)
 
     def move_files(self, folder: str | os.PathLike[str]) -> int:
-        """Name the folder for a PostgreSQL store's large files, and move them there. Returns how many moved."""
+        """Move a PostgreSQL store's large files to `folder`, where later ones go too. Return how many moved."""
         with self._open.writable.translating():
             return large_files.move(self._open.database, folder)
 
     def system(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """The `system` view."""
+        """Return the `system` view, for the trials that `trial`, `experiment` and `where` choose."""
         return self._view("system", trial, experiment, where)
 
     def console(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
-        """The `console` view."""
+        """Return the `console` view, for the trials that `trial`, `experiment` and `where` choose."""
         return self._view("console", trial, experiment, where)
 
     def status(
@@ -373,7 +433,13 @@ class Store:
         max_rows: int | None = 20,
         fmt: str = "psql",
     ) -> str:
-        """Counts by status, a fairly truncated table of trials, and their errors."""
+        """Return the counts by status, a table of trials and their errors, as text, for an `experiment` or for all.
+
+        Args:
+            metrics: The keys to show, or a dict of key to heading.
+            max_rows: The most trials to show, shared fairly between statuses. None shows all.
+            fmt: A format of the `tabulate` package.
+        """
         with self.snapshot() as now:
             selection = now.select(experiment)
             if metrics is not None:
@@ -394,7 +460,10 @@ class Store:
         once: bool = False,
         archived: bool = False,
     ) -> None:
-        """Show the live status until Ctrl-C. With `once`, or into a pipe, print one screen."""
+        """Show the live status until Ctrl-C, every `interval` seconds. With `once`, or into a pipe, print one screen.
+
+        `metric`, `mode`, `scope`, `experiment` and `archived` are as for `best`; the first two can be left out.
+        """
         from resultstore.render.watch import Screen, watch
 
         watch(self.snapshot, Screen(metric, mode, scope, experiment, archived), interval, once)
@@ -418,11 +487,24 @@ class Store:
         labels: GivenLabels = None,
         unfinished: bool | None = None,
     ) -> "altair.LayerChart | altair.ConcatChart":
-        """A metric's curves by "step", "time" or another key. Needs the `plot` extra.
+        """Return an Altair chart of the trials that `trial`, `experiment`, `where` and `archived` choose.
 
-        `color` is a config key. `over` draws each config's mean across those config keys, in a `band` of
-        "std", "ci" or "range". Long curves are thinned to `max_points`, keeping their spikes.
-        Each metric, and each value of `facet`, gets a panel. `labels` renames and orders what is shown.
+        Args:
+            metric: A key, or a list of keys that get a panel each.
+            x: "step", "time" or a key. Default: the key that an axis tag names, else the step.
+            log: Put the metric on a log scale.
+            smooth: The weight of an exponential moving average, from 0 to under 1.
+            color: A config key to colour by.
+            over: Draw each config's mean across these config keys.
+            band: Around a mean: "std", "ci" or "range".
+            max_points: Thin each line to this many points, keeping its spikes.
+            facet: A config key, "tag/<key>" or "experiment", whose values get a panel each.
+            labels: A dict that renames keys, values and trials, in the order to show them.
+            unfinished: Whether running and failed trials count in a mean. Default: only while none has finished.
+
+        Raises:
+            NotFoundError: There is nothing to draw.
+            MissingExtraError: The `plot` extra is not installed.
         """
         from resultstore.render.altair_chart import chart
 
@@ -448,7 +530,15 @@ class Store:
         unfinished: bool | None = None,
         archived: bool = False,
     ) -> Path:
-        """Write one self-contained HTML page, ranked as by `top`. `metrics` limits the other keys that it shows."""
+        """Write one self-contained HTML page to `path`, which ends in .html, and return that path.
+
+        Args:
+            metric, mode: As for `best`. Default: by the trials' tags, else by the keys' names.
+            scope, max_step, over, report, report_at, experiment, where, archived: As for `top`.
+            metrics: The other keys to show. Default: all.
+            title: The page's heading. Default: the experiments' names.
+            unfinished: As for `plot`.
+        """
         target = page.checked_path(path)
         asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics, unfinished)
         with self.snapshot(masked=True) as now:
@@ -465,27 +555,35 @@ class Store:
         allow_hosts: Sequence[str] = (),
         follow: Paths | None = None,
     ) -> "Dashboard":
-        """Serve the dashboard in the background. The handle has `url` and `stop()`, and shows itself in a notebook."""
+        """Serve the dashboard in the background. The result has `url` and `stop()`, and shows itself in a notebook.
+
+        Args:
+            port, host: Where to listen. Port 0 takes a free one, and a port in use raises `InvalidValueError`.
+            browser: Open the page.
+            read_only: Refuse every change.
+            allow_hosts: Other host names that the page may be reached under.
+            follow: Paths of other tools' logs to keep importing.
+        """
         from resultstore.dashboard.server import start
 
         return start(self._open, port, host, browser, read_only or self._open.union is not None, allow_hosts, follow)
 
     def saved_views(self) -> dict[str, str]:
-        """The dashboard's saved states, by name."""
+        """Return the dashboard's saved states, by name."""
         with self.snapshot() as now:
             return now.saved_views()
 
     def save_view(self, name: str, state: str | None) -> None:
-        """Save a state of the dashboard. None removes it."""
+        """Save a `state` of the dashboard, which is its address after the `#`, under a `name`. None removes it."""
         edits.save_view(self._open.writable, name, state)
 
     def sql(self, query: str, params: usersql.Parameters = None) -> pd.DataFrame:
-        """Run one read-only statement. `params` is a dict for `:name`, or a list for `?`."""
+        """Return the rows of one read-only `query`, or raise `QueryError`. `params` fill in `:name` or `?`."""
         with self.snapshot() as now:
             return frames.of_rows(*now.sql(query, params))
 
     def add_trial(self, name: str, config: Any, experiment: str | None = None) -> None:
-        """Register a `PENDING` trial, which a logger of that name then runs."""
+        """Register a `PENDING` trial with a `config` in an `experiment`. A logger of that `name` then runs it."""
         if experiment is None:
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
         edits.add_trial(self._open.writable, experiment, name, config)
@@ -493,7 +591,7 @@ class Store:
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
     ) -> None:
-        """Add a late result, at the trial's last step unless told. Status and config stay."""
+        """Add a late `result` to a `trial` of an `experiment`, at `step` or its last step. Status and config stay."""
         edits.add_result(self._open.writable, trial, experiment, result, step)
 
     def tag(
@@ -504,38 +602,42 @@ class Store:
         *,
         where: Where = None,
     ) -> None:
-        """Set free-text tags on the chosen trials. None removes one."""
+        """Set `tags`, free text by key, on the trials that `trial`, `experiment` and `where` choose. None removes one."""
         housekeeping.tag(self._open.writable, trial, experiment, where, tags)
 
     def note(self, trial: str, text: str | None, experiment: Names = None) -> None:
-        """Set the tag `note`. None or empty text removes it."""
+        """Set the tag `note` of a `trial` in an `experiment` to `text`. None or empty text removes it."""
         self.tag([trial], {"note": text or None}, experiment)
 
     def rename(self, trial: str, name: str, experiment: Names = None) -> None:
-        """Rename a trial, which may be running. A name that is taken is refused."""
+        """Give a `trial` of an `experiment`, running or not, a new `name`. One that is taken is refused."""
         housekeeping.rename(self._open.writable, trial, experiment, name)
 
     def rename_experiment(self, old: str, new: str) -> None:
-        """Rename an experiment, and its two wide views."""
+        """Rename an experiment, and its two wide views, from `old` to `new`."""
         housekeeping.rename_experiment(self._open.writable, old, new)
 
     def move(self, trials: Names = None, to: str = "", experiment: Names = None, *, where: Where = None) -> int:
-        """Move the chosen trials to another experiment, which is made if need be. Returns how many they are."""
+        """Move the `trials` that `experiment` and `where` choose into the experiment `to`. Return their number."""
         return housekeeping.move(self._open.writable, trials, experiment, where, to)
 
     def set_config(self, trial: str, changes: Any, experiment: Names = None) -> None:
-        """Correct config values. Status and results stay, and `param_history` keeps the old values."""
+        """Apply `changes` to the config of a `trial` in an `experiment`. `param_history` keeps the old values."""
         housekeeping.set_config(self._open.writable, trial, experiment, changes)
 
     def archive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
-        """Keep the chosen trials out of picks, rankings and plots. Returns how many they are."""
+        """Keep the `trials` that `experiment` and `where` choose out of picks and plots. Return their number."""
         return housekeeping.archive(self._open.writable, trials, experiment, where, True)
 
     def unarchive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
+        """Undo `archive` for the `trials` that `experiment` and `where` choose. Return their number."""
         return housekeeping.archive(self._open.writable, trials, experiment, where, False)
 
     def import_logs(self, path: Paths, experiment: str | None = None) -> "ImportReport":
-        """Make trials of the runs that other tools logged under a path. Repeating it adds only what is new."""
+        """Make trials of the runs that other tools logged under `path`, and return a report of them.
+
+        `experiment` names their experiment. Repeating an import adds only what is new.
+        """
         from resultstore.importers.pipeline import import_logs
 
         return import_logs(self._open.writable, path, experiment)
@@ -551,9 +653,12 @@ class Store:
         where: Where = None,
         metrics: Names = None,
     ) -> "ExportReport":
-        """Write "progress" or "trials" as csv, tsv, jsonl, json or parquet, or results as a tensorboard or tune folder.
+        """Write the trials that `trial`, `experiment` and `where` choose to `destination`, and return a report.
 
-        The format's default is the destination's suffix.
+        Args:
+            what: "progress", or "trials" for a row for each trial.
+            format: csv, tsv, jsonl, json or parquet; or tensorboard or tune, for a folder. Default: by the suffix.
+            metrics: Keep only these keys.
         """
         from resultstore.exporters.export import export
 
@@ -563,7 +668,7 @@ class Store:
             )
 
     def create_views(self, experiment: Names = None) -> None:
-        """Make the two wide views of an experiment, or of all, and any other view that is missing."""
+        """Make the two wide views of an `experiment`, or of all, and any other view that is missing."""
         with self._open.writable.write(patience()) as conn:
             problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
@@ -571,7 +676,7 @@ class Store:
         _warn(problems)
 
     def check(self) -> list[str]:
-        """What is wrong with the store: nothing, if the list is empty. Reads every result and every large file."""
+        """Return what is wrong with the store, or an empty list. Reads every result and every large file."""
         if self._open.union:
             found = (
                 (one.location, integrity.problems(access.readable(one), one.location))
@@ -585,7 +690,10 @@ class Store:
         return redaction.redact(self._open.writable)
 
     def backup(self, destination: str | os.PathLike[str], experiment: Names = None, where: Where = None) -> Path:
-        """Write a consistent copy, or the chosen trials, to a new SQLite file, while others go on writing."""
+        """Write a consistent copy to the new SQLite file `destination`, while others go on writing, and return its path.
+
+        With `experiment` or `where`, it holds only the chosen trials.
+        """
         self._open.catch_up()
         source = merge.Source(self._open.readable, self._open.locations)
         if experiment is None and where is None:
@@ -593,12 +701,12 @@ class Store:
         return backup.backup(source, destination, lambda conn: Snapshot(conn).select(experiment, where))
 
     def merge(self, *stores: "Store | StoreLocation | list[Store | StoreLocation]") -> merge.MergeReport:
-        """Copy other stores in, whole, and leave them as they are. Repeating it, or another order, gives the same."""
+        """Copy other `stores` in, which stay as they are, and return a report. Any order or repeat gives the same."""
         locations = merge_sources(stores)
         return merge.merge(self._open.writable, (merge.Source(access.source_at(one), [one]) for one in locations))
 
     def delete(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
-        """Delete the chosen trials or, given only an experiment, that, for good. Returns how many trials went."""
+        """Delete for good the `trials` that `where` chooses, or a whole `experiment`. Return how many trials went."""
         return deletion.delete_trials(self._open.writable, trials, experiment, where)
 
     def snapshot(self, masked: bool = False) -> AbstractContextManager[Snapshot]:

@@ -88,10 +88,10 @@ def trials(
         metrics = _metrics(opened, experiment) if table_width(format, wide) else []
         with opened.snapshot() as now:
             named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
-    if format is Format.table and not (wide or columns or frame[DIVERGED].any()):
-        del frame[DIVERGED]
     turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
-    layout = Layout(["experiment", "trial", "status", DIVERGED, "archived"], named, turns)
+    layout = Layout(
+        ["experiment", "trial", "status", "archived"], [*([DIVERGED] if frame[DIVERGED].any() else []), *named], turns
+    )
     print_frame(frame, format, columns, wide, layout)
 
 

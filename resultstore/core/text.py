@@ -55,7 +55,7 @@ def _long_ints_as_text(value: Any) -> Any:
     return str(Decimal(value)) if isinstance(value, int) and value.bit_length() > 2000 else value
 
 
-def brief(values: dict[str, Any], most: int = 8) -> str:
+def one_line(values: dict[str, Any], most: int = 8) -> str:
     """A dict's repr with its first few items, as an RLlib config would fill a screen."""
     items = [f"{key!r}: {as_text(value, reprlib.repr)}" for key, value in itertools.islice(values.items(), most)]
     return "{" + ", ".join(items) + (f", ... {len(values) - most} more" if len(values) > most else "") + "}"

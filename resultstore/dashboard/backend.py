@@ -63,8 +63,7 @@ class Backend:
     def ranked(self, asked: Ranked, keys: Names = ()) -> Iterator[RankedTrials]:
         """`keys` are those to list beside the ranked one, or None for all."""
         with self.selected(asked) as selection:
-            question = Question(asked.metric, asked.mode, asked.scope, metrics=keys, unfinished=asked.unfinished)
-            yield RankedTrials(selection, question)
+            yield RankedTrials(selection, question_of(asked, keys))
 
     @contextmanager
     def changing(self) -> Iterator[OpenStore]:
@@ -75,6 +74,12 @@ class Backend:
         finally:
             with self._polling:
                 self._states = 0.0, []
+
+
+def question_of(asked: Ranked, keys: Names = None) -> Question:
+    return Question(
+        asked.metric, asked.mode, asked.scope, metrics=keys, unfinished=asked.unfinished, scope_can_wait=True
+    )
 
 
 def as_json(value: object) -> bytes:

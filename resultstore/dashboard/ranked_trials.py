@@ -41,6 +41,7 @@ class Question(NamedTuple):
     report_at: str = "step"
     metrics: Names = None
     unfinished: bool | None = None
+    scope_can_wait: bool = False  # A page keeps its scope while it shows a metric that has no mode.
 
 
 class Layout(NamedTuple):
@@ -71,7 +72,8 @@ class RankedTrials:
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
         self.ranks = bool(choice and choice.mode)
         self.asked = asked if self.ranks else asked._replace(scope="last")  # With no mode there is no best value.
-        if not self.ranks and (asked.over or asked.report or asked.max_step is not None):
+        needs_mode = asked.scope != "last" and not asked.scope_can_wait
+        if not self.ranks and (needs_mode or asked.over or asked.report or asked.max_step is not None):
             raise InvalidValueError("To rank the trials, give a metric, and a mode of 'min' or 'max'.")
         self.reported = rankings.Reported.of(selection, asked.report, asked.report_at, self._rule)
         named = [find_metric(selection, name).name for name in as_names(asked.metrics, "metric")]

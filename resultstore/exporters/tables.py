@@ -21,10 +21,11 @@ from resultstore.core.filecopies import replacing
 from resultstore.core.text import printable, spreadsheet_safe
 from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, MissingExtraError
+from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, logged_keys
 from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
 from resultstore.storage.chunks import results
-from resultstore.storage.names import CONFIG_PREFIX, TAG_PREFIX, frame_columns
+from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import StoredResult, key_names, live_results
 
 _TIME = 16  # A kind of column, beside the store's kinds of value.
@@ -90,6 +91,8 @@ def trials(chosen: Chosen) -> Listing:
     last = last_values(selection)
     keys = list(last) if chosen.keys is None else chosen.keys
     by_column |= {column: last.get(key, {}) for key, column in frame_columns(keys, by_column).items()}
+    ended_badly = diverged(selection)
+    by_column[DIVERGED] = {trial.id: trial.id in ended_badly for trial in chosen.trials}
     rows = (
         {"experiment": selection.experiments[trial.experiment_id], "trial": trial.name, "status": trial.status}
         | {"started_at": _time(trial.started_at), "updated_at": _time(trial.updated_at)}

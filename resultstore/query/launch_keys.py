@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from resultstore.core.scalars import without_addresses
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection
 from resultstore.query.trials import ByKey, config_values
@@ -29,16 +30,15 @@ _ANY = re.compile(
     re.VERBOSE,
 )
 _ABSENT = object()
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{4,}(?=>)")
 
 
 def comparable_configs(selection: Selection) -> ByKey:
     """Config values without memory addresses, which differ in every process, and without keys that are named by one."""
-    configs = {key: values for key, values in config_values(selection).items() if not _ADDRESS.search(key)}
+    configs = {key: values for key, values in config_values(selection).items() if without_addresses(key) == key}
     for values in configs.values():
         for id, value in values.items():
-            if type(value) is str and " at 0x" in value:
-                values[id] = _ADDRESS.sub("", value)
+            if type(value) is str and " at 0x" in value and ">" in value:
+                values[id] = without_addresses(value)
     return configs
 
 

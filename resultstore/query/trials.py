@@ -11,8 +11,9 @@ from sqlalchemy import Connection, Row, Table, func, or_, select
 
 from resultstore.core.cells import from_cell, from_json, unescape
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import public
 from resultstore.core.statuses import RUNNING
-from resultstore.core.text import brief
+from resultstore.core.text import one_line
 from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.query import secrets
@@ -29,6 +30,7 @@ ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
 Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
 
 
+@public
 @dataclass(frozen=True)
 class Trial:
     """A trial as it was when it was read.
@@ -71,7 +73,7 @@ class Trial:
     def __repr__(self) -> str:
         return (
             f"Trial(name={self.name!r}, experiment={self.experiment!r}, status={self.status!r}, "
-            f"last_step={self.last_step}, config={brief(self.config)}, last_result={brief(self.last_result)})"
+            f"last_step={self.last_step}, config={one_line(self.config)}, last_result={one_line(self.last_result)})"
         )
 
     def __str__(self) -> str:
@@ -123,13 +125,13 @@ def trial_columns(selection: Selection) -> Columns:
         "status": list(statuses),
         "started_at": np.array(started, dtype=np.int64).view("datetime64[us]"),
         "updated_at": np.array(updated, dtype=np.int64).view("datetime64[us]"),
-        DIVERGED: np.isin(np.array(ids, dtype=np.int64), list(diverged(selection))),
         **({ARCHIVED: list(map(bool, archived))} if any(archived) else {}),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
         **as_columns(tag_values(selection), ids, TAG_PREFIX),
     }
     last = as_columns(last_values(selection), ids)
-    return made | {name: last[key] for key, name in frame_columns(last, made).items()}
+    made |= {name: last[key] for key, name in frame_columns(last, made).items()}
+    return made | {DIVERGED: np.isin(np.array(ids, dtype=np.int64), list(diverged(selection)))}
 
 
 def name_columns(selection: Selection, named: Collection[tuple[int, str]]) -> Columns:

@@ -43,13 +43,8 @@ def importance(
 ) -> Importance:
     """Scores count by their rank, so that no outlier decides it, nor one task's scale. A diverged trial ranks last."""
     key = find_metric(selection, metric)
-    logging_it = {id: name for id, name in selection.experiments.items() if id in key.positions}
-    table = ScoredTrials(
-        selection.only(row.id for row in trial_rows(selection) if row.experiment_id in logging_it),
-        key,
-        rule,
-        unfinished,
-    )
+    logging_it = selection.only(row.id for row in trial_rows(selection) if row.experiment_id in key.positions)
+    table = ScoredTrials(logging_it, key, rule, unfinished)
     configs = table.configs
     dimensions = [dimension(selection, name, "within", configs) for name in as_names(within, "within key")]
     across_seeds(table, [*default_over(table), *as_names(within, "within key")])  # It leaves out repeated runs.
@@ -63,7 +58,7 @@ def importance(
         if not trial.left_out or (trial.diverged and trial.left_out is Reason.NO_SCORE)
     }
     ids = list(scored)
-    warnings = table.notes(trial for trial in table.trials if trial.id not in scored)
+    warnings = table.notes(trial for trial in table.trials if trial.id not in scored or trial.diverged)
     if len(ids) < _FEWEST_TRIALS:
         needs = f"importance needs {_FEWEST_TRIALS} finished trials with a score for {key.name!r}, and has {len(ids)}."
         waiting = any(trial.left_out is Reason.UNFINISHED for trial in table.trials)

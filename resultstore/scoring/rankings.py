@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resultstore.core.cells import from_json, unescape
-from resultstore.core.text import as_text, brief
+from resultstore.core.pickling import public
+from resultstore.core.text import as_text, one_line
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.core.wording import counted
 from resultstore.db import dialect
@@ -33,6 +34,7 @@ from resultstore.storage.rows import Key, fetch, key_names
 _OUR_COLUMNS = (*Spread._fields, "missing", "failed", "diverged", "note")
 
 
+@public
 @dataclass(frozen=True)
 class Best:
     """The winning trial.
@@ -59,7 +61,7 @@ class Best:
     def __repr__(self) -> str:
         return (
             f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={as_text(self.value)}, "
-            f"step={self.step}, status={self.status!r}, config={brief(self.config)})"
+            f"step={self.step}, status={self.status!r}, config={one_line(self.config)})"
         )
 
 

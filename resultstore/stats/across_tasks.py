@@ -50,12 +50,14 @@ def aggregates(scores: Scores) -> Estimate:
     sizes = [min(batch, RESAMPLES - done) for done in range(0, RESAMPLES, batch)]
     drawn = np.concatenate([figures(widened[first + (rng.random((n, len(flat))) * among).astype(int)]) for n in sizes])
     bias, error, deviations = drawn[:, :3].mean(axis=0) - value, drawn[:, :3].std(axis=0), drawn - drawn.mean(axis=0)
-    # How much of a figure's variance comes from each task. A median may rest on one task, and so on few seeds.
+    # How much of a figure's variance comes from each task.
     with np.errstate(all="ignore"):
         units = np.nan_to_num(deviations / deviations.std(axis=0))
         shares = (units[:, :3].T @ units[:, 3:] / RESAMPLES) ** 2
         freedom = shares.sum(axis=1) ** 2 / (shares**2 / np.maximum(counts - 1, 1)).sum(axis=1)
-    margin = t.ppf(1 - ALPHA / 2, np.nan_to_num(freedom, nan=1)) * error
+    # A median may rest on one task, and so on its few seeds. The interquartile mean rests on half of the scores.
+    freedom = np.fmax(freedom * [1, 0, 0.5], counts[counts > 1].min() - 1)
+    margin = t.ppf(1 - ALPHA / 2, freedom) * error
     return Estimate(value, value - margin - np.maximum(bias, 0), value + margin - np.minimum(bias, 0))
 
 

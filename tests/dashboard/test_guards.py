@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from resultstore import File, ResultStoreError
-from resultstore.dashboard import api as routes
-from resultstore.dashboard.routes import trial as details
+from resultstore.dashboard import api as routes, backend
+from resultstore.dashboard.routes import sql
 from tests.support import wait_until
 
 ROUTES = [path.replace("/api/v1/", "").replace("/api/", "../") for path in routes.ROUTES]
@@ -82,10 +82,14 @@ def test_query_only_reads_under_a_limit_of_rows_and_of_time(api, monkeypatch):
 
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
     found = run(f"{endless} SELECT i FROM n; -- all of them")
-    assert (len(found["rows"]), found["more"]) == (details.SQL_ROWS, True)
+    assert (len(found["rows"]), found["more"]) == (10_000, True)
     assert "read-only" in run("DELETE FROM _rs_trial")["error"]
     assert run("SELECT 1 AS a, ';' AS a, 9007199254740993 AS b")["rows"] == [[1, ";", "9007199254740993"]]
-    monkeypatch.setattr(details, "SQL_SECONDS", 0.3)
+    monkeypatch.setitem(sql.LIMITS, "json", sql.LIMITS["json"]._replace(seconds=0.3))
+    monkeypatch.setattr(backend, "SQL_SECONDS", 0.3)
+    assert (
+        "stopped after" in api.get("trials", params={"where": f"({endless} SELECT max(i) FROM n) > 0"}).json()["error"]
+    )
     assert "stopped after 0.3 seconds" in run(f"{endless} SELECT max(i) FROM n")["error"]
     assert api.get("trials").status_code == 200
 

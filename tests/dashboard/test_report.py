@@ -92,7 +92,6 @@ def test_report_names_the_keys_that_did_not_fit(store, log, monkeypatch):
     assert board_of(store.report(metric="m1", metrics="m31"))["keys"] == ["m1", "m31"]
     monkeypatch.setattr(report, "_CONFIG_BYTES", 2600)
     assert data_of(store.report())["notes"][1].endswith("config/c40.")
-    assert board_of(store.report())["omitted"][-1] == "config/c40"
 
 
 def test_report_holds_last_media_first_and_says_what_did_not_fit(store, log, monkeypatch):

@@ -14,6 +14,7 @@ import pytest
 
 from resultstore import Attachment, Histogram, Image
 from resultstore.dashboard.api import ROUTES
+from resultstore.dashboard.routes import sql, trial as details
 from tests.support import ROOT, cli, wait_until
 
 
@@ -289,7 +290,7 @@ def test_query_is_saved_as_the_command_prints_it(api, url, log):
 
 
 def test_query_stops_fetching_at_a_limit_on_bytes(api, log, monkeypatch):
-    monkeypatch.setattr(details, "SQL_BYTES", 2**20), monkeypatch.setattr(details, "_CSV_BYTES", 2**20)
+    monkeypatch.setattr(sql, "LIMITS", {name: one._replace(size=2**20) for name, one in sql.LIMITS.items()})
     log("a", [{"file": Attachment("file", "application/octet-stream", os.urandom(2**19))} for _ in range(60)])
     api.post("sql", json={"query": "SELECT 1"})
     tracemalloc.start()

@@ -56,9 +56,9 @@ def test_tiny_whole_and_close_numbers_stay_readable(store):
     tasks = {"close": ([0.91231], [0.91234]), "tiny": ([1.1e-7, 1.3e-7], [5e-7, 5.2e-7]), "whole": ([12], [7])}
     found = compared(store, {method: {task: own[at] for task, own in tasks.items()} for at, method in enumerate("ab")})
     assert re.findall(r"\| a +\| (.*?) +\| (.*?) +\| (.*?) +\|", str(found))[0] == (
-        "0.91231 ~",
+        "0.91231 (1/2)",
         "(1.20 ± 0.14)e-7",
-        "12 *",
+        "12 (1/2) *",
     )
 
 

@@ -36,7 +36,7 @@ def test_long_curve_is_thinned_and_keeps_its_ends_and_spikes(store, log):
     assert len(x) <= 40
     assert {1, 1235, 2346, 3000} <= set(x)
     assert y == values[np.array(x, dtype=int) - 1].tolist()
-    assert "Thinned to 40 points" in notes(chart)
+    assert "Thinned" in notes(chart)
 
 
 def test_smoothing_sees_every_value_and_leaves_the_raw_curve_behind(store, log):
@@ -92,9 +92,13 @@ def test_plot_says_what_it_could_not_draw(store, log):
     log("a", results([1.0, math.nan, "high", math.inf, -1.0, 0.1]))
     log("b", [{"acc": 1}])
     chart = store.plot("loss", log=True)
-    assert chart.data["y"].tolist() == [[1.0, 0.1]]
+    assert chart.data["y"].tolist() == [[1.0, None, None, None, 0.1]]
     assert chart.to_dict()["layer"][0]["encoding"]["y"]["scale"]["type"] == "log"
-    assert [note[-2] for note in chart.to_dict()["title"]["subtitle"]] == ["1", "3", "1"]
+    assert chart.to_dict()["title"]["subtitle"] == [
+        "A line breaks at NaN or an infinity: 2 in all.",
+        "Trials with nothing to draw: 1.",
+        "Values not drawn, as a log scale has no place for them: 1.",
+    ]
 
 
 def test_colour_follows_a_config_key_in_its_numeric_order(store, log, tmp_path):

@@ -10,7 +10,7 @@ from resultstore.query.dimensions import Level
 from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.scoring.comparison.design import Cell, Design, Run, Study
 from resultstore.scoring.table import ScoredTrial
-from resultstore.stats import significance
+from resultstore.stats import across_tasks, significance
 from tests.studies import AXES, compared
 
 pytestmark = pytest.mark.sqlite_only
@@ -86,31 +86,14 @@ def test_overall_and_improvement_follow_the_definitions_of_agarwal_et_al(store, 
     assert store.compare("score", mode, **AXES, normalize=ends).overall.equals(found.overall)
 
 
-def test_bootstrap_intervals_agree_with_scipys():
-    a, b = np.random.default_rng(2).normal(size=(2, 3, 12))
-    options = {"method": "percentile", "n_resamples": 4000, "random_state": 0}
-
-    def iqm(*tasks, axis):
-        return stats.trim_mean(np.concatenate(tasks, axis=axis), 0.25, axis=axis)
-
-    def chance(*tasks, axis):
-        return np.mean([(x[..., None] > y[..., None, :]).mean((-1, -2)) for x, y in zip(tasks, tasks[3:])], 0)  # noqa: B905
-
-    found = bootstrap.aggregates(a)
-    expected = stats.bootstrap(list(a), iqm, **options).confidence_interval
-    assert (found.ci_low[2], found.ci_high[2]) == pytest.approx(expected, abs=0.03)
-    found = bootstrap.improvement([a, b])
-    expected = stats.bootstrap([*a, *b], chance, **options).confidence_interval
-    assert (found.ci_low[0, 1], found.ci_high[0, 1]) == pytest.approx(expected, abs=0.015)
-
-
 def test_mean_ranks_are_those_of_demsars_table_6(store):
     found = compared(store, {m: {t: [auc / 1000] for t, auc in enumerate(row)} for m, row in enumerate(DEMSAR)})
     assert found.overall["mean_rank"].round(3).tolist() == [3.143, 2.000, 2.893, 1.964]
-    assert found.improvement["p"][0] == pytest.approx(stats.wilcoxon(*DEMSAR[:2], method="approx").pvalue)
+    exact = stats.PermutationMethod(n_resamples=np.inf)
+    assert found.improvement["p"][0] == pytest.approx(stats.wilcoxon(*DEMSAR[:2], method=exact).pvalue)
 
 
-@pytest.mark.parametrize("tasks", [6, 20, 60])
+@pytest.mark.parametrize("tasks", [6, 10, 80])
 def test_wilcoxon_agrees_with_scipy_with_ties_and_zeros(tasks):
     rng = np.random.default_rng(tasks)
     a, b = np.concatenate([rng.integers(9, size=(2, 4, tasks)), rng.normal(size=(2, 2, tasks))], axis=1)
@@ -134,15 +117,39 @@ def test_equal_methods_are_rarely_told_apart_across_tasks():
     assert 0.01 < np.mean([significance.holm(one).min() < 0.05 for one in p.reshape(500, 6)]) < 0.06
 
 
+SHAPES = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "uniform": lambda rng, size: rng.uniform(-2, 2, size),
+    "tasks of unequal spread": lambda rng, size: rng.normal(size=size) * np.geomspace(0.3, 3, size[-2])[:, None],
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("seeds", "low", "high"), [(3, 0.75, 0.92), (10, 0.9, 0.98)])
-def test_bootstrap_covers_about_95_percent_or_the_result_says_that_it_is_too_narrow(seeds, low, high):
-    scores = np.random.default_rng(5).normal(size=(240, 4, seeds))
-    overall = simulated(scores).overall()
-    chances = [bootstrap.improvement(pair) for pair in scores.reshape(120, 2, 4, seeds)]
-    assert low < np.mean((overall["mean_ci_low"] < 0) & (overall["mean_ci_high"] > 0)) < high
-    assert low < np.mean([one.ci_low[0, 1] <= 0.5 <= one.ci_high[0, 1] for one in chances])
-    assert any("too narrow" in note for note in simulated(scores[:2]).notes) == (seeds == 3)
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("tasks", "seeds"), [(3, 3), (3, 10), (8, 3), (26, 5)])
+def test_every_interval_across_tasks_covers_at_least_93_percent(shape, tasks, seeds):
+    rng, studies = np.random.default_rng(5), 300
+
+    def drawn(count, seeds):
+        return SHAPES[shape](rng, (count, tasks, seeds)) + np.linspace(0, 2, tasks)[:, None] ** 2
+
+    # The true values, from so many seeds that they hardly vary.
+    a, b = drawn(2, 40_000)
+    truths = a.mean(), np.median(a.mean(axis=1)), stats.trim_mean(a.ravel(), 0.25)
+    overall = simulated(drawn(studies, seeds)).overall()
+    covered = {
+        name: np.mean((overall[f"{name}_ci_low"] <= truth) & (overall[f"{name}_ci_high"] >= truth))
+        for name, truth in zip(("mean", "median", "iqm"), truths, strict=True)
+    }
+    for lead in (0, 1):
+        found = [
+            across_tasks.improvement([one + lead, other])
+            for one, other in drawn(2 * studies, seeds).reshape(-1, 2, tasks, seeds)
+        ]
+        covered[f"probability {lead}"] = np.mean(
+            [one.ci_low[0, 1] <= (a + lead > b).mean() <= one.ci_high[0, 1] for one in found]
+        )
+    assert min(covered.values()) >= 0.93, covered
 
 
 def test_lower_is_better_and_what_cannot_be_told_from_the_best_is_tied(store):

@@ -54,7 +54,7 @@ def test_scores_that_are_noise_and_trials_left_out_are_warned_of(store):
     with pytest.warns(ResultStoreWarning) as caught:
         assert store.importance("score", "max")["importance"].sum() == pytest.approx(1)
     failed, diverged, poor = (str(one.message) for one in caught)
-    assert "ERROR: a-x-30" in failed and "no score: a-x-31" in diverged and "held-out trials poorly" in poor
+    assert "ERROR: a-x-30" in failed and "Diverged: a-x-31" in diverged and "held-out trials poorly" in poor
 
 
 def test_what_cannot_be_weighed_is_refused_with_the_reason(store, monkeypatch):

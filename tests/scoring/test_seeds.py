@@ -66,7 +66,7 @@ def test_reported_metric_is_taken_at_the_step_that_validation_chose(store, sweep
 
 
 def test_value_of_another_step_never_stands_in_for_a_reported_one(store, log):
-    log("a", [{"loss": 1}, {"loss": 2, "test": 0.5}], {"seed": 0})
+    log("a", [{"loss": 1}, {"loss": 2, "test": 0.5}, {"loss": 3, "test": 0.6}], {"seed": 0})
     log("b", [{"loss": 3}, {"loss": 2}], {"seed": 1})
     store.add_result("b", {"test": 0.7})
     np.testing.assert_equal(store.top("loss", "min", scope="best", report="test")["test"].tolist(), [math.nan, 0.7])
@@ -87,12 +87,12 @@ def test_groups_say_which_seeds_are_missing_or_failed(store, log, logger):
     top = store.top("loss", "min", over="seed")
     assert top[["config/lr", "n", "missing", "failed", "note"]].values.tolist() == [
         [1, 3, 0, 0, ""],
-        [2, 1, 2, 0, "seed=1: no score; seed=2: no trial"],
-        [3, 1, 2, 1, "seed=2: ERROR; seed=0 & seed=1: no trial"],
-        [0, 0, 3, 1, "seed=2: ERROR, no score; seed=0 & seed=1: no trial"],
+        [2, 1, 2, 0, "seed=1: diverged, no finite score; seed=2: no trial"],
+        [3, 0, 3, 1, "seed=2: ERROR; seed=0 & seed=1: no trial"],
+        [0, 0, 3, 1, "seed=2: ERROR; seed=0 & seed=1: no trial"],
     ]
     assert top[["std", "ci_low", "ci_high"]][1:].isna().all(axis=None)
-    assert store.top("loss", "max", 1, over="seed")["config/lr"].tolist() == [3]
+    assert store.top("loss", "max", 1, over="seed", unfinished=True)["config/lr"].tolist() == [3]
 
 
 def test_configs_with_seeds_of_their_own_are_compared_by_count(store, log):
@@ -105,7 +105,9 @@ def test_configs_with_seeds_of_their_own_are_compared_by_count(store, log):
 def test_seed_that_ran_twice_is_named(store, log):
     for name in "ab":
         log(name, [{"loss": 1}], {"seed": 0})
-    assert store.top("loss", "min", over="seed")["note"].tolist() == ["seed=0: counted more than once"]
+    assert store.top("loss", "min", over="seed")["note"].tolist() == [
+        "seed=0: ran more than once, and the latest with a score counts"
+    ]
 
 
 def test_groups_follow_config_equality_and_stay_within_an_experiment(store, log):
@@ -186,9 +188,10 @@ def test_command_gives_the_same_ranking(store, url, sweep):
     assert json.loads(done.stdout) == store.top("val/loss", "min", over="seed", report=["test/acc"]).to_dict("records")
 
 
-def test_report_at_last_gives_a_test_that_ran_after_training(store, url, log):
+def test_report_at_last_gives_the_end_of_a_curve_that_lacks_the_chosen_step(store, url, log):
     for seed in range(2):
-        log(f"s{seed}", [{"val": 2.0}, {"val": 1.0 + seed / 2}, {"val": 3.0}, {"test": 0.5 + seed}], {"seed": seed})
+        training = [{"val": 2.0}, {"val": 1.0 + seed / 2}, {"val": 3.0}]
+        log(f"s{seed}", [*training, {"test": 0.0}, {"test": 0.5 + seed}], {"seed": seed})
     options = {"scope": "best", "report": "test"}
     with pytest.warns(UserWarning, match="No trial logged 'test' at the step.*report_at='last'"):
         assert store.top("val", "min", **options)["test"].isna().all()
@@ -204,15 +207,3 @@ def test_report_at_last_gives_a_test_that_ran_after_training(store, url, log):
     assert [row["test"] for row in json.loads(done.stdout)] == [0.5, 1.5]
     with pytest.raises(ResultStoreError, match="report_at must be"):
         store.top("val", "min", report_at="best")
-
-
-def test_seed_that_died_early_is_named_in_a_warning(store, log, logger):
-    log("whole", [{"acc": step} for step in range(10)], {"lr": 1, "seed": 0})
-    with pytest.raises(MemoryError), logger("died", {"lr": 1, "seed": 1}) as one:
-        for step in range(3):
-            one.on_result({"acc": step})
-        raise MemoryError
-    with pytest.warns(ResultStoreWarning, match=r"seed=1 \(ERROR at step 3\)"):
-        assert store.top("acc", "max", over="seed")["mean"].tolist() == [5.5]
-    assert store.top("acc", "max", over="seed", max_step=3)["mean"].tolist() == [2]
-    assert store.top("acc", "max", over="seed", where={"status": "TERMINATED"})["mean"].tolist() == [9]

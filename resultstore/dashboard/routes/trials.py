@@ -5,10 +5,9 @@ from starlette.responses import Response
 from resultstore.admin import housekeeping
 from resultstore.core.masking import masked
 from resultstore.dashboard.arguments import Chosen, Edit, Listed, Nothing, Ranked
-from resultstore.dashboard.backend import Backend, as_json
+from resultstore.dashboard.backend import Backend, as_json, question_of
 from resultstore.dashboard.filter_box import as_condition, completions, written_name
 from resultstore.dashboard.payloads import Counting, Matching, StoreState
-from resultstore.dashboard.ranked_trials import Question
 from resultstore.errors import InvalidValueError
 from resultstore.query import trial_list
 from resultstore.query.filter_parser import AmbiguousName
@@ -25,9 +24,8 @@ def experiments(backend: Backend, _: Nothing) -> StoreState:
 def trials(backend: Backend, asked: Listed) -> Response:
     def read() -> bytes:
         statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
-        question = Question(asked.metric, asked.mode, asked.scope)
         with backend.selected(asked) as selection:
-            return as_json(backend.lists.answer(selection, question, statistics, asked.since))
+            return as_json(backend.lists.answer(selection, question_of(asked), statistics, asked.since))
 
     states = tuple(one for one in backend.experiment_states() if one.name in asked.experiment or not asked.experiment)
     return Response(backend.lists.remembered((asked, states), read), media_type="application/json")

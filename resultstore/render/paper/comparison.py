@@ -28,9 +28,9 @@ COLUMN_WIDTH = 234  # 3.25 inches, in points.
 
 
 class Comparison:
-    """Methods on tasks. It prints as a table with its verdict, and every part of it counts the same trials.
+    """What `Store.compare` returns. It prints as a table with its verdict, and every part counts the same trials.
 
-    `labels` is a dict that renames methods, tasks and keys, in the order to show them, or a list that only orders.
+    Its methods raise `InvalidValueError` for a bad argument, and those that draw need the `plot` extra.
     """
 
     def __init__(self, study: Study, snapshot: Callable[[], AbstractContextManager[Snapshot]]) -> None:
@@ -78,12 +78,20 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """Which method is better, in words, and no more than the tests support."""
         return "\n".join(self._verdict(Labels(None)))
 
     def to_text(
         self, labels: GivenLabels = None, *, spread: str = "std", digits: int | None = None, transpose: bool = False
     ) -> str:
-        """What `print` shows."""
+        """Return what `print` shows.
+
+        Args:
+            labels: A dict that renames methods, tasks and keys, in the order to show them, or a list that only orders.
+            spread: What follows the ±: "std" or "ci".
+            digits: How many decimals. Default: as the spread warrants.
+            transpose: Give each task a row.
+        """
         shown = Labels(labels)
         cells, *overall = tables_of(self._analysis, shown, Options("cells", spread, digits, transpose))
         blocks = [f"{markup.text(cells)}\n{cells.legend}\n* best, ~ {cells.tie}"]
@@ -100,7 +108,10 @@ class Comparison:
         digits: int | None = None,
         transpose: bool = False,
     ) -> str:
-        """The table of "cells" or "overall", then its legend and the notes."""
+        """Return the table of a `part`, "cells" or "overall", then its legend and the notes.
+
+        `labels`, `spread`, `digits` and `transpose` are as for `to_text`.
+        """
         table = table_of(self._analysis, Labels(labels), Options(part, spread, digits, transpose))
         legend, *notes = (tables.line(text, "pipe") for text in (table.styled_legend, *self.notes))
         return "\n\n".join(filter(None, (markup.markdown(table), legend, "\n".join(f"- {note}" for note in notes))))
@@ -117,9 +128,12 @@ class Comparison:
         label: str | None = None,
         escape: bool = True,
     ) -> str:
-        """A booktabs `tabular`, or a `table` if it has a caption. The legend and the notes are comments above it.
+        """Return a booktabs `tabular`, with the legend and the notes as comments above it.
 
-        With `escape=False`, the values of `labels` are LaTeX. Names from the store are escaped in any case.
+        Args:
+            labels, part, spread, digits, transpose: As for `to_markdown`.
+            caption, label: Put it in a `table` with this caption, which is LaTeX, and this label.
+            escape: False takes the values of `labels` as LaTeX. Names from the store are escaped in any case.
         """
         shown = Labels(labels)
         table = table_of(self._analysis, shown, Options(part, spread, digits, transpose))
@@ -134,9 +148,13 @@ class Comparison:
         width: float = COLUMN_WIDTH,
         columns: int | None = None,
     ) -> "Chart":
-        """Each method's mean and 95% interval: a panel for each task, or for each aggregate of "overall".
+        """Return a chart of each method's mean and 95% interval.
 
-        `width` is in points. Needs the `plot` extra.
+        Args:
+            labels: As for `to_text`.
+            part: "cells" gives each task a panel, and "overall" each figure across tasks.
+            width: In points.
+            columns: How many panels stand side by side. Default: as many as fit.
         """
         from resultstore.render.paper import figures
 
@@ -155,9 +173,12 @@ class Comparison:
         width: float = COLUMN_WIDTH,
         columns: int | None = None,
     ) -> "Chart":
-        """A panel for each task, with each method's mean curve in its seeds' band. Needs the `plot` extra.
+        """Return a chart with a panel for each task, and each method's mean curve in its seeds' band.
 
-        It draws the compared metric or, where that was logged just once, the selecting one.
+        Args:
+            labels, width, columns: As for `plot`.
+            metric: Default: the compared metric or, where that was logged just once, the selecting one.
+            x, band, smooth, log: As for `Store.plot`.
         """
         from resultstore.render.paper import figures
 
