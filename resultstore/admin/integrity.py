@@ -132,12 +132,11 @@ def _is_copy(copy: results.Result | None, result: StoredResult) -> bool:
 def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
     if any(getattr(stored, name) != getattr(computed, name) for name in _EXACT):
         return False
-    scale = max(abs(computed.min or 0), abs(computed.max or 0))
-    if scale > 1e280:  # Whether such a sum overflows depends on its order.
+    if computed.magnitude > 1e280:  # Whether such a sum overflows depends on its order.
         return True
     if mean is None or computed.mean is None:
         return mean is computed.mean
-    return math.isclose(mean, computed.mean, abs_tol=1e-9 * scale)
+    return math.isclose(mean, computed.mean, abs_tol=1e-9 * computed.magnitude)
 
 
 def _broken_views(conn: Connection) -> Iterator[str]:

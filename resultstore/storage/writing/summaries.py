@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from sqlalchemy import Connection, delete, select
 
-from resultstore.core.cells import NUMERIC, Cell, to_cell
+from resultstore.core.cells import NUMERIC, to_cell
 from resultstore.db import dialect
 from resultstore.storage.models import summaries
 from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.rows import fetch, id_list, slots_of, stored_results
-from resultstore.storage.writing.packer import Changes, Packer
+from resultstore.storage.writing.packer import Change, Changes, Packer
 from resultstore.storage.writing.tally import Tally
 
-# PostgreSQL raises where a sum overflows, so numbers this large are summed apart, scaled down.
-_HUGE, _SCALE = 1e280, 2.0**64
+_HUGE = 1e280  # A sum of larger floats may overflow, for which PostgreSQL raises.
 _LOOKUP_SIZE = 900  # Within an old SQLite's limit on parameters.
 
 
@@ -33,57 +33,86 @@ def add(
     for name, position in positions.items():
         tally = known.get(position) or known.setdefault(position, Tally())
         packer.add_to(tally, name, attempt)
+        if tally.total_is_unreliable:
+            _sum_rows(conn, trial_id, position, tally)
         if tally.last_attempt >= 0:
             changed.append(tally.as_row(trial_id, position))
     dialect.insert_rows(conn, summaries, changed, replace=True)
 
 
 def amend(conn: Connection, trial_id: int, attempt: int, changes: Changes, known: dict[int, Tally]) -> bool:
-    """Take in changes that the rows already have. Returns False, with `known` spoilt, where only `rebuild` can."""
+    """Apply changes that the rows already have. Returns False, with `known` invalid, if `rebuild` is needed."""
     _look_up(conn, trial_id, changes, known)
-    for position, its in changes.items():
-        tally = known.setdefault(position, Tally())
-        gone = [old.value for _, _, old, _ in its if old and old.value is not None]
-        loses_kind = any(old and (not new or (old.kind & NUMERIC and not new.kind & NUMERIC)) for _, _, old, new in its)
-        if loses_kind or (gone and not max(abs(tally.min or 0), abs(tally.max or 0)) < _HUGE):
-            return False
-        _amend_key(
-            conn, trial_id, attempt, position, tally, [(seq, step, new) for seq, step, _, new in its if new], gone
-        )
+    for position, key_changes in changes.items():
+        for *_, old, new in key_changes:
+            if old and (not new or (old.kind & NUMERIC and not new.kind & NUMERIC)):
+                return False
+        _amend_key(conn, trial_id, attempt, position, known.setdefault(position, Tally()), key_changes)
     dialect.insert_rows(conn, summaries, [known[at].as_row(trial_id, at) for at in changes], replace=True)
     return True
 
 
 def _amend_key(
-    conn: Connection,
-    trial_id: int,
-    attempt: int,
-    position: int,
-    tally: Tally,
-    added: list[tuple[int, int, Cell]],
-    gone: list[float],
+    conn: Connection, trial_id: int, attempt: int, position: int, tally: Tally, changes: list[Change]
 ) -> None:
+    added = [(seq, step, new) for seq, step, _, new in changes if new]
+    removed = [old.value for _, _, old, _ in changes if old and old.value is not None]
     block, slot = divmod(position, SLOTS)
-    live = f"FROM _rs_row WHERE trial_id = {trial_id} AND block = {block} AND NOT superseded"
+    live, magnitude = _live_rows(trial_id, block), tally.magnitude
     before = {"min": (tally.min, tally.min_step), "max": (tally.max, tally.max_step)}
     seq, step, cell = max(added, key=lambda one: (one[1], one[0]))
     rivals = f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
     if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, rivals) == [(seq,)]:
         tally.offer_last(attempt, step, cell)
     tally.has_numbers |= any(cell.kind & NUMERIC for *_, cell in added)
-    if gone:
-        tally.take_back(gone)
+    tally.remove_numbers(removed)
     numbers = [(cell.value, step) for _, step, cell in added if cell.value is not None]
     tally.add_numbers([number for number, _ in numbers], [step for _, step in numbers])
-    for name, (extreme, its_step) in before.items():
+    for name, (extreme, extreme_step) in before.items():
         # Of equal extremes the first that was logged counts, and only the rows know which that is.
         tied = [step for number, step in numbers if number == extreme]
-        if its_step is not None and getattr(tally, name) == extreme and (tied or extreme in gone):
-            where = "" if extreme in gone else f"AND step IN {id_list([its_step, *tied])}"
+        if extreme_step is not None and getattr(tally, name) == extreme and (tied or extreme in removed):
+            where = "" if extreme in removed else f"AND step IN {id_list([extreme_step, *tied])}"
             order = f"ORDER BY v{slot} {'DESC' if name == 'max' else ''}, seq LIMIT 1"
             found = fetch(conn, f"SELECT v{slot}, step {live} AND v{slot} IS NOT NULL {where} {order}")
             for field, value in zip((name, f"{name}_step"), found[0] if found else (None, None), strict=True):
                 setattr(tally, field, value)
+    # A stored total is only as precise as its extremes imply, so it must not outlive a far larger extreme.
+    has_shrunk = math.ulp(tally.magnitude) < math.ulp(magnitude)
+    if has_shrunk or tally.total_is_unreliable or (removed and not math.isfinite(tally.total)):
+        _sum_rows(conn, trial_id, position, tally)
+
+
+def _live_rows(trial_id: int, block: int) -> str:
+    return f"FROM _rs_row WHERE trial_id = {trial_id} AND block = {block} AND NOT superseded"
+
+
+def _sum_rows(conn: Connection, trial_id: int, position: int, tally: Tally) -> None:
+    """Set the tally's total to the exact sum of the key's values, which the database adds up as integers.
+
+    Each scan takes the largest values that are left: those within nine binary orders are 62-bit multiples of one unit.
+    """
+    block, slot = divmod(position, SLOTS)
+    live, value, arg = _live_rows(trial_id, block), f"v{slot}", dialect.placeholder(conn)
+    low, high = dialect.run(conn, f"SELECT coalesce(min({value}), 0), coalesce(max({value}), 0) {live}").one()
+    exact, largest = Fraction(), max(-low, high)
+    if math.isinf(largest):
+        tally.total, tally.residue = low + high, 0.0
+        return
+    sql = (
+        "SELECT sum(units >> 32), sum(units & 4294967295), max(CASE WHEN units IS NULL THEN size END) FROM "
+        f"(SELECT abs({value}) AS size, CASE WHEN abs({value}) >= {arg} THEN CAST({value} / {arg} AS BIGINT) END "
+        f"AS units {live} AND abs({value}) <= {arg}) scaled"
+    )
+    while largest and largest * tally.count >= abs(exact) / 2**110:
+        unit = math.ulp(largest / 2**9)
+        upper, lower, largest = conn.exec_driver_sql(sql, (largest / 2**9, unit, largest)).one()
+        exact += ((int(upper) << 32) + int(lower)) * Fraction(unit)
+    try:
+        tally.total, tally.residue = float(exact), float(exact - Fraction(float(exact)))
+    except OverflowError:
+        tally.total, tally.residue = math.inf if exact > 0 else -math.inf, 0.0
+    tally.error = abs(tally.residue) / 2**53 + (largest or 0) * tally.count
 
 
 def _look_up(conn: Connection, trial_id: int, positions: Iterable[int], known: dict[int, Tally]) -> None:
@@ -121,23 +150,20 @@ def _block_tallies(conn: Connection, trial_id: int, block: int, slots: list[int]
             for slot in slots
             for template in templates
         )
-        sql = f"SELECT {columns} FROM _rs_row WHERE trial_id = {trial_id} AND block = {block} AND NOT superseded"
+        sql = f"SELECT {columns} {_live_rows(trial_id, block)}"
         found = conn.exec_driver_sql(sql, tuple(value for values in arguments for value in values)).one()
         return [found[start : start + len(templates)] for start in range(0, len(found), len(templates))]
 
-    totals = aggregate(
-        "min({v})",
-        "max({v})",
-        "max(CASE WHEN {has} THEN attempt END)",
-        "count({v})",
-        f"sum(CASE WHEN abs({{v}}) < {_HUGE} THEN {{v}} ELSE 0 END)",
-        f"sum(CASE WHEN abs({{v}}) >= {_HUGE} THEN {{v}} / {_SCALE!r} ELSE 0 END)",
-    )
+    totals = aggregate("min({v})", "max({v})", "max(CASE WHEN {has} THEN attempt END)", "count({v})")
+    # Adding and subtracting a large power of two splits each value: the high parts sum exactly, and the rest is tiny.
+    splitters = [_splitter(max(-low, high), count) if count else None for low, high, _, count in totals]
     places = aggregate(
         "min(CASE WHEN {v} = {arg} THEN seq END)",
         "min(CASE WHEN {v} = {arg} THEN seq END)",
         "max(CASE WHEN {has} AND attempt = {arg} THEN step END)",
-        arguments=[total[:3] for total in totals],
+        "sum({v} + {arg} - {arg})",
+        "sum({v} - ({v} + {arg} - {arg}))",
+        arguments=[(*total[:3], *[splitter] * 4) for total, splitter in zip(totals, splitters, strict=True)],
     )
     lasts = aggregate(
         "max(CASE WHEN {has} AND attempt = {arg} AND step = {arg} THEN seq END)",
@@ -149,11 +175,20 @@ def _block_tallies(conn: Connection, trial_id: int, block: int, slots: list[int]
     for result in stored_results(conn, trial_id, rows.c.block == block, rows.c.seq.in_(witnesses)):
         for position, value in result.values.items():
             tallies[position].add_value(result.attempt, result.step, to_cell(value))
-    for (position, tally), (*_, count, small, huge) in zip(tallies.items(), totals, strict=True):
-        tally.count, tally.residue = count, 0.0
-        tally.total = math.nan if huge is None else small + huge * _SCALE
+    for (position, tally), (*_, count), (*_, high, rest) in zip(tallies.items(), totals, places, strict=True):
+        tally.count = count
         tally.has_numbers = tally.has_numbers or _has_nan(conn, trial_id, position)
+        if high is not None:
+            tally.total, tally.residue = high + rest, math.fsum([high, rest, -(high + rest)])
+            tally.estimate_error()
+        if count and (high is None or tally.total_is_unreliable):
+            _sum_rows(conn, trial_id, position, tally)
     return tallies
+
+
+def _splitter(magnitude: float, count: int) -> float | None:
+    """A power of two above any sum of the values. None, which makes the sums NULL, where they could overflow."""
+    return math.ldexp(2, math.frexp(magnitude * count)[1]) if magnitude < _HUGE else None
 
 
 def _has_nan(conn: Connection, trial_id: int, position: int) -> bool:

@@ -7,6 +7,9 @@ from typing import Any
 
 from resultstore.core.cells import NUMERIC, Cell, escape
 
+_ROUNDING = 2.0**-53  # The relative error of one operation on floats.
+_TOLERANCE = 2.0**-46  # The relative error that a total may have.
+
 
 @dataclass(slots=True)
 class Tally:
@@ -15,7 +18,7 @@ class Tally:
     has_numbers: bool = False
     count: int = 0
     total: float = 0.0
-    residue: float = 0.0
+    residue: float = 0.0  # What rounding took from `total`.
     min: float | None = None
     min_step: int | None = None
     max: float | None = None
@@ -23,12 +26,31 @@ class Tally:
     last_attempt: int = -1
     last_step: int = 0
     last: Cell = Cell(None, None, "none")  # noqa: RUF009
+    error: float = 0.0  # Not stored: how far `total + residue` may be from the exact sum.
 
     @classmethod
     def of_row(cls, row: Any) -> "Tally":
         _, _, has_numbers, count, total, residue, _, *extremes_and_place, value, text, type, exact = row
-        total = math.nan if total is None else total
-        return cls(has_numbers, count, total, residue, *extremes_and_place, Cell(value, text, type, exact))  # type: ignore[call-arg]
+        tally = cls(has_numbers, count, math.nan if total is None else total, residue, *extremes_and_place)
+        tally.last = Cell(value, text, type, exact)
+        tally.estimate_error()
+        return tally
+
+    @property
+    def magnitude(self) -> float:
+        """The largest absolute value."""
+        return max(abs(self.min or 0.0), abs(self.max or 0.0))
+
+    @property
+    def total_is_unreliable(self) -> bool:
+        """Whether the values have cancelled so far that earlier rounding, or an overflow, shows in the total."""
+        if math.isfinite(self.total):
+            return self.error > _TOLERANCE * abs(self.total)
+        return math.isfinite(self.magnitude) and (self.min or 0) < 0 < (self.max or 0)
+
+    def estimate_error(self) -> None:
+        """For a total and residue that were summed elsewhere, with twice a float's precision."""
+        self.error = (8 * self.count * _ROUNDING) ** 2 * self.magnitude
 
     @property
     def mean(self) -> float | None:
@@ -53,21 +75,23 @@ class Tally:
             self.min, self.min_step = float(low), steps[numbers.index(low)]
         if self.max is None or high > self.max:
             self.max, self.max_step = float(high), steps[numbers.index(high)]
+        self._add_to_total(numbers)
+
+    def remove_numbers(self, numbers: Sequence[float]) -> None:
+        """Take them out of the count and the total. The extremes stay."""
+        self.count -= len(numbers)
+        self._add_to_total([-number for number in numbers])
+
+    def _add_to_total(self, numbers: Sequence[float]) -> None:
         # Carrying the residue makes the mean the same however the numbers were split into batches.
         parts = [*numbers, self.total, self.residue]
         try:
             self.total = math.fsum(parts)
             parts.append(-self.total)
             self.residue = math.fsum(parts) if math.isfinite(self.total) else 0.0
+            self.error += abs(self.residue) * _ROUNDING
         except (OverflowError, ValueError):
-            self.total, self.residue = sum(parts), 0.0
-
-    def take_back(self, numbers: Sequence[float]) -> None:
-        """Out of the count and a finite total. The extremes stay."""
-        self.count -= len(numbers)
-        parts = [self.total, self.residue, *(-number for number in numbers)] if self.count else []
-        self.total = math.fsum(parts)
-        self.residue = math.fsum([*parts, -self.total])
+            self.total, self.residue, self.error = sum(parts), 0.0, math.inf
 
     def offer_last(self, attempt: int, step: int, cell: Cell) -> None:
         """Offer values in logged order: the latest attempt's highest step wins, and of equal steps the later."""
