@@ -1,7 +1,5 @@
 """Delete trials or an experiment."""
 
-from collections.abc import Container
-
 from sqlalchemy import delete, select
 
 from resultstore.admin.housekeeping import check_named
@@ -50,17 +48,3 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
     return len(chosen)
-
-
-def keep_only(database: Database, uids: Container[str]) -> None:
-    """For a temporary store: delete the trials with none of these attempts, and the experiments left empty."""
-    with database.write(patience()) as conn:
-        found = conn.execute(select(attempts.c.trial_id, attempts.c.uid)).all()
-        gone = {id for id, _ in found} - {id for id, uid in found if uid in uids}
-        conn.execute(delete(trials).where(among(trials.c.id, gone)))
-        empty = conn.scalars(
-            select(experiments.c.id).where(experiments.c.id.not_in(select(trials.c.experiment_id)))
-        ).all()
-        for experiment_id in empty:
-            wide.drop(conn, experiment_id)
-        conn.execute(delete(experiments).where(among(experiments.c.id, empty)))

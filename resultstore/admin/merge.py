@@ -41,6 +41,7 @@ Choose = Callable[[Connection], Selection]
 class Source(NamedTuple):
     database: Database  # What is read.
     stores: Sequence[Location]  # Whose folders have its large files. They differ for a copy, and for a union.
+    check: Callable[[Connection], None] | None = None  # Called first, on the snapshot that is merged.
 
 
 def merge(
@@ -48,7 +49,7 @@ def merge(
 ) -> MergeReport:
     report, applier = MergeReport(), Applier(target)
     touched = set()
-    for source, stores in sources:
+    for source, stores, check in sources:
         if target.location in stores:
             raise InvalidValueError(f"{target.location} is the store being merged into. Name only the others.")
         with target.read() as conn:
@@ -56,6 +57,8 @@ def merge(
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
         with closing(source), source.read() as conn, reading_from(functools.partial(large_files.content, conn, stores)):
+            if check:
+                check(conn)
             selection = choose(conn) if choose else find_experiments(conn, None)
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
             large = large_files.located(conn, stores, selection.condition) if with_files else {}

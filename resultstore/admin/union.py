@@ -5,19 +5,19 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import URL, select, update
+from sqlalchemy import URL, Connection, update
 
-from resultstore.admin import access, deletion, merge
-from resultstore.db.backends import database_at
+from resultstore.admin import access, merge, watermarks
 from resultstore.db.database import Database, patience
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.storage import versions
-from resultstore.storage.models import attempts, trials
+from resultstore.storage.models import trials
 
 _MAX_FOLDERS = 200_000
 
@@ -51,24 +51,29 @@ def _opened(location: Location) -> Database:
         return database
 
 
+class _LostDataError(Exception):
+    """A store no longer has something that was merged from it."""
+
+
 class Union:
     def __init__(self, locations: Sequence[Location]) -> None:
         self.locations = locations
         self._folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
         self._states: dict[Location, object] = {}
-        self._attempts: dict[Location, set[str]] = {}
+        self._watermarks: dict[Location, watermarks.Watermarks] = {}
         self._refreshing = threading.Lock()
         self.members = [_opened(location) for location in locations]
-        self.database = database_at(locate(self._folder.name))
+        path = Path(self._folder.name, DEFAULT_FILE).resolve()
+        self.database = SQLiteDatabase(locate(path), path)
         # Copying a file is far quicker than merging it.
         files = [
             member
             for member in self.members
             if isinstance(member, SQLiteDatabase) and access.readable(member) is member
         ]
-        if files and self.database.location.path:
+        if files:
             largest = max(files, key=lambda member: member.path.stat().st_size)
-            largest.copy_to(self.database.location.path)
+            largest.copy_to(path)
             with self.database.write(patience()) as conn:
                 conn.execute(update(trials).where(trials.c.merged_name.is_(None)).values(merged_name=trials.c.name))
         versions.prepare(self.database, patience())
@@ -83,10 +88,26 @@ class Union:
                     changed[member] = access.state(member.location)
             if not changed:
                 return
-            for member in changed:
-                with closing(access.readable(member)) as database, database.read() as conn:
-                    self._attempts[member.location] = set(conn.scalars(select(attempts.c.uid)))
-            deletion.keep_only(self.database, set().union(*self._attempts.values()))
-            sources = [merge.Source(access.readable(member), [member.location]) for member in changed]
-            merge.merge(self.database, sources, with_files=False)
-            self._states |= {member.location: state for member, state in changed.items()}
+            sources = [
+                merge.Source(access.readable(member), [member.location], partial(self._check, member.location))
+                for member in changed
+            ]
+            try:
+                merge.merge(self.database, sources, with_files=False)
+                self._states |= {member.location: state for member, state in changed.items()}
+            except _LostDataError:
+                self._rebuild(timeout, told)
+
+    def _check(self, location: Location, conn: Connection) -> None:
+        current = watermarks.read(conn)
+        if watermarks.has_lost_data(conn, self._watermarks.get(location, {}), current):
+            raise _LostDataError
+        self._watermarks[location] = current
+
+    def _rebuild(self, timeout: float, told: set[str]) -> None:
+        """A merge only adds. The new contents are copied in as one transaction, so readers never see a part of them."""
+        fresh = Union(self.locations)
+        with fresh._folder, closing(fresh.database):
+            fresh.refresh(timeout, told)
+            fresh.database.copy_to(self.database.path)
+        self._states, self._watermarks = fresh._states, fresh._watermarks

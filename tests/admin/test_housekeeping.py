@@ -3,13 +3,17 @@
 import itertools
 import math
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from resultstore import ResultStoreWarning, SQLLogger, Store
+from resultstore.admin import union
 from resultstore.db.location import locate
 from resultstore.errors import InvalidValueError, NotFoundError, TrialExistsError
+from resultstore.journal import appender
 from tests.admin.test_merge import content
 from tests.frozen import freeze
 from tests.support import exact, run_forked
@@ -240,3 +244,84 @@ def test_copies_of_one_store_count_once(sweep):
 
 def test_url_object_is_one_store(sweep, url):
     assert len(Store(locate(url).url).trials()) == 3
+
+
+def restore(backup, url):
+    """Put a store back to its backup, as a copy of the file or a restored dump would."""
+    if path := locate(url).path:
+        with closing(sqlite3.connect(backup)) as source, closing(sqlite3.connect(path)) as target:
+            source.backup(target)
+        return
+    with Store(url) as store:
+        with store.engine.begin() as conn:
+            conn.exec_driver_sql("TRUNCATE _rs_experiment, _rs_saved_view CASCADE")
+            for view in conn.exec_driver_sql("SELECT viewname FROM pg_views WHERE viewname ~ '^(exp|paper)_'").all():
+                conn.exec_driver_sql(f"DROP VIEW {view[0]}")
+        store.merge(backup)
+
+
+CHANGES = {
+    "results": lambda store, log: (log.on_result({"x": 99, "new": 1}), log.flush()),
+    "late result": lambda store, log: store.add_result("a", {"x": 99}),
+    "overwrite": lambda store, log: (log.add_to_step({"x": 99}, 1, overwrite=True), log.flush()),
+    "rewind": lambda store, log: (log.rewind(0), log.flush()),
+    "status": lambda store, log: log.close(),
+    "new tag": lambda store, log: store.tag("a", {"new": "yes"}),
+    "changed tag": lambda store, log: store.tag("a", {"keep": "no"}),
+    "config": lambda store, log: store.set_config("a", {"lr": 7}),
+    "name": lambda store, log: store.rename("a", "renamed"),
+    "archiving": lambda store, log: store.archive("a"),
+    "experiment": lambda store, log: store.rename_experiment("exp", "paper"),
+}
+
+
+@pytest.mark.parametrize(
+    "change",  # A restore takes seconds on a server, so only some run there.
+    [pytest.param(name, marks=() if name in ("results", "config") else pytest.mark.sqlite_only) for name in CHANGES],
+)
+def test_several_stores_forget_what_a_restored_one_has_lost(sweep, url, logger, change):
+    with SQLLogger({"lr": 9}, store="other.db", experiment="exp", trial="a") as other:
+        other.on_result({"x": 5})
+    sweep.tag("a", {"keep": "yes"})
+    running = logger("running")
+    running.on_result({"x": 3}), running.flush()
+    sweep.backup("backup.db")
+    with Store([url, "other.db"]) as both:
+        before = content(both)
+        CHANGES[change](sweep, running)
+        assert content(both) != before
+        restore("backup.db", url)
+        with Store([url, "other.db"]) as reopened:
+            assert content(both) == content(reopened)
+        assert (both.best("x", "max").config, both.check()) == ({"lr": 9}, [])
+
+
+def test_several_stores_forget_results_lost_from_the_middle_of_a_running_trial(store, url, logger, monkeypatch):
+    monkeypatch.setattr(appender, "SEGMENT_BYTES", 1)
+    Store.create("other.db").close()
+    log = logger()
+    log.on_result({"x": 1}), log.flush()
+    store.backup("backup.db")
+    for value in (99, 2, 2):
+        log.on_result({"x": value}), log.flush()
+    with Store([url, "other.db"]) as both:
+        restore("backup.db", url)
+        for _ in range(9):
+            log.on_result({"x": 3})
+        log.close()
+        assert both.progress()["x"].tolist() == store.progress()["x"].tolist()
+        assert both.progress()["x"].max() == 3
+
+
+def test_several_stores_are_not_merged_anew_when_one_only_gains(store, url, logger, monkeypatch):
+    Store.create("other.db").close()
+    log = logger()
+    with Store([url, "other.db"]) as both:
+        monkeypatch.delattr(union.Union, "_rebuild")
+        for step in range(3):
+            log.on_result({"x": step}), log.flush()
+            store.tag("a", {"step": step}), store.set_config("a", {"lr": step})
+            assert len(both.progress()) == step + 1
+        log.close()
+        logger(resume_from=1).close()
+        assert len(both.progress()) == len(store.progress())
