@@ -42,13 +42,12 @@ from .errors import (
     TrialExistsError as TrialExistsError,
     TuneError as TuneError,
 )
-from .loggers.base import Logger as Logger
+from .loggers.base import Logger as Logger, NoopLogger as NoopLogger
 from .loggers.csvfile import CSVLogger as CSVLogger
 from .loggers.flatten import flatten_dict as flatten_dict, pretty_print as pretty_print
 from .loggers.jsonlines import JsonLogger as JsonLogger
-from .loggers.noop import NoopLogger as NoopLogger
 from .loggers.sql import SQLLogger as SQLLogger
-from .loggers.tensorboard import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
+from .loggers.tensorboard.events import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger
 from .query.trials import Trial as Trial
 from .render.paper.comparison import Comparison as Comparison
@@ -65,3 +64,5 @@ from .tune.reporters import (
     trial_errors_str as trial_errors_str,
     trial_progress_str as trial_progress_str,
 )
+
+__version__: str

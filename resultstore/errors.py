@@ -99,6 +99,20 @@ def warn(message: str, stacklevel: int = 2) -> None:
     warnings.warn(message, ResultStoreWarning, stacklevel=stacklevel + 1)
 
 
+class WarnOnce:
+    """A `warn` that gives one warning for each key, which defaults to the message, and none after `limit` keys."""
+
+    def __init__(self, limit: int = 10_000) -> None:
+        self._limit = limit
+        self._keys: set[object] = set()
+
+    def __call__(self, message: str, key: object = None, stacklevel: int = 2) -> None:
+        key = message if key is None else key
+        if key not in self._keys and len(self._keys) < self._limit:
+            self._keys.add(key)
+            warn(message, stacklevel + 1)
+
+
 def say(message: str) -> None:
     """Warn from where an exception would reach nobody, or would hide the user's own."""
     try:

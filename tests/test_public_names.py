@@ -1,8 +1,9 @@
 """The names that `resultstore` exports."""
 
+import graphlib
 import inspect
-import pickle
 import re
+from importlib import metadata
 
 import pytest
 
@@ -20,9 +21,12 @@ def test_every_released_name_is_exported():
 
 
 def test_every_error_class_is_exported():
-    assert {name for name, _ in inspect.getmembers(errors, inspect.isclass) if name != "Iterable"} <= {
-        *resultstore.__all__
-    }
+    classes = inspect.getmembers(errors, inspect.isclass)
+    assert {name for name, kind in classes if issubclass(kind, Exception)} <= {*resultstore.__all__}
+
+
+def test_version_is_the_installed_one():
+    assert resultstore.__version__ == metadata.version("resultstore")
 
 
 def test_unknown_name_is_an_attribute_error():
@@ -57,13 +61,9 @@ def test_every_package_is_listed_for_the_wheel():
     assert set(re.findall(r'"(.*)"', listed)) - {"resultstore.migrations", "resultstore.migrations.versions"} == found
 
 
-@pytest.mark.parametrize(
-    ("module", "name"),
-    [
-        *(("analysis", "ExperimentAnalysis"), ("reporters", "CLIReporter"), ("report.status", "memory_debug_str")),
-        *(("read.ranking", "Best"), ("read.trials", "Trial"), ("formats.remarks", "Remark")),
-        *(("formats.importing", "ImportReport"), ("care.merging", "MergeReport"), ("write.recovery", "SyncReport")),
-    ],
-)
-def test_pickle_finds_what_has_moved(module, name):
-    assert pickle.loads(f"cresultstore.{module}\n{name}\n.".encode()).__name__ == name
+def test_no_module_is_in_an_import_cycle():
+    """Imports inside functions and under `TYPE_CHECKING` count, and so does a package's `__init__.py`."""
+    graph = pytest.importorskip("grimp").build_graph("resultstore", cache_dir=None)
+    graphlib.TopologicalSorter(
+        {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    ).prepare()

@@ -1,7 +1,9 @@
 """A rich value as it is stored: bytes of a media type, or a reference to a file."""
 
+import base64
 import hashlib
 import io
+import json
 import mimetypes
 import os
 import shutil
@@ -11,7 +13,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-from resultstore.core import filecopies, references
+from resultstore.core import decoding, filecopies, markup, references
+from resultstore.core.pickling import pickle_under, public
 from resultstore.errors import FileChangedError, InvalidValueError, NotFoundError
 
 MAX_BYTES = 32 * 2**20  # Larger files are kept beside the database, and not in it.
@@ -22,12 +25,19 @@ _reader: ContextVar[Reader | None] = ContextVar("reader", default=None)
 _SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stream": ""}
 
 
+@public
 class Attachment:
-    """An image, sound, video, histogram, table, file or text. One from a store reads its bytes when asked."""
+    """A rich value as a store returns it, and the base of `Image` and the rest. Its bytes are read when asked for.
 
-    stamp: str | None = None  # What a reference knows its file by.
-    staged: filecopies.Staged | None = None
-    _file: Path | None = None
+    `load`, `read`, `open` and `save` raise `FileChangedError` if the file with the bytes has changed or gone.
+
+    Attributes:
+        kind: "image", "audio", "video", "histogram", "table", "file" or "text".
+        media_type: Such as "image/png".
+        caption: As logged, or None.
+        path: Where a `File` was, or None.
+        size: In bytes; None for a reference whose file could not be read.
+    """
 
     def __init__(
         self,
@@ -43,13 +53,15 @@ class Attachment:
         self.kind, self.media_type, self.caption, self.path = kind, media_type, caption, path
         self.data = data
         self.size = size if data is None else len(data)
-        self.stamp = stamp
+        self.stamp = stamp  # Tells whether a reference's file has changed.
+        self.staged: filecopies.Staged | None = None
+        self._file: Path | None = None
         self._sha256 = sha256
         self._reader = _reader.get() if data is None and sha256 else None
 
     @property
     def sha256(self) -> str | None:
-        """None for a reference."""
+        """The hash of the stored bytes. None for a reference."""
         if self._sha256 is None and self.data is not None:
             self._sha256 = hashlib.sha256(self.data).hexdigest()
         return self._sha256
@@ -60,7 +72,7 @@ class Attachment:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def hold(self, staged: filecopies.Staged) -> None:
-        """Have the bytes in a temporary file, and not in memory."""
+        """Keep the bytes in the temporary file `staged`, and not in memory."""
         self.data, self.staged, self._file = None, staged, staged.path
         self.size, self._sha256 = staged.size, staged.sha256
 
@@ -93,12 +105,12 @@ class Attachment:
         return source
 
     def open(self) -> IO[bytes]:
-        """A binary file to read the bytes from, for those that should not all be in memory."""
+        """Return a binary file to read the bytes from, so that a large file need not be in memory."""
         source = self.source()
         return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
 
     def read(self) -> bytes:
-        """The bytes that were logged."""
+        """Return the bytes that were logged."""
         if isinstance(source := self.source(), bytes):
             return source
         data = source.read_bytes()
@@ -106,13 +118,25 @@ class Attachment:
         return data
 
     def load(self) -> Any:
-        """By its kind: a PIL image, a DataFrame, an array of frames, `Sound`, `Bins`, text, bytes or a `Path`."""
-        from resultstore.core.rich.loading import load
+        """Decode the value.
 
-        return load(self)
+        Returns:
+            By its kind: a PIL image, a DataFrame, THWC frames, `(samples, sample_rate)`, `(counts, edges, not_finite)`
+            or text. A reference or a large file gives its path, and any other file or format its bytes.
+        """
+        if self.sha256 is None and "://" in str(self.path):
+            return self.path
+        if self.sha256 is None or (self.is_large and self.kind == "file"):
+            return self.source()
+        if self.kind != "table":
+            return decoding.decode(self.kind, self.media_type, self.read())
+        import pandas as pd
+
+        columns, rows = load_rows(self.read())
+        return pd.DataFrame(rows, columns=columns)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write its bytes to a file, in little memory whatever their size. A reference's folder is copied."""
+        """Write the bytes to `path`, in little memory, and return that path. A reference's folder is copied."""
         target, source = Path(path), self.source()
         target.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(source, bytes):
@@ -142,9 +166,13 @@ class Attachment:
         return {**vars(self), "_reader": None, "_file": self.source()}
 
     def _repr_html_(self) -> str:
-        from resultstore.core.rich.markup import html
-
-        return html(self)
+        if self.sha256 is None or self.kind == "file":
+            body = markup.code(str(self))
+        elif self.kind == "table":
+            body = markup.table(*load_rows(self.read()))
+        else:
+            body = markup.media(self.kind, self.media_type, self.read(), self.caption)
+        return markup.figure(body, self.caption)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attachment) and self.description() == other.description()
@@ -156,6 +184,9 @@ class Attachment:
         label = self.path if self.kind == "file" else self.caption
         size = "" if self.size is None else f", {self.size:,} bytes"
         return f"<{self.kind}{f' {label!r}' if label else ''}{size}>"
+
+
+pickle_under(Attachment, _Staged=filecopies.Staged)
 
 
 @contextmanager
@@ -179,3 +210,24 @@ def attachments_in(value: Any) -> Iterator[Attachment]:
 
 def suffix(media_type: str) -> str:
     return _SUFFIXES.get(media_type, mimetypes.guess_extension(media_type) or "")
+
+
+def load_rows(data: bytes) -> tuple[list[str], list[list[Any]]]:
+    """A table's column names and rows, from the JSON that `Table` writes."""
+    content = json.loads(data)
+    return content["columns"], [list(map(_table_cell, row)) for row in content["data"]]
+
+
+def _table_cell(cell: Any) -> Any:
+    if type(cell) is list:
+        return list(map(_table_cell, cell))
+    if type(cell) is not dict:
+        return cell
+    if cell["type"] == "float":
+        return float(cell["value"])
+    if cell["type"] == "dict":
+        return {key: _table_cell(item) for key, item in cell["value"].items()}
+    data = None if cell["data"] is None else base64.b64decode(cell["data"])
+    return Attachment(
+        cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")
+    )

@@ -1,12 +1,11 @@
-"""Keep users' text as text in a terminal and in a spreadsheet."""
+"""Escape, shorten and number users' text, for a terminal, a spreadsheet or a page."""
 
 import itertools
 import re
 import reprlib
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
-
-from resultstore.core.cells import json_safe
 
 # Controls, the marks that reorder or break a line, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -15,12 +14,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str, keep_lines: bool = False) -> str:
-    """The text without colour codes, and with other control characters spelt out."""
+    """The text without colour codes, and with other control characters escaped."""
 
-    def spelt(match: re.Match[str]) -> str:
+    def escaped(match: re.Match[str]) -> str:
         return match[0] if keep_lines and match[0] in "\n\t" else ascii(match[0])[1:-1]
 
-    return _UNPRINTABLE.sub(spelt, _COLOUR.sub("", text))
+    return _UNPRINTABLE.sub(escaped, _COLOUR.sub("", text))
 
 
 def shortened(text: str, width: int) -> str:
@@ -31,12 +30,29 @@ def shortened(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
-def as_text(value: Any, spell: Callable[[Any], str] = str) -> str:
-    """Also of a value that is or holds an integer with more digits than Python will print."""
+def unused_name(name: str, is_taken: Callable[[str], bool], form: str = "{}-{}") -> str:
+    """The first of `name`, `name-2`, `name-3`... that is not taken. `form` joins the name and the number."""
+    candidate, number = name, 1
+    while is_taken(candidate):
+        number += 1
+        candidate = form.format(name, number)
+    return candidate
+
+
+def as_text(value: Any, convert: Callable[[Any], str] = str) -> str:
+    """`convert(value)`, even if the value is or holds an integer with more digits than Python will print."""
     try:
-        return spell(value)
+        return convert(value)
     except ValueError:
-        return spell(json_safe(value))
+        return convert(_long_ints_as_text(value))
+
+
+def _long_ints_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _long_ints_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_long_ints_as_text(item) for item in value]
+    return str(Decimal(value)) if isinstance(value, int) and value.bit_length() > 2000 else value
 
 
 def brief(values: dict[str, Any], most: int = 8) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,12 @@ _ENV_ID = re.compile(r"<\w+<([^<>\s]+)>>+$")
 
 
 class ResultStoreCallback(BaseCallback):
-    """Stores what the model's logger dumps, at its timestep: `model.learn(10_000, callback=ResultStoreCallback())`.
+    """Also stores what the model's logger dumps, by timestep: `model.learn(10_000, callback=ResultStoreCallback())`.
 
-    Takes the arguments of `SQLLogger`, or an open one. The model's other outputs go on as before.
+    Args:
+        config: Added to the framework's config. Or an open `SQLLogger` to log to, as the only argument.
+        logdir: The trial's folder.
+        **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
@@ -44,12 +47,12 @@ class ResultStoreCallback(BaseCallback):
         ]
 
     def _on_step(self) -> bool:
-        self._writer.note_saves()
+        self._writer.record_saves()
         return True
 
     def _on_training_end(self) -> None:
-        self._writer.note_saves()
-        self._writer.savers = ()
+        self._writer.record_saves()
+        self._writer.savers = []
         self.logger.output_formats.remove(self._writer)
         self._recording.end()
 
@@ -61,7 +64,7 @@ class _Saver:
         self._callback, self._calls = callback, callback.n_calls
         self._best = getattr(callback, "best_mean_reward", None)
 
-    def tell(self, recording: Recording) -> None:
+    def record_save(self, recording: Recording) -> None:
         callback, calls, self._calls = self._callback, self._calls, self._callback.n_calls
         if isinstance(callback, CheckpointCallback):
             if self._calls != calls and self._calls % callback.save_freq == 0:
@@ -73,20 +76,19 @@ class _Saver:
 
 
 class _Writer(KVWriter):
-    savers: Sequence[_Saver] = ()
-
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
+        self.savers: list[_Saver] = []
 
-    def note_saves(self) -> None:
+    def record_saves(self) -> None:
         for saver in self.savers:
-            saver.tell(self._recording)
+            saver.record_save(self._recording)
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         # A training that failed leaves its writer in a logger that the user set.
         if not self._recording.is_training:
             return
-        self.note_saves()
+        self.record_saves()
         result = {}
         for key, value in filter_excluded_keys(key_values, key_excluded, "resultstore").items():
             if isinstance(value, HParam):

@@ -14,9 +14,10 @@ import msgspec
 
 from resultstore.core import values
 from resultstore.core.masking import Masker
+from resultstore.core.pickling import pickle_under, public
 from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
-from resultstore.db.location import StoreLocation, locate
-from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, warn
+from resultstore.db.location import Location, StoreLocation, _unpickled, locate
+from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.journal.records import frame
 from resultstore.journal.secrets import masked_event
@@ -31,23 +32,43 @@ _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
 _END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
-_MAX_NOTICES = 10_000
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
 
+@public
 class SQLLogger(Logger):
     """Logs one attempt at a trial. Safe to share between threads.
 
-    A call appends to a journal on disk and returns; a background thread carries the journal into the
-    store. Only bad input raises from a logging call, and it leaves the logger usable.
+    A call appends to a journal on disk and returns; a background thread carries the journal into the store.
+    A logging call raises only `InvalidValueError`, for bad input, which leaves the logger usable, or
+    `LoggerClosedError`, after `close`. An exception that leaves the `with` block is stored and sets the status.
+
+    Args:
+        config: A mapping, or an object with fields, such as a dataclass. None keeps an existing trial's config.
+        logdir: The trial's folder, which is created.
+        store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db` beside `logdir`, or in the working folder.
+        experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the name of `logdir`'s parent, else "default".
+        trial: Its name. Default: the name of `logdir`, else a new unique name.
+        if_exists: For a name that is taken: "append", "replace", "new", "error", or "auto" to decide by the config.
+        resume_from: The loaded checkpoint's step, or a step for each pattern of keys. Later results are superseded.
+        offline: Write only the journal, for `resultstore sync` to bring in later.
+        tags: Free text by key, set on the trial.
+        system: The seconds between samples of system metrics, or False for none.
+        console: Store what the process prints.
+        code: Store the uncommitted git diff and the installed packages' versions.
+
+    Raises:
+        InvalidValueError: An argument cannot be used.
+        TrialExistsError: The name is taken, and `if_exists` is "error".
+        NotAStoreError: The location holds something else, or a store that this release cannot write.
     """
 
-    # Pickles hold the attributes by name. Those that a release's pickles lack have their defaults here.
+    # `__del__` and `config` read these even if `__init__` has not run or has raised.
     _live: Recorder | None = None
     _watch: ConfigWatch | None = None
-    _closed = _keeps_console = False
-    _stored_config: dict[str, Any] | None = None
+    _given_config: Any = None
+    _closed = False
 
     def __init__(
         self,
@@ -95,13 +116,14 @@ class SQLLogger(Logger):
         first_tags = None if tags is None else events.checked_tags(tags)
         interval = sampling.checked_interval(system)
         self._offline, self._keeps_console = offline, bool(console)
-        self._config_print: bytes | None = None
-        self._noticed: set[str] = set()
+        self._config_fingerprint: bytes | None = None
+        self._warn_once = WarnOnce()
         self._name = self._started.trial
         super().__init__(config, logdir)
         try:
             recorder = self._open(masker)
-            jobs.adopt(self, recorder)
+            if jobs.current:
+                jobs.current.opened.append((weakref.ref(self), recorder))
             if first_tags:
                 recorder.tag(first_tags)
             if interval:
@@ -115,6 +137,7 @@ class SQLLogger(Logger):
 
     @property
     def experiment(self) -> str:
+        """The experiment's name."""
         return self._started.experiment
 
     @property
@@ -125,17 +148,16 @@ class SQLLogger(Logger):
     @property
     def config(self) -> Any:
         """The object that was last given. Changing it stores nothing: `add_config` does."""
-        given = vars(self).get("config")
         if self._live and not self._watch:
-            self._watch = ConfigWatch(given)
+            self._watch = ConfigWatch(self._given_config)
             self._live.before_end.append(self._watch.check)
-        return given
+        return self._given_config
 
     @config.setter
     def config(self, config: Any) -> None:
         if self._live and self.config is not config and self._watch:
             self._watch.config = config
-        vars(self)["config"] = config
+        self._given_config = config
 
     @property
     def recorder(self) -> Recorder:
@@ -143,7 +165,12 @@ class SQLLogger(Logger):
         return self._open()
 
     def on_result(self, result: Mapping[str, Any], step: int | None = None) -> None:
-        """Store one result. Once this returns, the result outlives the process."""
+        """Store one result. Once this returns, the result outlives the process.
+
+        Args:
+            result: Values by key; nested keys are joined with `/`. A mapping under "config" is the trial's config.
+            step: Default: the result's "step", else its "training_iteration", else the previous step plus 1.
+        """
         live = self._live if self._live and not self._closed else self._open()
         if step is not None:
             step = values.checked_step(step)
@@ -157,7 +184,7 @@ class SQLLogger(Logger):
             self._on_result_config(config, values.own_step(flat) if step is None else step)
         live.append(record)
         if notices:
-            self._tell(notices)
+            self._warn_of(notices)
 
     def log(self, result: Mapping[str, Any], step: int | None = None) -> None:
         """Another name for `on_result`."""
@@ -169,10 +196,13 @@ class SQLLogger(Logger):
     def add_to_step(
         self, result: Mapping[str, Any], step: int, *, overwrite: bool = False, at: float | None = None
     ) -> None:
-        """Add values to this logger's latest result at `step`. Once this returns, they outlive the process.
+        """Add values to this logger's latest result at a step. Once this returns, they outlive the process.
 
-        They start another result if that one has any of their keys. With `overwrite` they take the place of its
-        values, which are kept as superseded. `at` is the time of a new result, in seconds since 1970.
+        Args:
+            result: Values by key. If the step's result has any of these keys, they start another result.
+            step: The step to add to.
+            overwrite: Replace the values of such keys instead, and keep the old values as superseded.
+            at: The time of a new result, in seconds since 1970. Default: now.
         """
         live = self._live if self._live and not self._closed else self._open()
         notices: dict[str, str] = {}
@@ -182,7 +212,7 @@ class SQLLogger(Logger):
         moment = time.time_ns() // 1000 if at is None else round(float(at) * 1e6)
         live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite)), live.keep))
         if notices:
-            self._tell(notices)
+            self._warn_of(notices)
 
     def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool) -> None:
         """`add_to_step`, for a subclass whose caller has flattened the values and checked the step."""
@@ -190,41 +220,45 @@ class SQLLogger(Logger):
         live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite)))
 
     def update_config(self, config: Any) -> None:
-        """Replace the config from the next step on."""
+        """Replace the trial's config with `config`, from the next step on."""
         self._configure(config, None)
-        self._config_print = None
+        self._config_fingerprint = None
 
     def add_config(self, config: Any) -> None:
-        """Merge values into the config from the next step on. Nested mappings are merged key by key."""
+        """Merge `config` into the trial's, from the next step on. Nested mappings are merged key by key."""
         added = values.plain_config(config, self._open().masker)
         self._open().add_config(added)
         if self._watch:
             self._watch.check(added)
         self._take_config(events.merged(self._stored_config or {}, added))
-        self._stored_config, self._config_print = vars(self)["config"], None
+        self._stored_config, self._config_fingerprint = self._given_config, None
 
     def tag(self, tags: Mapping[str, Any]) -> None:
-        """Set free-text tags on the trial. None removes one."""
+        """Set `tags`, free text by key, on the trial. A value of None removes that tag."""
         self._open().tag(events.checked_tags(tags))
 
     def rewind(self, step: int | Mapping[str, int]) -> None:
-        """Go on from a checkpoint at `step`, superseding the results that will be redone."""
+        """Supersede the results after a checkpoint's `step`, which may be a step for each pattern of keys."""
         self._open().log(events.Rewound(events.now(), events.checked_cut(step, "step")))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
-        """Store a failure. The status stays: only how the attempt ends decides that."""
+        """Store an exception or its text, also in `logdir/error.txt`. The status does not change."""
         self._open().fail(exception_or_text)
 
     def on_message(self, text: str, level: int = 20) -> None:
-        """Store a line of text. Levels are those of `logging`."""
+        """Store a line of `text`, at a `level` of the `logging` module."""
         if not isinstance(level, int) or abs(level) >= 2**31:
             raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
         self._open().message(values.plain_value(str(text)), int(level))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Return once every earlier call is visible to any SQL client.
+        """Return once every earlier call is visible to any SQL client; if offline, once it is on disk.
 
-        Raises `StoreBusyError` after `timeout` seconds without progress (default: `RESULTSTORE_TIMEOUT`, else 30).
+        Args:
+            timeout: The seconds to wait without progress. Default: `RESULTSTORE_TIMEOUT`, else 30.
+
+        Raises:
+            StoreBusyError: The time ran out. The results stay in the journal.
         """
         if self._live and not self._closed:
             if self._watch:
@@ -232,7 +266,11 @@ class SQLLogger(Logger):
             self._live.flush(timeout)
 
     def close(self, status: str | None = None) -> None:
-        """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are."""
+        """Flush and end the attempt. If the store cannot be written, it warns, saying where the results are.
+
+        Args:
+            status: Any status but "RUNNING"; others raise `InvalidValueError`. Default: "TERMINATED".
+        """
         if status is not None and status not in _END_STATUSES:
             raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
         closed, self._closed = self._closed, True
@@ -263,12 +301,12 @@ class SQLLogger(Logger):
         state, masker = {**vars(self), **self._as_child()}, Masker.of_process()
         stored = self._stored_config and masker.config(self._stored_config)
         started = masked_event(state["_started"], masker)
-        return state | {"_started": started, "_stored_config": stored, "_config_print": None}
+        return state | {"_started": started, "_stored_config": stored, "_config_fingerprint": None}
 
     def without_secrets(self) -> "SQLLogger":
         """A copy for an adapter's pickle, whose `config` is the stored one and not the caller's own object."""
         twin = copy.copy(self)
-        vars(twin)["config"] = twin._stored_config
+        twin._given_config = twin._stored_config
         return twin
 
     def _init(self) -> None:
@@ -283,22 +321,22 @@ class SQLLogger(Logger):
             )
         if self._live is None:
             if self._started.kind == events.CHILD:
-                with recording.opening:  # Several threads may be the first to use it.
+                with recording.opening_lock:  # Several threads may be the first to use it.
                     self._live = self._live or recording.child_recorder(self._location, self._started, self._offline)
                 with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
-                    self._live.masker.config(values.plain_config(vars(self)["config"], self._live.masker))
+                    self._live.masker.config(values.plain_config(self._given_config, self._live.masker))
             else:
-                self._live = Recorder(self._location, self._opening(self._started), self._offline, masker)
+                self._live = Recorder(self._location, self._start_event(self._started), self._offline, masker)
             _loggers.add(self)
             if self._keeps_console:
-                with recording.opening:
+                with recording.opening_lock:
                     printing.capture(self._live)
             notice, self._live.notice = self._live.notice, None
             if notice:
                 warn(notice, stacklevel=3)
         return self._live
 
-    def _opening(self, started: events.Started) -> events.Started:
+    def _start_event(self, started: events.Started) -> events.Started:
         """For a subclass that knows more of its trial than a name."""
         return started
 
@@ -320,15 +358,15 @@ class SQLLogger(Logger):
         return {"_live": None, "_watch": None, "_started": started, "_name": self.trial}
 
     def _on_result_config(self, config: Mapping[str, Any], step: int | None) -> None:
-        if self._config_print is None:
+        if self._config_fingerprint is None:
             values.plain_config(config)  # Refuses what is past the limits, which `_fingerprint` knows nothing of.
         try:
             current = _fingerprint(config)
         except Exception:
             current = None
-        if current is None or current != self._config_print:
+        if current is None or current != self._config_fingerprint:
             self._configure(config, step)
-            self._config_print = current
+            self._config_fingerprint = current
 
     def _configure(self, config: Any, step: int | None) -> None:
         live = self._open()
@@ -338,16 +376,17 @@ class SQLLogger(Logger):
         self._take_config(config)
 
     def _take_config(self, config: Any) -> None:
-        vars(self)["config"] = config
+        self._given_config = config
         if self._watch and self._live:
             self._live.before_end.remove(self._watch.check)
             self._watch = None
 
-    def _tell(self, notices: dict[str, str]) -> None:
+    def _warn_of(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
-            if key not in self._noticed and len(self._noticed) < _MAX_NOTICES:
-                self._noticed.add(key)
-                warn(notice, stacklevel=3)
+            self._warn_once(notice, key, stacklevel=3)
+
+
+pickle_under(SQLLogger, _Location=Location, _unsealed_location=_unpickled, _Started=events.Started)
 
 
 def _leave_attempts_to_parent() -> None:

@@ -4,9 +4,11 @@ import json
 import math
 from collections.abc import Iterator
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from resultstore.core.attachments import Attachment
+from resultstore.core.decoding import Bins
+from resultstore.core.pickling import public
 from resultstore.core.rich.inputs import numbers
 from resultstore.errors import InvalidValueError, LimitError
 
@@ -19,16 +21,17 @@ _AT_ONCE = 2**16  # Values that are copied and sorted together, so that memory s
 _MAX_COUNT = 2**53
 
 
-class Bins(NamedTuple):
-    """What `load()` gives for a histogram. `counts` and `edges` are as `numpy.histogram` returns them."""
-
-    counts: "NDArray[Any]"
-    edges: "NDArray[Any]"
-    not_finite: int
-
-
+@public
 class Histogram(Attachment):
-    """Counts in `bins` equal bins from the lowest to the highest finite value. The rest are counted apart."""
+    """Counts in equal bins from the lowest to the highest finite value. NaN and infinities are counted apart.
+
+    Args:
+        values: An array, tensor or list of numbers, of any shape.
+        bins: How many bins, up to 10,000.
+
+    Raises:
+        InvalidValueError: The values are empty or no numbers, or `bins` is out of range.
+    """
 
     def __init__(self, values: Any, bins: SupportsIndex = 64) -> None:
         if isinstance(bins, bool) or not isinstance(bins, Integral) or bins < 1:
@@ -40,7 +43,12 @@ class Histogram(Attachment):
 
     @classmethod
     def from_counts(cls, counts: Any, edges: Any) -> "Histogram":
-        """From bins that are counted already, as by `numpy.histogram`."""
+        """Return a histogram of bins that are counted already, as by `numpy.histogram`.
+
+        Args:
+            counts: A count from 0 for each bin.
+            edges: Finite and rising, one more than the counts. Others raise `InvalidValueError`.
+        """
         import numpy as np
 
         counts, edges = numbers(counts, "counts").astype(float), numbers(edges, "edges").astype(float)
@@ -60,7 +68,7 @@ class Histogram(Attachment):
 
     @classmethod
     def of_nothing(cls) -> "Histogram":
-        """With no bins, as other tools log one for an empty tensor."""
+        """Return a histogram with no bins, as other tools log for an empty tensor."""
         import numpy as np
 
         histogram = cls.__new__(cls)
@@ -70,13 +78,6 @@ class Histogram(Attachment):
     def _fill(self, bins: Bins) -> None:
         content = {"edges": bins.edges.tolist(), "counts": bins.counts.tolist(), "not_finite": bins.not_finite}
         super().__init__("histogram", "application/json", json.dumps(content, separators=(",", ":")).encode())
-
-
-def load_bins(data: bytes) -> Bins:
-    import numpy as np
-
-    content = json.loads(data)
-    return Bins(np.array(content["counts"]), np.array(content["edges"], float), content["not_finite"])
 
 
 def _check_bins(count: int) -> None:

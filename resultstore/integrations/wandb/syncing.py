@@ -6,25 +6,29 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from resultstore.errors import LoggerClosedError
 from resultstore.importers.formats.tensorboard.eventfiles import HPARAMS_FOLDER
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
-from resultstore.integrations.wandb.errors import tell_once
-
-if TYPE_CHECKING:
-    from resultstore.integrations.wandb.runs import Run
+from resultstore.integrations.wandb.errors import warn_once
+from resultstore.integrations.wandb.mappings import Config
 
 # PyTorch writes through the first.
 _MODULES = ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer")
 
 
-class _ToRun(trials.Destination):
+class _Run(Protocol):
+    config: Config
+
+    def add(self, data: dict[str, Any], step: int, overwrite: bool, at: float | None) -> None: ...
+
+
+class RunDestination(trials.Destination):
     keeps_values = True
 
-    def __init__(self, run: "Run", suffix: str = "") -> None:
+    def __init__(self, run: _Run, suffix: str = "") -> None:
         super().__init__()
         self._run, self._suffix = run, suffix
 
@@ -36,14 +40,9 @@ class _ToRun(trials.Destination):
         with suppress(LoggerClosedError):
             self._run.config.setdefaults(config)
 
-    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
-        self.add_config(config)
-        if result:
-            self.add(result, step, None)
-
 
 class _Syncing:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: _Run) -> None:
         self._run = run
         self._first: Path | None = None
         self._writers: dict[str, FileWriter] = {}
@@ -53,13 +52,13 @@ class _Syncing:
         folder = Path(os.path.abspath(logdir))
         first = self._first = self._first or folder
         if folder == first or HPARAMS_FOLDER.fullmatch(folder.name):
-            return _ToRun(self._run), trials.split_prefix(folder)
+            return RunDestination(self._run), trials.split_prefix(folder)
         place = folder.relative_to(first).as_posix() if folder.is_relative_to(first) else folder.name
         if tag and place.replace("/", "_").startswith(tag.replace("/", "_") + "_"):  # A line of `add_scalars`.
-            return _ToRun(self._run, f"/{place[len(tag) + 1 :]}"), ""
-        return _ToRun(self._run), f"{place}/"
+            return RunDestination(self._run, f"/{place[len(tag) + 1 :]}"), ""
+        return RunDestination(self._run), f"{place}/"
 
-    def hear(self, logdir: str, event: Any) -> None:
+    def on_event(self, logdir: str, event: Any) -> None:
         self._first = self._first or Path(os.path.abspath(logdir))
         if event.summary.value:
             if logdir not in self._writers:
@@ -70,22 +69,22 @@ class _Syncing:
 _current: _Syncing | None = None
 
 
-def start(run: "Run") -> None:
+def start(run: _Run) -> None:
     global _current
     _current = _Syncing(run)
-    trials.diversion = _current.open
+    trials.redirect = _current.open
     _patch_writers()
     if "tensorflow" in sys.modules:
-        tell_once(
+        warn_once(
             "sync_tensorboard does not hear TensorFlow's writers. Use resultstore's Keras adapter, or bring their "
             "files in with `resultstore import --follow`."
         )
 
 
-def stop(run: "Run") -> None:
+def stop(run: _Run) -> None:
     global _current
     if _current and _current._run is run:
-        _current = trials.diversion = None
+        _current = trials.redirect = None
 
 
 @functools.cache
@@ -102,6 +101,6 @@ def _patch(kind: Any) -> None:
     def add_event(writer: Any, event: Any) -> None:
         write(writer, event)
         if _current:
-            _current.hear(str(writer.get_logdir()), event)
+            _current.on_event(str(writer.get_logdir()), event)
 
     kind.add_event = add_event
