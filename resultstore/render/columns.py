@@ -8,16 +8,21 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from resultstore.core.text import as_text, printable
 from resultstore.query.configs import brief
 from resultstore.render.shortening import clipped, told_apart, widest
 from resultstore.render.tables import Verbatim
 
+CONSOLE = Console(force_jupyter=False)  # Only lays text out, and never prints.
+
 _HEADING_LINES, _WIDEST_HEADING, _PROSE_LINES = 3, 22, 4
 _SHORT, _LONGEST_TEXT, _MEAN_DIGITS = 8, 2000, 4
 _AFTER_SEPARATOR = re.compile(r"(?<=[/_ ])|(?<=[a-z]\.)(?=[a-z])|(?<=[a-z][a-z])(?=[A-Z][a-z])")
+_BREAK = "\x1f"  # White space of no width, so rich may break a line there. `printable` text never has it.
 _WHOLE_PART = re.compile(r"-?\d*")
 
 
@@ -61,7 +66,7 @@ class Column:
 
     @cached_property
     def text_width(self) -> int:
-        return widest(self.texts)
+        return len(self.texts[0]) if self.is_numeric else widest(self.texts)  # Numbers are padded to one width.
 
     @property
     def full_width(self) -> int:
@@ -75,15 +80,18 @@ class Column:
         most = max(cells, min(of_text, _WIDEST_HEADING))
         whole = (size for size in map(cell_len, (self.heading, self.heading.rpartition("/")[2])) if size <= _SHORT)
         widths = range(max(cells, widest(word.rstrip() for word in words), *whole, 1), most)
-        return next((width for width in widths if len(_filled(words, width)) <= _HEADING_LINES), most)
+        return next((width for width in widths if len(self._folded_heading(width)) <= _HEADING_LINES), most)
 
     def heading_lines(self, width: int) -> list[str]:
         """The end of a key says most, so the lines that go are the middle ones."""
-        lines = _filled(_AFTER_SEPARATOR.split(self.heading), width)
+        lines = self._folded_heading(width)
         if len(lines) > _HEADING_LINES:
             kept = len(lines) - _HEADING_LINES + 1
             lines = [clipped("".join(lines[:kept]), width), *lines[kept:]]
         return lines
+
+    def _folded_heading(self, width: int) -> list[str]:
+        return wrapped(_AFTER_SEPARATOR.sub(_BREAK, self.heading), width)
 
     def cells(self, width: int) -> list[list[str]]:
         """Each cell's lines."""
@@ -98,21 +106,11 @@ class Column:
 
 def wrapped(text: str, width: int) -> list[str]:
     """Between words and, in a key or a path that is too long for a line, after a separator."""
-    words = re.split(r"(?<= )", text)
-    parts = ([word] if cell_len(word) <= width else _AFTER_SEPARATOR.split(word) for word in words)
-    return _filled([part for word in parts for part in word], width)
-
-
-def _filled(words: Sequence[str], width: int) -> list[str]:
-    lines = [""]
-    for word in words:
-        if cell_len(lines[-1] + word.rstrip()) <= width:
-            lines[-1] += word
-        elif cell_len(word.rstrip()) <= width:
-            lines.append(word)
-        else:
-            lines[-1:] = chop_cells(lines[-1] + word, max(width, 2))
-    return [line.rstrip() for line in lines if line.strip()] or [""]
+    if cell_len(text) <= width:
+        return [text.replace(_BREAK, "").rstrip()]
+    words = (word if cell_len(word) < width else _AFTER_SEPARATOR.sub(_BREAK, word) for word in text.split(" "))
+    lines = Text(" ".join(words)).wrap(CONSOLE, max(width, 2), overflow="fold")
+    return [line.plain.replace(_BREAK, "").rstrip() for line in lines if line.plain.strip()] or [""]
 
 
 def _text(value: Any, digits: int) -> str:
@@ -143,9 +141,8 @@ def _mean(mean: Mean, digits: int) -> str:
 def _lined_up(texts: list[str]) -> list[str]:
     """At the decimal point, where that takes little more room than at the right."""
     wholes = [len(match[0]) or len(text) for text in texts if (match := _WHOLE_PART.match(text))]
-    most, width = max(wholes), widest(texts)
+    most, width = max(wholes), max(map(len, texts))
     lined = [" " * (most - whole) + text for text, whole in zip(texts, wholes, strict=True)]
-    if widest(lined) > width + 2:
+    if (lined_width := max(map(len, lined))) > width + 2:
         return [text.rjust(width) for text in texts]
-    width = widest(lined)
-    return [text.ljust(width) for text in lined]
+    return [text.ljust(lined_width) for text in lined]

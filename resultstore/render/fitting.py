@@ -4,14 +4,18 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rich.cells import cell_len
+from rich.padding import Padding
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
 
 from resultstore.core.text import as_text, printable
-from resultstore.render.columns import Column, wrapped
+from resultstore.render.columns import CONSOLE, Column, wrapped
 from resultstore.render.shortening import MARK, clipped
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -178,28 +182,24 @@ def _widths(columns: list[Column], first: Sequence[str], layout: Layout, width: 
 
 
 def _lines(widths: dict[Column, int], beneath: list[list[str]]) -> list[str]:
-    def row(cells: Iterable[Sequence[str]]) -> Iterable[str]:
-        for line in itertools.zip_longest(*cells, fillvalue=""):
-            padded = (_padded(text, widths[one], one.is_numeric) for one, text in zip(widths, line, strict=True))
-            yield (" " * _GAP).join(padded).rstrip()
-
-    headings = [column.heading_lines(width) for column, width in widths.items()]
-    height = max(map(len, headings))
+    """The table's lines, with each row's lines of `beneath` under it."""
     rows = zip(*(column.cells(width) for column, width in widths.items()), strict=True)
-    return [
-        *row([""] * (height - len(lines)) + lines for lines in headings),
-        *row(["-" * width] for width in widths.values()),
-        *(
-            line
-            for cells, under in itertools.zip_longest(rows, beneath, fillvalue=())
-            for line in (*row(cells), *under)
-        ),
-    ]
-
-
-def _padded(text: str, width: int, at_right: bool) -> str:
-    padding = " " * (width - cell_len(text))
-    return padding + text if at_right else text + padding
+    row_lines = [list(itertools.zip_longest(*cells, fillvalue="")) for cells in rows]
+    table, bodies = Table(box=None, padding=0), []
+    # rich takes far longer over a cell than over a line, so each column's body is one cell, with no padding to apply.
+    for (column, width), body in zip(widths.items(), zip(*itertools.chain(*row_lines), strict=True), strict=True):
+        title = "\n".join([*column.heading_lines(width), "-" * width])
+        heading = Text(title, justify="right" if column.is_numeric else "left")
+        table.add_column(Padding(heading, (0, _GAP, 0, 0)), width=width + _GAP, no_wrap=True)
+        segments = (Segment(line.rjust(width) if column.is_numeric else line) for line in body)
+        bodies.append(Segments(segments, new_lines=True))
+    table.add_row(*bodies)
+    rendered = CONSOLE.render_lines(table, CONSOLE.options.update_width(sum(widths.values()) + _GAP * len(widths)))
+    padded = ("".join(segment.text for segment in line).rstrip() for line in rendered)
+    lines = list(itertools.islice(padded, len(rendered) - sum(map(len, row_lines))))
+    for row, under in itertools.zip_longest(row_lines, beneath, fillvalue=()):
+        lines += (*itertools.islice(padded, len(row)), *under)
+    return lines
 
 
 def _listed(title: str, items: Sequence[str], width: int, most_lines: int = _LISTED_LINES) -> tuple[list[str], bool]:

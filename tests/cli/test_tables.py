@@ -165,6 +165,20 @@ def test_names_are_cut_where_they_agree(pattern):
     assert len(set(cut)) == len(names) and max(map(cell_len, cut)) <= 16
 
 
+def test_text_is_never_read_as_markup_and_gets_no_colour(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    headings = ["[b]", "val/loss", "text"]
+    values = [["[red]a[/]", ":smile:"], [1.5, 10.25], ["[/] the path /some/long/path/to/a/file.py", "\x1b[31mok"]]
+    assert fitted(headings, values, 38, Layout([], headings, prose=["text"])).splitlines() == [
+        "[b]        val/loss  text",
+        "---------  --------  -----------------",
+        "[red]a[/]      1.5   [/] the path /",
+        "                     some/long/path/",
+        "                     to/a/file.py",
+        ":smile:       10.25  ok",
+    ]
+
+
 def test_any_table_fits_any_width():
     chance = random.Random(0)
 
