@@ -67,7 +67,7 @@ def best(
             metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
         )
         width = table_width(format, wide)
-        aside = _beside_the_point(opened, found, metric) if width else {}
+        omitted = _beside_the_point(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if format is Format.json:
         print_json([fields])
@@ -77,14 +77,14 @@ def best(
     if format is Format.csv:
         print_frame(pd.DataFrame([flat], dtype=object), format)
         return
-    left_out = {key for keys in aside.values() for key in keys}
+    left_out = {key for keys in omitted.values() for key in keys}
     shown = {
         key: Verbatim(value) if key in fields and isinstance(value, str) else value
         for key, value in flat.items()
         if key not in left_out
     }
     if width:
-        layout = Layout(["key"], ["best"], prose=["key", "best"], aside=aside, advice=_ADVICE)
+        layout = Layout(["key"], ["best"], prose=["key", "best"], omitted=omitted, advice=_ADVICE)
         print(fitted(["key", "best"], [list(shown), list(shown.values())], width, layout))
     else:
         print(render(["", "best"], [(Verbatim(key), value) for key, value in shown.items()], whole=wide))
@@ -245,7 +245,7 @@ def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
             is_text = isinstance(a, str) and isinstance(b, str)
             differing.append([key, *(told_apart([a, b], width // 2) if is_text else (a, b))])
     names = ["key", *told_apart(trials, width // 2)]
-    layout = Layout([], names, prose=names, aside={"Same in both": same}, advice=_ADVICE)
+    layout = Layout([], names, prose=names, omitted={"Same in both": same}, advice=_ADVICE)
     return fitted(names, list(zip(*differing, strict=True)), width, layout)
 
 

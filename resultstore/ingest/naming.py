@@ -94,7 +94,7 @@ def _renamed_experiment(session: Session, started: Started) -> Experiment | None
 def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
     """The trials that were opened under this name, the one that logged last first."""
     namesake = Trial.requested_name == started.trial
-    # One that a user has renamed or moved is set aside, unless its job plainly goes on.
+    # One that a user has renamed or moved is skipped, unless its job clearly continues.
     goes_on = started.if_exists == "append" or _has_checkpoint(started)
     chosen = namesake & (Trial.opened_in == started.experiment)
     if not goes_on:

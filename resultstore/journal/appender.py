@@ -133,8 +133,8 @@ class Journal:
             if self._current.path and not segment.is_on_disk():
                 self.segments[index] = self._saved(segment)
 
-    def reclaim_oldest(self, keep_aside: bool) -> None:
-        self.segments.pop(0).discard(keep_aside)
+    def reclaim_oldest(self, damaged: bool) -> None:
+        self.segments.pop(0).discard(damaged)
 
     def touch(self) -> None:
         with suppress(OSError):

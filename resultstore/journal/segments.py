@@ -80,10 +80,10 @@ class FileSegment:
                 if file:
                     file.close()
 
-    def discard(self, keep_aside: bool = False) -> None:
+    def discard(self, damaged: bool = False) -> None:
         self.close()
         with suppress(OSError):
-            if keep_aside:
+            if damaged:
                 self.path.replace(f"{self.path}{DAMAGED}")
             else:
                 self.path.unlink()
@@ -113,7 +113,7 @@ class MemorySegment:
     def is_on_disk(self) -> bool:
         return False
 
-    def discard(self, keep_aside: bool = False) -> None:
+    def discard(self, damaged: bool = False) -> None:
         self._data = bytearray()
 
 

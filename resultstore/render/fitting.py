@@ -35,7 +35,7 @@ class Layout:
     turns: Sequence[Sequence[str]] = ()  # The room that is left goes to one column of each of these in turn.
     prose: Collection[str] = ()  # Wrapped, where other text is cut.
     beneath: str | None = None  # A column of text that few rows have, which goes whole under each of them.
-    aside: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Names of rows left out, by a title for them.
+    omitted: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Names of rows left out, by a title for them.
     advice: str = "Choose with --columns, or get everything with --wide or --format csv."
 
 
@@ -52,8 +52,8 @@ def fitted(headings: Sequence[str], values: Sequence[Sequence[Any]], width: int,
         return "No rows."
     first = list(dict.fromkeys((*layout.names, *layout.asked)))
     order = sorted(range(len(headings)), key=lambda at: _place(headings[at], first))
-    asides = values[order.pop(order.index(headings.index(layout.beneath)))] if layout.beneath else ()
-    beneath = [[f"  {line}" for line in wrapped(printable(text), width - 2)] if text else [] for text in asides]
+    notes = values[order.pop(order.index(headings.index(layout.beneath)))] if layout.beneath else ()
+    beneath = [[f"  {line}" for line in wrapped(printable(text), width - 2)] if text else [] for text in notes]
 
     def columns(digits: int) -> list[Column]:
         return [_column(headings[at], values[at], digits, layout) for at in order]
@@ -83,8 +83,8 @@ def fitted(headings: Sequence[str], values: Sequence[Sequence[Any]], width: int,
 
 
 def _footed(lines: list[str], told: list[tuple[list[str], bool]], is_cut: bool, width: int, layout: Layout) -> str:
-    told = [*told, *(_listed(title, list(map(printable, names)), width) for title, names in layout.aside.items())]
-    is_cut = is_cut or any(layout.aside.values()) or any(is_short for _, is_short in told)
+    told = [*told, *(_listed(title, list(map(printable, names)), width) for title, names in layout.omitted.items())]
+    is_cut = is_cut or any(layout.omitted.values()) or any(is_short for _, is_short in told)
     below = [*(line for said, _ in told for line in said), *(wrapped(layout.advice, width) if is_cut else ())]
     return "\n".join([*lines, *([""] if below else []), *below])
 

@@ -38,7 +38,7 @@ class Row(Base):
     )
 
 
-class Aside(Base):
+class SideValue(Base):
     """A logged value that a float column cannot hold exactly."""
 
     __tablename__ = "_rs_aside"
@@ -75,4 +75,4 @@ class Chunk(Base):
     numbers: Mapped[bytes]  # Last, so that SQLite reads the others without it.
 
 
-rows, asides, chunks = map(table_of, (Row, Aside, Chunk))
+rows, side_values, chunks = map(table_of, (Row, SideValue, Chunk))

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, literal_column, select, text
 
 from resultstore.core.cells import from_cell, unescape
 from resultstore.storage.models import trials
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
 
@@ -79,7 +79,7 @@ def slots_of(mask: int) -> Iterator[int]:
 def stored_results(conn: Connection, trial_id: int, *conditions: ColumnElement[bool]) -> Iterator[StoredResult]:
     """A trial's results in logged order, streamed. `conditions` are on the rows table."""
     chosen = (rows.c.trial_id == trial_id, *conditions)
-    texts = _asides(conn, chosen)
+    texts = _side_values(conn, chosen)
     query = select(_COLUMNS).select_from(rows.join(trials)).where(*chosen).order_by(rows.c.seq, rows.c.block)
     with conn.execute(query, execution_options=_STREAM) as found:
         yield from _unpacked(found, texts)
@@ -89,11 +89,13 @@ def _unpacked(found: Iterable[Any], texts: Iterator[Any]) -> Iterator[StoredResu
     for seq, blocks in itertools.groupby(found, lambda row: row[3]):
         values: dict[int, Any] = {}
         for row in blocks:
-            _, block, step, _, attempt_id, event, at, present, ints, bools, aside, attempt, key, gone = row[:-SLOTS]
+            _, block, step, _, attempt_id, event, at, present, ints, bools, in_side_table, attempt, key, gone = row[
+                :-SLOTS
+            ]
             numbers = row[-SLOTS:]
             for slot in slots_of(present):
                 value, bit = numbers[slot], 1 << slot
-                if aside & bit:
+                if in_side_table & bit:
                     value = from_cell(value, *next(texts))
                 elif (ints | bools) & bit:
                     value = int(value) if ints & bit else bool(value)
@@ -125,15 +127,19 @@ def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, st
     return {key: value for result in in_order for key, value in result.as_logged(names).items()}
 
 
-def _asides(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:
+def _side_values(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:
     """The side values of the chosen rows, in the order in which those rows ask for them."""
     first = rows.c.block * SLOTS
-    same_result = (asides.c.trial_id == rows.c.trial_id) & (asides.c.step == rows.c.step) & (asides.c.seq == rows.c.seq)
+    same_result = (
+        (side_values.c.trial_id == rows.c.trial_id)
+        & (side_values.c.step == rows.c.step)
+        & (side_values.c.seq == rows.c.seq)
+    )
     query = (
-        select(asides.c.text, asides.c.type, asides.c.exact)
-        .select_from(rows.join(asides, same_result & asides.c.position.between(first, first + (SLOTS - 1))))
+        select(side_values.c.text, side_values.c.type, side_values.c.exact)
+        .select_from(rows.join(side_values, same_result & side_values.c.position.between(first, first + (SLOTS - 1))))
         .where(*chosen, rows.c.aside != 0)
-        .order_by(rows.c.seq, asides.c.position)
+        .order_by(rows.c.seq, side_values.c.position)
     )
     with conn.execute(query, execution_options=_STREAM) as found:
         yield from found

@@ -76,7 +76,7 @@ class Feed:
             self.reclaimed_join = max(self.reclaimed_join, self._segment_join)
             if self._applied and self._previous_step is not None:
                 self._origin = self._applied, self._previous_step
-            self.journal.reclaim_oldest(keep_aside=reader.damaged)
+            self.journal.reclaim_oldest(damaged=reader.damaged)
             self._read_oldest()
 
     def batch(self) -> events.Batch | None:

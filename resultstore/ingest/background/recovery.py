@@ -167,7 +167,7 @@ class _Replay:
                     + (f"file is kept with {DAMAGED} added to its name." if finished else "file is kept.")
                 )
             if finished:
-                segment.discard(keep_aside=is_damaged)
+                segment.discard(damaged=is_damaged)
                 with suppress(OSError):
                     lock_path(segment.path.parent, self._attempt).unlink()
         self._report.unfinished += not finished

@@ -9,9 +9,9 @@ from itertools import chain, compress
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.layout import ASIDE, Chunk
+from resultstore.storage.chunks.layout import SIDE_VALUE, Chunk
 from resultstore.storage.packed import SLOTS
-from resultstore.storage.writing.packer import Changes, Packer, Shape, is_aside
+from resultstore.storage.writing.packer import Changes, Packer, Shape, needs_side_value
 
 _TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}
 
@@ -154,14 +154,14 @@ class Draft:
 
 
 def _type(cell: Cell) -> int:
-    if is_aside(cell):
-        return ASIDE if cell.value is None else ASIDE | FLOAT
+    if needs_side_value(cell):
+        return SIDE_VALUE if cell.value is None else SIDE_VALUE | FLOAT
     return cell.kind & NUMERIC
 
 
 def _kinds(types: bytes | bytearray) -> int:
     kinds = 0
-    for kind in (FLOAT, INT, BOOL, ASIDE, ASIDE | FLOAT):
+    for kind in (FLOAT, INT, BOOL, SIDE_VALUE, SIDE_VALUE | FLOAT):
         kinds |= kind if kind in types else 0
     return kinds
 

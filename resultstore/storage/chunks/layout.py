@@ -11,7 +11,7 @@ RARE = 16  # A key with fewer values in a stretch shares one chunk with the othe
 # The positions of the chunks that are no key's own. The one of steps also describes its stretch.
 STEPS, TIMES, _FIRST_SHARED = -1, -2, -3
 
-ASIDE = 128  # With the kinds of value: the side table has the value as it was logged.
+SIDE_VALUE = 128  # With the kinds of value: the side table has the value as it was logged.
 
 # The last byte of an array says how to read the rest: as `struct` does, or as a start and a stride.
 RANGE = "r"

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from resultstore.core.cells import NUMERIC
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.layout import ASIDE, STEPS, TIMES
+from resultstore.storage.chunks.layout import SIDE_VALUE, STEPS, TIMES
 from resultstore.storage.packed import SLOTS
 from resultstore.storage.rows import Key, fetch, id_list
 
@@ -139,7 +139,7 @@ class Scan:
         held = 0
         for stretch, position, chunk in self._fetch("kinds, places, slots, types, numbers", self._positions):
             kinds, places, _, types, array = chunk
-            if kinds & ASIDE:
+            if kinds & SIDE_VALUE:
                 self.with_side_values.add(stretch.trial_id)
             if position < 0:
                 shared[position].append((stretch, *chunk[1:]))

@@ -11,10 +11,10 @@ from sqlalchemy import Connection, select
 from resultstore.core.cells import BOOL, INT, from_cell
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.layout import ASIDE, Chunk
+from resultstore.storage.chunks.layout import SIDE_VALUE, Chunk
 from resultstore.storage.chunks.sealing import is_accounted_for
 from resultstore.storage.models import attempts
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import among, id_list, stored_results
 
 _AS_LOGGED: dict[int, Any] = {INT: int, BOOL: bool}
@@ -93,11 +93,11 @@ def _of_stretch(chunks: dict[int, Chunk], epoch: int) -> Iterator[Result]:
 def _with_side_values(
     conn: Connection, trial_id: int, positions: Collection[int], results: Iterator[Result]
 ) -> Iterator[Result]:
-    flagged = f"SELECT 1 FROM _rs_chunk WHERE trial_id = {trial_id} AND (kinds & {ASIDE}) <> 0 LIMIT 1"
+    flagged = f"SELECT 1 FROM _rs_chunk WHERE trial_id = {trial_id} AND (kinds & {SIDE_VALUE}) <> 0 LIMIT 1"
     if not dialect.run(conn, flagged).first():
         yield from results
         return
-    c = asides.c
+    c = side_values.c
     query = select(c.seq, c.position, c.text, c.type, c.exact)
     query = query.where(c.trial_id == trial_id, among(c.position, positions)).order_by(c.seq)
     with conn.execute(query, execution_options={"yield_per": 1000}) as found:

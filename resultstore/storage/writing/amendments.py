@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select
 from resultstore.core.cells import to_cell
 from resultstore.core.packing import pack
 from resultstore.storage.models import Attempt
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import StoredResult, among, fetch, id_list, stored_results
 from resultstore.storage.writing.packer import Change, Changes, Packer
 
@@ -48,8 +48,8 @@ def replace(
     """`new` has each of the old results, in the same place. Returns how the live ones have changed."""
     steps = {result.seq: result.step for result in old}
     conn.execute(delete(rows).where(rows.c.trial_id == attempt.trial_id, *_chosen(steps, key_count)))
-    side = among(asides.c.step, steps.values()), among(asides.c.seq + 0, steps)
-    conn.execute(delete(asides).where(asides.c.trial_id == attempt.trial_id, *side))
+    side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)
+    conn.execute(delete(side_values).where(side_values.c.trial_id == attempt.trial_id, *side))
     new.insert(conn, attempt.trial_id, attempt.id, attempt.number, positions)
     now: dict[int, dict[int, Any]] = {seq: {} for seq in steps}
     for shape in new.shapes:

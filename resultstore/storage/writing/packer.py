@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, Cell, escape, to_cell
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.db import dialect
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.writing.tally import Tally
 
 _SIZE_STEP = 64
@@ -137,7 +137,7 @@ class Packer:
                             cell.exact,
                         )
                         for step, seq, cell in zip(shape.steps, shape.seqs, column.cells, strict=True)
-                        if is_aside(cell)
+                        if needs_side_value(cell)
                     )
             for block, columns in blocks.items():
                 rows_of_block = zip(
@@ -153,7 +153,7 @@ class Packer:
         for size in _statement_sizes(conn, count, len(names)) if dialect.is_sqlite(conn) else [count]:
             dialect.insert_rows(conn, rows, islice(waiting, size), names)
         side.sort(key=operator.itemgetter(1, 2, 3))
-        dialect.insert_rows(conn, asides, side)
+        dialect.insert_rows(conn, side_values, side)
 
     def add_to(self, tally: Tally, name: str, attempt: int) -> None:
         """Add one key's values, but for the superseded ones, to its summary."""
@@ -188,7 +188,7 @@ def _statement_sizes(conn: Connection, count: int, width: int) -> list[int]:
     return [size for size in parts if size]
 
 
-def is_aside(cell: Cell) -> bool:
+def needs_side_value(cell: Cell) -> bool:
     return cell.text is not None or cell.value is None
 
 
@@ -202,11 +202,11 @@ def _masks(columns: dict[int, _Column], length: int) -> list[Iterable[int]]:
             common[column.kinds] |= 1 << slot
         else:
             mixed[1 << slot] = column.cells
-    ints, bools, aside = ([mask] * length for mask in (common[INT], common[BOOL], common[TEXT] | common[0]))
+    ints, bools, in_side_table = ([mask] * length for mask in (common[INT], common[BOOL], common[TEXT] | common[0]))
     for bit, cells in mixed.items():
         for index, cell in enumerate(cells):
-            if is_aside(cell):
-                aside[index] |= bit
+            if needs_side_value(cell):
+                in_side_table[index] |= bit
             elif cell.type != "float":
                 (ints if cell.type == "int" else bools)[index] |= bit
-    return [repeat(present), ints, bools, aside]
+    return [repeat(present), ints, bools, in_side_table]

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Table, delete, insert, select
 
 from resultstore.core.packing import pack, unpack
 from resultstore.storage.models import Trial, param_changes, params, summaries
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import slots_of, stored_results
 from resultstore.storage.writing.packer import Packer, Placed
 
@@ -49,7 +49,7 @@ def _repack(conn: Connection, trial: Trial, moves: Mapping[int, int]) -> None:
             place = one.step, one.seq, one.event, one.logged_at - trial.epoch, one.step_key, int(one.superseded)
             values = {str(position): value for position, value in one.values.items()}
             marshal.dump(pack((one.attempt_id, one.attempt, place, values), contents=False), spool)
-        for table in (rows, asides):
+        for table in (rows, side_values):
             conn.execute(delete(table).where(table.c.trial_id == trial.id))
         for (attempt_id, attempt, _), results in itertools.groupby(_spooled(spool), lambda found: found[0]):
             placed = Placed()
