@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from resultstore.db import dialect
 from resultstore.db.backends import database_at
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import locate
 from resultstore.storage import versions
 from resultstore.storage.models import PREFIX, Base, FreeText
@@ -46,7 +46,7 @@ def main() -> None:
     store = context.get_x_argument(as_dictionary=True).get("store")
     database = database_at(locate(store or context.config.get_main_option("sqlalchemy.url")))
     try:
-        with database.write(patience(), migrating=True) as conn:
+        with database.write(store_timeout(), migrating=True) as conn:
             migrate(conn)
     finally:
         database.close()

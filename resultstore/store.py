@@ -28,7 +28,7 @@ from resultstore.curves.labels import GivenLabels
 from resultstore.dashboard import page
 from resultstore.dashboard.ranked_trials import Findings, Question
 from resultstore.dashboard.report import payload
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.errors import not_found, warn
 from resultstore.ingest.background import recovery
@@ -556,7 +556,7 @@ class Store:
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an experiment, or of all, and any other view that is missing."""
-        with self._open.writable.write(patience()) as conn:
+        with self._open.writable.write(store_timeout()) as conn:
             problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
                 problems += wide.refresh(conn, experiment_id)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from resultstore.db import dialect, guards
 from resultstore.db.backends import database_at
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
@@ -64,17 +64,17 @@ def readable(database: Database) -> Database:
 def upgrade(location: Location) -> None:
     with closing(_known_database(location)) as database:
         _checked_version(database)
-        versions.prepare(database, patience(), may_upgrade=True)
+        versions.prepare(database, store_timeout(), may_upgrade=True)
         with suppress(StoreUnavailableError):
-            backfill.run(database, patience())
+            backfill.run(database, store_timeout())
 
 
 def before_writing(database: Database) -> None:
     """Upgrade a store that needs no asking, and bring in what dead writers left."""
     _checked_version(database)
-    versions.prepare(database, patience())
+    versions.prepare(database, store_timeout())
     _follow(database, anew=True)
-    recover(database, patience())
+    recover(database, store_timeout())
     with database.read() as conn:
         lacks_chunks = backfill.is_due(conn)
     if lacks_chunks:
@@ -87,7 +87,7 @@ def source_at(location: Location) -> Database:
     """What a merge reads. Dead writers' journals go into a copy, so that a SQLite source stays as it is."""
     database = open_existing(location)
     if not isinstance(database, SQLiteDatabase):
-        bring_in_journals(database, patience(), set())
+        bring_in_journals(database, store_timeout(), set())
         return database
     with closing(database):
         return (
@@ -109,7 +109,7 @@ def _follow(database: Database, anew: bool = False) -> None:
                 seen = _with_writers(location)
                 copy = last.copy if (file, seen) == (last.file, last.copied) else _upgraded_copy(database)
             elif not versions.is_usable(version):
-                versions.prepare(database, patience())
+                versions.prepare(database, store_timeout())
         except BaseException:
             database.close()
             raise
@@ -151,7 +151,7 @@ def create(location: Location) -> None:
             with database.translating():
                 location.path.parent.mkdir(parents=True, exist_ok=True)
         if versions.version_of(database) is None:
-            versions.prepare(database, patience())
+            versions.prepare(database, store_timeout())
     finally:
         database.close()
 
@@ -161,9 +161,9 @@ def sync(location: Location) -> recovery.SyncReport:
         create(location)
     with closing(_known_database(location)) as database, database.translating():
         _checked_version(database)
-        versions.prepare(database, patience())
-        report = recovery.recover(Applier(database), patience(), everything=True)
-        report.problems += file_delivery.deliver(database, patience(), everything=True)
+        versions.prepare(database, store_timeout())
+        report = recovery.recover(Applier(database), store_timeout(), everything=True)
+        report.problems += file_delivery.deliver(database, store_timeout(), everything=True)
         if report.journals:
             database.checkpoint()
     return report
@@ -236,9 +236,9 @@ def _upgraded_copy(original: SQLiteDatabase, everything: bool = False) -> Databa
     weakref.finalize(copy, _remove_copy, folder, os.getpid())
     with closing(copy):
         original.copy_to(Path(folder, original.path.name))
-        versions.prepare(copy, patience())
+        versions.prepare(copy, store_timeout())
         with copy.translating():
-            recovery.recover(Applier(copy), patience(), everything, of=original.location)
+            recovery.recover(Applier(copy), store_timeout(), everything, of=original.location)
     return copy
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from resultstore.admin import large_files, redaction
 from resultstore.admin.merge import Choose, Source, merge
 from resultstore.db.backends import database_at
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import locate
 from resultstore.db.permissions import Permissions
 from resultstore.db.sqlite import SQLiteDatabase
@@ -36,7 +36,7 @@ def backup(source: Source, destination: str | os.PathLike[str], choose: Choose |
                         large = large_files.located(conn, source.stores)
                     large_files.copy_in(copy, large)
                 else:
-                    versions.prepare(copy, patience())
+                    versions.prepare(copy, store_timeout())
                     if not merge(copy, [source], choose).trials and choose:
                         raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
                 if choose:

@@ -4,7 +4,7 @@ from sqlalchemy import delete, select
 
 from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
 from resultstore.ingest.background.file_delivery import remove_unused
 from resultstore.ingest.background.recovery import waiting_journals
@@ -20,7 +20,7 @@ from resultstore.storage.rows import among
 def delete_trials(database: Database, names: Names, experiment: Names, where: Where) -> int:
     """Delete the chosen trials or, given only experiments, those. Returns how many trials went."""
     check_named(names, experiment, where, "delete")
-    with database.write(patience()) as conn:
+    with database.write(store_timeout()) as conn:
         selection = chosen_trials(conn, names, experiment, where)
         chosen = conn.execute(select(trials.c.id).where(selection.condition).with_for_update()).all()
         unended = select(trials.c.name).join(attempts).where(selection.condition, attempts.c.ended_at.is_(None))
@@ -43,8 +43,8 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
         contents.free_unused(conn)
     try:
         if large:
-            remove_unused(database, large, patience())
-        database.reclaim_space(list(Base.metadata.tables), patience())
+            remove_unused(database, large, store_timeout())
+        database.reclaim_space(list(Base.metadata.tables), store_timeout())
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
     return len(chosen)

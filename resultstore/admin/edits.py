@@ -16,7 +16,7 @@ from resultstore.core import values
 from resultstore.core.attachments import attachments_in
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.mounts import clock_lead
 from resultstore.errors import warn
 from resultstore.ingest.applier import Applier
@@ -60,7 +60,7 @@ class Editor:
 @contextmanager
 def editing(database: Database) -> Iterator[Editor]:
     applier = Applier(database)
-    with applier.transaction(patience()) as session:
+    with applier.transaction(store_timeout()) as session:
         yield Editor(applier, session)
     applier.refresh_views()
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection
 
 from resultstore.db import dialect
 from resultstore.db.backends import database_at
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionError, warn
 from resultstore.ingest.background.file_delivery import settled_folder
@@ -51,7 +51,7 @@ def copy_in(target: Database, sources: dict[str, Path]) -> None:
     """One that is missing spoils only itself."""
     if not sources:
         return
-    folder = settled_folder(target, patience())
+    folder = settled_folder(target, store_timeout())
     for sha256, source in sources.items():
         if os.path.exists(source):
             with target.translating():
@@ -87,7 +87,7 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
                 files_folder.put(path, location, folder, path.name, may_link=True)
                 moved.add(path)
         if is_first:
-            with database.write(patience()) as conn:
+            with database.write(store_timeout()) as conn:
                 files_folder.name_folder(conn, folder)
     for path in moved:
         path.unlink()

@@ -14,7 +14,7 @@ from resultstore.admin import large_files
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError
 from resultstore.ingest.applier import Applier
@@ -65,18 +65,18 @@ def merge(
             large_files.copy_in(target, large)
             stream = _all_events(selection, applied, _parted_uids(selection, target, applied))
             stream = _but_false_crashes(stream, heard, waiting_journals(target.location))
-            for _, outcome in apply_stream(applier, stream, patience()):
+            for _, outcome in apply_stream(applier, stream, store_timeout()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
             # Again, for one that went with a trial that was deleted meanwhile.
             large_files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
         for view in views:
-            with target.write(patience()) as conn:
+            with target.write(store_timeout()) as conn:
                 if conn.scalar(select(saved_views.c.name).where(saved_views.c.name == view["name"])) is None:
                     conn.execute(insert(saved_views).values(**view))
     for experiment in sorted(touched):
-        with target.write(patience()) as conn:
+        with target.write(store_timeout()) as conn:
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
     target.checkpoint()
     return report

@@ -12,7 +12,7 @@ from resultstore.core.cells import config_digest, escape, from_cell, from_json, 
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.journal.secrets import masked_correction, masked_import_state
 from resultstore.query.secrets import masker_for
 from resultstore.storage import contents, models, wide
@@ -43,12 +43,12 @@ def redact(database: Database) -> int:
         with database.read() as conn:
             changes = list(_trial_changes(conn, trial_id, experiment_id))
         changed += _write(database, changes)
-    with database.write(patience()) as conn:
+    with database.write(store_timeout()) as conn:
         contents.free_unused(conn)
         if changed[models.tags.name]:  # A tag's key is the name of a column.
             wide.refresh_all(conn)
     # Also when nothing was masked now: an earlier call may have been cut short.
-    database.erase_old_rows([table.name for table in _TABLES], patience())
+    database.erase_old_rows([table.name for table in _TABLES], store_timeout())
     return changed.total()
 
 
@@ -126,7 +126,7 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
 
 def _write(database: Database, changes: list[_Change]) -> Counter[str]:
     for start in range(0, len(changes), _ROWS_IN_A_TRANSACTION):
-        with database.write(patience()) as conn:
+        with database.write(store_timeout()) as conn:
             for change in changes[start : start + _ROWS_IN_A_TRANSACTION]:
                 _apply(conn, *change)
     return Counter(change.table.name for change in changes)

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, update
 
 from resultstore.admin import access, merge, watermarks
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import InvalidValueError, LimitError
@@ -74,9 +74,9 @@ class Union:
         if files:
             largest = max(files, key=lambda member: member.path.stat().st_size)
             largest.copy_to(path)
-            with self.database.write(patience()) as conn:
+            with self.database.write(store_timeout()) as conn:
                 conn.execute(update(trials).where(trials.c.merged_name.is_(None)).values(merged_name=trials.c.name))
-        versions.prepare(self.database, patience())
+        versions.prepare(self.database, store_timeout())
 
     def refresh(self, timeout: float, told: set[str]) -> None:
         """Take in what has changed in any of the stores."""

@@ -25,7 +25,7 @@ class QueuedError(StoreBusyError):
     """The store is well, and other writers of ours hold its lock."""
 
 
-def patience() -> float:
+def store_timeout() -> float:
     """How many seconds a call that must reach the store waits for it."""
     given = os.environ.get("RESULTSTORE_TIMEOUT")
     with suppress(ValueError):
@@ -45,7 +45,7 @@ class Database(abc.ABC):
     def __init__(self, location: Location) -> None:
         self.location = location
         # Held while a thread of ours uses a connection. A fork waits for it.
-        self.gate = threading.Condition()
+        self.fork_lock = threading.Condition()
         self._forks = 0
         _open.add(self)
 
@@ -103,11 +103,11 @@ class Database(abc.ABC):
         """How many microseconds the store's clock is ahead of that of the journals' filesystem."""
         return 0
 
-    def give_way(self) -> None:
-        """Between two transactions, let a fork that is waiting for the gate happen."""
+    def allow_fork(self) -> None:
+        """Between two transactions, let a fork that is waiting for `fork_lock` happen."""
         if self._forks:
-            with self.gate:
-                self.gate.wait_for(lambda: not self._forks)
+            with self.fork_lock:
+                self.fork_lock.wait_for(lambda: not self._forks)
 
     @property
     def readers_block_writers(self) -> bool:
@@ -145,7 +145,7 @@ class Database(abc.ABC):
 
     def _after_fork(self, in_child: bool) -> None:
         if in_child:
-            self.gate, self._forks = threading.Condition(), 0
+            self.fork_lock, self._forks = threading.Condition(), 0
             for engine in self._engines():
                 engine.dispose(close=False)
 

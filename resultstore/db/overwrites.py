@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from resultstore.db import guards
 from resultstore.db.connection import FileConnection
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.permissions import Permissions
 
 _SCHEMA_VERSION = slice(40, 44)  # In SQLite's header.
@@ -34,7 +34,7 @@ def rescue(path: Path, before: FileState) -> None:
     now = FileState.of(path)
     if now.size and _was_vacuumed(path, before, now):
         return
-    with closing(FileConnection(path, "mode=ro&immutable=1", patience(), 1, guarded=False)) as alone:
+    with closing(FileConnection(path, "mode=ro&immutable=1", store_timeout(), 1, guarded=False)) as alone:
         alone.execute("SELECT count(*) FROM sqlite_master")  # Raises if it is shorter than its header says.
     # As a new file, which every connection to the old one will notice.
     copy = shutil.copy(path, f"{path}.rescued")
@@ -47,7 +47,7 @@ def _was_vacuumed(path: Path, before: FileState, now: FileState) -> bool:
     """Either sign will do, as removing the right WAL would lose results."""
     if now.schema_version > before.schema_version:
         return True
-    with closing(FileConnection(path, "mode=ro", patience(), 1, guarded=False)) as conn:
+    with closing(FileConnection(path, "mode=ro", store_timeout(), 1, guarded=False)) as conn:
         try:
             pages, page_size = (conn.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
         except sqlite3.OperationalError:

@@ -15,13 +15,13 @@ def seal(text: str) -> list[bytes]:
     """Under each key that a child may have."""
     keys = _own_key(), os.environ.setdefault(_KEY_VARIABLE, _own_key())
     nonces = {key: os.urandom(_NONCE) for key in keys}
-    return [nonce + _mixed(_CHECK + text.encode(), key, nonce) for key, nonce in nonces.items()]
+    return [nonce + _xor_keystream(_CHECK + text.encode(), key, nonce) for key, nonce in nonces.items()]
 
 
 def unseal(sealed: list[bytes]) -> str | None:
     """None in a process of another job."""
     for key, one in itertools.product((_own_key(), os.environ.get(_KEY_VARIABLE, "")), sealed):
-        if (opened := _mixed(one[_NONCE:], key, one[:_NONCE])).startswith(_CHECK):
+        if (opened := _xor_keystream(one[_NONCE:], key, one[:_NONCE])).startswith(_CHECK):
             return opened.removeprefix(_CHECK).decode()
     return None
 
@@ -32,6 +32,6 @@ def _own_key() -> str:
     return hashlib.sha256(bytes(multiprocessing.current_process().authkey)).hexdigest()
 
 
-def _mixed(data: bytes, key: str, nonce: bytes) -> bytes:
+def _xor_keystream(data: bytes, key: str, nonce: bytes) -> bytes:
     stream = hashlib.shake_256(key.encode() + nonce).digest(len(data))
     return bytes(one ^ other for one, other in zip(data, stream, strict=True))

@@ -29,7 +29,7 @@ def drop_view(conn: Connection, name: str) -> None:
         return
     if dialect.is_sqlite(conn):
         dialect.run(conn, f"DROP VIEW {dialect.quote(name)}")
-    elif refusal := _attempt(conn, [f"DROP VIEW {dialect.quote(name)}"]):
+    elif refusal := _try_statements(conn, [f"DROP VIEW {dialect.quote(name)}"]):
         raise InvalidValueError(f"The view {name!r} cannot be dropped, so nothing changed: {refusal}.")
 
 
@@ -45,15 +45,15 @@ def set_view(conn: Connection, name: str, query: str, in_place: Callable[[list[s
         drop_view(conn, name)
         dialect.run(conn, f"CREATE VIEW {view} AS {query}")
         return None
-    refusal = _attempt(conn, [f"CREATE OR REPLACE VIEW {view} AS {query}"])
+    refusal = _try_statements(conn, [f"CREATE OR REPLACE VIEW {view} AS {query}"])
     if refusal and ours:
-        owner = _ask(conn, f"SELECT relowner::regrole::text FROM pg_class WHERE oid = {_RELATION}", name)[0]
+        owner = _query_relation(conn, f"SELECT relowner::regrole::text FROM pg_class WHERE oid = {_RELATION}", name)[0]
         anew = [f"DROP VIEW {view}", f"CREATE VIEW {view} AS {query}", f"ALTER VIEW {view} OWNER TO {owner}"]
-        refusal = _attempt(conn, [*anew, *_grants(conn, name, name)])
+        refusal = _try_statements(conn, [*anew, *_grants(conn, name, name)])
     if refusal and ours and in_place:
         sql = f"SELECT attname FROM pg_attribute WHERE attrelid = {_RELATION} AND attnum > 0 ORDER BY attnum"
-        columns = list(map(unescape, _ask(conn, sql, name)))
-        refusal = _attempt(conn, [f"CREATE OR REPLACE VIEW {view} AS {in_place(columns)}"])
+        columns = list(map(unescape, _query_relation(conn, sql, name)))
+        refusal = _try_statements(conn, [f"CREATE OR REPLACE VIEW {view} AS {in_place(columns)}"])
     return refusal
 
 
@@ -84,11 +84,11 @@ def _grants(conn: Connection, source: str, target: str) -> list[str]:
     ]
 
 
-def _ask(conn: Connection, sql: str, name: str) -> list[str]:
+def _query_relation(conn: Connection, sql: str, name: str) -> list[str]:
     return list(conn.exec_driver_sql(sql, (escape(name),)).scalars())
 
 
-def _attempt(conn: Connection, statements: list[str]) -> str | None:
+def _try_statements(conn: Connection, statements: list[str]) -> str | None:
     """Run all or none. Returns the server's reason for refusing; waiting too long for a lock still raises."""
     try:
         with conn.begin_nested():

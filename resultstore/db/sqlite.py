@@ -16,7 +16,7 @@ from sqlalchemy.util import LRUCache
 
 from resultstore.db import guards
 from resultstore.db.connection import FileConnection
-from resultstore.db.database import Database, QueuedError, patience
+from resultstore.db.database import Database, QueuedError, store_timeout
 from resultstore.db.dialect import run
 from resultstore.db.location import Location
 from resultstore.db.locks import Lock
@@ -75,7 +75,7 @@ class SQLiteDatabase(Database):
         before, now = self._seen, FileState.of(self.path)
         shrank = before.file == now.file and now.size < before.size
         if shrank and guards.AVAILABLE and self.mount is Mount.LOCAL:
-            with self.translating(), self._turn(timeout):
+            with self.translating(), self._write_lock(timeout):
                 rescue(self.path, before)
             now = FileState.of(self.path)
         self._seen = now
@@ -92,7 +92,7 @@ class SQLiteDatabase(Database):
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
         # Loggers wait while this has the lock, so it hardly waits for readers. The last of those shrinks the file.
-        with self.translating(), self._exclusive(timeout) as conn, self._waiting(conn, _FOR_READERS):
+        with self.translating(), self._exclusive(timeout) as conn, self._busy_timeout(conn, _FOR_READERS):
             run(conn, "VACUUM")
         self.checkpoint()
 
@@ -125,7 +125,7 @@ class SQLiteDatabase(Database):
             mode = "mode=ro" if logs else "mode=ro&immutable=1"
         guarded = guards.AVAILABLE and self.mount is Mount.LOCAL and "immutable" not in mode
         # A prepared multi-row INSERT can take megabytes, so a writer keeps few.
-        return FileConnection(self.path, mode, *((_BRIEF, 24) if writing else (patience(), 128)), guarded)
+        return FileConnection(self.path, mode, *((_BRIEF, 24) if writing else (store_timeout(), 128)), guarded)
 
     def _create_engine(self, writing: bool) -> Engine:
         # Without guards an idle connection can lose its locks, and on Windows it pins its file.
@@ -144,7 +144,7 @@ class SQLiteDatabase(Database):
             yield
 
     @contextmanager
-    def _turn(self, timeout: float) -> Iterator[None]:
+    def _write_lock(self, timeout: float) -> Iterator[None]:
         """Our own lock, whose file is never unlinked.
 
         SQLite 3.7.0 to 3.51.2 can corrupt a WAL database when one process checkpoints while another
@@ -154,7 +154,7 @@ class SQLiteDatabase(Database):
             raise StoreUnavailableError(f"{self.location} is read-only. Make it and its folder writable.")
         lock = Lock(Path(f"{self.path}.lock"), Permissions.like(self.path))
         deadline = time.monotonic() + timeout
-        with self.gate:
+        with self.fork_lock:
             try:
                 while not lock.try_acquire():
                     if (left := deadline - time.monotonic()) <= 0:
@@ -168,7 +168,7 @@ class SQLiteDatabase(Database):
 
     @contextmanager
     def _exclusive(self, timeout: float) -> Iterator[Connection]:
-        with self._turn(timeout):
+        with self._write_lock(timeout):
             try:
                 with self._write_engine.connect() as conn:
                     yield conn
@@ -178,7 +178,7 @@ class SQLiteDatabase(Database):
                 raise
 
     @contextmanager
-    def _waiting(self, conn: Connection, seconds: float) -> Iterator[None]:
+    def _busy_timeout(self, conn: Connection, seconds: float) -> Iterator[None]:
         run(conn, f"PRAGMA busy_timeout = {int(max(seconds, _BRIEF) * 1000)}")
         yield
         run(conn, f"PRAGMA busy_timeout = {int(_BRIEF * 1000)}")
@@ -191,7 +191,7 @@ class SQLiteDatabase(Database):
         with self._exclusive(timeout) as conn:
             # On a network filesystem a commit must wait for readers, which WAL spares it.
             wait = timeout if _driver(conn).guard or self.mount is Mount.LOCAL else max(timeout, 0.5)
-            with self._waiting(conn, wait) if wait > 0.2 else nullcontext():
+            with self._busy_timeout(conn, wait) if wait > 0.2 else nullcontext():
                 if conn.info.get("migrating") != migrating:
                     self._configure(conn, migrating)
                 _driver(conn).keep_locks()
@@ -237,13 +237,13 @@ class SQLiteDatabase(Database):
         # A child that inherits a connection believes that it holds the parent's file locks, even on
         # connections of its own, and the last process to close would then delete a WAL that is in use.
         self._forks += 1
-        self.gate.acquire()
+        self.fork_lock.acquire()
         self.close()
 
     def _after_fork(self, in_child: bool) -> None:
         self._forks -= 1
-        self.gate.notify_all()
-        self.gate.release()
+        self.fork_lock.notify_all()
+        self.fork_lock.release()
         super()._after_fork(in_child)
 
 

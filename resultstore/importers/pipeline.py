@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from resultstore.core.masking import Masker
 from resultstore.core.text import printable
 from resultstore.core.values import checked_name
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError
 from resultstore.importers.discovery import find_runs, name_apart
 from resultstore.importers.parsers.diagnostics import Remark, Remarks
@@ -117,7 +117,7 @@ class _Import:
     def apply(self, database: Database, runs: list[Run]) -> list[ImportedRun]:
         added = Counter[str]()
         stream = itertools.chain.from_iterable(map(self._stream, _with_progress(runs, self._remarks)))
-        for attempt, outcome in apply_stream(Applier(database), stream, patience()):
+        for attempt, outcome in apply_stream(Applier(database), stream, store_timeout()):
             self._names[stem_of(attempt)] = outcome.experiment, outcome.trial
             added[stem_of(attempt)] += outcome.new_results
         if added:

@@ -139,7 +139,7 @@ class Applier:
             raise
         if len(self._keys) + len(self._summaries) > _CACHED:
             self.forget()
-        self.database.give_way()
+        self.database.allow_fork()
 
     def apply_in(self, session: Session, batch: Batch, awaited: bool = False) -> Outcome:
         if not dialect.is_sqlite(session.connection()):

@@ -79,7 +79,7 @@ class Journal:
                 except OSError as error:
                     self.trouble = error
                     self._folder += 1
-                    self._go_on_in(self._new_segment(segment.number + 1))
+                    self._switch_to(self._new_segment(segment.number + 1))
 
     def keep(self, attachment: Attachment) -> Attachment:
         """Put a large file beside the journal. Where no folder takes it, this returns a reference to its source."""
@@ -113,7 +113,7 @@ class Journal:
     def is_on_disk(self) -> bool:
         return all(segment.is_on_disk() for segment in self.segments)
 
-    def tend(self) -> None:
+    def rotate(self) -> None:
         """Start a new segment when this one is large, and get what is not on disk onto it."""
         current = self._current
         lost = not current.is_on_disk()
@@ -126,12 +126,12 @@ class Journal:
                     self._folder = 0
                 fresh = self._new_segment(self._current.number + 1)
                 if fresh.path or self._current.path or large:
-                    self._go_on_in(fresh)
+                    self._switch_to(fresh)
             finally:
                 self.appending.release()
         for index, segment in enumerate(self.segments[:-1]):
             if self._current.path and not segment.is_on_disk():
-                self.segments[index] = self._saved(segment)
+                self.segments[index] = self._copied_to_disk(segment)
 
     def reclaim_oldest(self, damaged: bool) -> None:
         self.segments.pop(0).discard(damaged)
@@ -169,7 +169,7 @@ class Journal:
     def _memory_used(self) -> int:
         return sum(segment.size() for segment in self.segments if segment.path is None)
 
-    def _go_on_in(self, segment: Segment) -> None:
+    def _switch_to(self, segment: Segment) -> None:
         self.segments.append(segment)
         self._current = segment
 
@@ -221,7 +221,7 @@ class Journal:
                 del self._locks[folder]
                 raise
 
-    def _saved(self, segment: Segment) -> Segment:
+    def _copied_to_disk(self, segment: Segment) -> Segment:
         """A copy on disk with the same offsets, or the segment itself while there can be none."""
         file = self._new_file(segment.number, opening=b"")
         if file is None:

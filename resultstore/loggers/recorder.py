@@ -14,12 +14,12 @@ from resultstore.core import filecopies, values
 from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import Location
 from resultstore.db.mounts import Mount, clock_lead, mount_of
 from resultstore.errors import StoreBusyError, StoreUnavailableError, say
-from resultstore.ingest.background.journal_cursor import Feed
-from resultstore.ingest.background.outage_warnings import whereabouts
+from resultstore.ingest.background.journal_cursor import JournalCursor
+from resultstore.ingest.background.outage_warnings import describe_pending_results
 from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
@@ -48,7 +48,7 @@ class Recorder:
     def __init__(
         self, location: Location, started: events.Started, offline: bool, masker: Masker | None = None
     ) -> None:
-        patience()  # Raises for a bad setting now, not when closing.
+        store_timeout()  # Raises for a bad setting now, not when closing.
         self.writer = writer_for(location)
         self.location = location
         self.ended = False
@@ -77,7 +77,7 @@ class Recorder:
 
     @property
     def trial(self) -> str:
-        return self.feed.trial
+        return self.cursor.trial
 
     @property
     def is_open_here(self) -> bool:
@@ -156,9 +156,9 @@ class Recorder:
             if self.journal.offline:
                 self._flush_offline(ending)
             else:
-                self.writer.flush(patience() if timeout is None else timeout, ending)
+                self.writer.flush(store_timeout() if timeout is None else timeout, ending)
         except StoreBusyError as error:
-            raise StoreBusyError(f"{error} {whereabouts(self.journal, self.writer.database)}") from None
+            raise StoreBusyError(f"{error} {describe_pending_results(self.journal, self.writer.database)}") from None
         finally:
             if (dropped := self.journal.dropped) > self._dropped_reported:
                 self._dropped_reported = dropped
@@ -189,7 +189,7 @@ class Recorder:
         if self.journal.offline:
             with suppress(OSError):
                 self.journal.sync()
-        self.feed.ending = True
+        self.cursor.ending = True
 
     def wait_for_end(self, timeout: float | None = None) -> None:
         """Warns and returns where `flush` would raise: training may have more to do, such as saving its model."""
@@ -221,19 +221,19 @@ class Recorder:
 
     def _start(self) -> None:
         """Whatever interrupts this, the attempt has either ended or left no trace."""
-        feed = None
+        cursor = None
         try:
             self.journal.start()
-            feed = self.feed = Feed(self.journal)
+            cursor = self.cursor = JournalCursor(self.journal)
             _end_attempts_with_this_process()
-            self.writer.open(feed)
-            self.notice = feed.stop_waiting()
+            self.writer.open(cursor)
+            self.notice = cursor.stop_waiting()
             _open[self] = None
         except BaseException as error:
-            if feed and feed in self.writer.feeds and not feed.refusal:
-                feed.awaited = False
+            if cursor and cursor in self.writer.cursors and not cursor.refusal:
+                cursor.awaited = False
                 self.end(self.status_after(error))
-            elif not (feed and feed.refusal):
+            elif not (cursor and cursor.refusal):
                 self.journal.erase()
             raise
 

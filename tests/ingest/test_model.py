@@ -32,8 +32,8 @@ class Modelled:
 def crash(log):
     """What a kill leaves: the journal as it is, with its lock free and nobody carrying it."""
     attempt = log.recorder
-    with attempt.writer.database.gate:
-        attempt.ended = attempt.feed.ending = attempt.journal.offline = True
+    with attempt.writer.database.fork_lock:
+        attempt.ended = attempt.cursor.ending = attempt.journal.offline = True
     attempt.writer.flush(60)
 
 

@@ -336,7 +336,7 @@ def test_fork_waits_for_one_transaction_and_not_for_the_backlog():
         import sqlite3, threading
         log = SQLLogger(trial="a")
         writer = log.recorder.writer
-        with writer.database.gate:
+        with writer.database.fork_lock:
             for n in range(40):
                 log.on_result({"text": "x" * 2**19})
         threading.Thread(target=log.flush).start()

@@ -30,7 +30,7 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
     waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
     if not waiting:
         return []
-    with database.gate:
+    with database.fork_lock:
         with database.read() as conn:
             used = [one for one in waiting if files_folder.is_used(conn, one.sha256)]
         folder = settled_folder(database, timeout) if used else files_folder.default_folder(location)

@@ -11,7 +11,7 @@ from resultstore.journal.appender import Journal
 from resultstore.journal.records import RecordReader
 
 
-class Feed:
+class JournalCursor:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.trial = journal.started.trial
@@ -21,13 +21,13 @@ class Feed:
         self.ending = False
         self.stored = False  # The store has had a batch of it.
         self._named = self._warned = False
-        self._answering = threading.Lock()
+        self._opener_lock = threading.Lock()
         self.damaged = False
         self.reclaimed_results = 0
         self.reclaimed_join = 0  # The latest `Joined`: how many results those made is unknown.
         self.pending_bytes = 0
         self._pending: list[events.Numbered] = []
-        self._beat_at = time.monotonic()
+        self._heartbeat_at = time.monotonic()
         self._goal = (0, 0)
         self._applied: int | None = None  # The latest event that the store is known to have had.
         self._confirmed = False  # Whether this round has seen that it still has.
@@ -42,14 +42,14 @@ class Feed:
         self._applied = None
         self._read_oldest()
 
-    def aim(self) -> None:
+    def set_goal(self) -> None:
         """Take all that has been logged so far as the work to do."""
         last = self.journal.segments[-1]
         self._goal, self._confirmed = (last.number, last.size()), False
 
-    def ask_store(self) -> None:
+    def force_heartbeat(self) -> None:
         """Send a batch even if there is nothing new, to learn whether the store still has the earlier ones."""
-        self._beat_at = -float("inf")
+        self._heartbeat_at = -float("inf")
 
     def load(self, room: int) -> None:
         """Read on towards the goal, until about `room` bytes are pending."""
@@ -70,7 +70,7 @@ class Feed:
             if not sealed or self._pending:
                 return
             if not self._confirmed:
-                self.ask_store()
+                self.force_heartbeat()
                 return
             self.reclaimed_results += self._segment_results
             self.reclaimed_join = max(self.reclaimed_join, self._segment_join)
@@ -80,7 +80,7 @@ class Feed:
             self._read_oldest()
 
     def batch(self) -> events.Batch | None:
-        if not self._pending and time.monotonic() - self._beat_at < HEARTBEAT_SECONDS:
+        if not self._pending and time.monotonic() - self._heartbeat_at < HEARTBEAT_SECONDS:
             return None
         # Led by Started, the batch also applies to a store that has lost the attempt.
         numbered = [(events.UNNUMBERED, self.journal.started), *self._pending]
@@ -89,9 +89,9 @@ class Feed:
         return events.Batch(self.journal.attempt, numbered, True, self._applied, self._origin)
 
     def applied(self) -> None:
-        self._pending, self.pending_bytes, self._beat_at, self._confirmed = [], 0, time.monotonic(), True
+        self._pending, self.pending_bytes, self._heartbeat_at, self._confirmed = [], 0, time.monotonic(), True
 
-    def hear(self, outcome: Outcome) -> None:
+    def record_outcome(self, outcome: Outcome) -> None:
         """Take the name that the store gave, or would give, and how far it has come."""
         if outcome.notice and (not self._named or outcome.trial != self.trial):
             self._notice = outcome.notice
@@ -105,13 +105,13 @@ class Feed:
 
     def refuse(self, error: ResultStoreError) -> None:
         """Takes effect only while its opener is there to raise it."""
-        with self._answering:
+        with self._opener_lock:
             if self.awaited:
                 self.refusal = error
 
     def stop_waiting(self) -> str | None:
         """For its opener: raises the store's refusal, or returns what the user should be told."""
-        with self._answering:
+        with self._opener_lock:
             self.awaited = False
             notice, self._notice = self._notice, None
         if self.refusal:
@@ -120,7 +120,7 @@ class Feed:
 
     def take_warnings(self, outcome: Outcome) -> list[str]:
         """What the writer has to tell, as the opener has gone on."""
-        with self._answering:
+        with self._opener_lock:
             if self.awaited:
                 return []
             notice, self._notice = self._notice, None

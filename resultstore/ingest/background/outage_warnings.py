@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from resultstore.db.database import Database, QueuedError
 from resultstore.errors import StoreBusyError, say
-from resultstore.ingest.background.journal_cursor import Feed
+from resultstore.ingest.background.journal_cursor import JournalCursor
 from resultstore.journal.appender import MEMORY_BYTES, Journal
 
 _LOCKED_GRACE, _QUEUED_GRACE = 2.0, 60.0
 
 
-def whereabouts(journal: Journal, database: Database) -> str:
+def describe_pending_results(journal: Journal, database: Database) -> str:
     """Where an attempt's results are while the store lacks them, and how to bring them in."""
     if not journal.is_on_disk():
         return (
@@ -25,45 +25,49 @@ def whereabouts(journal: Journal, database: Database) -> str:
     )
 
 
-class Alarms:
+class OutageWarnings:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._since: float | None = None
         self._activity: object = None
-        self._told = False
+        self._has_warned = False
         self._problems: set[str] = set()
         self._failures = 0
 
-    def update(self, failure: Exception | None, feeds: Sequence[Feed]) -> None:
+    def update(self, failure: Exception | None, cursors: Sequence[JournalCursor]) -> None:
         """Take in how a round of the writer went."""
-        journals = [feed.journal for feed in feeds if not feed.refusal and not (feed.ending and failure is None)]
+        journals = [
+            cursor.journal for cursor in cursors if not cursor.refusal and not (cursor.ending and failure is None)
+        ]
         unsafe = [journal for journal in journals if journal.segments[-1].path is None]
         if not journals or (failure is None and not unsafe):
-            self._since, self._told, self._failures = None, False, 0
-        elif not self._told and (unsafe or self._has_lasted(failure)):
-            self._told = True
-            say(f"Training goes on. {failure or ''} {whereabouts((unsafe or journals)[0], self._database)}")
-        for feed in feeds:
-            if feed.damaged and feed.ending and failure is None:
-                say(f"A journal in {feed.journal.folder} is damaged, and kept. Its readable records were stored.")
+            self._since, self._has_warned, self._failures = None, False, 0
+        elif not self._has_warned and (unsafe or self._has_lasted(failure)):
+            self._has_warned = True
+            say(
+                f"Training goes on. {failure or ''} {describe_pending_results((unsafe or journals)[0], self._database)}"
+            )
+        for cursor in cursors:
+            if cursor.damaged and cursor.ending and failure is None:
+                say(f"A journal in {cursor.journal.folder} is damaged, and kept. Its readable records were stored.")
 
-    def tell_once(self, problems: Iterable[str]) -> None:
+    def warn_once(self, problems: Iterable[str]) -> None:
         for problem in set(problems) - self._problems:
             self._problems.add(problem)
             say(f"Results go on arriving. {problem}")
 
-    def store_lost(self, feed: Feed, still_stored: int, applied: int) -> None:
-        gone = feed.reclaimed_results - still_stored
-        if applied < feed.reclaimed_join:
+    def store_lost(self, cursor: JournalCursor, still_stored: int, applied: int) -> None:
+        gone = cursor.reclaimed_results - still_stored
+        if applied < cursor.reclaimed_join:
             fate = "Its earlier results went with the old one; the rest were written again."
         elif gone > 0:
             which = f"{gone:,} of its results" if still_stored else f"Its first {gone:,} results"
             fate = f"{which} went with the old one; the rest were written again."
-        elif self._told:
+        elif self._has_warned:
             return
         else:
             fate = "All its results were written again; what others had stored since may be gone."
-        say(f"{self._database.location} was deleted or replaced while trial {feed.trial!r} was logging. {fate}")
+        say(f"{self._database.location} was deleted or replaced while trial {cursor.trial!r} was logging. {fate}")
 
     def _has_lasted(self, failure: Exception | None) -> bool:
         if not isinstance(failure, StoreBusyError):

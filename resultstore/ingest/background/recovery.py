@@ -156,7 +156,7 @@ class _Replay:
             while taken := reader.take(end, BATCH_BYTES, skip_damage=still or segment is not segments[-1]):
                 self._apply(taken, rejects)
             damaged.append(reader.damaged)
-        self._conclude(written_at, rejects)
+        self._record_end(written_at, rejects)
         self._report.problems += rejects.problems()
         has_ended = self._dead or (self._ended_by not in (None, events.IDLE) and self._dead is None)
         finished = has_ended and not self._is_copy
@@ -202,7 +202,7 @@ class _Replay:
         for outcome in self._applier.apply_what_can_be(batch, self._timeout, rejects):
             self._report.results += outcome.new_results
 
-    def _conclude(self, written_at: int, rejects: Rejects) -> None:
+    def _record_end(self, written_at: int, rejects: Rejects) -> None:
         if self._started is None or self._ended_by:
             return
         if self._dead:

@@ -13,7 +13,7 @@ from resultstore.db.database import QueuedError
 from resultstore.db.location import Location
 from resultstore.errors import StoreBusyError
 from resultstore.ingest.background.delivery import Delivery
-from resultstore.ingest.background.journal_cursor import Feed
+from resultstore.ingest.background.journal_cursor import JournalCursor
 
 INTERVAL = 1.0
 
@@ -29,7 +29,7 @@ class Writer:
 
     def __init__(self, location: Location) -> None:
         self.database = database_at(location)
-        self.feeds: list[Feed] = []
+        self.cursors: list[JournalCursor] = []
         self._delivery = Delivery(self.database)
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
@@ -42,24 +42,24 @@ class Writer:
     def is_idle(self) -> bool:
         return self._thread is None
 
-    def open(self, feed: Feed) -> None:
+    def open(self, cursor: JournalCursor) -> None:
         """Start carrying a journal. Waits for its name to be settled, but not for a locked or absent store."""
         # A refusal can only be raised now, so for that it is worth queueing behind other loggers.
-        insist = feed.journal.started.if_exists == "error"
+        must_be_new = cursor.journal.started.if_exists == "error"
         with self._changed:
-            self.feeds.append(feed)
+            self.cursors.append(cursor)
             self._start_thread()
-            if feed.journal.offline:
-                if any(other.ending for other in self.feeds):
+            if cursor.journal.offline:
+                if any(other.ending for other in self.cursors):
                     self._take_ticket()  # So that a quick loop of loggers does not pile up descriptors.
                     self._changed.wait(0.05)
                 return
             self._delivery.prepared, self._delivery.look_for_journals = False, True
             began = time.monotonic()
             with self._queueing() as ticket:
-                while self._served < ticket and not feed.refusal:
-                    failed = self._tried >= ticket and not (insist and isinstance(self._failure, QueuedError))
-                    if failed or time.monotonic() - began > self._longest_opening(insist):
+                while self._served < ticket and not cursor.refusal:
+                    failed = self._tried >= ticket and not (must_be_new and isinstance(self._failure, QueuedError))
+                    if failed or time.monotonic() - began > self._longest_opening(must_be_new):
                         return
                     self._changed.wait(0.05)
 
@@ -97,15 +97,15 @@ class Writer:
 
     def _start_thread(self) -> None:
         # Ctrl-C can leave a thread made and not started.
-        if self.feeds and not (self._thread and self._thread.is_alive()):
+        if self.cursors and not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self._run, name="resultstore writer", daemon=True)
             self._thread.start()
 
-    def _longest_opening(self, insist: bool) -> float:
+    def _longest_opening(self, must_be_new: bool) -> float:
         """A file says at once that it is locked. A server that is locked or gone says nothing."""
-        if self.database.location.path or (insist and self._delivery.reached):
+        if self.database.location.path or (must_be_new and self._delivery.reached):
             return _OPEN_WAIT
-        return _SERVER_WAIT if self._delivery.reached or insist else _CONNECT_WAIT
+        return _SERVER_WAIT if self._delivery.reached or must_be_new else _CONNECT_WAIT
 
     def _run(self) -> None:
         while True:
@@ -114,48 +114,48 @@ class Writer:
                     return
                 if self._tried == self._tickets:
                     self._changed.wait(self._pause())
-                ticket, feeds, urgent = self._tickets, list(self.feeds), self._waiting > 0
+                ticket, cursors, urgent = self._tickets, list(self.cursors), self._waiting > 0
             with self._copying():
-                for feed in feeds:
-                    feed.journal.sync_files()
-            with self.database.gate:
-                finished, failure = self._round(feeds, urgent)
+                for cursor in cursors:
+                    cursor.journal.sync_files()
+            with self.database.fork_lock:
+                finished, failure = self._round(cursors, urgent)
             if failure is None:
                 with self._copying():
-                    self._delivery.move_files(feeds, urgent)
-            if len(finished) == len(self.feeds) or not (urgent or self.database.keeps_connections):
-                with self.database.gate:
-                    self._delivery.rest(for_good=len(finished) == len(self.feeds))
+                    self._delivery.move_files(cursors, urgent)
+            if len(finished) == len(self.cursors) or not (urgent or self.database.keeps_connections):
+                with self.database.fork_lock:
+                    self._delivery.release_connections(drop_caches=len(finished) == len(self.cursors))
             with self._changed:
-                self.feeds = [feed for feed in self.feeds if feed not in finished]
+                self.cursors = [cursor for cursor in self.cursors if cursor not in finished]
                 self._tried, self._failure = ticket, failure
                 if failure is None:
                     self._served = ticket
                 self._changed.notify_all()
-                if not self.feeds:
+                if not self.cursors:
                     self._thread = None
 
     @contextmanager
     def _copying(self) -> Iterator[None]:
         """A flush does not give up meanwhile, however large the files are."""
-        self._is_copying = self._failure is None and any(feed.journal.has_files for feed in self.feeds)
+        self._is_copying = self._failure is None and any(cursor.journal.has_files for cursor in self.cursors)
         try:
             yield
         finally:
             self._is_copying = False
 
-    def _round(self, feeds: list[Feed], urgent: bool) -> tuple[list[Feed], Exception | None]:
-        finished, failure = [feed for feed in feeds if feed.ending], None
+    def _round(self, cursors: list[JournalCursor], urgent: bool) -> tuple[list[JournalCursor], Exception | None]:
+        finished, failure = [cursor for cursor in cursors if cursor.ending], None
         try:
-            self._delivery.run(feeds, max(self.database.lock_wait, _LOCK_WAIT if urgent else 0), urgent)
+            self._delivery.run(cursors, max(self.database.lock_wait, _LOCK_WAIT if urgent else 0), urgent)
         except Exception as error:
             # Without its traceback, which would keep a whole batch alive.
             finished, failure = [], error.with_traceback(None)
-            self._delivery.after_failure(failure, feeds)
-        finished += [feed for feed in feeds if feed.refusal and feed not in finished]
-        for feed in finished:
-            feed.journal.close(keep=feed.journal.offline, damaged=feed.damaged)
-        self._delivery.alarms.update(failure, feeds)
+            self._delivery.after_failure(failure, cursors)
+        finished += [cursor for cursor in cursors if cursor.refusal and cursor not in finished]
+        for cursor in finished:
+            cursor.journal.close(keep=cursor.journal.offline, damaged=cursor.damaged)
+        self._delivery.outage_warnings.update(failure, cursors)
         return finished, failure
 
     def _pause(self) -> float:
@@ -180,11 +180,11 @@ def writer_for(location: Location) -> Writer:
         return writer
 
 
-def _start_afresh() -> None:
+def _forget_parent_writers() -> None:
     global _registering
     _registering = threading.RLock()
     _writers.clear()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_start_afresh)
+    os.register_at_fork(after_in_child=_forget_parent_writers)

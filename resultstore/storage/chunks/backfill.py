@@ -55,7 +55,7 @@ def _turn(database: Database, timeout: float) -> Iterator[Session]:
     with database.write(timeout) as conn, Session(conn) as session:
         yield session
         session.flush()
-    database.give_way()
+    database.allow_fork()
 
 
 def _due(selected: Any) -> Select[Any]:
