@@ -27,14 +27,14 @@ from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
 
-_LOOK_EVERY, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
+_RECOVERY_INTERVAL, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
 
 # Kept for the SQL that they have compiled, which is most of the cost of a quick question.
 _known_database = functools.lru_cache(maxsize=16)(database_at)
 
 
 @dataclass
-class _LastLook:
+class _ReaderState:
     """What was found when a reader last looked at a store's files."""
 
     file: object = None
@@ -47,18 +47,18 @@ class _LastLook:
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
-_looks: "weakref.WeakKeyDictionary[Database, _LastLook]" = weakref.WeakKeyDictionary()
+_reader_states: "weakref.WeakKeyDictionary[Database, _ReaderState]" = weakref.WeakKeyDictionary()
 
 
 def open_existing(location: Location) -> Database:
     database = _known_database(location)
-    _follow(database, anew=True)
+    _check_store(database, force=True)
     return database
 
 
 def readable(database: Database) -> Database:
     """The store itself, or the upgraded copy that is read in its place."""
-    return _looks[database].copy or database
+    return _reader_states[database].copy or database
 
 
 def upgrade(location: Location) -> None:
@@ -73,7 +73,7 @@ def before_writing(database: Database) -> None:
     """Upgrade a store that needs no asking, and bring in what dead writers left."""
     _checked_version(database)
     versions.prepare(database, store_timeout())
-    _follow(database, anew=True)
+    _check_store(database, force=True)
     recover(database, store_timeout())
     with database.read() as conn:
         lacks_chunks = backfill.is_due(conn)
@@ -87,7 +87,7 @@ def source_at(location: Location) -> Database:
     """What a merge reads. Dead writers' journals go into a copy, so that a SQLite source stays as it is."""
     database = open_existing(location)
     if not isinstance(database, SQLiteDatabase):
-        bring_in_journals(database, store_timeout(), set())
+        recover_if_due(database, store_timeout(), set())
         return database
     with closing(database):
         return (
@@ -95,18 +95,18 @@ def source_at(location: Location) -> Database:
         )
 
 
-def _follow(database: Database, anew: bool = False) -> None:
+def _check_store(database: Database, force: bool = False) -> None:
     """Make sure that what is at the location now is a store that this release reads."""
-    location, last = database.location, _looks.setdefault(database, _LastLook())
+    location, last = database.location, _reader_states.setdefault(database, _ReaderState())
     with last.lock:
         file = guards.identity(location.path) if location.path else location
-        seen = _with_writers(location) if last.copy else None
-        if file and file == last.file and seen == last.copied and not anew:
+        seen = _state_with_journals(location) if last.copy else None
+        if file and file == last.file and seen == last.copied and not force:
             return
         try:
             version, copy = _checked_version(database), None
             if version and not versions.is_usable(version) and isinstance(database, SQLiteDatabase):
-                seen = _with_writers(location)
+                seen = _state_with_journals(location)
                 copy = last.copy if (file, seen) == (last.file, last.copied) else _upgraded_copy(database)
             elif not versions.is_usable(version):
                 versions.prepare(database, store_timeout())
@@ -127,7 +127,7 @@ def _checked_version(database: Database) -> str | None:
     return version
 
 
-def _with_writers(location: Location) -> object:
+def _state_with_journals(location: Location) -> object:
     return state(location), recovery.abandoned_journals(location)
 
 
@@ -169,14 +169,14 @@ def sync(location: Location) -> recovery.SyncReport:
     return report
 
 
-def bring_in_journals(database: Database, timeout: float, told: set[str]) -> None:
-    """Recover what can be, and warn of the rest unless that is in `told`.
+def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None:
+    """Recover what can be, and warn of the rest unless that is in `warned`.
 
     That is tried about once a second, and whenever a journal has come or gone, or its writer has died.
     """
-    _follow(database)
-    last, folders = _looks[database], [_stamp(folder) for folder in database.location.journal_folders]
-    if time.monotonic() - last.at >= _LOOK_EVERY or folders != last.folders or any(map(is_free, last.live)):
+    _check_store(database)
+    last, folders = _reader_states[database], [_stamp(folder) for folder in database.location.journal_folders]
+    if time.monotonic() - last.at >= _RECOVERY_INTERVAL or folders != last.folders or any(map(is_free, last.live)):
         last.problems = recover(database, timeout)
         live = recovery.live_journals(database.location)
         last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
@@ -184,8 +184,8 @@ def bring_in_journals(database: Database, timeout: float, told: set[str]) -> Non
         settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
         last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None
     for problem in last.problems:
-        if problem not in told:
-            told.add(problem)
+        if problem not in warned:
+            warned.add(problem)
             warn(problem, stacklevel=5)
 
 
@@ -199,7 +199,7 @@ def recover(database: Database, timeout: float) -> list[str]:
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
             problems += file_delivery.deliver(database, timeout)
-    if left := [one for one in recovery.abandoned_journals(location) if not is_copied or one.suffix == ".offline"]:
+    if left := [path for path in recovery.abandoned_journals(location) if not is_copied or path.suffix == ".offline"]:
         problems.append(
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "
             f"Where the store can be written, run: resultstore sync --store {location}"

@@ -27,11 +27,11 @@ def backup(source: Source, destination: str | os.PathLike[str], choose: Choose |
     with source.database.translating():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
-            draft = locate(Path(folder, path.name))
-            open(str(draft), "xb", opener=Permissions.of_stores(source.stores).narrowing).close()
-            with closing(database_at(draft)) as copy:
+            temporary = locate(Path(folder, path.name))
+            open(str(temporary), "xb", opener=Permissions.of_stores(source.stores).narrowing).close()
+            with closing(database_at(temporary)) as copy:
                 if isinstance(source.database, SQLiteDatabase) and not choose:
-                    source.database.copy_to(Path(str(draft)))
+                    source.database.copy_to(Path(str(temporary)))
                     with copy.read() as conn:
                         large = large_files.located(conn, source.stores)
                     large_files.copy_in(copy, large)
@@ -41,8 +41,8 @@ def backup(source: Source, destination: str | os.PathLike[str], choose: Choose |
                         raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
                 if choose:
                     redaction.redact(copy)
-            _move_folder(default_folder(draft), default_folder(location))
-            os.replace(str(draft), path)
+            _move_folder(default_folder(temporary), default_folder(location))
+            os.replace(str(temporary), path)
     return path
 
 

@@ -77,9 +77,9 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     flat = values.flatten(values.split_config(values.checked_result(result))[0], notices)
     pack(flat, contents=False)  # Raises past the limit on integers.
     large = {
-        str(one.sha256): source
-        for one in attachments_in(flat)
-        if one.is_large and isinstance(source := one.source(), Path)
+        str(attachment.sha256): source
+        for attachment in attachments_in(flat)
+        if attachment.is_large and isinstance(source := attachment.source(), Path)
     }
     late = events.Result(events.now(), None if step is None else values.checked_step(step), flat)
     if large:

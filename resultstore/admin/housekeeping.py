@@ -78,12 +78,12 @@ def rename_experiment(database: Database, old: str, new: str) -> None:
     with editing(database) as editor:
         conn = editor.conn
         ((experiment_id, old),) = find_experiments(conn, [old]).experiments.items()
-        its = trials.c.experiment_id == experiment_id
-        trial_ids = conn.scalars(select(trials.c.id).where(its).with_for_update(key_share=True)).all()
+        in_experiment = trials.c.experiment_id == experiment_id
+        trial_ids = conn.scalars(select(trials.c.id).where(in_experiment).with_for_update(key_share=True)).all()
         dialect.lock_name(conn, "resultstore experiments")
         if conn.scalar(select(experiments.c.id).where(experiments.c.name == new)) not in (None, experiment_id):
             raise InvalidValueError(f"The experiment {new!r} exists, so nothing changed. To join the two, use `move`.")
-        conn.execute(update(trials).where(its, trials.c.opened_in.is_(None)).values(opened_in=old))
+        conn.execute(update(trials).where(in_experiment, trials.c.opened_in.is_(None)).values(opened_in=old))
         conn.execute(update(experiments).where(experiments.c.id == experiment_id).values(name=new))
         if new != old:
             wide.rename(conn, experiment_id)

@@ -42,7 +42,11 @@ def problems(database: Database, location: Location) -> list[str]:
             found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
             outside = [] if damage else _files_outside(conn, location)
         # With the transaction over, as hashing can take long.
-        found += [f"{whose}: {path} {change}." for whose, path, one in outside if (change := _change_in(path, one))]
+        found += [
+            f"{owner}: {path} {change}."
+            for owner, path, attachment in outside
+            if (change := _change_in(path, attachment))
+        ]
     except CorruptStoreError as error:
         found.append(str(error))
     return found
@@ -55,13 +59,13 @@ def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str,
     names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
     is_live = text(views.is_live_attachment(attachments.name))
     found: dict[tuple[object, ...], tuple[str, str, Attachment]] = {}
-    for row, one in contents.stored(
+    for row, attachment in contents.stored(
         conn, or_(and_(c.sha256.is_(None), is_live), and_(c.sha256.is_not(None), c.size > MAX_BYTES))
     ):
         if (path := large.get(row.sha256) if row.sha256 else row.path) and "://" not in str(path):
             what = "the kept copy of" if row.sha256 else "the reference"
             about = f"{names[row.trial_id]}, {what} {row.key!r}" + ("" if row.step is None else f" at step {row.step}")
-            found.setdefault((row.trial_id, path, row.stamp, row.size), (about, str(path), one))
+            found.setdefault((row.trial_id, path, row.stamp, row.size), (about, str(path), attachment))
     return list(found.values())
 
 
@@ -142,7 +146,9 @@ def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
 def _broken_views(conn: Connection) -> Iterator[str]:
     found = conn.execute(select(experiments).where(experiments.c.progress_view.is_not(None))).all()
     lagging = {
-        name: one.view_revision != one.key_revision for one in found for name in (one.progress_view, one.trials_view)
+        name: experiment.view_revision != experiment.key_revision
+        for experiment in found
+        for name in (experiment.progress_view, experiment.trials_view)
     }
     for name in [*views.definitions(conn), *lagging]:
         if relations.is_ours(conn, name) is False:

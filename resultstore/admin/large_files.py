@@ -12,7 +12,7 @@ from resultstore.db.backends import database_at
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionError, warn
-from resultstore.ingest.background.file_delivery import settled_folder
+from resultstore.ingest.background.file_delivery import ensure_folder
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import contents, files_folder
 from resultstore.storage.models import settings
@@ -30,9 +30,9 @@ def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes 
 def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
     """Where a large file is or, if it is nowhere, where it belongs."""
     homes = [_folder(conn, location) / sha256 for location in stores]
-    waiting = (one.path for location in stores for one in waiting_files(location) if one.sha256 == sha256)
+    waiting = (file.path for location in stores for file in waiting_files(location) if file.sha256 == sha256)
     defaults = (files_folder.default_folder(location) / sha256 for location in stores)
-    return next((path for some in (homes, waiting, defaults) for path in some if os.path.exists(path)), homes[0])
+    return next((path for paths in (homes, waiting, defaults) for path in paths if os.path.exists(path)), homes[0])
 
 
 def _folder(conn: Connection, location: Location) -> Path:
@@ -44,14 +44,14 @@ def _folder(conn: Connection, location: Location) -> Path:
 
 def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[bool] | None = None) -> dict[str, Path]:
     """The large files of some trials, by default of all, by their SHA-256."""
-    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.kept(conn, chosen)}
+    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.large_file_digests(conn, chosen)}
 
 
 def copy_in(target: Database, sources: dict[str, Path]) -> None:
     """One that is missing spoils only itself."""
     if not sources:
         return
-    folder = settled_folder(target, store_timeout())
+    folder = ensure_folder(target, store_timeout())
     for sha256, source in sources.items():
         if os.path.exists(source):
             with target.translating():
@@ -80,7 +80,10 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
     for is_first in (True, False):
         with database.read() as conn:
             found = [
-                old / sha256 for sha256 in files_folder.kept(conn) for old in before if os.path.exists(old / sha256)
+                old / sha256
+                for sha256 in files_folder.large_file_digests(conn)
+                for old in before
+                if os.path.exists(old / sha256)
             ]
         for path in found:
             if not os.path.samefile(path.parent, folder):

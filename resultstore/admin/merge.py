@@ -63,8 +63,8 @@ def merge(
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
             large = large_files.located(conn, stores, selection.condition) if with_files else {}
             large_files.copy_in(target, large)
-            stream = _all_events(selection, applied, _parted_uids(selection, target, applied))
-            stream = _but_false_crashes(stream, heard, waiting_journals(target.location))
+            stream = _all_events(selection, applied, _target_uids(selection, target, applied))
+            stream = _without_false_crashes(stream, heard, waiting_journals(target.location))
             for _, outcome in apply_stream(applier, stream, store_timeout()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
@@ -82,26 +82,26 @@ def merge(
     return report
 
 
-def _parted_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
+def _target_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
     """The uid in the target of each trial that only shares its own with a trial there.
 
     A uid that is made from W&B's id is the same in every store. It means one trial only where the configs agree.
     """
-    conn, parted = selection.conn, {}
+    conn, target_uids = selection.conn, {}
     is_made = ~exists().where(attempts.c.uid == trials.c.uid)
     made = conn.execute(select(trials.c.id, trials.c.uid).where(selection.condition, is_made)).all()
-    with target.read() as there:
+    with target.read() as target_conn:
         for trial_id, uid in made:
             own = conn.scalars(
                 select(attempts.c.uid).where(attempts.c.trial_id == trial_id).order_by(attempts.c.id)
             ).all()
             if shared := [attempt for attempt in own if attempt in known]:
-                parted[uid] = (
-                    there.scalar(select(trials.c.uid).join(attempts).where(attempts.c.uid == shared[0])) or uid
+                target_uids[uid] = (
+                    target_conn.scalar(select(trials.c.uid).join(attempts).where(attempts.c.uid == shared[0])) or uid
                 )
-            elif _config_digest(there, uid) not in (None, _config_digest(conn, uid)):
-                parted[uid] = own[0]
-    return parted
+            elif _config_digest(target_conn, uid) not in (None, _config_digest(conn, uid)):
+                target_uids[uid] = own[0]
+    return target_uids
 
 
 def _config_digest(conn: Connection, uid: str) -> str | None:
@@ -114,12 +114,12 @@ def _all_events(selection: Selection, applied: Mapping[str, int], uids: Mapping[
     conn = selection.conn
     for experiment in conn.execute(select(experiments).where(among(experiments.c.id, selection.experiments))).all():
         names = key_names(conn, experiment.id)
-        its = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
-        for trial in conn.execute(its.order_by(trials.c.id)).all():
+        chosen_trials = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
+        for trial in conn.execute(chosen_trials.order_by(trials.c.id)).all():
             yield from trial_events(conn, experiment, trial, uids.get(trial.uid, trial.uid), names, applied)
 
 
-def _but_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
+def _without_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
     """In a copy of a live store the journals have no writers, so its running attempts are taken for dead there."""
     for attempt, seq, event in stream:
         crashed = type(event) is events.Ended and event.ended_by == events.RECOVERY
@@ -137,18 +137,20 @@ def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
         experiments
     )
     found = sorted(map(tuple, conn.execute(query.where(experiments.c.name == experiment))))
-    taken = {name for *_, name, had in found if had is None}
-    merged = [(id, name, had) for *_, id, name, had in found if had is not None]
+    taken = {name for *_, name, former_name in found if former_name is None}
+    merged = [(id, name, former_name) for *_, id, name, former_name in found if former_name is not None]
     settled: dict[int, str] = {}
-    for id, _, had in merged:
-        if had not in taken:
-            taken.add(settled.setdefault(id, had))
-    for id, _, had in merged:
+    for id, _, former_name in merged:
+        if former_name not in taken:
+            taken.add(settled.setdefault(id, former_name))
+    for id, _, former_name in merged:
         if id not in settled:
-            settled[id] = next(name for number in itertools.count(2) if (name := f"{had}-{number}") not in taken)
+            settled[id] = next(
+                name for number in itertools.count(2) if (name := f"{former_name}-{number}") not in taken
+            )
             taken.add(settled[id])
     moving = [id for id, name, _ in merged if name != settled[id]]
     for names in ({id: os.urandom(16).hex() for id in moving}, settled):  # Two may swap names.
         for id in moving:
             conn.execute(update(trials).where(trials.c.id == id).values(name=names[id]))
-    return [(had, settled[id]) for id, _, had in merged if settled[id] != had]
+    return [(former_name, settled[id]) for id, _, former_name in merged if settled[id] != former_name]

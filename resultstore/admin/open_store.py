@@ -24,7 +24,7 @@ class OpenStore:
         several = union.stores_at(location)
         self.union = union.Union(several) if several else None
         self.database = self.union.database if self.union else access.open_existing(locate(location))  # type: ignore[arg-type]
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
         self.catch_up(_RECOVERY_WAIT_AT_OPENING)
 
     @contextmanager
@@ -39,9 +39,9 @@ class OpenStore:
     def catch_up(self, timeout: float = _RECOVERY_WAIT) -> None:
         """Bring in what dead writers had logged."""
         if self.union:
-            self.union.refresh(timeout, self._told)
+            self.union.refresh(timeout, self._warned)
         else:
-            access.bring_in_journals(self.database, timeout, self._told)
+            access.recover_if_due(self.database, timeout, self._warned)
 
     @property
     def readable(self) -> Database:

@@ -73,8 +73,8 @@ def _shared_changes(conn: Connection) -> Iterator[_Change]:
 def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Iterator[_Change]:
     """The configs, tags and commands come last: after an interruption, they still tell what to look for."""
     masker = masker_for(conn, trials.c.id == trial_id)
-    its_keys = select(keys.c.position, keys.c.name).where(keys.c.experiment_id == experiment_id, keys.c.is_param)
-    names = {position: name for position, name in conn.execute(its_keys)}
+    config_keys = select(keys.c.position, keys.c.name).where(keys.c.experiment_id == experiment_id, keys.c.is_param)
+    names = {position: name for position, name in conn.execute(config_keys)}
 
     def config(row: Any) -> dict[str, Any]:
         masked = masker.config(stored := from_json(row.json, row.exact))

@@ -54,7 +54,7 @@ def trial_events(
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
     queues, unnumbered = _queues(conn, experiment, trial, uid, list(stored))
-    ahead = {one.id: applied.get(one.uid, -1) for one in stored if one.applied > applied.get(one.uid, -1)}
+    ahead = {row.id: applied.get(row.uid, -1) for row in stored if row.applied > applied.get(row.uid, -1)}
     for result in stored_results(conn, trial.id) if ahead else ():
         # Later calls at its step may have added to a result that the receiver has.
         if result.event <= ahead.get(result.attempt_id, -1) and not uids[result.attempt_id].startswith(events.IMPORTED):
@@ -95,8 +95,8 @@ def _queues(
 ) -> tuple[dict[int, deque[_Item]], list[_Item]]:
     """Each attempt's items in order, and the failures that have no place in that order."""
     logged = select(configs).where(configs.c.trial_id == trial.id, configs.c.event != CORRECTED)
-    its_configs = conn.execute(logged.order_by(configs.c.number)).all()
-    opening = {config.attempt_id: config for config in its_configs if config.event == events.UNNUMBERED}
+    logged_configs = conn.execute(logged.order_by(configs.c.number)).all()
+    opening = {config.attempt_id: config for config in logged_configs if config.event == events.UNNUMBERED}
     uids = {attempt.id: attempt.uid for attempt in stored}
     by_number = {attempt.number: attempt.uid for attempt in reversed(stored)}
     items: defaultdict[int, list[_Item]] = defaultdict(list)
@@ -112,7 +112,7 @@ def _queues(
         items[attempt.id].append(_opening(experiment, trial, uid, attempt, opening.get(attempt.id), joins))
         items[attempt.id][0].join(starts)
     history: deque[_Item] = deque()
-    for config in its_configs:
+    for config in logged_configs:
         item = items[config.attempt_id][0]
         if config.event != events.UNNUMBERED:
             changed = events.Configured(config.logged_at, from_json(config.json, config.exact), config.from_step)
@@ -120,16 +120,16 @@ def _queues(
         item.join(history)
     unnumbered: list[_Item] = []
     found = conn.execute(select(log_entries).where(log_entries.c.trial_id == trial.id).order_by(log_entries.c.id)).all()
-    for _, group in itertools.groupby(found, lambda one: (one.attempt_id, one.event or -one.id)):
+    for _, group in itertools.groupby(found, lambda row: (row.attempt_id, row.event or -row.id)):
         entry, *more = group
         item = _Item(uids[entry.attempt_id], entry.event, [_entry(entry, more)])
         (items[entry.attempt_id] if entry.event else unnumbered).append(item)
-    for one, attachment in contents.stored(conn, attachments.c.trial_id == trial.id, attachments.c.seq.is_(None)):
-        attached = events.Attached(one.logged_at, one.key, attachment, one.step, one.superseded)
-        items[one.attempt_id].append(_Item(uids[one.attempt_id], one.event, [attached]))
+    for row, attachment in contents.stored(conn, attachments.c.trial_id == trial.id, attachments.c.seq.is_(None)):
+        attached = events.Attached(row.logged_at, row.key, attachment, row.step, row.superseded)
+        items[row.attempt_id].append(_Item(uids[row.attempt_id], row.event, [attached]))
     queues: dict[int, deque[_Item]] = {}
-    for attempt_id, its_items in items.items():
-        for item in sorted(its_items, key=lambda item: item.seq):
+    for attempt_id, attempt_items in items.items():
+        for item in sorted(attempt_items, key=lambda item: item.seq):
             item.join(queues.setdefault(attempt_id, deque()))
     return queues, unnumbered
 

@@ -28,7 +28,7 @@ def stores_at(given: StoreLocation | Sequence[StoreLocation] | None) -> list[Loc
         return _stores_below(given) or None  # type: ignore[arg-type]
     if not given:
         raise InvalidValueError("The list of stores is empty. Name at least one.")
-    return list(dict.fromkeys(location for one in given for location in _stores_below(one) or [locate(one)]))
+    return list(dict.fromkeys(location for path in given for location in _stores_below(path) or [locate(path)]))
 
 
 def _stores_below(folder: StoreLocation | None) -> list[Location]:
@@ -78,12 +78,12 @@ class Union:
                 conn.execute(update(trials).where(trials.c.merged_name.is_(None)).values(merged_name=trials.c.name))
         versions.prepare(self.database, store_timeout())
 
-    def refresh(self, timeout: float, told: set[str]) -> None:
+    def refresh(self, timeout: float, warned: set[str]) -> None:
         """Take in what has changed in any of the stores."""
         with self._refreshing:
             changed = {}
             for member in self.members:
-                access.bring_in_journals(member, timeout, told)
+                access.recover_if_due(member, timeout, warned)
                 if not member.location.path or access.state(member.location) != self._states.get(member.location):
                     changed[member] = access.state(member.location)
             if not changed:
@@ -96,7 +96,7 @@ class Union:
                 merge.merge(self.database, sources, with_files=False)
                 self._states |= {member.location: state for member, state in changed.items()}
             except _LostDataError:
-                self._rebuild(timeout, told)
+                self._rebuild(timeout, warned)
 
     def _check(self, location: Location, conn: Connection) -> None:
         current = watermarks.read(conn)
@@ -104,10 +104,10 @@ class Union:
             raise _LostDataError
         self._watermarks[location] = current
 
-    def _rebuild(self, timeout: float, told: set[str]) -> None:
+    def _rebuild(self, timeout: float, warned: set[str]) -> None:
         """A merge only adds. The new contents are copied in as one transaction, so readers never see a part of them."""
         fresh = Union(self.locations)
         with fresh._folder, closing(fresh.database):
-            fresh.refresh(timeout, told)
+            fresh.refresh(timeout, warned)
             fresh.database.copy_to(self.database.path)
         self._states, self._watermarks = fresh._states, fresh._watermarks

@@ -37,7 +37,9 @@ class Location:
 
     @property
     def passwords(self) -> list[str]:
-        named = (one for key, some in self.url.normalized_query.items() if key.endswith("password") for one in some)
+        named = (
+            value for key, values in self.url.normalized_query.items() if key.endswith("password") for value in values
+        )
         return [password for password in (self.url.password, *named) if password]
 
     @property

@@ -31,7 +31,8 @@ class Permissions(NamedTuple):
     def of_stores(cls, locations: Sequence[Location]) -> "Permissions":
         """The most private of theirs. A server's store is behind a login, so what comes from it is private."""
         return min(
-            (cls.like(one.path) if one.path else PRIVATE for one in locations), key=lambda one: one.mode or 0o666
+            (cls.like(store.path) if store.path else PRIVATE for store in locations),
+            key=lambda store: store.mode or 0o666,
         )
 
     @classmethod

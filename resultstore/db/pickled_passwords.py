@@ -20,8 +20,8 @@ def seal(text: str) -> list[bytes]:
 
 def unseal(sealed: list[bytes]) -> str | None:
     """None in a process of another job."""
-    for key, one in itertools.product((_own_key(), os.environ.get(_KEY_VARIABLE, "")), sealed):
-        if (opened := _xor_keystream(one[_NONCE:], key, one[:_NONCE])).startswith(_CHECK):
+    for key, ciphertext in itertools.product((_own_key(), os.environ.get(_KEY_VARIABLE, "")), sealed):
+        if (opened := _xor_keystream(ciphertext[_NONCE:], key, ciphertext[:_NONCE])).startswith(_CHECK):
             return opened.removeprefix(_CHECK).decode()
     return None
 
@@ -34,4 +34,4 @@ def _own_key() -> str:
 
 def _xor_keystream(data: bytes, key: str, nonce: bytes) -> bytes:
     stream = hashlib.shake_256(key.encode() + nonce).digest(len(data))
-    return bytes(one ^ other for one, other in zip(data, stream, strict=True))
+    return bytes(byte ^ key_byte for byte, key_byte in zip(data, stream, strict=True))

@@ -56,7 +56,7 @@ class Applier:
         self.database = database
         self._keys: defaultdict[str, KeyTable] = defaultdict(KeyTable)
         self._summaries: defaultdict[int, SummaryCache] = defaultdict(SummaryCache)
-        self._sealer = Sealer()  # Never forgotten: it checks each of its drafts against the store.
+        self._sealer = Sealer()  # Never forgotten: it checks each of its builders against the store.
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
         self._tried_views: dict[str, int] = {}  # The one for which they were last tried.
         self._view_problems: list[str] = []

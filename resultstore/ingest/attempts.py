@@ -47,7 +47,7 @@ def start(
     attempt = Attempt(
         uid=uid,
         trial_id=trial.id,
-        number=_host_number(session, trial, started) if is_late else trial.num_attempts,
+        number=_late_attempt_number(session, trial, started) if is_late else trial.num_attempts,
         kind=started.kind,
         applied=0,
         status=TERMINATED if is_late else RUNNING,
@@ -83,7 +83,7 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
     return skew
 
 
-def _host_number(session: Session, trial: Trial, late: Started) -> int:
+def _late_attempt_number(session: Session, trial: Trial, late: Started) -> int:
     """The attempt that a late result adds to: the one that it names, else the latest that has results."""
     if late.joins:
         return session.scalar(select(Attempt.number).where(Attempt.uid == late.joins)) or 0

@@ -20,13 +20,15 @@ from resultstore.storage.writing import relocation
 def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attempt, edit: Edited) -> Experiment:
     """Returns the experiment that the trial is in afterwards."""
     conn = session.connection()
-    its = select(edits.c.updated_at, edits.c.value).where(edits.c.trial_id == trial.id, edits.c.field == edit.field)
-    known = conn.execute(its).first()
+    stored = select(edits.c.updated_at, edits.c.value).where(edits.c.trial_id == trial.id, edits.c.field == edit.field)
+    known = conn.execute(stored).first()
     is_later = known is None or (edit.at, pack(edit.value)) > tuple(known)
     is_correction = edit.field.startswith(CONFIG_PREFIX)
     if is_correction and known:
         both = [unpack(known.value), edit.value]
-        edit = Edited(max(edit.at, known.updated_at), edit.field, configs.joined(*(both if is_later else both[::-1])))
+        edit = Edited(
+            max(edit.at, known.updated_at), edit.field, configs.merge_corrections(*(both if is_later else both[::-1]))
+        )
     elif not is_later:
         return experiment
     dialect.insert_rows(conn, edits, [(trial.id, escape(edit.field), pack(edit.value), edit.at)], replace=True)

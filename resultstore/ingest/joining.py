@@ -17,7 +17,7 @@ KINDS = frozenset({Joined, Completed})
 Amendment = tuple[StoredResult, dict[str, Any], dict[str, Any]]
 
 
-def joined(
+def join_results(
     conn: Connection,
     experiment_id: int,
     attempt: Attempt,
@@ -35,15 +35,17 @@ def joined(
         steps = {event.step for _, event in part if type(event) is Joined}
         latest = {seq: step for step, seq in amendments.latest_seqs(conn, attempt, steps).items()} if steps else {}
         completed = {event.event: event for _, event in part if type(event) is Completed}
-        seqs = amendments.seqs_by_event(conn, attempt, {one.step for one in completed.values()}) if completed else {}
-        wanted = latest | {seqs[event]: one.step for event, one in completed.items() if event in seqs}
+        seqs = (
+            amendments.seqs_by_event(conn, attempt, {entry.step for entry in completed.values()}) if completed else {}
+        )
+        wanted = latest | {seqs[event]: entry.step for event, entry in completed.items() if event in seqs}
         names = key_names(conn, experiment_id) if wanted else {}
         stored = [
             (result, had := result.as_logged(names), dict(completed[result.event].values if completed else had))
             for result in (amendments.read(conn, attempt.trial_id, wanted, len(names)) if wanted else ())
         ]
         gathered = _gathered(part, {result.step: values for result, _, values in stored})
-        if changed := [one for one in stored if _differ(*one[1:])]:
+        if changed := [entry for entry in stored if _differ(*entry[1:])]:
             amend(changed, len(names))
         yield from gathered
 

@@ -36,15 +36,15 @@ def overlaps(earlier: Attempt, later: Attempt) -> bool:
     return earlier.ended_at is None or earlier.ended_at + earlier.skew > _start(later)
 
 
-def are_ranks(one: Attempt, other: Attempt) -> bool:
-    return one.rank is not None and other.rank is not None and one.rank != other.rank
+def are_ranks(attempt: Attempt, other: Attempt) -> bool:
+    return attempt.rank is not None and other.rank is not None and attempt.rank != other.rank
 
 
 def resume(attempt: Attempt, cut: Cut) -> None:
     """Note that the attempt goes on from a checkpoint."""
     step = cut.get(EVERY_KEY) if isinstance(cut, dict) else cut
     if isinstance(cut, dict) or attempt.resume_cuts:
-        attempt.resume_cuts = _with(json.dumps(own_cuts(attempt)), cut)
+        attempt.resume_cuts = _with_cut(json.dumps(own_cuts(attempt)), cut)
     if step is not None:
         attempt.previous_step = step
         attempt.resume_from = step if attempt.resume_from is None else min(attempt.resume_from, step)
@@ -54,10 +54,10 @@ def own_cuts(attempt: Attempt) -> list[Cut]:
     """What it supersedes of the attempts before it."""
     if attempt.replaces:
         return [_EVERY_STEP]
-    return listed(attempt.resume_cuts) or ([] if attempt.resume_from is None else [attempt.resume_from])
+    return parse_cuts(attempt.resume_cuts) or ([] if attempt.resume_from is None else [attempt.resume_from])
 
 
-def listed(cuts: str | None) -> list[Cut]:
+def parse_cuts(cuts: str | None) -> list[Cut]:
     return json.loads(cuts) if cuts else []
 
 
@@ -83,13 +83,13 @@ def take_new_cuts(changed: Attempt, attempts: Sequence[Attempt]) -> Iterator[tup
                     if earlier.superseded_after is None or cut < earlier.superseded_after:
                         earlier.superseded_after = cut
                         yield earlier, cut
-                elif cut not in listed(earlier.superseded_cuts):
-                    earlier.superseded_cuts = _with(earlier.superseded_cuts, cut)
+                elif cut not in parse_cuts(earlier.superseded_cuts):
+                    earlier.superseded_cuts = _with_cut(earlier.superseded_cuts, cut)
                     yield earlier, cut
 
 
-def _with(cuts: str | None, cut: Cut) -> str:
-    return json.dumps([*(known for known in listed(cuts) if known != cut), cut], sort_keys=True)
+def _with_cut(cuts: str | None, cut: Cut) -> str:
+    return json.dumps([*(known for known in parse_cuts(cuts) if known != cut), cut], sort_keys=True)
 
 
 def _start(attempt: Attempt) -> int:

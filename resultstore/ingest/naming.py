@@ -93,14 +93,14 @@ def _renamed_experiment(session: Session, started: Started) -> Experiment | None
 
 def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
     """The trials that were opened under this name, the one that logged last first."""
-    namesake = Trial.requested_name == started.trial
+    has_name = Trial.requested_name == started.trial
     # One that a user has renamed or moved is skipped, unless its job clearly continues.
     goes_on = started.if_exists == "append" or _has_checkpoint(started)
-    chosen = namesake & (Trial.opened_in == started.experiment)
+    chosen = has_name & (Trial.opened_in == started.experiment)
     if not goes_on:
         chosen &= _edited_since(started, NAME, EXPERIMENT)
     if named:
-        chosen |= namesake & (Trial.experiment_id == named.experiment_id) & Trial.opened_in.is_(None)
+        chosen |= has_name & (Trial.experiment_id == named.experiment_id) & Trial.opened_in.is_(None)
         chosen |= Trial.id == named.id
     return select(Trial).where(chosen).order_by(Trial.recency.desc(), Trial.id.desc())
 

@@ -25,8 +25,8 @@ from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
 from resultstore.storage.writing import amendments, summaries
-from resultstore.storage.writing.packer import Packer, Placed
-from resultstore.storage.writing.supersession import Cut, live_results, supersede
+from resultstore.storage.writing.packer import Packer, PlacedResults
+from resultstore.storage.writing.supersession import Cut, attempt_totals, supersede
 from resultstore.storage.writing.tally import Tally
 
 _ENTRY_COLUMNS = log_entries.c.keys()[1:]
@@ -36,11 +36,11 @@ _NO_PROGRESS = {
     *(events.Edited, events.Sampled, events.Printed, events.Attached),
 }
 _ATTEMPTS = select(Attempt).where(Attempt.trial_id == bindparam("id"))
-_ATTEMPTS_BUT_LATE = _ATTEMPTS.where(Attempt.kind != events.LATE)
+_ATTEMPTS_EXCEPT_LATE = _ATTEMPTS.where(Attempt.kind != events.LATE)
 _UPDATE_TRIAL, _UPDATE_ATTEMPT = (
     table.update().where(table.c.id == bindparam("its_id")) for table in (trials, attempts)
 )
-_LATEST_NAMESAKE = (
+_HIGHEST_RECENCY = (
     "SELECT other.recency FROM _rs_trial t CROSS JOIN _rs_trial other WHERE t.id = {id} AND other.id <> t.id "
     "AND other.requested_name = t.requested_name ORDER BY other.recency DESC LIMIT 1"
 )
@@ -72,7 +72,7 @@ class TrialUpdate:
         self._keys, self._cache, self._sealer = keys, cache, sealer
         self._resumed: list[Attempt] = []  # Those that have lost results to a resume.
         self._results: list[tuple[int, Any]] = []
-        self._placed = Placed()
+        self._placed = PlacedResults()
         self._configs: list[configs.Change] = []
         self._entries: list[tuple[Any, ...]] = []
         self._summaries_are_stale = self._logged = self._may_restart = False
@@ -94,12 +94,12 @@ class TrialUpdate:
         numbered: Iterable[events.Numbered] = batch
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
             batch = [
-                (item[0], event._replace(step=self._settled(event.step), relative=False))
+                (item[0], event._replace(step=self._absolute_step(event.step), relative=False))
                 if type(event := item[1]) is events.Joined and event.relative
                 else item
                 for item in batch
             ]
-            numbered = joining.joined(self.conn, self.experiment.id, self.attempt, batch, self._amend)
+            numbered = joining.join_results(self.conn, self.experiment.id, self.attempt, batch, self._amend)
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
             seq, event = item
@@ -151,7 +151,7 @@ class TrialUpdate:
                 if replaces:
                     self._write_links()
                     contents.unlink_latest(self.conn, self.attempt, key)
-                step = self._settled(step) if relative and step is not None else step
+                step = self._absolute_step(step) if relative and step is not None else step
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited():
                 self.edits.append(event)
@@ -187,7 +187,7 @@ class TrialUpdate:
                     return other.base_step
         return self.trial.last_step
 
-    def _settled(self, relative_step: int) -> int:
+    def _absolute_step(self, relative_step: int) -> int:
         """Ranks and workers count from one start."""
         attempt = self.attempt
         if attempt.base_step is None:
@@ -198,7 +198,7 @@ class TrialUpdate:
                 and lifecycle.overlaps(other, attempt)
                 and (attempt.kind == events.CHILD or other.kind == events.CHILD or lifecycle.are_ranks(attempt, other))
             )
-            highest = max((step for _, step, _ in live_results(self.conn, self.trial.id)), default=-1)
+            highest = max((step for _, step, _ in attempt_totals(self.conn, self.trial.id)), default=-1)
             attempt.base_step = max(siblings, default=highest)
         return max(attempt.base_step + 1 + relative_step, 0)
 
@@ -217,14 +217,14 @@ class TrialUpdate:
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
             if "step" in values:
-                step, step_key, values = _step_apart(step, values)
+                step, step_key, values = _split_step_key(step, values)
             if step is None and (step := whole_number(values.get("training_iteration"))) is None:
                 step = previous + stride
             previous = step
             seq += 1
-            gone = 1 if superseded or (cut is not None and step > cut) else 0
-            add(step, seq, event, at - epoch, step_key, gone, values)
-            if not gone:
+            is_superseded = 1 if superseded or (cut is not None and step > cut) else 0
+            add(step, seq, event, at - epoch, step_key, is_superseded, values)
+            if not is_superseded:
                 steps.append(step)
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
@@ -235,7 +235,7 @@ class TrialUpdate:
                 trial.last_attempt, trial.last_step = latest
 
     def _restart_warning(self, first: events.Result, last_step: int) -> str | None:
-        others = [one for one in self._attempts() if one is not self.attempt and one.kind == events.RUN]
+        others = [attempt for attempt in self._attempts() if attempt is not self.attempt and attempt.kind == events.RUN]
         if lifecycle.own_cuts(self.attempt) or not others:
             return None
         # Ranks of one launch log the same steps. A quick one may even have finished.
@@ -259,12 +259,12 @@ class TrialUpdate:
             return
         packer = Packer(self._placed)
         self._links += contents.links_in(self._placed, packer.kinds, self.trial.epoch)
-        self._placed = Placed()
+        self._placed = PlacedResults()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         self._sealer.add(self.attempt, packer, positions)
         summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._tallies_to_change())
-        for cut in lifecycle.listed(self.attempt.superseded_cuts):
+        for cut in lifecycle.parse_cuts(self.attempt.superseded_cuts):
             self._supersede(self.attempt, cut)
 
     def _tallies_to_change(self) -> dict[int, Tally]:
@@ -274,9 +274,9 @@ class TrialUpdate:
         return self._cache.tallies
 
     def _amend(self, changed: list[joining.Amendment], key_count: int) -> None:
-        trial, placed, linked = self.trial, Placed(), set()
+        trial, placed, linked = self.trial, PlacedResults(), set()
         for result, had, values in changed:
-            _, step_key, apart = _step_apart(result.step, values)
+            _, step_key, apart = _split_step_key(result.step, values)
             elapsed = result.logged_at - trial.epoch
             placed.add(result.step, result.seq, result.event, elapsed, step_key, int(result.superseded), apart)
             for key in (key for key, value in had.items() if any(attachments_in(value))):
@@ -328,7 +328,9 @@ class TrialUpdate:
     def _write_links(self) -> None:
         links, self._links = self._links, []
         contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, links)
-        for cut in (self.attempt.superseded_after, *lifecycle.listed(self.attempt.superseded_cuts)) if links else ():
+        for cut in (
+            (self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)) if links else ()
+        ):
             if cut is not None:
                 contents.supersede(self.conn, self.attempt, cut)
 
@@ -343,7 +345,7 @@ class TrialUpdate:
         has_cuts = bool(lifecycle.own_cuts(self.attempt))
         if self.trial.num_attempts == 1 and not has_cuts:
             return [self.attempt]
-        return list(self.session.scalars(_ATTEMPTS if has_cuts else _ATTEMPTS_BUT_LATE, {"id": self.trial.id}))
+        return list(self.session.scalars(_ATTEMPTS if has_cuts else _ATTEMPTS_EXCEPT_LATE, {"id": self.trial.id}))
 
     def _supersede_stopped_attempts(self) -> None:
         if self.attempt.kind == events.LATE:
@@ -366,7 +368,7 @@ class TrialUpdate:
         trial = self.trial
         summaries.rebuild(self.conn, trial.id)
         trial.revision = os.urandom(6).hex()
-        by_attempt = live_results(self.conn, trial.id)
+        by_attempt = attempt_totals(self.conn, trial.id)
         trial.num_results = sum(count for *_, count in by_attempt)
         trial.last_attempt, trial.last_step = max(by_attempt)[:2] if by_attempt else (0, None)
 
@@ -388,7 +390,7 @@ class TrialUpdate:
             has_stopped = attempt is not self.attempt or attempt.ended_at is not None
             self._sealer.seal(self.conn, self.trial, attempt, has_stopped)
         if self._logged and self.attempt.kind == events.RUN:
-            for (recency,) in fetch(self.conn, _LATEST_NAMESAKE.format(id=self.trial.id)):
+            for (recency,) in fetch(self.conn, _HIGHEST_RECENCY.format(id=self.trial.id)):
                 if recency >= self.trial.recency:
                     self.trial.recency = recency + 1
         self._save()
@@ -396,7 +398,7 @@ class TrialUpdate:
     def _save(self) -> None:
         """Most batches change only these two, and a flush of the session takes three times as long to write them."""
         ours: dict[Trial | Attempt, Update] = {self.trial: _UPDATE_TRIAL, self.attempt: _UPDATE_ATTEMPT}
-        if self.session.new or self.session.deleted or any(one not in ours for one in self.session.dirty):
+        if self.session.new or self.session.deleted or any(changed not in ours for changed in self.session.dirty):
             self.session.flush()
             return
         for record, statement in ours.items():
@@ -407,7 +409,7 @@ class TrialUpdate:
                     set_committed_value(record, name, value)
 
 
-def _step_apart(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:
+def _split_step_key(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:
     """A `step` key that gives the step, or agrees with it, is stored as a mark and not as a value."""
     if (given := whole_number(values.get("step"))) is None or step not in (None, given):
         return step, 0, values

@@ -22,7 +22,7 @@ from resultstore.storage.models import attempts, configs, keys, log_entries, par
 from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, ERROR_FILE, TAG_PREFIX, frame_columns
 from resultstore.storage.rows import among, fetch
 from resultstore.storage.source_ids import with_source_id
-from resultstore.storage.writing.supersession import live_results
+from resultstore.storage.writing.supersession import attempt_totals
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
 Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
@@ -176,7 +176,7 @@ def identified(selection: Selection, experiment: str, source_id: str) -> Identif
     if (id := selection.conn.scalar(with_source_id(experiment, source_id))) is None:
         return None
     uid = str(selection.conn.scalar(select(trials.c.uid).where(trials.c.id == id)))
-    steps = [step for _, step, _ in live_results(selection.conn, id)]
+    steps = [step for _, step, _ in attempt_totals(selection.conn, id)]
     return Identified(load_trials(selection.only([id]))[id], uid, max(steps, default=None))
 
 

@@ -12,7 +12,7 @@ from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
 from resultstore.storage.models import Attempt, attachments, contents, settings
 from resultstore.storage.rows import result_at
-from resultstore.storage.writing.packer import Placed
+from resultstore.storage.writing.packer import PlacedResults
 from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
@@ -35,10 +35,10 @@ class Link(NamedTuple):
     superseded: bool = False
 
 
-def links_in(results: Placed, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
+def links_in(results: PlacedResults, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
     for names, flat in results.by_keys.items():
-        width = Placed.FIELDS + len(names)
-        for offset, name in enumerate(names, Placed.FIELDS):
+        width = PlacedResults.FIELDS + len(names)
+        for offset, name in enumerate(names, PlacedResults.FIELDS):
             if not kinds[name] & TEXT or _are_plain(flat[offset::width]):
                 continue
             for index in range(offset, len(flat), width):
@@ -59,8 +59,19 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
     _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
     owner = trial_id, attempt_id, attempt
     rows = [
-        _escaped(*owner, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path, superseded, it.stamp)
-        for *link, it, superseded in links
+        _escaped(
+            *owner,
+            *link,
+            item.kind,
+            item.caption,
+            item.media_type,
+            item.size,
+            item.sha256,
+            item.path,
+            superseded,
+            item.stamp,
+        )
+        for *link, item, superseded in links
     ]
     width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and _has_stamps(conn)))
     dialect.insert_rows(conn, attachments, [row[:width] for row in rows], _COLUMNS[:width])
@@ -87,26 +98,26 @@ def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> No
 
 def unlink_latest(conn: Connection, attempt: Attempt, key: str) -> None:
     c = attachments.c
-    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.step.is_(None), c.key == key
-    if (latest := conn.scalar(select(func.max(c.id)).where(*its))) is not None:
+    under_key = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.step.is_(None), c.key == key
+    if (latest := conn.scalar(select(func.max(c.id)).where(*under_key))) is not None:
         conn.execute(delete(attachments).where(c.id == latest))
 
 
 def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
     """Mark an attempt's attachments of later steps. Those of results go with their results."""
     c, steps = attachments.c, cut if isinstance(cut, dict) else {EVERY_KEY: cut}
-    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
-    for key in conn.scalars(select(c.key).where(*its, c.step > min(steps.values())).distinct()).all():
+    of_attempt = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
+    for key in conn.scalars(select(c.key).where(*of_attempt, c.step > min(steps.values())).distinct()).all():
         if (step := steps.get(key, steps.get(EVERY_KEY))) is not None:
-            conn.execute(update(attachments).where(*its, c.key == key, c.step > step).values(superseded=True))
+            conn.execute(update(attachments).where(*of_attempt, c.key == key, c.step > step).values(superseded=True))
 
 
 def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """A step's results, and the attachments that belong to the step itself."""
     c = attachments.c
     own = {
-        row.key: one
-        for row, one in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
+        row.key: item
+        for row, item in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
     }
     result = result_at(conn, trial_id, step, names)
     return result | {key: attachment for key, attachment in own.items() if key not in result}

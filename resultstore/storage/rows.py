@@ -89,9 +89,9 @@ def _unpacked(found: Iterable[Any], texts: Iterator[Any]) -> Iterator[StoredResu
     for seq, blocks in itertools.groupby(found, lambda row: row[3]):
         values: dict[int, Any] = {}
         for row in blocks:
-            _, block, step, _, attempt_id, event, at, present, ints, bools, in_side_table, attempt, key, gone = row[
-                :-SLOTS
-            ]
+            _, block, step, _, attempt_id, event, at, present, ints, bools, in_side_table, attempt, key, superseded = (
+                row[:-SLOTS]
+            )
             numbers = row[-SLOTS:]
             for slot in slots_of(present):
                 value, bit = numbers[slot], 1 << slot
@@ -100,7 +100,7 @@ def _unpacked(found: Iterable[Any], texts: Iterator[Any]) -> Iterator[StoredResu
                 elif (ints | bools) & bit:
                     value = int(value) if ints & bit else bool(value)
                 values[block * SLOTS + slot] = value
-        yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(gone), key, values)
+        yield StoredResult(seq, step, attempt, attempt_id, event, at, bool(superseded), key, values)
 
 
 def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
@@ -110,15 +110,17 @@ def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
 def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """All that a trial logged at a step. Later attempts and later results win."""
     # Naming the blocks lets the step be looked up, where it would otherwise be scanned for.
-    its = f"r.trial_id = {trial_id} AND r.step = {step} AND NOT r.superseded"
+    at_step = f"r.trial_id = {trial_id} AND r.step = {step} AND NOT r.superseded"
     source = f"_rs_row r, (SELECT epoch FROM _rs_trial WHERE id = {trial_id}) t"
     blocks = id_list(range(len(names) // SLOTS + 1))
-    packed = fetch(conn, f"SELECT {_COLUMNS.text} FROM {source} WHERE {its} AND block IN {blocks} ORDER BY seq, block")
+    packed = fetch(
+        conn, f"SELECT {_COLUMNS.text} FROM {source} WHERE {at_step} AND block IN {blocks} ORDER BY seq, block"
+    )
 
     def texts() -> Iterator[Any]:
         sql = (
             "SELECT x.text, x.type, x.exact FROM _rs_row r JOIN _rs_aside x ON x.trial_id = r.trial_id "
-            f"AND x.step = r.step AND x.seq = r.seq WHERE {its} AND r.block = 0 ORDER BY x.seq, x.position"
+            f"AND x.step = r.step AND x.seq = r.seq WHERE {at_step} AND r.block = 0 ORDER BY x.seq, x.position"
         )
         yield from ((text and unescape(text), type, exact) for text, type, exact in fetch(conn, sql))
 

@@ -117,23 +117,23 @@ def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series
     fetched: list[unchunked.Batch] = []
     for experiment_id, ids in by_experiment.items():
         keys = {key.positions[experiment_id]: key for key in request.keys if experiment_id in key.positions}
-        scan = _chosen(Scan(conn, [one for id in ids for one in sealed.get(id, ())], keys), request)
+        scan = _chosen(Scan(conn, [stretch for id in ids for stretch in sealed.get(id, ())], keys), request)
         unsealed = {id: rest[id] for id in ids if id in rest}
         scans.append((scan, keys, unsealed))
         fetched += unchunked.fetch(conn, unsealed, keys, _condition(request), request.every_result)
 
-    stretches = [one for scan, _, _ in scans for one in scan.stretches]
-    answer = _Answer(bases, stretches, fetched, request.keys)
+    stretches = [stretch for scan, _, _ in scans for stretch in scan.stretches]
+    builder = _SeriesBuilder(bases, stretches, fetched, request.keys)
     epochs = {trial.id: trial.epoch for trial in found}
     while fetched:
-        answer.fill_from_rows(fetched.pop(), epochs)
+        builder.fill_from_rows(fetched.pop(), epochs)
     for scan, keys, unsealed in scans:
-        scan.fill_places(answer.series.step, answer.series.logged_at, epochs)
-        answer.fill(scan.values())
+        scan.fill_places(builder.series.step, builder.series.logged_at, epochs)
+        builder.fill(scan.values())
         if keys and not request.numbers_only and (ids := [*scan.with_side_values, *unsealed]):
-            answer.fill_others(_side_values(conn, ids, keys, _condition(request)))
-    series = answer.in_order()
-    if request.max_step is not None and any(one.high_step > request.max_step for one in stretches):
+            builder.fill_others(_side_values(conn, ids, keys, _condition(request)))
+    series = builder.in_order()
+    if request.max_step is not None and any(stretch.high_step > request.max_step for stretch in stretches):
         return series.take(np.flatnonzero(series.step <= request.max_step))
     return series
 
@@ -175,7 +175,7 @@ def _condition(request: Request) -> str:
     return condition + ("" if request.max_step is None else f" AND step <= {request.max_step}")
 
 
-class _Answer:
+class _SeriesBuilder:
     """The arrays, made once and at their full length, so that each chunk is copied straight to where it belongs."""
 
     def __init__(
@@ -188,23 +188,25 @@ class _Answer:
         ids = sorted(bases)
         self._ids, self._bases = np.array(ids, dtype=np.int64), np.array([bases[id] for id in ids], dtype=np.int64)
         places = [self._places(batch.about["trial_id"], batch.about["seq"]) for batch in fetched]
-        self._loose = np.sort(np.concatenate([np.zeros(0, np.int64), *places]), kind="stable")
-        self._loose = self._loose[np.diff(self._loose, prepend=-1) > 0]  # A result has a row for each block.
+        self._unchunked = np.sort(np.concatenate([np.zeros(0, np.int64), *places]), kind="stable")
+        self._unchunked = self._unchunked[
+            np.diff(self._unchunked, prepend=-1) > 0
+        ]  # A result has a row for each block.
         stretches.sort(key=lambda one: bases[one.trial_id] + one.first_seq)
         self._stretches = stretches
         about = [(one.trial_id, one.first_seq, one.last_seq, one.shown, one.attempt) for one in stretches]
         trial_ids, first_seqs, last_seqs, lengths, attempts = np.array(about, dtype=np.int64).reshape(-1, 5).T
         self._firsts, lasts = self._places(trial_ids, first_seqs), self._places(trial_ids, last_seqs)
         self._sealed_before = np.concatenate([[0], np.cumsum(lengths)])
-        loose_before = np.searchsorted(self._loose, self._firsts)
-        for stretch, start in zip(stretches, (self._sealed_before[:-1] + loose_before).tolist(), strict=True):
+        unchunked_before = np.searchsorted(self._unchunked, self._firsts)
+        for stretch, start in zip(stretches, (self._sealed_before[:-1] + unchunked_before).tolist(), strict=True):
             stretch.start = start
         # Attempts that ran together take turns, and have then to be sorted.
         self._overlap = (self._firsts[1:] < lasts[:-1]).any() or (
-            np.searchsorted(self._loose, lasts) != loose_before
+            np.searchsorted(self._unchunked, lasts) != unchunked_before
         ).any()
-        # Loose results have their trial and attempt written over those of the stretch before them.
-        length = int(self._sealed_before[-1]) + len(self._loose)
+        # Unchunked results have their trial and attempt written over those of the stretch before them.
+        length = int(self._sealed_before[-1]) + len(self._unchunked)
         spans = np.diff([0, *(one.start for one in stretches), length])
         trial_id, attempt = (np.repeat(np.concatenate([[0], part]), spans) for part in (trial_ids, attempts))
         nothing = np.broadcast_to(np.array(None), length)
@@ -225,7 +227,7 @@ class _Answer:
 
     def fill_from_rows(self, batch: unchunked.Batch, epochs: Mapping[int, int]) -> None:
         about, series = batch.about, self.series
-        rows: Any = self._loose_rows(self._places(about["trial_id"], about["seq"]))
+        rows: Any = self._unchunked_rows(self._places(about["trial_id"], about["seq"]))
         if (np.diff(rows) == 1).all():
             rows = slice(rows[0], rows[-1] + 1)
         if "step" in about:
@@ -260,7 +262,7 @@ class _Answer:
         for stretch in self._stretches:
             seqs[stretch.start : stretch.start + stretch.shown] = stretch.shown_seqs()
         places = self._places(self.series.trial_id, seqs)
-        places[self._loose_rows(self._loose)] = self._loose
+        places[self._unchunked_rows(self._unchunked)] = self._unchunked
         return places
 
     @cached_property
@@ -271,9 +273,9 @@ class _Answer:
         places: Indexes = self._bases[np.searchsorted(self._ids, trial_ids)] + seqs.astype(np.int64)
         return places
 
-    def _loose_rows(self, places: Indexes) -> Indexes:
+    def _unchunked_rows(self, places: Indexes) -> Indexes:
         rows: Indexes = (
-            np.searchsorted(self._loose, places) + self._sealed_before[np.searchsorted(self._firsts, places)]
+            np.searchsorted(self._unchunked, places) + self._sealed_before[np.searchsorted(self._firsts, places)]
         )
         return rows
 

@@ -68,7 +68,7 @@ class Delivery:
             self.database.checkpoint()
 
     def move_files(self, cursors: list[JournalCursor], urgent: bool) -> None:
-        """After a round, bring in the large files of its results. A copy can take long, so this is outside `fork_lock`."""
+        """Move a round's large files into the store. A copy can take long, so this runs outside `fork_lock`."""
         journals = [cursor.journal for cursor in cursors if cursor.journal.has_files and not cursor.journal.offline]
         is_due = urgent or time.monotonic() >= self._files_due or any(cursor.ending for cursor in cursors)
         if not (self._has_recovered or (journals and is_due)):
@@ -82,7 +82,7 @@ class Delivery:
             problems = [f"Large files wait beside their journal, as the store failed: {error}"] if own else []
         self.outage_warnings.warn_once(problems)
         self._files_due = time.monotonic() + (_FILES_RETRY if problems else 0)
-        left = {one.attempt for one in waiting_files(self.database.location)} if journals else ()
+        left = {file.attempt for file in waiting_files(self.database.location)} if journals else ()
         for journal in journals:
             journal.has_files |= journal.attempt in left
 
@@ -165,8 +165,8 @@ class Delivery:
             if isinstance(error, ResultStoreError | MemoryError) and not isinstance(error, TrialExistsError):
                 raise
             if len(work) > 1:
-                for one in work:
-                    self._apply([one], timeout)
+                for item in work:
+                    self._apply([item], timeout)
             elif isinstance(error, TrialExistsError):
                 work[0][0].refuse(error)
             else:

@@ -27,27 +27,27 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
         filecopies.remove_abandoned(folder)
     if location.path:  # The store's own may have been changed.
         Permissions.like(location.path).give(files_folder.default_folder(location))
-    waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
+    waiting = [file for file in waiting_files(location) if everything or file.attempt in own or _has_ended(file)]
     if not waiting:
         return []
     with database.fork_lock:
         with database.read() as conn:
-            used = [one for one in waiting if files_folder.is_used(conn, one.sha256)]
-        folder = settled_folder(database, timeout) if used else files_folder.default_folder(location)
-    told = []
-    for one in waiting:
+            used = [file for file in waiting if files_folder.is_used(conn, file.sha256)]
+        folder = ensure_folder(database, timeout) if used else files_folder.default_folder(location)
+    problems = []
+    for file in waiting:
         try:
-            if one in used:
-                files_folder.put(one.path, location, folder, one.sha256, may_link=True)
-            if one in used or _is_abandoned(one):
-                one.path.unlink()
+            if file in used:
+                files_folder.put(file.path, location, folder, file.sha256, may_link=True)
+            if file in used or _is_abandoned(file):
+                file.path.unlink()
         except OSError as error:
-            if one.path.exists():  # Or another process has moved it.
-                told.append(
-                    f"A file cannot be put in {folder} ({error.strerror}), and is safe in {one.path.parent}. "
+            if file.path.exists():  # Or another process has moved it.
+                problems.append(
+                    f"A file cannot be put in {folder} ({error.strerror}), and is safe in {file.path.parent}. "
                     f"Mend that, then run: resultstore sync --store {location}"
                 )
-    return list(dict.fromkeys(told))
+    return list(dict.fromkeys(problems))
 
 
 def remove_unused(database: Database, digests: Collection[str], timeout: float) -> None:
@@ -72,7 +72,7 @@ def _is_abandoned(file: WaitingFile) -> bool:
     return False
 
 
-def settled_folder(database: Database, timeout: float) -> Path:
+def ensure_folder(database: Database, timeout: float) -> Path:
     """The store's folder. A server's store that names none is given this machine's default."""
     folder = files_folder.default_folder(database.location)
     if database.location.path:

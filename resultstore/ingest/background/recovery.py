@@ -51,8 +51,8 @@ class Rejects:
             self._count, self._reason = self._count + 1, str(getattr(error, "orig", error))[:200]
 
     def problems(self) -> list[str]:
-        told = f"{self._count} record(s) could not be stored ({self._reason}), and are kept in {self._path}."
-        return [told] if self._count else []
+        problem = f"{self._count} record(s) could not be stored ({self._reason}), and are kept in {self._path}."
+        return [problem] if self._count else []
 
 
 def waiting_journals(location: Location) -> dict[str, Segments]:
@@ -76,7 +76,7 @@ def abandoned_journals(location: Location) -> list[Path]:
 def live_journals(location: Location) -> list[Segments]:
     """Those whose writers are at work on the store."""
     found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
-    return [one for one in found if _is_dead(one) is False]
+    return [segments for segments in found if _is_dead(segments) is False]
 
 
 def recover(
@@ -145,7 +145,7 @@ class _Replay:
         with suppress(OSError):
             written_at = segments[-1].path.stat().st_mtime_ns // 1000
         # On a network filesystem, a part of a growing file can read as zeros for a moment.
-        still = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
+        is_quiet = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
         folder = (
             self._applier.database.location.journal_folders[0].parent if self._is_copy else segments[-1].path.parent
         )
@@ -153,7 +153,7 @@ class _Replay:
         damaged = []
         for segment in segments:
             reader, end = records.RecordReader(segment.read, segment.number, segment.path), segment.size()
-            while taken := reader.take(end, BATCH_BYTES, skip_damage=still or segment is not segments[-1]):
+            while taken := reader.take(end, BATCH_BYTES, skip_damage=is_quiet or segment is not segments[-1]):
                 self._apply(taken, rejects)
             damaged.append(reader.damaged)
         self._record_end(written_at, rejects)

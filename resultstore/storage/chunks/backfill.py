@@ -16,7 +16,7 @@ from resultstore.db.database import Database
 from resultstore.storage.chunks import layout, sealing
 from resultstore.storage.models import Attempt, Trial, attempts, formats, trials
 
-_TURN, _PAUSE = 0.1, 0.025  # Seconds with the lock, and without. A waiting logger tries for it every 20 ms.
+_LOCKED, _PAUSE = 0.1, 0.025  # Seconds with the lock, and without. A waiting logger tries for it every 20 ms.
 _UNACCOUNTED = select(trials.c.id).where(text(f"NOT {sealing.is_accounted_for(trials.name)}"))
 
 
@@ -33,8 +33,8 @@ def run(database: Database, timeout: float, seconds: float = math.inf) -> int:
         waiting = deque(sorted({*conn.scalars(_UNACCOUNTED), *conn.scalars(_due(attempts.c.trial_id))}))
     work = _Backfill()
     while waiting and time.monotonic() < end:
-        with _turn(database, timeout) as session:
-            deadline = time.monotonic() + _TURN
+        with _transaction(database, timeout) as session:
+            deadline = time.monotonic() + _LOCKED
             while waiting:
                 if not work.advance(session, waiting[0]):
                     waiting.popleft()
@@ -51,7 +51,7 @@ def run(database: Database, timeout: float, seconds: float = math.inf) -> int:
 
 
 @contextmanager
-def _turn(database: Database, timeout: float) -> Iterator[Session]:
+def _transaction(database: Database, timeout: float) -> Iterator[Session]:
     with database.write(timeout) as conn, Session(conn) as session:
         yield session
         session.flush()
@@ -59,7 +59,7 @@ def _turn(database: Database, timeout: float) -> Iterator[Session]:
 
 
 def _due(selected: Any) -> Select[Any]:
-    """The attempts with loose results that no logger is about to seal."""
+    """The attempts with unchunked results that no logger is about to seal."""
     c = attempts.c
     is_silent = c.heartbeat_at < time.time_ns() // 1000 - STALE_MICROSECONDS
     return select(selected).where(c.loose > 0, c.ended_at.is_not(None) | is_silent | (c.loose > layout.STRETCH_RESULTS))
@@ -79,12 +79,12 @@ class _Backfill:
         if self._counted != trial_id:
             self._counted = trial_id
             if conn.scalar(_UNACCOUNTED.where(trials.c.id == trial_id)):
-                sealing.loosen(conn, trial_id)
+                sealing.mark_unchunked(conn, trial_id)
         attempt = session.scalar(_due(Attempt).where(Attempt.trial_id == trial_id).order_by(Attempt.id).limit(1))
         if trial is None or attempt is None:
             return False
         if not self._spans or attempt.loose_mark != self._mark:
-            self._spans = deque(sealing.loose_spans(conn, trial, attempt))
+            self._spans = deque(sealing.unchunked_spans(conn, trial, attempt))
         if not (self._spans and sealing.seal_span(conn, trial, attempt, span := self._spans.popleft())):
             return False  # Its rows are damaged.
         self._mark = attempt.loose_mark = sealing.new_mark()

@@ -11,7 +11,7 @@ from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.layout import SIDE_VALUE, Chunk
 from resultstore.storage.packed import SLOTS
-from resultstore.storage.writing.packer import Changes, Packer, Shape, needs_side_value
+from resultstore.storage.writing.packer import Changes, Packer, ResultGroup, needs_side_value
 
 _TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}
 
@@ -34,9 +34,9 @@ class _Values:
         del self.places[2 * at : 2 * at + 2], self.types[at], self.doubles[8 * at : 8 * at + 8]
 
 
-class Draft:
+class ChunkBuilder:
     def __init__(self) -> None:
-        self.mark = 0  # It has all of an attempt's loose results for as long as that attempt has this `loose_mark`.
+        self.mark = 0  # It has all of an attempt's unchunked results for as long as that attempt has this `loose_mark`.
         self.seqs: list[int] = []
         self._steps: list[int] = []
         self._times: list[int] = []
@@ -44,20 +44,20 @@ class Draft:
         self._count = 0
 
     @classmethod
-    def of_chunks(cls, head: Chunk, chunks: Iterable[Chunk]) -> "Draft":
+    def of_chunks(cls, head: Chunk, chunks: Iterable[Chunk]) -> "ChunkBuilder":
         """Some keys of a sealed stretch, to amend. `head` is its chunk of steps."""
-        draft = cls()
-        draft.seqs = list(layout.seqs_of(head))
+        builder = cls()
+        builder.seqs = list(layout.seqs_of(head))
         for chunk in chunks:
             places = chunk.places or layout.packed("H", range(chunk.length))
             types = chunk.types or bytes((chunk.kinds,)) * chunk.length
             doubles = layout.packed("d", layout.as_sequence(chunk.numbers, chunk.length))
             if chunk.slots is None:
-                draft._values[chunk.position].extend(places, types, doubles)
+                builder._values[chunk.position].extend(places, types, doubles)
             for at, slot in enumerate(chunk.slots or b""):
                 entry = places[2 * at : 2 * at + 2], types[at : at + 1], doubles[8 * at : 8 * at + 8]
-                draft._values[layout.shared_position(chunk.position) * SLOTS + slot].extend(*entry)
-        return draft
+                builder._values[layout.shared_position(chunk.position) * SLOTS + slot].extend(*entry)
+        return builder
 
     @property
     def is_full(self) -> bool:
@@ -65,12 +65,12 @@ class Draft:
 
     def add(self, packer: Packer, positions: Mapping[str, int]) -> None:
         """Take in a batch, but for its superseded results."""
-        for shape, places in zip(packer.shapes, self._place(packer.shapes), strict=True):
+        for group, places in zip(packer.groups, self._place(packer.groups), strict=True):
             length = len(places)
-            live = None if shape.all_live else [not gone for gone in shape.superseded]
+            live = None if group.all_live else [not gone for gone in group.superseded]
             packed_places, as_doubles = layout.packed("H", places), struct.Struct(f"<{length}d").pack
-            self._count += length * len(shape.columns)
-            for name, column in shape.columns.items() if length else ():
+            self._count += length * len(group.columns)
+            for name, column in group.columns.items() if length else ():
                 values, numbers = self._values[positions[name]], column.numbers
                 values.places += packed_places
                 if column.cells is None:
@@ -82,8 +82,8 @@ class Draft:
 
     def amend(self, changes: Changes) -> None:
         """Take in those that concern its results."""
-        for position, its in changes.items():
-            for seq, _, old, new in its:
+        for position, key_changes in changes.items():
+            for seq, _, old, new in key_changes:
                 place = bisect.bisect_left(self.seqs, seq)
                 if self.seqs[place : place + 1] != [seq]:
                     continue
@@ -135,22 +135,22 @@ class Draft:
                 numbers=b"".join([*(values.doubles for values in by_slot.values()), b"d"]),
             )
 
-    def _place(self, shapes: Sequence[Shape]) -> list[Sequence[int]]:
-        """Add the results in logged order. Returns the places that each shape's have got."""
+    def _place(self, groups: Sequence[ResultGroup]) -> list[Sequence[int]]:
+        """Add the results in logged order. Returns the places that each group's have got."""
         start = len(self.seqs)
-        if len(shapes) == 1 and shapes[0].all_live:
-            self.seqs += shapes[0].seqs
-            self._steps += shapes[0].steps
-            self._times += shapes[0].times
+        if len(groups) == 1 and groups[0].all_live:
+            self.seqs += groups[0].seqs
+            self._steps += groups[0].steps
+            self._times += groups[0].times
             return [range(start, len(self.seqs))]
-        parts = (zip(one.seqs, one.steps, one.times, one.superseded, strict=True) for one in shapes)
+        parts = (zip(part.seqs, part.steps, part.times, part.superseded, strict=True) for part in groups)
         for seq, step, time, gone in sorted(chain.from_iterable(parts)):
             if not gone:
                 self.seqs.append(seq)
                 self._steps.append(step)
                 self._times.append(time)
         place_of = {seq: place for place, seq in enumerate(self.seqs[start:], start)}
-        return [[place_of[seq] for seq in shape.seqs if seq in place_of] for shape in shapes]
+        return [[place_of[seq] for seq in group.seqs if seq in place_of] for group in groups]
 
 
 def _type(cell: Cell) -> int:
@@ -167,7 +167,7 @@ def _kinds(types: bytes | bytearray) -> int:
 
 
 def _in_order(values: _Values) -> _Values:
-    """For a key that every result has. It came a shape at a time."""
+    """For a key that every result has. It came a group at a time."""
     places, numbers = layout.unpacked("H", values.places), layout.unpacked("d", values.doubles)
     order = sorted(range(len(places)), key=places.__getitem__)
     ordered = _Values()

@@ -79,7 +79,7 @@ class Scan:
     def __init__(self, conn: Connection, stretches: Sequence[Stretch], keys: Mapping[int, Key]) -> None:
         self._conn, self._keys = conn, keys
         self._positions = [*keys, *{layout.shared_position(position // SLOTS) for position in keys}]
-        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+        self._stretches = {(stretch.trial_id, stretch.first_seq): stretch for stretch in stretches}
         self._all = len(stretches)
         self.with_side_values: set[int] = set()  # The trials, once `values` has been read.
 
@@ -88,7 +88,7 @@ class Scan:
         return self._stretches.values()
 
     def choose_up_to(self, max_step: int) -> None:
-        self._keep(one for one in self.stretches if one.low_step <= max_step)
+        self._keep(stretch for stretch in self.stretches if stretch.low_step <= max_step)
 
     def choose_results_with_a_key(self) -> None:
         whole, parts = [], defaultdict(list)
@@ -150,8 +150,8 @@ class Scan:
                 rows: Any = slice(stretch.start, stretch.start + stretch.length)
                 if places:
                     rows = _among_shown(stretch, np.frombuffer(places, "<u2")) + stretch.start
-                its_kinds = np.frombuffer(types, np.uint8) & NUMERIC if types else kinds & NUMERIC
-                yield Values(self._keys[position], rows, as_array(array, 0), its_kinds)
+                value_kinds = np.frombuffer(types, np.uint8) & NUMERIC if types else kinds & NUMERIC
+                yield Values(self._keys[position], rows, as_array(array, 0), value_kinds)
         yield from self._of_shared(shared)
 
     def _of_shared(self, by_position: dict[int, list[Any]]) -> Iterator[Values]:
@@ -165,16 +165,16 @@ class Scan:
                 if stretch.picked is not None:
                     rows[end - length : end] = _among_shown(stretch, rows[end - length : end])
             rows += np.repeat([stretch.start for stretch in stretches], lengths)
-            its_slots, kinds = (np.frombuffer(b"".join(part), np.uint8) for part in (slots, types))
+            value_slots, kinds = (np.frombuffer(b"".join(part), np.uint8) for part in (slots, types))
             numbers = np.frombuffer(b"".join(array[:-1] for array in arrays), "<f8")
             first = layout.shared_position(position) * SLOTS
-            for slot in np.flatnonzero(np.bincount(its_slots)).tolist():
+            for slot in np.flatnonzero(np.bincount(value_slots)).tolist():
                 if key := self._keys.get(first + slot):
-                    these = its_slots == slot
-                    yield Values(key, rows[these], numbers[these], kinds[these] & NUMERIC)
+                    in_slot = value_slots == slot
+                    yield Values(key, rows[in_slot], numbers[in_slot], kinds[in_slot] & NUMERIC)
 
     def _keep(self, stretches: Iterable[Stretch]) -> None:
-        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+        self._stretches = {(stretch.trial_id, stretch.first_seq): stretch for stretch in stretches}
 
     def _fetch(self, columns: str, positions: Iterable[int]) -> Iterator[tuple[Stretch, int, tuple[Any, ...]]]:
         if not self._stretches:

@@ -1,4 +1,4 @@
-"""A trial's results one by one and in flat memory, from its chunks and its loose rows."""
+"""A trial's results one by one and in flat memory, from its chunks and its unchunked rows."""
 
 import heapq
 import itertools
@@ -46,16 +46,21 @@ def live(conn: Connection, trial_id: int, positions: Collection[int]) -> Iterato
 
 
 def _from_rows(conn: Connection, trial_id: int, *conditions: Any) -> Iterator[Result]:
-    for one in stored_results(conn, trial_id, ~rows.c.superseded, *conditions):
-        yield Result(one.seq, one.step, one.attempt, one.logged_at, one.values)
+    for row in stored_results(conn, trial_id, ~rows.c.superseded, *conditions):
+        yield Result(row.seq, row.step, row.attempt, row.logged_at, row.values)
 
 
 def _sealed(conn: Connection, trial_id: int, epoch: int, positions: Collection[int]) -> Iterator[Result]:
-    its = f"FROM _rs_chunk WHERE trial_id = {trial_id} AND position"
-    wanted = {layout.STEPS, layout.TIMES, *positions, *(layout.shared_position(one // SLOTS) for one in positions)}
-    sql = f"SELECT {', '.join(Chunk._fields)} {its} IN {id_list(wanted)} AND first_seq = "
+    source = f"FROM _rs_chunk WHERE trial_id = {trial_id} AND position"
+    wanted = {
+        layout.STEPS,
+        layout.TIMES,
+        *positions,
+        *(layout.shared_position(position // SLOTS) for position in positions),
+    }
+    sql = f"SELECT {', '.join(Chunk._fields)} {source} IN {id_list(wanted)} AND first_seq = "
     pending: list[Result] = []
-    for first_seq in sorted(dialect.run(conn, f"SELECT first_seq {its} = {layout.STEPS}").scalars()):
+    for first_seq in sorted(dialect.run(conn, f"SELECT first_seq {source} = {layout.STEPS}").scalars()):
         # Attempts that ran together have stretches that overlap.
         yield from itertools.takewhile(lambda result: result.seq < first_seq, pending)  # noqa: B023
         pending = [result for result in pending if result.seq > first_seq]

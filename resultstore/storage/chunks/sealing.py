@@ -1,4 +1,4 @@
-"""Write and drop chunks, and keep each attempt's account of its loose results true."""
+"""Write and drop chunks, and keep each attempt's account of its unchunked results true."""
 
 import bisect
 import os
@@ -11,13 +11,13 @@ from sqlalchemy.orm import Session
 
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.chunk_builder import Draft
+from resultstore.storage.chunks.chunk_builder import ChunkBuilder
 from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
 from resultstore.storage.packed import SLOTS, chunks, rows
 from resultstore.storage.rows import among, stored_results
-from resultstore.storage.writing.packer import Changes, Packer, Placed
+from resultstore.storage.writing.packer import Changes, Packer, PlacedResults
 
-_DRAFTS = 256
+_MAX_BUILDERS = 256
 _NUMBERS = frozenset({float, int, bool})
 _SECONDS = 0.1  # For how long one transaction goes on to further stretches that it must read from the rows.
 
@@ -29,66 +29,66 @@ class Span(NamedTuple):
     low_step: int
     high_step: int
     results: int
-    later_step: int | None  # The lowest step of the loose results after it.
+    later_step: int | None  # The lowest step of the unchunked results after it.
 
 
 class Sealer:
-    """Keeps a draft for each attempt that it writes, so that sealing seldom reads a row back."""
+    """Keeps a builder for each attempt that it writes, so that sealing seldom reads a row back."""
 
     def __init__(self) -> None:
-        self._drafts: dict[str, Draft] = {}
+        self._builders: dict[str, ChunkBuilder] = {}
 
     def add(self, attempt: Attempt, packer: Packer, positions: Mapping[str, int]) -> None:
         """Take account of results whose rows have just been written."""
         steps = packer.live_steps()
         if not steps:
             return
-        draft = self._take(attempt) if attempt.loose else Draft()
+        builder = self._take(attempt) if attempt.loose else ChunkBuilder()
         attempt.loose += len(steps)
         attempt.loose_step = min(steps if attempt.loose_step is None else [attempt.loose_step, *steps])
         attempt.loose_mark = new_mark()
-        if draft and attempt.loose <= layout.MOST_RESULTS:
-            draft.add(packer, positions)
-            draft.mark, self._drafts[attempt.uid] = attempt.loose_mark, draft
-            if len(self._drafts) > _DRAFTS:
-                del self._drafts[next(iter(self._drafts))]
+        if builder and attempt.loose <= layout.MOST_RESULTS:
+            builder.add(packer, positions)
+            builder.mark, self._builders[attempt.uid] = attempt.loose_mark, builder
+            if len(self._builders) > _MAX_BUILDERS:
+                del self._builders[next(iter(self._builders))]
 
     def amend(self, conn: Connection, attempt: Attempt, changes: Changes) -> None:
         """Take account of changes to its stored results. Only the chunks of the keys concerned are written again."""
-        seqs = {change.seq for its in changes.values() for change in its}
+        seqs = {change.seq for key_changes in changes.values() for change in key_changes}
         if sealed := sorted(seq for seq in seqs if seq <= attempt.sealed_seq):
             _amend_sealed(conn, attempt, changes, sealed)
         if len(sealed) < len(seqs):
-            draft = self._take(attempt)
+            builder = self._take(attempt)
             attempt.loose_mark = new_mark()
-            if draft:
-                draft.amend(changes)
-                draft.mark, self._drafts[attempt.uid] = attempt.loose_mark, draft
+            if builder:
+                builder.amend(changes)
+                builder.mark, self._builders[attempt.uid] = attempt.loose_mark, builder
 
     def seal(self, conn: Connection, trial: Trial, attempt: Attempt, has_stopped: bool) -> None:
         """Seal the stretches that are full and, of an attempt that has stopped, the last one too."""
-        if draft := self._take(attempt):
-            if has_stopped or draft.is_full:
-                _write(conn, attempt, draft, None)
+        if builder := self._take(attempt):
+            if has_stopped or builder.is_full:
+                _write(conn, attempt, builder, None)
             else:
-                self._drafts[attempt.uid] = draft
+                self._builders[attempt.uid] = builder
         elif attempt.loose >= (1 if has_stopped else layout.STRETCH_RESULTS):
-            spans = loose_spans(conn, trial, attempt)
+            spans = unchunked_spans(conn, trial, attempt)
             deadline = time.monotonic() + _SECONDS
             for span in spans:
                 if not seal_span(conn, trial, attempt, span) or time.monotonic() > deadline:
                     break
 
-    def _take(self, attempt: Attempt) -> Draft | None:
-        draft = self._drafts.pop(attempt.uid, None)
-        return draft if draft and draft.mark == attempt.loose_mark else None
+    def _take(self, attempt: Attempt) -> ChunkBuilder | None:
+        builder = self._builders.pop(attempt.uid, None)
+        return builder if builder and builder.mark == attempt.loose_mark else None
 
 
 def new_mark() -> int:
     return int.from_bytes(os.urandom(6), "big") + 1
 
 
-def loose_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
+def unchunked_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
     """In logged order, in one scan."""
     values = conn.scalar(select(func.sum(summaries.c["count"])).where(summaries.c.trial_id == trial.id))
     width = int(values or 0) // max(trial.num_results, 1) + 1
@@ -96,7 +96,7 @@ def loose_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
     seq, step = rows.c.seq, rows.c.step
     number = ((seq - attempt.sealed_seq - 1) // length).label("number")
     query = select(number, func.max(seq), func.min(step), func.max(step), func.count())
-    query = query.where(*_loose(attempt), rows.c.block == 0, step >= attempt.loose_step).group_by("number")
+    query = query.where(*_unchunked_rows(attempt), rows.c.block == 0, step >= attempt.loose_step).group_by("number")
     spans: list[Span] = []
     later = None
     for _, last_seq, low, high, count in sorted(dialect.fetch_at_once(conn, query), reverse=True):
@@ -111,23 +111,23 @@ def loose_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
 
 
 def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> bool:
-    """Seal the attempt's first loose results, reading them from the rows. Returns whether they could be read."""
+    """Seal the attempt's first unchunked results, reading them from the rows. Returns whether they could be read."""
     its_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
     highest = conn.scalar(select(func.max(keys.c.position)).where(*its_keys)) or 0
     # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
     blocks = among(rows.c.block, range(highest // SLOTS + 1))
     within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
-    placed, draft = Placed(), Draft()
+    placed, builder = PlacedResults(), ChunkBuilder()
     try:
-        for result in stored_results(conn, attempt.trial_id, blocks, *within, *_loose(attempt)):
+        for result in stored_results(conn, attempt.trial_id, blocks, *within, *_unchunked_rows(attempt)):
             # To a chunk, any text is as None: a value that the side table has.
             values = {at: value if type(value) in _NUMBERS else None for at, value in result.values.items()}
             placed.add(result.step, result.seq, result.event, result.logged_at - trial.epoch, 0, 0, values)
     except (RuntimeError, ValueError, TypeError):  # Damage is for `check` to tell, and must not stop new results.
         return False
     packer = Packer(placed)
-    draft.add(packer, {position: int(position) for position in packer.kinds})
-    _write(conn, attempt, draft, span.later_step)
+    builder.add(packer, {position: int(position) for position in packer.kinds})
+    _write(conn, attempt, builder, span.later_step)
     return True
 
 
@@ -135,11 +135,11 @@ def unseal(conn: Connection, attempt: Attempt, seq: int) -> None:
     """For an attempt whose results, from `seq` on, have lost some to a resume: drop the stretches from there on."""
     if seq <= attempt.sealed_seq:
         c = chunks.c
-        its = c.trial_id == attempt.trial_id, c.position == layout.STEPS, c.attempt_id == attempt.id
-        gone = select(c.first_seq).where(*its, c.last_seq >= seq)
-        conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, c.first_seq.in_(gone.correlate(None))))
-        attempt.sealed_seq = conn.scalar(select(func.max(c.last_seq)).where(*its)) or 0
-    count = select(func.count(), func.min(rows.c.step)).where(*_loose(attempt), rows.c.block == 0)
+        heads = c.trial_id == attempt.trial_id, c.position == layout.STEPS, c.attempt_id == attempt.id
+        dropped = select(c.first_seq).where(*heads, c.last_seq >= seq)
+        conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, c.first_seq.in_(dropped.correlate(None))))
+        attempt.sealed_seq = conn.scalar(select(func.max(c.last_seq)).where(*heads)) or 0
+    count = select(func.count(), func.min(rows.c.step)).where(*_unchunked_rows(attempt), rows.c.block == 0)
     attempt.loose, attempt.loose_step = conn.execute(count).one()
     attempt.loose_mark = 0
 
@@ -151,8 +151,8 @@ def drop(conn: Connection, trial_id: int) -> None:
     conn.execute(update(attempts).where(attempts.c.trial_id == trial_id).values(nothing))
 
 
-def loosen(conn: Connection, trial_id: int) -> None:
-    """Drop a trial's chunks, and count all its results as loose."""
+def mark_unchunked(conn: Connection, trial_id: int) -> None:
+    """Drop a trial's chunks, and count all its results as unchunked."""
     drop(conn, trial_id)
     c = rows.c
     counts = select(c.attempt_id, func.count(), func.min(c.step)).group_by(c.attempt_id)
@@ -164,17 +164,17 @@ def reseal(session: Session, trial: Trial) -> None:
     """Make a trial's chunks anew, once its rows have been rewritten."""
     conn = session.connection()
     session.flush()
-    loosen(conn, trial.id)
-    its = select(Attempt).where(Attempt.trial_id == trial.id).execution_options(populate_existing=True)
-    for attempt in session.scalars(its).all():
-        for span in loose_spans(conn, trial, attempt) if attempt.loose else ():
+    mark_unchunked(conn, trial.id)
+    query = select(Attempt).where(Attempt.trial_id == trial.id).execution_options(populate_existing=True)
+    for attempt in session.scalars(query).all():
+        for span in unchunked_spans(conn, trial, attempt) if attempt.loose else ():
             if not seal_span(conn, trial, attempt, span):
                 break
     session.flush()
 
 
 def is_accounted_for(trial: str) -> str:
-    """SQL: whether each of a trial's results is either in a chunk or counted as loose. Only then are its chunks read.
+    """SQL: whether each of a trial's results is in a chunk or counted as unchunked. Only then are its chunks read.
 
     It is not so for results older than chunks, nor where somebody has deleted chunks.
     """
@@ -190,19 +190,19 @@ def _amend_sealed(conn: Connection, attempt: Attempt, changes: Changes, seqs: li
     concerned = among(c.position, {*changes, *(layout.shared_position(position // SLOTS) for position in changes)})
     for head in map(layout.Chunk._make, conn.execute(whole.where(*heads)).all()):
         if seqs[bisect.bisect_left(seqs, head.first_seq)] <= (head.last_seq or 0):
-            its = concerned, c.first_seq == head.first_seq
-            draft = Draft.of_chunks(head, map(layout.Chunk._make, conn.execute(whole.where(*its))))
-            draft.amend(changes)
-            conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, *its))
-            dialect.insert_rows(conn, chunks, list(draft.chunks_of_keys(attempt.trial_id)))
+            in_stretch = concerned, c.first_seq == head.first_seq
+            builder = ChunkBuilder.of_chunks(head, map(layout.Chunk._make, conn.execute(whole.where(*in_stretch))))
+            builder.amend(changes)
+            conn.execute(delete(chunks).where(c.trial_id == attempt.trial_id, *in_stretch))
+            dialect.insert_rows(conn, chunks, list(builder.chunks_of_keys(attempt.trial_id)))
 
 
-def _loose(attempt: Attempt) -> Iterator[ColumnElement[bool]]:
+def _unchunked_rows(attempt: Attempt) -> Iterator[ColumnElement[bool]]:
     c = rows.c
     yield from (c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq > attempt.sealed_seq, ~c.superseded)
 
 
-def _write(conn: Connection, attempt: Attempt, draft: Draft, later_step: int | None) -> None:
-    dialect.insert_rows(conn, chunks, list(draft.chunks(attempt.trial_id, attempt.id, attempt.number)))
-    attempt.sealed_seq, attempt.loose = draft.seqs[-1], 0 if later_step is None else attempt.loose - len(draft.seqs)
+def _write(conn: Connection, attempt: Attempt, builder: ChunkBuilder, later_step: int | None) -> None:
+    dialect.insert_rows(conn, chunks, list(builder.chunks(attempt.trial_id, attempt.id, attempt.number)))
+    attempt.sealed_seq, attempt.loose = builder.seqs[-1], 0 if later_step is None else attempt.loose - len(builder.seqs)
     attempt.loose_step, attempt.loose_mark = later_step, 0

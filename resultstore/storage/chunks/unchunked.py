@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 def fetch(
     conn: Connection, floors: Mapping[int, int | None], keys: Mapping[int, Key], condition: str, every_result: bool
 ) -> Iterator[Batch]:
-    """`floors` has each trial's lowest loose step, or None to read all its rows. `keys` are by position."""
+    """`floors` has each trial's lowest unchunked step, or None to read all its rows. `keys` are by position."""
     blocks: dict[int, dict[int, Key]] = {0: {}} if every_result else {}
     for position, key in keys.items():
         blocks.setdefault(position // SLOTS, {})[position % SLOTS] = key

@@ -52,9 +52,9 @@ def replace(
     conn.execute(delete(side_values).where(side_values.c.trial_id == attempt.trial_id, *side))
     new.insert(conn, attempt.trial_id, attempt.id, attempt.number, positions)
     now: dict[int, dict[int, Any]] = {seq: {} for seq in steps}
-    for shape in new.shapes:
-        for name, column in shape.columns.items():
-            for seq, value in zip(shape.seqs, column.values, strict=True):
+    for group in new.groups:
+        for name, column in group.columns.items():
+            for seq, value in zip(group.seqs, column.values, strict=True):
                 now[seq][positions[name]] = value
     changes: Changes = defaultdict(list)
     for result in sorted(old, key=lambda result: result.seq):

@@ -32,7 +32,7 @@ class Change(NamedTuple):
 Changes = dict[int, list[Change]]  # By the key's position, in logged order.
 
 
-class Placed:
+class PlacedResults:
     """Results whose steps and places in their trial are settled, by their keys.
 
     In flat lists: an object for each result would set off Python's garbage collector, which stops training too.
@@ -52,7 +52,7 @@ class Placed:
 
 
 class _Column:
-    """One key's values in results of one shape."""
+    """One key's values in results of one group."""
 
     __slots__ = ("cells", "kinds", "numbers", "values")
 
@@ -80,14 +80,16 @@ def _all_plain(floats: Sequence[float]) -> bool:
     return all(floats) or all(value or math.copysign(1, value) > 0 for value in floats)
 
 
-class Shape:
+class ResultGroup:
     """The results of a batch that have the same keys."""
 
     def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
-        width = Placed.FIELDS + len(names)
+        width = PlacedResults.FIELDS + len(names)
         columns = [flat[start::width] for start in range(width)]
-        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[: Placed.FIELDS]
-        self.columns = dict(zip(names, map(_Column, columns[Placed.FIELDS :]), strict=True))
+        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[
+            : PlacedResults.FIELDS
+        ]
+        self.columns = dict(zip(names, map(_Column, columns[PlacedResults.FIELDS :]), strict=True))
         self.all_live, self.last = not any(self.superseded), _last_of(self.steps)
 
 
@@ -97,20 +99,20 @@ def _last_of(steps: Sequence[int]) -> int:
 
 
 class Packer:
-    def __init__(self, results: Placed) -> None:
-        self.shapes = [Shape(names, flat) for names, flat in results.by_keys.items()]
-        self._parts: dict[str, list[tuple[Shape, _Column]]] = {}
+    def __init__(self, results: PlacedResults) -> None:
+        self.groups = [ResultGroup(names, flat) for names, flat in results.by_keys.items()]
+        self._parts: dict[str, list[tuple[ResultGroup, _Column]]] = {}
         self.kinds: dict[str, int] = {}
-        for shape in self.shapes:
-            for name, column in shape.columns.items():
-                self._parts.setdefault(name, []).append((shape, column))
+        for group in self.groups:
+            for name, column in group.columns.items():
+                self._parts.setdefault(name, []).append((group, column))
                 self.kinds[name] = self.kinds.get(name, 0) | column.kinds
 
     def live_steps(self) -> list[int]:
         steps = []
-        for shape in self.shapes:
-            pairs = zip(shape.steps, shape.superseded, strict=True)
-            steps += shape.steps if shape.all_live else [step for step, gone in pairs if not gone]
+        for group in self.groups:
+            pairs = zip(group.steps, group.superseded, strict=True)
+            steps += group.steps if group.all_live else [step for step, superseded in pairs if not superseded]
         return steps
 
     def insert(
@@ -120,9 +122,9 @@ class Packer:
         packed: list[Iterable[tuple[Any, ...]]] = []
         side: list[tuple[Any, ...]] = []
         count = 0
-        for shape in self.shapes:
+        for group in self.groups:
             blocks: dict[int, dict[int, _Column]] = {0: {}}
-            for name, column in shape.columns.items():
+            for name, column in group.columns.items():
                 block, slot = divmod(positions[name], SLOTS)
                 blocks.setdefault(block, {})[slot] = column
                 if column.cells:
@@ -136,19 +138,19 @@ class Packer:
                             cell.type,
                             cell.exact,
                         )
-                        for step, seq, cell in zip(shape.steps, shape.seqs, column.cells, strict=True)
+                        for step, seq, cell in zip(group.steps, group.seqs, column.cells, strict=True)
                         if needs_side_value(cell)
                     )
             for block, columns in blocks.items():
                 rows_of_block = zip(
-                    *(repeat(trial_id), repeat(block), shape.steps, shape.seqs, repeat(attempt_id)),
-                    *(shape.events, shape.times, *_masks(columns, len(shape.steps))),
-                    *(repeat(attempt), shape.step_keys, shape.superseded),
+                    *(repeat(trial_id), repeat(block), group.steps, group.seqs, repeat(attempt_id)),
+                    *(group.events, group.times, *_masks(columns, len(group.steps))),
+                    *(repeat(attempt), group.step_keys, group.superseded),
                     *(columns[slot].numbers if slot in columns else repeat(None) for slot in slots),
                     strict=False,
                 )
                 packed.append(rows_of_block)
-                count += len(shape.steps)
+                count += len(group.steps)
         waiting, names = chain.from_iterable(packed), _FIXED_COLUMNS + [f"v{slot}" for slot in slots]
         for size in _statement_sizes(conn, count, len(names)) if dialect.is_sqlite(conn) else [count]:
             dialect.insert_rows(conn, rows, islice(waiting, size), names)
@@ -158,14 +160,14 @@ class Packer:
     def add_to(self, tally: Tally, name: str, attempt: int) -> None:
         """Add one key's values, but for the superseded ones, to its summary."""
         parts = self._parts[name]
-        shape, column = parts[0]
-        steps: Sequence[int] = shape.steps
-        last = shape.last
-        if len(parts) > 1 or not shape.all_live:
+        group, column = parts[0]
+        steps: Sequence[int] = group.steps
+        last = group.last
+        if len(parts) > 1 or not group.all_live:
             live = sorted(
                 (seq, step, value)
-                for shape, column in parts
-                for seq, step, value, gone in zip(shape.seqs, shape.steps, column.values, shape.superseded, strict=True)
+                for group, column in parts
+                for seq, step, value, gone in zip(group.seqs, group.steps, column.values, group.superseded, strict=True)
                 if not gone
             )
             if not live:

@@ -12,7 +12,7 @@ from resultstore.core.packing import pack, unpack
 from resultstore.storage.models import Trial, param_changes, params, summaries
 from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import slots_of, stored_results
-from resultstore.storage.writing.packer import Packer, Placed
+from resultstore.storage.writing.packer import Packer, PlacedResults
 
 _BATCH_VALUES = 100_000
 
@@ -35,9 +35,11 @@ def relocate(conn: Connection, trial: Trial, moves: Mapping[int, int], of_config
 
 
 def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int, int]) -> None:
-    its = table.c.trial_id == trial_id
-    found = [{**row, "position": moves[row["position"]]} for row in conn.execute(select(table).where(its)).mappings()]
-    conn.execute(delete(table).where(its))
+    of_trial = table.c.trial_id == trial_id
+    found = [
+        {**row, "position": moves[row["position"]]} for row in conn.execute(select(table).where(of_trial)).mappings()
+    ]
+    conn.execute(delete(table).where(of_trial))
     if found:
         conn.execute(insert(table), found)
 
@@ -45,14 +47,21 @@ def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int,
 def _repack(conn: Connection, trial: Trial, moves: Mapping[int, int]) -> None:
     # By way of a file, since the old rows and the new have the same primary keys.
     with tempfile.TemporaryFile() as spool:
-        for one in stored_results(conn, trial.id):
-            place = one.step, one.seq, one.event, one.logged_at - trial.epoch, one.step_key, int(one.superseded)
-            values = {str(position): value for position, value in one.values.items()}
-            marshal.dump(pack((one.attempt_id, one.attempt, place, values), contents=False), spool)
+        for result in stored_results(conn, trial.id):
+            place = (
+                result.step,
+                result.seq,
+                result.event,
+                result.logged_at - trial.epoch,
+                result.step_key,
+                int(result.superseded),
+            )
+            values = {str(position): value for position, value in result.values.items()}
+            marshal.dump(pack((result.attempt_id, result.attempt, place, values), contents=False), spool)
         for table in (rows, side_values):
             conn.execute(delete(table).where(table.c.trial_id == trial.id))
         for (attempt_id, attempt, _), results in itertools.groupby(_spooled(spool), lambda found: found[0]):
-            placed = Placed()
+            placed = PlacedResults()
             for _, (step, seq, event, elapsed, step_key, superseded), values in results:
                 placed.add(step, seq, event, elapsed, step_key, superseded, values)
             packer = Packer(placed)

@@ -60,9 +60,11 @@ def _amend_key(
     block, slot = divmod(position, SLOTS)
     live, magnitude = _live_rows(trial_id, block), tally.magnitude
     before = {"min": (tally.min, tally.min_step), "max": (tally.max, tally.max_step)}
-    seq, step, cell = max(added, key=lambda one: (one[1], one[0]))
-    rivals = f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
-    if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, rivals) == [(seq,)]:
+    seq, step, cell = max(added, key=lambda change: (change[1], change[0]))
+    latest_at_step = (
+        f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
+    )
+    if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, latest_at_step) == [(seq,)]:
         tally.offer_last(attempt, step, cell)
     tally.has_numbers |= any(cell.kind & NUMERIC for *_, cell in added)
     tally.remove_numbers(removed)
@@ -170,9 +172,9 @@ def _block_tallies(conn: Connection, trial_id: int, block: int, slots: list[int]
         arguments=[(total[2], place[2]) for total, place in zip(totals, places, strict=True)],
     )
     # The few results that hold an extreme or a last value give every field but the count and the sum.
-    witnesses = {seq for place, last in zip(places, lasts, strict=True) for seq in (*place[:2], *last) if seq}
+    key_seqs = {seq for place, last in zip(places, lasts, strict=True) for seq in (*place[:2], *last) if seq}
     tallies = {block * SLOTS + slot: Tally() for slot in slots}
-    for result in stored_results(conn, trial_id, rows.c.block == block, rows.c.seq.in_(witnesses)):
+    for result in stored_results(conn, trial_id, rows.c.block == block, rows.c.seq.in_(key_seqs)):
         for position, value in result.values.items():
             tallies[position].add_value(result.attempt, result.step, to_cell(value))
     for (position, tally), (*_, count), (*_, high, rest) in zip(tallies.items(), totals, places, strict=True):

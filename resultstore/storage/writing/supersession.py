@@ -22,10 +22,10 @@ def supersede(conn: Connection, experiment_id: int, attempt: Attempt, cut: Cut) 
     """Returns whether there were any."""
     firsts = []
     for past in _past(conn, experiment_id, attempt.trial_id, cut):
-        its = [*past, rows.c.attempt_id == attempt.id]
-        if first := conn.scalar(select(func.min(rows.c.seq)).where(*its, rows.c.block == 0)):
+        conditions = [*past, rows.c.attempt_id == attempt.id]
+        if first := conn.scalar(select(func.min(rows.c.seq)).where(*conditions, rows.c.block == 0)):
             firsts.append(first)
-            conn.execute(update(rows).where(*its).values(superseded=True))
+            conn.execute(update(rows).where(*conditions).values(superseded=True))
     if firsts:
         unseal(conn, attempt, min(firsts))
     return bool(firsts)
@@ -36,7 +36,7 @@ def would_supersede(conn: Connection, experiment_id: int, trial_id: int, cut: Cu
     return any(conn.scalar(select(rows.c.seq).where(*past).limit(1)) for past in pasts)
 
 
-def live_results(conn: Connection, trial_id: int) -> list[list[int]]:
+def attempt_totals(conn: Connection, trial_id: int) -> list[list[int]]:
     """Each attempt's number, its highest step and its count, of the results that are not superseded."""
     query = select(rows.c.attempt, func.max(rows.c.step).label("step"), func.count().label("results"))
     live = query.where(rows.c.trial_id == trial_id, rows.c.block == 0, ~rows.c.superseded)
@@ -45,24 +45,24 @@ def live_results(conn: Connection, trial_id: int) -> list[list[int]]:
 
 def count_results(conn: Connection, trial_id: int, attempt_id: int) -> int:
     """Superseded or not."""
-    its = rows.c.trial_id == trial_id, rows.c.block == 0, rows.c.attempt_id == attempt_id
-    return conn.scalar(select(func.count()).where(*its)) or 0
+    of_attempt = rows.c.trial_id == trial_id, rows.c.block == 0, rows.c.attempt_id == attempt_id
+    return conn.scalar(select(func.count()).where(*of_attempt)) or 0
 
 
 def _past(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> Iterator[list[ColumnElement[bool]]]:
     """Conditions on rows. A result has one step, so the most specific pattern that fits any of its keys decides."""
-    its = [rows.c.trial_id == trial_id, ~rows.c.superseded]
+    live = [rows.c.trial_id == trial_id, ~rows.c.superseded]
     steps = cut if isinstance(cut, dict) else {EVERY_KEY: cut}
     names = key_names(conn, experiment_id) if steps.keys() - {EVERY_KEY} else {}
     for pattern in sorted(steps, key=lambda pattern: (-len(pattern.replace("*", "")), pattern.count("*"), pattern)):
         if pattern == EVERY_KEY:
-            yield [*its, rows.c.step > steps[pattern]]
+            yield [*live, rows.c.step > steps[pattern]]
         elif masks := _masks(pattern, names):
             other = rows.alias()
             has_key = or_(*((other.c.block == b) & (other.c.present.op("&")(mask) != 0) for b, mask in masks.items()))
             fitting = select(other.c.seq).where(other.c.trial_id == trial_id, has_key)
-            yield [*its, rows.c.step > steps[pattern], rows.c.seq.in_(fitting)]
-            its.append(rows.c.seq.not_in(fitting))
+            yield [*live, rows.c.step > steps[pattern], rows.c.seq.in_(fitting)]
+            live.append(rows.c.seq.not_in(fitting))
 
 
 def _masks(pattern: str, names: Mapping[int, str]) -> dict[int, int]:
