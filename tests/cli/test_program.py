@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, cli
+import resultstore
+from tests.support import cli
 
 
 def test_help_puts_every_command_in_a_group_and_fits_a_terminal():
@@ -19,8 +20,7 @@ def test_help_puts_every_command_in_a_group_and_fits_a_terminal():
 
 
 def test_version_is_the_projects():
-    (version,) = re.findall(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
-    assert cli("--version").stdout == f"resultstore {version}\n"
+    assert cli("--version").stdout == f"resultstore {resultstore.__version__}\n"
 
 
 @pytest.mark.parametrize(
