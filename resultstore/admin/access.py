@@ -1,4 +1,4 @@
-"""Open a store: refuse what is none, and bring in what dead writers left. Only a change upgrades it."""
+"""Open a store: check its format, and recover dead writers' journals. Only a write upgrades a store."""
 
 import functools
 import math
@@ -29,21 +29,21 @@ from resultstore.storage.chunks import backfill
 
 _RECOVERY_INTERVAL, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
 
-# Kept for the SQL that they have compiled, which is most of the cost of a quick question.
+# Databases are cached for their compiled SQL, which is most of the cost of a quick query.
 _known_database = functools.lru_cache(maxsize=16)(database_at)
 
 
 @dataclass
 class _ReaderState:
-    """What was found when a reader last looked at a store's files."""
+    """The state of a store's files at a reader's last check."""
 
     file: object = None
     at: float = -math.inf
     folders: object = None
     live: list[Path] = field(default_factory=list)  # The locks of the journals that were being written.
     problems: list[str] = field(default_factory=list)
-    copy: Database | None = None  # What is read in the place of a store whose format is too old.
-    copied: object = None  # The store's state when that was made.
+    copy: Database | None = None  # An upgraded copy, read when the store's format is too old.
+    copied: object = None  # The store's state when `copy` was made.
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
@@ -70,7 +70,7 @@ def upgrade(location: Location) -> None:
 
 
 def before_writing(database: Database) -> None:
-    """Upgrade a store that needs no asking, and bring in what dead writers left."""
+    """Upgrade the store if it upgrades automatically, and recover dead writers' journals."""
     _checked_version(database)
     versions.prepare(database, store_timeout())
     _check_store(database, force=True)
@@ -78,13 +78,13 @@ def before_writing(database: Database) -> None:
     with database.read() as conn:
         lacks_chunks = backfill.is_due(conn)
     if lacks_chunks:
-        # Reads are right without them, so a large or busy store gets them over several changes.
+        # Reads are correct without chunks, so a large or busy store is backfilled over several writes.
         with suppress(StoreUnavailableError):
             backfill.run(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
 
 
 def source_at(location: Location) -> Database:
-    """What a merge reads. Dead writers' journals go into a copy, so that a SQLite source stays as it is."""
+    """The database that a merge reads. Dead writers' journals go into a copy, to leave a SQLite source unchanged."""
     database = open_existing(location)
     if not isinstance(database, SQLiteDatabase):
         recover_if_due(database, store_timeout(), set())
@@ -96,7 +96,7 @@ def source_at(location: Location) -> Database:
 
 
 def _check_store(database: Database, force: bool = False) -> None:
-    """Make sure that what is at the location now is a store that this release reads."""
+    """Check that the location still holds a store that this release can read."""
     location, last = database.location, _reader_states.setdefault(database, _ReaderState())
     with last.lock:
         file = guards.identity(location.path) if location.path else location
@@ -115,7 +115,7 @@ def _check_store(database: Database, force: bool = False) -> None:
             raise
         # Threads that are reading the earlier copy keep it until they are done.
         if last.copy and last.copy is not copy:
-            last.copy.forget_engines()  # They refer to it, so it would stay on disk until the garbage is collected.
+            last.copy.forget_engines()  # Engines refer to the copy, and would keep it on disk until collected.
         last.file, last.copy, last.copied, last.at = file, copy, seen if copy else None, -math.inf
 
 
@@ -132,7 +132,7 @@ def _state_with_journals(location: Location) -> object:
 
 
 def state(location: Location) -> object:
-    """Something that changes with the store's contents, and when a logger comes or goes."""
+    """A token that changes with the store's contents, and when a logger opens or closes."""
     paths = (location.path, Path(f"{location.path}-wal"), location.journal_folders[0]) if location.path else ()
     # An empty WAL comes and goes with each reader.
     return [stamp for stamp in map(_stamp, paths) if stamp and stamp[1]]
@@ -170,9 +170,9 @@ def sync(location: Location) -> recovery.SyncReport:
 
 
 def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None:
-    """Recover what can be, and warn of the rest unless that is in `warned`.
+    """Recover dead writers' journals, and warn of each problem that is not yet in `warned`.
 
-    That is tried about once a second, and whenever a journal has come or gone, or its writer has died.
+    Recovery runs about once a second, and whenever a journal has appeared or gone, or its writer has died.
     """
     _check_store(database)
     last, folders = _reader_states[database], [_stamp(folder) for folder in database.location.journal_folders]
@@ -180,7 +180,7 @@ def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None
         last.problems = recover(database, timeout)
         live = recovery.live_journals(database.location)
         last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
-        # A folder's time is coarse: one that has just changed may change again unseen.
+        # Modification times are coarse: a folder that has just changed may change again unseen.
         settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
         last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None
     for problem in last.problems:
@@ -190,7 +190,7 @@ def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None
 
 
 def recover(database: Database, timeout: float) -> list[str]:
-    """Bring in what dead writers left, where that can be done. Returns the problems."""
+    """Apply dead writers' journals and large files, if the store can be written. Returns the problems."""
     location = database.location
     if not (recovery.waiting_journals(location) or waiting_files(location)):
         return []
@@ -230,7 +230,7 @@ def _missing(database: Database) -> Exception:
 
 
 def _upgraded_copy(original: SQLiteDatabase, everything: bool = False) -> Database:
-    """With what dead writers had logged. It is removed once nothing refers to it."""
+    """A temporary copy with dead writers' journals applied. The copy is removed when garbage collected."""
     folder = tempfile.mkdtemp(prefix="resultstore-")
     copy = database_at(locate(Path(folder, original.path.name)))
     weakref.finalize(copy, _remove_copy, folder, os.getpid())

@@ -18,7 +18,7 @@ from resultstore.storage.files_folder import default_folder
 
 
 def backup(source: Source, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
-    """It appears whole or not at all, and is as private as the store. Chosen trials lose their secrets."""
+    """The backup appears atomically, and is as private as the store. Chosen trials lose their secrets."""
     location = locate(destination)
     if (path := location.path) is None:
         raise InvalidValueError("A backup is a file. To copy into PostgreSQL, use `resultstore merge`.")

@@ -18,7 +18,7 @@ from resultstore.storage.rows import among
 
 
 def delete_trials(database: Database, names: Names, experiment: Names, where: Where) -> int:
-    """Delete the chosen trials or, given only experiments, those. Returns how many trials went."""
+    """Delete the chosen trials or, if only experiments are named, the experiments. Returns the trial count."""
     check_named(names, experiment, where, "delete")
     with database.write(store_timeout()) as conn:
         selection = chosen_trials(conn, names, experiment, where)

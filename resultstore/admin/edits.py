@@ -36,7 +36,7 @@ class Editor:
         self.skew = clock_lead(applier.database.location.journal_folders[0])
 
     def add(self, started: events.Started, *more: events.Event) -> None:
-        """As an attempt of their own."""
+        """Apply the events as a new attempt."""
         started = masked_event(started._replace(kind=events.LATE, skew=self.skew), self.masker)
         numbered = list(enumerate((started, *more), 1))
         self._applier.apply_in(
@@ -52,7 +52,7 @@ class Editor:
         )
 
     def time_after(self, table: Any, trial_id: int) -> int:
-        """Now by the store's clock, and in any case later than the trial's changes in that table."""
+        """The time by the store's clock, raised if needed to follow the trial's changes in `table`."""
         latest = self.conn.scalar(select(func.max(table.c.updated_at)).where(table.c.trial_id == trial_id))
         return max(events.now() + self.skew, (latest or 0) + 1)
 
@@ -89,7 +89,7 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
         editor.add(events.Started(late.at, found.experiment, found.name, if_exists="append"), late)
-    large_files.copy_in(database, large)  # Again, for one that went with a trial that was deleted meanwhile.
+    large_files.copy_in(database, large)  # Again: deleting another trial meanwhile may have removed a shared file.
     for notice in notices.values():
         warn(notice, stacklevel=3)
 

@@ -53,7 +53,7 @@ def problems(database: Database, location: Location) -> list[str]:
 
 
 def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str, Attachment]]:
-    """Each reference that is not superseded and each large file: whose it is, and where."""
+    """Each reference that is not superseded and each large file, as (owner, path, attachment)."""
     c, large = attachments.c, large_files.located(conn, [location])
     named = select(trials.c.id, trials.c.name, experiments.c.name).join(experiments)
     names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
@@ -122,7 +122,7 @@ def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, s
 
 
 def _copies(conn: Connection, trial_id: int, names: dict[int, str]) -> Iterator[results.Result]:
-    """The results as reads get them. They end early at a chunk that cannot be read."""
+    """The results as read through chunks. Stops early at a chunk that cannot be read."""
     with suppress(LookupError, RuntimeError, ValueError, TypeError, struct.error):
         yield from results.live(conn, trial_id, names)
 

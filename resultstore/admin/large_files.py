@@ -28,7 +28,7 @@ def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes 
 
 
 def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
-    """Where a large file is or, if it is nowhere, where it belongs."""
+    """The path of a large file or, if the file is missing, the path that it should have."""
     homes = [_folder(conn, location) / sha256 for location in stores]
     waiting = (file.path for location in stores for file in waiting_files(location) if file.sha256 == sha256)
     defaults = (files_folder.default_folder(location) / sha256 for location in stores)
@@ -38,7 +38,7 @@ def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
 def _folder(conn: Connection, location: Location) -> Path:
     if location.path or not dialect.is_sqlite(conn):
         return files_folder.folder_of(location, conn)
-    with closing(database_at(location)) as server, server.read() as own:  # `conn` reads a copy of it.
+    with closing(database_at(location)) as server, server.read() as own:  # `conn` reads only a copy.
         return files_folder.folder_of(location, own)
 
 
@@ -48,7 +48,7 @@ def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[
 
 
 def copy_in(target: Database, sources: dict[str, Path]) -> None:
-    """One that is missing spoils only itself."""
+    """Copy large files into the target's folder. A missing file gives a warning, and the others are still copied."""
     if not sources:
         return
     folder = ensure_folder(target, store_timeout())

@@ -31,7 +31,7 @@ from resultstore.storage.rows import among, key_names
 class MergeReport:
     trials: int = 0  # In the stores that were merged.
     results: int = 0  # New to this store.
-    # (experiment, the name that it had, its name here) for each trial that shares its name with a different one.
+    # (experiment, former name, name here) for each trial whose name a different trial has.
     renamed: list[tuple[str, str, str]] = field(default_factory=list)
 
 
@@ -39,8 +39,8 @@ Choose = Callable[[Connection], Selection]
 
 
 class Source(NamedTuple):
-    database: Database  # What is read.
-    stores: Sequence[Location]  # Whose folders have its large files. They differ for a copy, and for a union.
+    database: Database  # The database to read.
+    stores: Sequence[Location]  # The stores with its large files: not `database` itself for a copy or a union.
     check: Callable[[Connection], None] | None = None  # Called first, on the snapshot that is merged.
 
 
@@ -68,7 +68,7 @@ def merge(
             for _, outcome in apply_stream(applier, stream, store_timeout()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
-            # Again, for one that went with a trial that was deleted meanwhile.
+            # Again: deleting another trial meanwhile may have removed a shared file.
             large_files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
         for view in views:
@@ -83,7 +83,7 @@ def merge(
 
 
 def _target_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
-    """The uid in the target of each trial that only shares its own with a trial there.
+    """Source uid to target uid, for trials whose uid may mean a different trial in the target.
 
     A uid that is made from W&B's id is the same in every store. It means one trial only where the configs agree.
     """
@@ -128,9 +128,9 @@ def _without_false_crashes(stream: Stream, heard: Mapping[str, int], journals: C
 
 
 def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
-    """Name the merged trials by a rule that ignores the order of merging. The store's own keep their names.
+    """Name the merged trials by a rule that ignores the order of merging. Unmerged trials keep their names.
 
-    Of those that had one name, the first to start keeps it, and the others become `name-2` and so on.
+    Of trials with the same name, the first to start keeps it, and the others become `name-2` and so on.
     """
     first_attempt = select(func.min(attempts.c.uid)).where(attempts.c.trial_id == trials.c.id).scalar_subquery()
     query = select(trials.c.started_at, first_attempt, trials.c.id, trials.c.name, trials.c.merged_name).join(

@@ -37,7 +37,7 @@ class OpenStore:
             yield Snapshot(conn)
 
     def catch_up(self, timeout: float = _RECOVERY_WAIT) -> None:
-        """Bring in what dead writers had logged."""
+        """Recover dead writers' journals and, for a union, merge its stores' changes."""
         if self.union:
             self.union.refresh(timeout, self._warned)
         else:

@@ -133,7 +133,7 @@ def _write(database: Database, changes: list[_Change]) -> Counter[str]:
 
 
 def _apply(conn: Connection, table: Table, row: Row[Any], values: dict[str, Any]) -> None:
-    """Only to a row that is still as it was read."""
+    """Update the row, unless it has changed since it was read."""
     if data := values.pop("data", None):
         dialect.insert_rows(conn, models.contents, [(values["sha256"], data)], replace=True)
     same = [column == getattr(row, column.name) for column in table.primary_key]

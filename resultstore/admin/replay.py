@@ -22,7 +22,7 @@ Stream = Iterator[tuple[str, int, events.Event]]
 
 @dataclass(eq=False)
 class _Item:
-    """Events other than results. They go out once they lead each queue that they stand in."""
+    """Events other than results. An item is emitted once it is first in each of its queues."""
 
     attempt: str
     seq: int
@@ -48,15 +48,15 @@ def trial_events(
 ) -> Stream:
     """In an order that keeps the results' logged order, the attempts' numbers and the configs' history.
 
-    `uid` is the trial's in the receiver.
-    `applied` says how far the receiver has come with each attempt. The results are left out if it has them all.
+    `uid` is the trial's uid in the target store.
+    `applied` has each attempt's latest event in the target. Results are left out if the target has them all.
     """
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
     queues, unnumbered = _queues(conn, experiment, trial, uid, list(stored))
     ahead = {row.id: applied.get(row.uid, -1) for row in stored if row.applied > applied.get(row.uid, -1)}
     for result in stored_results(conn, trial.id) if ahead else ():
-        # Later calls at its step may have added to a result that the receiver has.
+        # Later calls at its step may have added to a result that the target has.
         if result.event <= ahead.get(result.attempt_id, -1) and not uids[result.attempt_id].startswith(events.IMPORTED):
             whole = events.Completed(result.logged_at, result.step, result.event, result.as_logged(names))
             yield uids[result.attempt_id], events.UNNUMBERED, whole
@@ -80,7 +80,7 @@ def trial_events(
         yield first, events.UNNUMBERED, events.Tagged(tag.updated_at, {tag.key: tag.value})
     for edit in conn.execute(select(edits).where(edits.c.trial_id == trial.id)).all():
         yield first, events.UNNUMBERED, events.Edited(edit.updated_at, edit.field, unpack(edit.value), copied=True)
-    # Its last events may have left no row of their own.
+    # An attempt's last events may have left no row of their own.
     for attempt in stored:
         yield attempt.uid, attempt.applied, events.Heartbeat(attempt.started_at)
     for source in conn.execute(select(sources).where(sources.c.trial_id == trial.id)).all():
@@ -158,7 +158,7 @@ def _opening(
         },
         settled=(uid, trial.name),
     )
-    # Its whole span goes first, so that a later attempt never takes it for one that had stopped.
+    # The attempt's start, heartbeat and end go first, so that a later attempt never takes it for stopped.
     span: list[events.Event] = [started, events.Heartbeat(attempt.heartbeat_at)]
     if attempt.ended_by:
         span.append(events.Ended(attempt.ended_at, attempt.status, attempt.ended_by))

@@ -23,7 +23,7 @@ _MAX_FOLDERS = 200_000
 
 
 def stores_at(given: StoreLocation | Sequence[StoreLocation] | None) -> list[Location] | None:
-    """What a list or a folder of stores stands for; None for one store."""
+    """The locations in a list or a folder of stores; None for a single store."""
     if not isinstance(given, list | tuple) or isinstance(given, URL):  # A URL is a tuple.
         return _stores_below(given) or None  # type: ignore[arg-type]
     if not given:
@@ -79,7 +79,7 @@ class Union:
         versions.prepare(self.database, store_timeout())
 
     def refresh(self, timeout: float, warned: set[str]) -> None:
-        """Take in what has changed in any of the stores."""
+        """Merge the changes of every store into the union."""
         with self._refreshing:
             changed = {}
             for member in self.members:

@@ -6,7 +6,7 @@ from resultstore.db.sqlite import SQLiteDatabase
 
 
 def database_at(location: Location) -> Database:
-    """Connects to nothing yet."""
+    """The database at a location. No connection is opened yet."""
     if location.path:
         return SQLiteDatabase(location, location.path)
     from resultstore.db.postgres import PostgresDatabase

@@ -36,7 +36,7 @@ class FileConnection(sqlite3.Connection):
         self._file = before or guards.identity(path)
         self._wal: guards.Identity | None = None
         self._size = 0
-        # SQLite is told that such a file never changes, so it would not notice if it did.
+        # SQLite is told that such a file never changes, so SQLite would not notice a change.
         self._frozen = _stamp(path) if "immutable" in mode else None
         self.is_current()
 

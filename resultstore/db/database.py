@@ -22,7 +22,7 @@ _forking: list["Database"] = []
 
 
 class QueuedError(StoreBusyError):
-    """The store is well, and other writers of ours hold its lock."""
+    """The store works, but another resultstore writer holds its lock."""
 
 
 def store_timeout() -> float:
@@ -35,7 +35,7 @@ def store_timeout() -> float:
 
 
 class Database(abc.ABC):
-    """Failures of the database itself leave its methods as errors of ours."""
+    """Its methods raise the driver's errors as `ResultStoreError`s."""
 
     upgrades_on_write: bool
     one_transaction_for_many_trials: bool
@@ -44,7 +44,7 @@ class Database(abc.ABC):
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        # Held while a thread of ours uses a connection. A fork waits for it.
+        # Held while one of our threads uses a connection. A fork waits for this lock.
         self.fork_lock = threading.Condition()
         self._forks = 0
         _open.add(self)
@@ -96,11 +96,11 @@ class Database(abc.ABC):
         return True
 
     def was_replaced(self, timeout: float) -> bool:
-        """For a writer: whether the store may be another one than at the last call."""
+        """For a writer: whether the store may have been replaced since the last call."""
         return False
 
     def clock_lead(self, conn: Connection) -> int:
-        """How many microseconds the store's clock is ahead of that of the journals' filesystem."""
+        """How many microseconds the store's clock is ahead of the clock of the journals' filesystem."""
         return 0
 
     def allow_fork(self) -> None:
@@ -114,19 +114,19 @@ class Database(abc.ABC):
         return False
 
     def activity(self) -> object:
-        """Something that changes whenever any writer commits, where writers queue for one lock."""
+        """A token that changes whenever any writer commits, where writers queue for one lock."""
         return None
 
     def checkpoint(self) -> None:  # noqa: B027
-        """Make the store's main file whole, as far as that needs no waiting."""
+        """Copy the WAL into the main file, as far as possible without waiting."""
 
     @abc.abstractmethod
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
-        """Give the room that deleted rows took back to the system."""
+        """Return the disk space of deleted rows to the system."""
 
     @abc.abstractmethod
     def erase_old_rows(self, tables: list[str], timeout: float) -> None:
-        """Leave no earlier version of their rows in the database's files."""
+        """Leave no earlier version of these tables' rows in the database's files."""
 
     @abc.abstractmethod
     def _create_engine(self, writing: bool) -> Engine: ...

@@ -126,7 +126,7 @@ def insert_rows(
     names = list(columns) or table.c.keys()
     target = f"{table.name} ({', '.join(map(quote, names))})"
     if is_sqlite(conn):
-        # Few statements, not executemany: each row of that retakes the GIL under the write lock.
+        # Few statements, not executemany: each of its rows retakes the GIL under the write lock.
         row_marks = f"({','.join('?' * len(names))})"
         verb, size = "REPLACE" if replace else "INSERT", max_variables(conn) // len(names) * len(names)
         values = itertools.chain.from_iterable(rows)

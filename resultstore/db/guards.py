@@ -2,7 +2,7 @@
 
 SQLite's locks belong to the process, and closing any descriptor of a file drops them all: a script that copies its
 own folder unlocks the store, and the next outside reader deletes the live WAL. Linux also has locks that belong to
-one descriptor. A guard holds those on the same bytes for as long as we have a connection.
+one descriptor. A guard holds such locks on the same bytes for as long as we have a connection.
 """
 
 import os
@@ -30,7 +30,7 @@ _IDLE_DESCRIPTORS = 32
 
 _mutex = threading.RLock()
 _guards: dict[Identity, "Guard"] = {}
-# Kept after use, since closing one would drop the locks of the user's own connections.
+# Kept open after use, since closing a descriptor would drop the locks of the user's own connections.
 _descriptors: dict[Identity, int] = {}
 
 
@@ -123,7 +123,7 @@ def header(path: Path) -> bytes:
 
 
 def clear_orphaned_wal(path: Path) -> None:
-    """Remove a WAL whose main file has been deleted or replaced under its writers. It would corrupt the new one."""
+    """Remove a WAL whose main file has been deleted or replaced under its writers. It would corrupt the new file."""
     with _mutex:
         index = _descriptor(Path(f"{path}-shm"))
         if index is None:
@@ -151,7 +151,7 @@ def _claim(file: Identity) -> int:
 
 
 def _lock(descriptor: int, span: tuple[int, int], kind: int | None = None, command: int | None = None) -> None:
-    """Take a shared lock if that needs no waiting."""
+    """Take a shared lock, or apply `kind`, without waiting. Failure is ignored."""
     request = _FLOCK.pack(fcntl.F_RDLCK if kind is None else kind, os.SEEK_SET, *span, 0)
     with suppress(OSError):
         fcntl.fcntl(descriptor, command or fcntl.F_OFD_SETLK, request)

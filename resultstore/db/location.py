@@ -44,7 +44,7 @@ class Location:
 
     @property
     def journal_folders(self) -> list[Path]:
-        """Beside the file, then the spare folder, which serves when that fails and for PostgreSQL."""
+        """The folder beside the store's file, then the fallback folder, which is PostgreSQL's only one."""
         home = os.environ.get("RESULTSTORE_JOURNAL_DIR") or os.path.expanduser("~/.resultstore/pending")
         return list(_journal_folders(self, os.path.abspath(home)))
 

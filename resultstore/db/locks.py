@@ -55,7 +55,7 @@ def is_free(path: Path) -> bool | None:
             if free := lock_descriptor(descriptor, blocking=False):
                 unlock_descriptor(descriptor)
             return free
-        # Shared, so that two who ask at once do not take each other for the holder.
+        # Shared, so that two processes that check at once do not take each other for the holder.
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         return True
     except OSError as error:

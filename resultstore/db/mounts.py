@@ -62,7 +62,7 @@ def clock_lead(folder: Path, create: bool = False) -> int:
 
 
 def lead_of(other_clock: Callable[[], int]) -> int:
-    """How far another clock is ahead of this process's, or 0 if by no more than the asking can blur."""
+    """How far another clock is ahead of this process's, or 0 if within the error of measurement."""
     before, other, after = time.time_ns() // 1000, other_clock(), time.time_ns() // 1000
     tolerance = _CLOCK_TOLERANCE if other % 10**6 else 2 * 10**6  # Some filesystems keep whole seconds.
     return 0 if before - tolerance <= other <= after + tolerance else other - (before + after) // 2

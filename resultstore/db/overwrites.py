@@ -1,4 +1,4 @@
-"""Notice that a store's file was emptied or written over in place, and part it from the WAL of what it was."""
+"""Notice that a store's file was emptied or written over in place, and detach it from its former WAL."""
 
 import os
 import shutil
@@ -30,13 +30,13 @@ class FileState(NamedTuple):
 
 
 def rescue(path: Path, before: FileState) -> None:
-    """For a file that has shrunk. SQLite would mix its pages with the WAL's, and its own checks can miss that."""
+    """Detach a file that has shrunk from its WAL. SQLite would mix their pages, and its own checks can miss that."""
     now = FileState.of(path)
     if now.size and _was_vacuumed(path, before, now):
         return
     with closing(FileConnection(path, "mode=ro&immutable=1", store_timeout(), 1, guarded=False)) as alone:
         alone.execute("SELECT count(*) FROM sqlite_master")  # Raises if it is shorter than its header says.
-    # As a new file, which every connection to the old one will notice.
+    # Replace it with a new file, which every connection to the old file will notice.
     copy = shutil.copy(path, f"{path}.rescued")
     Permissions.like(path).give(Path(copy))
     guards.remove_wal(path)

@@ -14,13 +14,13 @@ _GROUP_SHARED = stat.S_ISGID | stat.S_IWGRP
 
 
 class Permissions(NamedTuple):
-    mode: int | None = None  # A file's. None leaves it to the umask.
+    mode: int | None = None  # The mode of files. None leaves it to the umask.
     owner: int = -1
     group: int = -1
 
     @classmethod
     def like(cls, path: Path) -> "Permissions":
-        """Those of a file, or those for the files in a folder."""
+        """The permissions of a file, or for the files in a folder."""
         try:
             found = os.stat(path)
         except OSError:
@@ -29,7 +29,7 @@ class Permissions(NamedTuple):
 
     @classmethod
     def of_stores(cls, locations: Sequence[Location]) -> "Permissions":
-        """The most private of theirs. A server's store is behind a login, so what comes from it is private."""
+        """The strictest of the stores' permissions. A server's store is behind a login, so it counts as private."""
         return min(
             (cls.like(store.path) if store.path else PRIVATE for store in locations),
             key=lambda store: store.mode or 0o666,
@@ -58,7 +58,7 @@ class Permissions(NamedTuple):
         self.give(path)
 
     def give(self, file: Path | int) -> None:
-        """As far as this user and this filesystem can."""
+        """Apply the permissions to a file, as far as this user and this filesystem allow."""
         if self.mode is None or sys.platform == "win32":
             return
         with suppress(OSError):
@@ -68,7 +68,7 @@ class Permissions(NamedTuple):
                 try:
                     os.chown(file, owner, self.group)
                 except OSError:
-                    mode = mode & ~0o060 | (mode & 0o006) << 3  # Its group is another, and gets what anyone does.
+                    mode = mode & ~0o060 | (mode & 0o006) << 3  # The wrong group gets only what others get.
             if stat.S_ISDIR(found.st_mode):
                 mode |= (mode & 0o444) >> 2 | found.st_mode & stat.S_ISGID
             if stat.S_IMODE(found.st_mode) != mode:

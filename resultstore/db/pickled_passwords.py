@@ -12,14 +12,14 @@ _NONCE, _CHECK = 16, bytes(16)
 
 
 def seal(text: str) -> list[bytes]:
-    """Under each key that a child may have."""
+    """The text, encrypted once with each key that a child process may have."""
     keys = _own_key(), os.environ.setdefault(_KEY_VARIABLE, _own_key())
     nonces = {key: os.urandom(_NONCE) for key in keys}
     return [nonce + _xor_keystream(_CHECK + text.encode(), key, nonce) for key, nonce in nonces.items()]
 
 
 def unseal(sealed: list[bytes]) -> str | None:
-    """None in a process of another job."""
+    """The decrypted text, or None in a process of another job."""
     for key, ciphertext in itertools.product((_own_key(), os.environ.get(_KEY_VARIABLE, "")), sealed):
         if (opened := _xor_keystream(ciphertext[_NONCE:], key, ciphertext[:_NONCE])).startswith(_CHECK):
             return opened.removeprefix(_CHECK).decode()

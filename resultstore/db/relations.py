@@ -34,7 +34,7 @@ def drop_view(conn: Connection, name: str) -> None:
 
 
 def set_view(conn: Connection, name: str, query: str, in_place: Callable[[list[str]], str] | None = None) -> str | None:
-    """Create the view or replace it. Returns why not, where that cannot be done.
+    """Create the view or replace it. Returns the reason if that fails.
 
     PostgreSQL drops no view that a user's is built on. `in_place` then gives a query that starts with its columns.
     """
@@ -66,7 +66,7 @@ def rename_view(conn: Connection, old: str, new: str) -> None:
 
 
 def share_like(conn: Connection, model: str, names: Iterable[str]) -> None:
-    """Give new tables or views the grants of an older one."""
+    """Give new tables or views the grants of the relation `model`."""
     for name in () if dialect.is_sqlite(conn) else names:
         for statement in _grants(conn, model, name):
             dialect.run(conn, statement)

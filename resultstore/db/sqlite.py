@@ -49,7 +49,7 @@ class SQLiteDatabase(Database):
         super().__init__(location)
         self.path = path
         self._seen = FileState()
-        self._polls = 0  # Since it last had the lock.
+        self._polls = 0  # Tries since this writer last had the lock.
         self._mount: tuple[object, Mount] | None = None  # With the folder that it was looked up for.
 
     @property
@@ -91,7 +91,7 @@ class SQLiteDatabase(Database):
             run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
-        # Loggers wait while this has the lock, so it hardly waits for readers. The last of those shrinks the file.
+        # Loggers wait while VACUUM has the lock, so it hardly waits for readers. The last reader shrinks the file.
         with self.translating(), self._exclusive(timeout) as conn, self._busy_timeout(conn, _FOR_READERS):
             run(conn, "VACUUM")
         self.checkpoint()
@@ -210,7 +210,7 @@ class SQLiteDatabase(Database):
         run(conn, "PRAGMA synchronous = FULL")
         # Rebuilding a table in a migration would otherwise delete all that refers to it.
         run(conn, f"PRAGMA foreign_keys = {'OFF' if migrating else 'ON'}")
-        # And it would fail for each view that reads the table, users' own too.
+        # The rebuild would also fail for each view that reads the table, users' own too.
         run(conn, f"PRAGMA legacy_alter_table = {'ON' if migrating else 'OFF'}")
         conn.info["migrating"] = migrating
 
@@ -249,7 +249,7 @@ class SQLiteDatabase(Database):
 
 @cache
 def _shared_dialect() -> Dialect:
-    """SQLAlchemy keeps compiled SQL by the dialect object, so with one of its own each engine would compile anew."""
+    """SQLAlchemy keeps compiled SQL by the dialect object, so engines share one dialect to share that cache."""
     with create_engine("sqlite://", poolclass=NullPool).connect() as conn:
         return conn.dialect
 
@@ -260,5 +260,5 @@ def _driver(conn: Connection) -> FileConnection:
 
 def _check_connection(connection: FileConnection, *_: object) -> None:
     if not connection.is_current():
-        raise DisconnectionError  # The pool then makes another, to the file that is there now.
+        raise DisconnectionError  # The pool then connects to the file that is there now.
     connection.keep_locks()

@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 class StoreBehindError(StoreUnavailableError):
-    """The store lacks events that it has had: it was replaced, by a backup perhaps."""
+    """The store has lost events that were applied to it, as when a backup replaces it."""
 
     def __init__(self, attempt: str, results: int, applied: int) -> None:
         super().__init__("The store was replaced.")
@@ -56,9 +56,9 @@ class Applier:
         self.database = database
         self._keys: defaultdict[str, KeyTable] = defaultdict(KeyTable)
         self._summaries: defaultdict[int, SummaryCache] = defaultdict(SummaryCache)
-        self._sealer = Sealer()  # Never forgotten: it checks each of its builders against the store.
+        self._sealer = Sealer()  # Survives `forget`: it checks each chunk builder against the store.
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
-        self._tried_views: dict[str, int] = {}  # The one for which they were last tried.
+        self._tried_views: dict[str, int] = {}  # The key revision at which each refresh was last tried.
         self._view_problems: list[str] = []
 
     def apply(self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = ()) -> list[Outcome]:
@@ -95,7 +95,7 @@ class Applier:
             yield from self.apply_what_can_be(batch._replace(events=half), timeout, reject)
 
     def preview(self, attempt: str, started: Started) -> Outcome:
-        """What `Started` would lead to now, found without writing."""
+        """The outcome that `Started` would have now, found without writing."""
         with self.database.read(wait=False) as conn, Session(conn) as session:
             choice = naming.choose(session, attempt, started, strict=True)
         return Outcome(started.experiment, choice.name, notice=choice.notice)
@@ -135,7 +135,7 @@ class Applier:
                     self._view_problems += wide.refresh(conn, self._stale_views.popitem()[0])
         except BaseException:
             if begun:
-                self.forget()  # The caches tell of what was rolled back.
+                self.forget()  # The caches hold changes that were rolled back.
             raise
         if len(self._keys) + len(self._summaries) > _CACHED:
             self.forget()
@@ -172,7 +172,7 @@ class Applier:
         update.apply(batch.events)
         for edit in update.edits:
             source, experiment = experiment, edits.apply(session, experiment, trial, attempt, edit)
-            if experiment is not source:  # Its keys have other positions there.
+            if experiment is not source:  # The trial's keys have other positions in the new experiment.
                 reseal(session, trial)
         revision = experiment.key_revision
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:

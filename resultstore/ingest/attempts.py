@@ -20,7 +20,7 @@ PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty"
 def start(
     database: Database, session: Session, batch: Batch, started: Started, awaited: bool
 ) -> tuple[Experiment, Trial, Attempt, str | None]:
-    """The new attempt with what it belongs to, and anything that its user should be told."""
+    """Create an attempt. Returns (experiment, trial, attempt, notice for the user)."""
     conn, uid = session.connection(), batch.attempt
     dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
     if started.settled:
@@ -67,7 +67,7 @@ def start(
 
 
 def _skew(database: Database, session: Session, trial: Trial | None, started: Started, live: bool) -> int:
-    """What to add to a logger's times to put them in order with those of the trial's other attempts."""
+    """What to add to a logger's times to put them in order with the times of the trial's other attempts."""
     lead = database.clock_lead(session.connection())
     skew = (started.skew or 0) + lead
     if trial is None:
@@ -84,7 +84,7 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
 
 
 def _late_attempt_number(session: Session, trial: Trial, late: Started) -> int:
-    """The attempt that a late result adds to: the one that it names, else the latest that has results."""
+    """The number of the attempt that a late result adds to: the attempt in `joins`, else the latest with results."""
     if late.joins:
         return session.scalar(select(Attempt.number).where(Attempt.uid == late.joins)) or 0
     return trial.last_attempt or trial.num_attempts
@@ -97,7 +97,7 @@ def lock_experiment(session: Session, experiment: Experiment) -> None:
 
 
 def experiment_named(session: Session, name: str) -> Experiment:
-    """Created if need be."""
+    """The experiment of this name, created if needed."""
     named = select(Experiment).where(Experiment.name == name)
     if experiment := session.scalar(named):
         return experiment

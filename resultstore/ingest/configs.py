@@ -18,7 +18,7 @@ CORRECTED = -1  # In place of an event's number, for a config that a user's corr
 _REMOVED = Cell(None, None, "removed")
 
 PositionsOf = Callable[[Mapping[str, int]], Mapping[str, int]]
-Correction = Sequence[Any]  # The right value, and the digests of the wrong ones that it stands in for.
+Correction = Sequence[Any]  # The right value, and the digests of the wrong values that it replaces.
 
 
 class Change(NamedTuple):
@@ -86,14 +86,14 @@ def store(
 
 
 def correct(conn: Connection, trial: Trial, attempt: Attempt, at: int, positions_of: PositionsOf) -> None:
-    """Put the trial's corrections into its current config, from the step where that began."""
+    """Put the trial's corrections into its current config, from that config's first step."""
     current = configs.c.trial_id == trial.id, configs.c.number == trial.config_number
     change = Change(CORRECTED, at, conn.scalar(select(configs.c.from_step).where(*current)) or 0, {}, adds=True)
     store(conn, trial, attempt, [change], positions_of)
 
 
 def correction(flat: Mapping[str, Any], key: str, value: Any) -> Correction:
-    """It also mends the wrong value where a job logs that again, and lets any other value through."""
+    """A correction of `key`. It also applies if a job logs the wrong value again, but not to any other value."""
     return [value, [_digest(flat, key)]]
 
 

@@ -1,4 +1,4 @@
-"""Apply a user's change to a trial's name, experiment, config or archiving. Of two to one field, the later holds."""
+"""Apply a user's change to a trial's name, experiment, config or archiving. The latest edit of a field wins."""
 
 import os
 
@@ -48,7 +48,7 @@ def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attem
 
 
 def _place(session: Session, trial: Trial, experiment: Experiment, name: str, copied: bool) -> None:
-    """A merge cannot refuse a name that is taken. It settles the names of what it brought when it ends."""
+    """Name the trial, with a suffix if the name is taken: a merge cannot refuse, and settles names when it ends."""
     dialect.lock_name(session.connection(), f"resultstore trial {experiment.name}/{name}")
     is_free = naming.trial_named(session, experiment.id, name) in (None, trial)
     trial.name = name if is_free else naming.free_name(session, experiment.id, name)
@@ -66,7 +66,7 @@ def _move(session: Session, trial: Trial, source: Experiment, target: Experiment
     _place(session, trial, target, (trial.merged_name if copied else None) or trial.name, copied)
     trial.revision = os.urandom(6).hex()
     attempts.lock_experiment(session, target)
-    target.key_revision += 1  # Its tags may be new there.
+    target.key_revision += 1  # The trial's tags may be new to the target.
     target.driver = target.driver or source.driver
     session.flush()
     attempts.lock_experiment(session, source)

@@ -26,7 +26,7 @@ def join_results(
 ) -> Iterator[Numbered]:
     """The events, with a `Result` for each call that starts one. `amend` also gets the count of the experiment's keys.
 
-    It looks at the store again after each rewind, so take the events one at a time.
+    The store is read again after each rewind, so apply each event before taking the next.
     """
     fresh = [item for item in numbered if not 0 < item[0] <= attempt.applied]
     ends = [index + 1 for index, (_, event) in enumerate(fresh) if type(event) is Rewound]

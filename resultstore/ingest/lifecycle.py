@@ -1,6 +1,6 @@
 """What a trial's attempts mean together: its status, and whose results a resume supersedes.
 
-Attempts are put in order by the store's clock, which is each one's own plus its `skew`.
+Attempts are put in order by the store's clock, which is an attempt's own clock plus its `skew`.
 """
 
 import json
@@ -51,7 +51,7 @@ def resume(attempt: Attempt, cut: Cut) -> None:
 
 
 def own_cuts(attempt: Attempt) -> list[Cut]:
-    """What it supersedes of the attempts before it."""
+    """The cuts that the attempt applies to earlier attempts."""
     if attempt.replaces:
         return [_EVERY_STEP]
     return parse_cuts(attempt.resume_cuts) or ([] if attempt.resume_from is None else [attempt.resume_from])
@@ -117,5 +117,5 @@ def _replaced(earlier: Attempt, later: Attempt) -> bool:
 def _stopped_before(earlier: Attempt, later: Attempt, now: int) -> bool:
     if earlier.ended_at is not None:
         return not overlaps(earlier, later) and (_start(earlier), earlier.id) < (_start(later), later.id)
-    # It died where no recovery could see it, such as on another host.
+    # The earlier attempt died where no recovery could see it, such as on another host.
     return last_heard(earlier) < min(_start(later), now - _MISSED_HEARTBEATS) or _replaced(earlier, later)

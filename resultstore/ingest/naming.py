@@ -92,7 +92,7 @@ def _renamed_experiment(session: Session, started: Started) -> Experiment | None
 
 
 def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
-    """The trials that were opened under this name, the one that logged last first."""
+    """The trials that were opened under this name, ordered by their last write, latest first."""
     has_name = Trial.requested_name == started.trial
     # One that a user has renamed or moved is skipped, unless its job clearly continues.
     goes_on = started.if_exists == "append" or _has_checkpoint(started)
@@ -125,7 +125,7 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
 
 
 def _nearest(session: Session, started: Started, candidates: list[Trial]) -> Choice | None:
-    """A resume whose config is new, as when it names its checkpoint there."""
+    """The trial with the closest config, for a resume whose config is new, as when it holds the checkpoint's path."""
     if not candidates or started.resume_from is None:
         return None
     conn = session.connection()

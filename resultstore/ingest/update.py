@@ -48,7 +48,7 @@ _HIGHEST_RECENCY = (
 
 @dataclass
 class SummaryCache:
-    """A trial's summaries, good while the trial's revision is this one."""
+    """A trial's summaries, valid while the trial has this `revision`."""
 
     revision: str = ""
     tallies: dict[int, Tally] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class TrialUpdate:
         self.session, self.conn = session, session.connection()
         self.experiment, self.trial, self.attempt = experiment, trial, attempt
         self._keys, self._cache, self._sealer = keys, cache, sealer
-        self._resumed: list[Attempt] = []  # Those that have lost results to a resume.
+        self._resumed: list[Attempt] = []  # Attempts that have lost results to a resume.
         self._results: list[tuple[int, Any]] = []
         self._placed = PlacedResults()
         self._configs: list[configs.Change] = []
@@ -87,7 +87,7 @@ class TrialUpdate:
         self._refresh_summaries()
         if started.config is not None or not self.trial.config_number:
             from_step = (started.copied or {}).get("from_step")
-            adds = started.source_id is not None  # Its logger may not know what the trial has added since its start.
+            adds = started.source_id is not None  # The logger may not know keys added since the trial began.
             self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step, adds)
 
     def apply(self, batch: Sequence[events.Numbered]) -> None:
@@ -158,9 +158,9 @@ class TrialUpdate:
             case events.Reopened():
                 self._reopen()
             case events.Heartbeat(at) if self.attempt.ended_by == events.RECOVERY and at > (self.attempt.ended_at or 0):
-                self._reopen()  # A copy of its journal was taken for a dead one's.
+                self._reopen()  # Recovery mistook a copy of the live journal for a dead writer's.
             case events.Tagged(at, tags):
-                at += self.attempt.skew if seq else 0  # A logger's own go by the store's clock.
+                at += self.attempt.skew if seq else 0  # A logger's tags are ordered by the store's clock.
                 set_tags(self.session, self.experiment, self.trial.id, tags, at)
             case events.Sourced(_, key, state, if_new):
                 known = select(sources.c.key).where(sources.c.trial_id == self.trial.id, sources.c.key == key)
@@ -188,7 +188,7 @@ class TrialUpdate:
         return self.trial.last_step
 
     def _absolute_step(self, relative_step: int) -> int:
-        """Ranks and workers count from one start."""
+        """The step for a relative step. Ranks and workers count from the same base step."""
         attempt = self.attempt
         if attempt.base_step is None:
             siblings = (
@@ -396,7 +396,7 @@ class TrialUpdate:
         self._save()
 
     def _save(self) -> None:
-        """Most batches change only these two, and a flush of the session takes three times as long to write them."""
+        """Update the trial and attempt directly. Most batches change nothing else, and a flush takes thrice as long."""
         ours: dict[Trial | Attempt, Update] = {self.trial: _UPDATE_TRIAL, self.attempt: _UPDATE_ATTEMPT}
         if self.session.new or self.session.deleted or any(changed not in ours for changed in self.session.dirty):
             self.session.flush()

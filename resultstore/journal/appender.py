@@ -37,8 +37,8 @@ class Journal:
         self._started = started._asdict()
         self.trouble: OSError | None = None
         self.dropped = 0
-        self.has_files = False  # Whether large files of its own may wait beside it.
-        self.replaced: list[str] = []  # The SHA-256 of each attachment that an appended one takes the place of.
+        self.has_files = False  # Whether this attempt's large files may be waiting beside the journal.
+        self.replaced: list[str] = []  # The SHA-256 of each attachment that a later attachment replaces.
         self._unsynced: list[Path] = []
         self._location, self._folders = location, location.journal_folders
         self._folder = 0
@@ -114,7 +114,7 @@ class Journal:
         return all(segment.is_on_disk() for segment in self.segments)
 
     def rotate(self) -> None:
-        """Start a new segment when this one is large, and get what is not on disk onto it."""
+        """Start a new segment when the current segment is large or lost, and move segments from memory to disk."""
         current = self._current
         lost = not current.is_on_disk()
         # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.

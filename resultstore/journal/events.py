@@ -1,9 +1,9 @@
 """What can happen in an attempt. Every value in an event is plain, as `resultstore.core.values` makes it.
 
-An attempt's events carry rising sequence numbers, and one at or below the highest that the store has
+An attempt's events carry rising sequence numbers, and an event at or below the highest that the store has
 seen is skipped, so replay is safe. `UNNUMBERED` events are always applied, and are harmless twice.
-Journals store events by position: add new kinds and fields only at the end. A reader leaves a journal that has
-one that it does not know.
+Journals store events by position: add new kinds and fields only at the end. A reader skips a journal that has
+an unknown kind or field.
 """
 
 import os
@@ -36,12 +36,12 @@ class Started(NamedTuple):
     resume_from: int | dict[str, int] | None = None
     provenance: dict[str, Any] | None = None
     kind: str = RUN
-    joins: str | None = None  # An attempt whose trial this one belongs to, whatever that came to be named.
+    joins: str | None = None  # Another attempt of the same trial, whatever the trial is named now.
     copied: dict[str, Any] | None = None  # From a merge: `merged_name`, `requested_name` and the like.
     skew: int | None = None  # How far the clock of the journal's filesystem is ahead of this attempt's own.
-    settled: tuple[str, str] | None = None  # The uid and name of its trial, once a store has said.
-    parent: Sequence[Any] | None = None  # The fields of the `Started` of `joins`, while no store has had that.
-    source_id: str | None = None  # It goes on with the experiment's trial that has this id in another tool.
+    settled: tuple[str, str] | None = None  # The trial's uid and name, once a store has assigned them.
+    parent: Sequence[Any] | None = None  # The fields of the `Started` of `joins`, until a store has that attempt.
+    source_id: str | None = None  # Continue the experiment's trial that has this id in another tool.
 
 
 class Result(NamedTuple):
@@ -131,7 +131,7 @@ class Edited(NamedTuple):
     at: int
     field: str
     value: Any
-    copied: bool = False  # It comes from a merge.
+    copied: bool = False  # The edit comes from a merge.
 
 
 class Sampled(NamedTuple):
@@ -156,14 +156,14 @@ class Attached(NamedTuple):
     step: int | None = None
     superseded: bool = False
     relative: bool = False  # As for `Joined`.
-    replaces: bool = False  # It takes the place of the attempt's latest under this key.
+    replaces: bool = False  # Replace the attempt's latest attachment under this key.
 
 
 class Joined(NamedTuple):
-    """Values for the attempt's latest result at the step. Where there is none, they start one.
+    """Values for the attempt's latest result at the step. If the step has no result, they start a new result.
 
-    So they do where that result has one of their keys, unless they overwrite: then its values under those keys
-    move to a superseded result.
+    They also start a new result if the latest has any of their keys, unless `overwrites` is set: then the old
+    values of those keys move to a superseded result.
     """
 
     at: int
@@ -196,9 +196,9 @@ class Batch(NamedTuple):
 
     attempt: str
     events: Sequence[Numbered]
-    live: bool = False  # Its logger is running, so a new attempt follows all that the store has.
-    after: int | None = None  # An event that the store has had. If it no longer has, the batch is refused.
-    origin: tuple[int, int] | None = None  # For a store that lacks this event, the step that steps go on from.
+    live: bool = False  # From a running logger, whose new attempt is ordered after every stored attempt.
+    after: int | None = None  # An event already applied. A store that has lost it refuses the batch.
+    origin: tuple[int, int] | None = None  # (event number, step): where automatic steps resume in a replaced store.
 
 
 def now() -> int:
@@ -206,7 +206,7 @@ def now() -> int:
 
 
 def new_attempt_id(skew: int = 0) -> str:
-    """Unique, and in the order of time when sorted. None starts with `IMPORTED`."""
+    """A unique id that sorts by time, and never starts with `IMPORTED`."""
     return f"{time.time_ns() + skew * 1000:016x}{os.urandom(8).hex()}"
 
 

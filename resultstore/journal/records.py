@@ -91,7 +91,7 @@ class RecordReader:
             try:
                 records.append((base + position, KINDS[kind](*fields)))
             except (TypeError, IndexError):
-                # Its checksum is right, so it is as it was written.
+                # The checksum is right, so the record is not damaged.
                 if type(kind) is int and (kind >= len(KINDS) or (kind >= 0 and len(fields) > len(KINDS[kind]._fields))):
                     raise _newer(self._name) from None
                 break

@@ -66,7 +66,7 @@ class FileSegment:
         return os.path.exists(self.path)
 
     def sync(self) -> None:
-        """The writer thread may close it meanwhile, once it or its copy has been synced."""
+        """The writer thread may close the file meanwhile, once the segment or its copy has been synced."""
         if self._out:
             try:
                 os.fsync(self._out.fileno())

@@ -33,7 +33,7 @@ def waiting_files(location: Location) -> list[WaitingFile]:
 
 def put_beside_journal(attachment: Attachment, folder: Path, attempt: str, permissions: Permissions) -> Path:
     path = folder / f"{attempt}.{this_host()}.{attachment.sha256}.file"
-    # A second link would tie this store's permissions to those of the one that has the first.
+    # A second link would tie this store's permissions to those of the store with the first link.
     if (staged := attachment.staged) and not path.exists():
         with suppress(OSError):
             if staged.path.stat().st_nlink == 1:

@@ -23,7 +23,7 @@ _STATEMENT_BYTES = 2**24
 
 
 class Link(NamedTuple):
-    """Where an attachment was logged. One that belongs to no result has no seq."""
+    """Where an attachment was logged. `seq` is None for an attachment outside any result."""
 
     event: int
     logged_at: int
@@ -87,7 +87,7 @@ def stored(conn: Connection, *where: ColumnElement[bool]) -> Iterator[tuple[Any,
 
 
 def _has_stamps(conn: Connection) -> bool:
-    return dialect.has_table(conn, settings.name)  # The two came in one revision.
+    return dialect.has_table(conn, settings.name)  # One revision added both `stamp` and this table.
 
 
 def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> None:
@@ -104,7 +104,7 @@ def unlink_latest(conn: Connection, attempt: Attempt, key: str) -> None:
 
 
 def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
-    """Mark an attempt's attachments of later steps. Those of results go with their results."""
+    """Mark an attempt's attachments of later steps. A result's attachments are superseded with the result."""
     c, steps = attachments.c, cut if isinstance(cut, dict) else {EVERY_KEY: cut}
     of_attempt = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
     for key in conn.scalars(select(c.key).where(*of_attempt, c.step > min(steps.values())).distinct()).all():
@@ -124,13 +124,13 @@ def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, st
 
 
 def read(conn: Connection, sha256: str) -> bytes | None:
-    """None for what is not in the database, as a large file is not."""
+    """A content's bytes, or None if they are not in the database, as for a large file."""
     data: bytes | None = conn.scalar(select(contents.c.data).where(contents.c.sha256 == sha256))
     return data
 
 
 def free_unused(conn: Connection, among: Collection[str] | None = None) -> None:
-    """Until commit, nobody stores an attachment."""
+    """Delete the contents that no attachment uses. Other writers cannot store attachments until commit."""
     dialect.lock_name(conn, _LOCK)
     unused = delete(contents).where(~exists().where(attachments.c.sha256 == contents.c.sha256))
     for chosen in [unused] if among is None else (unused.where(contents.c.sha256 == sha256) for sha256 in among):

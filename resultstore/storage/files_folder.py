@@ -20,7 +20,7 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 
 def named_folder(conn: Connection) -> Path | None:
-    """That of a store on a server."""
+    """The folder that is set for a PostgreSQL store, if any."""
     if not dialect.has_table(conn, settings.name):
         return None
     named = conn.scalar(select(settings.c.value).where(settings.c.name == _SETTING))

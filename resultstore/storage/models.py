@@ -109,10 +109,10 @@ class Trial(Base):
     merged_name: Mapped[str | None]  # Its name in the store that it was first merged from.
     source_id: Mapped[str | None]  # Its id in the tool that it was imported from.
     logdir: Mapped[str | None]
-    # That of the attempt that made it. It outlives renames, and is the same in every store that has the trial.
+    # The uid of the trial's first attempt. It survives renames, and is the same in every store that has the trial.
     uid: Mapped[str] = mapped_column(server_default="", unique=True, index=True)
-    recency: Mapped[int] = mapped_column(server_default="0")  # Of namesakes, the highest has logged last.
-    opened_in: Mapped[str | None]  # Once it has been renamed or moved, the experiment that its loggers name.
+    recency: Mapped[int] = mapped_column(server_default="0")  # Orders trials of one requested_name by last write.
+    opened_in: Mapped[str | None]  # For a renamed or moved trial, the experiment that its loggers name.
     archived: Mapped[bool] = mapped_column(server_default=false())
 
 
@@ -153,8 +153,8 @@ class Attempt(Base):
     # JSON lists of the cuts by key that stand beside `resume_from` and `superseded_after`.
     resume_cuts: Mapped[str | None]
     superseded_cuts: Mapped[str | None]
-    # Its results up to `sealed_seq` are in chunks. The later ones are loose: their count, their lowest step,
-    # and a mark that changes whenever they do. Superseded results count as neither.
+    # Results up to `sealed_seq` are in chunks. The `loose` columns describe the later, unchunked results: their count,
+    # their lowest step, and a mark that changes whenever they do. Superseded results count as neither.
     sealed_seq: Mapped[int] = mapped_column(default=0, server_default="0")
     loose: Mapped[int] = mapped_column(default=0, server_default="0")
     loose_step: Mapped[int | None]
@@ -177,7 +177,7 @@ class Key(Base):
 
 
 class Summary(Base):
-    """All that picks need of one key in one trial, over the results that are not superseded."""
+    """The aggregates of one key in one trial, over the results that are not superseded."""
 
     __tablename__ = "_rs_summary"
     __table_args__ = CLUSTERED
@@ -318,8 +318,8 @@ class Attachment(Base):
     size: Mapped[int | None]
     sha256: Mapped[str | None]
     path: Mapped[str | None]
-    superseded: Mapped[bool]  # Where it has a `seq`, its result's row says.
-    stamp: Mapped[str | None]  # What a reference knows its file by. Format 0002 lacks it.
+    superseded: Mapped[bool]  # Only where `seq` is NULL. Otherwise the result's row has the flag.
+    stamp: Mapped[str | None]  # Tells whether a reference's file has changed. Format 0002 lacks it.
 
 
 class Content(Base):

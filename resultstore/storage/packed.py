@@ -1,4 +1,4 @@
-"""The tables that hold results: packed rows, the values that those cannot hold, and column chunks."""
+"""The tables that hold results: packed rows, the side values that rows cannot hold, and column chunks."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, SmallInteger, Table
 from sqlalchemy.orm import Mapped
@@ -29,7 +29,7 @@ class Row(Base):
         Column("present", BigInteger, nullable=False),
         Column("ints", BigInteger, nullable=False),
         Column("bools", BigInteger, nullable=False),
-        Column("aside", BigInteger, nullable=False),
+        Column("aside", BigInteger, nullable=False),  # The slots that have a `SideValue`.
         Column("attempt", Integer, nullable=False),
         Column("step_key", SmallInteger, nullable=False),  # A `step` key gave the step: 1 an int, 2 a float.
         Column("superseded", Boolean, nullable=False),
@@ -70,7 +70,7 @@ class Chunk(Base):
     low_step: Mapped[int | None]
     high_step: Mapped[int | None]
     places: Mapped[bytes | None]  # Which results have the key, unless all do. For steps, each `seq` if they skip.
-    slots: Mapped[bytes | None]  # Whose each number is, in a shared chunk.
+    slots: Mapped[bytes | None]  # Each number's slot, in a shared chunk.
     types: Mapped[bytes | None]  # Each number's kind, where they differ.
     numbers: Mapped[bytes]  # Last, so that SQLite reads the others without it.
 

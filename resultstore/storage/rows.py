@@ -57,7 +57,7 @@ def among(column: ColumnElement[Any], ids: Iterable[int]) -> ColumnElement[bool]
 def fetch(conn: Connection, sql: str) -> list[tuple[Any, ...]]:
     """A few rows straight from the driver, so text is still escaped, and SQLite's booleans are numbers.
 
-    For the quickest questions, where building and compiling an expression would take longer than the answer.
+    For the quickest queries, where building and compiling an expression would take longer than running it.
     """
     with closing(conn.connection.cursor()) as cursor:
         cursor.execute(sql)

@@ -141,7 +141,7 @@ def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series
 def _sources(
     conn: Connection, found: Sequence[_Trial], request: Request
 ) -> tuple[dict[int, list[Stretch]], dict[int, int | None]]:
-    """By trial: its stretches; and where it has results in none, their lowest step, or None to read all its rows."""
+    """By trial: its stretches; and the lowest step of any unchunked results, or None to read all its rows."""
     if request.superseded:
         return {}, dict.fromkeys(trial.id for trial in found)
     sealed = defaultdict(list)
@@ -170,7 +170,7 @@ def _chosen(scan: Scan, request: Request) -> Scan:
 
 
 def _condition(request: Request) -> str:
-    """On the rows."""
+    """The request as an SQL condition on the rows table."""
     condition = "" if request.superseded else " AND NOT superseded"
     return condition + ("" if request.max_step is None else f" AND step <= {request.max_step}")
 

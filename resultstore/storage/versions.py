@@ -50,7 +50,7 @@ def stored_version(conn: Connection, name: str) -> str | None:
 
 
 def checked_version(conn: Connection, name: str) -> str | None:
-    """The revision of what is known to be a store. A newer one that this release may write counts as its own."""
+    """The revision of what is known to be a store. A newer revision that we may write counts as our latest."""
     version: str | None = dialect.run(conn, f"SELECT version_num FROM {VERSION_TABLE}").scalar()
     if version is None or version in REVISIONS:
         return version
@@ -102,7 +102,7 @@ def _create_or_upgrade(database: Database, timeout: float) -> None:
         if version is None:
             create(conn)
         elif version != REVISIONS[-1]:
-            # On a server it gives way, and is tried again: jobs and readers would queue behind it, or deadlock.
+            # On a server the upgrade times out early and is retried: others would queue behind it, or deadlock.
             with nullcontext() if dialect.is_sqlite(conn) else dialect.brief_lock_waits(conn):
                 upgrade(conn)
 
@@ -142,7 +142,7 @@ def migrations_folder() -> Path:
 
 
 def finish_upgrade(conn: Connection, before: Collection[str]) -> None:
-    """Bring the views up to date. What is new since `before` is shared with those who had the rest."""
+    """Bring the views up to date. Relations that are not in `before` get the older relations' grants."""
     views.create_all(conn)
     wide.refresh_all(conn)
     new = set(dialect.relation_names(conn)) - set(before)

@@ -13,7 +13,7 @@ from resultstore.storage.names import TAG_PREFIX, folded, usable_name
 from resultstore.storage.packed import SLOTS
 from resultstore.storage.views import problems, typed_value
 
-# Every connection to a SQLite file parses all its views, so only this many come unasked.
+# Every connection to a SQLite file parses all its views, so only this many experiments get views automatically.
 AUTOMATIC_EXPERIMENTS = 50
 
 _TAG_COLUMNS = 50  # What fits beside `max_columns` keys.

@@ -26,7 +26,7 @@ _FILES_RETRY = 60.0
 
 
 class Delivery:
-    """Used by the writer's thread alone, which is told through the flags what its callers want."""
+    """Used by the writer's thread alone, and told through the flags what callers want."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -93,7 +93,7 @@ class Delivery:
         self.database.close()
 
     def after_failure(self, failure: Exception, cursors: list[JournalCursor]) -> None:
-        """Answer those who are opening as well as reading alone can."""
+        """Answer the loggers that are still opening, as far as possible without writing."""
         if not isinstance(failure, StoreBusyError):
             self._recheck_store(cursors)
         for cursor in cursors:

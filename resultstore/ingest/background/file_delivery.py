@@ -21,11 +21,11 @@ from resultstore.storage.models import settings
 
 
 def deliver(database: Database, timeout: float, own: Collection[str] = (), everything: bool = False) -> list[str]:
-    """For the attempts in `own` and for dead ones or, with `everything`, for all. Returns the problems."""
+    """Move the files of attempts in `own` and of dead attempts or, with `everything`, of all. Returns the problems."""
     location = database.location
     for folder in location.journal_folders:
         filecopies.remove_abandoned(folder)
-    if location.path:  # The store's own may have been changed.
+    if location.path:  # The store's permissions may have changed.
         Permissions.like(location.path).give(files_folder.default_folder(location))
     waiting = [file for file in waiting_files(location) if everything or file.attempt in own or _has_ended(file)]
     if not waiting:
@@ -51,7 +51,7 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
 
 
 def remove_unused(database: Database, digests: Collection[str], timeout: float) -> None:
-    """Under the lock, so that no logger takes a file for stored just before it goes."""
+    """Delete unused contents under the write lock, so that no logger counts on a file that is about to go."""
     with database.write(timeout) as conn:
         contents.free_unused(conn, digests)
         folder = files_folder.folder_of(database.location, conn)
@@ -65,7 +65,7 @@ def _has_ended(file: WaitingFile) -> bool:
 
 
 def _is_abandoned(file: WaitingFile) -> bool:
-    """Whether its call never returned, or its trial has been deleted. Another host's journal may be on its way."""
+    """Whether the file's logging call never returned, or its trial is deleted. Another host's journal may yet come."""
     with suppress(OSError):
         others = (path for path in file.path.parent.glob(f"{file.attempt}.*") if path.suffix != ".file")
         return file.host == this_host() and next(others, None) is None

@@ -17,22 +17,22 @@ class JournalCursor:
         self.trial = journal.started.trial
         self._notice: str | None = None
         self.refusal: ResultStoreError | None = None
-        self.awaited = True  # Its opener still waits to hear how the name was settled.
+        self.awaited = True  # The logger's constructor is still waiting for the trial's name.
         self.ending = False
-        self.stored = False  # The store has had a batch of it.
+        self.stored = False  # A batch of this journal has been committed.
         self._named = self._warned = False
         self._opener_lock = threading.Lock()
         self.damaged = False
         self.reclaimed_results = 0
-        self.reclaimed_join = 0  # The latest `Joined`: how many results those made is unknown.
+        self.reclaimed_join = 0  # The latest reclaimed `Joined`. How many results such events made is unknown.
         self.pending_bytes = 0
         self._pending: list[events.Numbered] = []
         self._heartbeat_at = time.monotonic()
         self._goal = (0, 0)
         self._applied: int | None = None  # The latest event that the store is known to have had.
-        self._confirmed = False  # Whether this round has seen that it still has.
+        self._confirmed = False  # Whether this round has seen that the store still has `_applied`.
         self._previous_step: int | None = None
-        self._origin: tuple[int, int] | None = None  # The event and step after which the oldest segment goes on.
+        self._origin: tuple[int, int] | None = None  # (event number, step) just before the oldest segment.
         self._reader: RecordReader
         self._segment_results = self._segment_join = 0
         self._read_oldest()
@@ -43,12 +43,12 @@ class JournalCursor:
         self._read_oldest()
 
     def set_goal(self) -> None:
-        """Take all that has been logged so far as the work to do."""
+        """Make the journal's current end the goal of this round."""
         last = self.journal.segments[-1]
         self._goal, self._confirmed = (last.number, last.size()), False
 
     def force_heartbeat(self) -> None:
-        """Send a batch even if there is nothing new, to learn whether the store still has the earlier ones."""
+        """Send a batch even if there is nothing new, to learn whether the store still has earlier batches."""
         self._heartbeat_at = -float("inf")
 
     def load(self, room: int) -> None:
@@ -92,7 +92,7 @@ class JournalCursor:
         self._pending, self.pending_bytes, self._heartbeat_at, self._confirmed = [], 0, time.monotonic(), True
 
     def record_outcome(self, outcome: Outcome) -> None:
-        """Take the name that the store gave, or would give, and how far it has come."""
+        """Record the trial name that the store gave or would give, and the latest event that the store has."""
         if outcome.notice and (not self._named or outcome.trial != self.trial):
             self._notice = outcome.notice
             self._warned = True
@@ -104,13 +104,13 @@ class JournalCursor:
                 self._origin = 1, outcome.base_step
 
     def refuse(self, error: ResultStoreError) -> None:
-        """Takes effect only while its opener is there to raise it."""
+        """Record the store's refusal, but only while the logger's constructor is waiting to raise it."""
         with self._opener_lock:
             if self.awaited:
                 self.refusal = error
 
     def stop_waiting(self) -> str | None:
-        """For its opener: raises the store's refusal, or returns what the user should be told."""
+        """For the logger's constructor: raise the store's refusal, or return a notice for the user."""
         with self._opener_lock:
             self.awaited = False
             notice, self._notice = self._notice, None
@@ -119,7 +119,7 @@ class JournalCursor:
         return notice
 
     def take_warnings(self, outcome: Outcome) -> list[str]:
-        """What the writer has to tell, as the opener has gone on."""
+        """The warnings that the writer must give, because the logger's constructor has returned."""
         with self._opener_lock:
             if self.awaited:
                 return []

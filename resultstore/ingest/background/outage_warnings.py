@@ -1,4 +1,4 @@
-"""Tell the user, once for each spell, that results are not getting through."""
+"""Warn the user, once for each outage, that results are not reaching the store."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ class OutageWarnings:
         self._failures = 0
 
     def update(self, failure: Exception | None, cursors: Sequence[JournalCursor]) -> None:
-        """Take in how a round of the writer went."""
+        """Warn if this round of the writer shows an outage."""
         journals = [
             cursor.journal for cursor in cursors if not cursor.refusal and not (cursor.ending and failure is None)
         ]

@@ -1,4 +1,4 @@
-"""Bring in the journals that their writers left behind."""
+"""Apply the journals that dead or offline writers left behind."""
 
 import os
 import time
@@ -74,7 +74,7 @@ def abandoned_journals(location: Location) -> list[Path]:
 
 
 def live_journals(location: Location) -> list[Segments]:
-    """Those whose writers are at work on the store."""
+    """The journals whose writers are running and not offline."""
     found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
     return [segments for segments in found if _is_dead(segments) is False]
 
@@ -107,7 +107,7 @@ def recover(
 
 
 def is_of_older_release(segments: Segments) -> bool:
-    """Whether its writer, if it lives, is one that an upgrade of the store cuts off."""
+    """Whether the journal comes from a release too old to write to an upgraded store."""
     with suppress(OSError, StoreVersionError), open(segments[-1][1], "rb") as file:
         return records.checked_format(file.read(64), file.name) < _OLDEST_WRITER
     return False

@@ -44,7 +44,7 @@ class Writer:
 
     def open(self, cursor: JournalCursor) -> None:
         """Start carrying a journal. Waits for its name to be settled, but not for a locked or absent store."""
-        # A refusal can only be raised now, so for that it is worth queueing behind other loggers.
+        # A refusal can only be raised now, so if_exists="error" is worth queueing behind other loggers.
         must_be_new = cursor.journal.started.if_exists == "error"
         with self._changed:
             self.cursors.append(cursor)
@@ -171,7 +171,7 @@ _registering = threading.RLock()
 
 
 def writer_for(location: Location) -> Writer:
-    """The process's one writer for a store. Idle ones are kept a while, for the SQL that they have compiled."""
+    """The process's one writer for a store. Idle writers are cached for their compiled SQL."""
     with _registering:
         writer = _writers.pop(location, None) or Writer(location)
         for idle in [known for known, other in _writers.items() if other.is_idle][:-_IDLE_WRITERS]:

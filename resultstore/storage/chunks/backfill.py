@@ -1,4 +1,4 @@
-"""Give chunks to the results that lack them, such as those of an older release, and hold no logger up."""
+"""Give chunks to the results that lack them, such as an older release's, without blocking loggers."""
 
 import math
 import time
@@ -68,7 +68,7 @@ def _due(selected: Any) -> Select[Any]:
 class _Backfill:
     def __init__(self) -> None:
         self.sealed = 0
-        # An attempt's spans, which are good until somebody else changes its mark.
+        # An attempt's spans, valid until another writer changes its `loose_mark`.
         self._spans: deque[sealing.Span] = deque()
         self._mark = self._counted = 0
 
@@ -86,7 +86,7 @@ class _Backfill:
         if not self._spans or attempt.loose_mark != self._mark:
             self._spans = deque(sealing.unchunked_spans(conn, trial, attempt))
         if not (self._spans and sealing.seal_span(conn, trial, attempt, span := self._spans.popleft())):
-            return False  # Its rows are damaged.
+            return False  # The attempt's rows are damaged.
         self._mark = attempt.loose_mark = sealing.new_mark()
         self.sealed += span.results
         return True

@@ -17,7 +17,7 @@ _TYPE_BYTES = {kind: bytes((kind,)) for kind in (FLOAT, INT, BOOL)}
 
 
 class _Values:
-    """One key's. As bytes, which take a quarter of the room of a list, and which the garbage collector skips."""
+    """One key's values, as bytes, which take a quarter of the room of a list, and which the garbage collector skips."""
 
     __slots__ = ("doubles", "places", "types")
 
@@ -36,7 +36,7 @@ class _Values:
 
 class ChunkBuilder:
     def __init__(self) -> None:
-        self.mark = 0  # It has all of an attempt's unchunked results for as long as that attempt has this `loose_mark`.
+        self.mark = 0  # The builder has all of an attempt's unchunked results while this equals its `loose_mark`.
         self.seqs: list[int] = []
         self._steps: list[int] = []
         self._times: list[int] = []
@@ -64,7 +64,7 @@ class ChunkBuilder:
         return len(self.seqs) >= layout.STRETCH_RESULTS or self._count >= layout.STRETCH_VALUES
 
     def add(self, packer: Packer, positions: Mapping[str, int]) -> None:
-        """Take in a batch, but for its superseded results."""
+        """Add a batch's results, except those that are superseded."""
         for group, places in zip(packer.groups, self._place(packer.groups), strict=True):
             length = len(places)
             live = None if group.all_live else [not gone for gone in group.superseded]
@@ -81,7 +81,7 @@ class ChunkBuilder:
                 values.doubles += as_doubles(*(compress(numbers, live) if live else numbers))
 
     def amend(self, changes: Changes) -> None:
-        """Take in those that concern its results."""
+        """Apply the changes to results that this builder holds."""
         for position, key_changes in changes.items():
             for seq, _, old, new in key_changes:
                 place = bisect.bisect_left(self.seqs, seq)
@@ -136,7 +136,7 @@ class ChunkBuilder:
             )
 
     def _place(self, groups: Sequence[ResultGroup]) -> list[Sequence[int]]:
-        """Add the results in logged order. Returns the places that each group's have got."""
+        """Add the results in logged order. Returns each group's places in the stretch."""
         start = len(self.seqs)
         if len(groups) == 1 and groups[0].all_live:
             self.seqs += groups[0].seqs
@@ -167,7 +167,7 @@ def _kinds(types: bytes | bytearray) -> int:
 
 
 def _in_order(values: _Values) -> _Values:
-    """For a key that every result has. It came a group at a time."""
+    """Put into logged order the values of a key that every result has, which arrived a group at a time."""
     places, numbers = layout.unpacked("H", values.places), layout.unpacked("d", values.doubles)
     order = sorted(range(len(places)), key=places.__getitem__)
     ordered = _Values()

@@ -8,10 +8,10 @@ STRETCH_RESULTS, STRETCH_VALUES = 2048, 2**18  # A stretch is sealed once it has
 MOST_RESULTS = 2**16 - 1  # A place in a stretch takes two bytes.
 RARE = 16  # A key with fewer values in a stretch shares one chunk with the other such keys of its block.
 
-# The positions of the chunks that are no key's own. The one of steps also describes its stretch.
+# The positions of the chunks that belong to no single key. The chunk of steps also describes its stretch.
 STEPS, TIMES, _FIRST_SHARED = -1, -2, -3
 
-SIDE_VALUE = 128  # With the kinds of value: the side table has the value as it was logged.
+SIDE_VALUE = 128  # A bit beside the kinds of value: the side table has the value as it was logged.
 
 # The last byte of an array says how to read the rest: as `struct` does, or as a start and a stride.
 RANGE = "r"
@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
 
 
 def shared_position(block: int) -> int:
-    """It is its own inverse, and so also gives a shared chunk's block."""
+    """The position of a block's shared chunk. The function is its own inverse, so it also gives the block."""
     return _FIRST_SHARED - block
 
 
@@ -61,7 +61,7 @@ def of_integers(values: list[int]) -> bytes:
 
 
 def of_doubles(data: bytes | bytearray) -> bytes:
-    """In the fewest bytes that change no bit. One number stands for a chunk of equal ones."""
+    """Encode doubles losslessly in the fewest bytes. A constant chunk stores a single number."""
     first = bytes(data[:8])
     if data.endswith(first) and data == first * (len(data) // 8):
         return first + b"d"
@@ -86,5 +86,5 @@ def as_sequence(array: bytes, length: int) -> Sequence[Any]:
 
 
 def seqs_of(head: Chunk) -> Sequence[int]:
-    """From a stretch's chunk of steps."""
+    """The `seq` of each result in a stretch, given its chunk of steps."""
     return as_sequence(head.places, head.length) if head.places else range(head.first_seq, head.first_seq + head.length)

@@ -38,7 +38,7 @@ class Stretch:
     high_step: int
     seqs: bytes | None
     picked: NDArray[np.uint16] | None = None  # The places of the results that are shown, in order; None for all.
-    start: int = 0  # The row of the answer that the first of those goes to.
+    start: int = 0  # The output row of the first shown result.
 
     @property
     def shown(self) -> int:
@@ -50,10 +50,10 @@ class Stretch:
 
 
 class Values(NamedTuple):
-    """Some of one key's."""
+    """Some of one key's values."""
 
     key: Key
-    rows: slice | Indexes  # Of the answer.
+    rows: slice | Indexes  # Rows of the output.
     numbers: NDArray[Any]
     kinds: int | NDArray[Any]
 
@@ -81,7 +81,7 @@ class Scan:
         self._positions = [*keys, *{layout.shared_position(position // SLOTS) for position in keys}]
         self._stretches = {(stretch.trial_id, stretch.first_seq): stretch for stretch in stretches}
         self._all = len(stretches)
-        self.with_side_values: set[int] = set()  # The trials, once `values` has been read.
+        self.with_side_values: set[int] = set()  # Ids of the trials that have side values, once `values` has run.
 
     @property
     def stretches(self) -> Iterable[Stretch]:
@@ -110,7 +110,7 @@ class Scan:
         self._keep(one for one in (*whole, *parts) if one.shown)
 
     def choose_last(self, count: int, max_step: int | None) -> None:
-        """Those that can hold one of their trial's last `count` results, by attempt and step."""
+        """Keep the stretches that can hold any of their trial's last `count` results, by attempt and step."""
         kept = []
         latest_first = sorted(self.stretches, key=lambda one: (one.trial_id, one.attempt, one.low_step), reverse=True)
         for _, group in itertools.groupby(latest_first, lambda one: one.trial_id):

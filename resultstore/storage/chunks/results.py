@@ -30,7 +30,7 @@ class Result(NamedTuple):
 
 
 def live(conn: Connection, trial_id: int, positions: Collection[int]) -> Iterator[Result]:
-    """Those that are not superseded, in logged order. They have the values at `positions`, and perhaps others."""
+    """The live results in logged order, with the values at `positions` and perhaps others."""
     epoch, trusted, loose_step = dialect.run(
         conn,
         f"SELECT epoch, {is_accounted_for('t')}, (SELECT min(loose_step) FROM _rs_attempt WHERE trial_id = t.id) "

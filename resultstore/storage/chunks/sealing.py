@@ -23,7 +23,7 @@ _SECONDS = 0.1  # For how long one transaction goes on to further stretches that
 
 
 class Span(NamedTuple):
-    """Where the rows have the results for one stretch."""
+    """The range of rows that holds one stretch's results."""
 
     last_seq: int
     low_step: int
@@ -66,7 +66,7 @@ class Sealer:
                 builder.mark, self._builders[attempt.uid] = attempt.loose_mark, builder
 
     def seal(self, conn: Connection, trial: Trial, attempt: Attempt, has_stopped: bool) -> None:
-        """Seal the stretches that are full and, of an attempt that has stopped, the last one too."""
+        """Seal the stretches that are full and, of an attempt that has stopped, the last stretch too."""
         if builder := self._take(attempt):
             if has_stopped or builder.is_full:
                 _write(conn, attempt, builder, None)
@@ -89,7 +89,7 @@ def new_mark() -> int:
 
 
 def unchunked_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Span]:
-    """In logged order, in one scan."""
+    """Divide an attempt's unchunked results into spans, in logged order, with one scan."""
     values = conn.scalar(select(func.sum(summaries.c["count"])).where(summaries.c.trial_id == trial.id))
     width = int(values or 0) // max(trial.num_results, 1) + 1
     length = max(min(layout.STRETCH_RESULTS, layout.STRETCH_VALUES // width), layout.RARE)
@@ -176,7 +176,7 @@ def reseal(session: Session, trial: Trial) -> None:
 def is_accounted_for(trial: str) -> str:
     """SQL: whether each of a trial's results is in a chunk or counted as unchunked. Only then are its chunks read.
 
-    It is not so for results older than chunks, nor where somebody has deleted chunks.
+    False for results stored before chunks existed, and where chunks have been deleted.
     """
     sealed = f"SELECT sum(length) FROM _rs_chunk c WHERE c.trial_id = {trial}.id AND c.position = {layout.STEPS}"
     loose = f"SELECT sum(loose) FROM _rs_attempt a WHERE a.trial_id = {trial}.id"

@@ -45,7 +45,7 @@ def replace(
     positions: Mapping[str, int],
     key_count: int,
 ) -> Changes:
-    """`new` has each of the old results, in the same place. Returns how the live ones have changed."""
+    """`new` has each of the old results, in the same place. Returns the changes to live results."""
     steps = {result.seq: result.step for result in old}
     conn.execute(delete(rows).where(rows.c.trial_id == attempt.trial_id, *_chosen(steps, key_count)))
     side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)

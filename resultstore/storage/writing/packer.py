@@ -21,7 +21,7 @@ _FIXED_COLUMNS = rows.c.keys()[:-SLOTS]
 
 
 class Change(NamedTuple):
-    """To one value of a stored result. None: it had, or has, no such key."""
+    """A change to one value of a stored result. `old` or `new` is None where the result lacks the key."""
 
     seq: int
     step: int
@@ -94,7 +94,7 @@ class ResultGroup:
 
 
 def _last_of(steps: Sequence[int]) -> int:
-    """Where the highest step is; of equal ones, the later."""
+    """The index of the highest step, and of the last if several are equal."""
     return len(steps) - 1 - steps[::-1].index(max(steps))
 
 
@@ -183,7 +183,7 @@ class Packer:
 
 
 def _statement_sizes(conn: Connection, count: int, width: int) -> list[int]:
-    """Long ones recur. SQLite takes several times as long to prepare a new INSERT as to run one that it has kept."""
+    """Row counts for INSERTs, rounded so that they recur. Preparing takes SQLite several times as long as running."""
     most = dialect.max_variables(conn) // width
     whole, rest = divmod(count, most)
     parts = [whole * most, *([rest] if rest < 2 * _SIZE_STEP else [rest - rest % _SIZE_STEP, rest % _SIZE_STEP])]

@@ -19,7 +19,7 @@ Cut = int | dict[str, int]
 
 
 def supersede(conn: Connection, experiment_id: int, attempt: Attempt, cut: Cut) -> bool:
-    """Returns whether there were any."""
+    """Mark the attempt's results past the cut as superseded. Returns whether there were any."""
     firsts = []
     for past in _past(conn, experiment_id, attempt.trial_id, cut):
         conditions = [*past, rows.c.attempt_id == attempt.id]
@@ -44,7 +44,7 @@ def attempt_totals(conn: Connection, trial_id: int) -> list[list[int]]:
 
 
 def count_results(conn: Connection, trial_id: int, attempt_id: int) -> int:
-    """Superseded or not."""
+    """How many results the attempt has, superseded or not."""
     of_attempt = rows.c.trial_id == trial_id, rows.c.block == 0, rows.c.attempt_id == attempt_id
     return conn.scalar(select(func.count()).where(*of_attempt)) or 0
 

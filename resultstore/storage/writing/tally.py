@@ -78,7 +78,7 @@ class Tally:
         self._add_to_total(numbers)
 
     def remove_numbers(self, numbers: Sequence[float]) -> None:
-        """Take them out of the count and the total. The extremes stay."""
+        """Take numbers out of the count and the total. The extremes stay."""
         self.count -= len(numbers)
         self._add_to_total([-number for number in numbers])
 
