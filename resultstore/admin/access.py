@@ -22,7 +22,6 @@ from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background import file_delivery, recovery
-from resultstore.journal.segments import lock_path
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
@@ -145,15 +144,12 @@ def _stamp(path: Path | str) -> tuple[int, int] | None:
 
 
 def create(location: Location) -> None:
-    database = database_at(location)
-    try:
+    with closing(database_at(location)) as database:
         if location.path:
             with database.translating():
                 location.path.parent.mkdir(parents=True, exist_ok=True)
         if versions.version_of(database) is None:
             versions.prepare(database, store_timeout())
-    finally:
-        database.close()
 
 
 def sync(location: Location) -> recovery.SyncReport:
@@ -178,8 +174,7 @@ def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None
     last, folders = _reader_states[database], [_stamp(folder) for folder in database.location.journal_folders]
     if time.monotonic() - last.at >= _RECOVERY_INTERVAL or folders != last.folders or any(map(is_free, last.live)):
         last.problems = recover(database, timeout)
-        live = recovery.live_journals(database.location)
-        last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
+        last.live = recovery.live_locks(database.location)
         # Modification times are coarse: a folder that has just changed may change again unseen.
         settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
         last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None

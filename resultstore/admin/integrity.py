@@ -13,7 +13,6 @@ from resultstore.admin import large_files
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.cells import to_cell
-from resultstore.core.packing import pack
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.db.location import Location
@@ -23,6 +22,7 @@ from resultstore.storage import contents, views
 from resultstore.storage.chunks import results
 from resultstore.storage.models import attachments, experiments, summaries, trials
 from resultstore.storage.rows import StoredResult, key_names, live_results
+from resultstore.storage.writing.amendments import is_same
 from resultstore.storage.writing.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
@@ -128,9 +128,8 @@ def _copies(conn: Connection, trial_id: int, names: dict[int, str]) -> Iterator[
 
 
 def _is_copy(copy: results.Result | None, result: StoredResult) -> bool:
-    # Packed, NaN equals itself, and 1, 1.0 and True differ.
     same_place = copy is not None and copy[:-1] == (result.seq, result.step, result.attempt, result.logged_at)
-    return copy is not None and same_place and pack(copy.values, contents=False) == pack(result.values, contents=False)
+    return copy is not None and same_place and is_same(copy.values, result.values)
 
 
 def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:

@@ -1,7 +1,6 @@
 """Copy other stores in."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -14,6 +13,7 @@ from resultstore.admin import large_files
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
+from resultstore.core.text import unused_name
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError
@@ -145,9 +145,7 @@ def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
             taken.add(settled.setdefault(id, former_name))
     for id, _, former_name in merged:
         if id not in settled:
-            settled[id] = next(
-                name for number in itertools.count(2) if (name := f"{former_name}-{number}") not in taken
-            )
+            settled[id] = unused_name(former_name, taken.__contains__)
             taken.add(settled[id])
     moving = [id for id, name, _ in merged if name != settled[id]]
     for names in ({id: os.urandom(16).hex() for id in moving}, settled):  # Two may swap names.

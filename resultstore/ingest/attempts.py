@@ -90,12 +90,6 @@ def _late_attempt_number(session: Session, trial: Trial, late: Started) -> int:
     return trial.last_attempt or trial.num_attempts
 
 
-def lock_experiment(session: Session, experiment: Experiment) -> None:
-    """Keep other writers from changing it until commit, and see what they have changed."""
-    session.flush()
-    session.refresh(experiment, with_for_update={"key_share": True})
-
-
 def experiment_named(session: Session, name: str) -> Experiment:
     """The experiment of this name, created if needed."""
     named = select(Experiment).where(Experiment.name == name)

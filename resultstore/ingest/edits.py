@@ -11,7 +11,7 @@ from resultstore.db import dialect
 from resultstore.ingest import attempts, configs, naming
 from resultstore.journal.events import ARCHIVED, EXPERIMENT, NAME, Edited
 from resultstore.storage import saved_views, wide
-from resultstore.storage.keytable import KeyTable
+from resultstore.storage.keytable import KeyTable, lock_experiment
 from resultstore.storage.models import Attempt, Experiment, Trial, edits, experiments, keys, trials
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.storage.writing import relocation
@@ -65,11 +65,11 @@ def _move(session: Session, trial: Trial, source: Experiment, target: Experiment
         relocation.relocate(conn, trial, {key.position: positions[key.name] for key in found}, of_config)
     _place(session, trial, target, (trial.merged_name if copied else None) or trial.name, copied)
     trial.revision = os.urandom(6).hex()
-    attempts.lock_experiment(session, target)
+    lock_experiment(session, target)
     target.key_revision += 1  # The trial's tags may be new to the target.
     target.driver = target.driver or source.driver
     session.flush()
-    attempts.lock_experiment(session, source)
+    lock_experiment(session, source)
     if not conn.scalar(select(exists().where(trials.c.experiment_id == source.id))):
         saved_views.follow_experiment(conn, source.name, target.name)
         wide.drop(conn, source.id)

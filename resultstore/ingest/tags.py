@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
 from resultstore.db import dialect
-from resultstore.ingest.attempts import lock_experiment
+from resultstore.storage.keytable import lock_experiment
 from resultstore.storage.models import Experiment, tags, trials
 
 

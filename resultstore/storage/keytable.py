@@ -13,6 +13,12 @@ from resultstore.storage.models import Experiment, keys
 from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, RESULT_PREFIX, folded, usable_name
 
 
+def lock_experiment(session: Session, experiment: Experiment) -> None:
+    """Keep other writers from changing the experiment until commit, and see what they have changed."""
+    session.flush()
+    session.refresh(experiment, with_for_update={"key_share": True})
+
+
 @dataclass(slots=True)
 class _Key:
     position: int
@@ -43,8 +49,7 @@ class KeyTable:
         if outdated():
             self._catch_up(session, experiment)
         if outdated() and not dialect.is_sqlite(session.connection()):
-            session.flush()
-            session.refresh(experiment, with_for_update={"key_share": True})
+            lock_experiment(session, experiment)
             self._catch_up(session, experiment)
         if names := outdated():
             self._store(session, experiment, {name: kinds[name] for name in names}, is_param)

@@ -73,10 +73,12 @@ def abandoned_journals(location: Location) -> list[Path]:
     return [path for path in abandoned if path.exists()]
 
 
-def live_journals(location: Location) -> list[Segments]:
-    """The journals whose writers are running and not offline."""
+def live_locks(location: Location) -> list[Path]:
+    """The lock of each journal whose writer is running and not offline."""
     found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
-    return [segments for segments in found if _is_dead(segments) is False]
+    return [
+        lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in found if _is_dead(segments) is False
+    ]
 
 
 def recover(

@@ -33,7 +33,7 @@ def read(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: i
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Packed, NaN equals itself, and 1, 1.0 and True differ."""
+    """Compares packed values, in which NaN equals itself, and 1, 1.0 and True differ."""
     return pack(one, contents=False) == pack(other, contents=False)
 
 
