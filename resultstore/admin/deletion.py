@@ -11,8 +11,7 @@ from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
-from resultstore.storage import contents, wide
-from resultstore.storage.files_folder import large_file_digests
+from resultstore.storage import contents, files_folder, wide
 from resultstore.storage.models import Base, attempts, experiments, trials
 from resultstore.storage.rows import among
 
@@ -34,7 +33,7 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "
                 "Stop it first; if it ran offline, run `resultstore sync` too."
             )
-        large = large_file_digests(conn, selection.condition)
+        large = files_folder.digests(conn, selection.condition)
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
             for experiment_id in selection.experiments:

@@ -42,11 +42,7 @@ def problems(database: Database, location: Location) -> list[str]:
             found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
             outside = [] if damage else _files_outside(conn, location)
         # With the transaction over, as hashing can take long.
-        found += [
-            f"{owner}: {path} {change}."
-            for owner, path, attachment in outside
-            if (change := _change_in(path, attachment))
-        ]
+        found += [f"{owner}: {path} {change}." for owner, path, file in outside if (change := _change_in(path, file))]
     except CorruptStoreError as error:
         found.append(str(error))
     return found
@@ -145,9 +141,7 @@ def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
 def _broken_views(conn: Connection) -> Iterator[str]:
     found = conn.execute(select(experiments).where(experiments.c.progress_view.is_not(None))).all()
     lagging = {
-        name: experiment.view_revision != experiment.key_revision
-        for experiment in found
-        for name in (experiment.progress_view, experiment.trials_view)
+        name: row.view_revision != row.key_revision for row in found for name in (row.progress_view, row.trials_view)
     }
     for name in [*views.definitions(conn), *lagging]:
         if relations.is_ours(conn, name) is False:

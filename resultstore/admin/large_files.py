@@ -44,7 +44,7 @@ def _folder(conn: Connection, location: Location) -> Path:
 
 def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[bool] | None = None) -> dict[str, Path]:
     """The large files of some trials, by default of all, by their SHA-256."""
-    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.large_file_digests(conn, chosen)}
+    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.digests(conn, chosen)}
 
 
 def copy_in(target: Database, sources: dict[str, Path]) -> None:
@@ -80,10 +80,7 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
     for is_first in (True, False):
         with database.read() as conn:
             found = [
-                old / sha256
-                for sha256 in files_folder.large_file_digests(conn)
-                for old in before
-                if os.path.exists(old / sha256)
+                old / sha256 for sha256 in files_folder.digests(conn) for old in before if os.path.exists(old / sha256)
             ]
         for path in found:
             if not os.path.samefile(path.parent, folder):

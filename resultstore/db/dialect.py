@@ -127,13 +127,11 @@ def insert_rows(
     target = f"{table.name} ({', '.join(map(quote, names))})"
     if is_sqlite(conn):
         # Few statements, not executemany: each of its rows retakes the GIL under the write lock.
-        row_marks = f"({','.join('?' * len(names))})"
+        marks = f"({','.join('?' * len(names))})"
         verb, size = "REPLACE" if replace else "INSERT", max_variables(conn) // len(names) * len(names)
         values = itertools.chain.from_iterable(rows)
         while chunk := tuple(itertools.islice(values, size)):
-            conn.exec_driver_sql(
-                f"{verb} INTO {target} VALUES {','.join([row_marks] * (len(chunk) // len(names)))}", chunk
-            )
+            conn.exec_driver_sql(f"{verb} INTO {target} VALUES {','.join([marks] * (len(chunk) // len(names)))}", chunk)
     elif replace:
         primary = table.primary_key.columns.keys()
         changes = ", ".join(f"{quote(name)} = excluded.{quote(name)}" for name in names if name not in primary)

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,10 +38,8 @@ class Location:
 
     @property
     def passwords(self) -> list[str]:
-        named = (
-            value for key, values in self.url.normalized_query.items() if key.endswith("password") for value in values
-        )
-        return [password for password in (self.url.password, *named) if password]
+        named = (values for key, values in self.url.normalized_query.items() if key.endswith("password"))
+        return [password for password in itertools.chain([self.url.password], *named) if password]
 
     @property
     def journal_folders(self) -> list[Path]:

@@ -97,7 +97,7 @@ def correction(flat: Mapping[str, Any], key: str, value: Any) -> Correction:
     return [value, [_digest(flat, key)]]
 
 
-def merge_corrections(earlier: Correction, later: Correction) -> Correction:
+def combine(earlier: Correction, later: Correction) -> Correction:
     wrong = {*earlier[1], *later[1], _digest({"": earlier[0]}, "")} - {_digest({"": later[0]}, "")}
     return [later[0], sorted(wrong)]
 

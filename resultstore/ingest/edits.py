@@ -26,9 +26,7 @@ def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attem
     is_correction = edit.field.startswith(CONFIG_PREFIX)
     if is_correction and known:
         both = [unpack(known.value), edit.value]
-        edit = Edited(
-            max(edit.at, known.updated_at), edit.field, configs.merge_corrections(*(both if is_later else both[::-1]))
-        )
+        edit = Edited(max(edit.at, known.updated_at), edit.field, configs.combine(*(both if is_later else both[::-1])))
     elif not is_later:
         return experiment
     dialect.insert_rows(conn, edits, [(trial.id, escape(edit.field), pack(edit.value), edit.at)], replace=True)

@@ -35,9 +35,7 @@ def join_results(
         steps = {event.step for _, event in part if type(event) is Joined}
         latest = {seq: step for step, seq in amendments.latest_seqs(conn, attempt, steps).items()} if steps else {}
         completed = {event.event: event for _, event in part if type(event) is Completed}
-        seqs = (
-            amendments.seqs_by_event(conn, attempt, {entry.step for entry in completed.values()}) if completed else {}
-        )
+        seqs = amendments.seqs_by_event(conn, attempt, {e.step for e in completed.values()}) if completed else {}
         wanted = latest | {seqs[event]: entry.step for event, entry in completed.items() if event in seqs}
         names = key_names(conn, experiment_id) if wanted else {}
         stored = [

@@ -25,7 +25,7 @@ from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
 from resultstore.storage.writing import amendments, summaries
-from resultstore.storage.writing.packer import Packer, PlacedResults
+from resultstore.storage.writing.packer import Packer, ResultBuffer
 from resultstore.storage.writing.supersession import Cut, attempt_totals, supersede
 from resultstore.storage.writing.tally import Tally
 
@@ -72,7 +72,7 @@ class TrialUpdate:
         self._keys, self._cache, self._sealer = keys, cache, sealer
         self._resumed: list[Attempt] = []  # Attempts that have lost results to a resume.
         self._results: list[tuple[int, Any]] = []
-        self._placed = PlacedResults()
+        self._placed = ResultBuffer()
         self._configs: list[configs.Change] = []
         self._entries: list[tuple[Any, ...]] = []
         self._summaries_are_stale = self._logged = self._may_restart = False
@@ -259,7 +259,7 @@ class TrialUpdate:
             return
         packer = Packer(self._placed)
         self._links += contents.links_in(self._placed, packer.kinds, self.trial.epoch)
-        self._placed = PlacedResults()
+        self._placed = ResultBuffer()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         self._sealer.add(self.attempt, packer, positions)
@@ -274,7 +274,7 @@ class TrialUpdate:
         return self._cache.tallies
 
     def _amend(self, changed: list[joining.Amendment], key_count: int) -> None:
-        trial, placed, linked = self.trial, PlacedResults(), set()
+        trial, placed, linked = self.trial, ResultBuffer(), set()
         for result, had, values in changed:
             _, step_key, apart = _split_step_key(result.step, values)
             elapsed = result.logged_at - trial.epoch
@@ -328,9 +328,8 @@ class TrialUpdate:
     def _write_links(self) -> None:
         links, self._links = self._links, []
         contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, links)
-        for cut in (
-            (self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)) if links else ()
-        ):
+        cuts = self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)
+        for cut in cuts if links else ():
             if cut is not None:
                 contents.supersede(self.conn, self.attempt, cut)
 

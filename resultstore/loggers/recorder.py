@@ -19,7 +19,7 @@ from resultstore.db.location import Location
 from resultstore.db.mounts import Mount, clock_lead, mount_of
 from resultstore.errors import StoreBusyError, StoreUnavailableError, say
 from resultstore.ingest.background.journal_cursor import JournalCursor
-from resultstore.ingest.background.outage_warnings import describe_pending_results
+from resultstore.ingest.background.outage_warnings import where_results_wait
 from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
@@ -158,7 +158,7 @@ class Recorder:
             else:
                 self.writer.flush(store_timeout() if timeout is None else timeout, ending)
         except StoreBusyError as error:
-            raise StoreBusyError(f"{error} {describe_pending_results(self.journal, self.writer.database)}") from None
+            raise StoreBusyError(f"{error} {where_results_wait(self.journal, self.writer.database)}") from None
         finally:
             if (dropped := self.journal.dropped) > self._dropped_reported:
                 self._dropped_reported = dropped

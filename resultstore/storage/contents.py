@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, null, select, update
@@ -12,10 +13,11 @@ from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
 from resultstore.storage.models import Attempt, attachments, contents, settings
 from resultstore.storage.rows import result_at
-from resultstore.storage.writing.packer import PlacedResults
+from resultstore.storage.writing.packer import ResultBuffer
 from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
+_DESCRIPTION = attrgetter("kind", "caption", "media_type", "size", "sha256", "path")
 _SCALARS = {str, float, int, bool, type(None)}
 _LOCK = "resultstore contents"
 _LOOKUP_SIZE = 900
@@ -35,10 +37,10 @@ class Link(NamedTuple):
     superseded: bool = False
 
 
-def links_in(results: PlacedResults, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
+def links_in(results: ResultBuffer, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
     for names, flat in results.by_keys.items():
-        width = PlacedResults.FIELDS + len(names)
-        for offset, name in enumerate(names, PlacedResults.FIELDS):
+        width = ResultBuffer.FIELDS + len(names)
+        for offset, name in enumerate(names, ResultBuffer.FIELDS):
             if not kinds[name] & TEXT or _are_plain(flat[offset::width]):
                 continue
             for index in range(offset, len(flat), width):
@@ -59,19 +61,8 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
     _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
     owner = trial_id, attempt_id, attempt
     rows = [
-        _escaped(
-            *owner,
-            *link,
-            item.kind,
-            item.caption,
-            item.media_type,
-            item.size,
-            item.sha256,
-            item.path,
-            superseded,
-            item.stamp,
-        )
-        for *link, item, superseded in links
+        _escaped(*owner, *link, *_DESCRIPTION(attachment), superseded, attachment.stamp)
+        for *link, attachment, superseded in links
     ]
     width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and _has_stamps(conn)))
     dialect.insert_rows(conn, attachments, [row[:width] for row in rows], _COLUMNS[:width])

@@ -39,7 +39,7 @@ def folder_of(location: Location, conn: Connection) -> Path:
     return (None if location.path else named_folder(conn)) or default_folder(location)
 
 
-def large_file_digests(conn: Connection, chosen: ColumnElement[bool] | None = None) -> list[str]:
+def digests(conn: Connection, chosen: ColumnElement[bool] | None = None) -> list[str]:
     """The SHA-256 of each file that some trials, by default all, keep in the folder."""
     c = attachments.c
     outside = c.size > MAX_BYTES, c.sha256.is_not(None), ~exists().where(contents.c.sha256 == c.sha256)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, literal_column, select, text
+from sqlalchemy import ColumnElement, Connection, and_, literal_column, select, text
 
 from resultstore.core.cells import from_cell, unescape
 from resultstore.storage.models import trials
@@ -89,13 +89,13 @@ def _unpacked(found: Iterable[Any], texts: Iterator[Any]) -> Iterator[StoredResu
     for seq, blocks in itertools.groupby(found, lambda row: row[3]):
         values: dict[int, Any] = {}
         for row in blocks:
-            _, block, step, _, attempt_id, event, at, present, ints, bools, in_side_table, attempt, key, superseded = (
-                row[:-SLOTS]
-            )
+            _, block, step, _, attempt_id, event, at, present, ints, bools, side, attempt, key, superseded = row[
+                :-SLOTS
+            ]
             numbers = row[-SLOTS:]
             for slot in slots_of(present):
                 value, bit = numbers[slot], 1 << slot
-                if in_side_table & bit:
+                if side & bit:
                     value = from_cell(value, *next(texts))
                 elif (ints | bools) & bit:
                     value = int(value) if ints & bit else bool(value)
@@ -110,21 +110,19 @@ def live_results(conn: Connection, trial_id: int) -> Iterator[StoredResult]:
 def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """All that a trial logged at a step. Later attempts and later results win."""
     # Naming the blocks lets the step be looked up, where it would otherwise be scanned for.
-    at_step = f"r.trial_id = {trial_id} AND r.step = {step} AND NOT r.superseded"
+    where = f"r.trial_id = {trial_id} AND r.step = {step} AND NOT r.superseded"
     source = f"_rs_row r, (SELECT epoch FROM _rs_trial WHERE id = {trial_id}) t"
     blocks = id_list(range(len(names) // SLOTS + 1))
-    packed = fetch(
-        conn, f"SELECT {_COLUMNS.text} FROM {source} WHERE {at_step} AND block IN {blocks} ORDER BY seq, block"
-    )
+    packed_sql = f"SELECT {_COLUMNS.text} FROM {source} WHERE {where} AND block IN {blocks} ORDER BY seq, block"
 
     def texts() -> Iterator[Any]:
         sql = (
             "SELECT x.text, x.type, x.exact FROM _rs_row r JOIN _rs_aside x ON x.trial_id = r.trial_id "
-            f"AND x.step = r.step AND x.seq = r.seq WHERE {at_step} AND r.block = 0 ORDER BY x.seq, x.position"
+            f"AND x.step = r.step AND x.seq = r.seq WHERE {where} AND r.block = 0 ORDER BY x.seq, x.position"
         )
         yield from ((text and unescape(text), type, exact) for text, type, exact in fetch(conn, sql))
 
-    found = _unpacked(packed, texts())
+    found = _unpacked(fetch(conn, packed_sql), texts())
     in_order = sorted(found, key=lambda result: result.attempt)
     return {key: value for result in in_order for key, value in result.as_logged(names).items()}
 
@@ -132,11 +130,7 @@ def result_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, st
 def _side_values(conn: Connection, chosen: tuple[ColumnElement[bool], ...]) -> Iterator[Any]:
     """The side values of the chosen rows, in the order in which those rows ask for them."""
     first = rows.c.block * SLOTS
-    same_result = (
-        (side_values.c.trial_id == rows.c.trial_id)
-        & (side_values.c.step == rows.c.step)
-        & (side_values.c.seq == rows.c.seq)
-    )
+    same_result = and_(*(side_values.c[name] == rows.c[name] for name in ("trial_id", "step", "seq")))
     query = (
         select(side_values.c.text, side_values.c.type, side_values.c.exact)
         .select_from(rows.join(side_values, same_result & side_values.c.position.between(first, first + (SLOTS - 1))))

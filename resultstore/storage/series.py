@@ -188,10 +188,8 @@ class _SeriesBuilder:
         ids = sorted(bases)
         self._ids, self._bases = np.array(ids, dtype=np.int64), np.array([bases[id] for id in ids], dtype=np.int64)
         places = [self._places(batch.about["trial_id"], batch.about["seq"]) for batch in fetched]
-        self._unchunked = np.sort(np.concatenate([np.zeros(0, np.int64), *places]), kind="stable")
-        self._unchunked = self._unchunked[
-            np.diff(self._unchunked, prepend=-1) > 0
-        ]  # A result has a row for each block.
+        in_order = np.sort(np.concatenate([np.zeros(0, np.int64), *places]), kind="stable")
+        self._unchunked = in_order[np.diff(in_order, prepend=-1) > 0]  # A result has a row for each block.
         stretches.sort(key=lambda one: bases[one.trial_id] + one.first_seq)
         self._stretches = stretches
         about = [(one.trial_id, one.first_seq, one.last_seq, one.shown, one.attempt) for one in stretches]

@@ -51,8 +51,8 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
 
     With `brief`, raise rather than wait for their readers.
     """
-    is_experiment = experiments.c.id == experiment_id
-    experiment = conn.execute(select(experiments).where(is_experiment)).first()
+    where = experiments.c.id == experiment_id
+    experiment = conn.execute(select(experiments).where(where)).first()
     if experiment is None:
         return []
     names = (
@@ -84,9 +84,7 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
         }
     revision = experiment.view_revision if any(refusals.values()) else experiment.key_revision
     conn.execute(
-        update(experiments)
-        .where(is_experiment)
-        .values(progress_view=names[0], trials_view=names[1], view_revision=revision)
+        update(experiments).where(where).values(progress_view=names[0], trials_view=names[1], view_revision=revision)
     )
     return problems(refusals)
 
@@ -99,14 +97,14 @@ def drop(conn: Connection, experiment_id: int) -> None:
 
 def rename(conn: Connection, experiment_id: int) -> None:
     """Name the views after the name that their experiment has now."""
-    is_experiment = experiments.c.id == experiment_id
-    name, *old = conn.execute(select(*experiments.c["name", "progress_view", "trials_view"]).where(is_experiment)).one()
+    where = experiments.c.id == experiment_id
+    name, *old = conn.execute(select(*experiments.c["name", "progress_view", "trials_view"]).where(where)).one()
     if all(old):
         new = _free_names(conn, name, but=old)
         for before, after in zip(old, new, strict=True):
             if before != after:
                 relations.rename_view(conn, before, after)
-        conn.execute(update(experiments).where(is_experiment).values(progress_view=new[0], trials_view=new[1]))
+        conn.execute(update(experiments).where(where).values(progress_view=new[0], trials_view=new[1]))
         if dialect.is_sqlite(conn):
             refresh(conn, experiment_id)
 

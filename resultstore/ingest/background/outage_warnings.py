@@ -11,7 +11,7 @@ from resultstore.journal.appender import MEMORY_BYTES, Journal
 _LOCKED_GRACE, _QUEUED_GRACE = 2.0, 60.0
 
 
-def describe_pending_results(journal: Journal, database: Database) -> str:
+def where_results_wait(journal: Journal, database: Database) -> str:
     """Where an attempt's results are while the store lacks them, and how to bring them in."""
     if not journal.is_on_disk():
         return (
@@ -36,17 +36,14 @@ class OutageWarnings:
 
     def update(self, failure: Exception | None, cursors: Sequence[JournalCursor]) -> None:
         """Warn if this round of the writer shows an outage."""
-        journals = [
-            cursor.journal for cursor in cursors if not cursor.refusal and not (cursor.ending and failure is None)
-        ]
+        live = [cursor for cursor in cursors if not cursor.refusal and not (cursor.ending and failure is None)]
+        journals = [cursor.journal for cursor in live]
         unsafe = [journal for journal in journals if journal.segments[-1].path is None]
         if not journals or (failure is None and not unsafe):
             self._since, self._has_warned, self._failures = None, False, 0
         elif not self._has_warned and (unsafe or self._has_lasted(failure)):
             self._has_warned = True
-            say(
-                f"Training goes on. {failure or ''} {describe_pending_results((unsafe or journals)[0], self._database)}"
-            )
+            say(f"Training goes on. {failure or ''} {where_results_wait((unsafe or journals)[0], self._database)}")
         for cursor in cursors:
             if cursor.damaged and cursor.ending and failure is None:
                 say(f"A journal in {cursor.journal.folder} is damaged, and kept. Its readable records were stored.")

@@ -75,10 +75,9 @@ def abandoned_journals(location: Location) -> list[Path]:
 
 def live_locks(location: Location) -> list[Path]:
     """The lock of each journal whose writer is running and not offline."""
-    found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
-    return [
-        lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in found if _is_dead(segments) is False
-    ]
+    online = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
+    firsts = (segments[0] for segments in online if _is_dead(segments) is False)
+    return [lock_path(path.parent, name.attempt) for name, path in firsts]
 
 
 def recover(

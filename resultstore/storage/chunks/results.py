@@ -52,12 +52,8 @@ def _from_rows(conn: Connection, trial_id: int, *conditions: Any) -> Iterator[Re
 
 def _sealed(conn: Connection, trial_id: int, epoch: int, positions: Collection[int]) -> Iterator[Result]:
     source = f"FROM _rs_chunk WHERE trial_id = {trial_id} AND position"
-    wanted = {
-        layout.STEPS,
-        layout.TIMES,
-        *positions,
-        *(layout.shared_position(position // SLOTS) for position in positions),
-    }
+    shared = (layout.shared_position(position // SLOTS) for position in positions)
+    wanted = {layout.STEPS, layout.TIMES, *positions, *shared}
     sql = f"SELECT {', '.join(Chunk._fields)} {source} IN {id_list(wanted)} AND first_seq = "
     pending: list[Result] = []
     for first_seq in sorted(dialect.run(conn, f"SELECT first_seq {source} = {layout.STEPS}").scalars()):

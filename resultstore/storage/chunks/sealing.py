@@ -15,7 +15,7 @@ from resultstore.storage.chunks.chunk_builder import ChunkBuilder
 from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
 from resultstore.storage.packed import SLOTS, chunks, rows
 from resultstore.storage.rows import among, stored_results
-from resultstore.storage.writing.packer import Changes, Packer, PlacedResults
+from resultstore.storage.writing.packer import Changes, Packer, ResultBuffer
 
 _MAX_BUILDERS = 256
 _NUMBERS = frozenset({float, int, bool})
@@ -117,7 +117,7 @@ def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> b
     # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
     blocks = among(rows.c.block, range(highest // SLOTS + 1))
     within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
-    placed, builder = PlacedResults(), ChunkBuilder()
+    placed, builder = ResultBuffer(), ChunkBuilder()
     try:
         for result in stored_results(conn, attempt.trial_id, blocks, *within, *_unchunked_rows(attempt)):
             # To a chunk, any text is as None: a value that the side table has.

@@ -32,7 +32,7 @@ class Change(NamedTuple):
 Changes = dict[int, list[Change]]  # By the key's position, in logged order.
 
 
-class PlacedResults:
+class ResultBuffer:
     """Results whose steps and places in their trial are settled, by their keys.
 
     In flat lists: an object for each result would set off Python's garbage collector, which stops training too.
@@ -84,12 +84,10 @@ class ResultGroup:
     """The results of a batch that have the same keys."""
 
     def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
-        width = PlacedResults.FIELDS + len(names)
-        columns = [flat[start::width] for start in range(width)]
-        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded = columns[
-            : PlacedResults.FIELDS
-        ]
-        self.columns = dict(zip(names, map(_Column, columns[PlacedResults.FIELDS :]), strict=True))
+        width = ResultBuffer.FIELDS + len(names)
+        columns = (flat[start::width] for start in range(width))
+        self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded, *values = columns
+        self.columns = dict(zip(names, map(_Column, values), strict=True))
         self.all_live, self.last = not any(self.superseded), _last_of(self.steps)
 
 
@@ -99,7 +97,7 @@ def _last_of(steps: Sequence[int]) -> int:
 
 
 class Packer:
-    def __init__(self, results: PlacedResults) -> None:
+    def __init__(self, results: ResultBuffer) -> None:
         self.groups = [ResultGroup(names, flat) for names, flat in results.by_keys.items()]
         self._parts: dict[str, list[tuple[ResultGroup, _Column]]] = {}
         self.kinds: dict[str, int] = {}

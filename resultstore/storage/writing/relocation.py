@@ -12,7 +12,7 @@ from resultstore.core.packing import pack, unpack
 from resultstore.storage.models import Trial, param_changes, params, summaries
 from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import slots_of, stored_results
-from resultstore.storage.writing.packer import Packer, PlacedResults
+from resultstore.storage.writing.packer import Packer, ResultBuffer
 
 _BATCH_VALUES = 100_000
 
@@ -35,11 +35,10 @@ def relocate(conn: Connection, trial: Trial, moves: Mapping[int, int], of_config
 
 
 def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int, int]) -> None:
-    of_trial = table.c.trial_id == trial_id
-    found = [
-        {**row, "position": moves[row["position"]]} for row in conn.execute(select(table).where(of_trial)).mappings()
-    ]
-    conn.execute(delete(table).where(of_trial))
+    where = table.c.trial_id == trial_id
+    stored = conn.execute(select(table).where(where)).mappings()
+    found = [{**row, "position": moves[row["position"]]} for row in stored]
+    conn.execute(delete(table).where(where))
     if found:
         conn.execute(insert(table), found)
 
@@ -47,21 +46,14 @@ def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int,
 def _repack(conn: Connection, trial: Trial, moves: Mapping[int, int]) -> None:
     # By way of a file, since the old rows and the new have the same primary keys.
     with tempfile.TemporaryFile() as spool:
-        for result in stored_results(conn, trial.id):
-            place = (
-                result.step,
-                result.seq,
-                result.event,
-                result.logged_at - trial.epoch,
-                result.step_key,
-                int(result.superseded),
-            )
-            values = {str(position): value for position, value in result.values.items()}
-            marshal.dump(pack((result.attempt_id, result.attempt, place, values), contents=False), spool)
+        for row in stored_results(conn, trial.id):
+            place = row.step, row.seq, row.event, row.logged_at - trial.epoch, row.step_key, int(row.superseded)
+            values = {str(position): value for position, value in row.values.items()}
+            marshal.dump(pack((row.attempt_id, row.attempt, place, values), contents=False), spool)
         for table in (rows, side_values):
             conn.execute(delete(table).where(table.c.trial_id == trial.id))
         for (attempt_id, attempt, _), results in itertools.groupby(_spooled(spool), lambda found: found[0]):
-            placed = PlacedResults()
+            placed = ResultBuffer()
             for _, (step, seq, event, elapsed, step_key, superseded), values in results:
                 placed.add(step, seq, event, elapsed, step_key, superseded, values)
             packer = Packer(placed)

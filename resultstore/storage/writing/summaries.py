@@ -61,10 +61,8 @@ def _amend_key(
     live, magnitude = _live_rows(trial_id, block), tally.magnitude
     before = {"min": (tally.min, tally.min_step), "max": (tally.max, tally.max_step)}
     seq, step, cell = max(added, key=lambda change: (change[1], change[0]))
-    latest_at_step = (
-        f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
-    )
-    if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, latest_at_step) == [(seq,)]:
+    last_seq = f"SELECT max(seq) {live} AND step = {step} AND attempt = {attempt} AND (present & {1 << slot}) <> 0"
+    if (attempt, step) != (tally.last_attempt, tally.last_step) or fetch(conn, last_seq) == [(seq,)]:
         tally.offer_last(attempt, step, cell)
     tally.has_numbers |= any(cell.kind & NUMERIC for *_, cell in added)
     tally.remove_numbers(removed)
