@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, select
+from sqlalchemy import Connection, case, literal, select
 
 from resultstore.storage.models import attempts, configs, edits, saved_views, tags, trials
-from resultstore.storage.packed import rows
+from resultstore.storage.rows import origin_of_result
 
 # In each of these queries, the last column never decreases, and the others identify a row that never goes away.
 _RISING = {
@@ -17,13 +17,8 @@ _RISING = {
     "configs": select(trials.c.uid, configs.c.number, configs.c.digest, configs.c.logged_at).join(configs),
     "tags": select(trials.c.uid, tags.c.key, tags.c.updated_at).join(tags),
     "edits": select(trials.c.uid, edits.c.field, edits.c.updated_at).join(edits),
-    "saved views": select(saved_views.c.name, saved_views.c.state, 0),
+    "saved views": select(saved_views.c.name, saved_views.c.state, literal(0)),
 }
-_EVENT_OF_RESULT = (
-    select(attempts.c.uid, rows.c.event)
-    .select_from(trials.join(rows).join(attempts, attempts.c.id == rows.c.attempt_id))
-    .where(trials.c.uid == bindparam("uid"), rows.c.block == 0, rows.c.seq == bindparam("seq"))
-)
 
 Watermarks = dict[tuple[Any, ...], int]  # By the query's name and the row's identity.
 
@@ -38,7 +33,7 @@ def has_lost_data(conn: Connection, earlier: Watermarks, current: Watermarks) ->
             return True
         # A running logger may have refilled a restored store. A newer result then has the `seq` of the former last.
         if key[0] == "results" and 0 < level < current[key]:
-            for attempt, event in conn.execute(_EVENT_OF_RESULT, {"uid": key[1], "seq": level}):
+            for attempt, event in origin_of_result(conn, key[1], level):
                 if event > earlier.get(("events", attempt), -1):
                     return True
     return False

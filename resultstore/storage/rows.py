@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, and_, literal_column, select, text
 
 from resultstore.core.cells import from_cell, unescape
-from resultstore.storage.models import trials
+from resultstore.storage.models import attempts, trials
 from resultstore.storage.packed import SLOTS, rows, side_values
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
@@ -67,6 +67,13 @@ def fetch(conn: Connection, sql: str) -> list[tuple[Any, ...]]:
 def key_names(conn: Connection, experiment_id: int, is_param: bool = False) -> dict[int, str]:
     sql = f"SELECT position, name FROM _rs_key WHERE experiment_id = {experiment_id} AND is_param = {is_param}"
     return {position: unescape(name) for position, name in fetch(conn, f"{sql} ORDER BY position")}
+
+
+def origin_of_result(conn: Connection, trial_uid: str, seq: int) -> Iterable[Any]:
+    """The (attempt uid, event number) that logged the trial's result with this `seq`, if there is such a result."""
+    source = trials.join(rows).join(attempts, attempts.c.id == rows.c.attempt_id)
+    query = select(attempts.c.uid, rows.c.event).select_from(source)
+    return conn.execute(query.where(trials.c.uid == trial_uid, rows.c.block == 0, rows.c.seq == seq)).all()
 
 
 def slots_of(mask: int) -> Iterator[int]:
