@@ -16,8 +16,9 @@ from resultstore.db.database import Database, store_timeout
 from resultstore.journal.secrets import masked_correction, masked_import_state
 from resultstore.query.secrets import masker_for
 from resultstore.storage import contents, models, wide
-from resultstore.storage.models import keys, trials
+from resultstore.storage.models import trials
 from resultstore.storage.names import CODE_PREFIX, CONFIG_PREFIX
+from resultstore.storage.rows import key_names
 
 _ROWS_IN_A_TRANSACTION = 1000
 _TABLES = (
@@ -73,8 +74,7 @@ def _shared_changes(conn: Connection) -> Iterator[_Change]:
 def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Iterator[_Change]:
     """The configs, tags and commands come last: after an interruption, they still tell what to look for."""
     masker = masker_for(conn, trials.c.id == trial_id)
-    config_keys = select(keys.c.position, keys.c.name).where(keys.c.experiment_id == experiment_id, keys.c.is_param)
-    names = {position: name for position, name in conn.execute(config_keys)}
+    names = key_names(conn, experiment_id, is_param=True)
 
     def config(row: Any) -> dict[str, Any]:
         masked = masker.config(stored := from_json(row.json, row.exact))

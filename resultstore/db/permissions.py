@@ -30,10 +30,8 @@ class Permissions(NamedTuple):
     @classmethod
     def of_stores(cls, locations: Sequence[Location]) -> "Permissions":
         """The strictest of the stores' permissions. A server's store is behind a login, so it counts as private."""
-        return min(
-            (cls.like(store.path) if store.path else PRIVATE for store in locations),
-            key=lambda store: store.mode or 0o666,
-        )
+        each = (cls.like(location.path) if location.path else PRIVATE for location in locations)
+        return min(each, key=lambda permissions: permissions.mode or 0o666)
 
     @classmethod
     def of_folder(cls, location: Location, folder: Path) -> "Permissions":

@@ -35,8 +35,9 @@ def join_results(
         steps = {event.step for _, event in part if type(event) is Joined}
         latest = {seq: step for step, seq in amendments.latest_seqs(conn, attempt, steps).items()} if steps else {}
         completed = {event.event: event for _, event in part if type(event) is Completed}
-        seqs = amendments.seqs_by_event(conn, attempt, {e.step for e in completed.values()}) if completed else {}
-        wanted = latest | {seqs[event]: entry.step for event, entry in completed.items() if event in seqs}
+        step_of = {number: event.step for number, event in completed.items()}
+        seqs = amendments.seqs_by_event(conn, attempt, set(step_of.values())) if completed else {}
+        wanted = latest | {seqs[number]: step for number, step in step_of.items() if number in seqs}
         names = key_names(conn, experiment_id) if wanted else {}
         stored = [
             (result, had := result.as_logged(names), dict(completed[result.event].values if completed else had))

@@ -8,7 +8,6 @@ from typing import Any
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment
-from resultstore.core.filecopies import this_host
 from resultstore.core.rich.file import reference
 from resultstore.db.location import Location
 from resultstore.db.locks import Lock
@@ -182,7 +181,7 @@ class Journal:
         return memory
 
     def _new_file(self, number: int, opening: bytes | None = None) -> FileSegment | None:
-        name = str(SegmentName(self.attempt, this_host(), number, self.offline))
+        name = str(SegmentName(self.attempt, filecopies.this_host(), number, self.offline))
         for index in range(self._folder, len(self._folders)):
             folder, file = self._folders[index], None
             try:

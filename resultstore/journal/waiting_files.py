@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment
-from resultstore.core.filecopies import this_host
 from resultstore.db.location import Location
 from resultstore.db.permissions import Permissions
 
@@ -32,7 +31,7 @@ def waiting_files(location: Location) -> list[WaitingFile]:
 
 
 def put_beside_journal(attachment: Attachment, folder: Path, attempt: str, permissions: Permissions) -> Path:
-    path = folder / f"{attempt}.{this_host()}.{attachment.sha256}.file"
+    path = folder / f"{attempt}.{filecopies.this_host()}.{attachment.sha256}.file"
     # A second link would tie this store's permissions to those of the store with the first link.
     if (staged := attachment.staged) and not path.exists():
         with suppress(OSError):

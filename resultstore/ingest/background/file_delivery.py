@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from resultstore.core import filecopies
-from resultstore.core.filecopies import this_host
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.locks import is_free
@@ -68,7 +67,7 @@ def _is_abandoned(file: WaitingFile) -> bool:
     """Whether the file's logging call never returned, or its trial is deleted. Another host's journal may yet come."""
     with suppress(OSError):
         others = (path for path in file.path.parent.glob(f"{file.attempt}.*") if path.suffix != ".file")
-        return file.host == this_host() and next(others, None) is None
+        return file.host == filecopies.this_host() and next(others, None) is None
     return False
 
 
