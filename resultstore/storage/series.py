@@ -147,7 +147,7 @@ def _sources(
     sealed = defaultdict(list)
     for stretch in stretches_of(conn, (trial.id for trial in found)):
         sealed[stretch.trial_id].append(stretch)
-    lacking = {trial.id: trial.num_results - sum(one.length for one in sealed.get(trial.id, ())) for trial in found}
+    lacking = {trial.id: trial.num_results - sum(part.length for part in sealed.get(trial.id, ())) for trial in found}
     rest: dict[int, int | None] = dict.fromkeys(id for id, count in lacking.items() if count)
     if partly := rest.keys() & sealed.keys():
         sql = f"SELECT trial_id, sum(loose), min(loose_step) FROM _rs_attempt WHERE trial_id IN {id_list(partly)}"

@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,13 +108,13 @@ class Scan:
             has_key[np.concatenate(parts[stretch])] = True
             picked = np.flatnonzero(has_key).astype(np.uint16)
             stretch.picked = None if len(picked) == stretch.length else picked
-        self._keep(one for one in (*whole, *parts) if one.shown)
+        self._keep(stretch for stretch in (*whole, *parts) if stretch.shown)
 
     def choose_last(self, count: int, max_step: int | None) -> None:
         """Keep the stretches that can hold any of their trial's last `count` results, by attempt and step."""
         kept = []
-        latest_first = sorted(self.stretches, key=lambda one: (one.trial_id, one.attempt, one.low_step), reverse=True)
-        for _, group in itertools.groupby(latest_first, lambda one: one.trial_id):
+        latest_first = sorted(self.stretches, key=attrgetter("trial_id", "attempt", "low_step"), reverse=True)
+        for _, group in itertools.groupby(latest_first, attrgetter("trial_id")):
             enough, floor = 0, None
             for stretch in group:
                 if floor is None or (stretch.attempt, stretch.high_step) >= floor:

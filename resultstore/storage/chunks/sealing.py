@@ -112,8 +112,8 @@ def unchunked_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Sp
 
 def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> bool:
     """Seal the attempt's first unchunked results, reading them from the rows. Returns whether they could be read."""
-    its_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
-    highest = conn.scalar(select(func.max(keys.c.position)).where(*its_keys)) or 0
+    result_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
+    highest = conn.scalar(select(func.max(keys.c.position)).where(*result_keys)) or 0
     # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
     blocks = among(rows.c.block, range(highest // SLOTS + 1))
     within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
