@@ -28,7 +28,7 @@ from resultstore.curves.labels import GivenLabels
 from resultstore.dashboard import page
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.report import payload
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.errors import not_found, warn
 from resultstore.ingest.background import recovery
@@ -602,7 +602,7 @@ class Store:
         *,
         where: Where = None,
     ) -> None:
-        """Set `tags`, free text by key, on the trials that `trial`, `experiment` and `where` choose. None removes one."""
+        """Set `tags` on the trials that `trial`, `experiment` and `where` choose. A value is text; None removes it."""
         housekeeping.tag(self._open.writable, trial, experiment, where, tags)
 
     def note(self, trial: str, text: str | None, experiment: Names = None) -> None:
@@ -669,7 +669,7 @@ class Store:
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an `experiment`, or of all, and any other view that is missing."""
-        with self._open.writable.write(patience()) as conn:
+        with self._open.writable.write(store_timeout()) as conn:
             problems = views.create_all(conn)
             for experiment_id in find_experiments(conn, experiment).experiments:
                 problems += wide.refresh(conn, experiment_id)
@@ -690,7 +690,7 @@ class Store:
         return redaction.redact(self._open.writable)
 
     def backup(self, destination: str | os.PathLike[str], experiment: Names = None, where: Where = None) -> Path:
-        """Write a consistent copy to the new SQLite file `destination`, while others go on writing, and return its path.
+        """Write a consistent copy to the new SQLite file `destination`, while jobs write, and return its path.
 
         With `experiment` or `where`, it holds only the chosen trials.
         """

@@ -121,22 +121,22 @@ def log(*args: object, level: int = INFO) -> None:
 
 
 def debug(*args: object) -> None:
-    """`log` at the level `DEBUG`."""
+    """`log` the `args` at the level `DEBUG`."""
     log(*args, level=DEBUG)
 
 
 def info(*args: object) -> None:
-    """`log` at the level `INFO`."""
+    """`log` the `args` at the level `INFO`."""
     log(*args, level=INFO)
 
 
 def warn(*args: object) -> None:
-    """`log` at the level `WARN`."""
+    """`log` the `args` at the level `WARN`."""
     log(*args, level=WARN)
 
 
 def error(*args: object) -> None:
-    """`log` at the level `ERROR`."""
+    """`log` the `args` at the level `ERROR`."""
     log(*args, level=ERROR)
 
 

@@ -1,4 +1,4 @@
-"""Open a store: refuse what is none, and bring in what dead writers left. Only a change upgrades it."""
+"""Open a store: check its format, and recover dead writers' journals. Only a write upgrades a store."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from resultstore.db import dialect, guards
 from resultstore.db.backends import database_at
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
@@ -22,72 +22,71 @@ from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background import file_delivery, recovery
-from resultstore.journal.segments import lock_path
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 from resultstore.storage.chunks import backfill
 
-_LOOK_EVERY, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
+_RECOVERY_INTERVAL, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
 
-# Kept for the SQL that they have compiled, which is most of the cost of a quick question.
+# Databases are cached for their compiled SQL, which is most of the cost of a quick query.
 _known_database = functools.lru_cache(maxsize=16)(database_at)
 
 
 @dataclass
-class _LastLook:
-    """What was found when a reader last looked at a store's files."""
+class _ReaderState:
+    """The state of a store's files at a reader's last check."""
 
     file: object = None
     at: float = -math.inf
     folders: object = None
     live: list[Path] = field(default_factory=list)  # The locks of the journals that were being written.
     problems: list[str] = field(default_factory=list)
-    copy: Database | None = None  # What is read in the place of a store whose format is too old.
-    copied: object = None  # The store's state when that was made.
+    copy: Database | None = None  # An upgraded copy, read when the store's format is too old.
+    copied: object = None  # The store's state when `copy` was made.
     lock: threading.RLock = field(default_factory=threading.RLock)
 
 
-_looks: "weakref.WeakKeyDictionary[Database, _LastLook]" = weakref.WeakKeyDictionary()
+_reader_states: "weakref.WeakKeyDictionary[Database, _ReaderState]" = weakref.WeakKeyDictionary()
 
 
 def open_existing(location: Location) -> Database:
     database = _known_database(location)
-    _follow(database, anew=True)
+    _check_store(database, force=True)
     return database
 
 
 def readable(database: Database) -> Database:
     """The store itself, or the upgraded copy that is read in its place."""
-    return _looks[database].copy or database
+    return _reader_states[database].copy or database
 
 
 def upgrade(location: Location) -> None:
     with closing(_known_database(location)) as database:
         _checked_version(database)
-        versions.prepare(database, patience(), may_upgrade=True)
+        versions.prepare(database, store_timeout(), may_upgrade=True)
         with suppress(StoreUnavailableError):
-            backfill.run(database, patience())
+            backfill.run(database, store_timeout())
 
 
 def before_writing(database: Database) -> None:
-    """Upgrade a store that needs no asking, and bring in what dead writers left."""
+    """Upgrade the store if it upgrades automatically, and recover dead writers' journals."""
     _checked_version(database)
-    versions.prepare(database, patience())
-    _follow(database, anew=True)
-    recover(database, patience())
+    versions.prepare(database, store_timeout())
+    _check_store(database, force=True)
+    recover(database, store_timeout())
     with database.read() as conn:
         lacks_chunks = backfill.is_due(conn)
     if lacks_chunks:
-        # Reads are right without them, so a large or busy store gets them over several changes.
+        # Reads are correct without chunks, so a large or busy store is backfilled over several writes.
         with suppress(StoreUnavailableError):
             backfill.run(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
 
 
 def source_at(location: Location) -> Database:
-    """What a merge reads. Dead writers' journals go into a copy, so that a SQLite source stays as it is."""
+    """The database that a merge reads. Dead writers' journals go into a copy, to leave a SQLite source unchanged."""
     database = open_existing(location)
     if not isinstance(database, SQLiteDatabase):
-        bring_in_journals(database, patience(), set())
+        recover_if_due(database, store_timeout(), set())
         return database
     with closing(database):
         return (
@@ -95,27 +94,27 @@ def source_at(location: Location) -> Database:
         )
 
 
-def _follow(database: Database, anew: bool = False) -> None:
-    """Make sure that what is at the location now is a store that this release reads."""
-    location, last = database.location, _looks.setdefault(database, _LastLook())
+def _check_store(database: Database, force: bool = False) -> None:
+    """Check that the location still holds a store that this release can read."""
+    location, last = database.location, _reader_states.setdefault(database, _ReaderState())
     with last.lock:
         file = guards.identity(location.path) if location.path else location
-        seen = _with_writers(location) if last.copy else None
-        if file and file == last.file and seen == last.copied and not anew:
+        seen = _state_with_journals(location) if last.copy else None
+        if file and file == last.file and seen == last.copied and not force:
             return
         try:
             version, copy = _checked_version(database), None
             if version and not versions.is_usable(version) and isinstance(database, SQLiteDatabase):
-                seen = _with_writers(location)
+                seen = _state_with_journals(location)
                 copy = last.copy if (file, seen) == (last.file, last.copied) else _upgraded_copy(database)
             elif not versions.is_usable(version):
-                versions.prepare(database, patience())
+                versions.prepare(database, store_timeout())
         except BaseException:
             database.close()
             raise
         # Threads that are reading the earlier copy keep it until they are done.
         if last.copy and last.copy is not copy:
-            last.copy.forget_engines()  # They refer to it, so it would stay on disk until the garbage is collected.
+            last.copy.forget_engines()  # Engines refer to the copy, and would keep it on disk until collected.
         last.file, last.copy, last.copied, last.at = file, copy, seen if copy else None, -math.inf
 
 
@@ -127,12 +126,12 @@ def _checked_version(database: Database) -> str | None:
     return version
 
 
-def _with_writers(location: Location) -> object:
+def _state_with_journals(location: Location) -> object:
     return state(location), recovery.abandoned_journals(location)
 
 
 def state(location: Location) -> object:
-    """Something that changes with the store's contents, and when a logger comes or goes."""
+    """A token that changes with the store's contents, and when a logger opens or closes."""
     paths = (location.path, Path(f"{location.path}-wal"), location.journal_folders[0]) if location.path else ()
     # An empty WAL comes and goes with each reader.
     return [stamp for stamp in map(_stamp, paths) if stamp and stamp[1]]
@@ -145,15 +144,12 @@ def _stamp(path: Path | str) -> tuple[int, int] | None:
 
 
 def create(location: Location) -> None:
-    database = database_at(location)
-    try:
+    with closing(database_at(location)) as database:
         if location.path:
             with database.translating():
                 location.path.parent.mkdir(parents=True, exist_ok=True)
         if versions.version_of(database) is None:
-            versions.prepare(database, patience())
-    finally:
-        database.close()
+            versions.prepare(database, store_timeout())
 
 
 def sync(location: Location) -> recovery.SyncReport:
@@ -161,36 +157,35 @@ def sync(location: Location) -> recovery.SyncReport:
         create(location)
     with closing(_known_database(location)) as database, database.translating():
         _checked_version(database)
-        versions.prepare(database, patience())
-        report = recovery.recover(Applier(database), patience(), everything=True)
-        report.problems += file_delivery.deliver(database, patience(), everything=True)
+        versions.prepare(database, store_timeout())
+        report = recovery.recover(Applier(database), store_timeout(), everything=True)
+        report.problems += file_delivery.deliver(database, store_timeout(), everything=True)
         if report.journals:
             database.checkpoint()
     return report
 
 
-def bring_in_journals(database: Database, timeout: float, told: set[str]) -> None:
-    """Recover what can be, and warn of the rest unless that is in `told`.
+def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None:
+    """Recover dead writers' journals, and warn of each problem that is not yet in `warned`.
 
-    That is tried about once a second, and whenever a journal has come or gone, or its writer has died.
+    Recovery runs about once a second, and whenever a journal has appeared or gone, or its writer has died.
     """
-    _follow(database)
-    last, folders = _looks[database], [_stamp(folder) for folder in database.location.journal_folders]
-    if time.monotonic() - last.at >= _LOOK_EVERY or folders != last.folders or any(map(is_free, last.live)):
+    _check_store(database)
+    last, folders = _reader_states[database], [_stamp(folder) for folder in database.location.journal_folders]
+    if time.monotonic() - last.at >= _RECOVERY_INTERVAL or folders != last.folders or any(map(is_free, last.live)):
         last.problems = recover(database, timeout)
-        live = recovery.live_journals(database.location)
-        last.live = [lock_path(segments[0][1].parent, segments[0][0].attempt) for segments in live]
-        # A folder's time is coarse: one that has just changed may change again unseen.
+        last.live = recovery.live_locks(database.location)
+        # Modification times are coarse: a folder that has just changed may change again unseen.
         settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
         last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None
     for problem in last.problems:
-        if problem not in told:
-            told.add(problem)
+        if problem not in warned:
+            warned.add(problem)
             warn(problem, stacklevel=5)
 
 
 def recover(database: Database, timeout: float) -> list[str]:
-    """Bring in what dead writers left, where that can be done. Returns the problems."""
+    """Apply dead writers' journals and large files, if the store can be written. Returns the problems."""
     location = database.location
     if not (recovery.waiting_journals(location) or waiting_files(location)):
         return []
@@ -199,7 +194,7 @@ def recover(database: Database, timeout: float) -> list[str]:
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
             problems += file_delivery.deliver(database, timeout)
-    if left := [one for one in recovery.abandoned_journals(location) if not is_copied or one.suffix == ".offline"]:
+    if left := [path for path in recovery.abandoned_journals(location) if not is_copied or path.suffix == ".offline"]:
         problems.append(
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "
             f"Where the store can be written, run: resultstore sync --store {location}"
@@ -230,15 +225,15 @@ def _missing(database: Database) -> Exception:
 
 
 def _upgraded_copy(original: SQLiteDatabase, everything: bool = False) -> Database:
-    """With what dead writers had logged. It is removed once nothing refers to it."""
+    """A temporary copy with dead writers' journals applied. The copy is removed when garbage collected."""
     folder = tempfile.mkdtemp(prefix="resultstore-")
     copy = database_at(locate(Path(folder, original.path.name)))
     weakref.finalize(copy, _remove_copy, folder, os.getpid())
     with closing(copy):
         original.copy_to(Path(folder, original.path.name))
-        versions.prepare(copy, patience())
+        versions.prepare(copy, store_timeout())
         with copy.translating():
-            recovery.recover(Applier(copy), patience(), everything, of=original.location)
+            recovery.recover(Applier(copy), store_timeout(), everything, of=original.location)
     return copy
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from resultstore.admin import large_files, redaction
 from resultstore.admin.merge import Choose, Source, merge
 from resultstore.db.backends import database_at
-from resultstore.db.database import patience
+from resultstore.db.database import store_timeout
 from resultstore.db.location import locate
 from resultstore.db.permissions import Permissions
 from resultstore.db.sqlite import SQLiteDatabase
@@ -18,7 +18,7 @@ from resultstore.storage.files_folder import default_folder
 
 
 def backup(source: Source, destination: str | os.PathLike[str], choose: Choose | None = None) -> Path:
-    """It appears whole or not at all, and is as private as the store. Chosen trials lose their secrets."""
+    """The backup appears atomically, and is as private as the store. Chosen trials lose their secrets."""
     location = locate(destination)
     if (path := location.path) is None:
         raise InvalidValueError("A backup is a file. To copy into PostgreSQL, use `resultstore merge`.")
@@ -27,22 +27,22 @@ def backup(source: Source, destination: str | os.PathLike[str], choose: Choose |
     with source.database.translating():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".backup-") as folder:
-            draft = locate(Path(folder, path.name))
-            open(str(draft), "xb", opener=Permissions.of_stores(source.stores).narrowing).close()
-            with closing(database_at(draft)) as copy:
+            temporary = locate(Path(folder, path.name))
+            open(str(temporary), "xb", opener=Permissions.of_stores(source.stores).narrowing).close()
+            with closing(database_at(temporary)) as copy:
                 if isinstance(source.database, SQLiteDatabase) and not choose:
-                    source.database.copy_to(Path(str(draft)))
+                    source.database.copy_to(Path(str(temporary)))
                     with copy.read() as conn:
                         large = large_files.located(conn, source.stores)
                     large_files.copy_in(copy, large)
                 else:
-                    versions.prepare(copy, patience())
+                    versions.prepare(copy, store_timeout())
                     if not merge(copy, [source], choose).trials and choose:
                         raise NotFoundError("No trial is chosen, so there is nothing to back up. Check `where`.")
                 if choose:
                     redaction.redact(copy)
-            _move_folder(default_folder(draft), default_folder(location))
-            os.replace(str(draft), path)
+            _move_folder(default_folder(temporary), default_folder(location))
+            os.replace(str(temporary), path)
     return path
 
 

@@ -1,28 +1,25 @@
 """Delete trials or an experiment."""
 
-from collections.abc import Container
-
 from sqlalchemy import delete, select
 
 from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
 from resultstore.ingest.background.file_delivery import remove_unused
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
-from resultstore.storage import contents, wide
-from resultstore.storage.files_folder import kept
+from resultstore.storage import contents, files_folder, wide
 from resultstore.storage.models import Base, attempts, experiments, trials
 from resultstore.storage.rows import among
 
 
 def delete_trials(database: Database, names: Names, experiment: Names, where: Where) -> int:
-    """Delete the chosen trials or, given only experiments, those. Returns how many trials went."""
+    """Delete the chosen trials or, if only experiments are named, the experiments. Returns the trial count."""
     check_named(names, experiment, where, "delete")
-    with database.write(patience()) as conn:
+    with database.write(store_timeout()) as conn:
         selection = chosen_trials(conn, names, experiment, where)
         chosen = conn.execute(select(trials.c.id).where(selection.condition).with_for_update()).all()
         unended = select(trials.c.name).join(attempts).where(selection.condition, attempts.c.ended_at.is_(None))
@@ -36,7 +33,7 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "
                 "Stop it first; if it ran offline, run `resultstore sync` too."
             )
-        large = kept(conn, selection.condition)
+        large = files_folder.digests(conn, selection.condition)
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
             for experiment_id in selection.experiments:
@@ -45,22 +42,8 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
         contents.free_unused(conn)
     try:
         if large:
-            remove_unused(database, large, patience())
-        database.reclaim_space(list(Base.metadata.tables), patience())
+            remove_unused(database, large, store_timeout())
+        database.reclaim_space(list(Base.metadata.tables), store_timeout())
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
     return len(chosen)
-
-
-def keep_only(database: Database, uids: Container[str]) -> None:
-    """For a temporary store: delete the trials with none of these attempts, and the experiments left empty."""
-    with database.write(patience()) as conn:
-        found = conn.execute(select(attempts.c.trial_id, attempts.c.uid)).all()
-        gone = {id for id, _ in found} - {id for id, uid in found if uid in uids}
-        conn.execute(delete(trials).where(among(trials.c.id, gone)))
-        empty = conn.scalars(
-            select(experiments.c.id).where(experiments.c.id.not_in(select(trials.c.experiment_id)))
-        ).all()
-        for experiment_id in empty:
-            wide.drop(conn, experiment_id)
-        conn.execute(delete(experiments).where(among(experiments.c.id, empty)))

@@ -16,7 +16,7 @@ from resultstore.core import values
 from resultstore.core.attachments import attachments_in
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.mounts import clock_lead
 from resultstore.errors import warn
 from resultstore.ingest.applier import Applier
@@ -36,7 +36,7 @@ class Editor:
         self.skew = clock_lead(applier.database.location.journal_folders[0])
 
     def add(self, started: events.Started, *more: events.Event) -> None:
-        """As an attempt of their own."""
+        """Apply the events as a new attempt."""
         started = masked_event(started._replace(kind=events.LATE, skew=self.skew), self.masker)
         numbered = list(enumerate((started, *more), 1))
         self._applier.apply_in(
@@ -52,7 +52,7 @@ class Editor:
         )
 
     def time_after(self, table: Any, trial_id: int) -> int:
-        """Now by the store's clock, and in any case later than the trial's changes in that table."""
+        """The time by the store's clock, raised if needed to follow the trial's changes in `table`."""
         latest = self.conn.scalar(select(func.max(table.c.updated_at)).where(table.c.trial_id == trial_id))
         return max(events.now() + self.skew, (latest or 0) + 1)
 
@@ -60,7 +60,7 @@ class Editor:
 @contextmanager
 def editing(database: Database) -> Iterator[Editor]:
     applier = Applier(database)
-    with applier.transaction(patience()) as session:
+    with applier.transaction(store_timeout()) as session:
         yield Editor(applier, session)
     applier.refresh_views()
 
@@ -77,9 +77,9 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     flat = values.flatten(values.split_config(values.checked_result(result))[0], notices)
     pack(flat, contents=False)  # Raises past the limit on integers.
     large = {
-        str(one.sha256): source
-        for one in attachments_in(flat)
-        if one.is_large and isinstance(source := one.source(), Path)
+        str(attachment.sha256): source
+        for attachment in attachments_in(flat)
+        if attachment.is_large and isinstance(source := attachment.source(), Path)
     }
     late = events.Result(events.now(), None if step is None else values.checked_step(step), flat)
     if large:
@@ -89,7 +89,7 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
         editor.add(events.Started(late.at, found.experiment, found.name, if_exists="append"), late)
-    large_files.copy_in(database, large)  # Again, for one that went with a trial that was deleted meanwhile.
+    large_files.copy_in(database, large)  # Again: deleting another trial meanwhile may have removed a shared file.
     for notice in notices.values():
         warn(notice, stacklevel=3)
 

@@ -13,7 +13,6 @@ from resultstore.admin import large_files
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
 from resultstore.core.cells import to_cell
-from resultstore.core.packing import pack
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.db.location import Location
@@ -23,6 +22,7 @@ from resultstore.storage import contents, views
 from resultstore.storage.chunks import results
 from resultstore.storage.models import attachments, experiments, summaries, trials
 from resultstore.storage.rows import StoredResult, key_names, live_results
+from resultstore.storage.writing.amendments import is_same
 from resultstore.storage.writing.tally import Tally
 
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
@@ -42,26 +42,26 @@ def problems(database: Database, location: Location) -> list[str]:
             found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
             outside = [] if damage else _files_outside(conn, location)
         # With the transaction over, as hashing can take long.
-        found += [f"{whose}: {path} {change}." for whose, path, one in outside if (change := _change_in(path, one))]
+        found += [f"{owner}: {path} {change}." for owner, path, file in outside if (change := _change_in(path, file))]
     except CorruptStoreError as error:
         found.append(str(error))
     return found
 
 
 def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str, Attachment]]:
-    """Each reference that is not superseded and each large file: whose it is, and where."""
+    """Each reference that is not superseded and each large file, as (owner, path, attachment)."""
     c, large = attachments.c, large_files.located(conn, [location])
     named = select(trials.c.id, trials.c.name, experiments.c.name).join(experiments)
     names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
     is_live = text(views.is_live_attachment(attachments.name))
     found: dict[tuple[object, ...], tuple[str, str, Attachment]] = {}
-    for row, one in contents.stored(
+    for row, attachment in contents.stored(
         conn, or_(and_(c.sha256.is_(None), is_live), and_(c.sha256.is_not(None), c.size > MAX_BYTES))
     ):
         if (path := large.get(row.sha256) if row.sha256 else row.path) and "://" not in str(path):
             what = "the kept copy of" if row.sha256 else "the reference"
             about = f"{names[row.trial_id]}, {what} {row.key!r}" + ("" if row.step is None else f" at step {row.step}")
-            found.setdefault((row.trial_id, path, row.stamp, row.size), (about, str(path), one))
+            found.setdefault((row.trial_id, path, row.stamp, row.size), (about, str(path), attachment))
     return list(found.values())
 
 
@@ -118,32 +118,30 @@ def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, s
 
 
 def _copies(conn: Connection, trial_id: int, names: dict[int, str]) -> Iterator[results.Result]:
-    """The results as reads get them. They end early at a chunk that cannot be read."""
+    """The results as read through chunks. Stops early at a chunk that cannot be read."""
     with suppress(LookupError, RuntimeError, ValueError, TypeError, struct.error):
         yield from results.live(conn, trial_id, names)
 
 
 def _is_copy(copy: results.Result | None, result: StoredResult) -> bool:
-    # Packed, NaN equals itself, and 1, 1.0 and True differ.
     same_place = copy is not None and copy[:-1] == (result.seq, result.step, result.attempt, result.logged_at)
-    return copy is not None and same_place and pack(copy.values, contents=False) == pack(result.values, contents=False)
+    return copy is not None and same_place and is_same(copy.values, result.values)
 
 
 def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:
     if any(getattr(stored, name) != getattr(computed, name) for name in _EXACT):
         return False
-    scale = max(abs(computed.min or 0), abs(computed.max or 0))
-    if scale > 1e280:  # Whether such a sum overflows depends on its order.
+    if computed.magnitude > 1e280:  # Whether such a sum overflows depends on its order.
         return True
     if mean is None or computed.mean is None:
         return mean is computed.mean
-    return math.isclose(mean, computed.mean, abs_tol=1e-9 * scale)
+    return math.isclose(mean, computed.mean, abs_tol=1e-9 * computed.magnitude)
 
 
 def _broken_views(conn: Connection) -> Iterator[str]:
     found = conn.execute(select(experiments).where(experiments.c.progress_view.is_not(None))).all()
     lagging = {
-        name: one.view_revision != one.key_revision for one in found for name in (one.progress_view, one.trials_view)
+        name: row.view_revision != row.key_revision for row in found for name in (row.progress_view, row.trials_view)
     }
     for name in [*views.definitions(conn), *lagging]:
         if relations.is_ours(conn, name) is False:

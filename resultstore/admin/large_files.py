@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Connection
 
 from resultstore.db import dialect
 from resultstore.db.backends import database_at
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionError, warn
-from resultstore.ingest.background.file_delivery import settled_folder
+from resultstore.ingest.background.file_delivery import ensure_folder
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import contents, files_folder
 from resultstore.storage.models import settings
@@ -28,30 +28,30 @@ def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes 
 
 
 def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
-    """Where a large file is or, if it is nowhere, where it belongs."""
+    """The path of a large file or, if the file is missing, the path that it should have."""
     homes = [_folder(conn, location) / sha256 for location in stores]
-    waiting = (one.path for location in stores for one in waiting_files(location) if one.sha256 == sha256)
+    waiting = (file.path for location in stores for file in waiting_files(location) if file.sha256 == sha256)
     defaults = (files_folder.default_folder(location) / sha256 for location in stores)
-    return next((path for some in (homes, waiting, defaults) for path in some if os.path.exists(path)), homes[0])
+    return next((path for paths in (homes, waiting, defaults) for path in paths if os.path.exists(path)), homes[0])
 
 
 def _folder(conn: Connection, location: Location) -> Path:
     if location.path or not dialect.is_sqlite(conn):
         return files_folder.folder_of(location, conn)
-    with closing(database_at(location)) as server, server.read() as own:  # `conn` reads a copy of it.
+    with closing(database_at(location)) as server, server.read() as own:  # `conn` reads only a copy.
         return files_folder.folder_of(location, own)
 
 
 def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[bool] | None = None) -> dict[str, Path]:
     """The large files of some trials, by default of all, by their SHA-256."""
-    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.kept(conn, chosen)}
+    return {sha256: find(conn, stores, sha256) for sha256 in files_folder.digests(conn, chosen)}
 
 
 def copy_in(target: Database, sources: dict[str, Path]) -> None:
-    """One that is missing spoils only itself."""
+    """Copy large files into the target's folder. A missing file gives a warning, and the others are still copied."""
     if not sources:
         return
-    folder = settled_folder(target, patience())
+    folder = ensure_folder(target, store_timeout())
     for sha256, source in sources.items():
         if os.path.exists(source):
             with target.translating():
@@ -80,14 +80,14 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
     for is_first in (True, False):
         with database.read() as conn:
             found = [
-                old / sha256 for sha256 in files_folder.kept(conn) for old in before if os.path.exists(old / sha256)
+                old / sha256 for sha256 in files_folder.digests(conn) for old in before if os.path.exists(old / sha256)
             ]
         for path in found:
             if not os.path.samefile(path.parent, folder):
                 files_folder.put(path, location, folder, path.name, may_link=True)
                 moved.add(path)
         if is_first:
-            with database.write(patience()) as conn:
+            with database.write(store_timeout()) as conn:
                 files_folder.name_folder(conn, folder)
     for path in moved:
         path.unlink()

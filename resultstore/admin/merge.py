@@ -1,7 +1,6 @@
 """Copy other stores in."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -14,7 +13,8 @@ from resultstore.admin import large_files
 from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
-from resultstore.db.database import Database, patience
+from resultstore.core.text import unused_name
+from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError
 from resultstore.ingest.applier import Applier
@@ -31,7 +31,7 @@ from resultstore.storage.rows import among, key_names
 class MergeReport:
     trials: int = 0  # In the stores that were merged.
     results: int = 0  # New to this store.
-    # (experiment, the name that it had, its name here) for each trial that shares its name with a different one.
+    # (experiment, former name, name here) for each trial whose name a different trial has.
     renamed: list[tuple[str, str, str]] = field(default_factory=list)
 
 
@@ -39,8 +39,9 @@ Choose = Callable[[Connection], Selection]
 
 
 class Source(NamedTuple):
-    database: Database  # What is read.
-    stores: Sequence[Location]  # Whose folders have its large files. They differ for a copy, and for a union.
+    database: Database  # The database to read.
+    stores: Sequence[Location]  # The stores with its large files: not `database` itself for a copy or a union.
+    check: Callable[[Connection], None] | None = None  # Called first, on the snapshot that is merged.
 
 
 def merge(
@@ -48,7 +49,7 @@ def merge(
 ) -> MergeReport:
     report, applier = MergeReport(), Applier(target)
     touched = set()
-    for source, stores in sources:
+    for source, stores, check in sources:
         if target.location in stores:
             raise InvalidValueError(f"{target.location} is the store being merged into. Name only the others.")
         with target.read() as conn:
@@ -56,49 +57,51 @@ def merge(
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
         with closing(source), source.read() as conn, reading_from(functools.partial(large_files.content, conn, stores)):
+            if check:
+                check(conn)
             selection = choose(conn) if choose else find_experiments(conn, None)
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
             large = large_files.located(conn, stores, selection.condition) if with_files else {}
             large_files.copy_in(target, large)
-            stream = _all_events(selection, applied, _parted_uids(selection, target, applied))
-            stream = _but_false_crashes(stream, heard, waiting_journals(target.location))
-            for _, outcome in apply_stream(applier, stream, patience()):
+            stream = _all_events(selection, applied, _target_uids(selection, target, applied))
+            stream = _without_false_crashes(stream, heard, waiting_journals(target.location))
+            for _, outcome in apply_stream(applier, stream, store_timeout()):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
-            # Again, for one that went with a trial that was deleted meanwhile.
+            # Again: deleting another trial meanwhile may have removed a shared file.
             large_files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
         for view in views:
-            with target.write(patience()) as conn:
+            with target.write(store_timeout()) as conn:
                 if conn.scalar(select(saved_views.c.name).where(saved_views.c.name == view["name"])) is None:
                     conn.execute(insert(saved_views).values(**view))
     for experiment in sorted(touched):
-        with target.write(patience()) as conn:
+        with target.write(store_timeout()) as conn:
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
     target.checkpoint()
     return report
 
 
-def _parted_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
-    """The uid in the target of each trial that only shares its own with a trial there.
+def _target_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:
+    """Source uid to target uid, for trials whose uid may mean a different trial in the target.
 
     A uid that is made from W&B's id is the same in every store. It means one trial only where the configs agree.
     """
-    conn, parted = selection.conn, {}
+    conn, target_uids = selection.conn, {}
     is_made = ~exists().where(attempts.c.uid == trials.c.uid)
     made = conn.execute(select(trials.c.id, trials.c.uid).where(selection.condition, is_made)).all()
-    with target.read() as there:
+    with target.read() as target_conn:
         for trial_id, uid in made:
             own = conn.scalars(
                 select(attempts.c.uid).where(attempts.c.trial_id == trial_id).order_by(attempts.c.id)
             ).all()
             if shared := [attempt for attempt in own if attempt in known]:
-                parted[uid] = (
-                    there.scalar(select(trials.c.uid).join(attempts).where(attempts.c.uid == shared[0])) or uid
+                target_uids[uid] = (
+                    target_conn.scalar(select(trials.c.uid).join(attempts).where(attempts.c.uid == shared[0])) or uid
                 )
-            elif _config_digest(there, uid) not in (None, _config_digest(conn, uid)):
-                parted[uid] = own[0]
-    return parted
+            elif _config_digest(target_conn, uid) not in (None, _config_digest(conn, uid)):
+                target_uids[uid] = own[0]
+    return target_uids
 
 
 def _config_digest(conn: Connection, uid: str) -> str | None:
@@ -111,12 +114,12 @@ def _all_events(selection: Selection, applied: Mapping[str, int], uids: Mapping[
     conn = selection.conn
     for experiment in conn.execute(select(experiments).where(among(experiments.c.id, selection.experiments))).all():
         names = key_names(conn, experiment.id)
-        its = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
-        for trial in conn.execute(its.order_by(trials.c.id)).all():
+        chosen_trials = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
+        for trial in conn.execute(chosen_trials.order_by(trials.c.id)).all():
             yield from trial_events(conn, experiment, trial, uids.get(trial.uid, trial.uid), names, applied)
 
 
-def _but_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
+def _without_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
     """In a copy of a live store the journals have no writers, so its running attempts are taken for dead there."""
     for attempt, seq, event in stream:
         crashed = type(event) is events.Ended and event.ended_by == events.RECOVERY
@@ -125,27 +128,27 @@ def _but_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Conta
 
 
 def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
-    """Name the merged trials by a rule that ignores the order of merging. The store's own keep their names.
+    """Name the merged trials by a rule that ignores the order of merging. Unmerged trials keep their names.
 
-    Of those that had one name, the first to start keeps it, and the others become `name-2` and so on.
+    Of trials with the same name, the first to start keeps it, and the others become `name-2` and so on.
     """
     first_attempt = select(func.min(attempts.c.uid)).where(attempts.c.trial_id == trials.c.id).scalar_subquery()
     query = select(trials.c.started_at, first_attempt, trials.c.id, trials.c.name, trials.c.merged_name).join(
         experiments
     )
     found = sorted(map(tuple, conn.execute(query.where(experiments.c.name == experiment))))
-    taken = {name for *_, name, had in found if had is None}
-    merged = [(id, name, had) for *_, id, name, had in found if had is not None]
+    taken = {name for *_, name, former_name in found if former_name is None}
+    merged = [(id, name, former_name) for *_, id, name, former_name in found if former_name is not None]
     settled: dict[int, str] = {}
-    for id, _, had in merged:
-        if had not in taken:
-            taken.add(settled.setdefault(id, had))
-    for id, _, had in merged:
+    for id, _, former_name in merged:
+        if former_name not in taken:
+            taken.add(settled.setdefault(id, former_name))
+    for id, _, former_name in merged:
         if id not in settled:
-            settled[id] = next(name for number in itertools.count(2) if (name := f"{had}-{number}") not in taken)
+            settled[id] = unused_name(former_name, taken.__contains__)
             taken.add(settled[id])
     moving = [id for id, name, _ in merged if name != settled[id]]
     for names in ({id: os.urandom(16).hex() for id in moving}, settled):  # Two may swap names.
         for id in moving:
             conn.execute(update(trials).where(trials.c.id == id).values(name=names[id]))
-    return [(had, settled[id]) for id, _, had in merged if settled[id] != had]
+    return [(former_name, settled[id]) for id, _, former_name in merged if settled[id] != former_name]

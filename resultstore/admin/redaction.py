@@ -12,12 +12,13 @@ from resultstore.core.cells import config_digest, escape, from_cell, from_json, 
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
-from resultstore.db.database import Database, patience
+from resultstore.db.database import Database, store_timeout
 from resultstore.journal.secrets import masked_correction, masked_import_state
 from resultstore.query.secrets import masker_for
 from resultstore.storage import contents, models, wide
-from resultstore.storage.models import keys, trials
+from resultstore.storage.models import trials
 from resultstore.storage.names import CODE_PREFIX, CONFIG_PREFIX
+from resultstore.storage.rows import key_names
 
 _ROWS_IN_A_TRANSACTION = 1000
 _TABLES = (
@@ -43,12 +44,12 @@ def redact(database: Database) -> int:
         with database.read() as conn:
             changes = list(_trial_changes(conn, trial_id, experiment_id))
         changed += _write(database, changes)
-    with database.write(patience()) as conn:
+    with database.write(store_timeout()) as conn:
         contents.free_unused(conn)
         if changed[models.tags.name]:  # A tag's key is the name of a column.
             wide.refresh_all(conn)
     # Also when nothing was masked now: an earlier call may have been cut short.
-    database.erase_old_rows([table.name for table in _TABLES], patience())
+    database.erase_old_rows([table.name for table in _TABLES], store_timeout())
     return changed.total()
 
 
@@ -73,8 +74,7 @@ def _shared_changes(conn: Connection) -> Iterator[_Change]:
 def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Iterator[_Change]:
     """The configs, tags and commands come last: after an interruption, they still tell what to look for."""
     masker = masker_for(conn, trials.c.id == trial_id)
-    its_keys = select(keys.c.position, keys.c.name).where(keys.c.experiment_id == experiment_id, keys.c.is_param)
-    names = {position: name for position, name in conn.execute(its_keys)}
+    names = key_names(conn, experiment_id, is_param=True)
 
     def config(row: Any) -> dict[str, Any]:
         masked = masker.config(stored := from_json(row.json, row.exact))
@@ -126,14 +126,14 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
 
 def _write(database: Database, changes: list[_Change]) -> Counter[str]:
     for start in range(0, len(changes), _ROWS_IN_A_TRANSACTION):
-        with database.write(patience()) as conn:
+        with database.write(store_timeout()) as conn:
             for change in changes[start : start + _ROWS_IN_A_TRANSACTION]:
                 _apply(conn, *change)
     return Counter(change.table.name for change in changes)
 
 
 def _apply(conn: Connection, table: Table, row: Row[Any], values: dict[str, Any]) -> None:
-    """Only to a row that is still as it was read."""
+    """Update the row, unless it has changed since it was read."""
     if data := values.pop("data", None):
         dialect.insert_rows(conn, models.contents, [(values["sha256"], data)], replace=True)
     same = [column == getattr(row, column.name) for column in table.primary_key]

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,12 +38,12 @@ class Location:
 
     @property
     def passwords(self) -> list[str]:
-        named = (one for key, some in self.url.normalized_query.items() if key.endswith("password") for one in some)
-        return [password for password in (self.url.password, *named) if password]
+        named = (values for key, values in self.url.normalized_query.items() if key.endswith("password"))
+        return [password for password in itertools.chain([self.url.password], *named) if password]
 
     @property
     def journal_folders(self) -> list[Path]:
-        """Beside the file, then the spare folder, which serves when that fails and for PostgreSQL."""
+        """The folder beside the store's file, then the fallback folder, which is PostgreSQL's only one."""
         home = os.environ.get("RESULTSTORE_JOURNAL_DIR") or os.path.expanduser("~/.resultstore/pending")
         return list(_journal_folders(self, os.path.abspath(home)))
 

@@ -1,4 +1,4 @@
-"""Apply a user's change to a trial's name, experiment, config or archiving. Of two to one field, the later holds."""
+"""Apply a user's change to a trial's name, experiment, config or archiving. The latest edit of a field wins."""
 
 import os
 
@@ -11,7 +11,7 @@ from resultstore.db import dialect
 from resultstore.ingest import attempts, configs, naming
 from resultstore.journal.events import ARCHIVED, EXPERIMENT, NAME, Edited
 from resultstore.storage import saved_views, wide
-from resultstore.storage.keytable import KeyTable
+from resultstore.storage.keytable import KeyTable, lock_experiment
 from resultstore.storage.models import Attempt, Experiment, Trial, edits, experiments, keys, trials
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.storage.writing import relocation
@@ -20,13 +20,13 @@ from resultstore.storage.writing import relocation
 def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attempt, edit: Edited) -> Experiment:
     """Returns the experiment that the trial is in afterwards."""
     conn = session.connection()
-    its = select(edits.c.updated_at, edits.c.value).where(edits.c.trial_id == trial.id, edits.c.field == edit.field)
-    known = conn.execute(its).first()
+    stored = select(edits.c.updated_at, edits.c.value).where(edits.c.trial_id == trial.id, edits.c.field == edit.field)
+    known = conn.execute(stored).first()
     is_later = known is None or (edit.at, pack(edit.value)) > tuple(known)
     is_correction = edit.field.startswith(CONFIG_PREFIX)
     if is_correction and known:
         both = [unpack(known.value), edit.value]
-        edit = Edited(max(edit.at, known.updated_at), edit.field, configs.joined(*(both if is_later else both[::-1])))
+        edit = Edited(max(edit.at, known.updated_at), edit.field, configs.combine(*(both if is_later else both[::-1])))
     elif not is_later:
         return experiment
     dialect.insert_rows(conn, edits, [(trial.id, escape(edit.field), pack(edit.value), edit.at)], replace=True)
@@ -46,7 +46,7 @@ def apply(session: Session, experiment: Experiment, trial: Trial, attempt: Attem
 
 
 def _place(session: Session, trial: Trial, experiment: Experiment, name: str, copied: bool) -> None:
-    """A merge cannot refuse a name that is taken. It settles the names of what it brought when it ends."""
+    """Name the trial, with a suffix if the name is taken: a merge cannot refuse, and settles names when it ends."""
     dialect.lock_name(session.connection(), f"resultstore trial {experiment.name}/{name}")
     is_free = naming.trial_named(session, experiment.id, name) in (None, trial)
     trial.name = name if is_free else naming.free_name(session, experiment.id, name)
@@ -63,11 +63,11 @@ def _move(session: Session, trial: Trial, source: Experiment, target: Experiment
         relocation.relocate(conn, trial, {key.position: positions[key.name] for key in found}, of_config)
     _place(session, trial, target, (trial.merged_name if copied else None) or trial.name, copied)
     trial.revision = os.urandom(6).hex()
-    attempts.lock_experiment(session, target)
-    target.key_revision += 1  # Its tags may be new there.
+    lock_experiment(session, target)
+    target.key_revision += 1  # The trial's tags may be new to the target.
     target.driver = target.driver or source.driver
     session.flush()
-    attempts.lock_experiment(session, source)
+    lock_experiment(session, source)
     if not conn.scalar(select(exists().where(trials.c.experiment_id == source.id))):
         saved_views.follow_experiment(conn, source.name, target.name)
         wide.drop(conn, source.id)

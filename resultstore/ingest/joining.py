@@ -17,7 +17,7 @@ KINDS = frozenset({Joined, Completed})
 Amendment = tuple[StoredResult, dict[str, Any], dict[str, Any]]
 
 
-def joined(
+def join_results(
     conn: Connection,
     experiment_id: int,
     attempt: Attempt,
@@ -26,7 +26,7 @@ def joined(
 ) -> Iterator[Numbered]:
     """The events, with a `Result` for each call that starts one. `amend` also gets the count of the experiment's keys.
 
-    It looks at the store again after each rewind, so take the events one at a time.
+    The store is read again after each rewind, so apply each event before taking the next.
     """
     fresh = [item for item in numbered if not 0 < item[0] <= attempt.applied]
     ends = [index + 1 for index, (_, event) in enumerate(fresh) if type(event) is Rewound]
@@ -35,15 +35,16 @@ def joined(
         steps = {event.step for _, event in part if type(event) is Joined}
         latest = {seq: step for step, seq in amendments.latest_seqs(conn, attempt, steps).items()} if steps else {}
         completed = {event.event: event for _, event in part if type(event) is Completed}
-        seqs = amendments.seqs_by_event(conn, attempt, {one.step for one in completed.values()}) if completed else {}
-        wanted = latest | {seqs[event]: one.step for event, one in completed.items() if event in seqs}
+        step_of = {number: event.step for number, event in completed.items()}
+        seqs = amendments.seqs_by_event(conn, attempt, set(step_of.values())) if completed else {}
+        wanted = latest | {seqs[number]: step for number, step in step_of.items() if number in seqs}
         names = key_names(conn, experiment_id) if wanted else {}
         stored = [
             (result, had := result.as_logged(names), dict(completed[result.event].values if completed else had))
             for result in (amendments.read(conn, attempt.trial_id, wanted, len(names)) if wanted else ())
         ]
         gathered = _gathered(part, {result.step: values for result, _, values in stored})
-        if changed := [one for one in stored if _differ(*one[1:])]:
+        if changed := [entry for entry in stored if _differ(*entry[1:])]:
             amend(changed, len(names))
         yield from gathered
 

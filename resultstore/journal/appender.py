@@ -8,7 +8,6 @@ from typing import Any
 
 from resultstore.core import filecopies
 from resultstore.core.attachments import Attachment
-from resultstore.core.filecopies import this_host
 from resultstore.core.rich.file import reference
 from resultstore.db.location import Location
 from resultstore.db.locks import Lock
@@ -37,8 +36,8 @@ class Journal:
         self._started = started._asdict()
         self.trouble: OSError | None = None
         self.dropped = 0
-        self.has_files = False  # Whether large files of its own may wait beside it.
-        self.replaced: list[str] = []  # The SHA-256 of each attachment that an appended one takes the place of.
+        self.has_files = False  # Whether this attempt's large files may be waiting beside the journal.
+        self.replaced: list[str] = []  # The SHA-256 of each attachment that a later attachment replaces.
         self._unsynced: list[Path] = []
         self._location, self._folders = location, location.journal_folders
         self._folder = 0
@@ -79,7 +78,7 @@ class Journal:
                 except OSError as error:
                     self.trouble = error
                     self._folder += 1
-                    self._go_on_in(self._new_segment(segment.number + 1))
+                    self._switch_to(self._new_segment(segment.number + 1))
 
     def keep(self, attachment: Attachment) -> Attachment:
         """Put a large file beside the journal. Where no folder takes it, this returns a reference to its source."""
@@ -113,8 +112,8 @@ class Journal:
     def is_on_disk(self) -> bool:
         return all(segment.is_on_disk() for segment in self.segments)
 
-    def tend(self) -> None:
-        """Start a new segment when this one is large, and get what is not on disk onto it."""
+    def rotate(self) -> None:
+        """Start a new segment when the current segment is large or lost, and move segments from memory to disk."""
         current = self._current
         lost = not current.is_on_disk()
         # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.
@@ -126,15 +125,15 @@ class Journal:
                     self._folder = 0
                 fresh = self._new_segment(self._current.number + 1)
                 if fresh.path or self._current.path or large:
-                    self._go_on_in(fresh)
+                    self._switch_to(fresh)
             finally:
                 self.appending.release()
         for index, segment in enumerate(self.segments[:-1]):
             if self._current.path and not segment.is_on_disk():
-                self.segments[index] = self._saved(segment)
+                self.segments[index] = self._copied_to_disk(segment)
 
-    def reclaim_oldest(self, keep_aside: bool) -> None:
-        self.segments.pop(0).discard(keep_aside)
+    def reclaim_oldest(self, damaged: bool) -> None:
+        self.segments.pop(0).discard(damaged)
 
     def touch(self) -> None:
         with suppress(OSError):
@@ -169,7 +168,7 @@ class Journal:
     def _memory_used(self) -> int:
         return sum(segment.size() for segment in self.segments if segment.path is None)
 
-    def _go_on_in(self, segment: Segment) -> None:
+    def _switch_to(self, segment: Segment) -> None:
         self.segments.append(segment)
         self._current = segment
 
@@ -182,7 +181,7 @@ class Journal:
         return memory
 
     def _new_file(self, number: int, opening: bytes | None = None) -> FileSegment | None:
-        name = str(SegmentName(self.attempt, this_host(), number, self.offline))
+        name = str(SegmentName(self.attempt, filecopies.this_host(), number, self.offline))
         for index in range(self._folder, len(self._folders)):
             folder, file = self._folders[index], None
             try:
@@ -221,7 +220,7 @@ class Journal:
                 del self._locks[folder]
                 raise
 
-    def _saved(self, segment: Segment) -> Segment:
+    def _copied_to_disk(self, segment: Segment) -> Segment:
         """A copy on disk with the same offsets, or the segment itself while there can be none."""
         file = self._new_file(segment.number, opening=b"")
         if file is None:

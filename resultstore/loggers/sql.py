@@ -242,7 +242,7 @@ class SQLLogger(Logger):
         self._open().log(events.Rewound(events.now(), events.checked_cut(step, "step")))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
-        """Store an exception or its text, also in `logdir/error.txt`. The status does not change."""
+        """Store a failure, given as `exception_or_text`, also in `logdir/error.txt`. The status does not change."""
         self._open().fail(exception_or_text)
 
     def on_message(self, text: str, level: int = 20) -> None:

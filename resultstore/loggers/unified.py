@@ -88,7 +88,7 @@ class UnifiedLogger(FileLogger):
         self.config = config
 
     def rewind(self, step: int | Mapping[str, int]) -> None:
-        """`SQLLogger.rewind`, for the loggers that have it."""
+        """`SQLLogger.rewind` to `step`, for the loggers that have it."""
         self._pass_on("rewind", events.checked_cut(step, "step"))
 
     def log(self, result: Mapping[str, Any]) -> None:
@@ -108,15 +108,15 @@ class UnifiedLogger(FileLogger):
         )
 
     def tag(self, tags: Mapping[str, Any]) -> None:
-        """`SQLLogger.tag`, for the loggers that have it."""
+        """`SQLLogger.tag` with `tags`, for the loggers that have it."""
         self._pass_on("tag", events.checked_tags(tags))
 
     def on_error(self, exception_or_text: BaseException | str) -> None:
-        """`SQLLogger.on_error`, for the loggers that have it."""
+        """`SQLLogger.on_error` with `exception_or_text`, for the loggers that have it."""
         self._pass_on("on_error", exception_or_text)
 
     def on_message(self, text: str, level: int = 20) -> None:
-        """`SQLLogger.on_message`, for the loggers that have it."""
+        """`SQLLogger.on_message` with `text` and `level`, for the loggers that have it."""
         self._pass_on("on_message", text, level)
 
     def flush(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, exists, func, null, select, update
@@ -12,10 +13,11 @@ from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
 from resultstore.storage.models import Attempt, attachments, contents, settings
 from resultstore.storage.rows import result_at
-from resultstore.storage.writing.packer import Placed
+from resultstore.storage.writing.packer import ResultBuffer
 from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
 _COLUMNS = attachments.c.keys()[1:]
+_DESCRIPTION = attrgetter("kind", "caption", "media_type", "size", "sha256", "path")
 _SCALARS = {str, float, int, bool, type(None)}
 _LOCK = "resultstore contents"
 _LOOKUP_SIZE = 900
@@ -23,7 +25,7 @@ _STATEMENT_BYTES = 2**24
 
 
 class Link(NamedTuple):
-    """Where an attachment was logged. One that belongs to no result has no seq."""
+    """Where an attachment was logged. `seq` is None for an attachment outside any result."""
 
     event: int
     logged_at: int
@@ -35,10 +37,10 @@ class Link(NamedTuple):
     superseded: bool = False
 
 
-def links_in(results: Placed, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
+def links_in(results: ResultBuffer, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
     for names, flat in results.by_keys.items():
-        width = Placed.FIELDS + len(names)
-        for offset, name in enumerate(names, Placed.FIELDS):
+        width = ResultBuffer.FIELDS + len(names)
+        for offset, name in enumerate(names, ResultBuffer.FIELDS):
             if not kinds[name] & TEXT or _are_plain(flat[offset::width]):
                 continue
             for index in range(offset, len(flat), width):
@@ -59,8 +61,8 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
     _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
     owner = trial_id, attempt_id, attempt
     rows = [
-        _escaped(*owner, *link, it.kind, it.caption, it.media_type, it.size, it.sha256, it.path, superseded, it.stamp)
-        for *link, it, superseded in links
+        _escaped(*owner, *link, *_DESCRIPTION(attachment), superseded, attachment.stamp)
+        for *link, attachment, superseded in links
     ]
     width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and _has_stamps(conn)))
     dialect.insert_rows(conn, attachments, [row[:width] for row in rows], _COLUMNS[:width])
@@ -76,7 +78,7 @@ def stored(conn: Connection, *where: ColumnElement[bool]) -> Iterator[tuple[Any,
 
 
 def _has_stamps(conn: Connection) -> bool:
-    return dialect.has_table(conn, settings.name)  # The two came in one revision.
+    return dialect.has_table(conn, settings.name)  # One revision added both `stamp` and this table.
 
 
 def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> None:
@@ -87,39 +89,39 @@ def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> No
 
 def unlink_latest(conn: Connection, attempt: Attempt, key: str) -> None:
     c = attachments.c
-    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.step.is_(None), c.key == key
-    if (latest := conn.scalar(select(func.max(c.id)).where(*its))) is not None:
+    under_key = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.step.is_(None), c.key == key
+    if (latest := conn.scalar(select(func.max(c.id)).where(*under_key))) is not None:
         conn.execute(delete(attachments).where(c.id == latest))
 
 
 def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
-    """Mark an attempt's attachments of later steps. Those of results go with their results."""
+    """Mark an attempt's attachments of later steps. A result's attachments are superseded with the result."""
     c, steps = attachments.c, cut if isinstance(cut, dict) else {EVERY_KEY: cut}
-    its = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
-    for key in conn.scalars(select(c.key).where(*its, c.step > min(steps.values())).distinct()).all():
+    of_attempt = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
+    for key in conn.scalars(select(c.key).where(*of_attempt, c.step > min(steps.values())).distinct()).all():
         if (step := steps.get(key, steps.get(EVERY_KEY))) is not None:
-            conn.execute(update(attachments).where(*its, c.key == key, c.step > step).values(superseded=True))
+            conn.execute(update(attachments).where(*of_attempt, c.key == key, c.step > step).values(superseded=True))
 
 
 def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """A step's results, and the attachments that belong to the step itself."""
     c = attachments.c
     own = {
-        row.key: one
-        for row, one in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
+        row.key: item
+        for row, item in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
     }
     result = result_at(conn, trial_id, step, names)
     return result | {key: attachment for key, attachment in own.items() if key not in result}
 
 
 def read(conn: Connection, sha256: str) -> bytes | None:
-    """None for what is not in the database, as a large file is not."""
+    """A content's bytes, or None if they are not in the database, as for a large file."""
     data: bytes | None = conn.scalar(select(contents.c.data).where(contents.c.sha256 == sha256))
     return data
 
 
 def free_unused(conn: Connection, among: Collection[str] | None = None) -> None:
-    """Until commit, nobody stores an attachment."""
+    """Delete the contents that no attachment uses. Other writers cannot store attachments until commit."""
     dialect.lock_name(conn, _LOCK)
     unused = delete(contents).where(~exists().where(attachments.c.sha256 == contents.c.sha256))
     for chosen in [unused] if among is None else (unused.where(contents.c.sha256 == sha256) for sha256 in among):

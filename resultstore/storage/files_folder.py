@@ -20,7 +20,7 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 
 def named_folder(conn: Connection) -> Path | None:
-    """That of a store on a server."""
+    """The folder that is set for a PostgreSQL store, if any."""
     if not dialect.has_table(conn, settings.name):
         return None
     named = conn.scalar(select(settings.c.value).where(settings.c.name == _SETTING))
@@ -39,7 +39,7 @@ def folder_of(location: Location, conn: Connection) -> Path:
     return (None if location.path else named_folder(conn)) or default_folder(location)
 
 
-def kept(conn: Connection, chosen: ColumnElement[bool] | None = None) -> list[str]:
+def digests(conn: Connection, chosen: ColumnElement[bool] | None = None) -> list[str]:
     """The SHA-256 of each file that some trials, by default all, keep in the folder."""
     c = attachments.c
     outside = c.size > MAX_BYTES, c.sha256.is_not(None), ~exists().where(contents.c.sha256 == c.sha256)

@@ -13,7 +13,7 @@ from resultstore.storage.names import TAG_PREFIX, folded, usable_name
 from resultstore.storage.packed import SLOTS
 from resultstore.storage.views import problems, typed_value
 
-# Every connection to a SQLite file parses all its views, so only this many come unasked.
+# Every connection to a SQLite file parses all its views, so only this many experiments get views automatically.
 AUTOMATIC_EXPERIMENTS = 50
 
 _TAG_COLUMNS = 50  # What fits beside `max_columns` keys.
@@ -51,8 +51,8 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
 
     With `brief`, raise rather than wait for their readers.
     """
-    this = experiments.c.id == experiment_id
-    experiment = conn.execute(select(experiments).where(this)).first()
+    where = experiments.c.id == experiment_id
+    experiment = conn.execute(select(experiments).where(where)).first()
     if experiment is None:
         return []
     names = (
@@ -84,7 +84,7 @@ def refresh(conn: Connection, experiment_id: int, brief: bool = False) -> list[s
         }
     revision = experiment.view_revision if any(refusals.values()) else experiment.key_revision
     conn.execute(
-        update(experiments).where(this).values(progress_view=names[0], trials_view=names[1], view_revision=revision)
+        update(experiments).where(where).values(progress_view=names[0], trials_view=names[1], view_revision=revision)
     )
     return problems(refusals)
 
@@ -97,14 +97,14 @@ def drop(conn: Connection, experiment_id: int) -> None:
 
 def rename(conn: Connection, experiment_id: int) -> None:
     """Name the views after the name that their experiment has now."""
-    this = experiments.c.id == experiment_id
-    name, *old = conn.execute(select(*experiments.c["name", "progress_view", "trials_view"]).where(this)).one()
+    where = experiments.c.id == experiment_id
+    name, *old = conn.execute(select(*experiments.c["name", "progress_view", "trials_view"]).where(where)).one()
     if all(old):
         new = _free_names(conn, name, but=old)
         for before, after in zip(old, new, strict=True):
             if before != after:
                 relations.rename_view(conn, before, after)
-        conn.execute(update(experiments).where(this).values(progress_view=new[0], trials_view=new[1]))
+        conn.execute(update(experiments).where(where).values(progress_view=new[0], trials_view=new[1]))
         if dialect.is_sqlite(conn):
             refresh(conn, experiment_id)
 

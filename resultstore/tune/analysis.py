@@ -47,8 +47,7 @@ _RAY_FILES = (
 class ExperimentAnalysis:
     """Answers Ray Tune's questions about one sweep.
 
-    The `get_best_*` methods rank trials by their last value of `metric`, with a `mode` of "max" or "min", and raise
-    as `Store.best` does.
+    The `get_best_*` methods rank trials by their last values, and raise as `Store.best` does.
 
     Args:
         experiment_path: The sweep's folder, a store's location or an open `Store`. A Ray Tune folder with no store
@@ -99,7 +98,7 @@ class ExperimentAnalysis:
         return {trial_id: self._progress(trial) for trial_id, trial in self._stored().items()}
 
     def get_best_info(self, metric: str, mode: str = "max", flatten: bool = True) -> dict[str, Any]:
-        """Return the best trial's `dataframe()` row; without `flatten`, with nested `config` and `last_result`."""
+        """Return the `dataframe()` row of the best trial by `metric` and `mode`; without `flatten`, nested."""
         best = self.store.best(metric, mode, experiment=self._experiment)
         stored = self._stored()
         place, (trial_id, trial) = next(
@@ -113,17 +112,17 @@ class ExperimentAnalysis:
         return {**self._identity(trial_id, trial), "config": trial.config, "last_result": nest(trial.last_result)}
 
     def get_best_config(self, metric: str, mode: str = "max") -> dict[str, Any]:
-        """Return the best trial's config."""
+        """Return the config of the best trial by `metric` and `mode`."""
         return self.store.best(metric, mode, experiment=self._experiment).config
 
     def get_best_logdir(self, metric: str, mode: str = "max") -> str | None:
-        """Return the best trial's folder, where it is now. None if it had none."""
+        """Return the folder of the best trial by `metric` and `mode`, where it is now. None if it had none."""
         return self._where_now(self.store.best(metric, mode, experiment=self._experiment).logdir)
 
     def get_best_trainable(
         self, metric: str, trainable_cls: Callable[..., _Trainable], mode: str = "max"
     ) -> _Trainable:
-        """Return `trainable_cls(config=...)` with the best trial's config."""
+        """Return `trainable_cls`, called with the `config` of the best trial by `metric` and `mode`."""
         return trainable_cls(config=self.get_best_config(metric, mode))
 
     def stats(self) -> dict[str, Any]:

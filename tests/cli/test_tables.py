@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shlex
 import sys
 from contextlib import suppress
@@ -166,6 +167,20 @@ def test_names_are_cut_where_they_agree(pattern):
     assert len(set(cut)) == len(names) and max(map(cell_len, cut)) <= 16
 
 
+def test_text_is_never_read_as_markup_and_gets_no_colour(monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    headings = ["[b]", "val/loss", "text"]
+    values = [["[red]a[/]", ":smile:"], [1.5, 10.25], ["[/] the path /some/long/path/to/a/file.py", "\x1b[31mok"]]
+    assert fitted(headings, values, 38, Layout([], headings, prose=["text"])).splitlines() == [
+        "[b]        val/loss  text",
+        "---------  --------  -----------------",
+        "[red]a[/]      1.5   [/] the path /",
+        "                     some/long/path/",
+        "                     to/a/file.py",
+        ":smile:       10.25  ok",
+    ]
+
+
 def test_any_table_fits_any_width():
     chance = random.Random(0)
 
@@ -179,5 +194,4 @@ def test_any_table_fits_any_width():
         some = [chance.sample(headings, chance.randint(0, len(headings))) for _ in range(4)]
         width = chance.randint(30, 130)
         printed = fitted(headings, values, width, Layout(some[0], some[1], [some[2]], some[3]))
-        # A name that stands alone on its line is never broken.
-            assert max(cell_len(line) for line in printed.splitlines() if not re.fullmatch(r"  \S+", line)) <= width
+        assert max(map(cell_len, printed.splitlines())) <= width, printed

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from resultstore.core import filecopies
-from resultstore.core.filecopies import this_host
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.locks import is_free
@@ -21,37 +20,37 @@ from resultstore.storage.models import settings
 
 
 def deliver(database: Database, timeout: float, own: Collection[str] = (), everything: bool = False) -> list[str]:
-    """For the attempts in `own` and for dead ones or, with `everything`, for all. Returns the problems."""
+    """Move the files of attempts in `own` and of dead attempts or, with `everything`, of all. Returns the problems."""
     location = database.location
     for folder in location.journal_folders:
         filecopies.remove_abandoned(folder)
-    if location.path:  # The store's own may have been changed.
+    if location.path:  # The store's permissions may have changed.
         Permissions.like(location.path).give(files_folder.default_folder(location))
-    waiting = [one for one in waiting_files(location) if everything or one.attempt in own or _has_ended(one)]
+    waiting = [file for file in waiting_files(location) if everything or file.attempt in own or _has_ended(file)]
     if not waiting:
         return []
-    with database.gate:
+    with database.fork_lock:
         with database.read() as conn:
-            used = [one for one in waiting if files_folder.is_used(conn, one.sha256)]
-        folder = settled_folder(database, timeout) if used else files_folder.default_folder(location)
-    told = []
-    for one in waiting:
+            used = [file for file in waiting if files_folder.is_used(conn, file.sha256)]
+        folder = ensure_folder(database, timeout) if used else files_folder.default_folder(location)
+    problems = []
+    for file in waiting:
         try:
-            if one in used:
-                files_folder.put(one.path, location, folder, one.sha256, may_link=True)
-            if one in used or _is_abandoned(one):
-                one.path.unlink()
+            if file in used:
+                files_folder.put(file.path, location, folder, file.sha256, may_link=True)
+            if file in used or _is_abandoned(file):
+                file.path.unlink()
         except OSError as error:
-            if one.path.exists():  # Or another process has moved it.
-                told.append(
-                    f"A file cannot be put in {folder} ({error.strerror}), and is safe in {one.path.parent}. "
+            if file.path.exists():  # Or another process has moved it.
+                problems.append(
+                    f"A file cannot be put in {folder} ({error.strerror}), and is safe in {file.path.parent}. "
                     f"Mend that, then run: resultstore sync --store {location}"
                 )
-    return list(dict.fromkeys(told))
+    return list(dict.fromkeys(problems))
 
 
 def remove_unused(database: Database, digests: Collection[str], timeout: float) -> None:
-    """Under the lock, so that no logger takes a file for stored just before it goes."""
+    """Delete unused contents under the write lock, so that no logger counts on a file that is about to go."""
     with database.write(timeout) as conn:
         contents.free_unused(conn, digests)
         folder = files_folder.folder_of(database.location, conn)
@@ -65,14 +64,14 @@ def _has_ended(file: WaitingFile) -> bool:
 
 
 def _is_abandoned(file: WaitingFile) -> bool:
-    """Whether its call never returned, or its trial has been deleted. Another host's journal may be on its way."""
+    """Whether the file's logging call never returned, or its trial is deleted. Another host's journal may yet come."""
     with suppress(OSError):
         others = (path for path in file.path.parent.glob(f"{file.attempt}.*") if path.suffix != ".file")
-        return file.host == this_host() and next(others, None) is None
+        return file.host == filecopies.this_host() and next(others, None) is None
     return False
 
 
-def settled_folder(database: Database, timeout: float) -> Path:
+def ensure_folder(database: Database, timeout: float) -> Path:
     """The store's folder. A server's store that names none is given this machine's default."""
     folder = files_folder.default_folder(database.location)
     if database.location.path:

@@ -11,28 +11,28 @@ from resultstore.journal.appender import Journal
 from resultstore.journal.records import RecordReader
 
 
-class Feed:
+class JournalCursor:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.trial = journal.started.trial
         self._notice: str | None = None
         self.refusal: ResultStoreError | None = None
-        self.awaited = True  # Its opener still waits to hear how the name was settled.
+        self.awaited = True  # The logger's constructor is still waiting for the trial's name.
         self.ending = False
-        self.stored = False  # The store has had a batch of it.
+        self.stored = False  # A batch of this journal has been committed.
         self._named = self._warned = False
-        self._answering = threading.Lock()
+        self._opener_lock = threading.Lock()
         self.damaged = False
         self.reclaimed_results = 0
-        self.reclaimed_join = 0  # The latest `Joined`: how many results those made is unknown.
+        self.reclaimed_join = 0  # The latest reclaimed `Joined`. How many results such events made is unknown.
         self.pending_bytes = 0
         self._pending: list[events.Numbered] = []
-        self._beat_at = time.monotonic()
+        self._heartbeat_at = time.monotonic()
         self._goal = (0, 0)
         self._applied: int | None = None  # The latest event that the store is known to have had.
-        self._confirmed = False  # Whether this round has seen that it still has.
+        self._confirmed = False  # Whether this round has seen that the store still has `_applied`.
         self._previous_step: int | None = None
-        self._origin: tuple[int, int] | None = None  # The event and step after which the oldest segment goes on.
+        self._origin: tuple[int, int] | None = None  # (event number, step) just before the oldest segment.
         self._reader: RecordReader
         self._segment_results = self._segment_join = 0
         self._read_oldest()
@@ -42,14 +42,14 @@ class Feed:
         self._applied = None
         self._read_oldest()
 
-    def aim(self) -> None:
-        """Take all that has been logged so far as the work to do."""
+    def set_goal(self) -> None:
+        """Make the journal's current end the goal of this round."""
         last = self.journal.segments[-1]
         self._goal, self._confirmed = (last.number, last.size()), False
 
-    def ask_store(self) -> None:
-        """Send a batch even if there is nothing new, to learn whether the store still has the earlier ones."""
-        self._beat_at = -float("inf")
+    def force_heartbeat(self) -> None:
+        """Send a batch even if there is nothing new, to learn whether the store still has earlier batches."""
+        self._heartbeat_at = -float("inf")
 
     def load(self, room: int) -> None:
         """Read on towards the goal, until about `room` bytes are pending."""
@@ -70,17 +70,17 @@ class Feed:
             if not sealed or self._pending:
                 return
             if not self._confirmed:
-                self.ask_store()
+                self.force_heartbeat()
                 return
             self.reclaimed_results += self._segment_results
             self.reclaimed_join = max(self.reclaimed_join, self._segment_join)
             if self._applied and self._previous_step is not None:
                 self._origin = self._applied, self._previous_step
-            self.journal.reclaim_oldest(keep_aside=reader.damaged)
+            self.journal.reclaim_oldest(damaged=reader.damaged)
             self._read_oldest()
 
     def batch(self) -> events.Batch | None:
-        if not self._pending and time.monotonic() - self._beat_at < HEARTBEAT_SECONDS:
+        if not self._pending and time.monotonic() - self._heartbeat_at < HEARTBEAT_SECONDS:
             return None
         # Led by Started, the batch also applies to a store that has lost the attempt.
         numbered = [(events.UNNUMBERED, self.journal.started), *self._pending]
@@ -89,10 +89,10 @@ class Feed:
         return events.Batch(self.journal.attempt, numbered, True, self._applied, self._origin)
 
     def applied(self) -> None:
-        self._pending, self.pending_bytes, self._beat_at, self._confirmed = [], 0, time.monotonic(), True
+        self._pending, self.pending_bytes, self._heartbeat_at, self._confirmed = [], 0, time.monotonic(), True
 
-    def hear(self, outcome: Outcome) -> None:
-        """Take the name that the store gave, or would give, and how far it has come."""
+    def record_outcome(self, outcome: Outcome) -> None:
+        """Record the trial name that the store gave or would give, and the latest event that the store has."""
         if outcome.notice and (not self._named or outcome.trial != self.trial):
             self._notice = outcome.notice
             self._warned = True
@@ -104,14 +104,14 @@ class Feed:
                 self._origin = 1, outcome.base_step
 
     def refuse(self, error: ResultStoreError) -> None:
-        """Takes effect only while its opener is there to raise it."""
-        with self._answering:
+        """Record the store's refusal, but only while the logger's constructor is waiting to raise it."""
+        with self._opener_lock:
             if self.awaited:
                 self.refusal = error
 
     def stop_waiting(self) -> str | None:
-        """For its opener: raises the store's refusal, or returns what the user should be told."""
-        with self._answering:
+        """For the logger's constructor: raise the store's refusal, or return a notice for the user."""
+        with self._opener_lock:
             self.awaited = False
             notice, self._notice = self._notice, None
         if self.refusal:
@@ -119,8 +119,8 @@ class Feed:
         return notice
 
     def take_warnings(self, outcome: Outcome) -> list[str]:
-        """What the writer has to tell, as the opener has gone on."""
-        with self._answering:
+        """The warnings that the writer must give, because the logger's constructor has returned."""
+        with self._opener_lock:
             if self.awaited:
                 return []
             notice, self._notice = self._notice, None

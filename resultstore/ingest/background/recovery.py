@@ -1,4 +1,4 @@
-"""Bring in the journals that their writers left behind."""
+"""Apply the journals that dead or offline writers left behind."""
 
 import os
 import time
@@ -51,8 +51,8 @@ class Rejects:
             self._count, self._reason = self._count + 1, str(getattr(error, "orig", error))[:200]
 
     def problems(self) -> list[str]:
-        told = f"{self._count} record(s) could not be stored ({self._reason}), and are kept in {self._path}."
-        return [told] if self._count else []
+        problem = f"{self._count} record(s) could not be stored ({self._reason}), and are kept in {self._path}."
+        return [problem] if self._count else []
 
 
 def waiting_journals(location: Location) -> dict[str, Segments]:
@@ -73,10 +73,11 @@ def abandoned_journals(location: Location) -> list[Path]:
     return [path for path in abandoned if path.exists()]
 
 
-def live_journals(location: Location) -> list[Segments]:
-    """Those whose writers are at work on the store."""
-    found = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
-    return [one for one in found if _is_dead(one) is False]
+def live_locks(location: Location) -> list[Path]:
+    """The lock of each journal whose writer is running and not offline."""
+    online = [segments for segments in waiting_journals(location).values() if not segments[0][0].offline]
+    firsts = (segments[0] for segments in online if _is_dead(segments) is False)
+    return [lock_path(path.parent, name.attempt) for name, path in firsts]
 
 
 def recover(
@@ -107,7 +108,7 @@ def recover(
 
 
 def is_of_older_release(segments: Segments) -> bool:
-    """Whether its writer, if it lives, is one that an upgrade of the store cuts off."""
+    """Whether the journal comes from a release too old to write to an upgraded store."""
     with suppress(OSError, StoreVersionError), open(segments[-1][1], "rb") as file:
         return records.checked_format(file.read(64), file.name) < _OLDEST_WRITER
     return False
@@ -145,7 +146,7 @@ class _Replay:
         with suppress(OSError):
             written_at = segments[-1].path.stat().st_mtime_ns // 1000
         # On a network filesystem, a part of a growing file can read as zeros for a moment.
-        still = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
+        is_quiet = self._dead or time.time_ns() // 1000 - written_at > STALE_MICROSECONDS
         folder = (
             self._applier.database.location.journal_folders[0].parent if self._is_copy else segments[-1].path.parent
         )
@@ -153,10 +154,10 @@ class _Replay:
         damaged = []
         for segment in segments:
             reader, end = records.RecordReader(segment.read, segment.number, segment.path), segment.size()
-            while taken := reader.take(end, BATCH_BYTES, skip_damage=still or segment is not segments[-1]):
+            while taken := reader.take(end, BATCH_BYTES, skip_damage=is_quiet or segment is not segments[-1]):
                 self._apply(taken, rejects)
             damaged.append(reader.damaged)
-        self._conclude(written_at, rejects)
+        self._record_end(written_at, rejects)
         self._report.problems += rejects.problems()
         has_ended = self._dead or (self._ended_by not in (None, events.IDLE) and self._dead is None)
         finished = has_ended and not self._is_copy
@@ -167,7 +168,7 @@ class _Replay:
                     + (f"file is kept with {DAMAGED} added to its name." if finished else "file is kept.")
                 )
             if finished:
-                segment.discard(keep_aside=is_damaged)
+                segment.discard(damaged=is_damaged)
                 with suppress(OSError):
                     lock_path(segment.path.parent, self._attempt).unlink()
         self._report.unfinished += not finished
@@ -202,7 +203,7 @@ class _Replay:
         for outcome in self._applier.apply_what_can_be(batch, self._timeout, rejects):
             self._report.results += outcome.new_results
 
-    def _conclude(self, written_at: int, rejects: Rejects) -> None:
+    def _record_end(self, written_at: int, rejects: Rejects) -> None:
         if self._started is None or self._ended_by:
             return
         if self._dead:

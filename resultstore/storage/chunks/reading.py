@@ -5,6 +5,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from sqlalchemy import Connection
 from resultstore.core.cells import NUMERIC
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.layout import ASIDE, STEPS, TIMES
+from resultstore.storage.chunks.layout import SIDE_VALUE, STEPS, TIMES
 from resultstore.storage.packed import SLOTS
 from resultstore.storage.rows import Key, fetch, id_list
 
@@ -38,7 +39,7 @@ class Stretch:
     high_step: int
     seqs: bytes | None
     picked: NDArray[np.uint16] | None = None  # The places of the results that are shown, in order; None for all.
-    start: int = 0  # The row of the answer that the first of those goes to.
+    start: int = 0  # The output row of the first shown result.
 
     @property
     def shown(self) -> int:
@@ -50,10 +51,10 @@ class Stretch:
 
 
 class Values(NamedTuple):
-    """Some of one key's."""
+    """Some of one key's values."""
 
     key: Key
-    rows: slice | Indexes  # Of the answer.
+    rows: slice | Indexes  # Rows of the output.
     numbers: NDArray[Any]
     kinds: int | NDArray[Any]
 
@@ -79,16 +80,16 @@ class Scan:
     def __init__(self, conn: Connection, stretches: Sequence[Stretch], keys: Mapping[int, Key]) -> None:
         self._conn, self._keys = conn, keys
         self._positions = [*keys, *{layout.shared_position(position // SLOTS) for position in keys}]
-        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+        self._stretches = {(stretch.trial_id, stretch.first_seq): stretch for stretch in stretches}
         self._all = len(stretches)
-        self.with_side_values: set[int] = set()  # The trials, once `values` has been read.
+        self.with_side_values: set[int] = set()  # Ids of the trials that have side values, once `values` has run.
 
     @property
     def stretches(self) -> Iterable[Stretch]:
         return self._stretches.values()
 
     def choose_up_to(self, max_step: int) -> None:
-        self._keep(one for one in self.stretches if one.low_step <= max_step)
+        self._keep(stretch for stretch in self.stretches if stretch.low_step <= max_step)
 
     def choose_results_with_a_key(self) -> None:
         whole, parts = [], defaultdict(list)
@@ -107,13 +108,13 @@ class Scan:
             has_key[np.concatenate(parts[stretch])] = True
             picked = np.flatnonzero(has_key).astype(np.uint16)
             stretch.picked = None if len(picked) == stretch.length else picked
-        self._keep(one for one in (*whole, *parts) if one.shown)
+        self._keep(stretch for stretch in (*whole, *parts) if stretch.shown)
 
     def choose_last(self, count: int, max_step: int | None) -> None:
-        """Those that can hold one of their trial's last `count` results, by attempt and step."""
+        """Keep the stretches that can hold any of their trial's last `count` results, by attempt and step."""
         kept = []
-        latest_first = sorted(self.stretches, key=lambda one: (one.trial_id, one.attempt, one.low_step), reverse=True)
-        for _, group in itertools.groupby(latest_first, lambda one: one.trial_id):
+        latest_first = sorted(self.stretches, key=attrgetter("trial_id", "attempt", "low_step"), reverse=True)
+        for _, group in itertools.groupby(latest_first, attrgetter("trial_id")):
             enough, floor = 0, None
             for stretch in group:
                 if floor is None or (stretch.attempt, stretch.high_step) >= floor:
@@ -139,7 +140,7 @@ class Scan:
         held = 0
         for stretch, position, chunk in self._fetch("kinds, places, slots, types, numbers", self._positions):
             kinds, places, _, types, array = chunk
-            if kinds & ASIDE:
+            if kinds & SIDE_VALUE:
                 self.with_side_values.add(stretch.trial_id)
             if position < 0:
                 shared[position].append((stretch, *chunk[1:]))
@@ -150,8 +151,8 @@ class Scan:
                 rows: Any = slice(stretch.start, stretch.start + stretch.length)
                 if places:
                     rows = _among_shown(stretch, np.frombuffer(places, "<u2")) + stretch.start
-                its_kinds = np.frombuffer(types, np.uint8) & NUMERIC if types else kinds & NUMERIC
-                yield Values(self._keys[position], rows, as_array(array, 0), its_kinds)
+                value_kinds = np.frombuffer(types, np.uint8) & NUMERIC if types else kinds & NUMERIC
+                yield Values(self._keys[position], rows, as_array(array, 0), value_kinds)
         yield from self._of_shared(shared)
 
     def _of_shared(self, by_position: dict[int, list[Any]]) -> Iterator[Values]:
@@ -165,16 +166,16 @@ class Scan:
                 if stretch.picked is not None:
                     rows[end - length : end] = _among_shown(stretch, rows[end - length : end])
             rows += np.repeat([stretch.start for stretch in stretches], lengths)
-            its_slots, kinds = (np.frombuffer(b"".join(part), np.uint8) for part in (slots, types))
+            value_slots, kinds = (np.frombuffer(b"".join(part), np.uint8) for part in (slots, types))
             numbers = np.frombuffer(b"".join(array[:-1] for array in arrays), "<f8")
             first = layout.shared_position(position) * SLOTS
-            for slot in np.flatnonzero(np.bincount(its_slots)).tolist():
+            for slot in np.flatnonzero(np.bincount(value_slots)).tolist():
                 if key := self._keys.get(first + slot):
-                    these = its_slots == slot
-                    yield Values(key, rows[these], numbers[these], kinds[these] & NUMERIC)
+                    in_slot = value_slots == slot
+                    yield Values(key, rows[in_slot], numbers[in_slot], kinds[in_slot] & NUMERIC)
 
     def _keep(self, stretches: Iterable[Stretch]) -> None:
-        self._stretches = {(one.trial_id, one.first_seq): one for one in stretches}
+        self._stretches = {(stretch.trial_id, stretch.first_seq): stretch for stretch in stretches}
 
     def _fetch(self, columns: str, positions: Iterable[int]) -> Iterator[tuple[Stretch, int, tuple[Any, ...]]]:
         if not self._stretches:

@@ -1,4 +1,4 @@
-"""A trial's results one by one and in flat memory, from its chunks and its loose rows."""
+"""A trial's results one by one and in flat memory, from its chunks and its unchunked rows."""
 
 import heapq
 import itertools
@@ -11,10 +11,10 @@ from sqlalchemy import Connection, select
 from resultstore.core.cells import BOOL, INT, from_cell
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
-from resultstore.storage.chunks.layout import ASIDE, Chunk
+from resultstore.storage.chunks.layout import SIDE_VALUE, Chunk
 from resultstore.storage.chunks.sealing import is_accounted_for
 from resultstore.storage.models import attempts
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import among, id_list, stored_results
 
 _AS_LOGGED: dict[int, Any] = {INT: int, BOOL: bool}
@@ -30,7 +30,7 @@ class Result(NamedTuple):
 
 
 def live(conn: Connection, trial_id: int, positions: Collection[int]) -> Iterator[Result]:
-    """Those that are not superseded, in logged order. They have the values at `positions`, and perhaps others."""
+    """The live results in logged order, with the values at `positions` and perhaps others."""
     epoch, trusted, loose_step = dialect.run(
         conn,
         f"SELECT epoch, {is_accounted_for('t')}, (SELECT min(loose_step) FROM _rs_attempt WHERE trial_id = t.id) "
@@ -46,16 +46,17 @@ def live(conn: Connection, trial_id: int, positions: Collection[int]) -> Iterato
 
 
 def _from_rows(conn: Connection, trial_id: int, *conditions: Any) -> Iterator[Result]:
-    for one in stored_results(conn, trial_id, ~rows.c.superseded, *conditions):
-        yield Result(one.seq, one.step, one.attempt, one.logged_at, one.values)
+    for row in stored_results(conn, trial_id, ~rows.c.superseded, *conditions):
+        yield Result(row.seq, row.step, row.attempt, row.logged_at, row.values)
 
 
 def _sealed(conn: Connection, trial_id: int, epoch: int, positions: Collection[int]) -> Iterator[Result]:
-    its = f"FROM _rs_chunk WHERE trial_id = {trial_id} AND position"
-    wanted = {layout.STEPS, layout.TIMES, *positions, *(layout.shared_position(one // SLOTS) for one in positions)}
-    sql = f"SELECT {', '.join(Chunk._fields)} {its} IN {id_list(wanted)} AND first_seq = "
+    source = f"FROM _rs_chunk WHERE trial_id = {trial_id} AND position"
+    shared = (layout.shared_position(position // SLOTS) for position in positions)
+    wanted = {layout.STEPS, layout.TIMES, *positions, *shared}
+    sql = f"SELECT {', '.join(Chunk._fields)} {source} IN {id_list(wanted)} AND first_seq = "
     pending: list[Result] = []
-    for first_seq in sorted(dialect.run(conn, f"SELECT first_seq {its} = {layout.STEPS}").scalars()):
+    for first_seq in sorted(dialect.run(conn, f"SELECT first_seq {source} = {layout.STEPS}").scalars()):
         # Attempts that ran together have stretches that overlap.
         yield from itertools.takewhile(lambda result: result.seq < first_seq, pending)  # noqa: B023
         pending = [result for result in pending if result.seq > first_seq]
@@ -93,11 +94,11 @@ def _of_stretch(chunks: dict[int, Chunk], epoch: int) -> Iterator[Result]:
 def _with_side_values(
     conn: Connection, trial_id: int, positions: Collection[int], results: Iterator[Result]
 ) -> Iterator[Result]:
-    flagged = f"SELECT 1 FROM _rs_chunk WHERE trial_id = {trial_id} AND (kinds & {ASIDE}) <> 0 LIMIT 1"
+    flagged = f"SELECT 1 FROM _rs_chunk WHERE trial_id = {trial_id} AND (kinds & {SIDE_VALUE}) <> 0 LIMIT 1"
     if not dialect.run(conn, flagged).first():
         yield from results
         return
-    c = asides.c
+    c = side_values.c
     query = select(c.seq, c.position, c.text, c.type, c.exact)
     query = query.where(c.trial_id == trial_id, among(c.position, positions)).order_by(c.seq)
     with conn.execute(query, execution_options={"yield_per": 1000}) as found:

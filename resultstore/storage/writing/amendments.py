@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select
 from resultstore.core.cells import to_cell
 from resultstore.core.packing import pack
 from resultstore.storage.models import Attempt
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import StoredResult, among, fetch, id_list, stored_results
 from resultstore.storage.writing.packer import Change, Changes, Packer
 
@@ -33,7 +33,7 @@ def read(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: i
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Packed, NaN equals itself, and 1, 1.0 and True differ."""
+    """Compares packed values, in which NaN equals itself, and 1, 1.0 and True differ."""
     return pack(one, contents=False) == pack(other, contents=False)
 
 
@@ -45,16 +45,16 @@ def replace(
     positions: Mapping[str, int],
     key_count: int,
 ) -> Changes:
-    """`new` has each of the old results, in the same place. Returns how the live ones have changed."""
+    """`new` has each of the old results, in the same place. Returns the changes to live results."""
     steps = {result.seq: result.step for result in old}
     conn.execute(delete(rows).where(rows.c.trial_id == attempt.trial_id, *_chosen(steps, key_count)))
-    side = among(asides.c.step, steps.values()), among(asides.c.seq + 0, steps)
-    conn.execute(delete(asides).where(asides.c.trial_id == attempt.trial_id, *side))
+    side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)
+    conn.execute(delete(side_values).where(side_values.c.trial_id == attempt.trial_id, *side))
     new.insert(conn, attempt.trial_id, attempt.id, attempt.number, positions)
     now: dict[int, dict[int, Any]] = {seq: {} for seq in steps}
-    for shape in new.shapes:
-        for name, column in shape.columns.items():
-            for seq, value in zip(shape.seqs, column.values, strict=True):
+    for group in new.groups:
+        for name, column in group.columns.items():
+            for seq, value in zip(group.seqs, column.values, strict=True):
                 now[seq][positions[name]] = value
     changes: Changes = defaultdict(list)
     for result in sorted(old, key=lambda result: result.seq):

@@ -10,9 +10,9 @@ from sqlalchemy import Connection, Table, delete, insert, select
 
 from resultstore.core.packing import pack, unpack
 from resultstore.storage.models import Trial, param_changes, params, summaries
-from resultstore.storage.packed import SLOTS, asides, rows
+from resultstore.storage.packed import SLOTS, rows, side_values
 from resultstore.storage.rows import slots_of, stored_results
-from resultstore.storage.writing.packer import Packer, Placed
+from resultstore.storage.writing.packer import Packer, ResultBuffer
 
 _BATCH_VALUES = 100_000
 
@@ -35,9 +35,10 @@ def relocate(conn: Connection, trial: Trial, moves: Mapping[int, int], of_config
 
 
 def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int, int]) -> None:
-    its = table.c.trial_id == trial_id
-    found = [{**row, "position": moves[row["position"]]} for row in conn.execute(select(table).where(its)).mappings()]
-    conn.execute(delete(table).where(its))
+    where = table.c.trial_id == trial_id
+    stored = conn.execute(select(table).where(where)).mappings()
+    found = [{**row, "position": moves[row["position"]]} for row in stored]
+    conn.execute(delete(table).where(where))
     if found:
         conn.execute(insert(table), found)
 
@@ -45,14 +46,14 @@ def _renumber(conn: Connection, table: Table, trial_id: int, moves: Mapping[int,
 def _repack(conn: Connection, trial: Trial, moves: Mapping[int, int]) -> None:
     # By way of a file, since the old rows and the new have the same primary keys.
     with tempfile.TemporaryFile() as spool:
-        for one in stored_results(conn, trial.id):
-            place = one.step, one.seq, one.event, one.logged_at - trial.epoch, one.step_key, int(one.superseded)
-            values = {str(position): value for position, value in one.values.items()}
-            marshal.dump(pack((one.attempt_id, one.attempt, place, values), contents=False), spool)
-        for table in (rows, asides):
+        for row in stored_results(conn, trial.id):
+            place = row.step, row.seq, row.event, row.logged_at - trial.epoch, row.step_key, int(row.superseded)
+            values = {str(position): value for position, value in row.values.items()}
+            marshal.dump(pack((row.attempt_id, row.attempt, place, values), contents=False), spool)
+        for table in (rows, side_values):
             conn.execute(delete(table).where(table.c.trial_id == trial.id))
         for (attempt_id, attempt, _), results in itertools.groupby(_spooled(spool), lambda found: found[0]):
-            placed = Placed()
+            placed = ResultBuffer()
             for _, (step, seq, event, elapsed, step_key, superseded), values in results:
                 placed.add(step, seq, event, elapsed, step_key, superseded, values)
             packer = Packer(placed)
