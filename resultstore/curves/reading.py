@@ -43,7 +43,7 @@ def _ordered(x: Floats, y: Floats, steps: Indexes, attempts: Indexes, by_time: b
     if not len(x):
         return Line(x, y, steps, unplaced)
     falls = x[1:] < x[:-1]
-    went_back = (attempts[1:] != attempts[:-1]) & (falls | (steps[1:] <= steps[:-1]))
+    went_back = (attempts[1:] != attempts[:-1]) & ((steps[1:] <= steps[:-1]) | (falls & by_time))
     firsts = np.flatnonzero(np.concatenate([[True], went_back | (x[1:] != x[:-1])]))
     starts = np.searchsorted(firsts, np.flatnonzero(went_back) + 1).tolist()
     notes = _not_finite(y) + unplaced + Counter(winding=int((falls & ~went_back).any()), merged=len(x) - len(firsts))

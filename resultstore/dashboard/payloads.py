@@ -99,7 +99,7 @@ class Extras(TypedDict, total=False):
     x: str  # Unless it is the step.
     notes: dict[str, int]
     starts: list[int]
-    steps: list[float]  # Where x does not only rise.
+    steps: list[float]  # Where x is a key, since seeds are averaged by step if it does not only rise.
     low: list[float | str]
     high: list[float | str]
     means: list[float | str]  # Where it is thinned: of the finite values since the point before,

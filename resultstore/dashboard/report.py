@@ -215,7 +215,7 @@ def _points(line: Line, x: str, most: int) -> Points:
     shown, finite = line.take(places), np.isfinite(line.y)
     extras: Any = {name: _rounded(part) for name, part in shown.parts.items() if name != "y"}
     extras |= {"x": x != STEP and x, "notes": line.notes + Counter(thinned=int(thinned)), "starts": shown.starts}
-    if line.notes["winding"] or x not in (STEP, TIME):
+    if x not in (STEP, TIME):
         extras["steps"] = shown.steps.tolist()
     if thinned:
         firsts = np.concatenate([[0], places[:-1] + 1])

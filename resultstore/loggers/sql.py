@@ -187,7 +187,7 @@ class SQLLogger(Logger):
             self._warn_of(notices)
 
     def log(self, result: Mapping[str, Any], step: int | None = None) -> None:
-        """Another name for `on_result`."""
+        """Another name for `on_result`, which explains `result` and `step`."""
         if step is None:
             self.on_result(result)  # A subclass's may take no step.
         else:

@@ -92,7 +92,7 @@ class UnifiedLogger(FileLogger):
         self._pass_on("rewind", events.checked_cut(step, "step"))
 
     def log(self, result: Mapping[str, Any]) -> None:
-        """Another name for `on_result`."""
+        """Another name for `on_result`, which explains `result`."""
         self.on_result(result)
 
     def add_config(self, config: Any) -> None:

@@ -118,7 +118,8 @@ class Columns:
         return found
 
     def unknown(self, name: str) -> NotFoundError:
-        known = (path.removeprefix(RESULT_PREFIX) for path in self.paths)
+        is_path = name.startswith((CONFIG_PREFIX, TAG_PREFIX, RESULT_PREFIX))
+        known = self.paths if is_path else dict.fromkeys(path.partition("/")[2] or path for path in self.paths)
         return not_found("column", name, known, f"the trials of {self.selection.place}")
 
     def values(self, column: Column) -> dict[int, Any]:

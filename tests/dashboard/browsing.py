@@ -5,7 +5,9 @@ import json
 import math
 import re
 import shutil
+import struct
 
+import numpy as np
 import pytest
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- $title \"'&amp;"
@@ -62,6 +64,19 @@ def expect(locator):
     from playwright.sync_api import expect
 
     return expect(locator)
+
+
+def ids(api, **asked):
+    trials = api.get("trials", params=asked).json()["trials"]
+    return dict(zip(trials["name"], trials["id"], strict=True))
+
+
+def curves(api, key, subjects, **asked):
+    """Decoded as the manual says."""
+    data = api.post("curves", json={"keys": [key], "subjects": subjects, **asked}).raise_for_status().content
+    (length,) = struct.unpack_from("<I", data)
+    lines, numbers = json.loads(data[4 : 4 + length]), iter(np.frombuffer(data, "<f8", offset=4 + length).tolist())
+    return [line | {part: [next(numbers) for _ in range(line["points"])] for part in line["parts"]} for line in lines]
 
 
 def data_of(path):

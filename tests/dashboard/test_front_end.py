@@ -6,10 +6,12 @@ import math
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from tests.dashboard.browsing import HOSTILE, chart, column, drag, expect, names, saved
+from tests.studies import fill, trial
 from tests.support import cli
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
@@ -28,44 +30,36 @@ def test_trials_sort_numbers_as_numbers_and_names_by_the_numbers_in_them(store, 
     expect(names(page)).to_have_text(["bare", "lr1e-4", "lr0.05", "lr0.1"])
 
 
-def test_filter_terms_work_or_say_why_not(store, log, visit):
-    for index, (name, lr) in enumerate({"a": 0.01, "b": 0.5, "c": 0.5}.items()):
-        config = {"lr": lr, "rank": 8 * index, "gamma": 0.99, "loss": "mse", "batch size": 32 + index}
-        config |= {f"k{key}": index for key in range(45)} | ({"opt": ["sgd", "adam"][index]} if index < 2 else {})
-        log(name, [{"loss": index}], config)
+def test_report_searches_for_words_and_filters_each_column(store, log, visit):
+    for index, (name, optimizer) in enumerate({"a": "sgd", "b": "adam", "c": "adam"}.items()):
+        log(name, [{"loss": index}], {"optimizer": optimizer})
     page = visit(store.report())
-    working = {
-        "config/rank=8": "b",
-        "trial/rank=3": "c",
-        "result/loss<1": "a",
-        "config/loss=mse": "abc",
-        "gamma=0.99": "abc",
-        "k44=2": "c",
-        "status='TERMINATED'": "abc",
-        "status=ERROR": "",
-        "lr==0.01": "a",
-        "lr > 0.1 and k0=1": "b",
-        "lr=0.5, k0=2": "c",
-        "k0=0 or k0=2": "ac",
-        "opt!=sgd": "b",
-        '"batch size">=33': "bc",
-        "ADAM": "b",
-    }
-    for text, found in working.items():
-        page.get_by_label("Filter trials").fill(text)
-        assert ("".join(names(page).all_text_contents()), page.text_content(".problems")) == (found, ""), text
-    told = {"lrr=1": "names no config key", "opt<3": "has none", "lr<x": "needs a number", "zzz": "in no trial's"}
-    for text, reason in {**told, "loss<1": "Which?"}.items():
-        page.get_by_label("Filter trials").fill(text)
-        expect(page.locator(".problems")).to_contain_text(reason)
-    page.get_by_role("button", name="result/loss<1").click()
-    expect(names(page)).to_have_text(["a"])
+    page.get_by_label("Filter trials").fill("ADAM")
+    expect(names(page)).to_have_text(["b", "c"])
+    page.get_by_label("Filter trials").fill("loss<1")
+    expect(page.locator(".problems")).to_contain_text("choose a column")
+    expect(names(page)).to_have_count(0)
+    page.get_by_label("Filter trials").fill("")
+    page.get_by_label("Filter a column").select_option("config/optimizer")
+    page.get_by_role("dialog").get_by_label("adam").check()
+    page.get_by_role("dialog").get_by_role("button", name="Filter").click()
+    page.get_by_label("Filter a column").select_option(label="loss (last)")
+    page.get_by_role("dialog").get_by_label("To").fill("1")
+    page.keyboard.press("Enter")
+    expect(names(page)).to_have_text(["b"])
+
+
+def test_report_smooths_a_long_skewed_curve_to_its_mean(store, visit):
+    values = np.random.default_rng(0).exponential(size=100_000).tolist()
+    fill(store, [trial("a", "x", 0, [{"loss": value} for value in values])])
+    drawn = pd.read_csv(io.BytesIO(saved(visit(store.report(), "smooth=0.99"), "loss", "CSV")))
+    assert drawn["value"].mean() > 2.5 and drawn["smoothed"].mean() == pytest.approx(1, abs=0.05)
 
 
 def test_back_and_reload_show_what_the_controls_say(store, sweep, visit):
     page = visit(store.report(), "screen=compare")
     page.get_by_label("Value to compare").select_option(label="test/acc (last)")
-    page.get_by_label("Filter trials").fill("lr=1")
+    page.get_by_label("Filter trials").fill("lr1-")
     page.reload()
     expect(names(page)).to_have_count(6)
     chart(page, "test/acc by depth")
@@ -103,7 +97,7 @@ def test_charts_follow_the_shown_trials_and_their_means_are_those_of_pandas(stor
 def test_nan_is_marked_and_never_bridged(store, log, visit):
     log("gap", [{"loss": value} for value in (4, 3, math.nan, 2, 1, math.nan)])
     page = visit(store.report())
-    expect(chart(page, "loss")).to_contain_text("Diverged: gap. × marks 2 values")
+    expect(chart(page, "loss")).to_contain_text("Diverged: gap. A line breaks at NaN or an infinity: 2")
     expect(page.locator("aside tbody")).to_contain_text("diverged")
     line = ElementTree.fromstring(saved(page, "loss", "SVG")).find("{*}svg/{*}path")
     assert re.sub("[^ML]", "", line.get("d")) == "MLML"

@@ -77,7 +77,7 @@ def test_list_that_gets_only_changes_is_the_list_after_a_reload(store, served, l
     one.on_result({"loss": math.inf})
     one.close()
     expect(page.locator("aside .summary")).to_contain_text("8 terminated")
-    expect(chart(page, "loss")).to_contain_text("Diverged: t1, new")
+    expect(chart(page, "loss")).to_contain_text("Diverged: t1 and new")
     expect(names(page).nth(3)).to_have_text("four")
     assert {len(asked["subjects"]) for asked in sent} == {1}
     shown = page.locator("aside tbody").text_content(), saved(page, "loss", "CSV")
@@ -97,7 +97,7 @@ def test_chart_takes_the_axis_that_its_trials_define_until_one_is_chosen(store, 
     store.tag("a", {"axis/v*": "tokens", "axis/val/*": "epoch", "axis/val/b": "tokens", "goal/loss": "max"})
     for page in visit(store.report()), visit(served.url):
         expect(chart(page, "val/a")).to_contain_text(
-            "By epoch, as defined for it. No epoch for 1 value, so not drawn: old."
+            "By epoch, as defined for it. Values not drawn, as their step has no epoch: 1, of old."
         )
         assert (xs("val/a"), xs("val/b")) == (("epoch", [10, 20, 30]), ("tokens", [100, 200, 300]))
         assert not re.search("axis/|goal/", page.locator("aside").text_content())
@@ -317,7 +317,7 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     assert not asked
     page.get_by_role("link", name="Compare").click()
     adam = page.get_by_role("table", name="Methods").locator("tr", has_text="adam").locator("td")
-    expect(adam).to_have_text(["0.7200 ± 0.01", "0.8200 ± 0.01"])
+    expect(adam).to_have_text(["0.720 ± 0.010", "0.820 ± 0.010"])
     expect(page.locator("main")).to_contain_text(f"cats: adam has the best mean, and beats {HOSTILE}")
     expect(page.get_by_role("table", name="Importance").locator("tbody th")).to_have_text(["method", "lr", "seed"])
 
@@ -419,3 +419,54 @@ def test_deleted_view_comes_back_and_opens_after_its_experiment_is_renamed(store
     page.get_by_role("button", name="Views").click()
     page.get_by_role("button", name="mine", exact=True).click()
     expect(names(page)).to_have_text(["a"])
+
+
+def test_box_takes_a_condition_and_offers_the_meanings_of_an_ambiguous_name(log, served, visit):
+    for index, name in enumerate("abc"):
+        log(name, [{"loss": index, "rank": 1, "acc": index / 4}], {"rank": index, "lr": 0.1 * index})
+    page = visit(served.url, "metric=loss")
+    box = page.get_by_label("Filter trials")
+    box.fill("lr > 0 and (acc < 0.3 or acc > 9)")
+    expect(names(page)).to_have_text(["b"])
+    expect(page.locator("aside thead")).to_contain_text("acc")
+    box.fill("rank = 2")
+    expect(names(page)).to_have_count(0)
+    page.get_by_role("button", name="config/rank = 2").click()
+    expect(names(page)).to_have_text(["c"])
+    box.fill("ac")
+    expect(page.locator("datalist option").first).to_have_attribute("value", "acc ")
+    box.fill("")
+    expect(names(page)).to_have_count(3)
+
+
+def test_scope_stays_when_the_metric_changes(log, served, visit):
+    log("a", [{"loss": loss, "acc": loss, "energy": 1} for loss in (1, 3, 2)])
+    page = visit(served.url, "metric=loss&scope=best")
+    for metric, score in ("energy", "1"), ("acc", "3"):
+        page.get_by_label("Rank by").select_option(metric)
+        expect(page.locator("aside td.score")).to_have_text([score])
+    expect(page.get_by_label("Score")).to_have_value("best")
+
+
+def test_unfinished_seeds_count_in_a_mean_by_a_switch_that_is_on_while_none_has_finished(logger, served, visit):
+    seeds = [logger(f"s{seed}", {"seed": seed}) for seed in range(2)]
+    for loss, one in enumerate(seeds):
+        one.on_result({"loss": 2 * loss + 1})
+        one.flush()
+    page = visit(served.url, "group=seeds")
+    switch, mean = page.get_by_role("button", name="unfinished"), page.locator("aside tr.group td.score")
+    expect(switch).to_have_attribute("aria-pressed", "true")
+    expect(mean).to_have_text("2")
+    seeds[0].close()
+    expect(mean).to_have_text("1*")
+    expect(chart(page, "loss")).to_contain_text("In no mean, as unfinished or run again: 1 trial")
+    switch.click()
+    expect(mean).to_have_text("2")
+
+
+def test_saved_figure_has_its_own_size_and_colours(log, served, visit):
+    log("a", [{"loss": math.sin(step * step)} for step in range(3000)])
+    page = visit(served.url, color_scheme="dark", viewport={"width": 500, "height": 700})
+    expect(chart(page, "loss")).to_contain_text("Thinned")
+    figure = saved(page, "loss", "SVG").decode()
+    assert "Thinned" not in figure and 'fill="#fff"' in figure and figure.count("L") > 2900

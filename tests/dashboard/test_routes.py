@@ -1,10 +1,8 @@
 """What the routes answer."""
 
-import json
 import math
 import os
 import re
-import struct
 import sys
 import tracemalloc
 
@@ -15,20 +13,8 @@ import pytest
 from resultstore import Attachment, Histogram, Image
 from resultstore.dashboard.api import ROUTES
 from resultstore.dashboard.routes import sql, trial as details
+from tests.dashboard.browsing import curves, ids
 from tests.support import ROOT, cli, wait_until
-
-
-def ids(api, **asked):
-    trials = api.get("trials", params=asked).json()["trials"]
-    return dict(zip(trials["name"], trials["id"], strict=True))
-
-
-def curves(api, key, subjects, **asked):
-    """Decoded as the manual says."""
-    data = api.post("curves", json={"keys": [key], "subjects": subjects, **asked}).raise_for_status().content
-    (length,) = struct.unpack_from("<I", data)
-    lines, numbers = json.loads(data[4 : 4 + length]), iter(np.frombuffer(data, "<f8", offset=4 + length).tolist())
-    return [line | {part: [next(numbers) for _ in range(line["points"])] for part in line["parts"]} for line in lines]
 
 
 def test_manual_lists_every_route():

@@ -137,7 +137,7 @@ def test_max_points_keeps_ends_and_spikes(log, store, metrics):
         (lambda s: s.best("loss", "min", max_step=0), ValueError, "up to step 0"),
         (lambda s: s.top("loss", "min", -1), ValueError, "n must be"),
         (lambda s: s.progress(max_points=1), ValueError, "max_points"),
-        (lambda s: s.trials(where={"lrr": 1}), KeyError, "'config/lr'"),
+        (lambda s: s.trials(where={"lrr": 1}), KeyError, "Closest: 'lr'"),
         (lambda s: s.trials(where='"config/lrr" > 0'), ValueError, "Closest: 'config/lr'"),
         (lambda s: s.trials(where="loss >"), ValueError, "syntax"),
         (lambda s: s.trials(where=3), TypeError, "where must be"),

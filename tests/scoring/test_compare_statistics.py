@@ -128,7 +128,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("tasks", "seeds"), [(3, 3), (3, 10), (8, 3), (26, 5)])
 def test_every_interval_across_tasks_covers_at_least_93_percent(shape, tasks, seeds):
-    rng, studies = np.random.default_rng(5), 300
+    rng, studies = np.random.default_rng(5), 400
 
     def drawn(count, seeds):
         return SHAPES[shape](rng, (count, tasks, seeds)) + np.linspace(0, 2, tasks)[:, None] ** 2

@@ -53,7 +53,7 @@ def test_scores_that_are_noise_and_trials_left_out_are_warned_of(store):
     fill(store, [trial("a", "x", 30, 1, "ERROR", lr=1), trial("a", "x", 31, math.nan, lr=1)])
     with pytest.warns(ResultStoreWarning) as caught:
         assert store.importance("score", "max")["importance"].sum() == pytest.approx(1)
-    failed, diverged, poor = (str(one.message) for one in caught)
+    failed, _, diverged, poor = (str(one.message) for one in caught)
     assert "ERROR: a-x-30" in failed and "Diverged: a-x-31" in diverged and "held-out trials poorly" in poor
 
 

@@ -1,0 +1,97 @@
+"""`where`, `--where` and the dashboard's box take one condition."""
+
+import json
+from urllib.parse import parse_qs, urlencode
+
+import pytest
+
+from resultstore import ResultStoreError
+from tests.dashboard.conftest import api, served  # noqa: F401
+from tests.support import cli
+
+# ruff: noqa: F811
+
+
+@pytest.fixture
+def sweep(logger):
+    for name, config, results in [
+        ("a", {"lr": 0.001, "optimizer": "sgd", "seed": 1, "wd": 0, "aug": True, "rank": 8}, [0.99, 0.5]),
+        ("b", {"lr": 0.005, "optimizer": "adam", "seed": 2, "wd": 0.1, "aug": False, "rank": 4}, [0.95]),
+        ("c", {"lr": 0.5, "optimizer": "Adagrad", "seed": 3, "batch size": 32}, [0.92]),
+    ]:
+        one = logger(name, {"data": "digits", **config}, tags={"baseline": ""} if name == "a" else {})
+        for acc in results:
+            one.on_result({"val/acc": acc, "val": 8, "acc": 2, "rank": 0})
+        one.close("ERROR" if name == "c" else None)
+
+
+def listed(api, where):
+    return "".join(sorted(api.get("trials", params={"where": where}).raise_for_status().json()["trials"]["name"]))
+
+
+def test_condition_gives_the_same_trials_everywhere(store, url, sweep, api):
+    for where, expected in {
+        "lr < 0.01 and optimizer in ('sgd', 'adam') and val/acc > 0.9": "b",
+        "val / acc = 4": "abc",
+        "status = ERROR": "c",
+        "optimizer = adam": "b",
+        "optimizer=sgd and (seed=1 or seed=2)": "a",
+        "wd!=0": "b",
+        "aug=1": "a",
+        "config/rank = 8": "a",
+        '"batch size" >= 32': "c",
+        "started_at > '2020-12-01' and started_at < 2999-01-01": "abc",
+        "started_at < '2020-12-01 10:00'": "",
+        "lower(optimizer) like 'ada%' and not wd is null": "b",
+    }.items():
+        assert "".join(store.trials(where=where)["trial"]) == listed(api, where) == expected, where
+        printed = json.loads(cli("trials", "--where", where, "-s", url, "-f", "json").stdout)
+        assert "".join(row["trial"] for row in printed) == expected
+
+
+def test_condition_that_cannot_be_used_matches_nothing_and_says_why(store, sweep, api):
+    for where, reason in {
+        "seed=1,2": r"seed in \(1, 2\)",
+        "rank = 8": "could mean result/rank or config/rank",
+        "lrr < 1": "Closest: 'lr'",
+        "optimizer = adamw": "Closest: 'adam'",
+        "lr < 0.01 and": "",
+    }.items():
+        with pytest.raises(ResultStoreError, match=reason or None) as raised:
+            store.trials(where=where)
+        found = api.post("../page/matching", json={"where": where}).json()
+        assert (found["ids"], found["problem"]) == ([], str(raised.value))
+    choices = api.post("../page/matching", json={"where": "lr < 1 and rank = 8"}).json()["choices"]
+    assert choices == ["lr < 1 and result/rank = 8", "lr < 1 and config/rank = 8"]
+
+
+def test_words_search_names_tags_and_config_values(sweep, api):
+    words = {"ADA": "bc", "baseline": "a", "digits adam": "b", "0.005": "b", "error": "c", "it's": "", "zzz": ""}
+    assert {text: listed(api, text) for text in words} == words
+
+
+def test_box_offers_keys_and_then_their_values(sweep, api):
+    def offers(typed):
+        return api.post("../page/matching", json={"where": typed}).json()["completions"]
+
+    assert offers("lr < 1 and opt") == ["lr < 1 and optimizer "]
+    assert offers("optimizer = ad") == ["optimizer = 'Adagrad'", "optimizer = 'adam'"]
+    assert offers("seed in (1, ") == [f"seed in (1, {seed}" for seed in (1, 2, 3)]
+
+
+def test_saved_view_of_the_release_before_chooses_the_trials_that_it_chose(store, sweep, api):
+    for terms, expected in {
+        "lr<0.01 seed=2": "b",
+        "lr=0.5, seed=3 or baseline": "ac",
+        "optimizer~ADA": "bc",
+        "Optimizer=ADAM": "b",
+        "status=error": "c",
+        "trial/name!=a": "bc",
+        "aug=True": "a",
+        '"batch size">=32': "c",
+        "val/acc>0.94": "ab",  # Its score, which is the best value.
+    }.items():
+        store.save_view("old", urlencode({"scope": "best", "metric": "val/acc", "filter": terms, "logy": 1}))
+        state = parse_qs(api.get("views").json()["old"])
+        assert listed(api, state.pop("where")[0]) == expected, terms
+        assert state == {"scope": ["best"], "metric": ["val/acc"], "logy": ["1"]}
