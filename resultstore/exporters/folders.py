@@ -21,7 +21,7 @@ from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, warn
 from resultstore.exporters import tables
 from resultstore.exporters.tables import Chosen, json_line
-from resultstore.loggers.attachment_files import with_files
+from resultstore.loggers.files import with_files
 from resultstore.query.secrets import masker_for
 from resultstore.query.trials import current_configs, tag_values
 from resultstore.storage.models import attempts, configs, experiments, log_entries, trials

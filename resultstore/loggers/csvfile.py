@@ -18,8 +18,7 @@ from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import public
 from resultstore.core.text import spreadsheet_safe
-from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail, with_files
 from resultstore.storage.names import CONFIG_PREFIX
 
 # A wider header means copying the file. Copying is held to this rate, after a first few seconds' worth.

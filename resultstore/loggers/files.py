@@ -1,14 +1,19 @@
-"""What the loggers that write files share: their folder, and changes that a kill cannot leave half made."""
+"""What the loggers that write files share: their folder, rich values as files, and changes that survive a kill."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from resultstore.core import filecopies
+from resultstore.core.attachments import Attachment, suffix
+from resultstore.core.rich.detection import replace_attachments
 from resultstore.errors import InvalidTypeError, warn
 from resultstore.loggers.base import Logger
 
 Folder = str | os.PathLike[str]
 
+_MEDIA = "media"
 _Self = TypeVar("_Self", bound="FileLogger")
 
 
@@ -32,6 +37,27 @@ def make_folder(logdir: Folder | None) -> Path:
     folder = Path(os.path.abspath(os.path.expanduser(logdir)))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def with_files(result: Mapping[str, Any], folder: Path) -> Mapping[str, Any]:
+    """For the formats that hold only text: each rich value's bytes go to a file, which the result names.
+
+    A file is named by its content, so loggers that share a folder write it once. A histogram is its JSON text.
+    """
+
+    def named(attachment: Attachment) -> str | None:
+        if attachment.sha256 is None:
+            return attachment.path
+        if attachment.kind == "histogram":
+            return attachment.read().decode()
+        name = f"{_MEDIA}/{attachment.sha256[:32]}{suffix(attachment.media_type)}"
+        if not (folder / name).exists():
+            (folder / _MEDIA).mkdir(exist_ok=True)
+            with attachment.open() as source, filecopies.replacing(folder / name) as file:
+                filecopies.copy(source, file)
+        return name
+
+    return replace_attachments(result, named)
 
 
 def encoded(text: str) -> bytes:

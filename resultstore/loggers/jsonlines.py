@@ -14,8 +14,7 @@ from resultstore.core.filecopies import replacing
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import public
 from resultstore.errors import warn
-from resultstore.loggers.attachment_files import with_files
-from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail
+from resultstore.loggers.files import FileLogger, append, encoded, move_torn_tail, with_files
 
 
 @public
