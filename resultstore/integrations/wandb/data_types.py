@@ -26,13 +26,8 @@ _LONGEST_ARRAY = 32  # W&B keeps a longer one as a histogram, with this many bin
 
 
 class _Media(Attachment):
-    def _copy_from(self, make: Callable[[], Attachment], source: object, caption: object) -> None:
-        """A file that is too large to show is kept as any other."""
-        is_path = isinstance(source, str | os.PathLike)
-        is_large = is_path and os.path.isfile(source) and os.path.getsize(source) > MAX_BYTES  # type: ignore[arg-type]
-        vars(self).update(
-            vars(file.File(str(source), copy=True) if is_large else make()), caption=caption_text(caption)
-        )
+    def _copy_from(self, made: Attachment, caption: object = None) -> None:
+        vars(self).update(vars(made), caption=caption_text(caption))
 
 
 class Image(_Media):
@@ -52,11 +47,11 @@ class Image(_Media):
             warn_once("The boxes and masks of a wandb.Image are not kept. Draw them into the image to keep them.")
         data = _figure_of(data_or_path) or data_or_path
         if isinstance(data, Attachment):
-            self._copy_from(lambda: data, None, caption or data.caption)
+            self._copy_from(data, caption or data.caption)
             return
         if not (isinstance(data, str | os.PathLike) or image.is_picture(data) or image.is_figure(data)):
             data = _picture(numbers(data, "wandb.Image"), is_torch(data))
-        self._copy_from(lambda: image.Image(data), data, caption)
+        self._copy_from(_large_file(data) or image.Image(data), caption)
 
     @property
     def image(self) -> Any:
@@ -83,12 +78,12 @@ class Video(_Media):
             frames = numbers(data, "wandb.Video")
             moved = image.channels_last(frames, from_torch=True) if frames.ndim > 3 else None
             data = _eight_bits(frames if moved is None else moved)
-        self._copy_from(lambda: video.Video(data, fps or 4), data, caption)
+        self._copy_from(_large_file(data) or video.Video(data, fps or 4), caption)
 
 
 class Audio(_Media):
     def __init__(self, data_or_path: Any, sample_rate: int | None = None, caption: object = None) -> None:
-        self._copy_from(lambda: audio.Audio(data_or_path, sample_rate), data_or_path, caption)
+        self._copy_from(_large_file(data_or_path) or audio.Audio(data_or_path, sample_rate), caption)
 
 
 class Histogram(_Media):
@@ -99,7 +94,7 @@ class Histogram(_Media):
             counted = histogram.Histogram(sequence, num_bins)
         else:
             counted = histogram.Histogram.of_nothing()
-        self._copy_from(lambda: counted, None, None)
+        self._copy_from(counted)
 
     @property
     def histogram(self) -> list[float]:
@@ -115,9 +110,9 @@ class Html(_Media):
 
     def __init__(self, data: Any, inject: bool = True, data_is_not_path: bool = False) -> None:
         if not data_is_not_path and str(data).endswith(".html") and os.path.isfile(data):
-            self._copy_from(lambda: file.File(data), data, None)
+            self._copy_from(_large_file(data) or file.File(data))
         else:
-            self._copy_from(lambda: _file_of(data.read() if hasattr(data, "read") else data, "text/html"), None, None)
+            self._copy_from(_file_of(data.read() if hasattr(data, "read") else data, "text/html"))
 
 
 class Plotly(_Media):
@@ -125,23 +120,20 @@ class Plotly(_Media):
 
     def __init__(self, val: Any) -> None:
         figure = _figure_of(val)
-        self._copy_from(
-            lambda: image.Image(figure) if figure else _file_of(val.to_json(), "application/json"), None, None
-        )
+        self._copy_from(image.Image(figure) if figure else _file_of(val.to_json(), "application/json"))
 
 
 class Object3D(_Media):
     """Kept as a file: the one that is given, or JSON of the points."""
 
     def __init__(self, data_or_path: Any, caption: object = None, **options: object) -> None:
-        def make() -> Attachment:
-            if isinstance(data_or_path, str | os.PathLike):
-                return file.File(data_or_path)
-            if hasattr(data_or_path, "read"):
-                return _file_of(data_or_path.read(), "application/octet-stream")
-            return _file_of(json.dumps(data_or_path, default=lambda array: array.tolist()), "application/json")
-
-        self._copy_from(make, None, caption)
+        if isinstance(data_or_path, str | os.PathLike):
+            made: Attachment = file.File(data_or_path)
+        elif hasattr(data_or_path, "read"):
+            made = _file_of(data_or_path.read(), "application/octet-stream")
+        else:
+            made = _file_of(json.dumps(data_or_path, default=lambda array: array.tolist()), "application/json")
+        self._copy_from(made, caption)
 
 
 class Molecule(Object3D):
@@ -238,6 +230,13 @@ def _figure_of(value: Any) -> Any:
     if getattr(value, "__name__", None) == "matplotlib.pyplot":
         return value.gcf()
     return value.figure if is_a(value, "matplotlib.artist", "Artist") else None
+
+
+def _large_file(source: object) -> Attachment | None:
+    """A file that is too large to show is kept as any other."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source) and os.path.getsize(source) > MAX_BYTES:
+        return file.File(str(source), copy=True)
+    return None
 
 
 def _file_of(content: str | bytes, media_type: str) -> Attachment:
