@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -79,19 +80,18 @@ def _config(chosen: Chosen, trial: Row[Any]) -> dict[str, Any]:
 
 def _write_events(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
     # Imported here, as protobuf is slow to load.
-    from resultstore.loggers.tensorboard.events import EventFile, framed
+    from resultstore.loggers.tensorboard.events import EventFile
     from resultstore.loggers.tensorboard.hparams import hparams_event
 
     count = 0
-    with EventFile(folder) as file:
+    with closing(EventFile(folder)) as file:
         for result, values in chosen.results(trial):
             left_out = file.write(values, result.step, result.logged_at / 1e6, with_text=True)
             if unshown := [one.media_type for one in left_out if one.kind != "file"]:
                 warn(f"TensorBoard cannot show {unshown[0]}, so those values are left out. Save them with `files`.")
             count += 1
-    if config := flatten(_config(chosen, trial)):
-        with open(file.path, "ab") as closed:
-            closed.write(framed(hparams_event(config, trial.started_at / 1e6)))
+        if config := flatten(_config(chosen, trial)):
+            file.append(hparams_event(config, trial.started_at / 1e6))
     return count
 
 

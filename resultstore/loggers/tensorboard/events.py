@@ -36,7 +36,7 @@ class EventFile:
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         self.path = make_folder(folder) / f"{prefix}.out.tfevents.{seconds}.{nanoseconds:09}.{os.urandom(4).hex()}"
         self._file = open(self.path, "xb")  # noqa: SIM115
-        self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self.append(Event(wall_time=time.time(), file_version="brain.Event:2"))
         self.flush()
 
     def write(
@@ -59,7 +59,7 @@ class EventFile:
             for one in summary_values.rich_values(_tag(path, key), value):
                 (left_out if isinstance(one, Attachment) else written).append(one)
         summary = Summary(value=written)
-        self._append(Event(wall_time=time.time() if wall_time is None else wall_time, step=step, summary=summary))
+        self.append(Event(wall_time=time.time() if wall_time is None else wall_time, step=step, summary=summary))
         return left_out
 
     def flush(self) -> None:
@@ -69,13 +69,7 @@ class EventFile:
     def close(self) -> None:
         self._file.close()
 
-    def __enter__(self) -> "EventFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _append(self, event: Any) -> None:
+    def append(self, event: Any) -> None:
         if self._file.closed:
             raise LoggerClosedError(f"The event file {self.path} is closed. Open a new logger to go on.")
         self._file.write(framed(event))
