@@ -15,13 +15,7 @@ from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.objects import CIRCULAR, Describer
 from resultstore.core.rich import detection
-from resultstore.core.scalars import (
-    MAX_ARRAY as MAX_ARRAY,
-    MAX_EXACT_INT as MAX_EXACT_INT,
-    as_text as as_text,
-    key_text,
-    unpacked,
-)
+from resultstore.core.scalars import MAX_ARRAY, MAX_EXACT_INT as MAX_EXACT_INT, as_text as as_text, key_text, unpacked
 from resultstore.core.text import unused_name
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 

@@ -75,9 +75,8 @@ def _git_state(cwd: str, period: int) -> tuple[str | None, bool | None]:
 
 
 def _git(cwd: str, *arguments: str) -> str | None:
-    command = [*GIT, *arguments]
     try:
-        done = subprocess.run(command, cwd=cwd, capture_output=True, timeout=_GIT_TIMEOUT, check=True)
+        done = subprocess.run([*GIT, *arguments], cwd=cwd, capture_output=True, timeout=_GIT_TIMEOUT, check=True)
     except (OSError, subprocess.SubprocessError):
         return None
     return os.fsdecode(done.stdout).strip()

@@ -191,11 +191,11 @@ class Recorder:
                 self.journal.sync()
         self.feed.ending = True
 
-    def wait_for_end(self, timeout: float | None = None) -> None:
+    def wait_for_end(self) -> None:
         """Warns and returns where `flush` would raise: training may have more to do, such as saving its model."""
         _unawaited.pop(self.writer, None)
         try:
-            self.flush(timeout, ending=True)
+            self.flush(ending=True)
         except StoreUnavailableError as error:
             say(str(error))
 

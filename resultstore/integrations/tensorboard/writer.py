@@ -381,16 +381,14 @@ class SummaryWriter:
             self.__destination.fail(error)
         self.close()
 
-    def _get_file_writer(self) -> FileWriter:
-        """Subclasses call this, although it is private."""
-        return self.__writer()
-
     def __writer(self) -> FileWriter:
         if not (writer := self.file_writer):
             folder = os.fspath(self.log_dir)
             self.file_writer = writer = FileWriter(folder, self.__destination, self.__prefix, self.purge_step)
             self.all_writers, self.purge_step = {folder: writer}, None
         return writer
+
+    _get_file_writer = __writer  # Subclasses call this, although it is private.
 
     def __warn_of_layouts(self) -> None:
         self.__destination.warn_once(

@@ -4,8 +4,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from queue import Empty, SimpleQueue
 
 Task = Callable[[], float | None]  # Returns the seconds until it is due again, or None when it is done.
@@ -61,11 +61,9 @@ def cancel(task: Task) -> None:
         _scheduler.changed.put(None)
 
 
-@contextmanager
-def loading() -> Iterator[None]:
+def loading() -> AbstractContextManager[object]:
     """Hold forks back while a background thread imports: the child could never import that module."""
-    with _scheduler.loading:
-        yield
+    return _scheduler.loading
 
 
 def _before_fork() -> None:
