@@ -266,11 +266,9 @@ redirect: Callable[[Any], tuple[Destination, str]] | None = None
 
 
 def destination_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[Destination, str]:
-    return redirect(log_dir) if redirect and not options else trial_of(log_dir, options)
-
-
-def trial_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[FolderTrial, str]:
-    """The folder's trial, and what goes before the tags of a writer in it."""
+    """The folder's trial, or the run that syncs it, and what goes before the tags of a writer in it."""
+    if redirect and not options:
+        return redirect(log_dir)
     options, given = dict(options), os.fspath(log_dir)
     is_url = "://" in given
     folder = Path(given.partition("://")[2] if is_url else os.path.abspath(os.path.expanduser(given)))
