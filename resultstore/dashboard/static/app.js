@@ -139,7 +139,8 @@ export class App {
     const held = experiment.length && board.value?.experiments.some((name) => name !== experiment[0]) ? undefined : board.value;
     // A link with a filter must not draw every trial first.
     const waits = state.where && !this.listing && !matching.value && !matching.error;
-    this.listing = held && !waits ? Listing.of(held, matching.value ?? (matching.error ? NO_MATCH : undefined), counting.value, state, this.listing) : undefined;
+    this.listing =
+      held && !waits ? Listing.of(held, matching.value ?? (matching.error ? NO_MATCH : undefined), counting.value, state, this.listing) : undefined;
     const named = matching.value?.columns.flatMap((path) => (path.startsWith("result/") ? `last:${path.slice(7)}` : [])) ?? [];
     board.want({ ...this.ranked, unfinished: null, columns: [...new Set([...state.columns, ...named])] }, version, (asked) => source.trials(asked));
   }

@@ -33,7 +33,10 @@ export function place(parent, children) {
 export function patch(parent, children) {
   const old = [...parent.childNodes];
   const nodes = children.filter(Boolean);
-  place(parent, nodes.map((node, at) => (node instanceof Node && old[at]?.isEqualNode(node) ? old[at] : node)));
+  place(
+    parent,
+    nodes.map((node, at) => (node instanceof Node && old[at]?.isEqualNode(node) ? old[at] : node)),
+  );
 }
 
 /** @param {Child} label @param {(event: MouseEvent & {currentTarget: HTMLElement}) => void} onclick @param {Attributes} [more] */
@@ -72,7 +75,10 @@ export class Picker {
   /** @param {[string, string][]} options @param {string} value */
   #fill(options, value) {
     if (this.#filled !== (this.#filled = JSON.stringify(options))) {
-      place(this.node, options.map(([one, label]) => el("option", { value: one }, label)));
+      place(
+        this.node,
+        options.map(([one, label]) => el("option", { value: one }, label)),
+      );
     }
     if (this.node.value !== value) this.node.value = value;
   }
@@ -104,9 +110,17 @@ export function ask(title, fields, save, verb = "Save") {
   const problem = el("p", { class: "problem", role: "alert" });
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    save().then(() => dialog.close(), (error) => (problem.textContent = error.message));
+    save().then(
+      () => dialog.close(),
+      (error) => (problem.textContent = error.message),
+    );
   };
-  const buttons = el("div", { class: "bar end" }, button("Cancel", () => dialog.close()), el("button", { class: "primary" }, verb));
+  const buttons = el(
+    "div",
+    { class: "bar end" },
+    button("Cancel", () => dialog.close()),
+    el("button", { class: "primary" }, verb),
+  );
   const form = el("form", { onsubmit }, el("h2", {}, title), ...fields, problem, buttons);
   const dialog = el("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);

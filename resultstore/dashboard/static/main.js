@@ -44,10 +44,14 @@ const experiment = new Picker("Experiment", (name) => app.reset({ experiment: na
 const live = el("span", { class: "live", role: "status" });
 const banner = el("div", { class: "banner", role: "alert" });
 let dismissed = "";
-const dismiss = button("Dismiss", () => {
-  dismissed = app.store?.following ?? "";
-  banner.replaceChildren();
-}, { class: "link" });
+const dismiss = button(
+  "Dismiss",
+  () => {
+    dismissed = app.store?.following ?? "";
+    banner.replaceChildren();
+  },
+  { class: "link" },
+);
 const main = el("main");
 const message = el("div");
 const listToggle = button("Trials", () => document.body.classList.toggle("listing"), { class: "list-toggle" });
@@ -69,14 +73,22 @@ function absence() {
   if (!store.experiments.length || (listing && !listing.board.trials.id.length && state.screen !== "sql")) {
     if (report) return notice("No trials");
     if (store.experiments.length && !state.archived) {
-      return notice("No trials", "They may all be archived.", button("Show archived trials", () => app.set({ archived: true })));
+      return notice(
+        "No trials",
+        "They may all be archived.",
+        button("Show archived trials", () => app.set({ archived: true })),
+      );
     }
     const example = 'from resultstore import SQLLogger\n\nwith SQLLogger({"lr": 0.1}, store="results.db") as log:\n    log.on_result({"loss": 0.3})';
     return notice("No trials yet", "They appear here as soon as a job logs to this store:", el("pre", {}, example));
   }
   if (listing) return null;
   if (!board.error || board.busy) return loading();
-  return notice("This view cannot be shown", board.error, button("Start from the default view", () => app.reset({})));
+  return notice(
+    "This view cannot be shown",
+    board.error,
+    button("Start from the default view", () => app.reset({})),
+  );
 }
 
 function draw() {

@@ -18,7 +18,10 @@ export const printable = (text) => text.replace(CONTROLS, (mark) => `\\u${mark.c
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {string[]} names */
-export const listed = (names) => (names.length > 3 ? `${names[0]}, ${names[1]} and ${(names.length - 2).toLocaleString("en")} more` : [names.slice(0, -1).join(", "), names.at(-1)].filter(Boolean).join(" and "));
+export const listed = (names) =>
+  names.length > 3
+    ? `${names[0]}, ${names[1]} and ${(names.length - 2).toLocaleString("en")} more`
+    : [names.slice(0, -1).join(", "), names.at(-1)].filter(Boolean).join(" and ");
 
 /** No digit of a number's whole part is ever rounded away. @param {Cell | undefined} value */
 export function format(value, digits = 4) {
@@ -44,7 +47,11 @@ export function digitsFor(values) {
 
 /** @param {number} seconds */
 export function duration(seconds) {
-  const [unit, name] = /** @type {const} */ ([[86400, "d"], [3600, "h"], [60, "min"]]).find(([one]) => seconds >= 2 * one) ?? [1, "s"];
+  const [unit, name] = /** @type {const} */ ([
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ]).find(([one]) => seconds >= 2 * one) ?? [1, "s"];
   return `${format(seconds / unit, 3)} ${name}`;
 }
 
@@ -121,7 +128,11 @@ export function shortener(names, pixels = 12) {
     const ends = parts.map((word) => (end += word.length));
     const places = forks(name).map((fork) => (fork < end ? ends.findIndex((one) => one > fork) : parts.length - 1));
     const kept = new Set(places.length ? places.sort((a, b) => a - b) : [parts.length - 1]);
-    const spelt = () => parts.map((word, at) => (kept.has(at) ? word : !at || kept.has(at - 1) ? "…" : "")).join("").replace(/…[_/,\s]+/g, "…");
+    const spelt = () =>
+      parts
+        .map((word, at) => (kept.has(at) ? word : !at || kept.has(at - 1) ? "…" : ""))
+        .join("")
+        .replace(/…[_/,\s]+/g, "…");
     const fits = () => width(spelt(), pixels) <= room;
     for (const at of kept) if (kept.size > 1 && !fits()) kept.delete(at);
     // A set that is being walked also gives what is added to it, so this spreads outwards.

@@ -28,7 +28,12 @@ export function drawAxes(pen, outer, theme, xScale, yScale, xTitle) {
     through(path, left, Math.round(bottom) + 0.5, right, Math.round(bottom) + 0.5);
   });
   const color = theme.muted;
-  const [shortX, shortY] = [xTicks, yTicks].map((ticks) => shortener(ticks.map(([, label]) => label), 11));
+  const [shortX, shortY] = [xTicks, yTicks].map((ticks) =>
+    shortener(
+      ticks.map(([, label]) => label),
+      11,
+    ),
+  );
   for (const [value, label] of yTicks) pen.write(shortY(label, 110), left - 6, y(value) + 4, { color, align: "end" });
   for (const [value, label] of xTicks) {
     const text = typeof value === "string" ? shortX(label, (right - left) / xTicks.length - 6) : label;

@@ -212,7 +212,12 @@ export class Card {
     const picture = this.#picture;
     const saver = (/** @type {string} */ ending, /** @type {(picture: Picture) => Promise<Blob>} */ make) =>
       typeof picture !== "string" &&
-      button(`Save as ${ending.toUpperCase()}`, () => make(picture).then((blob) => download(`${this.title}.${ending}`, blob), (error) => toast(error.message)));
+      button(`Save as ${ending.toUpperCase()}`, () =>
+        make(picture).then(
+          (blob) => download(`${this.title}.${ending}`, blob),
+          (error) => toast(error.message),
+        ),
+      );
     menu(
       anchor,
       ...this.actions(),
@@ -240,7 +245,10 @@ export class Card {
     pen.draw({ color: colors.card }, (path) => rectangle(path, { left: 0, top: 0, right: FILE.width, bottom }));
     pen.write(this.fitted(FILE.width - 140), 16, 24, { color: colors.text, bold: true, size: 14 });
     picture.paint(pen, { left: 4, top: 30, right: FILE.width - 8, bottom: FILE.height }, colors);
-    const shorten = shortener(legend.map(({ label }) => label), 11);
+    const shorten = shortener(
+      legend.map(({ label }) => label),
+      11,
+    );
     entries.forEach(({ label, color, dash }, at) => {
       const [x, y] = [16 + room * (at % across), FILE.height + 12 + 16 * Math.floor(at / across)];
       pen.draw({ color, dash, width: 2 }, (path) => through(path, x, y - 4, x + 18, y - 4));

@@ -1,8 +1,26 @@
 // Colours that can be told apart on both the light and the dark page.
 
 const PALETTE = [
-  "#3b7ddd", "#f08a24", "#2fa565", "#e0504e", "#9668d6", "#1aa9c2", "#dd64ac", "#b3a022", "#a56d4f", "#6f84a3",
-  "#7aa9f5", "#c96410", "#7dbb3c", "#b93a68", "#6558d3", "#14897f", "#c48be6", "#e3b23c", "#f28f7d", "#55c4a5",
+  "#3b7ddd",
+  "#f08a24",
+  "#2fa565",
+  "#e0504e",
+  "#9668d6",
+  "#1aa9c2",
+  "#dd64ac",
+  "#b3a022",
+  "#a56d4f",
+  "#6f84a3",
+  "#7aa9f5",
+  "#c96410",
+  "#7dbb3c",
+  "#b93a68",
+  "#6558d3",
+  "#14897f",
+  "#c48be6",
+  "#e3b23c",
+  "#f28f7d",
+  "#55c4a5",
 ];
 
 /** @param {number} number From 1. */

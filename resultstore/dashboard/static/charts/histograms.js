@@ -43,7 +43,13 @@ export function histogramPicture(histograms, total, color) {
         describe(spot, over) {
           const step = axes.xScale.invert(axes.xShare(spot.x));
           const value = axes.yScale.invert(axes.yShare(spot.y));
-          const at = Math.min(Math.max(bounds.findLastIndex((bound) => bound <= step), 0), last);
+          const at = Math.min(
+            Math.max(
+              bounds.findLastIndex((bound) => bound <= step),
+              0,
+            ),
+            last,
+          );
           const bin = bins[at].find((one) => one.low <= value && value <= one.high);
           if (!bin) return undefined;
           over.draw({ color: theme.text, width: 1 }, (path) => rectangle(path, boxOf(at, bin)));

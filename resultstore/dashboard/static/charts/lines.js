@@ -56,7 +56,8 @@ export function* lineRows(lines, axis, smooth = 0) {
   const parts = /** @type {const} */ (["raw", "low", "high"]).filter((part) => lines.some((line) => line[part]));
   yield ["line", axis, smooth ? "smoothed" : "value", ...parts.map((part) => part.replace("raw", "value")), ...(smooth ? ["smoothing"] : [])];
   for (const line of lines) {
-    for (let at = 0; at < line.x.length; at++) yield [line.label, line.x[at], line.y[at], ...parts.map((part) => line[part]?.[at]), ...(smooth ? [smooth] : [])];
+    for (let at = 0; at < line.x.length; at++)
+      yield [line.label, line.x[at], line.y[at], ...parts.map((part) => line[part]?.[at]), ...(smooth ? [smooth] : [])];
   }
 }
 
@@ -128,7 +129,8 @@ function drawLine(pen, axes, { x, y, starts, color, dash }, width, opacity, dott
   /** @type {number[]} */
   let dots = [];
   pen.draw({ color, dash, width, opacity }, (path) => (dots = trace(path, axes, x, y, starts)));
-  if (dotted && x.length < (axes.box.right - axes.box.left) / 12) dots = [...x.keys()].filter((at) => Number.isFinite(y[at]) && !Number.isNaN(axes.x(x[at]) + axes.y(y[at])));
+  if (dotted && x.length < (axes.box.right - axes.box.left) / 12)
+    dots = [...x.keys()].filter((at) => Number.isFinite(y[at]) && !Number.isNaN(axes.x(x[at]) + axes.y(y[at])));
   if (dots.length) pen.draw({ color, width: x.length === 1 ? 7 : 4.5 }, (path) => dots.forEach((at) => dot(path, axes.x(x[at]), axes.y(y[at]))));
 }
 
@@ -182,7 +184,9 @@ function nearest(line, axes, spot) {
     if (cost < least) [at, least, across] = [place, cost, apart];
   }
   const y = axes.y(line.y[at]);
-  return at < 0 || !before || !after ? [] : [{ line, at, x: axes.x(line.x[at]), y, distance: Math.hypot(across, (Number.isNaN(y) ? axes.box.top : y) - spot.y) }];
+  return at < 0 || !before || !after
+    ? []
+    : [{ line, at, x: axes.x(line.x[at]), y, distance: Math.hypot(across, (Number.isNaN(y) ? axes.box.top : y) - spot.y) }];
 }
 
 /** @param {Line[]} lines @param {Options} options @param {Axes} axes @param {Theme} theme @returns {Painted} */
@@ -208,7 +212,11 @@ function pointing(lines, { axis, time, onZoom }, axes, theme) {
   return {
     echo(pen) {
       const { axis: shared, x, subject } = Card.shared;
-      emphasize(pen, shared === axis ? axes.x(x) : NaN, lines.filter((line) => subject && line.subject === subject));
+      emphasize(
+        pen,
+        shared === axis ? axes.x(x) : NaN,
+        lines.filter((line) => subject && line.subject === subject),
+      );
     },
     describe(spot, pen) {
       const found = lines.flatMap((line) => nearest(line, axes, spot)).sort((a, b) => a.distance - b.distance);
@@ -236,7 +244,8 @@ function pointing(lines, { axis, time, onZoom }, axes, theme) {
         zoom(share - share * factor, share + (1 - share) * factor);
         return spot;
       }
-      if (key === "ArrowUp" || key === "ArrowDown") return spot ? { ...spot, y: Math.max(Math.min(spot.y + (key === "ArrowUp" ? -8 : 8), box.bottom), box.top) } : undefined;
+      if (key === "ArrowUp" || key === "ArrowDown")
+        return spot ? { ...spot, y: Math.max(Math.min(spot.y + (key === "ArrowUp" ? -8 : 8), box.bottom), box.top) } : undefined;
       if (key !== "ArrowLeft" && key !== "ArrowRight") return undefined;
       const way = key === "ArrowLeft" ? -1 : 1;
       let next = Infinity;

@@ -79,7 +79,8 @@ export function svgPen(width, height) {
       };
       trace({ moveTo: adding("M"), lineTo: adding("L") });
       const stroke = { fill: "none", stroke: color, "stroke-width": width || 1, "stroke-linejoin": "round", "stroke-linecap": dash.length ? "butt" : "round" };
-      if (d) parent.append(shape("path", { d, opacity, ...(width === undefined ? { fill: color } : { ...stroke, "stroke-dasharray": dash.join() || "none" }) }));
+      if (d)
+        parent.append(shape("path", { d, opacity, ...(width === undefined ? { fill: color } : { ...stroke, "stroke-dasharray": dash.join() || "none" }) }));
     },
     write(text, x, y, { color, align = "start", bold = false, size = 11 }) {
       const look = { fill: color, "font-size": size, "font-weight": bold ? 600 : 400, "text-anchor": align.replace("center", "middle") };

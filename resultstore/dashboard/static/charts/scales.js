@@ -14,9 +14,18 @@ import { compare, digitsFor, format, isNumber } from "../text.js";
 
 const CLOCK = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 /** @type {[number, string][]} */
-const SIZES = [[1e9, "G"], [1e6, "M"], [1e3, "k"]];
+const SIZES = [
+  [1e9, "G"],
+  [1e6, "M"],
+  [1e3, "k"],
+];
 /** @type {[number, string][]} */
-const TIMES = [[86400, "d"], [3600, "h"], [60, "min"], [0, "s"]];
+const TIMES = [
+  [86400, "d"],
+  [3600, "h"],
+  [60, "min"],
+  [0, "s"],
+];
 
 /** @param {number} rough */
 function roundStep(rough) {
@@ -64,7 +73,8 @@ export function numberScale(low, high, { log = false, whole = false, time = fals
     ticks(count) {
       if (!span) return [[low, format(low, 6)]];
       const [from, to] = [invert(-1e-9), invert(1 + 1e-9)];
-      if (log && span >= 1) return logTicks(Math.max(from, 1e-320), Math.min(to, 1e308), count).map((tick) => [tick, time ? `${label(tick, tick)} s` : label(tick, tick)]);
+      if (log && span >= 1)
+        return logTicks(Math.max(from, 1e-320), Math.min(to, 1e308), count).map((tick) => [tick, time ? `${label(tick, tick)} s` : label(tick, tick)]);
       const rough = Math.max(high / count - low / count, whole ? 1 : 0);
       const step = time && rough >= 1 ? (CLOCK.find((one) => one >= rough) ?? 86400 * roundStep(rough / 86400)) : roundStep(rough);
       const [unit, name] = TIMES.find(([one]) => step >= one) ?? [1, "s"];
@@ -77,7 +87,10 @@ export function numberScale(low, high, { log = false, whole = false, time = fals
  * @param {Cell[]} values @param {boolean} [measured] Only its numbers have a place. @returns {Scale} */
 export function fieldScale(values, measured = false, log = false) {
   const distinct = [...new Set(values)];
-  const numbers = distinct.filter(isNumber).filter((value) => !log || value > 0).sort((a, b) => a - b);
+  const numbers = distinct
+    .filter(isNumber)
+    .filter((value) => !log || value > 0)
+    .sort((a, b) => a - b);
   if (numbers.length && (measured || (numbers.length > 8 && numbers.length >= distinct.length - 2))) {
     // Values that were sampled evenly in their logarithm crowd the low end of an even scale.
     const [low, middle, high] = [numbers[0], numbers[numbers.length >> 1], numbers[numbers.length - 1]];

@@ -23,7 +23,12 @@ import { between, fieldScale } from "./scales.js";
 const REACH = 24;
 
 /** @param {Listing} listing @param {Field} field @param {boolean} [log] */
-const scaleOf = (listing, field, log) => fieldScale(listing.matching.map((row) => field.values[row]), field.kind === "result", log);
+const scaleOf = (listing, field, log) =>
+  fieldScale(
+    listing.matching.map((row) => field.values[row]),
+    field.kind === "result",
+    log,
+  );
 
 /** @param {Listing} listing @param {Field[]} fields */
 async function rowsOf(listing, fields) {
@@ -97,10 +102,17 @@ export function scatterPicture(listing, across, up, log, { brush, open }) {
         outline: (from, to) => ({ left: from.x, top: from.y, right: to.x, bottom: to.y }),
         drag(from, to) {
           const flat = Math.abs(from.y - to.y) < 8;
-          brush([[across, between(xScale, axes.xShare(from.x), axes.xShare(to.x))], [up, flat ? null : between(yScale, axes.yShare(from.y), axes.yShare(to.y))]]);
+          brush([
+            [across, between(xScale, axes.xShare(from.x), axes.xShare(to.x))],
+            [up, flat ? null : between(yScale, axes.yShare(from.y), axes.yShare(to.y))],
+          ]);
         },
         click: (spot) => at(spot) >= 0 && open(at(spot)),
-        reset: () => brush([[across, null], [up, null]]),
+        reset: () =>
+          brush([
+            [across, null],
+            [up, null],
+          ]),
       };
     },
   };
@@ -125,18 +137,29 @@ export function parallelPicture(listing, every, log, { brush, open }) {
         }
       }
       drawRows(pen, listing, theme, listing.matching, listing.matching.length > 60 ? 0 : 1.3, mark);
-      const shorten = shortener(fields.map(({ name }) => name), 12);
+      const shorten = shortener(
+        fields.map(({ name }) => name),
+        12,
+      );
       fields.forEach((field, axis) => {
         const [x, ticks, shares] = [Math.round(left + gap * axis) + 0.5, scales[axis].ticks(5), brushed(listing, field, scales[axis])];
         pen.draw({ color: theme.muted, width: 1 }, (path) => through(path, x, top, x, bottom));
-        if (shares) pen.draw({ color: theme.accent, opacity: 0.35 }, (path) => rectangle(path, { left: x - 6, right: x + 6, top: height(shares[1]), bottom: height(shares[0]) }));
+        if (shares)
+          pen.draw({ color: theme.accent, opacity: 0.35 }, (path) =>
+            rectangle(path, { left: x - 6, right: x + 6, top: height(shares[1]), bottom: height(shares[0]) }),
+          );
         const name = shorten(field.name, Math.min(gap - 10, 200));
         const half = width(name, 12) / 2 + 4;
         pen.write(name, Math.max(Math.min(x, outer.right - half), outer.left + half), top - 12, { color: theme.text, align: "center", bold: true });
-        const short = shortener(ticks.map(([, label]) => label), 11);
+        const short = shortener(
+          ticks.map(([, label]) => label),
+          11,
+        );
         for (const [value, label] of ticks) {
           const [text, at] = [short(label, axis ? Math.min(gap - 20, 150) : 56), height(scales[axis].at(value))];
-          pen.draw({ color: theme.card, opacity: 0.8 }, (path) => rectangle(path, { left: x - width(text, 11) - 7, right: x - 3, top: at - 7, bottom: at + 7 }));
+          pen.draw({ color: theme.card, opacity: 0.8 }, (path) =>
+            rectangle(path, { left: x - width(text, 11) - 7, right: x - 3, top: at - 7, bottom: at + 7 }),
+          );
           pen.write(text, x - 5, at + 4, { color: theme.muted, align: "end" });
         }
       });

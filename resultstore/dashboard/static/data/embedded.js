@@ -1,4 +1,4 @@
-// The report's source: the data in its own file. 
+// The report's source: the data in its own file.
 
 import { search } from "../trials/search.js";
 import { averaged, unpacked } from "./report_lines.js";
@@ -20,9 +20,9 @@ export class Embedded {
 
   async experiments() {
     const { parts } = this.report;
-    const experiments = parts.slice(0, Math.max(parts.length - 1, 1)).flatMap(({ board }, place) =>
-      board.experiments.map((name) => ({ name, trials: board.trials.id.length, running: 0, updated_at: -place, version: "" })),
-    );
+    const experiments = parts
+      .slice(0, Math.max(parts.length - 1, 1))
+      .flatMap(({ board }, place) => board.experiments.map((name) => ({ name, trials: board.trials.id.length, running: 0, updated_at: -place, version: "" })));
     return { experiments, read_only: true, following: null };
   }
 

@@ -25,7 +25,9 @@ export function unpacked([gaps, values, { notes = {}, starts = [], steps, low, h
 export function averaged(members, band, byTime) {
   const byStep = members.some(({ notes }) => notes.winding);
   // Where attempts overlap, the latest counts.
-  const seeds = members.map(({ x, steps, means }) => [...new Map(x.map((at, place) => [byStep && steps ? steps[place] : at, [at, means[place]]]))].sort((a, b) => a[0] - b[0]));
+  const seeds = members.map(({ x, steps, means }) =>
+    [...new Map(x.map((at, place) => [byStep && steps ? steps[place] : at, [at, means[place]]]))].sort((a, b) => a[0] - b[0]),
+  );
   const grid = [...new Set(seeds.flatMap((seed) => seed.map(([at]) => at)))].sort((a, b) => a - b);
   const places = seeds.map(() => 0);
   const figures = grid.map((at) => {

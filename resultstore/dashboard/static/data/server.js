@@ -33,7 +33,10 @@ export class Server {
     // A notebook's frame may get no cookie. Elsewhere the token leaves the address, so that a link is safe to paste.
     if (!this.#token || window.top !== window) return;
     history.replaceState(null, "", folder + location.hash);
-    this.fetch(`session?${new URLSearchParams({ token: this.#token })}`).then(() => (this.#token = ""), () => {});
+    this.fetch(`session?${new URLSearchParams({ token: this.#token })}`).then(
+      () => (this.#token = ""),
+      () => {},
+    );
   }
 
   /** @param {string} route @param {Record<string, string>} [query] */

@@ -17,7 +17,10 @@ export function changed(old, { places, replaced, ...some }) {
   const moved = (/** @type {number} */ row) => placeOf.get(row) ?? [];
   const experiments = [...new Set([...old.experiments, ...some.experiments])];
   const news = { ...some.trials, experiment: some.trials.experiment.map((place) => experiments.indexOf(some.experiments[place])) };
-  const lists = Object.entries(old.trials).map(([name, list]) => [name, merged(/** @type {unknown[]} */ (list), news[/** @type {keyof Board["trials"]} */ (name)])]);
+  const lists = Object.entries(old.trials).map(([name, list]) => [
+    name,
+    merged(/** @type {unknown[]} */ (list), news[/** @type {keyof Board["trials"]} */ (name)]),
+  ]);
   /** @type {Board["trials"]} */
   const trials = Object.fromEntries(lists);
   const diverged = [...old.diverged, ...some.diverged.map(([row, key]) => /** @type {const} */ ([~row, key]))];

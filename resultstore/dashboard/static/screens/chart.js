@@ -40,12 +40,20 @@ export class CurveChart {
     const { app, card, keys } = this;
     const { state, listing } = app;
     if (!listing || !card.visible || !card.node.isConnected) return card.show(this.#picture, true);
-    if (!listing.subjects.length) return card.show(listing.rows.length ? (listing.leftOut ? "No shown trial has finished." : "Every trial is hidden.") : "No trial matches the filter.");
+    if (!listing.subjects.length)
+      return card.show(listing.rows.length ? (listing.leftOut ? "No shown trial has finished." : "Every trial is hidden.") : "No trial matches the filter.");
     const model = chartModel(keys, state, listing.axes, app.report);
     const question = { ...model.question, width: Math.ceil(Math.max(card.plot.clientWidth - 48, 1) / 20) * 20 };
     const answer = this.#answer;
     answer.want({ ...question, lineup: listing.lineup }, `${app.recoveries} ${listing.revision}`, () => this.#ask(question, listing));
-    const basis = [answer.value, answer.error, JSON.stringify(model), listing.undrawn, listing.leftOut, listing.subjects.map(({ label, color }) => label + color).join()];
+    const basis = [
+      answer.value,
+      answer.error,
+      JSON.stringify(model),
+      listing.undrawn,
+      listing.leftOut,
+      listing.subjects.map(({ label, color }) => label + color).join(),
+    ];
     if (basis.some((part, at) => part !== this.#madeFrom[at])) {
       this.#madeFrom = basis;
       this.#picture = answer.value ? this.#pictureOf(answer.value, listing, model) : answer.error;
@@ -77,14 +85,21 @@ export class CurveChart {
     const subjectOf = (/** @type {Curve} */ { subject }) => now.get(then.identities[subject]) ?? { place: subject, ...then.subjects[subject] };
     const nameOf = (/** @type {Curve} */ curve) => listing.shorten(subjectOf(curve).label, 160);
     if (!curves.length) return `No drawn trial has this key. ${listing.undrawn}`;
-    if (!curves.some((curve) => curve.x.length)) return [...notesOn(asked, curves, nameOf, NOTES), app.server && "Choose another x above."].filter(Boolean).join(" ");
+    if (!curves.some((curve) => curve.x.length))
+      return [...notesOn(asked, curves, nameOf, NOTES), app.server && "Choose another x above."].filter(Boolean).join(" ");
     const alone = asked.subjects.length === 1;
     const linesOf = (/** @type {Curve[]} */ some) =>
-      some.map((curve) => {
-        const [{ label, color, place }, key] = [subjectOf(curve), keys.indexOf(curve.key)];
-        const look = !keys[1] ? {} : alone ? { label: curve.key, color: colorOf(key + 1) } : { label: `${label} · ${curve.key}`, dash: DASHES[key % DASHES.length] };
-        return { ...curve, place, subject: label, label, color, ...look };
-      }).sort((a, b) => a.place - b.place);
+      some
+        .map((curve) => {
+          const [{ label, color, place }, key] = [subjectOf(curve), keys.indexOf(curve.key)];
+          const look = !keys[1]
+            ? {}
+            : alone
+              ? { label: curve.key, color: colorOf(key + 1) }
+              : { label: `${label} · ${curve.key}`, dash: DASHES[key % DASHES.length] };
+          return { ...curve, place, subject: label, label, color, ...look };
+        })
+        .sort((a, b) => a.place - b.place);
     const onZoom = (/** @type {number[] | null} */ range) => app.set({ zoom: range?.join() ?? "", zoomed: range ? model.zoomed : "" });
     const options = { axis, time: asked.x === "time", logX: model.question.log_x, logY: model.logY, clip: model.clip, zoom: model.question.range, onZoom };
     const isRough = app.report && (asked.smooth || asked.subjects.some((ids) => ids[1])) && curves.some(({ notes }) => notes.thinned);

@@ -75,13 +75,19 @@ class AcrossSeeds {
     const places = [...rows.keys()].filter((at) => rows[at].some((row) => listed.has(row)));
     this.#members = places.map((at) => seeds.members[at]);
     const whole = app.report && listing.listedIds ? " The figures count trials that the filter leaves out too." : "";
-    patch(this.#heading, [heading("Across seeds", `${titleOf(score)} of trials that are equal but for ${seeds.over}; ci is the mean's 95% confidence interval.${whole}`)]);
+    patch(this.#heading, [
+      heading("Across seeds", `${titleOf(score)} of trials that are equal but for ${seeds.over}; ci is the mean's 95% confidence interval.${whole}`),
+    ]);
     const room = Math.min(Math.max(60, ...seeds.config.slice(0, 50).map((label) => width(label))), this.node.clientWidth * 0.4);
     const shorten = shortener(seeds.config);
     /** @param {number} row */
     function box(row) {
       const [members, name] = [rows[places[row]], `Show ${seeds?.config[places[row]]}`];
-      return checkbox(members.every(listing.isShown) || (members.some(listing.isShown) && "mixed"), name, listing.groups ? listing.color(members[0]) : "var(--muted)");
+      return checkbox(
+        members.every(listing.isShown) || (members.some(listing.isShown) && "mixed"),
+        name,
+        listing.groups ? listing.color(members[0]) : "var(--muted)",
+      );
     }
     // The caveat's own column may be out of view.
     const label = (/** @type {number} */ row) => {
@@ -131,18 +137,22 @@ class ByConfig {
     const { app } = this;
     const results = listing.fields.filter(({ kind }) => kind === "result");
     const up = results.find(({ id }) => id === app.state.y) ?? listing.score;
-    const varying = listing.fields.filter(({ kind, values }) => kind === "config" && listing.matching.some((row) => values[row] !== values[listing.matching[0]]));
+    const varying = listing.fields.filter(
+      ({ kind, values }) => kind === "config" && listing.matching.some((row) => values[row] !== values[listing.matching[0]]),
+    );
     const across = [...varying, ...results.filter((field) => field !== up && listing.matching[1] !== undefined)];
-    this.y.show(results.map((field) => [field.id, titleOf(field)]), up?.id ?? "");
+    this.y.show(
+      results.map((field) => [field.id, titleOf(field)]),
+      up?.id ?? "",
+    );
     this.log.setAttribute("aria-pressed", String(app.state.logy));
     this.more.textContent = `Show all ${across.length}`;
     this.more.hidden = this.#all || across.length <= SCATTERS;
-    patch(this.#message, [!(up && across.length) && notice("Nothing to plot", "This needs several trials with a score, and a config key that differs between them.")]);
+    patch(this.#message, [
+      !(up && across.length) && notice("Nothing to plot", "This needs several trials with a score, and a config key that differs between them."),
+    ]);
     /** @type {Handlers} */
-    const handlers = {
-      open: (row) => app.set({ screen: "trial", trial: listing.board.trials.id[row] }),
-      brush: (changes) => setBrushes(app, changes),
-    };
+    const handlers = { open: (row) => app.set({ screen: "trial", trial: listing.board.trials.id[row] }), brush: (changes) => setBrushes(app, changes) };
     const cards = new Map();
     const card = (/** @type {string} */ id, /** @type {string} */ title) => {
       cards.set(id + title, this.#cards.get(id + title) ?? new Card(title));
@@ -157,7 +167,10 @@ class ByConfig {
       if (up) card(field.id, `${up.name} by ${field.name}`).show(scatterPicture(listing, field, up, app.state.logy, handlers));
     }
     this.#cards = cards;
-    place(this.#holder, [...cards.values()].map(({ node }) => node));
+    place(
+      this.#holder,
+      [...cards.values()].map(({ node }) => node),
+    );
   }
 }
 
@@ -184,18 +197,23 @@ class SideBySide {
       Differences: config.filter(differs),
       "The same in all of these": config.filter((one) => !differs(one) && one.values[0] !== null),
     };
-    const bodies = Object.entries(parts).filter(([, some]) => some.length).map(([title, some]) => {
-      const lines = some.slice(0, CONFIG_ROWS).map(({ name, values }) => {
-        const digits = title === "Results" ? 4 : Math.max(digitsFor(values), 6);
-        const cell = (/** @type {Cell} */ value) => el("td", { class: title === "Differences" && value !== values[0] ? "differs" : "" }, format(value ?? "–", digits));
-        const cells = title.startsWith("The same") ? [el("td", { colspan: rows.length }, format(values[0], 17))] : values.map(cell);
-        return el("tr", {}, el("th", { scope: "row" }, name), ...cells);
+    const bodies = Object.entries(parts)
+      .filter(([, some]) => some.length)
+      .map(([title, some]) => {
+        const lines = some.slice(0, CONFIG_ROWS).map(({ name, values }) => {
+          const digits = title === "Results" ? 4 : Math.max(digitsFor(values), 6);
+          const cell = (/** @type {Cell} */ value) =>
+            el("td", { class: title === "Differences" && value !== values[0] ? "differs" : "" }, format(value ?? "–", digits));
+          const cells = title.startsWith("The same") ? [el("td", { colspan: rows.length }, format(values[0], 17))] : values.map(cell);
+          return el("tr", {}, el("th", { scope: "row" }, name), ...cells);
+        });
+        const cut = some.length > CONFIG_ROWS ? `: the first ${CONFIG_ROWS} of ${counted(some.length, "key")}` : "";
+        return el("tbody", {}, el("tr", { class: "part" }, el("th", {}, title + cut), el("td", { colspan: rows.length })), ...lines);
       });
-      const cut = some.length > CONFIG_ROWS ? `: the first ${CONFIG_ROWS} of ${counted(some.length, "key")}` : "";
-      return el("tbody", {}, el("tr", { class: "part" }, el("th", {}, title + cut), el("td", { colspan: rows.length })), ...lines);
-    });
     const shorten = shortener(rows.map((row) => listing.names[row]));
-    const names = rows.map((row) => el("th", { title: listing.names[row], style: `border-bottom: 2px solid ${listing.color(row)}` }, shorten(listing.names[row], 150)));
+    const names = rows.map((row) =>
+      el("th", { title: listing.names[row], style: `border-bottom: 2px solid ${listing.color(row)}` }, shorten(listing.names[row], 150)),
+    );
     const some = listing.shown.length > rows.length ? `The first ${rows.length} of ${counted(listing.shown.length, "shown trial")}. ` : "";
     patch(this.#heading, [heading("Side by side", `${some}What differs from the first is marked.`)]);
     patch(this.#table, [el("table", { "aria-label": "Side by side" }, el("thead", {}, el("tr", {}, el("th"), ...names)), ...bodies)]);

@@ -28,7 +28,8 @@ export function searched(keys, search) {
 }
 
 /** @param {string[]} [notes] */
-export const leftOut = (notes = []) => notes.length > 0 && el("section", { class: "left-out" }, el("h2", {}, "Left out of this file"), ...notes.map((note) => el("p", {}, note)));
+export const leftOut = (notes = []) =>
+  notes.length > 0 && el("section", { class: "left-out" }, el("h2", {}, "Left out of this file"), ...notes.map((note) => el("p", {}, note)));
 
 export class Curves {
   /** @type {Map<string, CurveChart>} */
@@ -48,15 +49,21 @@ export class Curves {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.search = el("input", { type: "search", "aria-label": "Search keys", placeholder: "Search keys", oninput: () => app.set({ search: this.search.value }, true) });
+    this.search = el("input", {
+      type: "search",
+      "aria-label": "Search keys",
+      placeholder: "Search keys",
+      oninput: () => app.set({ search: this.search.value }, true),
+    });
     this.x = new Picker("x axis", (x) => app.set({ x, zoom: "", zoomed: "" }));
     this.band = new Picker("Band", (band) => app.set({ band }));
     this.limit = new Picker("How many to draw", (limit) => app.set({ limit: Number(limit) }));
     this.smooth = el("input", { type: "range", min: 0, max: 0.99, step: 0.01, oninput: () => app.set({ smooth: this.smooth.valueAsNumber }, true) });
-    this.switches = /** @type {const} */ ([["logx", "log x"], ["logy", "log y"], ["clip", "clip outliers"]]).map(([name, label]) => ({
-      name,
-      node: button(label, () => app.set({ [name]: !app.state[name] })),
-    }));
+    this.switches = /** @type {const} */ ([
+      ["logx", "log x"],
+      ["logy", "log y"],
+      ["clip", "clip outliers"],
+    ]).map(([name, label]) => ({ name, node: button(label, () => app.set({ [name]: !app.state[name] })) }));
     this.unzoom = button("Reset zoom", () => app.set({ zoom: "", zoomed: "" }), { class: "primary" });
     this.combine = button("In one chart", () => this.#pin(searched([...this.#order], app.state.search)));
     const controls = [labelled("x", this.x.node), ...this.switches.map(({ node }) => node), labelled("smooth", this.smooth), this.band.node, this.limit.node];
@@ -114,7 +121,9 @@ export class Curves {
       this.#room += BATCH;
       this.#again();
     });
-    const absent = known.size ? notice("No key matches the search", "It takes words, or a regular expression.") : notice("No numbers yet", "Each key that gets a number gets a chart here.");
+    const absent = known.size
+      ? notice("No key matches the search", "It takes words, or a regular expression.")
+      : notice("No numbers yet", "Each key that gets a number gets a chart here.");
     patch(this.#foot, [!keys.length && absent, leftOut(report?.notes)]);
   }
 
@@ -126,10 +135,21 @@ export class Curves {
     this.search.placeholder = `Search ${counted(listing.board.keys.length, "key")}`;
     const defined = listing.axes.length;
     /** @type {[string, string][]} */
-    const axes = [...(defined ? [/** @type {[string, string]} */ (["", "as defined"])] : []), ["step", "step"], ["time", "time"], ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([`result/${key}`, key]))];
+    const axes = [
+      ...(defined ? [/** @type {[string, string]} */ (["", "as defined"])] : []),
+      ["step", "step"],
+      ["time", "time"],
+      ...listing.board.keys.map((key) => /** @type {[string, string]} */ ([`result/${key}`, key])),
+    ];
     this.x.show(axes, (report ? report.x : state.x) || (defined ? "" : "step")).disabled = Boolean(report);
-    this.band.show(Object.entries(BANDS).filter(([band]) => !report || band !== "ci"), state.band).hidden = !listing.groups;
-    this.limit.show([10, 30, 100, 300, 1000, 2000].map((count) => [String(count), `draw ${count.toLocaleString("en")}`]), String(state.limit));
+    this.band.show(
+      Object.entries(BANDS).filter(([band]) => !report || band !== "ci"),
+      state.band,
+    ).hidden = !listing.groups;
+    this.limit.show(
+      [10, 30, 100, 300, 1000, 2000].map((count) => [String(count), `draw ${count.toLocaleString("en")}`]),
+      String(state.limit),
+    );
     this.limit.node.hidden = !listing.undrawn && listing.subjects.length <= 30;
     for (const { name, node } of this.switches) node.setAttribute("aria-pressed", String(state[name]));
     this.unzoom.hidden = !zoomOf(state);
@@ -142,14 +162,21 @@ export class Curves {
     let parts = this.#sections.get(name);
     if (!parts) {
       const heading = button("", () => app.set({ folded: toggled(app.state.folded, name) }));
-      const more = button("", () => {
-        this.#unfolded.add(name);
-        this.#again();
-      }, { class: "plain" });
+      const more = button(
+        "",
+        () => {
+          this.#unfolded.add(name);
+          this.#again();
+        },
+        { class: "plain" },
+      );
       const cards = el("div", { class: "cards" });
       this.#sections.set(name, (parts = { heading, cards, more, node: el("section", {}, el("h2", {}, heading, more), cards) }));
     }
-    const shorten = shortener(charts.map((keys) => keys.join(", ")), 13);
+    const shorten = shortener(
+      charts.map((keys) => keys.join(", ")),
+      13,
+    );
     let cells = 0;
     const nodes = charts.slice(0, count).map((keys) => {
       const id = JSON.stringify([name, keys]);

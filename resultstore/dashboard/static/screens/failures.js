@@ -39,7 +39,10 @@ export class Failures {
     if (busy) return place(this.#body, [loading()]);
     if (!value) return place(this.#body, [notice("The failures cannot be shown", error)]);
     if (!causes.length) return place(this.#body, [notice("No failures", filtered && "That is, among the trials that match the filter.")]);
-    place(this.#body, causes.map((cause, at) => this.#cause(cause, value.texts, at < 3, listing.board.experiments.length > 1)));
+    place(
+      this.#body,
+      causes.map((cause, at) => this.#cause(cause, value.texts, at < 3, listing.board.experiments.length > 1)),
+    );
   }
 
   /** Its content is made when it is first opened. @param {string} id @param {boolean} open @param {HTMLElement} summary @param {() => Node[]} content */
@@ -61,7 +64,8 @@ export class Failures {
     return this.#folding(id, open, summary, () => [
       el("p", { class: "note" }, shared && `Config in common: ${shared}`),
       ...alike.map(([text, some], at) => {
-        const link = (/** @type {typeof some[0]} */ failure) => button(some[1] ? failure.trial : "Open this trial", () => this.app.set({ screen: "trial", trial: failure.id }), { class: "link" });
+        const link = (/** @type {typeof some[0]} */ failure) =>
+          button(some[1] ? failure.trial : "Open this trial", () => this.app.set({ screen: "trial", trial: failure.id }), { class: "link" });
         const title = el("summary", {}, some[1] ? `${counted(some.length, "failure")} with this traceback` : some[0].trial);
         return this.#folding(`${id} ${some[0].id} ${at}`, at < 3, title, () => {
           const more = button(`and ${some.length - NAMES} more`, () => more.replaceWith(...some.slice(NAMES).map(link)));

@@ -28,7 +28,12 @@ export class Media {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    this.search = el("input", { type: "search", "aria-label": "Search keys", placeholder: "Search keys", oninput: () => app.set({ search: this.search.value }, true) });
+    this.search = el("input", {
+      type: "search",
+      "aria-label": "Search keys",
+      placeholder: "Search keys",
+      oninput: () => app.set({ search: this.search.value }, true),
+    });
     this.more = button("Show more keys", () => {
       this.#room *= 3;
       app.draw();
@@ -45,10 +50,19 @@ export class Media {
     const found = new Set(searched(busy || !value ? [] : value.map(({ key }) => key), app.state.search));
     const keys = (value ?? []).filter(({ key }) => found.has(key)).slice(0, this.#room);
     const example = el("pre", {}, 'from resultstore import Histogram, Image\n\nlog.on_result({"sample": Image(x), "weights": Histogram(w)})');
-    const none = value?.length ? notice("No key matches the search") : app.report ? notice("No media in this experiment") : notice("No media yet", "Images, audio, video, histograms, tables, text and files appear here:", example);
+    const none = value?.length
+      ? notice("No key matches the search")
+      : app.report
+        ? notice("No media in this experiment")
+        : notice("No media yet", "Images, audio, video, histograms, tables, text and files appear here:", example);
     patch(this.#message, [busy ? loading() : !value ? notice("The media cannot be shown", error) : none]);
     this.#shelves = new Map(keys.map(({ key }) => [key, this.#shelves.get(key) ?? new Shelf(app)]));
-    place(this.#body, [...[...this.#shelves.values()].map(({ node }) => node), !keys.length && this.#message, found.size > keys.length && this.more, this.#foot]);
+    place(this.#body, [
+      ...[...this.#shelves.values()].map(({ node }) => node),
+      !keys.length && this.#message,
+      found.size > keys.length && this.more,
+      this.#foot,
+    ]);
     patch(this.#foot, [leftOut(app.report?.media.notes)]);
     for (const key of keys) this.#shelves.get(key.key)?.show(key, listing);
   }
@@ -98,7 +112,11 @@ class Shelf {
     const some = all.length > rows.length ? `The first ${rows.length} of ${counted(all.length, "shown trial")}.` : all.length ? "" : "No shown trial has it.";
     patch(this.#heading, [el("span", {}, media.key), el("small", {}, this.#shown.error || some)]);
     if (!this.#visible) return;
-    if (media.kind === "histogram") place(this.#holder, rows.map((row) => this.#histogram(media.key, listing, row)));
+    if (media.kind === "histogram")
+      place(
+        this.#holder,
+        rows.map((row) => this.#histogram(media.key, listing, row)),
+      );
     else this.#showItems(media, listing, rows);
   }
 
@@ -106,7 +124,10 @@ class Shelf {
   #histogram(key, listing, row) {
     const { id, revision } = listing.board.trials;
     const name = listing.names[row];
-    const one = this.#histograms.get(id[row] + name) ?? { card: new Card(`${key} of ${name}`, (room) => listing.shorten(name, room)), found: new Resource(() => this.#again()) };
+    const one = this.#histograms.get(id[row] + name) ?? {
+      card: new Card(`${key} of ${name}`, (room) => listing.shorten(name, room)),
+      found: new Resource(() => this.#again()),
+    };
     this.#histograms.set(id[row] + name, one);
     one.found.want({ id: id[row], key }, `${this.app.recoveries} ${revision[row]}`, (asked) => this.app.source.histograms(asked));
     const { value, error } = one.found;
@@ -122,7 +143,10 @@ class Shelf {
     const version = [this.app.recoveries, ...rows.map((row) => revision[row])].join();
     this.#shown.want({ trials: rows.map((row) => id[row]), key, step }, version, (asked) => this.app.source.media(asked, kind));
     const { steps = [], trials = [] } = this.#shown.value ?? {};
-    const at = Math.max(steps.findLastIndex((one) => step === null || one <= step), 0);
+    const at = Math.max(
+      steps.findLastIndex((one) => step === null || one <= step),
+      0,
+    );
     this.control.hidden = steps.length < 2;
     this.slider.max = String(steps.length - 1);
     this.slider.setAttribute("aria-label", `Step of ${key}`);
@@ -139,9 +163,27 @@ class Shelf {
         el(
           "figure",
           { class: `card media ${items[0]?.kind ?? ""}` },
-          el("figcaption", {}, el("i", { style: `background: ${color}` }), el("h3", { title: name }, listing.shorten(name, 170)), typeof items[0]?.step === "number" && el("small", {}, `step ${items[0].step}`)),
-          el("div", { class: "items" }, ...(kind === "plain" ? [items[0] && changes(items)] : items.map((item) => el("div", {}, this.#item(key, item), item.caption && el("p", { class: "note" }, item.caption))))),
-          el("p", { class: "note" }, !items.length ? `Nothing up to this step${this.app.report ? " in this file" : ""}.` : more > 0 && `And ${more.toLocaleString("en")} ${kind === "plain" ? "earlier" : "more"}.`),
+          el(
+            "figcaption",
+            {},
+            el("i", { style: `background: ${color}` }),
+            el("h3", { title: name }, listing.shorten(name, 170)),
+            typeof items[0]?.step === "number" && el("small", {}, `step ${items[0].step}`),
+          ),
+          el(
+            "div",
+            { class: "items" },
+            ...(kind === "plain"
+              ? [items[0] && changes(items)]
+              : items.map((item) => el("div", {}, this.#item(key, item), item.caption && el("p", { class: "note" }, item.caption)))),
+          ),
+          el(
+            "p",
+            { class: "note" },
+            !items.length
+              ? `Nothing up to this step${this.app.report ? " in this file" : ""}.`
+              : more > 0 && `And ${more.toLocaleString("en")} ${kind === "plain" ? "earlier" : "more"}.`,
+          ),
         );
       figures.set(content, this.#figures.get(content) ?? make());
     }
@@ -161,10 +203,13 @@ class Shelf {
     if (kind === "audio" || kind === "video") return el(kind, { src, controls: true, preload: "metadata", "aria-label": caption ?? key });
     if (!["table", "text"].includes(kind) || (bytes ?? 0) > LARGEST_PREVIEW) return link;
     const holder = el("div", {}, "Loading…");
-    source.text(sha256).then((text) => {
-      const cut = text.length > TEXT && el("p", { class: "note" }, "Only its start. All of it: ", link);
-      place(holder, kind === "table" ? this.#table(JSON.parse(text), link) : [el("pre", { tabindex: 0 }, text.slice(0, TEXT)), cut]);
-    }).catch((error) => place(holder, [error.message]));
+    source
+      .text(sha256)
+      .then((text) => {
+        const cut = text.length > TEXT && el("p", { class: "note" }, "Only its start. All of it: ", link);
+        place(holder, kind === "table" ? this.#table(JSON.parse(text), link) : [el("pre", { tabindex: 0 }, text.slice(0, TEXT)), cut]);
+      })
+      .catch((error) => place(holder, [error.message]));
     return holder;
   }
 
@@ -188,6 +233,12 @@ class Shelf {
       return value === null || ["number", "string"].includes(typeof value) ? value : JSON.stringify(value.value ?? value);
     };
     const cut = rows.length > TABLE_ROWS && el("p", { class: "note" }, `The first ${TABLE_ROWS} of ${counted(rows.length, "row")}. All of them: `, link);
-    return [table(columns, rows.slice(0, TABLE_ROWS).map((row) => row.map(cell))), cut];
+    return [
+      table(
+        columns,
+        rows.slice(0, TABLE_ROWS).map((row) => row.map(cell)),
+      ),
+      cut,
+    ];
   }
 }

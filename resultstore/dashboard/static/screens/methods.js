@@ -114,7 +114,10 @@ export class Methods {
   #offer({ fields, board }) {
     const { state } = this.app;
     const { value } = this.answer;
-    const paths = [...fields.filter((field) => ["config", "tag"].includes(field.kind) && !isDefinition(field)).map(pathOf), ...(board.experiments[1] ? ["experiment"] : [])];
+    const paths = [
+      ...fields.filter((field) => ["config", "tag"].includes(field.kind) && !isDefinition(field)).map(pathOf),
+      ...(board.experiments[1] ? ["experiment"] : []),
+    ];
     /** @type {[string, string][]} */
     const axes = [[NONE, "(none)"], ...paths.map((path) => /** @type {[string, string]} */ ([path, bare(path)]))];
     this.pickers.by.show(axes, state.by || value?.by || NONE);
@@ -127,7 +130,10 @@ export class Methods {
     this.pickers.over.show([...new Map(sets.map((set) => [spelt(set), set.map(bare).join(" and ") || "(none)"]))], spelt(over));
 
     /** @type {[string, string][]} */
-    const selectors = board.keys.flatMap((key) => [[`${key}:max`, `highest ${key}`], [`${key}:min`, `lowest ${key}`]]);
+    const selectors = board.keys.flatMap((key) => [
+      [`${key}:max`, `highest ${key}`],
+      [`${key}:min`, `lowest ${key}`],
+    ]);
     this.pickers.select.show([[NONE, "(none)"], ...selectors], state.select || value?.select || NONE);
 
     const ignorable = [...new Set([...state.ignore, ...paths.filter((path) => path.startsWith("config/"))])];
@@ -157,7 +163,10 @@ export class Importance {
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value);
     this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.board.busy));
-    patch(this.#heading, ["Importance", el("small", {}, [value?.legend, app.report && value?.legend && "The filter does not change this."].filter(Boolean).join(" "))]);
+    patch(this.#heading, [
+      "Importance",
+      el("small", {}, [value?.legend, app.report && value?.legend && "The filter does not change this."].filter(Boolean).join(" ")),
+    ]);
     const lines = (value?.bars ?? []).map(([key, share, correlation]) =>
       el(
         "tr",

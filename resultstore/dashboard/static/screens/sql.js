@@ -84,7 +84,9 @@ export class Sql {
     this.chart.setAttribute("aria-pressed", String(Boolean(app.state.plot)));
     this.chart.disabled = this.save.disabled = !rows;
     this.axes.hidden = !rows || !app.state.plot;
-    patch(this.#status, [rows && (rows.more ? `Only the first ${counted(rows.rows.length, "row")}. \`resultstore sql\` has no limit.` : counted(rows.rows.length, "row"))]);
+    patch(this.#status, [
+      rows && (rows.more ? `Only the first ${counted(rows.rows.length, "row")}. \`resultstore sql\` has no limit.` : counted(rows.rows.length, "row")),
+    ]);
     if (!rows) return place(this.#result, [busy ? loading() : el("p", { class: "problem", role: "alert" }, error)]);
     place(this.#result, [app.state.plot ? this.#plotted(rows) : this.#grid.node]);
     const columns = rows.columns.map((name, at) => ({
@@ -100,7 +102,12 @@ export class Sql {
   #showViews() {
     const views = (this.#schema.value ?? []).map(([name, columns]) => {
       const query = `SELECT * FROM "${name.replaceAll('"', '""')}" LIMIT 100`;
-      return el("div", {}, button(name, () => this.#run(query), { class: "link" }), el("p", { class: "note" }, columns.slice(0, 40).join(", ") + (columns[40] ? ", …" : "")));
+      return el(
+        "div",
+        {},
+        button(name, () => this.#run(query), { class: "link" }),
+        el("p", { class: "note" }, columns.slice(0, 40).join(", ") + (columns[40] ? ", …" : "")),
+      );
     });
     place(this.#views, [el("h2", {}, "Views"), ...views]);
   }
@@ -112,12 +119,9 @@ export class Sql {
     this.pickers.forEach((picker, at) => picker.show([["", "none"], ...columns.map((name) => /** @type {[string, string]} */ ([name, name]))], names[at]));
     const placed = rows.filter((row) => isNumber(row[x])).sort((a, b) => Number(a[x]) - Number(b[x]));
     const groups = [...Map.groupBy(placed, (row) => (by < 0 ? names[1] : format(row[by], 8)))];
-    const lines = groups.slice(0, MOST_LINES).map(([label, some], at) => ({
-      label,
-      color: colorOf(at + 1),
-      x: some.map((row) => Number(row[x])),
-      y: some.map((row) => Number(row[y] ?? NaN)),
-    }));
+    const lines = groups
+      .slice(0, MOST_LINES)
+      .map(([label, some], at) => ({ label, color: colorOf(at + 1), x: some.map((row) => Number(row[x])), y: some.map((row) => Number(row[y] ?? NaN)) }));
     const notes = [
       placed.length < rows.length ? `No ${names[0]} in ${counted(rows.length - placed.length, "row")}.` : "",
       groups.length > lines.length ? `Only the first ${lines.length} of ${counted(groups.length, "line")}.` : "",

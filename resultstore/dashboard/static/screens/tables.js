@@ -18,12 +18,17 @@ function look(values) {
 export function table(columns, rows, digits = 6) {
   const looks = columns.map((_, at) => look(rows.map((row) => row[at])));
   const head = el("tr", {}, ...columns.map((name, at) => el("th", { class: looks[at] }, name)));
-  const lines = rows.map((row) => el("tr", {}, ...row.map((value, at) => el("td", { class: looks[at] }, value instanceof Node ? value : format(value, digits)))));
+  const lines = rows.map((row) =>
+    el("tr", {}, ...row.map((value, at) => el("td", { class: looks[at] }, value instanceof Node ? value : format(value, digits)))),
+  );
   return el("div", { class: "sheet", tabindex: 0 }, el("table", {}, el("thead", {}, head), el("tbody", {}, ...lines)));
 }
 
 /** Without the columns that are empty. @param {Fields[]} records */
 export function recordTable(records) {
   const columns = Object.keys(records[0]).filter((name) => records.some((record) => record[name] !== null));
-  return table(columns.map((name) => name.replaceAll("_", " ")), records.map((record) => columns.map((name) => record[name])));
+  return table(
+    columns.map((name) => name.replaceAll("_", " ")),
+    records.map((record) => columns.map((name) => record[name])),
+  );
 }

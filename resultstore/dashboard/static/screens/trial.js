@@ -89,7 +89,12 @@ export class Trial {
     this.#running = trials.status[row] === "RUNNING";
     this.#showTitle(listing, row);
     if (row >= 0) details.want(id, [app.recoveries, trials.revision[row], trials.status[row], this.#ticks].join(), () => app.source.trial(id));
-    const absent = row < 0 ? notice("This trial is not in the list", "It was deleted, archived or moved. Choose another.") : details.busy ? loading() : !details.value && notice("This trial cannot be shown", details.error);
+    const absent =
+      row < 0
+        ? notice("This trial is not in the list", "It was deleted, archived or moved. Choose another.")
+        : details.busy
+          ? loading()
+          : !details.value && notice("This trial cannot be shown", details.error);
     patch(this.#message, [absent]);
     this.body.hidden = Boolean(absent);
     if (!absent && details.value && details.value !== this.#drawn) this.#showDetails((this.#drawn = details.value), listing.color(row));
@@ -128,7 +133,16 @@ export class Trial {
         return [el("p", {}, el("b", { class: "problem" }, format(type ?? "Error")), ` ${when}`), el("pre", { tabindex: 0 }, text)];
       }),
     );
-    parts.config.show(config, () => [table(["key", "value"], config.slice(0, MOST_ROWS).map(([key, value]) => [key, format(value, 17)]))], first(config));
+    parts.config.show(
+      config,
+      () => [
+        table(
+          ["key", "value"],
+          config.slice(0, MOST_ROWS).map(([key, value]) => [key, format(value, 17)]),
+        ),
+      ],
+      first(config),
+    );
     parts.results.show(results, () => [recordTable(results.slice(0, MOST_ROWS))], first(results));
     const changed = [...Map.groupBy(history, ([key]) => key).values()].filter((some) => some[1] || some[0][1] > history[0][1]).flat();
     parts.history.show(changed, () => [table(["key", "from step", "value"], /** @type {Cell[][]} */ (changed.slice(0, MOST_ROWS)), 17)], first(changed));
@@ -136,7 +150,8 @@ export class Trial {
     parts.messages.show(messages.lines, () => [recordTable(messages.lines)], last(messages));
     parts.console.show(output.lines, () => output.lines.map(({ stream, line }) => el("div", { class: String(stream) }, format(line) || " ")), last(output));
     this.#cards = new Map(system.map(({ key }) => [key, this.#cards.get(key) ?? new Card(key)]));
-    for (const { key, x, y } of system) this.#cards.get(key)?.show(linePicture([{ x, y: y.map((value) => Number(value ?? NaN)), color, label: key }], { axis: "time", time: true }));
+    for (const { key, x, y } of system)
+      this.#cards.get(key)?.show(linePicture([{ x, y: y.map((value) => Number(value ?? NaN)), color, label: key }], { axis: "time", time: true }));
     parts.system.show([...this.#cards.keys()], () => [...this.#cards.values()].map(({ node }) => node));
   }
 }

@@ -17,7 +17,12 @@ export async function openViews(app, server, anchor) {
   const offerUndo = (/** @type {string} */ text, /** @type {string} */ name) => toast(text, () => keep(name, views[name]).catch(complain));
   const saved = Object.entries(views).map(([name, state]) => {
     const remove = () => keep(name, null).then(() => offerUndo(`Deleted the view ${name}.`, name), complain);
-    return el("div", { class: "bar" }, button(name, () => app.set(parse(state))), app.writable && button("×", remove, { "aria-label": `Delete the view ${name}` }));
+    return el(
+      "div",
+      { class: "bar" },
+      button(name, () => app.set(parse(state))),
+      app.writable && button("×", remove, { "aria-label": `Delete the view ${name}` }),
+    );
   });
   const save = () => {
     const name = el("input", { required: true });
@@ -44,7 +49,10 @@ async function exportReport(app, server) {
   const { board, shown } = listing;
   const keys = [...lists(state.pinned).flat(), ...searched(board.keys, state.search)];
   const screen = state.screen === "sql" ? "curves" : state.screen;
-  const media = searched((await server.mediaKeys(app.chosen)).map(({ key }) => key), state.search);
+  const media = searched(
+    (await server.mediaKeys(app.chosen)).map(({ key }) => key),
+    state.search,
+  );
   const view = spell({ ...state, screen, where: "", brushes: [], hidden: false, except: [], query: "", plot: "" });
   const ranking = { metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
   const asked = { ...app.ranked, ...ranking, ...choicesOf(state), trials: shown.map((row) => board.trials.id[row]), keys, media_keys: media, x: state.x, view };

@@ -27,7 +27,15 @@ export class Filters {
     this.app = app;
     const placeholder = app.server ? "Words, or lr < 0.01 and seed in (1, 2)" : "Search names, tags and configs";
     const oninput = () => app.set({ where: this.box.value }, true);
-    this.box = el("input", { type: "search", "aria-label": "Filter trials", placeholder, spellcheck: "false", autocomplete: "off", list: this.offers.id, oninput });
+    this.box = el("input", {
+      type: "search",
+      "aria-label": "Filter trials",
+      placeholder,
+      spellcheck: "false",
+      autocomplete: "off",
+      list: this.offers.id,
+      oninput,
+    });
     this.column = new Picker("Filter a column", (id) => {
       this.column.node.value = "";
       this.#askFor(app.listing?.field(id));
@@ -40,7 +48,10 @@ export class Filters {
     const problem = app.state.where && (app.matching.error || filter?.problem);
     showValue(this.box, app.state.where);
     this.box.setAttribute("aria-invalid", String(Boolean(problem)));
-    patch(this.offers, (filter?.completions ?? []).map((value) => el("option", { value })));
+    patch(
+      this.offers,
+      (filter?.completions ?? []).map((value) => el("option", { value })),
+    );
     patch(this.problem, [problem, ...(filter?.choices ?? []).map((where) => button(where, () => app.set({ where })))]);
     this.problem.hidden = !problem;
     this.column.node.hidden = Boolean(app.server);

@@ -20,7 +20,9 @@ export class Listing {
   static of(board, filter, counting, state, last) {
     const { brushes, sort, descending, group, hidden, except, limit } = state;
     const basis = JSON.stringify([brushes, sort, descending, group, hidden, except, limit]);
-    return last?.board === board && last.filter === filter && last.counting === counting && last.basis === basis ? last : new Listing(board, filter, counting, state, basis);
+    return last?.board === board && last.filter === filter && last.counting === counting && last.basis === basis
+      ? last
+      : new Listing(board, filter, counting, state, basis);
   }
 
   /** @param {Board} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {string} basis */
@@ -47,7 +49,11 @@ export class Listing {
     /** The rows that pass the filter, whatever is brushed. */
     this.matching = [...trials.id.keys()].filter((row) => !matched || matched.has(trials.id[row]));
     this.sorted = this.field(state.sort);
-    this.rows = sorted(this.matching.filter((row) => this.brushes.every((brush) => within(brush, row))), this.sorted, state.descending);
+    this.rows = sorted(
+      this.matching.filter((row) => this.brushes.every((brush) => within(brush, row))),
+      this.sorted,
+      state.descending,
+    );
     /** For each trial that can count in a mean: its seed, and its place among that seed's runs. */
     this.runs = new Map(counting?.runs.flatMap((ids, seed) => ids.map((id, place) => [id, { seed, place }])));
     this.groups = this.#grouped(state);
@@ -105,7 +111,9 @@ export class Listing {
 
   /** The mean of the scores that count. @param {number[]} rows */
   mean(rows) {
-    const scores = this.counted(rows).map((row) => this.score?.values[row]).filter(isNumber);
+    const scores = this.counted(rows)
+      .map((row) => this.score?.values[row])
+      .filter(isNumber);
     return { mean: scores.length ? scores.reduce((sum, score) => sum + score) / scores.length : null, count: scores.length };
   }
 

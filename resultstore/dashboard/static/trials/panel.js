@@ -97,13 +97,29 @@ export class Panel {
   /** @param {Listing} listing */
   #showControls({ board, fields }) {
     const { ranking, keys } = board;
-    const groupable = fields.filter((field) => !isDefinition(field)).filter(({ kind, id }) => ["config", "tag"].includes(kind) || ["trial/status", "trial/experiment"].includes(id));
+    const groupable = fields
+      .filter((field) => !isDefinition(field))
+      .filter(({ kind, id }) => ["config", "tag"].includes(kind) || ["trial/status", "trial/experiment"].includes(id));
     /** @type {[string, string][]} */
-    const groupings = [["seeds", "all but the seed"], ...groupable.map((field) => /** @type {[string, string]} */ ([field.id, field.kind === "tag" ? field.id : field.name]))];
+    const groupings = [
+      ["seeds", "all but the seed"],
+      ...groupable.map((field) => /** @type {[string, string]} */ ([field.id, field.kind === "tag" ? field.id : field.name])),
+    ];
     this.group.show([["", "Group"], ...groupings.filter(([id]) => !this.app.state.group.includes(id))], "");
-    this.metric.show(keys.map((key) => [key, key]), ranking?.metric ?? "");
+    this.metric.show(
+      keys.map((key) => [key, key]),
+      ranking?.metric ?? "",
+    );
     this.mode.show([...(ranking?.mode ? [] : [/** @type {[string, string]} */ (["", "order?"])]), ["min", "lowest"], ["max", "highest"]], ranking?.mode ?? "");
-    this.scope.show([["last", "last"], ["best", "best"], ["avg", "mean"], ["last-5-avg", "last 5"]], ranking?.scope ?? "last");
+    this.scope.show(
+      [
+        ["last", "last"],
+        ["best", "best"],
+        ["avg", "mean"],
+        ["last-5-avg", "last 5"],
+      ],
+      ranking?.scope ?? "last",
+    );
     this.scope.node.disabled = !ranking?.mode;
     this.metric.node.disabled = this.mode.node.disabled = !ranking;
   }
@@ -112,11 +128,20 @@ export class Panel {
   #showTerms(listing) {
     const { app } = this;
     const seedless = app.state.group.includes("seeds") && !app.counting.busy && !listing.counting?.configs.length;
-    const notes = [...listing.board.notes, app.averages && app.counting.error, seedless && "No two trials differ only in a config key that is named like a seed."];
-    patch(this.#notes, notes.map((note) => note && el("p", {}, note)));
+    const notes = [
+      ...listing.board.notes,
+      app.averages && app.counting.error,
+      seedless && "No two trials differ only in a config key that is named like a seed.",
+    ];
+    patch(
+      this.#notes,
+      notes.map((note) => note && el("p", {}, note)),
+    );
     const chip = (/** @type {string} */ text, /** @type {() => void} */ remove) => button(text, remove, { title: "Remove", "aria-label": `Remove ${text}` });
     patch(this.#chips, [
-      ...app.state.group.map((id) => chip(`grouped by ${id === "seeds" ? "all but the seed" : id.replace(/^(config|trial)\//, "")}`, () => app.set({ group: toggled(app.state.group, id) }))),
+      ...app.state.group.map((id) =>
+        chip(`grouped by ${id === "seeds" ? "all but the seed" : id.replace(/^(config|trial)\//, "")}`, () => app.set({ group: toggled(app.state.group, id) })),
+      ),
       ...listing.brushes.map(({ field, range, levels }) => {
         const text = range ? range.map((value) => format(value)).join(" to ") : levels?.map((value) => format(value ?? "not set")).join(", ");
         return chip(`${field.name}: ${text}`, () => setBrushes(app, [[field, null]]));
@@ -131,9 +156,18 @@ export class Panel {
     const hidden = rows.length - shown.length;
     const unscored = board.ranking?.mode ? board.trials.rank.filter((rank) => rank === null).length : 0;
     const unlisted = fields.filter((field) => !isDefinition(field)).length - 6 - MOST_COLUMNS;
-    const counts = Object.entries(board.counts).map(([status, count]) => el("span", { class: `status ${status}` }, `${count.toLocaleString("en")} ${status.toLowerCase()}`));
+    const counts = Object.entries(board.counts).map(([status, count]) =>
+      el("span", { class: `status ${status}` }, `${count.toLocaleString("en")} ${status.toLowerCase()}`),
+    );
     patch(this.#summary, [
-      el("p", {}, el("b", {}, some + counted(total, "trial")), hidden > 0 && el("span", {}, `${hidden.toLocaleString("en")} hidden`), ...counts, diverged.size > 0 && el("span", { class: "problem" }, `${diverged.size.toLocaleString("en")} diverged`)),
+      el(
+        "p",
+        {},
+        el("b", {}, some + counted(total, "trial")),
+        hidden > 0 && el("span", {}, `${hidden.toLocaleString("en")} hidden`),
+        ...counts,
+        diverged.size > 0 && el("span", { class: "problem" }, `${diverged.size.toLocaleString("en")} diverged`),
+      ),
       unscored > 0 && el("p", {}, `No score for ${counted(unscored, "trial")}.`),
       leftOut > 0 && el("p", {}, `In no mean, as unfinished or run again: ${counted(leftOut, "trial")}, with a faint colour.`),
       board.ranking && (this.app.report || !board.ranking.mode) && el("p", {}, board.ranking.text),
@@ -145,8 +179,14 @@ export class Panel {
   #columns(listing) {
     const { board, score, fields, rows, shown } = listing;
     const { state } = this.app;
-    const shortHeading = shortener(fields.map(({ name }) => name), 14);
-    const sorting = (/** @type {string} */ id) => ({ sort: `sort:${id}`, sorted: state.sort === id ? (state.descending ? "descending" : "ascending") : undefined });
+    const shortHeading = shortener(
+      fields.map(({ name }) => name),
+      14,
+    );
+    const sorting = (/** @type {string} */ id) => ({
+      sort: `sort:${id}`,
+      sorted: state.sort === id ? (state.descending ? "descending" : "ascending") : undefined,
+    });
 
     /** @param {Field} field @returns {GridColumn} */
     const column = (field) => {
@@ -175,15 +215,22 @@ export class Panel {
           const item = this.#items[place];
           if (isNumber(item)) return numeric ? spelt(item) : el("span", { title: spelt(item) }, shorten(spelt(item), room));
           const { mean, count } = listing.mean(item.rows);
-          return field === score && el("span", { title: `The mean of ${counted(count, "score")}` }, padded(mean) + (count && count < item.rows.length ? "*" : ""));
+          return (
+            field === score && el("span", { title: `The mean of ${counted(count, "score")}` }, padded(mean) + (count && count < item.rows.length ? "*" : ""))
+          );
         },
       };
     };
 
     const asked = (/** @type {Field} */ field) =>
-      listing.filter?.columns.includes(pathOf(field)) || listing.brushes.some((brush) => brush.field === field) || (field.kind === "result" && (field.basis !== "last" || state.columns.includes(`last:${field.name}`)));
-    const order = (/** @type {Field} */ field) => (asked(field) ? 0 : ["tag/note", "config", "tag", "result"].findIndex((kind) => [field.kind, field.id].includes(kind)) + 1);
-    const others = fields.filter((field) => field.kind !== "trial" && field !== score && (!isDefinition(field) || asked(field))).sort((a, b) => order(a) - order(b));
+      listing.filter?.columns.includes(pathOf(field)) ||
+      listing.brushes.some((brush) => brush.field === field) ||
+      (field.kind === "result" && (field.basis !== "last" || state.columns.includes(`last:${field.name}`)));
+    const order = (/** @type {Field} */ field) =>
+      asked(field) ? 0 : ["tag/note", "config", "tag", "result"].findIndex((kind) => [field.kind, field.id].includes(kind)) + 1;
+    const others = fields
+      .filter((field) => field.kind !== "trial" && field !== score && (!isDefinition(field) || asked(field)))
+      .sort((a, b) => order(a) - order(b));
     const own = ["trial/status", "trial/step", "trial/started"].flatMap((id) => listing.field(id) ?? []);
     const rest = [...(score ? [score] : []), ...others.slice(0, MOST_COLUMNS - 1), ...own].map(column);
 
@@ -214,7 +261,10 @@ export class Panel {
           const item = this.#items[place];
           if (!isNumber(item)) return el("div", { title: item.label }, shortLabel(item.label, nameWidth - 40), el("small", {}, String(item.rows.length)));
           const [name, status, key] = [listing.names[item], board.trials.status[item], listing.diverged.get(item)];
-          const mark = key !== undefined ? el("small", { class: "problem", title: `${key} ended in NaN or an infinity` }, "diverged") : listing.archived.has(item) && el("small", {}, "archived");
+          const mark =
+            key !== undefined
+              ? el("small", { class: "problem", title: `${key} ended in NaN or an infinity` }, "diverged")
+              : listing.archived.has(item) && el("small", {}, "archived");
           return el(
             "div",
             {},

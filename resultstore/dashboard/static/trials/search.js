@@ -11,7 +11,9 @@ const QUOTED = /"[^"]*"|'[^']*'/g;
 export function search(board, typed) {
   if (/[<>=]/.test(typed.replace(QUOTED, ""))) return { ids: [], problem: "A report searches for words. To compare values, choose a column under Filter." };
   const words = (typed.toLowerCase().match(new RegExp(`${QUOTED.source}|\\S+`, "g")) ?? []).map((word) => word.replace(/^(["'])(.*)\1$/, "$2"));
-  const fields = fieldsOf(board).filter((field) => ["config", "tag"].includes(field.kind) ? !isDefinition(field) : ["trial/name", "trial/status", "trial/experiment"].includes(field.id));
+  const fields = fieldsOf(board).filter((field) =>
+    ["config", "tag"].includes(field.kind) ? !isDefinition(field) : ["trial/name", "trial/status", "trial/experiment"].includes(field.id),
+  );
   const diverged = new Map(board.diverged);
   /** @param {Cell} value @param {string} word */
   const has = (value, word) => (typeof value === "string" ? !/^(True|False|None)$/.test(value) && value.toLowerCase().includes(word) : value === Number(word));
