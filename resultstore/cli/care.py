@@ -4,18 +4,9 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import (
-    CARE,
-    TRANSFER,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    StoreOption,
-    WhereOption,
-    WideOption,
-    app,
-    complain,
-)
+from resultstore.cli import options
+from resultstore.cli.app import CARE, TRANSFER, app, complain
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import one_store, open_for_writing, open_store
 from resultstore.core.text import printable
@@ -27,10 +18,10 @@ from resultstore.store import Store, merge_sources
 @app.command(rich_help_panel=CARE)
 def views(
     experiments: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Make the wide views of experiments, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
@@ -46,7 +37,7 @@ def views(
 
 
 @app.command(rich_help_panel=TRANSFER)
-def sync(store: StoreOption = None) -> None:
+def sync(store: options.Store = None) -> None:
     """Bring in the journals of offline and stopped loggers."""
     report = Store.sync(one_store(store))
     say(
@@ -57,7 +48,7 @@ def sync(store: StoreOption = None) -> None:
 
 
 @app.command(rich_help_panel=CARE)
-def check(store: StoreOption = None) -> None:
+def check(store: options.Store = None) -> None:
     """Check the file, its summaries, and the files that it keeps or refers to."""
     with open_store(store) as opened:
         _fail_for(opened.check())
@@ -67,9 +58,9 @@ def check(store: StoreOption = None) -> None:
 @app.command(rich_help_panel=TRANSFER)
 def backup(
     destination: Annotated[str, typer.Argument(help="A new file.")],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
 ) -> None:
     """Copy the store, or some of its trials, to a new file.
 
@@ -80,7 +71,7 @@ def backup(
 
 
 @app.command(rich_help_panel=CARE)
-def redact(store: StoreOption = None) -> None:
+def redact(store: options.Store = None) -> None:
     """Remove for good the secrets that an earlier release stored."""
     with open_for_writing(store) as opened:
         count = opened.redact()
@@ -93,7 +84,7 @@ def redact(store: StoreOption = None) -> None:
 @app.command("files-folder", rich_help_panel=CARE)
 def files_folder(
     folder: Annotated[str | None, typer.Argument(help="For PostgreSQL, a folder that all machines see.")] = None,
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
     """Show or move the folder of the files of over 32 MiB."""
     with open_for_writing(store) as opened:
@@ -103,7 +94,7 @@ def files_folder(
 
 
 @app.command(rich_help_panel=CARE)
-def upgrade(store: StoreOption = None) -> None:
+def upgrade(store: options.Store = None) -> None:
     """Bring a store to this release's format."""
     Store.upgrade(one_store(store)).close()
     print(f"The store has format {REVISIONS[-1]}, the latest.")
@@ -111,7 +102,7 @@ def upgrade(store: StoreOption = None) -> None:
 
 @app.command(rich_help_panel=TRANSFER)
 def merge(
-    stores: Annotated[list[str], typer.Argument(help="The stores to copy in.")], store: StoreOption = None
+    stores: Annotated[list[str], typer.Argument(help="The stores to copy in.")], store: options.Store = None
 ) -> None:
     """Copy other stores into this one.
 

@@ -6,25 +6,9 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import (
-    DECIDE,
-    ArchivedOption,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    LabelsOption,
-    MaxStepOption,
-    MetricArgument,
-    ModeOption,
-    OverOption,
-    ScopeOption,
-    StoreOption,
-    UnfinishedOption,
-    WhereOption,
-    app,
-    complain,
-    labels_of,
-)
+from resultstore.cli import options
+from resultstore.cli.app import DECIDE, app, complain
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import config_names, open_store
 from resultstore.errors import InvalidValueError
@@ -58,33 +42,33 @@ IgnoreOption = Annotated[
 
 @app.command(rich_help_panel=DECIDE)
 def compare(
-    metric: MetricArgument,
-    mode: ModeOption,
+    metric: options.MetricArgument,
+    mode: options.Mode,
     by: Annotated[
         str, typer.Option(help="The method: a config key, tag/KEY or experiment.", autocompletion=config_names)
     ],
     across: Annotated[str | None, typer.Option(help="The task, named likewise.", autocompletion=config_names)] = None,
-    over: OverOption = None,
+    over: options.Over = None,
     select: Annotated[
         str | None, typer.Option(metavar="METRIC:MODE", help="Choose steps and configs on this, such as val/acc:max.")
     ] = None,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    max_step: MaxStepOption = None,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    max_step: options.MaxStep = None,
     normalize: Annotated[
         list[str] | None, typer.Option(metavar="TASK=LOW:HIGH", help="Rescale a task's scores. Repeat it for each.")
     ] = None,
     paired: Annotated[bool, typer.Option("--paired", help="Test seed against the same seed.")] = False,
-    unfinished: UnfinishedOption = False,
+    unfinished: options.Unfinished = False,
     ignore: IgnoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    archived: ArchivedOption = False,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    archived: options.Archived = False,
     format: Annotated[
         PaperFormat, typer.Option("--format", "-f", help="How to print it.", case_sensitive=False)
     ] = PaperFormat.table,
     part: Annotated[Part | None, typer.Option(help="Print only this part. Default for other formats: cells.")] = None,
-    label: LabelsOption = None,
+    label: options.Labels = None,
     spread: Annotated[str, typer.Option(metavar="std|ci", help="What follows the ±.")] = "std",
     digits: Annotated[int | None, typer.Option(help="Decimals. Default: as the spread warrants.")] = None,
     transpose: Annotated[bool, typer.Option("--transpose", help="Give each task a row.")] = False,
@@ -93,7 +77,7 @@ def compare(
     width: Annotated[float, typer.Option(help="The figures' width in points.")] = COLUMN_WIDTH,
 ) -> None:
     """Say which method is better, with a paper's table and figures."""
-    labels = labels_of(label)
+    labels = options.labels_of(label)
     with open_store(store) as opened:
         found = opened.compare(
             metric,
@@ -135,21 +119,21 @@ def compare(
 
 @app.command(rich_help_panel=DECIDE)
 def importance(
-    metric: MetricArgument,
-    mode: ModeOption,
+    metric: options.MetricArgument,
+    mode: options.Mode,
     within: Annotated[
         list[str] | None,
         typer.Option(help="The task, whose own effect is removed. May be repeated.", autocompletion=config_names),
     ] = None,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    max_step: MaxStepOption = None,
-    unfinished: UnfinishedOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    max_step: options.MaxStep = None,
+    unfinished: options.Unfinished = False,
     ignore: IgnoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    archived: ArchivedOption = False,
-    format: FormatOption = Format.table,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    archived: options.Archived = False,
+    format: options.OutputFormat = Format.table,
 ) -> None:
     """Rank the config keys by how much the score depends on them."""
     with open_store(store) as opened:

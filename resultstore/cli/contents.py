@@ -9,18 +9,9 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
-from resultstore.cli.app import (
-    INSPECT,
-    ColumnsOption,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    StoreOption,
-    TrialArgument,
-    WideOption,
-    app,
-    complain,
-)
+from resultstore.cli import options
+from resultstore.cli.app import INSPECT, app, complain
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import open_store
 from resultstore.core.attachments import suffix
@@ -36,18 +27,18 @@ _KEY_LENGTH = 50  # Characters of up to four bytes each, in a file name of at mo
 
 @app.command(rich_help_panel=INSPECT)
 def files(
-    trial: TrialArgument,
+    trial: options.TrialArgument,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Save them here. Default: list them.")
     ] = None,
     key: Annotated[
         list[str] | None, typer.Option("--key", "-k", metavar="KEY", help="Only this key. May be repeated.")
     ] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List or save a trial's images, tables and other files."""
     with open_store(store) as opened:
@@ -65,10 +56,10 @@ def files(
 
 @app.command(rich_help_panel=INSPECT)
 def console(
-    trial: TrialArgument,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
+    trial: options.TrialArgument,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
 ) -> None:
     """Show what a trial printed."""
     with open_store(store) as opened:
@@ -86,13 +77,13 @@ def console(
 
 @app.command(rich_help_panel=INSPECT)
 def system(
-    trial: TrialArgument,
+    trial: options.TrialArgument,
     samples: Annotated[bool, typer.Option("--samples", help="List every sample, as CSV and JSON do.")] = False,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Show a trial's use of CPU, memory, disk and GPUs."""
     with open_store(store) as opened:

@@ -6,14 +6,15 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import SEE, StoreOption, app, complain
+from resultstore.cli import options
+from resultstore.cli.app import SEE, app, complain
 from resultstore.cli.stores import one_store, open_store
 from resultstore.store import Store
 
 
 @app.command(rich_help_panel=SEE)
 def ui(
-    store: StoreOption = None,
+    store: options.Store = None,
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 6060,
     host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 opens it to the network.")] = "127.0.0.1",
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,

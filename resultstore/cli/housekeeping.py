@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from resultstore.admin.housekeeping import check_named
-from resultstore.cli.app import TIDY, ExperimentsOption, StoreOption, TrialArgument, WhereOption, app, complain
+from resultstore.cli import options
+from resultstore.cli.app import TIDY, app, complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import experiment_names, open_for_writing, open_store, trial_names
 from resultstore.core.cells import json_safe
@@ -36,9 +37,9 @@ def tag(
     ] = None,
     tags: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Tags to set.")] = None,
     remove: Annotated[list[str] | None, typer.Option(metavar="KEY", help="A tag to remove. May be repeated.")] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     yes: YesOption = False,
 ) -> None:
     """Set, remove or show tags."""
@@ -66,10 +67,10 @@ def tag(
 
 @app.command(rich_help_panel=TIDY)
 def note(
-    trial: TrialArgument,
+    trial: options.TrialArgument,
     text: Annotated[str | None, typer.Argument(help="The note; '' removes it. Default: show it.")] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
 ) -> None:
     """Write or show a trial's note."""
     with (open_store if text is None else open_for_writing)(store) as opened:
@@ -81,10 +82,10 @@ def note(
 
 @app.command(rich_help_panel=TIDY)
 def rename(
-    trial: TrialArgument,
+    trial: options.TrialArgument,
     name: Annotated[str, typer.Argument(help="Its new name.")],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
 ) -> None:
     """Rename a trial."""
     with open_for_writing(store) as opened:
@@ -96,7 +97,7 @@ def rename(
 def rename_experiment(
     old: Annotated[str, typer.Argument(help="An experiment's name.", autocompletion=experiment_names)],
     new: Annotated[str, typer.Argument(help="Its new name.")],
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
     """Rename an experiment, and its wide views."""
     with open_for_writing(store) as opened:
@@ -111,9 +112,9 @@ def move(
         typer.Option(metavar="NAME", help="The experiment, which is made if need be.", autocompletion=experiment_names),
     ],
     trials: TrialsArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     yes: YesOption = False,
 ) -> None:
     """Move trials to another experiment."""
@@ -124,12 +125,12 @@ def move(
 
 @app.command(rich_help_panel=TIDY)
 def set_config(
-    trial: TrialArgument,
+    trial: options.TrialArgument,
     values: Annotated[
         list[str], typer.Argument(metavar="KEY=VALUE...", help="VALUE is JSON, such as 0.1, true or [1, 2], or text.")
     ],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
 ) -> None:
     """Correct a trial's config values."""
     changes = dict(map(_config_change, values))
@@ -149,9 +150,9 @@ def set_config(
 @app.command(rich_help_panel=TIDY)
 def archive(
     trials: TrialsArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     yes: YesOption = False,
 ) -> None:
     """Keep trials out of picks, rankings and plots."""
@@ -163,9 +164,9 @@ def archive(
 @app.command(rich_help_panel=TIDY)
 def unarchive(
     trials: TrialsArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     yes: YesOption = False,
 ) -> None:
     """Bring archived trials back."""
@@ -177,9 +178,9 @@ def unarchive(
 @app.command(rich_help_panel=TIDY)
 def delete(
     trials: TrialsArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     yes: YesOption = False,
 ) -> None:
     """Delete trials or an experiment for good."""

@@ -7,20 +7,9 @@ from typing import Annotated
 import pandas as pd
 import typer
 
-from resultstore.cli.app import (
-    INSPECT,
-    LOOK,
-    AnyTrialArgument,
-    ColumnsOption,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    MetricsOption,
-    StoreOption,
-    WhereOption,
-    WideOption,
-    app,
-)
+from resultstore.cli import options
+from resultstore.cli.app import INSPECT, LOOK, app
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, table_width
 from resultstore.cli.stores import open_store
 from resultstore.query.filters import columns_in
@@ -34,12 +23,12 @@ from resultstore.store import Store
 
 @app.command(rich_help_panel=LOOK)
 def status(
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    metric: MetricsOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    metric: options.Metrics = None,
     max_rows: Annotated[int, typer.Option(min=0, help="The most rows in a table; 0 for all.")] = 20,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Show trials by status, and their errors."""
     with open_store(store) as opened:
@@ -63,10 +52,10 @@ def status(
 
 @app.command(rich_help_panel=LOOK)
 def experiments(
-    store: StoreOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List the experiments."""
     with open_store(store) as opened:
@@ -75,12 +64,12 @@ def experiments(
 
 @app.command(rich_help_panel=LOOK)
 def trials(
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List trials with their configs, tags and last values."""
     with open_store(store) as opened:
@@ -97,16 +86,16 @@ def trials(
 
 @app.command(rich_help_panel=INSPECT)
 def progress(
-    trial: AnyTrialArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    metric: MetricsOption = None,
-    where: WhereOption = None,
+    trial: options.AnyTrialArgument = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    metric: options.Metrics = None,
+    where: options.Where = None,
     superseded: Annotated[bool, typer.Option("--superseded", help="Include results that a resume superseded.")] = False,
     max_points: Annotated[int | None, typer.Option(help="Thin each trial to this many rows, keeping spikes.")] = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Show a trial's results in logged order."""
     with open_store(store) as opened:
@@ -123,13 +112,13 @@ def progress(
 
 @app.command(rich_help_panel=INSPECT)
 def attempts(
-    trial: AnyTrialArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    trial: options.AnyTrialArgument = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Show when and where trials ran, and how they ended."""
     turns = [["started_at", "resume_from", "ended_by", "host", "job_id", "rank", "ended_at", "git_commit"]]
@@ -140,13 +129,13 @@ def attempts(
 
 @app.command(rich_help_panel=INSPECT)
 def messages(
-    trial: AnyTrialArgument = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    trial: options.AnyTrialArgument = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Show the messages that trials logged."""
     layout = Layout(["experiment", "trial", "step", "level"], ["message"], prose=["message"])
@@ -157,10 +146,10 @@ def messages(
 @app.command(rich_help_panel=LOOK)
 def sql(
     query: Annotated[str, typer.Argument(help="One read-only statement over the views.")],
-    store: StoreOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Run a SQL query."""
     with open_store(store) as opened:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from resultstore.cli.app import Format
+from resultstore.cli.options import Format
 from resultstore.core.cells import json_safe
 from resultstore.core.text import printable
 from resultstore.errors import not_found

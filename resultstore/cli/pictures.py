@@ -8,22 +8,8 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from resultstore.cli.app import (
-    SEE,
-    ArchivedOption,
-    ExperimentsOption,
-    LabelsOption,
-    MaxStepOption,
-    OverOption,
-    ReportAtOption,
-    ReportOption,
-    ScopeOption,
-    StoreOption,
-    TrialsOption,
-    WhereOption,
-    app,
-    labels_of,
-)
+from resultstore.cli import options
+from resultstore.cli.app import SEE, app
 from resultstore.cli.stores import config_names, metric_names, open_store
 from resultstore.core.text import printable
 from resultstore.curves.figures import Style, figures_of
@@ -49,10 +35,10 @@ ChosenMode = Annotated[
 def watch(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    archived: ArchivedOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    archived: options.Archived = False,
     interval: Annotated[float, typer.Option(help="Seconds between refreshes.")] = 2.0,
     once: Annotated[bool, typer.Option("--once", help="Print one screen and stop, as it does into a pipe.")] = False,
 ) -> None:
@@ -71,28 +57,28 @@ def plot(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png, .svg, .pdf or .html file. Default: the terminal.")
     ] = None,
-    store: StoreOption = None,
-    trial: TrialsOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    archived: ArchivedOption = False,
+    store: options.Store = None,
+    trial: options.Trials = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    archived: options.Archived = False,
     x: Annotated[
         str | None, typer.Option("--x", "-x", help="step, time, or a key. Default: by its axis tag, else step.")
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Put the metric on a log scale.")] = False,
     smooth: Annotated[float, typer.Option(help="The weight of a moving average, from 0 to under 1.")] = 0.0,
     color: Annotated[str | None, typer.Option(help="Colour by this config key.", autocompletion=config_names)] = None,
-    over: OverOption = None,
+    over: options.Over = None,
     unfinished: MaybeUnfinishedOption = None,
     band: Annotated[str, typer.Option(metavar="std|ci|range", help="The band around a mean.")] = "std",
     max_points: Annotated[int | None, typer.Option(help="Thin each line to this many points, keeping spikes.")] = None,
     facet: Annotated[
         str | None, typer.Option(help="A panel for each value of this config key.", autocompletion=config_names)
     ] = None,
-    label: LabelsOption = None,
+    label: options.Labels = None,
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
-    style = Style(x, log, smooth, color, over, band, max_points, facet, labels_of(label), unfinished)
+    style = Style(x, log, smooth, color, over, band, max_points, facet, options.labels_of(label), unfinished)
     with open_store(store) as opened, opened.snapshot() as now:
         figures = figures_of(now.select(experiment, where, trial, archived), metric, style)
     if output is None:
@@ -113,16 +99,16 @@ def report(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path("report.html"),
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    archived: ArchivedOption = False,
-    max_step: MaxStepOption = None,
-    over: OverOption = None,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    archived: options.Archived = False,
+    max_step: options.MaxStep = None,
+    over: options.Over = None,
     unfinished: MaybeUnfinishedOption = None,
-    report: ReportOption = None,
-    report_at: ReportAtOption = "step",
+    report: options.Report = None,
+    report_at: options.ReportAt = "step",
     metrics: Annotated[
         list[str] | None,
         typer.Option("--metrics", "-m", metavar="KEY", help="Of the other keys, only this one. May be repeated."),

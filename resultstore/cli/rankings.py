@@ -7,28 +7,9 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
-from resultstore.cli.app import (
-    DECIDE,
-    INSPECT,
-    ArchivedOption,
-    ColumnsOption,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    MaxStepOption,
-    MetricArgument,
-    ModeOption,
-    OverOption,
-    ReportAtOption,
-    ReportOption,
-    ScopeOption,
-    StoreOption,
-    UnfinishedOption,
-    WhereOption,
-    WideOption,
-    app,
-    complain,
-)
+from resultstore.cli import options
+from resultstore.cli.app import DECIDE, INSPECT, app, complain
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, print_json, say, table_width
 from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
@@ -51,16 +32,16 @@ _ADVICE = "Get everything with --wide or --format csv."
 
 @app.command(rich_help_panel=DECIDE)
 def best(
-    metric: MetricArgument,
-    mode: ModeOption,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    metric: options.MetricArgument,
+    mode: options.Mode,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Show the best trial, its config and its result."""
     with open_store(store) as opened:
@@ -107,22 +88,22 @@ def _beside_the_point(store: Store, found: Best, metric: str) -> dict[str, list[
 
 @app.command(rich_help_panel=DECIDE)
 def top(
-    metric: MetricArgument,
-    mode: ModeOption,
+    metric: options.MetricArgument,
+    mode: options.Mode,
     n: Annotated[int, typer.Option("-n", "--n", help="How many rows.")] = 10,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    over: OverOption = None,
-    report: ReportOption = None,
-    report_at: ReportAtOption = "step",
-    unfinished: UnfinishedOption = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    over: options.Over = None,
+    report: options.Report = None,
+    report_at: options.ReportAt = "step",
+    unfinished: options.Unfinished = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Rank trials, or configs across seeds."""
     with open_store(store) as opened:
@@ -187,15 +168,15 @@ def pareto(
         list[str] | None,
         typer.Option("--min", metavar="KEY", help="A key of which less is better.", autocompletion=metric_names),
     ] = None,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List the trials that no other beats on every objective.
 
@@ -215,10 +196,10 @@ def pareto(
 def diff(
     a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.", autocompletion=trial_names)],
     b: Annotated[str, typer.Argument(help="The trial to compare it with.", autocompletion=trial_names)],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Show how two trials differ, in config and in metrics."""
     with open_store(store) as opened:
@@ -258,12 +239,12 @@ def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
 @app.command(rich_help_panel=DECIDE)
 def find(
     config: Annotated[str, typer.Argument(help="""The whole config as JSON, such as '{"lr": 0.01}'.""")],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List the trials that have exactly this config."""
     try:
@@ -282,13 +263,13 @@ def errors(
     trial: Annotated[
         str | None, typer.Argument(help="Show this trial's tracebacks in full.", autocompletion=trial_names)
     ] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     group: Annotated[bool, typer.Option("--group", help="By cause, with the config values that they share.")] = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List failures."""
     with open_store(store) as opened:

@@ -10,16 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resultstore.cli.app import (
-    TRANSFER,
-    ExperimentsOption,
-    MetricsOption,
-    StoreOption,
-    TrialsOption,
-    WhereOption,
-    app,
-    complain,
-)
+from resultstore.cli import options
+from resultstore.cli.app import TRANSFER, app, complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
@@ -33,7 +25,7 @@ if TYPE_CHECKING:
 @app.command("import", rich_help_panel=TRANSFER)
 def import_(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Folders to search, or single log files.")],
-    store: StoreOption = None,
+    store: options.Store = None,
     experiment: Annotated[
         str | None, typer.Option("--experiment", "-e", help="Put every run here. Default: each run's parent folder.")
     ] = None,
@@ -87,16 +79,16 @@ def _with_notes_grouped(report: "ImportReport") -> str:
 @app.command(rich_help_panel=TRANSFER)
 def export(
     destination: Annotated[str, typer.Argument(help="A file, a new folder, or - for standard output.")] = "-",
-    store: StoreOption = None,
+    store: options.Store = None,
     what: Annotated[str, typer.Option(metavar="progress|trials", help="A row per result, or per trial.")] = "progress",
     format: Annotated[
         str | None,
         typer.Option("--format", "-f", help="csv, tsv, jsonl, json, parquet, tensorboard or tune. Default: by suffix."),
     ] = None,
-    trial: TrialsOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    metrics: MetricsOption = None,
+    trial: options.Trials = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Write results or trials for other tools.
 
