@@ -20,6 +20,7 @@ from resultstore.cli import (  # noqa: F401
     transfers,
 )
 from resultstore.cli.app import app, complain
+from resultstore.cli.stores import OPEN_STORES
 from resultstore.errors import ResultStoreError
 
 _build = cache(get_command)
@@ -31,7 +32,8 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
     try:
-        _build(app)(prog_name="resultstore")
+        with OPEN_STORES:
+            _build(app)(prog_name="resultstore")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ResultStoreError, OSError) as error:

@@ -25,9 +25,9 @@ def views(
 ) -> None:
     """Make the wide views of experiments, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
-    with open_for_writing(store) as opened:
-        opened.create_views(named or None)
-        frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
+    opened = open_for_writing(store)
+    opened.create_views(named or None)
+    frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
     print_frame(
         frame[frame["experiment"].isin(named)] if named else frame,
         format,
@@ -50,8 +50,7 @@ def sync(store: options.Store = None) -> None:
 @app.command(rich_help_panel=CARE)
 def check(store: options.Store = None) -> None:
     """Check the file, its summaries, and the files that it keeps or refers to."""
-    with open_store(store) as opened:
-        _fail_for(opened.check())
+    _fail_for(open_store(store).check())
     print("ok")
 
 
@@ -66,15 +65,13 @@ def backup(
 
     The copy is consistent, and others may go on writing.
     """
-    with open_store(store) as opened:
-        print(printable(f"Wrote {opened.backup(destination, experiment, where)}"))
+    print(printable(f"Wrote {open_store(store).backup(destination, experiment, where)}"))
 
 
 @app.command(rich_help_panel=CARE)
 def redact(store: options.Store = None) -> None:
     """Remove for good the secrets that an earlier release stored."""
-    with open_for_writing(store) as opened:
-        count = opened.redact()
+    count = open_for_writing(store).redact()
     say(
         f"Masked {count:,} stored value(s)."
         + (" Backups, reports and trials' own folders may still have them." if count else "")
@@ -87,10 +84,10 @@ def files_folder(
     store: options.Store = None,
 ) -> None:
     """Show or move the folder of the files of over 32 MiB."""
-    with open_for_writing(store) as opened:
-        if folder is not None:
-            complain(f"Moved {opened.move_files(folder):,} file(s).")
-        print(printable(str(opened.files_folder)))
+    opened = open_for_writing(store)
+    if folder is not None:
+        complain(f"Moved {opened.move_files(folder):,} file(s).")
+    print(printable(str(opened.files_folder)))
 
 
 @app.command(rich_help_panel=CARE)

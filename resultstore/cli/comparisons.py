@@ -78,33 +78,32 @@ def compare(
 ) -> None:
     """Say which method is better, with a paper's table and figures."""
     labels = options.labels_of(label)
-    with open_store(store) as opened:
-        found = opened.compare(
-            metric,
-            mode,
-            by=by,
-            across=across,
-            over=over,
-            select=_selector(select),
-            scope=scope,
-            max_step=max_step,
-            normalize=dict(map(_scale, normalize)) if normalize else None,
-            paired=paired,
-            unfinished=unfinished,
-            ignore=ignore,
-            experiment=experiment,
-            where=where,
-            archived=archived,
-        )
-        if plot or curves:
-            from resultstore.render.altair_chart import save
+    found = open_store(store).compare(
+        metric,
+        mode,
+        by=by,
+        across=across,
+        over=over,
+        select=_selector(select),
+        scope=scope,
+        max_step=max_step,
+        normalize=dict(map(_scale, normalize)) if normalize else None,
+        paired=paired,
+        unfinished=unfinished,
+        ignore=ignore,
+        experiment=experiment,
+        where=where,
+        archived=archived,
+    )
+    if plot or curves:
+        from resultstore.render.altair_chart import save
 
-            if plot:
-                save(found.plot(labels, part="overall" if part is Part.overall else "cells", width=width), plot)
-                complain(f"Wrote {plot}")
-            if curves:
-                save(found.curves(labels, width=width), curves)
-                complain(f"Wrote {curves}")
+        if plot:
+            save(found.plot(labels, part="overall" if part is Part.overall else "cells", width=width), plot)
+            complain(f"Wrote {plot}")
+        if curves:
+            save(found.curves(labels, width=width), curves)
+            complain(f"Wrote {curves}")
     name = (part or Part.cells).value
     if format in (PaperFormat.latex, PaperFormat.markdown):
         write = found.to_latex if format is PaperFormat.latex else found.to_markdown
@@ -136,19 +135,18 @@ def importance(
     format: options.OutputFormat = Format.table,
 ) -> None:
     """Rank the config keys by how much the score depends on them."""
-    with open_store(store) as opened:
-        frame = opened.importance(
-            metric,
-            mode,
-            scope=scope,
-            within=within,
-            max_step=max_step,
-            unfinished=unfinished,
-            ignore=ignore,
-            experiment=experiment,
-            where=where,
-            archived=archived,
-        )
+    frame = open_store(store).importance(
+        metric,
+        mode,
+        scope=scope,
+        within=within,
+        max_step=max_step,
+        unfinished=unfinished,
+        ignore=ignore,
+        experiment=experiment,
+        where=where,
+        archived=archived,
+    )
     print_frame(frame.round(3) if format is Format.table else frame, format)
     if format is Format.table:
         ignored = f" Not weighed: {', '.join(frame.attrs['ignored'])}." if frame.attrs["ignored"] else ""

@@ -41,14 +41,14 @@ def files(
     wide: options.Wide = False,
 ) -> None:
     """List or save a trial's images, tables and other files."""
-    with open_store(store) as opened:
-        frame = opened.attachments(trial, key=key or None, experiment=experiment)
-        if output is None:
-            turns = [["position", "caption", "path", "media_type"]]
-            layout = Layout(["experiment", "trial", "step"], ["key", "kind", "size"], turns)
-            print_frame(frame, format, columns, wide, layout)
-            return
-        count, missing = _save(opened, frame, output)
+    opened = open_store(store)
+    frame = opened.attachments(trial, key=key or None, experiment=experiment)
+    if output is None:
+        turns = [["position", "caption", "path", "media_type"]]
+        layout = Layout(["experiment", "trial", "step"], ["key", "kind", "size"], turns)
+        print_frame(frame, format, columns, wide, layout)
+        return
+    count, missing = _save(opened, frame, output)
     say(printable(f"Saved {count:,} file(s) in {output}"))
     if missing:
         raise typer.Exit(1)
@@ -62,8 +62,7 @@ def console(
     format: options.OutputFormat = Format.table,
 ) -> None:
     """Show what a trial printed."""
-    with open_store(store) as opened:
-        frame = opened.console(trial, experiment)
+    frame = open_store(store).console(trial, experiment)
     if format is not Format.table:
         print_frame(frame, format)
     elif frame.empty:
@@ -86,8 +85,7 @@ def system(
     wide: options.Wide = False,
 ) -> None:
     """Show a trial's use of CPU, memory, disk and GPUs."""
-    with open_store(store) as opened:
-        frame = opened.system(trial, experiment)
+    frame = open_store(store).system(trial, experiment)
     if samples or format is not Format.table:
         print_frame(frame, format, columns, wide, Layout(asked=["logged_at", "key", "value"]))
     elif frame.empty:

@@ -8,7 +8,7 @@ import typer
 
 from resultstore.cli import options
 from resultstore.cli.app import SEE, app, complain
-from resultstore.cli.stores import one_store, open_store
+from resultstore.cli.stores import OPEN_STORES, one_store, open_store
 from resultstore.store import Store
 
 
@@ -27,8 +27,8 @@ def ui(
     ] = None,
 ) -> None:
     """Serve the live dashboard, until Ctrl-C."""
+    opened = OPEN_STORES.enter_context(Store.create(one_store(store))) if follow else open_store(store)
     with (
-        Store.create(one_store(store)) if follow else open_store(store) as opened,
         opened.ui(
             port, host=host, browser=not no_browser, read_only=read_only, allow_hosts=allow_host or (), follow=follow
         ) as dashboard,

@@ -53,16 +53,16 @@ def tag(
             raise InvalidValueError(f"Write a tag as KEY=VALUE, such as {key}=yes. To remove one, use --remove {key}.")
     if trial is None and (where is None or not changes):
         raise InvalidValueError("Name a trial, or give --where and the tags, as in: --where 'loss > 9' diverged=yes")
-    with (open_for_writing if changes else open_store)(store) as opened:
-        if trial is None:
-            if found := _agreed(opened, "tag", None, experiment, where, yes):
-                opened.tag(None, changes, where=_exactly(found))
-            print(f"Tagged {len(found)} trial(s).")
-            return
-        if changes:
-            opened.tag(trial, changes, experiment)
-        for key, value in opened.trial(trial, experiment).tags.items():
-            print(printable(f"{key}={value}"))
+    opened = (open_for_writing if changes else open_store)(store)
+    if trial is None:
+        if found := _agreed(opened, "tag", None, experiment, where, yes):
+            opened.tag(None, changes, where=_exactly(found))
+        print(f"Tagged {len(found)} trial(s).")
+        return
+    if changes:
+        opened.tag(trial, changes, experiment)
+    for key, value in opened.trial(trial, experiment).tags.items():
+        print(printable(f"{key}={value}"))
 
 
 @app.command(rich_help_panel=TIDY)
@@ -73,11 +73,11 @@ def note(
     experiment: options.Experiments = None,
 ) -> None:
     """Write or show a trial's note."""
-    with (open_store if text is None else open_for_writing)(store) as opened:
-        if text is not None:
-            opened.note(trial, text, experiment)
-        if written := opened.trial(trial, experiment).tags.get("note"):
-            say(written)
+    opened = (open_store if text is None else open_for_writing)(store)
+    if text is not None:
+        opened.note(trial, text, experiment)
+    if written := opened.trial(trial, experiment).tags.get("note"):
+        say(written)
 
 
 @app.command(rich_help_panel=TIDY)
@@ -88,8 +88,7 @@ def rename(
     experiment: options.Experiments = None,
 ) -> None:
     """Rename a trial."""
-    with open_for_writing(store) as opened:
-        opened.rename(trial, name, experiment)
+    open_for_writing(store).rename(trial, name, experiment)
     say(f"Renamed {trial!r} to {name!r}.")
 
 
@@ -100,8 +99,7 @@ def rename_experiment(
     store: options.Store = None,
 ) -> None:
     """Rename an experiment, and its wide views."""
-    with open_for_writing(store) as opened:
-        opened.rename_experiment(old, new)
+    open_for_writing(store).rename_experiment(old, new)
     say(f"Renamed the experiment {old!r} to {new!r}.")
 
 
@@ -118,9 +116,9 @@ def move(
     yes: YesOption = False,
 ) -> None:
     """Move trials to another experiment."""
-    with open_for_writing(store) as opened:
-        found = _agreed(opened, "move", trials, experiment, where, yes)
-        say(f"Moved {opened.move(to=to, where=_exactly(found)) if found else 0} trial(s) to {to!r}.")
+    opened = open_for_writing(store)
+    found = _agreed(opened, "move", trials, experiment, where, yes)
+    say(f"Moved {opened.move(to=to, where=_exactly(found)) if found else 0} trial(s) to {to!r}.")
 
 
 @app.command(rich_help_panel=TIDY)
@@ -134,10 +132,10 @@ def set_config(
 ) -> None:
     """Correct a trial's config values."""
     changes = dict(map(_config_change, values))
-    with open_for_writing(store) as opened:
-        before = flatten(opened.trial(trial, experiment).config)
-        opened.set_config(trial, changes, experiment)
-        after = flatten(opened.trial(trial, experiment).config)
+    opened = open_for_writing(store)
+    before = flatten(opened.trial(trial, experiment).config)
+    opened.set_config(trial, changes, experiment)
+    after = flatten(opened.trial(trial, experiment).config)
     # As JSON, so that a number and the text of one can be told apart.
     was, now = ({key: json.dumps(json_safe(one[key]), ensure_ascii=False) for key in one} for one in (before, after))
     changed = [key for key in {**was, **now} if was.get(key) != now.get(key)]
@@ -156,9 +154,9 @@ def archive(
     yes: YesOption = False,
 ) -> None:
     """Keep trials out of picks, rankings and plots."""
-    with open_for_writing(store) as opened:
-        found = _agreed(opened, "archive", trials, experiment, where, yes)
-        print(f"Archived {opened.archive(where=_exactly(found)) if found else 0} trial(s).")
+    opened = open_for_writing(store)
+    found = _agreed(opened, "archive", trials, experiment, where, yes)
+    print(f"Archived {opened.archive(where=_exactly(found)) if found else 0} trial(s).")
 
 
 @app.command(rich_help_panel=TIDY)
@@ -170,9 +168,9 @@ def unarchive(
     yes: YesOption = False,
 ) -> None:
     """Bring archived trials back."""
-    with open_for_writing(store) as opened:
-        found = _agreed(opened, "unarchive", trials, experiment, where, yes)
-        print(f"Unarchived {opened.unarchive(where=_exactly(found)) if found else 0} trial(s).")
+    opened = open_for_writing(store)
+    found = _agreed(opened, "unarchive", trials, experiment, where, yes)
+    print(f"Unarchived {opened.unarchive(where=_exactly(found)) if found else 0} trial(s).")
 
 
 @app.command(rich_help_panel=TIDY)
@@ -184,13 +182,13 @@ def delete(
     yes: YesOption = False,
 ) -> None:
     """Delete trials or an experiment for good."""
-    with open_for_writing(store) as opened:
-        found = _agreed(opened, "delete", trials, experiment, where, yes)
-        # The experiment itself goes too, unless it has gained a trial while the question stood.
-        if not trials and where is None and _exactly(_found(opened, None, experiment, None)) == _exactly(found):
-            count = opened.delete(None, experiment)
-        else:
-            count = opened.delete(where=_exactly(found)) if found else 0
+    opened = open_for_writing(store)
+    found = _agreed(opened, "delete", trials, experiment, where, yes)
+    # The experiment itself goes too, unless it has gained a trial while the question stood.
+    if not trials and where is None and _exactly(_found(opened, None, experiment, None)) == _exactly(found):
+        count = opened.delete(None, experiment)
+    else:
+        count = opened.delete(where=_exactly(found)) if found else 0
     print(f"Deleted {count} trial(s).")
 
 

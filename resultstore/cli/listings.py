@@ -31,23 +31,23 @@ def status(
     wide: options.Wide = False,
 ) -> None:
     """Show trials by status, and their errors."""
-    with open_store(store) as opened:
-        if width := table_width(format, wide):
-            with opened.snapshot() as now:
-                selection = now.select(experiment)
-                asked = [find_metric(selection, key).name for key in metric or ()]
-                seen, metrics = overview(selection, max_rows, max_rows), asked or telling_metrics(selection)
-            print(fitted_report(seen, metrics, bool(asked), width))
-            return
-        report = opened.status(experiment, metrics=metric, max_rows=max_rows)
-        if format is Format.table:
-            print(report)
-            return
+    opened = open_store(store)
+    if width := table_width(format, wide):
         with opened.snapshot() as now:
-            shown = {(one.experiment, one.name) for one in overview(now.select(experiment), max_rows, 1).shown.values()}
-        frame = opened.trials(experiment)
-        frame = frame[[names in shown for names in zip(frame["experiment"], frame["trial"], strict=True)]]
-        print_frame(frame.filter(["experiment", "trial", "status", *metric]) if metric else frame, format)
+            selection = now.select(experiment)
+            asked = [find_metric(selection, key).name for key in metric or ()]
+            seen, metrics = overview(selection, max_rows, max_rows), asked or telling_metrics(selection)
+        print(fitted_report(seen, metrics, bool(asked), width))
+        return
+    report = opened.status(experiment, metrics=metric, max_rows=max_rows)
+    if format is Format.table:
+        print(report)
+        return
+    with opened.snapshot() as now:
+        shown = {(one.experiment, one.name) for one in overview(now.select(experiment), max_rows, 1).shown.values()}
+    frame = opened.trials(experiment)
+    frame = frame[[names in shown for names in zip(frame["experiment"], frame["trial"], strict=True)]]
+    print_frame(frame.filter(["experiment", "trial", "status", *metric]) if metric else frame, format)
 
 
 @app.command(rich_help_panel=LOOK)
@@ -58,8 +58,8 @@ def experiments(
     wide: options.Wide = False,
 ) -> None:
     """List the experiments."""
-    with open_store(store) as opened:
-        print_frame(opened.experiments(), format, columns, wide, Layout(names=[], asked=["experiment", "num_trials"]))
+    layout = Layout(names=[], asked=["experiment", "num_trials"])
+    print_frame(open_store(store).experiments(), format, columns, wide, layout)
 
 
 @app.command(rich_help_panel=LOOK)
@@ -72,11 +72,11 @@ def trials(
     wide: options.Wide = False,
 ) -> None:
     """List trials with their configs, tags and last values."""
-    with open_store(store) as opened:
-        frame = opened.trials(experiment, where=where)
-        metrics = _metrics(opened, experiment) if table_width(format, wide) else []
-        with opened.snapshot() as now:
-            named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
+    opened = open_store(store)
+    frame = opened.trials(experiment, where=where)
+    metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+    with opened.snapshot() as now:
+        named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
     if format is Format.table and not (wide or columns or frame[DIVERGED].any()):
         del frame[DIVERGED]
     turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
@@ -98,11 +98,11 @@ def progress(
     wide: options.Wide = False,
 ) -> None:
     """Show a trial's results in logged order."""
-    with open_store(store) as opened:
-        frame = opened.progress(
-            trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
-        )
-        metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+    opened = open_store(store)
+    frame = opened.progress(
+        trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
+    )
+    metrics = _metrics(opened, experiment) if table_width(format, wide) else []
     logged = [name for name in frame.columns if name not in OUR_COLUMNS]
     layout = Layout(
         ["experiment", "trial", "attempt", "step", "superseded"], logged if metric else [], [metrics + logged]
@@ -123,8 +123,7 @@ def attempts(
     """Show when and where trials ran, and how they ended."""
     turns = [["started_at", "resume_from", "ended_by", "host", "job_id", "rank", "ended_at", "git_commit"]]
     layout = Layout(["experiment", "trial", "attempt", "status"], turns=turns)
-    with open_store(store) as opened:
-        print_frame(opened.attempts(trial, experiment, where=where), format, columns, wide, layout)
+    print_frame(open_store(store).attempts(trial, experiment, where=where), format, columns, wide, layout)
 
 
 @app.command(rich_help_panel=INSPECT)
@@ -139,8 +138,7 @@ def messages(
 ) -> None:
     """Show the messages that trials logged."""
     layout = Layout(["experiment", "trial", "step", "level"], ["message"], prose=["message"])
-    with open_store(store) as opened:
-        print_frame(opened.messages(trial, experiment, where=where), format, columns, wide, layout)
+    print_frame(open_store(store).messages(trial, experiment, where=where), format, columns, wide, layout)
 
 
 @app.command(rich_help_panel=LOOK)
@@ -152,8 +150,7 @@ def sql(
     wide: options.Wide = False,
 ) -> None:
     """Run a SQL query."""
-    with open_store(store) as opened:
-        frame = opened.sql(query)
+    frame = open_store(store).sql(query)
     # A query that names its columns has asked for each of them, in that order.
     layout = (
         Layout() if re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE) else Layout([], list(frame.columns))

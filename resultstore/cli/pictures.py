@@ -1,7 +1,6 @@
 """Commands that draw: the live status, plots and the report."""
 
 import functools
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -43,10 +42,9 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Print one screen and stop, as it does into a pipe.")] = False,
 ) -> None:
     """Show the live status, until Ctrl-C."""
-    with ExitStack() as stack:
-        # Opened at the first refresh that finds it, as a sweep's store appears with its first trial.
-        opened = functools.cache(lambda: stack.enter_context(open_store(store)))
-        live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment, archived), interval, once)
+    # Opened at the first refresh that finds it, as a sweep's store appears with its first trial.
+    opened = functools.cache(lambda: open_store(store))
+    live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment, archived), interval, once)
 
 
 @app.command(rich_help_panel=SEE)
@@ -79,7 +77,7 @@ def plot(
 ) -> None:
     """Draw a metric's curves, in the terminal or to a file."""
     style = Style(x, log, smooth, color, over, band, max_points, facet, options.labels_of(label), unfinished)
-    with open_store(store) as opened, opened.snapshot() as now:
+    with open_store(store).snapshot() as now:
         figures = figures_of(now.select(experiment, where, trial, archived), metric, style)
     if output is None:
         console = Console()
@@ -116,21 +114,20 @@ def report(
     title: Annotated[str | None, typer.Option(help="The page's heading. Default: the experiments' names.")] = None,
 ) -> None:
     """Write one self-contained HTML page about a sweep."""
-    with open_store(store) as opened:
-        written = opened.report(
-            output,
-            metric,
-            mode,
-            scope=scope,
-            experiment=experiment,
-            where=where,
-            max_step=max_step,
-            over=over,
-            unfinished=unfinished,
-            report=report,
-            report_at=report_at,
-            metrics=metrics,
-            title=title,
-            archived=archived,
-        )
+    written = open_store(store).report(
+        output,
+        metric,
+        mode,
+        scope=scope,
+        experiment=experiment,
+        where=where,
+        max_step=max_step,
+        over=over,
+        unfinished=unfinished,
+        report=report,
+        report_at=report_at,
+        metrics=metrics,
+        title=title,
+        archived=archived,
+    )
     print(printable(f"Wrote {written}"))

@@ -44,12 +44,12 @@ def best(
     wide: options.Wide = False,
 ) -> None:
     """Show the best trial, its config and its result."""
-    with open_store(store) as opened:
-        found = opened.best(
-            metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
-        )
-        width = table_width(format, wide)
-        aside = _beside_the_point(opened, found, metric) if width else {}
+    opened = open_store(store)
+    found = opened.best(
+        metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+    )
+    width = table_width(format, wide)
+    aside = _beside_the_point(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if format is Format.json:
         print_json([fields])
@@ -106,21 +106,20 @@ def top(
     wide: options.Wide = False,
 ) -> None:
     """Rank trials, or configs across seeds."""
-    with open_store(store) as opened:
-        frame = opened.top(
-            metric,
-            mode,
-            n,
-            scope=scope,
-            experiment=experiment,
-            where=where,
-            max_step=max_step,
-            archived=archived,
-            over=over,
-            report=report,
-            report_at=report_at,
-            unfinished=unfinished,
-        )
+    frame = open_store(store).top(
+        metric,
+        mode,
+        n,
+        scope=scope,
+        experiment=experiment,
+        where=where,
+        max_step=max_step,
+        archived=archived,
+        over=over,
+        report=report,
+        report_at=report_at,
+        unfinished=unfinished,
+    )
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
     ranked, notes = frame.attrs["ranked"], frame.attrs["notes"]
@@ -185,10 +184,9 @@ def pareto(
     objectives = dict.fromkeys(higher or (), "max") | dict.fromkeys(lower or (), "min")
     if not objectives or {*(higher or ())} & {*(lower or ())}:
         raise InvalidValueError("Name each objective once, as in: resultstore pareto --max val/acc --min latency")
-    with open_store(store) as opened:
-        frame = opened.pareto(
-            objectives, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
-        )
+    frame = open_store(store).pareto(
+        objectives, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+    )
     print_frame(frame, format, columns, wide, Layout(asked=list(frame.columns[2 : 2 + len(objectives)])))
 
 
@@ -202,8 +200,7 @@ def diff(
     wide: options.Wide = False,
 ) -> None:
     """Show how two trials differ, in config and in metrics."""
-    with open_store(store) as opened:
-        frame = opened.diff(a, b, experiment)
+    frame = open_store(store).diff(a, b, experiment)
     if format is not Format.table:
         print_frame(frame, format)
         return
@@ -251,8 +248,7 @@ def find(
         wanted = json.loads(config)
     except ValueError as error:
         raise InvalidValueError(f"""The config is not JSON ({error}). Write it as '{{"lr": 0.01}}'.""") from None
-    with open_store(store) as opened:
-        found = opened.find(wanted, experiment, where=where)
+    found = open_store(store).find(wanted, experiment, where=where)
     rows = [(trial.experiment, trial.name, trial.status, trial.last_step, trial.logdir) for trial in found]
     frame = pd.DataFrame(rows, columns=["experiment", "trial", "status", "last_step", "logdir"], dtype=object)
     print_frame(frame, format, columns, wide)
@@ -272,8 +268,7 @@ def errors(
     wide: options.Wide = False,
 ) -> None:
     """List failures."""
-    with open_store(store) as opened:
-        frame = opened.errors(trial, experiment, where=where, group=group)
+    frame = open_store(store).errors(trial, experiment, where=where, group=group)
     if format is not Format.table or columns:
         print_frame(frame, format, columns, wide, Layout(prose=["message", "traceback"]))
         return

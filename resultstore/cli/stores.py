@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 
 import typer
 
@@ -15,10 +16,12 @@ from resultstore.store import Store
 # Bash puts a completion on the command line unquoted, so a name that a shell would interpret is not offered.
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 
+OPEN_STORES = ExitStack()  # `main` closes them when the command ends.
+
 
 def open_store(given: Sequence[str] | None) -> Store:
-    """Several are read as one."""
-    return Store(list(given) if given and len(given) > 1 else one_store(given))
+    """Several are read as one. The store stays open until the command ends."""
+    return OPEN_STORES.enter_context(Store(list(given) if given and len(given) > 1 else one_store(given)))
 
 
 def open_for_writing(given: Sequence[str] | None) -> Store:
@@ -61,7 +64,7 @@ def _completions(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with open_store(ctx.params.get("store")) as opened, opened.snapshot() as now:
+            with open_store(ctx.params.get("store")).snapshot() as now:
                 found = set(names(now.select(experiment)))
     except (ResultStoreError, OSError):
         return []

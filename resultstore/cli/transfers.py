@@ -94,9 +94,8 @@ def export(
 
     As a table, as TensorBoard events, or as a Tune-style folder.
     """
-    with open_store(store) as opened:
-        report = opened.export(
-            destination, what=what, format=format, trial=trial, experiment=experiment, where=where, metrics=metrics
-        )
+    report = open_store(store).export(
+        destination, what=what, format=format, trial=trial, experiment=experiment, where=where, metrics=metrics
+    )
     if report.path:
         print(printable(f"Wrote {report.rows:,} rows of {report.trials:,} trials to {report.path}"))
