@@ -28,12 +28,8 @@ def views(
     opened = open_for_writing(store)
     opened.create_views(named or None)
     frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
-    print_frame(
-        frame[frame["experiment"].isin(named)] if named else frame,
-        format,
-        wide=wide,
-        layout=Layout([], list(frame.columns), advice="Get whole names with --wide."),
-    )
+    layout = Layout([], list(frame.columns), advice="Get whole names with --wide.")
+    print_frame(frame[frame["experiment"].isin(named)] if named else frame, format, wide=wide, layout=layout)
 
 
 @app.command(rich_help_panel=TRANSFER)

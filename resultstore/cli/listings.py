@@ -152,10 +152,8 @@ def sql(
     """Run a SQL query."""
     frame = open_store(store).sql(query)
     # A query that names its columns has asked for each of them, in that order.
-    layout = (
-        Layout() if re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE) else Layout([], list(frame.columns))
-    )
-    print_frame(frame, format, columns, wide, layout)
+    has_star = re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE)
+    print_frame(frame, format, columns, wide, Layout() if has_star else Layout([], list(frame.columns)))
 
 
 def _metrics(store: Store, experiment: Sequence[str] | None) -> list[str]:

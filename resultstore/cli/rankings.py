@@ -204,19 +204,16 @@ def diff(
     if format is not Format.table:
         print_frame(frame, format)
         return
-    # Config values in full, and None apart from a missing value, as either may be all that differs.
-    rows = [
-        [
-            None if value is pd.NA else as_text(value) if value is None or key.startswith("config/") else value
-            for value in row
-        ]
-        for key, *row in frame.itertuples(index=False)
-    ]
-    rows = [[key, *row] for key, row in zip(frame["key"], rows, strict=True)]
+    rows = [[key, *(_diff_cell(key, value) for value in row)] for key, *row in frame.itertuples(index=False)]
     if width := table_width(format, wide):
         print(_fitted_diff(list(frame.columns[1:]), rows, width))
     else:
         print(render(list(frame.columns), rows, whole=wide))
+
+
+def _diff_cell(key: str, value: Any) -> Any:
+    """Config values in full, and None apart from a missing value, as either may be all that differs."""
+    return None if value is pd.NA else as_text(value) if value is None or key.startswith(CONFIG_PREFIX) else value
 
 
 def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
@@ -273,10 +270,8 @@ def errors(
         print_frame(frame, format, columns, wide, Layout(prose=["message", "traceback"]))
         return
     if group:
-        say(
-            "\n\n".join(_cause(cause, table_width(format, wide)) for cause in frame.to_dict("records"))
-            or "No failures."
-        )
+        causes = [_cause(cause, table_width(format, wide)) for cause in frame.to_dict("records")]
+        say("\n\n".join(causes) or "No failures.")
         return
     layout = Layout(["experiment", "trial", "step", "type"], ["message"], prose=["message"])
     print_frame(frame.drop(columns="traceback"), format, wide=wide, layout=layout)
