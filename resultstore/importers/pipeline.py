@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from resultstore.core.masking import Masker
 from resultstore.core.text import printable
 from resultstore.core.values import checked_name
+from resultstore.core.wording import counted
 from resultstore.db.database import Database, patience
 from resultstore.errors import InvalidValueError
 from resultstore.importers.discovery import disambiguate_names, find_runs
@@ -84,13 +85,13 @@ class ImportReport:
 
     def __str__(self) -> str:
         lines = [
-            f"Read {_counted(self.trials, 'trial')} ({self.new_trials:,} new) "
-            f"with {_counted(self.results, 'result')} ({self.new_results:,} new)."
+            f"Read {counted(self.trials, 'trial')} ({self.new_trials:,} new) "
+            f"with {counted(self.results, 'result')} ({self.new_results:,} new)."
         ]
         groups = Counter((run.experiment, run.format) for run in self.runs)
-        lines += [f"  {name}: {_counted(count, 'trial')}, {format}" for (name, format), count in groups.items()]
+        lines += [f"  {name}: {counted(count, 'trial')}, {format}" for (name, format), count in groups.items()]
         for diagnostic in self.skipped:
-            lines.append(f"Skipped {_counted(diagnostic.rows, 'row') + ' of ' if diagnostic.rows else ''}{diagnostic}")
+            lines.append(f"Skipped {counted(diagnostic.rows, 'row') + ' of ' if diagnostic.rows else ''}{diagnostic}")
         lines += [f"Note on {diagnostic}" for diagnostic in self.notes]
         return "\n".join(map(printable, lines))
 
@@ -246,7 +247,3 @@ def _with_progress(runs: list[Run], diagnostics: Diagnostics) -> Iterator[Run]:
             done, end = end, end + size
             advance(0)
             yield run
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"

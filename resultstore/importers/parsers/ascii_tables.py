@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from resultstore.core.text import unused_name
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING, cell_value
 from resultstore.importers.parsers.diagnostics import Diagnostics
@@ -31,16 +32,10 @@ def ascii_table_records(path: Path, diagnostics: Diagnostics, _bookmark: Bookmar
             if value is MISSING and name.endswith("/"):
                 group = name
             elif value is not MISSING:
-                values[_unused(group + name if key.startswith("  ") else name, values)] = value
+                # Long keys are printed cut short, which can make two alike.
+                name = unused_name(group + name if key.startswith("  ") else name, values.__contains__, "{} ({})")
+                values[name] = value
         elif text and not values:
             start = 0
     if values:
         diagnostics.skip(path, files.TORN, start, number)
-
-
-def _unused(key: str, taken: dict[str, Any]) -> str:
-    """Long keys are printed cut short, which can make two alike."""
-    name, number = key, 1
-    while name in taken:
-        name = f"{key} ({(number := number + 1)})"
-    return name

@@ -11,15 +11,13 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from resultstore.core import constants
+from resultstore.core.constants import EXTRAS_FILE
 from resultstore.core.statuses import WORST_FIRST
 from resultstore.core.values import checked_step, flatten, plain_config
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
 from resultstore.importers.parsers.runs import Bookmark, Failure, LogMessage, Row, Run, Span
-
-FILE = constants.EXTRAS_FILE
 
 
 class _About(Struct):
@@ -35,7 +33,7 @@ class _About(Struct):
 
 def restored(run: Run) -> Run:
     """The run as it was in the store that it was exported from."""
-    path = run.folder / FILE
+    path = run.folder / EXTRAS_FILE
     about = convert(json.loads(files.first_line(path)), _About)
     if not about.attempts or not all(span.status in WORST_FIRST for span in about.attempts):
         raise BadFileError(path, "its list of attempts is damaged.")
@@ -55,7 +53,7 @@ def restored(run: Run) -> Run:
         for source in run.sources:
             for line, record in json_records(source, diagnostics):
                 if (place := next((entry for number, entry in places if number == line), None)) is None:
-                    raise BadFileError(source, f"has grown since its export. Delete {FILE} to import all of it.")
+                    raise BadFileError(source, f"has grown since its export. Delete {EXTRAS_FILE} to import all of it.")
                 attempt, step, at, added, config = convert(place, tuple[int, int, int, list[str], Any])
                 values = flatten({key: value for key, value in record.items() if key not in added})
                 yield checked(Row(values, step, at, None if config is None else plain_config(config), attempt))

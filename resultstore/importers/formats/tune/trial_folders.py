@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from resultstore.core.constants import EXTRAS_FILE
 from resultstore.core.statuses import ERROR, PAUSED, PENDING, RUNNING, TERMINATED
 from resultstore.core.text import printable
 from resultstore.core.values import failure_in, flatten, plain_config
@@ -132,8 +133,8 @@ def _run(folder: Path, state: ExperimentState, diagnostics: Diagnostics) -> Run:
 
     run = Run("Ray Tune", folder, [source] if source else [], rows, config=launched, driver=state.driver)
     run.source_id, run.started_at = trial.trial_id or own_id, trial.started_at
-    if (folder / extras.FILE).is_file():
-        with diagnostics.guarding(folder / extras.FILE):
+    if (folder / EXTRAS_FILE).is_file():
+        with diagnostics.guarding(folder / EXTRAS_FILE):
             return extras.restored(run)
     timestamp = first.get("timestamp")
     zone = zone_of(first.get("date"), int(timestamp) * 10**6) if isinstance(timestamp, int) else state.zone
