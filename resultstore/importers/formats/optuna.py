@@ -3,7 +3,6 @@
 import json
 import math
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,7 +12,7 @@ from msgspec import convert
 
 from resultstore.core.statuses import ERROR, PENDING, RUNNING, TERMINATED
 from resultstore.core.values import checked_step, flatten, plain_config
-from resultstore.importers.parsers.databases import columns, summaries
+from resultstore.importers.parsers.databases import columns, rows_by, summaries
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Bookmark, Failure, Row, Run, microseconds
@@ -35,8 +34,6 @@ _READ_AS_UTC = (
     "ones that were read as UTC."
 )
 
-_Rows = list[dict[str, Any]]
-
 
 class _Storage:
     def __init__(self, conn: sqlite3.Connection, path: Path) -> None:
@@ -46,17 +43,13 @@ class _Storage:
         (version,) = conn.execute("SELECT ifnull(max(0 + library_version), 0) FROM version_info").fetchone()
         self.zone = timezone.utc if version >= _FIRST_IN_UTC else None
         self.studies = {id: str(name) for id, name in conn.execute("SELECT study_id, study_name FROM studies")}
-        self.of_study = self._by("study_system_attributes", "study_id")
-        self.directions = self._by("study_directions", "study_id")
+        self.of_study = rows_by(conn, "study_system_attributes", "study_id")
+        self.directions = rows_by(conn, "study_directions", "study_id")
         self.reported = summaries(conn, "trial_intermediate_values", "trial_id", "intermediate_value")
-        self.configs, self.values = self._by("trial_params"), self._by("trial_values")
-        self.of_user, self.of_system = self._by("trial_user_attributes"), self._by("trial_system_attributes")
-
-    def _by(self, table: str, owner: str = "trial_id") -> defaultdict[int, _Rows]:
-        found: defaultdict[int, _Rows] = defaultdict(list)
-        for row in map(dict, self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid")):
-            found[row.get(owner, 0)].append(row)
-        return found
+        self.configs = rows_by(conn, "trial_params", "trial_id")
+        self.values = rows_by(conn, "trial_values", "trial_id")
+        self.of_user = rows_by(conn, "trial_user_attributes", "trial_id")
+        self.of_system = rows_by(conn, "trial_system_attributes", "trial_id")
 
     def run(self, trial: dict[str, Any]) -> Run:
         id, number, state = columns(trial, trial_id=int, number=int, state=Literal[tuple(_STATUSES)])
@@ -122,7 +115,7 @@ def database_runs(conn: sqlite3.Connection, path: Path, diagnostics: Diagnostics
             yield run
 
 
-def _attributes(rows: _Rows) -> dict[str, Any]:
+def _attributes(rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {key: json.loads(text) for key, text in (columns(row, key=str, value_json=str) for row in rows)}
 
 

@@ -14,7 +14,7 @@ from msgspec import convert
 
 from resultstore.core.rich.histogram import Histogram
 from resultstore.core.values import plain_config, whole_number
-from resultstore.importers.parsers.databases import UNKNOWN
+from resultstore.importers.parsers.databases import UNKNOWN, rows_by
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.rich_values import attached, table_of, with_rich_values
@@ -53,11 +53,7 @@ class _Project:
         return {row["name"] for row in self.conn.execute(f"PRAGMA table_info({table})")}
 
     def _by_run(self, table: str) -> defaultdict[Any, list[dict[str, Any]]]:
-        found: defaultdict[Any, list[dict[str, Any]]] = defaultdict(list)
-        if self.owner in self._columns(table):
-            for row in self.conn.execute(f"SELECT * FROM {table} ORDER BY rowid"):
-                found[row[self.owner]].append(dict(row))
-        return found
+        return rows_by(self.conn, table, self.owner) if self.owner in self._columns(table) else defaultdict(list)
 
     def run(self, id: Any) -> Run:
         path, about = self.path, (self.configs.get(id) or [{}])[-1]

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -51,6 +52,14 @@ def find(
 def columns(row: Mapping[str, Any], **types: Any) -> list[Any]:
     """A row's values, checked: a column of SQLite can hold anything."""
     return [convert(row.get(name), kind) for name, kind in types.items()]
+
+
+def rows_by(conn: sqlite3.Connection, table: str, owner: str) -> defaultdict[Any, list[dict[str, Any]]]:
+    """For each owner of rows in a table, its rows in the order written."""
+    found = defaultdict(list)
+    for row in map(dict, conn.execute(f"SELECT * FROM {table} ORDER BY rowid")):
+        found[row.get(owner)].append(row)
+    return found
 
 
 def summaries(conn: sqlite3.Connection, table: str, owner: str, value: str) -> dict[Any, list[Any]]:
