@@ -69,10 +69,11 @@ def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
             continue
         if is_tools or is_copy:
             diagnostics.passed_over(path)
-        elif folder.has_run or not _GENERIC_NAME.fullmatch(path.stem.lower()):
-            runs += _runs(path, logs[path], config, True, diagnostics)
-        else:
-            runs += _runs(path, logs[path], config, False, diagnostics)
+            continue
+        is_main_run = not folder.has_run and bool(_GENERIC_NAME.fullmatch(path.stem.lower()))
+        with diagnostics.guarding(path):
+            runs += split(_run(path, logs[path], config, own_name=not is_main_run), logs[path].records, diagnostics)
+        if is_main_run:
             folder.has_run, is_tools = True, path.name in _PROGRESS or bool(config)
     if folder.path / "progress.txt" in logs:
         for path in folder.take(lambda name: name.endswith(".txt") and name != "log.txt"):
@@ -177,12 +178,6 @@ def _has_number(record: dict[str, Any]) -> bool:
         return any(type(value) in (int, float) for value in flatten(record).values())
     except ValueError:
         return True  # Past a limit, which reading it will report.
-
-
-def _runs(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool, diagnostics: Diagnostics) -> list[Run]:
-    with diagnostics.guarding(path):
-        return split(_run(path, kind, config, own_name), kind.records, diagnostics)
-    return []
 
 
 def _run(path: Path, kind: _Kind, config: dict[str, Any], own_name: bool) -> Run:
