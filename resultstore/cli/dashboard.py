@@ -6,14 +6,15 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli.app import SEE, StoreOption, app, complain
-from resultstore.cli.stores import one_store, open_store
+from resultstore.cli import options
+from resultstore.cli.app import SEE, app, complain
+from resultstore.cli.stores import OPEN_STORES, one_store, open_store
 from resultstore.store import Store
 
 
 @app.command(rich_help_panel=SEE)
 def ui(
-    store: StoreOption = None,
+    store: options.Store = None,
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 6060,
     host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 opens it to the network.")] = "127.0.0.1",
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
@@ -26,8 +27,8 @@ def ui(
     ] = None,
 ) -> None:
     """Serve the live dashboard, until Ctrl-C."""
+    opened = OPEN_STORES.enter_context(Store.create(one_store(store))) if follow else open_store(store)
     with (
-        Store.create(one_store(store)) if follow else open_store(store) as opened,
         opened.ui(
             port, host=host, browser=not no_browser, read_only=read_only, allow_hosts=allow_host or (), follow=follow
         ) as dashboard,

@@ -7,28 +7,9 @@ from typing import Annotated, Any
 import pandas as pd
 import typer
 
-from resultstore.cli.app import (
-    DECIDE,
-    INSPECT,
-    ArchivedOption,
-    ColumnsOption,
-    ExperimentsOption,
-    Format,
-    FormatOption,
-    MaxStepOption,
-    MetricArgument,
-    ModeOption,
-    OverOption,
-    ReportAtOption,
-    ReportOption,
-    ScopeOption,
-    StoreOption,
-    UnfinishedOption,
-    WhereOption,
-    WideOption,
-    app,
-    complain,
-)
+from resultstore.cli import options
+from resultstore.cli.app import DECIDE, INSPECT, app, complain
+from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, print_json, say, table_width
 from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
@@ -51,24 +32,24 @@ _ADVICE = "Get everything with --wide or --format csv."
 
 @app.command(rich_help_panel=DECIDE)
 def best(
-    metric: MetricArgument,
-    mode: ModeOption,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    metric: options.MetricArgument,
+    mode: options.Mode,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Show the best trial, its config and its result."""
-    with open_store(store) as opened:
-        found = opened.best(
-            metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
-        )
-        width = table_width(format, wide)
-        omitted = _beside_the_point(opened, found, metric) if width else {}
+    opened = open_store(store)
+    found = opened.best(
+        metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+    )
+    width = table_width(format, wide)
+    omitted = _least_telling_keys(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if format is Format.json:
         print_json([fields])
@@ -91,7 +72,7 @@ def best(
         print(render(["", "best"], [(Verbatim(key), value) for key, value in shown.items()], whole=wide))
 
 
-def _beside_the_point(store: Store, found: Best, metric: str) -> dict[str, list[str]]:
+def _least_telling_keys(store: Store, found: Best, metric: str) -> dict[str, list[str]]:
     """Of a config or a result that would fill screens, the keys that say least."""
     config, result = list(flatten(found.config)), list(found.result)
     varying = list(store.trial(found.trial, found.experiment).evaluated_params)
@@ -107,39 +88,38 @@ def _beside_the_point(store: Store, found: Best, metric: str) -> dict[str, list[
 
 @app.command(rich_help_panel=DECIDE)
 def top(
-    metric: MetricArgument,
-    mode: ModeOption,
+    metric: options.MetricArgument,
+    mode: options.Mode,
     n: Annotated[int, typer.Option("-n", "--n", help="How many rows.")] = 10,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    over: OverOption = None,
-    report: ReportOption = None,
-    report_at: ReportAtOption = "step",
-    unfinished: UnfinishedOption = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    over: options.Over = None,
+    report: options.Report = None,
+    report_at: options.ReportAt = "step",
+    unfinished: options.Unfinished = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """Rank trials, or configs across seeds."""
-    with open_store(store) as opened:
-        frame = opened.top(
-            metric,
-            mode,
-            n,
-            scope=scope,
-            experiment=experiment,
-            where=where,
-            max_step=max_step,
-            archived=archived,
-            over=over,
-            report=report,
-            report_at=report_at,
-            unfinished=unfinished,
-        )
+    frame = open_store(store).top(
+        metric,
+        mode,
+        n,
+        scope=scope,
+        experiment=experiment,
+        where=where,
+        max_step=max_step,
+        archived=archived,
+        over=over,
+        report=report,
+        report_at=report_at,
+        unfinished=unfinished,
+    )
     if over and format is Format.table:
         frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
     ranked, notes = frame.attrs["ranked"], frame.attrs["notes"]
@@ -187,15 +167,15 @@ def pareto(
         list[str] | None,
         typer.Option("--min", metavar="KEY", help="A key of which less is better.", autocompletion=metric_names),
     ] = None,
-    store: StoreOption = None,
-    scope: ScopeOption = "last",
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    max_step: MaxStepOption = None,
-    archived: ArchivedOption = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    scope: options.Scope = "last",
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    max_step: options.MaxStep = None,
+    archived: options.Archived = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List the trials that no other beats on every objective.
 
@@ -204,10 +184,9 @@ def pareto(
     objectives = dict.fromkeys(higher or (), "max") | dict.fromkeys(lower or (), "min")
     if not objectives or {*(higher or ())} & {*(lower or ())}:
         raise InvalidValueError("Name each objective once, as in: resultstore pareto --max val/acc --min latency")
-    with open_store(store) as opened:
-        frame = opened.pareto(
-            objectives, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
-        )
+    frame = open_store(store).pareto(
+        objectives, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
+    )
     print_frame(frame, format, columns, wide, Layout(asked=list(frame.columns[2 : 2 + len(objectives)])))
 
 
@@ -215,30 +194,26 @@ def pareto(
 def diff(
     a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.", autocompletion=trial_names)],
     b: Annotated[str, typer.Argument(help="The trial to compare it with.", autocompletion=trial_names)],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    format: FormatOption = Format.table,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    format: options.OutputFormat = Format.table,
+    wide: options.Wide = False,
 ) -> None:
     """Show how two trials differ, in config and in metrics."""
-    with open_store(store) as opened:
-        frame = opened.diff(a, b, experiment)
+    frame = open_store(store).diff(a, b, experiment)
     if format is not Format.table:
         print_frame(frame, format)
         return
-    # Config values in full, and None apart from a missing value, as either may be all that differs.
-    rows = [
-        [
-            None if value is pd.NA else as_text(value) if value is None or key.startswith("config/") else value
-            for value in row
-        ]
-        for key, *row in frame.itertuples(index=False)
-    ]
-    rows = [[key, *row] for key, row in zip(frame["key"], rows, strict=True)]
+    rows = [[key, *(_diff_cell(key, value) for value in row)] for key, *row in frame.itertuples(index=False)]
     if width := table_width(format, wide):
         print(_fitted_diff(list(frame.columns[1:]), rows, width))
     else:
         print(render(list(frame.columns), rows, whole=wide))
+
+
+def _diff_cell(key: str, value: Any) -> Any:
+    """Config values in full, and None apart from a missing value, as either may be all that differs."""
+    return None if value is pd.NA else as_text(value) if value is None or key.startswith(CONFIG_PREFIX) else value
 
 
 def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
@@ -258,20 +233,19 @@ def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
 @app.command(rich_help_panel=DECIDE)
 def find(
     config: Annotated[str, typer.Argument(help="""The whole config as JSON, such as '{"lr": 0.01}'.""")],
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List the trials that have exactly this config."""
     try:
         wanted = json.loads(config)
     except ValueError as error:
         raise InvalidValueError(f"""The config is not JSON ({error}). Write it as '{{"lr": 0.01}}'.""") from None
-    with open_store(store) as opened:
-        found = opened.find(wanted, experiment, where=where)
+    found = open_store(store).find(wanted, experiment, where=where)
     rows = [(trial.experiment, trial.name, trial.status, trial.last_step, trial.logdir) for trial in found]
     frame = pd.DataFrame(rows, columns=["experiment", "trial", "status", "last_step", "logdir"], dtype=object)
     print_frame(frame, format, columns, wide)
@@ -282,25 +256,22 @@ def errors(
     trial: Annotated[
         str | None, typer.Argument(help="Show this trial's tracebacks in full.", autocompletion=trial_names)
     ] = None,
-    store: StoreOption = None,
-    experiment: ExperimentsOption = None,
-    where: WhereOption = None,
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
     group: Annotated[bool, typer.Option("--group", help="By cause, with the config values that they share.")] = False,
-    format: FormatOption = Format.table,
-    columns: ColumnsOption = None,
-    wide: WideOption = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
 ) -> None:
     """List failures."""
-    with open_store(store) as opened:
-        frame = opened.errors(trial, experiment, where=where, group=group)
+    frame = open_store(store).errors(trial, experiment, where=where, group=group)
     if format is not Format.table or columns:
         print_frame(frame, format, columns, wide, Layout(prose=["message", "traceback"]))
         return
     if group:
-        say(
-            "\n\n".join(_cause(cause, table_width(format, wide)) for cause in frame.to_dict("records"))
-            or "No failures."
-        )
+        causes = [_cause(cause, table_width(format, wide)) for cause in frame.to_dict("records")]
+        say("\n\n".join(causes) or "No failures.")
         return
     layout = Layout(["experiment", "trial", "step", "type"], ["message"], prose=["message"])
     print_frame(frame.drop(columns="traceback"), format, wide=wide, layout=layout)
