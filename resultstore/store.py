@@ -23,6 +23,7 @@ from resultstore.admin import (
 )
 from resultstore.admin.open_store import OpenStore, Paths
 from resultstore.core.attachments import reading_from
+from resultstore.core.pickling import public
 from resultstore.curves.figures import Style, figures_of
 from resultstore.curves.labels import GivenLabels
 from resultstore.dashboard import page
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from resultstore.importers.pipeline import ImportReport
 
 
+@public
 class Store:
     """An existing store. Each call reads one consistent snapshot, and holds no writer up.
 

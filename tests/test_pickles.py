@@ -22,12 +22,10 @@ PUBLIC = {
     "resultstore.integrations.tensorboard",
     "resultstore.integrations.wandb",
 }
-UNMARKED = pytest.mark.xfail(reason="Its class still lacks @public.", strict=True)
 CLASSES = [
-    pytest.param(getattr(module, name), id=f"{module.__name__}.{name}", marks=[UNMARKED] if is_unmarked else [])
+    pytest.param(getattr(module, name), id=f"{module.__name__}.{name}")
     for module in (resultstore, tensorboard, wandb)
     for name in module.__all__
-    for is_unmarked in [name in ("Best", "Comparison", "Store", "Trial")]
     if inspect.isclass(getattr(module, name))
 ]
 

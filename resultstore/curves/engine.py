@@ -51,13 +51,10 @@ def _finished(members: list[Line], expected: int, request: Request) -> Line:
     if request.window is None:
         return line
     places, thinned = kept(line, request.window)
-    if len(places) < len(line.x):
-        line = line.take(places)
-        # Each mark moves to the nearest point that is kept.
-        line = line._replace(
-            ends=sorted({float(line.x[np.abs(line.x - end).argmin()]) for end in line.ends if len(places)})
-        )
-    return line._replace(notes=line.notes | Counter(thinned=1)) if thinned else line
+    line = line.take(places) if len(places) < len(line.x) else line
+    if line.ends and len(places):  # Each mark moves to the nearest point that is kept.
+        line = line._replace(ends=sorted({float(line.x[np.abs(line.x - end).argmin()]) for end in line.ends}))
+    return line.noting("thinned") if thinned else line
 
 
 def _smoothed(line: Line, weight: float) -> Line:

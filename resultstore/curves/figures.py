@@ -123,7 +123,7 @@ def drawn(
         left_out["empty"] += len(subjects)
         for at, line in sorted(found, key=lambda item: item[0]):
             subject = subjects[at]
-            line = line._replace(notes=line.notes | Counter(uneven=int(len(subject.trial_ids) < subject.seeds)))
+            line = line.noting("uneven") if len(subject.trial_ids) < subject.seeds else line
             named.append((subject.name, line))
             if style.log:
                 left_out["negative"] += int((line.y <= 0).sum())
@@ -131,8 +131,8 @@ def drawn(
             if np.isfinite(line.y).any():
                 left_out["empty"] -= 1
                 left_out["lines"] += len(curves) >= room
-                pieces = line.pieces() if len(curves) < room else ()
-                curves += [Curve(subject, line.take(np.arange(piece.start, piece.stop))) for piece in pieces]
+                pieces = [line.take(np.arange(one.start, one.stop)) for one in line.pieces()] if line.starts else [line]
+                curves += [Curve(subject, piece) for piece in pieces] if len(curves) < room else []
         if curves:
             figures.append(Figure(labels.of(metric), labels.of(_name(request.x)), style.log, curves, title))
         else:

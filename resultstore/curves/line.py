@@ -44,6 +44,9 @@ class Line(NamedTuple):
         parts = {"y": self.y, "raw": self.raw, "low": self.low, "high": self.high}
         return {name: part for name, part in parts.items() if part is not None}
 
+    def noting(self, kind: str) -> "Line":
+        return self._replace(notes=Counter({**self.notes, kind: 1}))
+
     def pieces(self) -> Iterator[slice]:
         return itertools.starmap(slice, itertools.pairwise([0, *self.starts, len(self.x)]))
 

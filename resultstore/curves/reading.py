@@ -20,6 +20,7 @@ def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) ->
     started = {row.id: row.started_at for row in trial_rows(selection)} if x == TIME else {}
     request = Request([found], max_step=max_step, numbers_only=True)
     for batch in series.batches(selection.conn, selection.condition, request):
+        batch = _only_numbers(selection, batch, request)
         every_x = batch.step if x == STEP else batch.logged_at if x == TIME else _joined(selection, batch, x)
         for id, rows in batch.by_trial():
             xs, ys, steps = every_x[rows].astype(float), batch.columns[key].numbers[rows], batch.step[rows]
@@ -32,6 +33,20 @@ def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) ->
                 yield id, Line(xs, ys, steps, _not_finite(ys))
             else:
                 yield id, _ordered(xs, ys, steps, batch.attempt[rows], by_time=x == TIME)
+
+
+def _only_numbers(selection: Selection, batch: Series, request: Request) -> Series:
+    """Without None and text, which read as NaN and must not break a line. Only the logged values tell them apart."""
+    (key,) = request.keys
+    if not (gaps := np.isnan(batch.columns[key.name].numbers)).any():
+        return batch
+    having = np.unique(batch.trial_id[gaps])
+    logged = series.read(
+        selection.conn, selection.only(having.tolist()).condition, request._replace(numbers_only=False)
+    )
+    column, is_number = logged.columns[key.name], np.ones(len(batch.step), dtype=bool)
+    is_number[gaps] = [type(value) is float for value in column.others[np.isnan(column.numbers)]]
+    return batch.take(np.flatnonzero(is_number))
 
 
 def _ordered(x: Floats, y: Floats, steps: Indexes, attempts: Indexes, by_time: bool) -> Line:

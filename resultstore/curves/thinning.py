@@ -17,7 +17,7 @@ class Window(NamedTuple):
 
     @classmethod
     def of_points(cls, max_points: int) -> "Window":
-        return cls(max_points // 2, max_points=max_points)
+        return cls(max_points // 2 - 1, max_points=max_points)
 
 
 def kept(line: Line, window: Window) -> tuple[Indexes, bool]:
@@ -26,53 +26,61 @@ def kept(line: Line, window: Window) -> tuple[Indexes, bool]:
     Each pixel column keeps the lowest and highest of each part, and the first and last place where y is not finite.
     The nearest point past each side is kept too, so that the line runs to the edge.
     """
-    found, in_view = [np.zeros(0, dtype=np.int64)], 0
-    for piece in line.pieces():
-        places = np.arange(piece.start, piece.stop)
-        if window.low > -np.inf or window.high < np.inf:
-            side = (line.x[piece] > window.high).astype(np.int8) - (line.x[piece] < window.low)
-            crossings = np.diff(side, prepend=side[:1], append=side[-1:]) != 0
-            places = piece = places[(side == 0) | crossings[1:] | crossings[:-1]]
-        in_view += len(places)
-        if len(places) > 2 * window.columns:
-            x, parts = line.x[piece], [part[piece] for part in line.parts.values()]
-            if line.notes["winding"]:  # Its columns are stretches of the logged order.
-                places = places[_extremes(np.arange(len(x), dtype=float), [*parts, x], Window(window.columns))]
-            else:
-                places = places[_extremes(x, parts, window)]
-        found.append(places)
-    places = np.concatenate(found)
+    pieces = [_in_view(line, piece, window) for piece in line.pieces()]
+    in_view = sum(map(len, pieces))
+    if in_view > (window.max_points or 0):
+        pieces = [_thinned(line, places, window) if len(places) > 2 * window.columns else places for places in pieces]
+    places = np.concatenate([np.arange(one.start, one.stop) if isinstance(one, range) else one for one in pieces])
     if window.max_points and len(places) > window.max_points and window.columns > 1:
         narrower = window._replace(columns=max(window.columns * window.max_points // len(places), 1))
         places = places[kept(line.take(places), narrower)[0]]
     return places, len(places) < in_view
 
 
+def _in_view(line: Line, piece: slice, window: Window) -> range | Indexes:
+    x, places = line.x[piece], range(piece.start, piece.stop)
+    if window.low == -np.inf and window.high == np.inf:
+        return places
+    if not line.notes["winding"]:
+        return places[max(int(x.searchsorted(window.low)) - 1, 0) : int(x.searchsorted(window.high, "right")) + 1]
+    side = (x > window.high).astype(np.int8) - (x < window.low)
+    crossings = np.diff(side, prepend=side[:1], append=side[-1:]) != 0
+    return np.asarray(places)[(side == 0) | crossings[1:] | crossings[:-1]]
+
+
+def _thinned(line: Line, places: range | Indexes, window: Window) -> Indexes:
+    if line.notes["winding"]:  # Its columns are stretches of the logged order.
+        rows, parts = np.asarray(places), [*line.parts.values(), line.x]
+        return rows[
+            _extremes(np.arange(len(rows), dtype=float), [part[rows] for part in parts], Window(window.columns))
+        ]
+    piece = slice(places[0], places[-1] + 1)
+    return piece.start + _extremes(line.x[piece], [part[piece] for part in line.parts.values()], window)
+
+
 def _extremes(x: Floats, ys: list[Floats], window: Window) -> Indexes:
     low, high = max(x[0], window.low), min(x[-1], window.high)
     if window.log and high > 0:
-        edges = np.geomspace(max(low, x[np.searchsorted(x, 0, side="right")]), high, window.columns + 1)
+        edges = np.geomspace(max(low, x[x.searchsorted(0, "right")]), high, window.columns + 1)[:-1]
     else:
-        edges = np.linspace(low, high, window.columns + 1)
+        edges = low + np.arange(window.columns) * ((high - low) / window.columns)
     # The points past the window's sides get columns of their own, or they could hide an extreme inside it.
-    bounds = np.concatenate([[0], np.searchsorted(x, edges[:-1]), [np.searchsorted(x, high, side="right"), len(x)]])
-    filled = bounds[1:] > bounds[:-1]
-    starts, sizes = bounds[:-1][filled], np.diff(bounds)[filled]
-    keep = np.zeros(len(x), dtype=bool)
+    bounds = np.concatenate([[0], x.searchsorted(edges), [x.searchsorted(high, "right"), len(x)]])
+    sizes = bounds[1:] - bounds[:-1]
+    starts, gaps, sizes = bounds[:-1][sizes > 0], bounds[:-1][sizes == 0], sizes[sizes > 0]
+    keep = np.zeros(len(x) + 1, dtype=bool)
     # A line across empty columns must leave and arrive at the right points.
-    gaps = bounds[:-1][~filled]
-    keep[[0, -1]] = keep[np.minimum(gaps, len(x) - 1)] = keep[np.maximum(gaps - 1, 0)] = True
+    keep[0] = keep[len(x) - 1] = keep[gaps] = keep[gaps - 1] = True
     for y in ys:
-        finite = np.isfinite(y)
-        numbers = y if finite.all() else np.where(finite, y, np.nan)
+        holes = (~np.isfinite(y)).nonzero()[0]
+        numbers = np.where(np.isfinite(y), y, np.nan) if len(holes) else y
         for extreme in (np.fmin, np.fmax):
-            hits = np.flatnonzero(numbers == np.repeat(extreme.reduceat(numbers, starts), sizes))
-            keep[_first_from(hits, starts)] = True
-    if len(holes := np.flatnonzero(~np.isfinite(ys[0]))):
-        keep[_first_from(holes, starts)] = keep[holes[np.searchsorted(holes, starts + sizes) - 1]] = True
-    return np.flatnonzero(keep)
+            keep[_first_from((numbers == extreme.reduceat(numbers, starts).repeat(sizes)).nonzero()[0], starts)] = True
+        if len(holes) and y is ys[0]:
+            keep[_first_from(holes, starts)] = keep[holes[holes.searchsorted(starts + sizes) - 1]] = True
+    return keep[:-1].nonzero()[0]
 
 
 def _first_from(places: Indexes, starts: Indexes) -> Indexes:
-    found = np.searchsorted(places, starts)
+    found = places.searchsorted(starts)
     return places[found[found < len(places)]]

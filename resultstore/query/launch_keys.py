@@ -73,6 +73,8 @@ def labels_among(values: ByKey, keys: Sequence[str], seeds: Mapping[int, Hashabl
 
 
 def grouped(values: ByKey, keys: Sequence[str], trial_ids: list[int]) -> list[list[int]]:
+    if not keys:
+        return [trial_ids]
     groups = defaultdict(list)
     for id, config in zip(trial_ids, signatures(values, keys, trial_ids), strict=True):
         groups[config].append(id)

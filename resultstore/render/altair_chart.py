@@ -144,7 +144,8 @@ def _listed(values: Floats | None) -> list[float | None]:
 
 def _marked(line: Line, kind: str) -> tuple[Floats, Floats]:
     """The points that have no neighbour, those at which a seed ends early, or those after which the line breaks."""
-    finite = np.isfinite(line.y)
+    if (finite := np.isfinite(line.y)).all() and len(finite) > 1 and not line.ends:
+        return line.x[:0], line.y[:0]
     before, after = np.concatenate([[False], finite[:-1]]), np.concatenate([finite[1:], [kind == "break"]])
     places = {"lone": ~before & ~after, "end": np.isin(line.x, line.ends), "break": ~after}[kind] & finite
     return line.x[places], line.y[places]

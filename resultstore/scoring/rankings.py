@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sqlalchemy import func, select
 
 from resultstore.core.cells import from_json, unescape
 from resultstore.core.pickling import public
@@ -165,7 +166,8 @@ def top_trials(selection: Selection, metric: Key, rule: Rule, n: int | None, rep
     columns |= {
         name: list(map(values[key].get, ids)) for key, name in frame_columns(values, {*columns, *config}).items()
     }
-    notes, warnings = lacking(selection, metric)
+    chosen = selection.conn.scalar(select(func.count()).select_from(trials).where(selection.condition))
+    notes, warnings = lacking(selection, metric) if len(ranked) != chosen else ([], [])
     ended_badly = diverged(selection.only(ids), [metric.name], rule.max_step)
     notes += [
         f"{one.trial} diverged: {ended_badly[one.trial_id]} ended in NaN or an infinity."

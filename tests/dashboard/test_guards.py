@@ -76,7 +76,9 @@ def test_stored_markup_is_never_served_as_a_page(store, log, api, tmp_path):
     assert api.get("content", params={"sha256": "0" * 64}).status_code == 404
 
 
-def test_query_only_reads_under_a_limit_of_rows_and_of_time(api, monkeypatch):
+def test_query_only_reads_under_a_limit_of_rows_and_of_time(api, log, monkeypatch):
+    log("a", [])
+
     def run(query):
         return api.post("sql", json={"query": query}).json()
 

@@ -88,3 +88,10 @@ def test_report_keeps_the_mean_and_count_of_what_it_thinned_away(store):
     ((_, kept, extras),) = data_of(store.report())["curves"]["loss"].values()
     assert np.mean(kept) > 1.5 and sum(extras["counts"]) == len(values)
     assert np.average(extras["means"], weights=extras["counts"]) == pytest.approx(values.mean(), 1e-5)
+
+
+def test_none_and_text_are_no_points_and_no_divergence(store, log):
+    log("a", [{"loss": loss} for loss in (3, None, "warm", 2, None)])
+    log("b", [{"loss": loss} for loss in (1, math.nan, 1)])
+    chart = store.plot("loss")
+    assert chart.data["y"].tolist() == [[3, 2], [1, None, 1]] and "Diverged" not in captions(chart)

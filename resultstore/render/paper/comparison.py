@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from resultstore.core.pickling import public
 from resultstore.core.text import printable
 from resultstore.curves.figures import Style
 from resultstore.curves.labels import GivenLabels, Labels
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 COLUMN_WIDTH = 234  # 3.25 inches, in points.
 
 
+@public
 class Comparison:
     """What `Store.compare` returns. It prints as a table with its verdict, and every part counts the same trials.
 
