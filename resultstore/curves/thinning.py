@@ -45,7 +45,7 @@ def _in_view(line: Line, piece: slice, window: Window) -> range | Indexes:
         return places[max(int(x.searchsorted(window.low)) - 1, 0) : int(x.searchsorted(window.high, "right")) + 1]
     side = (x > window.high).astype(np.int8) - (x < window.low)
     crossings = np.diff(side, prepend=side[:1], append=side[-1:]) != 0
-    return np.asarray(places)[(side == 0) | crossings[1:] | crossings[:-1]]
+    return np.compress((side == 0) | crossings[1:] | crossings[:-1], places)
 
 
 def _thinned(line: Line, places: range | Indexes, window: Window) -> Indexes:

@@ -161,5 +161,5 @@ def _colors(curves: Sequence[Curve], title: str) -> tuple[list[Any], Any]:
         return list(map(float, values)), alt.Color("color:Q", title=title, scale=scale)
     scale = alt.Scale(domain=order, scheme="tableau20" if _FEW_COLORS < len(order) <= _MOST_COLORS else "tableau10")
     # With more labels than colours, a legend would name the wrong lines.
-    legend = alt.Legend(labelLimit=320, symbolOpacity=1) if len(order) <= _MOST_COLORS else None
+    legend = alt.Legend(labelLimit=320, symbolOpacity=1, symbolType="stroke") if len(order) <= _MOST_COLORS else None
     return labels, alt.Color("color:N", title=title, scale=scale, legend=legend)

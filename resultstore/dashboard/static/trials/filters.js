@@ -25,7 +25,7 @@ export class Filters {
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    const placeholder = app.server ? "Words, or lr < 0.01 and seed in (1, 2)" : "Search names, tags and configs";
+    const placeholder = app.server ? "Filter: words, or lr < 0.01" : "Search";
     const oninput = () => app.set({ where: this.box.value }, true);
     this.box = el("input", {
       type: "search",
@@ -52,7 +52,7 @@ export class Filters {
       this.offers,
       (filter?.completions ?? []).map((value) => el("option", { value })),
     );
-    patch(this.problem, [problem, ...(filter?.choices ?? []).map((where) => button(where, () => app.set({ where })))]);
+    patch(this.problem, [problem && `${problem} `, ...(filter?.choices ?? []).map((where) => button(where, () => app.set({ where })))]);
     this.problem.hidden = !problem;
     this.column.node.hidden = Boolean(app.server);
     const columns = fields.filter((field) => !isDefinition(field) && field.id !== "trial/started");

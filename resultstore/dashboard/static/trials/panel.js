@@ -51,7 +51,8 @@ export class Panel {
     this.mode = new Picker("Which is better", (mode) => app.set({ mode }));
     this.scope = new Picker("Score", (scope) => app.set({ scope }));
     const switchUnfinished = () => app.set({ unfinished: app.listing?.counting?.unfinished ? "0" : "1" });
-    this.unfinished = button("unfinished", switchUnfinished, { title: "Count running and failed trials across seeds" });
+    this.unfinished = button("unfinished trials", switchUnfinished);
+    this.counting = el("div", { class: "bar ranking" }, el("span", {}, "Means count"), this.unfinished);
     this.widen = button("⇔", () => app.set({ wide: !app.state.wide }), { class: "plain widen", "aria-label": "Widen the list", title: "Widen the list" });
     const more = button("⋯", ({ currentTarget }) => this.#openMenu(currentTarget), { class: "plain", "aria-label": "More for the list" });
     this.node = el(
@@ -60,7 +61,8 @@ export class Panel {
       el("div", { class: "bar" }, this.filters.box, this.filters.offers, this.filters.column.node, this.group.node, more, this.widen),
       el("div", { class: "problems", role: "status" }, this.filters.problem, this.#notes),
       this.#chips,
-      app.server && el("div", { class: "bar ranking" }, el("span", {}, "Rank by"), this.scope.node, this.metric.node, this.mode.node, this.unfinished),
+      app.server && el("div", { class: "bar ranking" }, el("span", {}, "Rank by"), this.scope.node, this.metric.node, this.mode.node),
+      app.server && this.counting,
       this.#grid.node,
       this.#summary,
     );
@@ -76,7 +78,7 @@ export class Panel {
   show(listing) {
     const { state } = this.app;
     this.filters.show(listing);
-    this.unfinished.hidden = !this.app.averages;
+    this.counting.hidden = !this.app.averages;
     this.unfinished.setAttribute("aria-pressed", String(Boolean(listing.counting?.unfinished)));
     this.widen.setAttribute("aria-pressed", String(state.wide));
     const basis = [listing, state.trial, state.screen, state.columns.join(), this.app.counting.error, this.node.clientWidth];
