@@ -26,7 +26,7 @@ class Trials(TypedDict):
     id: list[str]
     color: list[int]
     name: list[str]
-    experiment: list[int]  # Places in `Board.experiments`.
+    experiment: list[int]  # Places in `Leaderboard.experiments`.
     status: list[str]
     rank: list[int | None]
     step: list[int | None]  # That of the score, or else the last.
@@ -41,7 +41,9 @@ class Ranking(TypedDict):
     text: str
 
 
-class Board(TypedDict):
+class Leaderboard(TypedDict):
+    """The ranked list of trials that stands beside every screen."""
+
     experiments: list[str]
     counts: dict[str, int]
     ranking: Ranking | None
@@ -72,7 +74,7 @@ class StoreState(TypedDict):
 class Matching(TypedDict):
     ids: list[str]
     columns: list[str]  # Those that the filter names.
-    axes: list[tuple[str, str, str]] | None  # As in `Board`, by the matching trials' tags.
+    axes: list[tuple[str, str, str]] | None  # As in `Leaderboard`, by the matching trials' tags.
     problem: str
     choices: list[str]  # The filter, with each meaning of an ambiguous name.
     completions: list[str]
@@ -245,7 +247,7 @@ class Gallery(TypedDict):
 class Part(TypedDict):
     """A report's data on one experiment, or on all of them pooled."""
 
-    board: Board
+    board: Leaderboard
     seeds: Seeds | None
     counting: Counting
     comparison: Comparison | None  # Only the part that the report opens on has these two.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row
 
 from resultstore.core.text import printable
-from resultstore.dashboard.payloads import Board, Column, Counting, Ranking, Seeds, cell
+from resultstore.dashboard.payloads import Column, Counting, Leaderboard, Ranking, Seeds, cell
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query import key_tags, trial_list
 from resultstore.query.configs import described, digits_for
@@ -109,7 +109,7 @@ class RankedTrials:
             for id, uid, started in map(itemgetter(0, 1, 4), self.trials)
         }
 
-    def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Board:
+    def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Leaderboard:
         """Of some of `trials`, with a column for each pair of one of `trial_list.STATISTICS` and a key."""
         selection, scored = self.selection, self.scored
         ids, uids, experiment_ids, names, started, last_steps, seqs, attempts, archived, revisions, statuses = (

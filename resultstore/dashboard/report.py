@@ -14,7 +14,7 @@ from resultstore.core.text import shortened
 from resultstore.core.wording import counted
 from resultstore.curves import engine, thinning
 from resultstore.curves.line import STEP, TIME, Line
-from resultstore.dashboard.payloads import Board, Extras, Failures, Importances, Part, Report, Seeds
+from resultstore.dashboard.payloads import Extras, Failures, Importances, Leaderboard, Part, Report, Seeds
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.routes import compare, media
 from resultstore.dashboard.routes.failures import by_cause
@@ -143,7 +143,7 @@ def _part(found: RankedTrials, kept: set[int], parts: int, left_out: list[str]) 
     }
 
 
-def _fit_config(board: Board, budget: int, left_out: list[str]) -> None:
+def _fit_config(board: Leaderboard, budget: int, left_out: list[str]) -> None:
     others = [column for column in board["columns"] if column["kind"] != "result"]
     fitting = int((np.cumsum([len(json.dumps(column)) for column in others]) <= budget).sum())
     names = [f"{column['kind']}/{column['name']}" for column in others]

@@ -7,7 +7,7 @@ import { parse, spell } from "./state.js";
 import { Listing } from "./trials/listing.js";
 
 /** @import {Counting, Matching, Ranked, StoreState} from "payloads" */
-/** @import {Board, Report, Source} from "./data/types.js" */
+/** @import {Leaderboard, Report, Source} from "./data/types.js" */
 /** @import {State} from "./state.js" */
 
 const POLL = { running: 250, idle: 500 };
@@ -19,7 +19,7 @@ export class App {
   store;
   /** Why the page is not live, if it is not. */
   outage = "";
-  /** @type {Resource<Board>} */
+  /** @type {Resource<Leaderboard>} */
   board = new Resource(() => this.update());
   /** @type {Resource<Matching>} */
   matching = new Resource(() => this.update());

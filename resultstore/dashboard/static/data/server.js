@@ -3,7 +3,7 @@
 import { changed } from "./trial_list_delta.js";
 
 /** @import {AtStep, Chart, Chosen, Compared, Comparison, Counting, Details, Failures, Filtered, Histograms, Importances, Matching, MediaKey, OneKey, Ranked, Seeds, Shown, StoreState, Weighed} from "payloads" */
-/** @import {Board, Curve} from "./types.js" */
+/** @import {Leaderboard, Curve} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
 const CHARTS_AT_ONCE = 3;
@@ -22,7 +22,7 @@ export class Server {
   #free = CHARTS_AT_ONCE;
   /** @type {((value?: unknown) => void)[]} */
   #waiting = [];
-  /** @type {Board | undefined} */
+  /** @type {Leaderboard | undefined} */
   #board;
 
   constructor() {
@@ -71,7 +71,7 @@ export class Server {
     return (await this.fetch(this.url("experiments"), { signal: AbortSignal.timeout(POLL_PATIENCE) })).json();
   }
 
-  /** @param {Ranked} asked @returns {Promise<Board>} */
+  /** @param {Ranked} asked @returns {Promise<Leaderboard>} */
   async trials(asked) {
     const old = this.#board;
     const answer = await this.ask("trials", { ...asked, since: old?.version });

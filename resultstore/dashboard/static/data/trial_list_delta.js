@@ -1,8 +1,8 @@
 // A board brought up to date with the trials that have changed.
 
-/** @import {Board, Changes} from "./types.js" */
+/** @import {Leaderboard, Changes} from "./types.js" */
 
-/** @param {Board} old @param {Changes} changes @returns {Board} */
+/** @param {Leaderboard} old @param {Changes} changes @returns {Leaderboard} */
 export function changed(old, { places, replaced, ...some }) {
   const gone = new Set(replaced);
   const kept = [...old.trials.id.keys()].filter((row) => !gone.has(old.trials.id[row]));
@@ -19,9 +19,9 @@ export function changed(old, { places, replaced, ...some }) {
   const news = { ...some.trials, experiment: some.trials.experiment.map((place) => experiments.indexOf(some.experiments[place])) };
   const lists = Object.entries(old.trials).map(([name, list]) => [
     name,
-    merged(/** @type {unknown[]} */ (list), news[/** @type {keyof Board["trials"]} */ (name)]),
+    merged(/** @type {unknown[]} */ (list), news[/** @type {keyof Leaderboard["trials"]} */ (name)]),
   ]);
-  /** @type {Board["trials"]} */
+  /** @type {Leaderboard["trials"]} */
   const trials = Object.fromEntries(lists);
   const diverged = [...old.diverged, ...some.diverged.map(([row, key]) => /** @type {const} */ ([~row, key]))];
   return {

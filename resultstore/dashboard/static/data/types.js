@@ -2,8 +2,8 @@
 
 /** @import * as P from "payloads" */
 
-/** @typedef {P.Board & {version?: string}} Board */
-/** @typedef {Omit<Board, "keys" | "axes" | "constants" | "notes"> & {places: number[], replaced: string[]}} Changes */
+/** @typedef {P.Leaderboard & {version?: string}} Leaderboard */
+/** @typedef {Omit<Leaderboard, "keys" | "axes" | "constants" | "notes"> & {places: number[], replaced: string[]}} Changes */
 /** @typedef {P.Report & {title: string, written: string}} Report */
 /** @typedef {Float64Array | number[]} Numbers */
 /** @typedef {{x: Numbers, y: Numbers, raw?: Numbers, low?: Numbers, high?: Numbers, starts?: number[], ends?: number[]}} Points */

@@ -69,7 +69,7 @@ function sheet({ columns, rows, legend }, place) {
 }
 
 export class Methods {
-  #body = el("div", { class: "findings" });
+  #body = el("div", { class: "answer" });
 
   /** @param {App} app @param {(listing: Listing) => void} answered */
   constructor(app, answered) {
@@ -145,7 +145,7 @@ export class Methods {
 
 export class Importance {
   #heading = el("h2");
-  #body = el("div", { class: "findings" });
+  #body = el("div", { class: "answer" });
 
   /** @param {App} app @param {Resource<Comparison | null>} comparison Its task is the one whose effect is removed. */
   constructor(app, comparison) {

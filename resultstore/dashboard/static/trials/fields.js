@@ -1,7 +1,7 @@
 // Everything that trials can be sorted, filtered, grouped or plotted by.
 
 /** @import {Cell} from "payloads" */
-/** @import {Board} from "../data/types.js" */
+/** @import {Leaderboard} from "../data/types.js" */
 /**
  * @typedef {object} Field
  * @property {string} id Its path and, for a result, its basis.
@@ -23,7 +23,7 @@ export const isDefinition = ({ kind, name }) => kind === "tag" && /^(axis|goal)\
 /** A tag with no value, as W&B's are: its name is all that it says. @param {Field} field @param {number} row */
 export const isBare = ({ kind, values }, row) => kind === "tag" && values[row] === "";
 
-/** @param {Board} board @returns {Field[]} */
+/** @param {Leaderboard} board @returns {Field[]} */
 export function fieldsOf({ trials, experiments, columns }) {
   const own = {
     name: trials.name,

@@ -6,7 +6,7 @@ import { compareKeys, digitsFor, format, isNumber, shortener, sortKey } from "..
 import { fieldsOf } from "./fields.js";
 
 /** @import {Cell, Counting, Matching} from "payloads" */
-/** @import {Board} from "../data/types.js" */
+/** @import {Leaderboard} from "../data/types.js" */
 /** @import {State} from "../state.js" */
 /** @import {Field} from "./fields.js" */
 /** @typedef {{label: string, color: string, rows: number[]}} Subject One line: a trial, or a group's mean. */
@@ -16,7 +16,7 @@ const MOST_LINES = 2000;
 
 export class Listing {
   /** `last` itself, if nothing that it depends on has changed.
-   * @param {Board} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {Listing} [last] */
+   * @param {Leaderboard} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {Listing} [last] */
   static of(board, filter, counting, state, last) {
     const { brushes, sort, descending, group, hidden, except, limit } = state;
     const basis = JSON.stringify([brushes, sort, descending, group, hidden, except, limit]);
@@ -25,7 +25,7 @@ export class Listing {
       : new Listing(board, filter, counting, state, basis);
   }
 
-  /** @param {Board} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {string} basis */
+  /** @param {Leaderboard} board @param {Matching | undefined} filter @param {Counting | undefined} counting @param {State} state @param {string} basis */
   constructor(board, filter, counting, state, basis) {
     const { trials } = board;
     this.board = board;

@@ -2,12 +2,12 @@
 
 import { fieldsOf, isDefinition } from "./fields.js";
 
-/** @import {Board, Cell} from "payloads" */
+/** @import {Leaderboard, Cell} from "payloads" */
 
 const QUOTED = /"[^"]*"|'[^']*'/g;
 
 /** The ids of the trials that have every word in their name, status, experiment, tags or config values.
- * @param {Board} board @param {string} typed */
+ * @param {Leaderboard} board @param {string} typed */
 export function search(board, typed) {
   if (/[<>=]/.test(typed.replace(QUOTED, ""))) return { ids: [], problem: "A report searches for words. To compare values, choose a column under Filter." };
   const words = (typed.toLowerCase().match(new RegExp(`${QUOTED.source}|\\S+`, "g")) ?? []).map((word) => word.replace(/^(["'])(.*)\1$/, "$2"));
