@@ -51,6 +51,8 @@ def best(
     width = table_width(format, wide)
     omitted = _least_telling_keys(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
+    if fields.pop("diverged"):
+        complain(f"note: {found.trial} diverged: a loss or {metric} ended in NaN or an infinity.")
     if format is Format.json:
         print_json([fields])
         return

@@ -82,6 +82,8 @@ def figures_of(selection: Selection, metrics: Names, style: Style) -> list[Figur
     (color,) = config_keys(selection, style.color) or [""]
     for name, key in keys.items():
         table = ScoredTrials(selection, key if style.over else None, Rule.of("min", "last", None), style.unfinished)
+        if not table.trials:
+            raise NotFoundError(f"No trial is chosen, so there is no {name!r} to draw. Choose other trials.")
         own, warned = panels_of(table, name, style.over, color, style.facet, labels)
         if len(panels := panels + own) > _MAX_PANELS:
             raise InvalidValueError(
@@ -90,9 +92,11 @@ def figures_of(selection: Selection, metrics: Names, style: Style) -> list[Figur
             )
         warnings |= dict.fromkeys(warned)
         if style.over:
-            # A seed that diverged is drawn, and the engine's notes name its line.
-            told = (trial for trial in table.trials if not trial.diverged and trial.left_out is not Reason.NO_SCORE)
-            notes |= dict.fromkeys(table.notes(told))
+            # A seed with no score is still drawn, as far as it has values.
+            drawn_anyway = (
+                replace(trial, left_out=None) if trial.left_out is Reason.NO_SCORE else trial for trial in table.trials
+            )
+            notes |= dict.fromkeys(table.notes(drawn_anyway))
     for warning in warnings:
         warn(warning, 3)
     legend = labels.of(color or ("trial" if style.over is None else "config"))
@@ -146,6 +150,8 @@ def drawn(
         needs += f" at a step that has {along!r}" if any(line.notes["unplaced"] for _, line in named) else ""
         raise NotFoundError(" ".join([f"No chosen trial has {needs}. Choose another metric, or other trials.", *notes]))
     on_lines = dict(notes_on(named, along))
+    if over and notes:
+        on_lines.pop("diverged", None)  # `notes` names the very trials.
     routine = [on_lines.pop(kind) for kind in _ROUTINE_NOTES if kind in on_lines]
     routine = [f"Smoothed with weight {style.smooth:g}.", *routine] if style.smooth else routine
     routine = [f"Mean over {', '.join(over)}; the band is {BANDS[style.band]}.", *routine] if over else routine

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
@@ -52,6 +53,7 @@ class Backend:
         with self.store.snapshot(masked=True) as now:
             selection = now.select(asked.experiment or None, archived=asked.archived)
             if asked.where:
+                selection = replace(selection, ranked=asked.metric if isinstance(asked, Ranked) else None)
                 with time_limit(selection.conn, SQL_SECONDS):
                     selection = narrowed(selection, as_condition(asked.where))
             if isinstance(asked, Filtered) and asked.trials is not None:

@@ -2,14 +2,15 @@
 
 import re
 
-from resultstore.core.masking import Masker
 from resultstore.db.dialect import literal, quote
 from resultstore.errors import InvalidValueError
 from resultstore.query.filter_columns import Columns
-from resultstore.query.filter_parser import terms_of
+from resultstore.query.filter_parser import KEYWORDS, terms_of
 from resultstore.query.selection import Selection
 
-_OPERATOR = re.compile(r"[<>=!~(]|(?:^|\s)(?:and|or|not|in|is|like|between)(?:\s|$)", re.IGNORECASE)
+_OPERATOR = re.compile(
+    r"[<>=!~(]|(?:^|\s)(?:and|or|not|in|is|isnull|notnull|i?like|glob|between)(?:\s|$)", re.IGNORECASE
+)
 QUOTED = r""""[^"]*"|'[^']*'"""
 _TYPED = re.compile(r"""[^\s,()<>=!]*$""")
 _AWAITS_VALUE = re.compile(r"n(s|N?I\((v,)*)$")
@@ -34,13 +35,7 @@ def completions(selection: Selection, typed: str) -> list[str]:
     letters = "".join(term.letter for term in terms)
     if awaited := _AWAITS_VALUE.search(letters):
         column = terms[awaited.start()].meaning
-        held = {
-            Masker().value(value, column.path)
-            for value in columns.values(column).values()
-            if type(value) in (str, int, float, bool)
-        }
-        values = sorted(held, key=lambda value: (type(value) is str, value))
-        offered = [literal(value) if type(value) is str else str(value) for value in values if value == value]
+        offered = [literal(one) if type(one) is str else str(one) for one in columns.shown_values(column)]
     elif not letters or letters[-1] in "(AON":
         unique = {paths[0]: name for name, paths in columns.names.items() if len(paths) == 1}
         offered = [written_name(name) + " " for name in unique.values()]
@@ -50,7 +45,7 @@ def completions(selection: Selection, typed: str) -> list[str]:
 
 
 def written_name(name: str) -> str:
-    return name if re.fullmatch(r"[^\W\d][\w/.@-]*", name) else quote(name)
+    return name if re.fullmatch(r"[^\W\d][\w/.@-]*", name) and name.upper() not in KEYWORDS else quote(name)
 
 
 def unquoted(text: str) -> str:

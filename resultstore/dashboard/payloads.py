@@ -83,6 +83,7 @@ class Matching(TypedDict):
 class Counting(TypedDict):
     configs: list[tuple[str, list[str]]]  # A label, and the trials that are equal but for their seeds.
     runs: list[list[str]]  # For each seed, the runs that can count, the preferred one first.
+    diverged: list[str]  # The trials that put their groups after the others.
     unfinished: bool
 
 

@@ -180,6 +180,7 @@ class RankedTrials:
                 (label, [uids[one.id] for one in group.trials]) for label, group in zip(labels, groups, strict=False)
             ],
             "runs": list(filter(None, runs)),
+            "diverged": [uids[trial.id] for group in groups for trial in group.diverged],
             "unfinished": table.unfinished,
         }
 

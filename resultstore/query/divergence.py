@@ -12,8 +12,16 @@ from resultstore.storage.rows import fetch, id_list
 
 
 def diverged(selection: Selection, ranked: Iterable[str] = (), max_step: int | None = None) -> dict[int, str]:
-    """By trial id, a key that ends so. With `max_step`, what happened after that step does not count."""
-    named = "".join(f" OR k.name = {dialect.literal(name)}" for name in ranked)
+    """By trial id, a key that ends so. An `objective` tag names a ranked metric too. Only up to `max_step` counts."""
+    stated = "SELECT DISTINCT x.value FROM _rs_tag x JOIN _rs_trial t ON t.id = x.trial_id WHERE x.key = 'objective'"
+    objectives = [
+        unescape(tag).rpartition(":")[0]
+        for (tag,) in fetch(selection.conn, f"{stated} AND {selection.sql('t')}")
+        if tag
+    ]
+    named = "".join(
+        f" OR k.name = {dialect.literal(name)}" for name in (*ranked, selection.ranked, *objectives) if name
+    )
     watched = f"NOT k.is_param AND (lower(k.name) LIKE '%loss%'{named})"
     # In this order, only the summaries of the watched keys are looked up.
     found = fetch(

@@ -144,6 +144,20 @@ class Columns:
         known = statuses.WORST_FIRST if column.path == "status" else ()
         return list(dict.fromkeys([*known, *(value for value in held if type(value) is str)]))
 
+    def shown_values(self, column: Column) -> list[Any]:
+        """The distinct plain values to suggest, numbers first. A masked snapshot gives no secret."""
+        kind, _, name = column.path.partition("/")
+        by_id = (
+            {"config": config_values, "tag": tag_values}[kind](self.selection).get(name, {})
+            if kind in ("config", "tag")
+            else self.values(column)
+        )
+        known = statuses.WORST_FIRST if column.path == "status" else ()
+        held = {
+            value for value in (*by_id.values(), *known) if type(value) in (str, int, float, bool) and value == value
+        }
+        return sorted(held, key=lambda value: (type(value) is str, value))
+
     def search(self, word: str) -> set[int]:
         """The trials with the word, in any case, in their name, status, experiment, tags or config values."""
         word = word.lower()

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from resultstore.core.wording import listed
 from resultstore.errors import QueryError, not_found
 from resultstore.query import sql_tokens
-from resultstore.query.filter_columns import BOOLEAN, NUMBER, Column, Columns
+from resultstore.query.filter_columns import BOOLEAN, NUMBER, TEXT, Column, Columns
 from resultstore.query.sql_tokens import Token, unquoted
 
 # A condition is matched with a letter for each term: n a column, v a value, s a sign, f a search, u an unknown name,
 # q a name in a subquery, ? anything else, and a keyword's letter below.
-_KEYWORDS = {"AND": "A", "OR": "O", "NOT": "N", "IN": "I", "BETWEEN": "B", "WHEN": "O", "THEN": "O"}
-_KEYWORDS |= {"TRUE": "v", "FALSE": "v", "SELECT": "S", "WITH": "S", "AS": ":", "::": ":", "COLLATE": ":"}
-_KEYWORDS |= dict.fromkeys(("IS", "NULL", "LIKE", "ILIKE", "GLOB", "ESCAPE", "CASE", "ELSE", "DISTINCT", "FROM"), "?")
-_KEYWORDS |= {sign: sign for sign in "(),"}
+KEYWORDS = {"AND": "A", "OR": "O", "NOT": "N", "IN": "I", "BETWEEN": "B", "WHEN": "O", "THEN": "O"}
+KEYWORDS |= {"TRUE": "v", "FALSE": "v", "SELECT": "S", "WITH": "S", "AS": ":", "::": ":", "COLLATE": ":"}
+KEYWORDS |= dict.fromkeys(("IS", "NULL", "LIKE", "ILIKE", "GLOB", "ESCAPE", "CASE", "ELSE", "DISTINCT", "FROM"), "?")
+KEYWORDS |= {sign: sign for sign in "(),"}
 _COMPARISON = re.compile(r"(?:^|(?<=[(AO]))N*(?P<whole>nsv|vsn|nN?I\(v(?:,v)*\)|nN?BvAv)(?=$|[)AO])")
 _MIRRORED = {"=": "=", "==": "=", "!=": "=", "<>": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _BARE_VALUE = re.compile(r"""[^\s,()'"]+""")
@@ -65,7 +65,8 @@ def terms_of(condition: str, columns: Columns) -> list[Term]:
         else:
             is_operand = compared and before[-1] in "s(,BA"
             term = (is_operand and compared and _bare_value(token, compared, columns)) or _term(tokens, at, columns)
-            if is_operand and compared and term.letter == "u" and (texts := columns.texts(compared)):
+            if is_operand and compared and term.letter == "u" and columns.texts(compared):
+                texts = map(str, columns.shown_values(compared))
                 missing = not_found("text", term.meaning, texts, repr(compared.path))
                 raise QueryError(f"{missing} Text that no trial has needs 'single quotes'.")
         if term.letter == "n":
@@ -111,15 +112,15 @@ def _term(tokens: list[Token], at: int, columns: Columns) -> Term:
         if one.start() != run[-1].end():
             break
         run.append(one)
-    may_stand_alone = kind == "word" and not is_call and word not in _KEYWORDS
+    may_stand_alone = kind == "word" and not is_call and word not in KEYWORDS
     for count in range(len(run), 0 if may_stand_alone else 1, -1):
         end, after = run[count - 1].end(), tokens[at + count : at + count + 2]
         if (name := token.string[start:end]) in columns.names:
             return Term("n", start, end, _only_meaning(name, start, after, columns))
     if word == "SEARCH" and is_call and [one.lastgroup for one in following] == ["other", "text", "other"]:
         return Term("f", start, following[2].end(), unquoted(following[1]))
-    if word in _KEYWORDS:
-        return Term(_KEYWORDS[word], *token.span(), word == "TRUE" if _KEYWORDS[word] == "v" else word)
+    if word in KEYWORDS:
+        return Term(KEYWORDS[word], *token.span(), word == "TRUE" if KEYWORDS[word] == "v" else word)
     if kind == "number":
         return Term("v", *token.span(), int(Decimal(word)) if word.lstrip("+-").isdigit() else float(word))
     if may_stand_alone:
@@ -131,7 +132,10 @@ def _only_meaning(name: str, start: int, after: Sequence[Token], columns: Column
     """A metric wins over config keys and tags that hold no number, as in `loss < 1` beside a config's `loss="mse"`."""
     if not (found := columns.meanings(name)):
         raise QueryError(f"{columns.unknown(name)} Put text in 'single quotes'.")
-    against_text = len(after) == 2 and after[0].lastgroup == "sign" and after[1].lastgroup in ("text", "word")
+    operand = after[1] if found[1:] and len(after) == 2 and after[0].lastgroup == "sign" else None
+    against_text = operand and (
+        operand.lastgroup == "text" or any(_bare_value(operand, one, columns) for one in found[1:])
+    )
     is_metric = found[0].path.startswith("result/") and not against_text
     if found[1:] and not (is_metric and not any(columns.kinds(rival) & {NUMBER, BOOLEAN} for rival in found[1:])):
         raise AmbiguousName(name, [column.path for column in found], start)
@@ -144,8 +148,10 @@ def _bare_value(token: Token, column: Column, columns: Columns) -> Term | None:
         return None
     if column.is_time:
         return Term("v", *bare.span(), bare[0]) if re.match(r"\d+[-/]\d", bare[0]) else None
-    if (token.lastgroup == "number" and bare[0] == token[0]) or bare[0].upper() in _KEYWORDS or columns.exact(bare[0]):
+    if (token.lastgroup == "number" and bare[0] == token[0]) or bare[0].upper() in KEYWORDS:
         return None
+    if (other := columns.exact(bare[0])) and TEXT in columns.kinds(other):
+        return None  # Two columns of text are compared.
     alike = [text for text in columns.texts(column) if text.lower() == bare[0].lower()]
     return (
         Term("v", *bare.span(), bare[0] if bare[0] in alike else alike[0])

@@ -2,6 +2,7 @@
 
 import datetime
 import operator
+import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
@@ -223,5 +224,13 @@ def _by_condition(columns: Columns, condition: str) -> list[int]:
             word = condition[start:end].lower()
             if letter == "u" and any(one in str(error).lower() for one in (f"column: {word}.", f'"{word}')):
                 raise QueryError(f"{columns.unknown(meaning)} Put text in 'single quotes'.") from None
+        if "_rs_column_" in str(error) or "syntax error" in str(error):
+            paths = {
+                aliases[term.meaning.sql]: term.meaning.path
+                for term in terms
+                if term.letter == "n" and term.meaning.sql in aliases
+            }
+            said = re.sub(r"_rs_column_\d+", lambda alias: paths[alias[0]], str(error))
+            raise QueryError(f"{said} Join conditions with `and` or `or`.") from None
         raise
     return [row[0] for row in found[1]]

@@ -24,6 +24,7 @@ class Selection:
     experiments: dict[int, str]
     trial_ids: Sequence[int] | None = None
     archived: bool = True  # Whether archived ones count.
+    ranked: str | None = None  # The metric that a page ranks them by, which can mark them as diverged.
 
     @property
     def place(self) -> str:

@@ -1,5 +1,6 @@
 """The live status: one screen of trials, fitted to the terminal and redrawn until Ctrl-C."""
 
+import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -95,6 +96,7 @@ class Screen:
     def _screen(self, everything: Selection, width: int, height: int) -> Text:
         selection = replace(everything, archived=self._archived)
         choice = choose(selection, self._metric, self._mode)
+        selection = replace(selection, ranked=choice and choice.metric)
         best, best_lines = self._best(selection, choice)
         failed = [
             Text.assemble(
@@ -104,7 +106,9 @@ class Screen:
             for failure in reversed(failures(selection, _FAILURES))
         ]
         failed = [Text("Latest failures", "bold"), *failed] if failed else []
-        seen = overview(selection, max(height - len(best_lines) - len(failed) - 5, 1), 1)
+        notes = itertools.chain(*lacking(selection, find_metric(selection, choice.metric))) if choice else ()
+        footer = [*(Text(printable(note), "yellow") for note in notes), *failed]
+        seen = overview(selection, max(height - len(best_lines) - len(footer) - 5, 1), 1)
         cut_short, counted = pruned(selection, seen.counts)
         shown = {id: replace(trial, status=PRUNED) if id in cut_short else trial for id, trial in seen.shown.items()}
         total = sum(seen.counts.values())
@@ -125,7 +129,7 @@ class Screen:
             omitted = [f"{total - len(seen.shown)} trials"] if total > len(seen.shown) else []
             omitted += [f"the config keys {', '.join(sorted(hidden))}"] if hidden else []
             lines += [Text(), *table, Text(f"Not shown: {'; '.join(omitted)}" if omitted else "", "dim")]
-        lines += failed
+        lines += footer
         for line in lines:
             line.truncate(width, overflow="ellipsis")
         return Text("\n").join(lines)
@@ -143,9 +147,10 @@ class Screen:
         (trial,) = load_trials(selection.only([best.trial_id])).values()
         said, how = f"Best {shortened(choice.metric, 40)}: ", f" at step {best.step} ({choice.direction})"
         return best.trial_id, [
-            Text.assemble(printable(said), (brief(best.value), "bold"), how),
+            Text.assemble(
+                printable(said), (brief(best.value), "bold"), how, (", diverged" if trial.diverged else "", "bold red")
+            ),
             Text(printable(f"* {shortened(trial.name, _NAME)}  {described(trial.evaluated_params)}")),
-            *(Text(printable(note), "yellow") for note in lacking(selection, metric, only_misspelt=True)[1]),
         ]
 
     def _table(

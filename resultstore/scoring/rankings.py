@@ -48,6 +48,7 @@ class Best:
         logdir: Its folder, if it has one.
         status: Such as `RUNNING` or `TERMINATED`.
         result: All that it logged at `step`.
+        diverged: Whether the metric, or a key with `loss` in its name, ends in NaN or an infinity.
     """
 
     experiment: str
@@ -58,11 +59,13 @@ class Best:
     logdir: str | None
     status: str
     result: dict[str, Any]
+    diverged: bool = False
 
     def __repr__(self) -> str:
         return (
             f"Best(experiment={self.experiment!r}, trial={self.trial!r}, value={as_text(self.value)}, "
-            f"step={self.step}, status={self.status!r}, config={one_line(self.config)})"
+            f"step={self.step}, status={self.status!r}, config={one_line(self.config)}"
+            f"{', diverged=True' * self.diverged})"
         )
 
 
@@ -130,7 +133,8 @@ def best(selection: Selection, metric: Key, rule: Rule) -> Best:
         # A step can be logged twice, and the value that won is the one to show.
         value = result[metric.name] = logged if logged == value or is_long_int else value
     config, logdir = from_json(unescape(config), exact), logdir and unescape(logdir)
-    return Best(selection.experiments[experiment_id], name, value, step, config, logdir, status, result)
+    ended_badly = id in diverged(selection.only([id]), [metric.name], rule.max_step)
+    return Best(selection.experiments[experiment_id], name, value, step, config, logdir, status, result, ended_badly)
 
 
 def lacking(selection: Selection, metric: Key, only_misspelt: bool = False) -> tuple[list[str], list[str]]:
@@ -224,7 +228,7 @@ def group_columns(groups: Sequence[Group], values: ByKey, reported: Reported) ->
     return columns | {
         "missing": np.array([group.expected for group in groups], dtype=np.int64) - own.n,
         "failed": np.array([group.failed for group in groups], dtype=np.int64),
-        "diverged": np.array([group.diverged for group in groups], dtype=np.int64),
+        "diverged": np.array([len(group.diverged) for group in groups], dtype=np.int64),
         "note": list(map("; ".join, caveats)),
     }
 

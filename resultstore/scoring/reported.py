@@ -23,10 +23,8 @@ def at_scored_steps(
 
     That is so where it has one step, or where later jobs logged it once training was over.
     """
-    conn, places = (
-        selection.conn,
-        {score.trial_id: (score.experiment_id, score.trial_id, score.step) for score in scores},
-    )
+    conn = selection.conn
+    places = {score.trial_id: (score.experiment_id, score.trial_id, score.step) for score in scores}
     logged = points.at_steps(conn, metric, places.values())
     query = of_summaries(selection, trials.c.id, trials.c.num_attempts, *summaries.c["last_attempt", "last_step"])
     training = {row.id: row for row in conn.execute(query.where(keys.c.name == scored.name))}
@@ -38,11 +36,14 @@ def at_scored_steps(
     found: dict[int, Any] = {id: values[-1][1] for id, values in logged.items() if values}
 
     lacking = selection.only(places.keys() - logged.keys())
-    request = series.Request([metric], max_step=max_step, numbers_only=True)
+    request = series.Request([metric], numbers_only=True)
     for batch in series.batches(conn, lacking.condition, request) if lacking.trial_ids else ():
         for id, rows in batch.by_trial():
             steps, attempts, end = batch.step[rows], batch.attempt[rows], training[id]
-            if steps.min() == steps.max() or (attempts.min() > end.last_attempt and steps.min() >= end.last_step):
+            is_no_curve = steps.min() == steps.max() or (
+                attempts.min() > end.last_attempt and steps.min() >= end.last_step
+            )
+            if is_no_curve and (max_step is None or steps.max() <= max_step):
                 *_, step, last = max(zip(attempts.tolist(), steps.tolist(), range(rows.start, rows.stop), strict=True))
                 found[id], places[id] = float(batch.columns[metric.name].numbers[last]), (*places[id][:2], step)
 

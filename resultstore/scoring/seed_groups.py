@@ -51,10 +51,10 @@ class Group:
         return [trial for trial in self.runs if trial.drawable]
 
     @property
-    def diverged(self) -> int:
-        """How many seeds did, finished or not, and have no other run that counts."""
-        sound = {trial.seed for trial in self.counted if not trial.diverged}
-        return len({trial.seed for trial in self.trials if trial.diverged} - sound)
+    def diverged(self) -> list[ScoredTrial]:
+        """A run of each seed that did, finished or not, unless a sound run of that seed counts."""
+        unsound = (runs for runs in self.seeds if runs[0].left_out or runs[0].diverged)
+        return [found for runs in unsound if (found := next((trial for trial in runs if trial.diverged), None))]
 
     @property
     def failed(self) -> int:
@@ -71,7 +71,7 @@ class Group:
         seeds = defaultdict(list)
         for trial in self.trials:
             caveat = (
-                "ran more than once, and the latest with a score counts"
+                "ran more than once, and the latest complete run counts"
                 if trial.left_out is Reason.REPEATED
                 else trial.reason
             )

@@ -49,8 +49,8 @@ class ScoredTrial:
 
     @property
     def drawable(self) -> bool:
-        """Whether its curves can stand for its seed in a mean. A divergence must break the line, finished or not."""
-        return self.diverged or self.left_out in (None, Reason.NO_SCORE, Reason.REPEATED)
+        """Whether its curves can stand for its seed in a mean. A NaN at its end is no score, and breaks the line."""
+        return self.left_out in (None, Reason.NO_SCORE, Reason.REPEATED)
 
     @property
     def reason(self) -> str:

@@ -1,11 +1,13 @@
 """`where`, `--where` and the dashboard's box take one condition."""
 
 import json
+import math
 from urllib.parse import parse_qs, urlencode
 
 import pytest
 
 from resultstore import ResultStoreError
+from resultstore.core import masking
 from tests.dashboard.conftest import api, served  # noqa: F401
 from tests.support import cli
 
@@ -16,7 +18,7 @@ from tests.support import cli
 def sweep(logger):
     for name, config, results in [
         ("a", {"lr": 0.001, "optimizer": "sgd", "seed": 1, "wd": 0, "aug": True, "rank": 8}, [0.99, 0.5]),
-        ("b", {"lr": 0.005, "optimizer": "adam", "seed": 2, "wd": 0.1, "aug": False, "rank": 4}, [0.95]),
+        ("b", {"lr": 0.005, "optimizer": "adam", "seed": 2, "wd": 0.123456, "aug": False, "rank": 4}, [0.95]),
         ("c", {"lr": 0.5, "optimizer": "Adagrad", "seed": 3, "batch size": 32}, [0.92]),
     ]:
         one = logger(name, {"data": "digits", **config}, tags={"baseline": ""} if name == "a" else {})
@@ -56,6 +58,7 @@ def test_condition_that_cannot_be_used_matches_nothing_and_says_why(store, sweep
         "lrr < 1": "Closest: 'lr'",
         "optimizer = adamw": "Closest: 'adam'",
         "lr < 0.01 and": "",
+        "lr<1 seed=1": "config/seed.*Join conditions with `and`",
     }.items():
         with pytest.raises(ResultStoreError, match=reason or None) as raised:
             store.trials(where=where)
@@ -89,9 +92,37 @@ def test_saved_view_of_the_release_before_chooses_the_trials_that_it_chose(store
         "trial/name!=a": "bc",
         "aug=True": "a",
         '"batch size">=32': "c",
+        "wd=0.1235": "b",  # As its cell showed it.
         "val/acc>0.94": "ab",  # Its score, which is the best value.
     }.items():
         store.save_view("old", urlencode({"scope": "best", "metric": "val/acc", "filter": terms, "logy": 1}))
         state = parse_qs(api.get("views").json()["old"])
         assert listed(api, state.pop("where")[0]) == expected, terms
         assert state == {"scope": ["best"], "metric": ["val/acc"], "logy": ["1"]}
+    store.save_view("old", urlencode({"filter": "trial/rank=1 sgd"}))
+    assert parse_qs(api.get("views").json()["old"]) == {
+        "where": ["search('sgd')"],
+        "brushes": ['["trial/rank", "range", 1, 1]'],
+    }
+
+
+def test_names_that_are_also_text_or_keywords(store, log, api):
+    log("a", [{"loss": 1, "val_loss": 2}], {"loss": "mse", "monitor": "val_loss", "case": 1})
+    log("b", [{"loss": 2, "val_loss": 1, "val_acc": math.nan}], {"loss": "mae", "monitor": "val_acc", "case": 2})
+    assert [listed(api, where) for where in ("monitor = val_loss", "loss < val_loss", "config/loss = mae")] == [
+        "a",
+        "a",
+        "b",
+    ]
+    assert api.post("../page/matching", json={"where": "cas"}).json()["completions"] == ['"case" ']
+    assert api.get("trials", params={"where": "diverged", "metric": "val_acc"}).json()["trials"]["name"] == ["b"]
+
+
+def test_box_suggests_no_secret_that_an_earlier_release_stored(log, api, monkeypatch):
+    with monkeypatch.context() as unmasked:
+        unmasked.setattr(masking.Masker, "value", lambda _, value, name="": value)
+        unmasked.setattr(masking.Masker, "config", lambda _, config: config)
+        log("a", [], {"password": "hunter2-correct"})
+    assert api.post("sql", json={"query": "SELECT length(text) FROM params"}).json()["rows"] == [[15]]
+    for typed in ("password = hunter", "password = "):
+        assert "hunter2" not in api.post("../page/matching", json={"where": typed}).text

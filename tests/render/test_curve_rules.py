@@ -13,15 +13,12 @@ def captions(chart):
     return " ".join(chart.to_dict()["title"]["subtitle"])
 
 
-def test_mean_breaks_where_a_seed_goes_nan_and_stays_broken_after_it_stops(store, log, logger):
+def test_mean_breaks_where_a_seed_goes_nan_and_stays_broken_after_it_stops(store, log):
     for seed, losses in enumerate([[1] * 4, [1] * 4]):
         log(f"s{seed}", [{"loss": loss} for loss in losses], {"seed": seed})
-    with pytest.raises(FloatingPointError), logger("worst", {"seed": 2}) as one:
-        for loss in (4, 4, math.nan):
-            one.on_result({"loss": loss})
-        raise FloatingPointError
+    log("worst", [{"loss": loss} for loss in (4, 4, math.nan)], {"seed": 2})
     chart = store.plot("loss", over="seed")
-    assert chart.data["y"][0] == [2, 2, None, None] and "Diverged: mean" in captions(chart)
+    assert chart.data["y"][0] == [2, 2, None, None] and "Diverged: worst" in captions(chart)
 
 
 def test_every_value_of_an_epoch_counts_for_one_trial_as_for_several(store, log):
@@ -95,3 +92,13 @@ def test_none_and_text_are_no_points_and_no_divergence(store, log):
     log("b", [{"loss": loss} for loss in (1, math.nan, 1)])
     chart = store.plot("loss")
     assert chart.data["y"].tolist() == [[3, 2], [1, None, 1]] and "Diverged" not in captions(chart)
+
+
+def test_seed_that_diverged_and_then_failed_is_named_and_in_no_mean(store):
+    fill(store, [trial("a", "x", 0, [{"acc": 0.9}]), trial("a", "x", 1, [{"acc": 0.1, "loss": math.nan}], "ERROR")])
+    chart = store.plot("acc", over="seed")
+    assert (
+        chart.data["y"][0] == [0.9]
+        and "Left out, ERROR: a-x-1" in captions(chart)
+        and "Diverged: a-x-1" in captions(chart)
+    )

@@ -84,7 +84,7 @@ def test_seed_that_ran_again_in_another_folder_is_refused_until_the_folder_is_ig
     with pytest.raises(ResultStoreError, match=r"ignore=\['log_dir'\]"):
         store.compare("score", "max", **AXES, select=select)
     cell = store.compare("score", "max", **AXES, select=select, ignore="log_dir").cells.iloc[0]
-    assert (cell["mean"], cell["note"]) == (3, "seed=0: ran more than once, and the latest with a score counts")
+    assert (cell["mean"], cell["note"]) == (3, "seed=0: ran more than once, and the latest complete run counts")
 
 
 def test_every_trial_is_counted_or_named_with_its_reason(store, log):

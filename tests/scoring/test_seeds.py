@@ -106,7 +106,7 @@ def test_seed_that_ran_twice_is_named(store, log):
     for name in "ab":
         log(name, [{"loss": 1}], {"seed": 0})
     assert store.top("loss", "min", over="seed")["note"].tolist() == [
-        "seed=0: ran more than once, and the latest with a score counts"
+        "seed=0: ran more than once, and the latest complete run counts"
     ]
 
 

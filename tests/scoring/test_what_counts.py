@@ -107,3 +107,17 @@ def test_memory_addresses_in_a_config_make_no_methods(store, log):
         log(f"s{seed}", [{"reward": seed}], config)
     (part,) = data_of(store.report())["parts"]
     assert dict(part["seeds"]["figures"])["n"] == [3] and not part["comparison"]["tables"]
+
+
+def test_max_step_does_not_make_a_curve_a_single_value(store, log):
+    log("a", [{"val": 1 / step} | ({"test": step} if step % 3 == 0 else {}) for step in range(1, 7)])
+    with pytest.warns(ResultStoreWarning, match="No trial logged 'test' at the step"):
+        assert store.top("val", "max", scope="best", report="test", max_step=4)["test"].isna().all()
+
+
+def test_ranked_metric_that_ends_in_nan_is_a_divergence_wherever_it_is_known(store, url, log):
+    log("a", [{"acc": 0.9}, {"acc": math.nan}])
+    assert store.best("acc", "max", scope="best").diverged and not store.trials()["diverged"].any()
+    assert "1 diverged" in cli("watch", "acc", "--mode=max", "-s", url).stdout
+    store.tag("a", {"objective": "acc:max"})
+    assert store.trials()["diverged"].all()

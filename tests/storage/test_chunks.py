@@ -127,7 +127,7 @@ def stopping_after(stretches, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(sealing, "seal_span", interrupted)
-        patch.setattr(backfill, "_TURN", 0)
+        patch.setattr(backfill, "_LOCKED", 0)
         patch.setattr(backfill, "_PAUSE", 0)
         yield
 

@@ -31,7 +31,7 @@ def trials(backend: Backend, asked: Listed) -> Response:
     return Response(backend.lists.remembered((asked, states), read), media_type="application/json")
 
 
-def matching(backend: Backend, asked: Chosen) -> Matching:
+def matching(backend: Backend, asked: Ranked) -> Matching:
     """A filter that cannot be used matches no trial, and says why."""
     typed = asked.where
     with backend.selected(Chosen(asked.experiment, asked.archived)) as selection:

@@ -133,7 +133,9 @@ export class App {
   #list() {
     const { board, counting, matching, state, source, version } = this;
     if (this.averages) counting.want(this.ranked, version, (asked) => source.counting(asked));
-    if (state.where) matching.want({ ...this.chosen, where: state.where }, version, (asked) => source.matching(asked));
+    // The ranked metric decides which trials have diverged.
+    const metric = /diverged/i.test(state.where) ? (board.value?.ranking?.metric ?? null) : null;
+    if (state.where) matching.want({ ...this.chosen, metric, where: state.where }, version, (asked) => source.matching(asked));
     else matching.forget();
     const { experiment } = this.chosen;
     const held = experiment.length && board.value?.experiments.some((name) => name !== experiment[0]) ? undefined : board.value;

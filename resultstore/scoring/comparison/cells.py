@@ -178,7 +178,7 @@ class _StudyBuilder:
         if len(runs) > 1 and len({run.score for run in runs}) == 1:
             caveats.append("every seed has the same score")
         drawn = [trial for trial in group.drawn if trial.diverged or not trial.left_out]
-        return Cell(runs, group.config, caveats, group.expected, group.diverged, drawn)
+        return Cell(runs, group.config, caveats, group.expected, len(group.diverged), drawn)
 
     def _budgets(self, task: Level, cells: dict[str, Cell]) -> str:
         """Note it in the cells whose trials did not all run as long as the task's longest, and name those."""

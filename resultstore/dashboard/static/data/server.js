@@ -78,7 +78,7 @@ export class Server {
     return (this.#board = old && answer.places ? changed(old, answer) : answer);
   }
 
-  /** @param {Chosen} asked @returns {Promise<Matching>} */
+  /** @param {Ranked} asked @returns {Promise<Matching>} */
   matching(asked) {
     return this.ask("page/matching", asked);
   }

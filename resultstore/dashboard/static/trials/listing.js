@@ -136,7 +136,8 @@ export class Listing {
     if (this.sorted ? this.sorted !== this.score : !ranking?.mode) return groups;
     const values = groups.map(({ rows }) => this.mean(rows).mean);
     const order = sorted([...groups.keys()], { values }, this.sorted ? state.descending : ranking?.mode === "max");
-    const tiers = groups.map(({ rows }, at) => (values[at] === null ? 2 : Number(!this.sorted && this.counted(rows).some((row) => this.diverged.has(row)))));
+    const diverged = new Set(this.counting.diverged);
+    const tiers = groups.map(({ rows }, at) => (values[at] === null ? 2 : Number(!this.sorted && rows.some((row) => diverged.has(trials.id[row])))));
     return order.sort((a, b) => tiers[a] - tiers[b]).map((place) => groups[place]);
   }
 }
