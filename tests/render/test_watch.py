@@ -61,7 +61,8 @@ def test_crowded_sweep_fits_the_terminal_and_says_what_is_not_shown(screen, log,
     assert max(map(cell_len, lines)) <= 80
     assert all(line.endswith(("▅", "█▁", "▁█")) for line in lines if "TERMINATED " in line)
     shown = sum(" TERMINATED " in line or " ERROR " in line for line in lines[1:])
-    assert lines[-3].startswith(f"Not shown: {27 - shown} trials; the config keys a_long_setting_")
+    assert lines[-4].startswith(f"Not shown: {27 - shown} trials; the config keys a_long_setting_")
+    assert lines[-3] == "1 trial did not log 'loss'."
     assert lines[-1] == r"[bold]x\x1b[2J: ValueError: no"
 
 
