@@ -327,7 +327,7 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     expect(page.locator("aside")).to_contain_text("25")
     assert asked == ["comparison", "importance"]
     update.first.click()
-    expect(adam.first).to_have_text("0.7700 ± 0.1")
+    expect(adam.first).to_have_text("0.770 ± 0.100")
 
     page.get_by_label("Select on").select_option("none")
     expect(page.locator(".study .problem")).to_contain_text("differ in 'lr'")
@@ -336,7 +336,7 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     expect(page.locator(".study").first).to_contain_text("did not count: lr")
     page.get_by_label("Ignore").select_option("config/lr")
     page.locator("aside input").first.fill("lr=1")
-    expect(adam).to_have_text(["0.8100 ± 0.01", "0.9100 ± 0.01"])
+    expect(adam).to_have_text(["0.810 ± 0.010", "0.910 ± 0.010"])
     page.get_by_label("Compare by").select_option("config/task")
     page.get_by_label("Compare across").select_option("config/method")
     expect(page.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
