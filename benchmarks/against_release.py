@@ -15,7 +15,7 @@ from figures import duration, verdict
 from tabulate import tabulate
 
 ROOT = Path(__file__).parent.parent.resolve()
-LATEST_RELEASE = "05e2a1d"
+FIRST_RELEASE, LATEST_RELEASE = "3d27763", "05e2a1d"
 MOST = 1.1
 
 # Results to a flush, and flushes to a turn. Each trial grows past several stretches, so sealing is in the means.
