@@ -10,7 +10,7 @@ from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.mounts import clock_lead
 from resultstore.ingest import lifecycle, naming
-from resultstore.journal.events import LATE, RUN, Batch, Started, now
+from resultstore.journal.events import CHILD, LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
 from resultstore.storage.models import Attempt, Experiment, Trial
 
@@ -72,6 +72,9 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
     skew = (started.skew or 0) + lead
     if trial is None:
         return skew
+    if started.kind == CHILD:  # It runs beside its parent, so its arrival tells nothing of their order.
+        parent_start = session.scalar(select(Attempt.started_at + Attempt.skew).where(Attempt.uid == started.joins))
+        return skew if parent_start is None else max(skew, parent_start + 1 - started.at)
     # A time in the future comes from a clock that was set during a run, and then only arrival can tell the order.
     future = now() + clock_lead(database.location.journal_folders[0]) + lead + 10**6
     rank = (started.provenance or {}).get("rank")

@@ -1,5 +1,6 @@
 """A name that exists, resuming, and ranks."""
 
+import copy
 import time
 from contextlib import contextmanager
 
@@ -250,6 +251,23 @@ def test_later_attempt_wins_whatever_its_clock_says(url, logger, options, expect
                 "TERMINATED",
                 {"by": "second"},
             )
+
+
+@pytest.mark.parametrize("options", [{"resume_from": 0}, {"if_exists": "replace"}])
+def test_restart_supersedes_a_worker_that_was_slow_to_reach_the_store(url, logger, store, options):
+    parent = logger(offline=True)
+    worker = copy.copy(parent)
+    worker.on_result({"x": 1}, 1)
+    time.sleep(1)
+    parent.on_result({"x": 2}, 2)
+    for log in (parent, worker):
+        log.recorder.journal.offline = False  # As when the store answers at last.
+        log.flush()
+    worker.close(), parent.close()
+    with logger(offline=True, **options) as restarted:
+        restarted.on_result({"x": 9}, 1)
+    Store.sync(url)
+    assert curve(store) == [[1, 9]]
 
 
 def test_rank_whose_clock_lags_is_still_a_sibling(rank, store):
