@@ -12,7 +12,7 @@ from resultstore.core.cells import TEXT, escape
 from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
 from resultstore.storage.models import Attempt, attachments, contents, settings
-from resultstore.storage.rows import result_at
+from resultstore.storage.rows import fetch, result_at
 from resultstore.storage.writing.packer import ResultBuffer
 from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 
@@ -105,12 +105,14 @@ def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
 
 def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:
     """A step's results, and the attachments that belong to the step itself."""
-    c = attachments.c
+    result, c = result_at(conn, trial_id, step, names), attachments.c
+    # Most steps have none, and building the full query would take a fifth of a pick's time.
+    if not fetch(conn, f"SELECT 1 FROM _rs_attachment WHERE trial_id = {trial_id} AND step = {step} LIMIT 1"):
+        return result
     own = {
         row.key: item
         for row, item in stored(conn, c.trial_id == trial_id, c.step == step, c.seq.is_(None), ~c.superseded)
     }
-    result = result_at(conn, trial_id, step, names)
     return result | {key: attachment for key, attachment in own.items() if key not in result}
 
 
