@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, update
 
-from resultstore.admin import access, merge, watermarks
+from resultstore.admin import access, lost_data, merge
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.sqlite import SQLiteDatabase
@@ -60,7 +60,7 @@ class Union:
         self.locations = locations
         self._folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
         self._states: dict[Location, object] = {}
-        self._watermarks: dict[Location, watermarks.Watermarks] = {}
+        self._watermarks: dict[Location, lost_data.Watermarks] = {}
         self._refreshing = threading.Lock()
         self.members = [_opened(location) for location in locations]
         path = Path(self._folder.name, DEFAULT_FILE).resolve()
@@ -99,8 +99,8 @@ class Union:
                 self._rebuild(timeout, warned)
 
     def _check(self, location: Location, conn: Connection) -> None:
-        current = watermarks.read(conn)
-        if watermarks.has_lost_data(conn, self._watermarks.get(location, {}), current):
+        current = lost_data.watermarks(conn)
+        if lost_data.has_lost_data(conn, self._watermarks.get(location, {}), current):
             raise _LostDataError
         self._watermarks[location] = current
 

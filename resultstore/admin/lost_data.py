@@ -23,7 +23,7 @@ _RISING = {
 Watermarks = dict[tuple[Any, ...], int]  # By the query's name and the row's identity.
 
 
-def read(conn: Connection) -> Watermarks:
+def watermarks(conn: Connection) -> Watermarks:
     return {(name, *row[:-1]): row[-1] for name, query in _RISING.items() for row in conn.execute(query)}
 
 
