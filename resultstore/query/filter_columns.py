@@ -146,12 +146,12 @@ class Columns:
 
     def shown_values(self, column: Column) -> list[Any]:
         """The distinct plain values to suggest, numbers first. A masked snapshot gives no secret."""
-        kind, _, name = column.path.partition("/")
-        by_id = (
-            {"config": config_values, "tag": tag_values}[kind](self.selection).get(name, {})
-            if kind in ("config", "tag")
-            else self.values(column)
-        )
+        if column.path.startswith(CONFIG_PREFIX):
+            by_id = self._configs.get(column.path.removeprefix(CONFIG_PREFIX), {})
+        elif column.path.startswith(TAG_PREFIX):
+            by_id = tag_values(self.selection).get(column.path.removeprefix(TAG_PREFIX), {})
+        else:
+            by_id = self.values(column)
         known = statuses.WORST_FIRST if column.path == "status" else ()
         held = {
             value for value in (*by_id.values(), *known) if type(value) in (str, int, float, bool) and value == value
