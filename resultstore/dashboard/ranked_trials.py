@@ -13,7 +13,7 @@ from sqlalchemy import Row
 from resultstore.core.text import printable
 from resultstore.dashboard.payloads import Column, Counting, Leaderboard, Ranking, Seeds, cell
 from resultstore.errors import InvalidValueError, warn
-from resultstore.query import key_tags, trial_list
+from resultstore.query import trial_list
 from resultstore.query.configs import described, digits_for
 from resultstore.query.divergence import diverged
 from resultstore.query.overview import PRUNED, pruned
@@ -24,7 +24,7 @@ from resultstore.scoring.defaults import Choice, axes, by_interest, choose
 from resultstore.scoring.scores import Rule, Score, scores
 from resultstore.scoring.seed_groups import Group, default_over
 from resultstore.scoring.table import ScoredTrials
-from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.names import CONFIG_PREFIX, OBJECTIVE_TAG
 
 _SCOPES = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
 
@@ -66,7 +66,7 @@ class RankedTrials:
         else:
             telling = by_interest(selection, self.tags) if asked.metrics is None else []
             # With thousands of keys, their order is too costly for `choose` to work out again.
-            first = telling[0] if telling and key_tags.OBJECTIVE not in self.tags else None
+            first = telling[0] if telling and OBJECTIVE_TAG not in self.tags else None
             choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode, self.tags)
         self.choice = choice
         self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
@@ -119,7 +119,7 @@ class RankedTrials:
         config, varying = config_values(selection), set(self.varying)
         experiments = {id: place for place, id in enumerate(dict.fromkeys(experiment_ids))}
         ranks = {id: rank for rank, id in enumerate(scored, start=1)}
-        ended_badly = diverged(selection, [self.choice.metric] if self.choice else [], self.asked.max_step)
+        ended_badly = diverged(selection, self.choice and self.choice.metric, self.asked.max_step)
         metric = find_metric(selection, self.choice.metric) if self.choice else None
 
         def column(kind: str, name: str, values: dict[int, Any], basis: str = "") -> Column:

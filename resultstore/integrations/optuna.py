@@ -12,6 +12,7 @@ from resultstore.db.location import StoreLocation, portable
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
 from resultstore.loggers.sql import SQLLogger
+from resultstore.storage.names import OBJECTIVE_TAG
 
 with needs_extra("optuna"):
     from optuna import Study, Trial, TrialPruned
@@ -98,7 +99,7 @@ def _objective_keys(study: Study) -> list[str]:
 
 def _tags(study: Study, trial: FrozenTrial) -> dict[str, str]:
     mode = "max" if study.directions[0] == StudyDirection.MAXIMIZE else "min"
-    tags = {"objective": f"{_objective_keys(study)[0]}:{mode}"}
+    tags = {OBJECTIVE_TAG: f"{_objective_keys(study)[0]}:{mode}"}
     return {**tags, "pruned": "yes"} if trial.state == TrialState.PRUNED else tags
 
 

@@ -2,26 +2,24 @@
 
 import math
 import sys
-from collections.abc import Iterable
 
 from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
 from resultstore.storage import series
+from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 
 
-def diverged(selection: Selection, ranked: Iterable[str] = (), max_step: int | None = None) -> dict[int, str]:
+def diverged(selection: Selection, ranked: str | None = None, max_step: int | None = None) -> dict[int, str]:
     """By trial id, a key that ends so. An `objective` tag names a ranked metric too. Only up to `max_step` counts."""
-    stated = "SELECT DISTINCT x.value FROM _rs_tag x JOIN _rs_trial t ON t.id = x.trial_id WHERE x.key = 'objective'"
-    objectives = [
-        unescape(tag).rpartition(":")[0]
-        for (tag,) in fetch(selection.conn, f"{stated} AND {selection.sql('t')}")
-        if tag
-    ]
-    named = "".join(
-        f" OR k.name = {dialect.literal(name)}" for name in (*ranked, selection.ranked, *objectives) if name
+    stated = fetch(
+        selection.conn,
+        "SELECT DISTINCT x.value FROM _rs_tag x JOIN _rs_trial t ON t.id = x.trial_id "
+        f"WHERE x.key = '{OBJECTIVE_TAG}' AND {selection.sql('t')}",
     )
+    objectives = [unescape(tag).rpartition(":")[0] for (tag,) in stated if tag]
+    named = "".join(f" OR k.name = {dialect.literal(name)}" for name in (ranked, selection.ranked, *objectives) if name)
     watched = f"NOT k.is_param AND (lower(k.name) LIKE '%loss%'{named})"
     # In this order, only the summaries of the watched keys are looked up.
     found = fetch(

@@ -9,9 +9,7 @@ from sqlalchemy import func, or_, select
 from resultstore.query.selection import Selection
 from resultstore.query.trials import ByKey
 from resultstore.storage.models import tags, trials
-from resultstore.storage.names import AXIS_TAG, GOAL_TAG
-
-OBJECTIVE = "objective"
+from resultstore.storage.names import AXIS_TAG, GOAL_TAG, OBJECTIVE_TAG
 
 
 def stated(tagged: ByKey, kind: str, keys: Iterable[str]) -> dict[str, Counter[str]]:
@@ -39,7 +37,7 @@ def goals(tagged: ByKey, keys: Iterable[str]) -> dict[str, str | None]:
 def directions(selection: Selection) -> list[tuple[str, str | None]]:
     """The tags that can decide a default ranking or axis, with their values, the commonest first."""
     c = tags.c
-    steering = or_(c.key == OBJECTIVE, c.key.startswith(GOAL_TAG), c.key.startswith(AXIS_TAG))
+    steering = or_(c.key == OBJECTIVE_TAG, c.key.startswith(GOAL_TAG), c.key.startswith(AXIS_TAG))
     query = select(c.key, c.value).join_from(tags, trials).where(selection.condition, steering, c.value.is_not(None))
     found = selection.conn.execute(query.group_by(c.key, c.value).order_by(c.key, func.count().desc(), c.value))
     return [(name, value) for name, value in found]

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from resultstore.query.key_tags import OBJECTIVE, goals, stated
+from resultstore.query.key_tags import goals, stated
 from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.trials import ByKey, tag_values
 from resultstore.scoring.scores import Rule
-from resultstore.storage.names import AXIS_TAG, RESULT_PREFIX
+from resultstore.storage.names import AXIS_TAG, OBJECTIVE_TAG, RESULT_PREFIX
 
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
 _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
@@ -56,7 +56,7 @@ def choose(selection: Selection, metric: str | None, mode: str | None, tagged: B
     if mode is not None:
         Rule.of(mode, "last", None)
     tagged = tag_values(selection) if tagged is None else tagged
-    counted = Counter(tag.rpartition(":")[::2] for tag in tagged.get(OBJECTIVE, {}).values())
+    counted = Counter(tag.rpartition(":")[::2] for tag in tagged.get(OBJECTIVE_TAG, {}).values())
     objectives = [objective for objective, _ in counted.most_common() if objective[1] in ("min", "max")]
     if metric is not None:
         name = find_metric(selection, metric).name

@@ -133,7 +133,7 @@ def best(selection: Selection, metric: Key, rule: Rule) -> Best:
         # A step can be logged twice, and the value that won is the one to show.
         value = result[metric.name] = logged if logged == value or is_long_int else value
     config, logdir = from_json(unescape(config), exact), logdir and unescape(logdir)
-    ended_badly = id in diverged(selection.only([id]), [metric.name], rule.max_step)
+    ended_badly = id in diverged(selection.only([id]), metric.name, rule.max_step)
     return Best(selection.experiments[experiment_id], name, value, step, config, logdir, status, result, ended_badly)
 
 
@@ -172,7 +172,7 @@ def top_trials(selection: Selection, metric: Key, rule: Rule, n: int | None, rep
     }
     chosen = selection.conn.scalar(select(func.count()).select_from(trials).where(selection.condition))
     notes, warnings = lacking(selection, metric) if len(ranked) != chosen else ([], [])
-    ended_badly = diverged(selection.only(ids), [metric.name], rule.max_step)
+    ended_badly = diverged(selection.only(ids), metric.name, rule.max_step)
     notes += [
         f"{one.trial} diverged: {ended_badly[one.trial_id]} ended in NaN or an infinity."
         for one in shown

@@ -72,7 +72,7 @@ class ScoredTrials:
         scored = {
             one.trial_id: one for one in (scores(selection, metric, rule) if metric else ()) if math.isfinite(one.value)
         }
-        ended_badly = diverged(selection, [metric.name] if metric else [], rule.max_step)
+        ended_badly = diverged(selection, metric and metric.name, rule.max_step)
         self.trials = [
             ScoredTrial(id, selection.experiments[experiment], name, status, step, scored.get(id), id in ended_badly)
             for id, experiment, name, status, _, _, step, _ in map(tuple, trial_rows(selection))

@@ -12,6 +12,7 @@ CONFIG_PREFIX = "config/"
 TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
+OBJECTIVE_TAG = "objective"  # Its value is `<metric>:<mode>`.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.
 ARCHIVED, DIVERGED = "archived", "diverged"
 ERROR_FILE = "error.txt"

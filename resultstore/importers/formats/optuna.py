@@ -16,6 +16,7 @@ from resultstore.importers.parsers.databases import columns, rows_by, summaries
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Bookmark, Failure, Row, Run, microseconds
+from resultstore.storage.names import OBJECTIVE_TAG
 
 LOOKS_FOR = "Optuna studies (SQLite)"
 TABLES = frozenset({"studies", "trials", "trial_params"})
@@ -94,7 +95,7 @@ class _Storage:
     def _objective_tag(self, study_id: int) -> dict[str, str | None]:
         directions = self.directions[study_id]
         mode = next((_MODES.get(row.get("direction", "")) for row in directions if row.get("objective") == 0), None)
-        return {"objective": f"{self._metric_names(study_id, len(directions))[0]}:{mode}"} if mode else {}
+        return {OBJECTIVE_TAG: f"{self._metric_names(study_id, len(directions))[0]}:{mode}"} if mode else {}
 
     def _time(self, text: str | None) -> int | None:
         return microseconds(datetime.fromisoformat(text).replace(tzinfo=self.zone).timestamp()) if text else None

@@ -162,7 +162,7 @@ class _StudyBuilder:
     def _with_reported(self, chosen: list[Group]) -> list[Group]:
         """Once configs are chosen, their trials need the compared metric too, and it must not have diverged."""
         if self._selector.name != self._metric.name:
-            ended_badly = diverged(self._selection, [self._metric.name], self._rule.max_step)
+            ended_badly = diverged(self._selection, self._metric.name, self._rule.max_step)
             for trial in (trial for group in chosen for trial in group.trials):
                 trial.diverged |= trial.id in ended_badly
                 if not trial.left_out and trial.id not in self._values:
