@@ -1,10 +1,17 @@
-"""Add the stamps of references, and settings. Format 0002's releases go on writing to such a store."""
+"""Add references' stamps, settings and trials' histories. Format 0002's releases go on writing to such a store."""
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0003"
 down_revision = "0002"
+
+ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def owner(table: str, column: str, parent: str) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
+    key = sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"{table}_{column}_fk", ondelete="CASCADE")
+    return sa.Column(column, ID, nullable=False), key
 
 
 def upgrade() -> None:
@@ -14,5 +21,59 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name", name="_rs_setting_pk"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "_rs_opening",
+        *owner("_rs_opening", "attempt_id", "_rs_attempt"),
+        sa.Column("if_exists", sa.Text()),
+        sa.Column("stated_role", sa.Text()),
+        sa.Column("joins", sa.Text()),
+        sa.Column("job", sa.Text()),
+        sa.Column("request", sa.LargeBinary()),
+        sa.Column("later_config", sa.LargeBinary()),
+        sa.Column("counted_until", ID),
+        sa.Column("resumed_at", ID),
+        sa.Column("finals", sa.LargeBinary()),
+        sa.Column("keys", sa.LargeBinary()),
+        sa.Column("keys_until", ID),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("generation", ID, nullable=False),
+        sa.Column("redoes", sa.LargeBinary()),
+        sa.Column("follows", ID, nullable=False),
+        sa.PrimaryKeyConstraint("attempt_id", name="_rs_opening_pk"),
+    )
+    op.create_table(
+        "_rs_supersession",
+        sa.Column("id", ID, nullable=False),
+        *owner("_rs_supersession", "trial_id", "_rs_trial"),
+        sa.Column("step", ID, nullable=False),
+        sa.Column("seq", ID),
+        sa.Column("attachment_id", ID),
+        sa.Column("whole_seq", ID),
+        sa.Column("by_attempt_id", ID, nullable=False),
+        sa.Column("at", ID, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="_rs_supersession_pk"),
+    )
+    op.create_index("_rs_supersession_trial_id_ix", "_rs_supersession", ["trial_id", "step", "seq"])
+    op.create_table(
+        "_rs_fork",
+        *owner("_rs_fork", "trial_id", "_rs_trial"),
+        sa.Column("parent_attempt", sa.Text()),
+        sa.Column("parent_name", sa.Text(), nullable=False),
+        sa.Column("is_source_id", sa.Boolean(), nullable=False),
+        sa.Column("step", ID, nullable=False),
+        sa.Column("at", ID, nullable=False),
+        sa.PrimaryKeyConstraint("trial_id", name="_rs_fork_pk"),
+    )
+    op.create_index("_rs_fork_parent_attempt_ix", "_rs_fork", ["parent_attempt"])
+    op.create_table(
+        "_rs_attempt_tag",
+        *owner("_rs_attempt_tag", "trial_id", "_rs_trial"),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("attempt_id", ID, nullable=False, autoincrement=False),
+        sa.Column("value", sa.Text()),
+        sa.Column("updated_at", ID, nullable=False),
+        sa.PrimaryKeyConstraint("trial_id", "key", "attempt_id", name="_rs_attempt_tag_pk"),
         sqlite_with_rowid=False,
     )

@@ -18,7 +18,7 @@ from resultstore.db.database import Database
 from resultstore.db.location import Location
 from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
-from resultstore.storage import contents, views
+from resultstore.storage import contents, generations, views
 from resultstore.storage.chunks import results
 from resultstore.storage.models import attachments, experiments, summaries, trials
 from resultstore.storage.rows import StoredResult, key_names, live_results
@@ -95,14 +95,14 @@ def _wrong_summaries(conn: Connection) -> Iterator[str]:
 def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, str]) -> Iterator[str]:
     computed: defaultdict[int, Tally] = defaultdict(Tally)
     count, differs = 0, None
-    copies = _copies(conn, trial.id, names)
+    copies, order = _copies(conn, trial.id, names), generations.of_trials(conn, [trial.id])[trial.id]
     try:
         for result in live_results(conn, trial.id):
             count += 1
             if differs is None and not _is_copy(next(copies, None), result):
                 differs = count
             for position, value in result.values.items():
-                computed[position].add_value(result.attempt, result.step, to_cell(value))
+                computed[position].add_value(order[result.attempt], result.step, result.attempt, to_cell(value))
     except (RuntimeError, ValueError, TypeError):
         yield f"result {count + 1} cannot be read"
         return

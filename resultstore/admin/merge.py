@@ -10,7 +10,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, func, insert, select, update
 
 from resultstore.admin import large_files
-from resultstore.admin.replay import Stream, trial_events
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
 from resultstore.core.text import unused_name
@@ -20,6 +19,7 @@ from resultstore.errors import InvalidValueError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
+from resultstore.ingest.replay import Stream, trial_events
 from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage.equal_configs import masked_digest
@@ -65,7 +65,7 @@ def merge(
             large_files.copy_in(target, large)
             stream = _all_events(selection, applied, _target_uids(selection, target, applied))
             stream = _without_false_crashes(stream, heard, waiting_journals(target.location))
-            for _, outcome in apply_stream(applier, stream, store_timeout()):
+            for _, outcome in apply_stream(applier, stream, store_timeout(), copied=True):
                 report.results += outcome.new_results
                 touched.add(outcome.experiment)
             # Again: deleting another trial meanwhile may have removed a shared file.

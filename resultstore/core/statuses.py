@@ -1,4 +1,4 @@
-"""The statuses of trials and attempts, and when silence counts as a crash."""
+"""The statuses of trials and attempts, the roles of attempts, and when silence counts as a crash."""
 
 PENDING = "PENDING"
 RUNNING = "RUNNING"
@@ -9,6 +9,9 @@ INTERRUPTED = "INTERRUPTED"
 CRASHED = "CRASHED"
 
 WORST_FIRST = (ERROR, CRASHED, INTERRUPTED, RUNNING, PAUSED, PENDING, TERMINATED)
+END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
+
+TRAINING, FOLLOW_UP = "training", "follow-up"
 
 HEARTBEAT_SECONDS = 30
 STALE_MICROSECONDS = 300 * 10**6

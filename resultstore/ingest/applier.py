@@ -1,29 +1,42 @@
 """Apply batches of events to a store. Nothing else inserts results."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
-from sqlalchemy.orm import Session
+from sqlalchemy import Connection, bindparam, exists, null, or_, select
+from sqlalchemy.orm import Session, aliased
 
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import ResultStoreError, StoreUnavailableError
-from resultstore.ingest import attempts, edits, naming
+from resultstore.ingest import attempts, edits, forks, naming, withdrawal
+from resultstore.ingest.batching import batched
+from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import UNNUMBERED, Batch, Numbered, Started
+from resultstore.journal.events import RUN, UNNUMBERED, Batch, Ended, Event, Numbered, Started
 from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
-from resultstore.storage.models import Attempt, Experiment, Trial
+from resultstore.storage.models import Attempt, Edit, Experiment, Opening, Trial
 from resultstore.storage.writing.supersession import count_results
 
 _CACHED = 256
-_KNOWN = (
-    select(Experiment, Trial, Attempt).join_from(Attempt, Trial).join(Experiment).where(Attempt.uid == bindparam("uid"))
+_OTHER = aliased(Attempt)
+_HAS_COMPANY = or_(
+    exists().where(_OTHER.trial_id == Trial.id, _OTHER.id != Attempt.id),
+    exists().where(Edit.trial_id == Trial.id, is_status_edit()),
 )
+_KNOWN, _KNOWN_IN_0002 = (
+    select(Experiment, Trial, Attempt, opening, _HAS_COMPANY)
+    .join_from(Attempt, Trial)
+    .join(Experiment)
+    .where(Attempt.uid == bindparam("uid"))
+    for opening in (Opening, null())
+)
+_KNOWN = _KNOWN.outerjoin(Opening, Opening.attempt_id == Attempt.id)
 _LOCK_TRIAL = (
     select(Trial.id).join(Attempt).where(Attempt.uid == bindparam("uid")).with_for_update(key_share=True, of=Trial)
 )
@@ -39,6 +52,14 @@ class Outcome(NamedTuple):
     applied: int = 0
     base_step: int | None = None
     previous_step: int | None = None
+
+
+class _Known(NamedTuple):
+    experiment: Experiment
+    trial: Trial
+    attempt: Attempt
+    opening: Opening | None
+    has_company: bool  # The trial has another attempt, or a status that a user set.
 
 
 class StoreBehindError(StoreUnavailableError):
@@ -60,6 +81,8 @@ class Applier:
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
         self._tried_views: dict[str, int] = {}  # The key revision at which each refresh was last tried.
         self._view_problems: list[str] = []
+        self._is_recorded = True  # False for a store of format 0002, which has no place for openings.
+        self._finals: dict[str, object] = {}  # For such a store, each attempt's `Opening.finals`.
 
     def apply(self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = ()) -> list[Outcome]:
         """Apply each batch wholly or not at all.
@@ -128,7 +151,9 @@ class Applier:
         try:
             with self.database.write(timeout) as conn, Session(conn, autoflush=False) as session:
                 begun = True
-                if not versions.is_usable(versions.checked_version(conn, str(self.database.location))):
+                version = versions.checked_version(conn, str(self.database.location))
+                self._is_recorded = version != "0002"
+                if not versions.is_usable(version):
                     raise StoreUnavailableError(f"{self.database.location} was replaced by a store of an older format.")
                 yield session
                 while self._stale_views and dialect.is_sqlite(conn):
@@ -142,34 +167,95 @@ class Applier:
         self.database.allow_fork()
 
     def apply_in(self, session: Session, batch: Batch, awaited: bool = False) -> Outcome:
-        if not dialect.is_sqlite(session.connection()):
-            session.execute(_LOCK_TRIAL, {"uid": batch.attempt})
-        known = session.execute(_KNOWN, {"uid": batch.attempt}).first()
-        first, notice = batch.events[0][1], None
-        if batch.after is not None and (not known or known[2].applied < batch.after):
-            had = count_results(session.connection(), known[1].id, known[2].id) if known else 0
-            raise StoreBehindError(batch.attempt, had, known[2].applied if known else 0)
-        if known:
-            experiment, trial, attempt = known
-        elif isinstance(first, Started):
+        known, first = self._find(session, batch.attempt), batch.events[0][1]
+        if batch.after is not None and (not known or known.attempt.applied < batch.after):
+            had = count_results(session.connection(), known.trial.id, known.attempt.id) if known else 0
+            raise StoreBehindError(batch.attempt, had, known.attempt.applied if known else 0)
+        if not known and isinstance(first, Started):
             if first.parent and first.joins and not first.settled:  # A child can be first to reach the store.
                 self.apply_in(session, Batch(first.joins, [(UNNUMBERED, Started(*first.parent))], batch.live))
-            experiment, trial, attempt, notice = attempts.start(self.database, session, batch, first, awaited)
+            if (first.role or first.fork_from) and len(batch.events) > 1:  # It may leave its trial as soon as it opens.
+                opened = self.apply_in(session, batch._replace(events=batch.events[:1]), awaited)
+                return self.apply_in(session, batch)._replace(notice=opened.notice)
+            attempts.lock_names(session.connection(), first)
+        with ExitStack() as files:
+            is_delayed = self._is_recorded and not (batch.live or batch.copied)
+            waiting = self._make_way(session, first, files) if is_delayed and not known else []
+            update, outcome = self._update(session, batch, known, awaited)
+            leaving = update.leaving
+            if not leaving and is_delayed and any(type(event) is Ended for _, event in batch.events):
+                leaving = withdrawal.counted_from_too_early(update.history)
+            if leaving:
+                waiting += withdrawal.withdraw(update.history, leaving, bool(update.leaving), self._sealer, files)
+            self._place_again(session, waiting, files)
+        if self._is_recorded and not known and not batch.live:
+            forks.link_waiting(session)
+        if waiting and (moved := self._find(session, batch.attempt)):
+            return _outcome(*moved[:3])._replace(new_results=outcome.new_results, notice=outcome.notice)
+        return outcome
+
+    def _find(self, session: Session, uid: str) -> _Known | None:
+        is_shared = not dialect.is_sqlite(session.connection())
+        while True:
+            locked = session.scalar(_LOCK_TRIAL, {"uid": uid}) if is_shared else None
+            found = session.execute(_KNOWN if self._is_recorded else _KNOWN_IN_0002, {"uid": uid}).first()
+            # While the lock was awaited, the attempt may have left that trial.
+            if not is_shared or not found or found[1].id == locked:
+                return found and _Known(*found)
+            session.expunge_all()
+
+    def _make_way(self, session: Session, started: Event, files: ExitStack) -> list[withdrawal.Withdrawn]:
+        if (
+            type(started) is not Started
+            or started.skew is None
+            or started.kind != RUN
+            or started.joins
+            or started.settled
+        ):
+            return []
+        skew = started.skew + self.database.clock_lead(session.connection())
+        found = withdrawal.overtaking(session, started, skew)
+        return [one for overtaken in found for one in withdrawal.withdraw(*overtaken, False, self._sealer, files)]
+
+    def _place_again(self, session: Session, waiting: list[withdrawal.Withdrawn], files: ExitStack) -> None:
+        while waiting:
+            waiting.remove(launch := min(waiting, key=lambda launch: launch.start))
+            for batch in itertools.chain.from_iterable(batched(launch)):
+                update, _ = self._update(session, batch, self._find(session, batch.attempt), False)
+            if update.leaving and not launch.is_rerun:
+                again = withdrawal.withdraw(update.history, update.leaving, True, self._sealer, files)
+                again[0].afterwards += launch.afterwards
+                waiting += again
+                continue
+            for uid, seq, event in launch.afterwards:
+                self._update(session, Batch(uid, [(seq, event)]), self._find(session, uid), False)
+
+    def _update(
+        self, session: Session, batch: Batch, known: _Known | None, awaited: bool
+    ) -> tuple[TrialUpdate, Outcome]:
+        first, notice = batch.events[0][1], None
+        if known:
+            experiment, trial, attempt, stored, has_company = known
+            opening = opening_of(attempt, stored)
+        elif isinstance(first, Started):
+            experiment, trial, opening, notice = attempts.start(
+                self.database, session, batch, first, awaited, self._is_recorded
+            )
+            attempt, has_company = opening.attempt, bool(trial.config_number)
         else:
             raise LookupError(f"the store has no attempt {batch.attempt}")
-        update = TrialUpdate(
-            session,
-            *(experiment, trial, attempt),
-            self._keys[experiment.uid],
-            self._summaries[trial.id],
-            self._sealer,
-        )
+        if not self._is_recorded:
+            opening.finals = self._finals.get(attempt.uid)
+        history = History(session, trial, opening, self._is_recorded, not has_company)
+        caches = self._keys[experiment.uid], self._summaries[trial.id], self._sealer
+        update = TrialUpdate(history, experiment, *caches, batch.copied)
         if not known and isinstance(first, Started):
             update.begin(first)
         if batch.origin and attempt.applied < batch.origin[0]:
             attempt.previous_step = batch.origin[1]
-        before = trial.last_seq
         update.apply(batch.events)
+        if not self._is_recorded and opening.finals:
+            self._finals[attempt.uid] = opening.finals
         for edit in update.edits:
             source, experiment = experiment, edits.apply(session, experiment, trial, attempt, edit)
             if experiment is not source:  # The trial's keys have other positions in the new experiment.
@@ -177,10 +263,13 @@ class Applier:
         revision = experiment.key_revision
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
             self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
-        return Outcome(
-            *(experiment.name, trial.name, trial.last_seq - before, notice, update.restart),
-            *(trial.uid, attempt.applied, attempt.base_step, attempt.previous_step),
-        )
+        outcome = _outcome(experiment, trial, attempt)
+        return update, outcome._replace(new_results=update.new_results, notice=notice, restart=update.restart)
+
+
+def _outcome(experiment: Experiment, trial: Trial, attempt: Attempt) -> Outcome:
+    steps = attempt.base_step, attempt.previous_step
+    return Outcome(experiment.name, trial.name, 0, None, None, trial.uid, attempt.applied, *steps)
 
 
 def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> list[str]:

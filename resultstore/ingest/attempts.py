@@ -2,30 +2,36 @@
 
 import os
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.orm import Session
 
-from resultstore.core.statuses import PENDING, RUNNING, TERMINATED
+from resultstore.core.statuses import FOLLOW_UP, PENDING, RUNNING, TERMINATED
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.mounts import clock_lead
-from resultstore.ingest import lifecycle, naming
+from resultstore.ingest import forks, lifecycle, naming, openings
+from resultstore.ingest.history import opening_of
 from resultstore.journal.events import CHILD, LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
-from resultstore.storage.models import Attempt, Experiment, Trial
+from resultstore.storage.models import Attempt, Experiment, Opening, Trial
 
 PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
 
 
 def start(
-    database: Database, session: Session, batch: Batch, started: Started, awaited: bool
-) -> tuple[Experiment, Trial, Attempt, str | None]:
-    """Create an attempt. Returns (experiment, trial, attempt, notice for the user)."""
+    database: Database, session: Session, batch: Batch, started: Started, awaited: bool, is_recorded: bool
+) -> tuple[Experiment, Trial, Opening, str | None]:
+    """Create an attempt. Returns (experiment, trial, the attempt's opening, notice for the user)."""
     conn, uid = session.connection(), batch.attempt
-    dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
-    if started.settled:
-        dialect.lock_name(conn, f"resultstore uid {started.settled[0]}")
-    choice = naming.choose(session, uid, started, awaited)
+    choice, locked = naming.choose(session, uid, started, awaited), None
+    while choice.trial not in (None, locked) and not dialect.is_sqlite(conn):
+        # While the lock was awaited, the launch that this attempt belongs to may have left the trial.
+        locked = (
+            session.get(Trial, choice.trial.id, with_for_update={"key_share": True}, populate_existing=True)
+            if choice.trial
+            else None
+        )
+        choice = naming.choose(session, uid, started, awaited)
     trial = choice.trial
     if trial is None:
         experiment = experiment_named(session, choice.experiment or started.experiment)
@@ -33,21 +39,17 @@ def start(
         session.add(trial)
         session.flush()
     else:
-        if not dialect.is_sqlite(conn):
-            session.refresh(trial, with_for_update={"key_share": True})
         experiment = session.get_one(Experiment, trial.experiment_id)
     is_late = started.kind == LATE
     trial.num_attempts += not is_late
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir
     provenance, copied = started.provenance or {}, started.copied or {}
-    skew = (
-        copied.get("skew", 0) if started.skew is None else _skew(database, session, choice.trial, started, batch.live)
-    )
+    skew = copied.get("skew", 0) if started.skew is None else _skew(database, session, choice.trial, started, batch)
     attempt = Attempt(
         uid=uid,
         trial_id=trial.id,
-        number=_late_attempt_number(session, trial, started) if is_late else trial.num_attempts,
+        number=_late_attempt_number(session, trial, started, is_recorded) if is_late else trial.num_attempts,
         kind=started.kind,
         applied=0,
         status=TERMINATED if is_late else RUNNING,
@@ -63,10 +65,24 @@ def start(
     attempt.resume_cuts = copied.get("resume_cuts", attempt.resume_cuts)
     session.add(attempt)
     session.flush()
-    return experiment, trial, attempt, choice.notice
+    if started.fork_from and attempt.previous_step is None:
+        attempt.previous_step = started.fork_from[1]
+    stored = openings.new(attempt, started, not trial.config_number) if is_recorded else None
+    if stored:
+        session.add(stored)
+        session.flush()
+    if is_recorded:
+        forks.add(session, trial, attempt, started)
+    return experiment, trial, opening_of(attempt, stored), choice.notice
 
 
-def _skew(database: Database, session: Session, trial: Trial | None, started: Started, live: bool) -> int:
+def lock_names(conn: Connection, started: Started) -> None:
+    dialect.lock_name(conn, f"resultstore trial {started.experiment}/{started.trial}")
+    if started.settled:
+        dialect.lock_name(conn, f"resultstore uid {started.settled[0]}")
+
+
+def _skew(database: Database, session: Session, trial: Trial | None, started: Started, batch: Batch) -> int:
     """What to add to a logger's times to put them in order with the times of the trial's other attempts."""
     lead = database.clock_lead(session.connection())
     skew = (started.skew or 0) + lead
@@ -81,16 +97,27 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
     for other in session.scalars(select(Attempt).where(Attempt.trial_id == trial.id)):
         # Another rank may have run at the same time, and only been quicker to reach the store.
         may_be_sibling = None not in (rank, other.rank) and rank != other.rank
-        if (heard := lifecycle.last_heard(other)) > future or (live and not may_be_sibling):
+        # This one may have waited for the store while a later launch got in.
+        began_later = other.uid > batch.attempt and lifecycle.start(other) > started.at + skew
+        if (heard := lifecycle.last_heard(other)) > future or (batch.live and not may_be_sibling and not began_later):
             skew = max(skew, heard + 1 - started.at)
     return skew
 
 
-def _late_attempt_number(session: Session, trial: Trial, late: Started) -> int:
-    """The number of the attempt that a late result adds to: the attempt in `joins`, else the latest with results."""
+def _late_attempt_number(session: Session, trial: Trial, late: Started, is_recorded: bool) -> int:
+    """The number of the attempt that a late result adds to: the attempt in `joins`, else the latest that trained."""
     if late.joins:
         return session.scalar(select(Attempt.number).where(Attempt.uid == late.joins)) or 0
-    return trial.last_attempt or trial.num_attempts
+    if not is_recorded or trial.num_attempts == 1:
+        return trial.last_attempt or trial.num_attempts
+    in_generation = func.coalesce(Opening.generation, Attempt.number) == trial.last_attempt
+    query = (
+        select(Attempt.number)
+        .outerjoin(Opening)
+        .where(Attempt.trial_id == trial.id, Attempt.kind != LATE, in_generation)
+    )
+    best_first = Opening.role.is_not_distinct_from(FOLLOW_UP), Attempt.base_step.is_(None), Attempt.number.desc()
+    return session.scalar(query.order_by(*best_first).limit(1)) or trial.num_attempts
 
 
 def experiment_named(session: Session, name: str) -> Experiment:

@@ -1,5 +1,6 @@
 """Store a trial's configs, its current parameters and their history."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from resultstore.core.masking import Masker
 from resultstore.core.packing import unpack
 from resultstore.core.values import flatten
 from resultstore.db import dialect
-from resultstore.journal.events import merged
+from resultstore.journal.events import UNNUMBERED, merged
 from resultstore.storage.models import Attempt, Trial, configs, edits, param_changes, params
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -82,7 +83,34 @@ def store(
     )
     if trial.config_number > len(config_rows):
         conn.execute(delete(params).where(params.c.trial_id == trial.id))
-    dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in current.items()])
+    _insert_params(conn, trial, current, position)
+
+
+def remove_attempts(conn: Connection, trial: Trial, rest: Sequence[Attempt], positions_of: PositionsOf) -> None:
+    """Leave the configs as these attempts and the user's corrections have made them."""
+    c, kept = configs.c, {attempt.id: attempt for attempt in rest}
+    stored = conn.execute(select(configs).where(c.trial_id == trial.id).order_by(c.number)).all()
+    if not (later := list(itertools.dropwhile(lambda row: row.attempt_id in kept, stored))):
+        return
+    trial.config_number = later[0].number - 1
+    conn.execute(delete(configs).where(c.trial_id == trial.id, c.number > trial.config_number))
+    changes = param_changes.c.trial_id == trial.id, param_changes.c.config_number > trial.config_number
+    conn.execute(delete(param_changes).where(*changes))
+    conn.execute(delete(params).where(params.c.trial_id == trial.id))
+    current = _cells(current_config(conn, trial) or {})
+    _insert_params(conn, trial, current, positions_of({name: cell.kind for name, cell in current.items()}))
+    for row in later:
+        if row.event == CORRECTED:
+            correct(conn, trial, rest[0], row.logged_at, positions_of)
+        elif row.attempt_id in kept:
+            change = Change(row.event, row.logged_at, row.from_step, from_json(row.json, row.exact), adds=False)
+            store(conn, trial, kept[row.attempt_id], [change], positions_of)
+    if not trial.config_number:
+        store(conn, trial, rest[0], [Change(UNNUMBERED, rest[0].started_at, 0, {}, adds=False)], positions_of)
+
+
+def _insert_params(conn: Connection, trial: Trial, cells: Mapping[str, Cell], position: Mapping[str, int]) -> None:
+    dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in cells.items()])
 
 
 def correct(conn: Connection, trial: Trial, attempt: Attempt, at: int, positions_of: PositionsOf) -> None:

@@ -4,8 +4,9 @@ Attempts are put in order by the store's clock, which is an attempt's own clock 
 """
 
 import json
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from resultstore.core.statuses import CRASHED, HEARTBEAT_SECONDS, STALE_MICROSECONDS, WORST_FIRST
 from resultstore.core.values import MAX_EXACT_INT
@@ -16,16 +17,55 @@ from resultstore.storage.writing.supersession import EVERY_KEY, Cut
 _EVERY_STEP = -MAX_EXACT_INT - 1
 _MISSED_HEARTBEATS = 3 * HEARTBEAT_SECONDS * 10**6
 
+Stops = dict[Attempt, float]
 
-def settle_status(trial: Trial, attempts: Sequence[Attempt], now: int) -> None:
+
+def settle_status(trial: Trial, runs: Sequence[Attempt], ranks: Collection[Attempt], now: int) -> None:
     """Set the status as it is now, and as it will be if no more heartbeats come."""
-    runs = [attempt for attempt in attempts if attempt.kind == RUN]
-    if not runs:
-        return
-    trial.started_at = min(runs, key=_start).started_at
-    trial.status = _status(runs, now - STALE_MICROSECONDS)
+    trial.status = status(runs, ranks, now - STALE_MICROSECONDS)
     trial.heartbeat_at = max((run.heartbeat_at for run in runs if run.ended_at is None), default=None)
-    trial.silent_status = trial.status if trial.heartbeat_at is None else _status(runs, trial.heartbeat_at + 1)
+    trial.silent_status = trial.status if trial.heartbeat_at is None else status(runs, ranks, trial.heartbeat_at + 1)
+
+
+def status(runs: Sequence[Attempt], ranks: Collection[Attempt], silent_before: int) -> str:
+    """The worst status among the latest attempt, the `ranks` of its launch, and those that overlap it."""
+    latest = max(runs, key=lambda run: (start(run), run.number))
+    statuses = []
+    for run in runs:
+        silent = run.ended_at is None and run.heartbeat_at < silent_before
+        concurrent = last_heard(run) > start(latest) if silent else overlaps(run, latest)
+        if run is latest or run in ranks or (concurrent and not _replaced(run, latest)):
+            statuses.append(CRASHED if silent else run.status)
+    return min(statuses, key=WORST_FIRST.index)
+
+
+def start(attempt: Attempt) -> int:
+    return attempt.started_at + attempt.skew
+
+
+def stops(attempts: Sequence[Attempt]) -> Stops:
+    """When each attempt stopped, or infinity. They are given in the order in which they started.
+
+    One that died where no recovery could see it has stopped once it has missed heartbeats, or its rank starts again.
+    """
+    now = max(map(last_heard, attempts), default=0)
+    latest_of_rank = {attempt.rank: attempt for attempt in attempts if attempt.kind == RUN}
+    found: Stops = {}
+    for attempt in attempts:
+        again = latest_of_rank.get(attempt.rank, attempt)
+        if attempt.ended_at is not None:
+            found[attempt] = attempt.ended_at + attempt.skew
+        elif last_heard(attempt) < now - _MISSED_HEARTBEATS or (again is not attempt and _replaced(attempt, again)):
+            found[attempt] = last_heard(attempt)
+        else:
+            found[attempt] = math.inf
+    return found
+
+
+def stopped_before(earlier: Attempt, later: Attempt, stops: Stops) -> bool:
+    """A late addition needs no entry in `stops`."""
+    stop = stops.get(earlier, start(earlier))
+    return stop <= start(later) and (start(earlier), earlier.id) < (start(later), later.id)
 
 
 def last_heard(attempt: Attempt) -> int:
@@ -33,7 +73,7 @@ def last_heard(attempt: Attempt) -> int:
 
 
 def overlaps(earlier: Attempt, later: Attempt) -> bool:
-    return earlier.ended_at is None or earlier.ended_at + earlier.skew > _start(later)
+    return earlier.ended_at is None or earlier.ended_at + earlier.skew > start(later)
 
 
 def are_ranks(attempt: Attempt, other: Attempt) -> bool:
@@ -61,19 +101,22 @@ def parse_cuts(cuts: str | None) -> list[Cut]:
     return json.loads(cuts) if cuts else []
 
 
-def take_new_cuts(changed: Attempt, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, Cut]]:
-    """The attempts whose later results are newly superseded, given that one attempt changed. Each is given once."""
+def take_new_cuts(
+    attempts: Sequence[Attempt], stops: Stops, changed: Attempt | None
+) -> Iterator[tuple[Attempt, Attempt, Cut]]:
+    """(earlier, resumed, cut) for the cuts that are new, given that one attempt changed, or any. Each is given once."""
     launches = Counter[object]()
     launch = {}
-    for attempt in sorted(attempts, key=_start):
+    in_order = sorted(attempts, key=start)
+    for attempt in in_order:
         alike = attempt.rank, str(own_cuts(attempt))
         launches[alike] += attempt.kind == RUN
         launch[attempt.id] = launches[alike]
-    now = max(map(last_heard, attempts))
-    for other in attempts:
-        for resumed, earlier in ((changed, other), (other, changed)):
-            cuts = own_cuts(resumed)
-            if not cuts or other is changed or not _stopped_before(earlier, resumed, now):
+    for resumed in in_order:
+        if not (cuts := own_cuts(resumed)):
+            continue
+        for earlier in attempts if changed is None or changed is resumed else [changed]:
+            if not stopped_before(earlier, resumed, stops):
                 continue
             # A quick rank can finish before a slow one of the same launch has opened.
             if are_ranks(earlier, resumed) and own_cuts(earlier) == cuts and launch[earlier.id] >= launch[resumed.id]:
@@ -82,40 +125,17 @@ def take_new_cuts(changed: Attempt, attempts: Sequence[Attempt]) -> Iterator[tup
                 if isinstance(cut, int):
                     if earlier.superseded_after is None or cut < earlier.superseded_after:
                         earlier.superseded_after = cut
-                        yield earlier, cut
+                        yield earlier, resumed, cut
                 elif cut not in parse_cuts(earlier.superseded_cuts):
                     earlier.superseded_cuts = _with_cut(earlier.superseded_cuts, cut)
-                    yield earlier, cut
+                    yield earlier, resumed, cut
 
 
 def _with_cut(cuts: str | None, cut: Cut) -> str:
     return json.dumps([*(known for known in parse_cuts(cuts) if known != cut), cut], sort_keys=True)
 
 
-def _start(attempt: Attempt) -> int:
-    return attempt.started_at + attempt.skew
-
-
-def _status(runs: list[Attempt], silent_before: int) -> str:
-    """The worst status among the latest attempt and those that overlap it."""
-    latest = max(runs, key=lambda run: (_start(run), run.number))
-    statuses = []
-    for run in runs:
-        silent = run.ended_at is None and run.heartbeat_at < silent_before
-        concurrent = last_heard(run) > _start(latest) if silent else overlaps(run, latest)
-        if run is latest or (concurrent and not _replaced(run, latest)):
-            statuses.append(CRASHED if silent else run.status)
-    return min(statuses, key=WORST_FIRST.index)
-
-
 def _replaced(earlier: Attempt, later: Attempt) -> bool:
     """Whether a rank has started again with no word from its last attempt since."""
     same_rank = earlier.rank is not None and earlier.rank == later.rank
-    return same_rank and earlier.heartbeat_at + earlier.skew <= _start(later)
-
-
-def _stopped_before(earlier: Attempt, later: Attempt, now: int) -> bool:
-    if earlier.ended_at is not None:
-        return not overlaps(earlier, later) and (_start(earlier), earlier.id) < (_start(later), later.id)
-    # The earlier attempt died where no recovery could see it, such as on another host.
-    return last_heard(earlier) < min(_start(later), now - _MISSED_HEARTBEATS) or _replaced(earlier, later)
+    return same_rank and earlier.heartbeat_at + earlier.skew <= start(later)

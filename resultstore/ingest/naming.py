@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
-from resultstore.ingest import configs
+from resultstore.ingest import configs, forks
 from resultstore.journal.events import EXPERIMENT, NAME, Started
 from resultstore.storage.equal_configs import equal_to
 from resultstore.storage.models import Attempt, Config, Edit, Experiment, Trial
@@ -28,9 +28,9 @@ class Choice(NamedTuple):
 def choose(session: Session, attempt: str, started: Started, strict: bool) -> Choice:
     """Reads only. Where nobody waits to be told (`strict` is false), "error" takes a new name instead."""
     uid, name = started.settled or (attempt, started.trial)
-    known = session.scalar(select(Trial).where(Trial.uid == uid))
-    if not known and started.joins:
-        known = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins))
+    # The attempt that it joins may have left the trial that was settled.
+    known = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins)) if started.joins else None
+    known = known or session.scalar(select(Trial).where(Trial.uid == uid))
     if (
         not known
         and started.source_id
@@ -39,6 +39,8 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
         known = session.get(Trial, id)
     if known:
         return Choice(known.name, known)
+    if strict and started.fork_from:
+        forks.check(session, started, started.fork_from)
     experiment_id = session.scalar(select(Experiment.id).where(Experiment.name == started.experiment))
     named = None if experiment_id is None else trial_named(session, experiment_id, name)
     if started.settled:
@@ -58,7 +60,7 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
     name = free_name(session, named.experiment_id, name)
     cause = "" if started.if_exists == "error" else " with another config or logdir"
     notice = f"{described}{cause}, so these results go to {name!r}. {CHOICES}"
-    return Choice(name, None, None if started.if_exists == "new" else notice)
+    return Choice(name, None, None if started.if_exists == "new" or started.fork_from else notice)
 
 
 def free_name(session: Session, experiment_id: int, requested: str) -> str:
@@ -102,6 +104,8 @@ def _candidates(started: Started, named: Trial | None) -> Select[Trial]:
     if named:
         chosen |= has_name & (Trial.experiment_id == named.experiment_id) & Trial.opened_in.is_(None)
         chosen |= Trial.id == named.id
+    if started.fork_from:
+        chosen &= forks.is_same(started.fork_from)
     return select(Trial).where(chosen).order_by(Trial.recency.desc(), Trial.id.desc())
 
 
@@ -118,10 +122,7 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
         same = session.scalar(alike.limit(1))
     if same is None:
         return _nearest(session, started, list(session.scalars(candidates))) if _has_checkpoint(started) else None
-    if same.status != TERMINATED or started.resume_from is not None or started.if_exists != "auto":
-        return Choice(same.name, same)
-    finished = f"Trial {same.name!r} of experiment {started.experiment!r} has finished"
-    return Choice(same.name, same, f"{finished}; these results are appended to it. {CHOICES}")
+    return Choice(same.name, same)
 
 
 def _nearest(session: Session, started: Started, candidates: list[Trial]) -> Choice | None:

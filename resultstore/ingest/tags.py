@@ -1,14 +1,24 @@
 """Set and remove a trial's tags."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import Connection, delete, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
 from resultstore.db import dialect
 from resultstore.storage.keytable import lock_experiment
-from resultstore.storage.models import Experiment, tags, trials
+from resultstore.storage.models import Experiment, attempt_tags, attempts, has_format_0003, tags, trials
+
+
+class OwnTag(NamedTuple):
+    """An attempt's latest change to a tag. A user's changes are the first attempt's."""
+
+    key: str
+    attempt_id: int
+    value: str | None
+    updated_at: int
 
 
 def set_tags(
@@ -26,3 +36,40 @@ def set_tags(
         experiment.key_revision += 1
     rows = [(trial_id, escape(key), value and escape(value), at) for key, value in later.items()]
     dialect.insert_rows(conn, tags, rows, replace=True)
+
+
+def note_owner(conn: Connection, trial_id: int, attempt_id: int, changes: Mapping[str, str | None], at: int) -> None:
+    """Before `set_tags` on a trial with several attempts, any of which may yet leave it with its own tags."""
+    known = [tag for tag in by_attempt(conn, trial_id) if tag.key in changes]
+    new = [OwnTag(key, attempt_id, value, at) for key, value in changes.items()]
+    latest = {tag[:2]: tag for tag in sorted([*known, *new], key=_precedence)}
+    rows = [(trial_id, escape(key), id, value and escape(value), at) for key, id, value, at in latest.values()]
+    dialect.insert_rows(conn, attempt_tags, rows, replace=True)
+
+
+def by_attempt(conn: Connection, trial_id: int) -> list[OwnTag]:
+    """Earliest first."""
+    owned = select(*attempt_tags.c[OwnTag._fields]).where(attempt_tags.c.trial_id == trial_id)
+    found = list(map(OwnTag._make, conn.execute(owned))) if has_format_0003(conn) else []
+    has_owner = {(tag.key, tag.updated_at) for tag in found}
+    first = select(func.min(attempts.c.id)).where(attempts.c.trial_id == trial_id).scalar_subquery()
+    current = conn.execute(
+        select(tags.c.key, first, tags.c.value, tags.c.updated_at).where(tags.c.trial_id == trial_id)
+    )
+    found += [OwnTag._make(tag) for tag in current if (tag.key, tag.updated_at) not in has_owner]
+    return sorted(found, key=_precedence)
+
+
+def remove_attempts(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> None:
+    """Leave the tags as the other attempts have set them."""
+    kept = {tag.key: tag for tag in by_attempt(conn, trial_id) if tag.attempt_id not in attempt_ids}
+    theirs = attempt_tags.c.trial_id == trial_id, attempt_tags.c.attempt_id.in_(attempt_ids)
+    conn.execute(delete(attempt_tags).where(*theirs))
+    conn.execute(delete(tags).where(tags.c.trial_id == trial_id))
+    dialect.insert_rows(
+        conn, tags, [(trial_id, escape(key), value and escape(value), at) for key, _, value, at in kept.values()]
+    )
+
+
+def _precedence(tag: OwnTag) -> tuple[int, str]:
+    return tag.updated_at, tag.value or ""

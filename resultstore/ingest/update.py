@@ -8,35 +8,35 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Update, bindparam, select
-from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
 from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import escape
-from resultstore.core.statuses import RUNNING, TERMINATED
+from resultstore.core.statuses import FOLLOW_UP, RUNNING
 from resultstore.core.values import own_step, whole_number
 from resultstore.db import dialect
-from resultstore.ingest import configs, joining, lifecycle
-from resultstore.ingest.tags import set_tags
+from resultstore.ingest import configs, edits, finals, joining, launches, lifecycle, openings
+from resultstore.ingest.history import UNSETTLED, History, Rewind
+from resultstore.ingest.superseding import Superseder
+from resultstore.ingest.tags import note_owner, set_tags
 from resultstore.journal import events
-from resultstore.storage import contents
+from resultstore.storage import contents, key_use
 from resultstore.storage.chunks.sealing import Sealer
+from resultstore.storage.key_use import KeyUse
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
-from resultstore.storage.writing import amendments, summaries
+from resultstore.storage.writing import amendments, summaries, supersession
 from resultstore.storage.writing.packer import Packer, ResultBuffer
-from resultstore.storage.writing.supersession import Cut, attempt_totals, supersede
+from resultstore.storage.writing.supersession import Cut, Events, attempt_totals
 from resultstore.storage.writing.tally import Tally
 
 _ENTRY_COLUMNS = log_entries.c.keys()[1:]
 # These leave a trial's `updated_at` as it is.
 _NO_PROGRESS = {
     *(events.Heartbeat, events.Tagged, events.Described, events.Sourced),
-    *(events.Edited, events.Sampled, events.Printed, events.Attached),
+    *(events.Replayed, events.Edited, events.Sampled, events.Printed, events.Attached),
 }
-_ATTEMPTS = select(Attempt).where(Attempt.trial_id == bindparam("id"))
-_ATTEMPTS_EXCEPT_LATE = _ATTEMPTS.where(Attempt.kind != events.LATE)
 _UPDATE_TRIAL, _UPDATE_ATTEMPT = (
     table.update().where(table.c.id == bindparam("its_id")) for table in (trials, attempts)
 )
@@ -59,47 +59,56 @@ class TrialUpdate:
 
     def __init__(
         self,
-        session: Session,
+        history: History,
         experiment: Experiment,
-        trial: Trial,
-        attempt: Attempt,
         keys: KeyTable,
         cache: SummaryCache,
         sealer: Sealer,
+        is_copy: bool,
     ) -> None:
-        self.session, self.conn = session, session.connection()
-        self.experiment, self.trial, self.attempt = experiment, trial, attempt
-        self._keys, self._cache, self._sealer = keys, cache, sealer
-        self._resumed: list[Attempt] = []  # Attempts that have lost results to a resume.
+        self.history, self.session, self.conn = history, history.session, history.conn
+        self.experiment, self.trial, self.opening, self.attempt = (
+            experiment,
+            history.trial,
+            history.own,
+            history.own.attempt,
+        )
+        self._keys, self._cache, self._sealer, self._is_copy = keys, cache, sealer, is_copy
+        self._superseder = Superseder(history, sealer)
         self._results: list[tuple[int, Any]] = []
         self._placed = ResultBuffer()
+        self._too_late: list[tuple[int, int]] = []  # The step and seq of new results that a resume has superseded.
         self._configs: list[configs.Change] = []
         self._entries: list[tuple[Any, ...]] = []
-        self._summaries_are_stale = self._logged = self._may_restart = False
+        self._links: list[contents.Link] = []
+        self._logged = self._is_relative = False
+        self.is_whole = not is_copy  # Whether the trial's attempts can be judged.
+        self.new_results = 0
+        self.leaving: list[launches.Launch] = []
         self.restart: str | None = None
         self.edits: list[events.Edited] = []  # Left to the caller, as they can change the trial's experiment.
-        self._links: list[contents.Link] = []
 
     def begin(self, started: events.Started) -> None:
         """Go on from the attempt's `Started`, which has just created it."""
         self._logged = True
-        self._supersede_stopped_attempts()
-        self._refresh_summaries()
+        if self.attempt.kind != events.LATE:
+            self._superseder.resume(lifecycle.stops(self.history.attempts), self.attempt)
+            self._superseder.refresh_summaries()
         if started.config is not None or not self.trial.config_number:
             from_step = (started.copied or {}).get("from_step")
-            adds = started.source_id is not None  # The logger may not know keys added since the trial began.
+            # The logger may not know the keys that were added since the trial began, and may only be evaluating.
+            may_follow_up = self.opening.if_exists == "auto" and self.opening.resumed_at is None and self.trial.last_seq
+            adds = started.source_id is not None or bool(may_follow_up and not self._is_copy)
             self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step, adds)
+        if self._is_copy:
+            self._unsettle()
 
     def apply(self, batch: Sequence[events.Numbered]) -> None:
         numbered: Iterable[events.Numbered] = batch
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
-            batch = [
-                (item[0], event._replace(step=self._absolute_step(event.step), relative=False))
-                if type(event := item[1]) is events.Joined and event.relative
-                else item
-                for item in batch
-            ]
-            numbered = joining.join_results(self.conn, self.experiment.id, self.attempt, batch, self._amend)
+            numbered = self._joined(batch)
+        elif self.opening.finals and not self._is_copy:
+            numbered, _ = finals.route(self.history, batch)
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
             seq, event = item
@@ -108,7 +117,6 @@ class TrialUpdate:
             if type(event) is events.Result:
                 self._results.append(item)
             elif type(event) is events.Started:
-                self._may_restart = event.if_exists == "auto"
                 continue
             elif type(event) not in joining.KINDS:
                 self._place_results()
@@ -121,14 +129,41 @@ class TrialUpdate:
             applied = seq or applied
             if event.at > changed_at:
                 changed_at = event.at
+        self._write_results()
+        if self._is_copy and applied > self.attempt.applied:
+            self._unsettle()
         self.attempt.applied = applied
         self.attempt.heartbeat_at = max(latest, changed_at)
         self.trial.updated_at = max(self.trial.updated_at, changed_at, self.attempt.ended_at or 0)
         self._finish()
 
+    def _joined(self, batch: Sequence[events.Numbered]) -> Iterable[events.Numbered]:
+        placed, steps = [], set()
+        for seq, event in batch:
+            if isinstance(event, events.Joined | events.Completed) and not 0 < seq <= self.attempt.applied:
+                if type(event) is events.Joined and event.relative:
+                    event, self._is_relative = (
+                        event._replace(step=self._absolute_step(event.step), relative=False),
+                        True,
+                    )
+                steps.add(event.step)
+            placed.append((seq, event))
+        if not self.history.is_alone or self.opening.finals or self.opening.role == FOLLOW_UP:
+            self._superseder.restore_values(steps)
+        self._superseder.steps |= steps
+        if self.opening.finals or any(type(event) is events.Joined and event.final for _, event in placed):
+            placed, self._superseder.finals = (placed, {}) if self._is_copy else finals.route(self.history, placed)
+        return joining.join_results(self.conn, self.experiment.id, self.attempt, placed, self._amend)
+
+    def _unsettle(self) -> None:
+        if self.opening.if_exists:
+            self.opening.follows = UNSETTLED
+
     def _apply_other(self, seq: int, event: events.Event) -> None:
         match event:
             case events.Configured(at, config, step, adds):
+                if not self._is_copy:
+                    openings.note_config(self.opening, seq, event)
                 self._configure(seq, at, config, step, adds)
             case events.Message(at, text, level, step):
                 self._entry("message", seq, at, step, level=level, message=text)
@@ -153,6 +188,13 @@ class TrialUpdate:
                     contents.unlink_latest(self.conn, self.attempt, key)
                 step = self._absolute_step(step) if relative and step is not None else step
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
+            case events.Edited(_, field) if field.startswith(events.STATUS):
+                edits.apply(self.session, self.experiment, self.trial, self.attempt, event)
+                self.history.note_corrected_status()
+            case events.Replayed(_, logged, is_last):
+                for name, value in (logged or {}).items() if self.opening.follows == UNSETTLED else ():
+                    setattr(self.opening, name, value)
+                self.is_whole = is_last
             case events.Edited():
                 self.edits.append(event)
             case events.Reopened():
@@ -161,6 +203,8 @@ class TrialUpdate:
                 self._reopen()  # Recovery mistook a copy of the live journal for a dead writer's.
             case events.Tagged(at, tags):
                 at += self.attempt.skew if seq else 0  # A logger's tags are ordered by the store's clock.
+                if self.history.is_recorded and not self.history.is_alone:
+                    note_owner(self.conn, self.trial.id, self.attempt.id, tags, at)
                 set_tags(self.session, self.experiment, self.trial.id, tags, at)
             case events.Sourced(_, key, state, if_new):
                 known = select(sources.c.key).where(sources.c.trial_id == self.trial.id, sources.c.key == key)
@@ -181,8 +225,14 @@ class TrialUpdate:
             return attempt.previous_step
         if attempt.rank is not None:
             # Ranks count from one start, however far the others have come.
-            for other in self._attempts():
-                is_sibling = lifecycle.overlaps(other, attempt) and lifecycle.are_ranks(attempt, other)
+            launch = next((one for one in launches.grouped(self.history.openings) if self.opening in one), [])
+            for other in self.history.attempts:
+                is_together = lifecycle.overlaps(other, attempt) or self.history[other.id] in launch
+                is_sibling = (
+                    is_together
+                    and lifecycle.are_ranks(attempt, other)
+                    and not (self.opening.joins and attempt.kind == events.RUN)
+                )
                 if is_sibling and other.base_step is not None:
                     return other.base_step
         return self.trial.last_step
@@ -193,7 +243,7 @@ class TrialUpdate:
         if attempt.base_step is None:
             siblings = (
                 other.base_step
-                for other in self._attempts()
+                for other in self.history.attempts
                 if other.base_step is not None
                 and lifecycle.overlaps(other, attempt)
                 and (attempt.kind == events.CHILD or other.kind == events.CHILD or lifecycle.are_ranks(attempt, other))
@@ -207,11 +257,19 @@ class TrialUpdate:
             return
         attempt, trial = self.attempt, self.trial
         previous = self._previous_step() or 0
-        if attempt.base_step is None:
+        if is_first := attempt.base_step is None:
             attempt.base_step = previous
-            if self._may_restart and trial.last_step is not None:
-                self.restart = self._restart_warning(self._results[0][1], trial.last_step)
+        if attempt.kind == events.LATE and self._results[0][1].step is None:
+            previous = finals.late_step(self.history, self._results[0][1].values, previous)
+        if self.opening.counted_until is None and not (self._is_copy or self._is_relative):
+            given = (
+                seq for seq, result in self._results if result.step is not None or own_step(result.values) is not None
+            )
+            self.opening.counted_until = next(given, None)
+            if is_first and self.opening.counted_until == self._results[0][0]:
+                self.opening.counted_until = 0
         self._logged = True
+        self.new_results += len(self._results)
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE
         add, epoch, steps = self._placed.add, trial.epoch, []
         for event, (at, step, values, superseded) in self._results:
@@ -226,32 +284,16 @@ class TrialUpdate:
             add(step, seq, event, at - epoch, step_key, is_superseded, values)
             if not is_superseded:
                 steps.append(step)
+            elif not superseded:
+                self._too_late.append((step, seq))
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
         if steps:
             trial.num_results += len(steps)
-            latest = attempt.number, max(steps)
+            latest = self.history.generations[attempt.number], max(steps)
+            self._superseder.steps.update(steps)
             if trial.last_step is None or latest > (trial.last_attempt, trial.last_step):
                 trial.last_attempt, trial.last_step = latest
-
-    def _restart_warning(self, first: events.Result, last_step: int) -> str | None:
-        others = [attempt for attempt in self._attempts() if attempt is not self.attempt and attempt.kind == events.RUN]
-        if lifecycle.own_cuts(self.attempt) or not others:
-            return None
-        # Ranks of one launch log the same steps. A quick one may even have finished.
-        if self.attempt.rank is not None and all(lifecycle.are_ranks(self.attempt, other) for other in others):
-            return None
-        step = own_step(first.values) if first.step is None else first.step
-        if step is None and max(others, key=lifecycle.last_heard).status != TERMINATED:
-            what = f"did not finish, and these results are counted on from its step {last_step}"
-        elif step is not None and step <= last_step:
-            what = f"has results up to step {last_step}, and these go over them from step {step}; both are kept"
-        else:
-            return None
-        return (
-            f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} {what}. "
-            'After loading a checkpoint, pass its step as resume_from. To start over, pass if_exists="replace".'
-        )
 
     def _write_results(self) -> None:
         self._place_results()
@@ -263,9 +305,17 @@ class TrialUpdate:
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
         self._sealer.add(self.attempt, packer, positions)
-        summaries.add(self.conn, self.trial.id, self.attempt.number, packer, positions, self._tallies_to_change())
+        number = self.attempt.number
+        summaries.add(
+            self.conn, self.trial.id, number, self.history.generations, packer, positions, self._tallies_to_change()
+        )
+        for key, use in key_use.in_batch(packer) if self.history.knows_own_uses else ():
+            self.history.note_use(key, use)
+        too_late, self._too_late = self._too_late, []
+        if too_late and (cause := self._superseder.cause_of(self.attempt.superseded_after or 0)):
+            supersession.record(self.conn, self.trial.id, ((step, seq, None, cause) for step, seq in too_late))
         for cut in lifecycle.parse_cuts(self.attempt.superseded_cuts):
-            self._supersede(self.attempt, cut)
+            self._superseder.cut(self.attempt, cut, self._superseder.cause_of(cut))
 
     def _tallies_to_change(self) -> dict[int, Tally]:
         if self._cache.revision != self.trial.revision:
@@ -291,8 +341,14 @@ class TrialUpdate:
         old = [result for result, *_ in changed]
         changes = amendments.replace(self.conn, self.attempt, old, packer, positions, key_count)
         self._sealer.amend(self.conn, self.attempt, changes)
-        if not summaries.amend(self.conn, trial.id, self.attempt.number, changes, self._tallies_to_change()):
-            self._summaries_are_stale = True
+        for result, had, values in changed if self.history.knows_own_uses else ():
+            for key in values.keys() - had.keys() - {"step"}:
+                self.history.note_use(key, KeyUse(1, result.event, result.step, result.step))
+        if self._superseder.summaries_are_stale:
+            return
+        number, tallies = self.attempt.number, self._tallies_to_change()
+        if not summaries.amend(self.conn, trial.id, number, self.history.generations, changes, tallies):
+            self._superseder.summaries_are_stale = True
 
     def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None, adds: bool = False) -> None:
         if step is None:
@@ -331,48 +387,38 @@ class TrialUpdate:
         cuts = self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)
         for cut in cuts if links else ():
             if cut is not None:
-                contents.supersede(self.conn, self.attempt, cut)
+                contents.supersede(self.conn, self.attempt, cut, self._superseder.cause_of(cut), Events())
 
     def _rewind(self, seq: int, at: int, cut: Cut) -> None:
         self._write_results()
         self._write_links()
-        self._supersede(self.attempt, cut)
+        self._superseder.rewind(Rewind(self.attempt, seq, at + self.attempt.skew, cut))
+        self.history.forget_own_uses()
+        if self.opening.resumed_at is None:
+            self.opening.resumed_at = 0 if self.attempt.base_step is None else seq
         lifecycle.resume(self.attempt, cut)
         self._entry("rewind", seq, at, None, message=json.dumps(cut) if isinstance(cut, dict) else None)
 
-    def _attempts(self) -> list[Attempt]:
-        has_cuts = bool(lifecycle.own_cuts(self.attempt))
-        if self.trial.num_attempts == 1 and not has_cuts:
-            return [self.attempt]
-        return list(self.session.scalars(_ATTEMPTS if has_cuts else _ATTEMPTS_EXCEPT_LATE, {"id": self.trial.id}))
-
-    def _supersede_stopped_attempts(self) -> None:
-        if self.attempt.kind == events.LATE:
-            return
-        known = self._attempts()
-        for stopped, cut in lifecycle.take_new_cuts(self.attempt, known) if len(known) > 1 else ():
-            self._supersede(stopped, cut)
-        lifecycle.settle_status(self.trial, known, events.now())
-
-    def _supersede(self, attempt: Attempt, cut: Cut) -> None:
-        contents.supersede(self.conn, attempt, cut)
-        if supersede(self.conn, self.experiment.id, attempt, cut):
-            self._summaries_are_stale = True
-            self._resumed.append(attempt)
-
-    def _refresh_summaries(self) -> None:
-        if not self._summaries_are_stale:
-            return
-        self._summaries_are_stale = False
-        trial = self.trial
-        summaries.rebuild(self.conn, trial.id)
-        trial.revision = os.urandom(6).hex()
-        by_attempt = attempt_totals(self.conn, trial.id)
-        trial.num_results = sum(count for *_, count in by_attempt)
-        trial.last_attempt, trial.last_step = max(by_attempt)[:2] if by_attempt else (0, None)
+    def _judge(self) -> None:
+        history = self.history
+        history.keep_own_uses()
+        if not self.is_whole:
+            self._superseder.resume(lifecycle.stops(history.attempts), self.attempt)
+            if self._superseder.is_undone:
+                self._superseder.judge()
+            found = launches.Judgement(launches.grouped(history.openings), {})
+        else:
+            found = self._superseder.judge(is_unsettled=self._is_copy and history.has_unsettled())
+        launches.settle_status(history, found, events.now())
+        self.leaving = found.leaving
+        if self.opening in found.counting_on:
+            self.restart = (
+                f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} did not finish, and these results "
+                f"are counted on from its step {self.attempt.base_step}. After loading a checkpoint, pass its step as "
+                'resume_from. To start over, pass if_exists="replace".'
+            )
 
     def _finish(self) -> None:
-        self._write_results()
         if self._configs:
             configs.store(
                 self.conn,
@@ -383,9 +429,9 @@ class TrialUpdate:
             )
         self._write_entries()
         self._write_links()
-        self._supersede_stopped_attempts()
-        self._refresh_summaries()
-        for attempt in dict.fromkeys([*self._resumed, self.attempt]):
+        self._judge()
+        self._superseder.refresh_summaries()
+        for attempt in dict.fromkeys([*self._superseder.changed, self.attempt]):
             has_stopped = attempt is not self.attempt or attempt.ended_at is not None
             self._sealer.seal(self.conn, self.trial, attempt, has_stopped)
         if self._logged and self.attempt.kind == events.RUN:

@@ -20,6 +20,7 @@ UNNUMBERED = 0
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
 IDLE, RECOVERY = "idle", "recovery"  # Two of the things that can end an attempt.
 NAME, EXPERIMENT, ARCHIVED = "name", "experiment", "archived"
+STATUS = "status/"  # Before the uid of the attempt whose status a user corrected.
 IMPORTED = "00"  # How the id of an imported attempt starts.
 IF_EXISTS = ("auto", "append", "replace", "new", "error")
 
@@ -42,6 +43,8 @@ class Started(NamedTuple):
     settled: tuple[str, str] | None = None  # The trial's uid and name, once a store has assigned them.
     parent: Sequence[Any] | None = None  # The fields of the `Started` of `joins`, until a store has that attempt.
     source_id: str | None = None  # Continue the experiment's trial that has this id in another tool.
+    role: str | None = None  # Where the logger knows it.
+    fork_from: Sequence[Any] | None = None  # The parent's name, the step, and whether that name is a `source_id`.
 
 
 class Result(NamedTuple):
@@ -126,7 +129,7 @@ class Sourced(NamedTuple):
 
 
 class Edited(NamedTuple):
-    """A user's change to `NAME`, `EXPERIMENT`, `ARCHIVED` or `config/<key>`. Of two, the later by `at` holds."""
+    """A user's change to `NAME`, `EXPERIMENT`, `ARCHIVED`, `STATUS` or `config/<key>`. The later by `at` holds."""
 
     at: int
     field: str
@@ -171,6 +174,7 @@ class Joined(NamedTuple):
     values: dict[str, Any]  # Flattened.
     overwrites: bool = False
     relative: bool = False  # Step 0 follows the trial's highest before this attempt, which its logger could not learn.
+    final: bool = False  # Final scores: they stay off curves and, with `overwrites`, replace earlier ones at any step.
 
 
 class Completed(NamedTuple):
@@ -182,10 +186,18 @@ class Completed(NamedTuple):
     values: dict[str, Any]
 
 
+class Replayed(NamedTuple):
+    """Ends the copy of a stored attempt, with what its other events cannot tell."""
+
+    at: int
+    opening: dict[str, Any] | None
+    is_last: bool  # The attempts that were copied together are whole, so that a launch may now leave the trial.
+
+
 # In the order of their numbers in a journal.
 Event = (
     Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described
-    | Sourced | Reopened | Edited | Sampled | Printed | Attached | Joined | Completed
+    | Sourced | Reopened | Edited | Sampled | Printed | Attached | Joined | Completed | Replayed
 )  # fmt: skip
 KINDS: tuple[type[Event], ...] = get_args(Event)
 Numbered = tuple[int, Event]
@@ -199,6 +211,7 @@ class Batch(NamedTuple):
     live: bool = False  # From a running logger, whose new attempt is ordered after every stored attempt.
     after: int | None = None  # An event already applied. A store that has lost it refuses the batch.
     origin: tuple[int, int] | None = None  # (event number, step): where automatic steps resume in a replaced store.
+    copied: bool = False  # From a merge. The attempts are judged once they are whole, at their last `Replayed`.
 
 
 def now() -> int:
@@ -218,6 +231,12 @@ def checked_cut(cut: object, argument: str) -> int | dict[str, int]:
         raise InvalidTypeError(f'{argument} must be a step, or steps by key, such as {{"*": 2000, "val/*": 2}}.')
     steps = {str(pattern): values.checked_step(step, f"{argument}[{pattern!r}]") for pattern, step in cut.items()}
     return steps["*"] if steps.keys() == {"*"} else steps
+
+
+def checked_fork(fork_from: object) -> tuple[str, int, bool]:
+    if not isinstance(fork_from, tuple | list) or len(fork_from) != 2:
+        raise InvalidTypeError(f"fork_from must be a trial's name and a step, such as ('a', 200), not {fork_from!r}.")
+    return values.checked_name(fork_from[0], "trial"), values.checked_step(fork_from[1], "fork_from's step"), False
 
 
 def checked_tags(tags: object) -> dict[str, str | None]:

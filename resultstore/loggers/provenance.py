@@ -37,6 +37,7 @@ def provenance() -> dict[str, Any] | None:
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "rank": rank(),
+        "ranks": _number("WORLD_SIZE"),
         "command": shlex.join(sys.orig_argv),
         "cwd": cwd,
         "git_commit": commit,

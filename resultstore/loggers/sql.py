@@ -15,7 +15,7 @@ import msgspec
 from resultstore.core import values
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
-from resultstore.core.statuses import RUNNING, TERMINATED, WORST_FIRST
+from resultstore.core.statuses import END_STATUSES, TERMINATED
 from resultstore.db.location import Location, StoreLocation, _unpickled, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
@@ -31,7 +31,6 @@ from resultstore.loggers.recorder import Recorder
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
-_END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
@@ -50,8 +49,9 @@ class SQLLogger(Logger):
         store: A path or URL. Default: `RESULTSTORE_URL`, else `results.db` beside `logdir`, or in the working folder.
         experiment: Its name. Default: `RESULTSTORE_EXPERIMENT`, else the name of `logdir`'s parent, else "default".
         trial: Its name. Default: the name of `logdir`, else a new unique name.
-        if_exists: For a name that is taken: "append", "replace", "new", "error", or "auto" to decide by the config.
+        if_exists: For a name that is taken: "append", "replace", "new", "error", or "auto" to decide by what is logged.
         resume_from: The loaded checkpoint's step, or a step for each pattern of keys. Later results are superseded.
+        fork_from: A trial's name and a step, to branch from. Steps go on after that one.
         offline: Write only the journal, for `resultstore sync` to bring in later.
         tags: Free text by key, set on the trial.
         system: The seconds between samples of system metrics, or False for none.
@@ -61,6 +61,7 @@ class SQLLogger(Logger):
     Raises:
         InvalidValueError: An argument cannot be used.
         TrialExistsError: The name is taken, and `if_exists` is "error".
+        NotFoundError: The store has no trial that `fork_from` could name.
         NotAStoreError: The location holds something else, or a store that this release cannot write.
     """
 
@@ -80,6 +81,7 @@ class SQLLogger(Logger):
         trial: str | None = None,
         if_exists: str = "auto",
         resume_from: int | Mapping[str, int] | None = None,
+        fork_from: tuple[str, int] | None = None,
         offline: bool = False,
         tags: Mapping[str, Any] | None = None,
         system: float | bool = sampling.DEFAULT_SECONDS,
@@ -112,6 +114,7 @@ class SQLLogger(Logger):
             if_exists=if_exists,
             resume_from=None if resume_from is None else events.checked_cut(resume_from, "resume_from"),
             provenance=provenance(),
+            fork_from=None if fork_from is None else events.checked_fork(fork_from),
         )
         first_tags = None if tags is None else events.checked_tags(tags)
         interval = sampling.checked_interval(system)
@@ -271,8 +274,8 @@ class SQLLogger(Logger):
         Args:
             status: Any status but "RUNNING"; others raise `InvalidValueError`. Default: "TERMINATED".
         """
-        if status is not None and status not in _END_STATUSES:
-            raise InvalidValueError(f"status must be one of {', '.join(_END_STATUSES)}, not {status!r}.")
+        if status is not None and status not in END_STATUSES:
+            raise InvalidValueError(f"status must be one of {', '.join(END_STATUSES)}, not {status!r}.")
         closed, self._closed = self._closed, True
         if self._live and not closed:
             try:
@@ -350,6 +353,8 @@ class SQLLogger(Logger):
             config=None,
             if_exists="append",
             resume_from=None,
+            role=None,
+            fork_from=None,
             kind=events.CHILD,
             joins=self._started.joins or self._live.journal.attempt,
             settled=own.settled,

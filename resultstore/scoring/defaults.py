@@ -1,10 +1,10 @@
 """Choose the metric to show, its direction and its x axis when the user names none: by tags, else by its name."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from resultstore.core.key_words import is_counter, mode_of, words_of
 from resultstore.query.key_tags import goals, stated
 from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, find_metric
@@ -12,13 +12,8 @@ from resultstore.query.trials import ByKey, tag_values
 from resultstore.scoring.scores import Rule
 from resultstore.storage.names import AXIS_TAG, OBJECTIVE_TAG, RESULT_PREFIX
 
-_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
-_HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
-_HIGHER |= {"precision", "recall", "eprewmean"}
 _HELD_OUT = {"val", "valid", "validation", "eval", "dev"}
 _SIDE_FIGURES = {"min", "max", "std", "time", "len", "num"}
-_COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Choice(NamedTuple):
@@ -72,7 +67,7 @@ def choose(selection: Selection, metric: str | None, mode: str | None, tagged: B
     elif goal := goals(tagged, [name]):
         mode, reason = goal[name], "by its goal tag"
     else:
-        mode, reason = _mode_of(name), "by its name"
+        mode, reason = mode_of(name), "by its name"
     return Choice(name, mode, reason if mode else "")
 
 
@@ -82,24 +77,11 @@ def by_interest(selection: Selection, tagged: ByKey | None = None) -> list[str]:
     given = goals(tag_values(selection) if tagged is None else tagged, names)
 
     def rank(name: str) -> tuple[int, ...]:
-        words, mode = _words(name), given[name] if name in given else _mode_of(name)
+        words, mode = words_of(name), given[name] if name in given else mode_of(name)
         if mode is None:
-            return 1, bool(words & _COUNTERS)
+            return 1, is_counter(name)
         # Picking on the test set flatters the winner, so that is never the default while there is another score.
         standing = name not in given and bool(words & _SIDE_FIGURES), "test" in words, not words & _HELD_OUT
         return 0, *standing, name not in given, mode == "min", name.count("/")
 
     return sorted(names, key=rank)
-
-
-def _words(name: str) -> set[str]:
-    spelt = name.replace("mAP", "map")
-    return {word.lower() for word in (*_WORDS.findall(spelt), *re.split(r"[\W_]+", spelt))}
-
-
-def _mode_of(name: str) -> str | None:
-    """`reward_loss` is a loss, and `neg_loss` is not."""
-    words = _words(name)
-    if words & {"neg", "negative"}:
-        return None
-    return "min" if words & _LOWER else "max" if words & _HIGHER else None

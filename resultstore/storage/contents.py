@@ -11,10 +11,10 @@ from resultstore.core.attachments import Attachment, attachments_in
 from resultstore.core.cells import TEXT, escape
 from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
-from resultstore.storage.models import Attempt, attachments, contents, settings
+from resultstore.storage.models import Attempt, attachments, contents, has_format_0003
 from resultstore.storage.rows import fetch, result_at
 from resultstore.storage.writing.packer import ResultBuffer
-from resultstore.storage.writing.supersession import EVERY_KEY, Cut
+from resultstore.storage.writing.supersession import EVERY_KEY, Cause, Cut, Events, record_all
 
 _COLUMNS = attachments.c.keys()[1:]
 _DESCRIPTION = attrgetter("kind", "caption", "media_type", "size", "sha256", "path")
@@ -64,21 +64,17 @@ def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: S
         _escaped(*owner, *link, *_DESCRIPTION(attachment), superseded, attachment.stamp)
         for *link, attachment, superseded in links
     ]
-    width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and _has_stamps(conn)))
+    width = len(_COLUMNS) - (not (any(link.attachment.stamp for link in links) and has_format_0003(conn)))
     dialect.insert_rows(conn, attachments, [row[:width] for row in rows], _COLUMNS[:width])
 
 
 def stored(conn: Connection, *where: ColumnElement[bool]) -> Iterator[tuple[Any, Attachment]]:
     """Rows of the table, each with its attachment, in the order in which they were stored."""
-    stamp = attachments.c.stamp if _has_stamps(conn) else null().label("stamp")
+    stamp = attachments.c.stamp if has_format_0003(conn) else null().label("stamp")
     query = select(*attachments.c[:-1], stamp).where(*where).order_by(attachments.c.attempt, attachments.c.id)
     for row in conn.execute(query).all():
         known_by = row.stamp or (None if row.sha256 else stamp_of_time(row.logged_at))
         yield row, Attachment(row.kind, row.media_type, None, row.caption, row.path, row.size, row.sha256, known_by)
-
-
-def _has_stamps(conn: Connection) -> bool:
-    return dialect.has_table(conn, settings.name)  # One revision added both `stamp` and this table.
 
 
 def unlink(conn: Connection, trial_id: int, step: int, seq: int, key: str) -> None:
@@ -94,13 +90,16 @@ def unlink_latest(conn: Connection, attempt: Attempt, key: str) -> None:
         conn.execute(delete(attachments).where(c.id == latest))
 
 
-def supersede(conn: Connection, attempt: Attempt, cut: Cut) -> None:
+def supersede(conn: Connection, attempt: Attempt, cut: Cut, cause: Cause | None, events: Events) -> None:
     """Mark an attempt's attachments of later steps. A result's attachments are superseded with the result."""
     c, steps = attachments.c, cut if isinstance(cut, dict) else {EVERY_KEY: cut}
-    of_attempt = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, c.seq.is_(None)
-    for key in conn.scalars(select(c.key).where(*of_attempt, c.step > min(steps.values())).distinct()).all():
+    of_attempt = c.trial_id == attempt.trial_id, c.attempt_id == attempt.id, events.of(attachments)
+    live = *of_attempt, c.seq.is_(None), ~c.superseded
+    for key in conn.scalars(select(c.key).where(*live, c.step > min(steps.values())).distinct()).all():
         if (step := steps.get(key, steps.get(EVERY_KEY))) is not None:
-            conn.execute(update(attachments).where(*of_attempt, c.key == key, c.step > step).values(superseded=True))
+            past = [*live, c.key == key, c.step > step]
+            record_all(conn, attachments, "attachment_id", c.id, past, cause)
+            conn.execute(update(attachments).where(*past).values(superseded=True))
 
 
 def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, str]) -> dict[str, Any]:

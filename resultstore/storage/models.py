@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Dialect,
     Double,
     ForeignKey,
@@ -19,9 +20,11 @@ from sqlalchemy import (
     UniqueConstraint,
     false,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from resultstore.core.cells import escape, unescape
+from resultstore.core.packing import pack, unpack
+from resultstore.db import dialect
 
 PREFIX = "_rs_"
 
@@ -40,6 +43,19 @@ class FreeText(TypeDecorator[str]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value and unescape(value)
+
+
+class Packed(TypeDecorator[Any]):
+    """A plain value, as MessagePack. A change is seen only if a new value is assigned."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> bytes | None:
+        return None if value is None else pack(value)
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> Any:
+        return value and unpack(value)
 
 
 class Base(DeclarativeBase):
@@ -103,7 +119,7 @@ class Trial(Base):
     num_results: Mapped[int]
     num_failures: Mapped[int]
     last_seq: Mapped[int]
-    last_attempt: Mapped[int]  # The latest attempt with results, and its highest step.
+    last_attempt: Mapped[int]  # The latest generation with results, and its highest step.
     last_step: Mapped[int | None]
     config_number: Mapped[int]
     merged_name: Mapped[str | None]  # Its name in the store that it was first merged from.
@@ -159,6 +175,68 @@ class Attempt(Base):
     loose: Mapped[int] = mapped_column(default=0, server_default="0")
     loose_step: Mapped[int | None]
     loose_mark: Mapped[int] = mapped_column(default=0, server_default="0")
+
+
+class Opening(Base):
+    """What an attempt asked for, and what it turned out to be. Format 0002 lacks this table.
+
+    An attempt that was imported, or that such a release stored, has no row, or one with no `if_exists`.
+    """
+
+    __tablename__ = "_rs_opening"
+
+    attempt_id: Mapped[int] = owner_column("attempt", primary_key=True)
+    attempt: Mapped[Attempt] = relationship()
+    if_exists: Mapped[str | None]
+    stated_role: Mapped[str | None]
+    joins: Mapped[str | None]  # The uid of an earlier attempt of its launch.
+    job: Mapped[str | None]  # What the ranks of one launch have in common.
+    # The other fields of its `Started` that choose a trial; and the config that it gave later, if it opened with none.
+    request: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
+    later_config: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
+    # The event that first gave a step, and that which first named a checkpoint. Each is 0 if no result came before.
+    counted_until: Mapped[int | None]
+    resumed_at: Mapped[int | None]
+    finals: Mapped[Any] = mapped_column(Packed, nullable=True)  # By key, the step and event of its latest final score.
+    # A `KeyUse` for each key, as of the event `keys_until`. Kept only where a role depends on it.
+    keys: Mapped[Any] = mapped_column(Packed, nullable=True)
+    keys_until: Mapped[int | None]
+    role: Mapped[str]
+    generation: Mapped[int]  # Orders attempts for "last". Those that overlap share one, with their follow-ups.
+    redoes: Mapped[Any] = mapped_column(Packed, nullable=True)  # By key, the step that it went back to, unannounced.
+    follows: Mapped[int]  # How many attempts had stopped when it started.
+
+
+class Supersession(Base):
+    """Why a result or an attachment is superseded, so that this can be undone. Format 0002 lacks this table.
+
+    A value that its own logger wrote over has no row.
+    """
+
+    __tablename__ = "_rs_supersession"
+    __table_args__ = (Index(None, "trial_id", "step", "seq"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    trial_id: Mapped[int] = owner_column("trial")
+    step: Mapped[int]
+    seq: Mapped[int | None]
+    attachment_id: Mapped[int | None]
+    whole_seq: Mapped[int | None]  # For values that were given again, the result that they were logged in.
+    by_attempt_id: Mapped[int]
+    at: Mapped[int]  # By the store's clock.
+
+
+class Fork(Base):
+    """Where a trial branched from another. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_fork"
+
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    parent_attempt: Mapped[str | None] = mapped_column(index=True)  # Its uid. NULL until the parent has arrived.
+    parent_name: Mapped[str]  # As it was given.
+    is_source_id: Mapped[bool]  # Whether that name is the parent's id in another tool.
+    step: Mapped[int]
+    at: Mapped[int]  # By the store's clock.
 
 
 class Key(Base):
@@ -250,6 +328,19 @@ class Tag(Base):
 
     trial_id: Mapped[int] = owner_column("trial", primary_key=True)
     key: Mapped[str] = key_column()
+    value: Mapped[str | None]
+    updated_at: Mapped[int]
+
+
+class AttemptTag(Base):
+    """An attempt's own latest change to a tag, in a trial that has several attempts. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_attempt_tag"
+    __table_args__ = CLUSTERED
+
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    key: Mapped[str] = key_column()
+    attempt_id: Mapped[int] = key_column()
     value: Mapped[str | None]
     updated_at: Mapped[int]
 
@@ -367,3 +458,9 @@ summaries = table_of(Summary)
 configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
 tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
 attachments, contents, saved_views, settings = map(table_of, (Attachment, Content, SavedView, Setting))
+openings, supersessions, forks, attempt_tags = map(table_of, (Opening, Supersession, Fork, AttemptTag))
+
+
+def has_format_0003(conn: Connection) -> bool:
+    """A store of format 0002 is used as it is, without the tables and columns that it lacks."""
+    return dialect.has_table(conn, settings.name)

@@ -11,6 +11,7 @@ from resultstore.db.dialect import is_sqlite
 CONFIG_PREFIX = "config/"
 TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
+SUMMARY_PREFIX = "summary/"  # Of a final score that has the key of a curve.
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 OBJECTIVE_TAG = "objective"  # Its value is `<metric>:<mode>`.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.

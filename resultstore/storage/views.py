@@ -2,7 +2,9 @@
 
 from sqlalchemy import Connection
 
+from resultstore.core.statuses import TRAINING
 from resultstore.db import dialect, relations
+from resultstore.storage.models import has_format_0003
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.storage.packed import SLOTS
 
@@ -34,6 +36,17 @@ def is_live_attachment(x: str) -> str:
     )
 
 
+def fork_columns(conn: Connection) -> dict[str, str]:
+    """SQL on the trial `t`. A parent that the store lacks has the name that its fork gave."""
+    if not has_format_0003(conn):
+        return {"parent": "CAST(NULL AS TEXT)", "fork_step": "CAST(NULL AS BIGINT)"}
+    parent = "LEFT JOIN _rs_attempt pa ON pa.uid = f.parent_attempt LEFT JOIN _rs_trial p ON p.id = pa.trial_id"
+    return {
+        "parent": f"(SELECT coalesce(p.name, f.parent_name) FROM _rs_fork f {parent} WHERE f.trial_id = t.id)",
+        "fork_step": "(SELECT f.step FROM _rs_fork f WHERE f.trial_id = t.id)",
+    }
+
+
 def definitions(conn: Connection) -> dict[str, str]:
     def time(column: str, name: str = "") -> str:
         return f"{dialect.readable_time(conn, column)} AS {name or column.split('.')[1]}"
@@ -60,6 +73,9 @@ def definitions(conn: Connection) -> dict[str, str]:
         histogram = f"CAST(convert_from({histogram}, 'UTF8') AS jsonb)"
         bins = f"{histogram} h CROSS JOIN jsonb_array_elements_text(h -> 'counts') WITH ORDINALITY j (value, place)"
 
+    forks = ", ".join(f"{sql} AS {name}" for name, sql in fork_columns(conn).items())
+    role = "(SELECT o.role FROM _rs_opening o WHERE o.attempt_id = a.id)" if has_format_0003(conn) else "NULL"
+
     def edge(offset: int) -> str:
         if dialect.is_sqlite(conn):
             return f"CAST(json_extract({histogram}, '$.edges[' || (j.key + {offset}) || ']') AS REAL)"
@@ -75,14 +91,15 @@ def definitions(conn: Connection) -> dict[str, str]:
         "trials": f"""
             SELECT {_NAMES}, {dialect.trial_status(conn, "t")} AS status,
                    {time("t.started_at")}, {time("t.updated_at")},
-                   t.num_results, t.last_step, t.num_failures, t.logdir, c.json AS config, t.archived
+                   t.num_results, t.last_step, t.num_failures, t.logdir, c.json AS config, t.archived, {forks}
             FROM {_TRIALS} LEFT JOIN _rs_config c ON c.trial_id = t.id AND c.number = t.config_number""",
         "attempts": f"""
             SELECT {_NAMES}, a.number AS attempt,
                    CASE WHEN a.ended_at IS NULL AND {dialect.is_stale(conn, "a.heartbeat_at")}
                         THEN 'CRASHED' ELSE a.status END AS status,
                    a.ended_by, {time("a.started_at")}, {time("a.heartbeat_at")}, {time("a.ended_at")},
-                   a.resume_from, a.host, a.pid, a.rank, a.command, a.cwd, a.git_commit, a.git_dirty, a.job_id
+                   a.resume_from, a.host, a.pid, a.rank, a.command, a.cwd, a.git_commit, a.git_dirty, a.job_id,
+                   coalesce({role}, '{TRAINING}') AS role
             FROM {_TRIALS} JOIN _rs_attempt a ON a.trial_id = t.id
             WHERE a.kind <> 'note'""",
         "params": f"SELECT {param} FROM {keyed('_rs_param', True)}",

@@ -8,6 +8,7 @@ from resultstore.db.database import Database
 from resultstore.db.permissions import Permissions
 from resultstore.errors import (
     NotAStoreError,
+    NotFoundError,
     ResultStoreError,
     StoreBusyError,
     StoreUnavailableError,
@@ -23,6 +24,7 @@ from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 
 _FILES_RETRY = 60.0
+_REFUSALS = TrialExistsError, NotFoundError  # Of what a logger asks for as it opens.
 
 
 class Delivery:
@@ -105,7 +107,7 @@ class Delivery:
                 with suppress(ResultStoreError):
                     try:
                         cursor.record_outcome(self._applier.preview(cursor.journal.attempt, cursor.journal.started))
-                    except TrialExistsError as error:
+                    except _REFUSALS as error:
                         cursor.refuse(error)
 
     def _recheck_store(self, cursors: list[JournalCursor]) -> None:
@@ -162,12 +164,12 @@ class Delivery:
             self.outage_warnings.store_lost(cursor, behind.results, behind.applied)
             cursor.start_over()
         except Exception as error:
-            if isinstance(error, ResultStoreError | MemoryError) and not isinstance(error, TrialExistsError):
+            if isinstance(error, ResultStoreError | MemoryError) and not isinstance(error, _REFUSALS):
                 raise
             if len(work) > 1:
                 for item in work:
                     self._apply([item], timeout)
-            elif isinstance(error, TrialExistsError):
+            elif isinstance(error, _REFUSALS):
                 work[0][0].refuse(error)
             else:
                 self._apply_around_bad_records(*work[0], timeout)

@@ -99,6 +99,11 @@ class JournalCursor:
         self.trial, self._named = outcome.trial, True
         if outcome.trial_uid:
             self.stored, self._applied, self._previous_step = True, outcome.applied, outcome.previous_step
+            if (
+                outcome.trial_uid != (self.journal.started.settled or [outcome.trial_uid])[0]
+                and not self.reclaimed_results
+            ):
+                self._origin = None  # The attempt has left for a trial of its own.
             self.journal.amend(settled=(outcome.trial_uid, outcome.trial))
             if self._origin is None and outcome.base_step is not None:
                 self._origin = 1, outcome.base_step

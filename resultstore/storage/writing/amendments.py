@@ -29,7 +29,7 @@ def seqs_by_event(conn: Connection, attempt: Attempt, steps: Collection[int]) ->
 
 def read(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: int) -> list[StoredResult]:
     """`steps` has the step of each seq that is wanted."""
-    return list(stored_results(conn, trial_id, *_chosen(steps, key_count)))
+    return list(stored_results(conn, trial_id, *chosen(steps, key_count)))
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -47,9 +47,7 @@ def replace(
 ) -> Changes:
     """`new` has each of the old results, in the same place. Returns the changes to live results."""
     steps = {result.seq: result.step for result in old}
-    conn.execute(delete(rows).where(rows.c.trial_id == attempt.trial_id, *_chosen(steps, key_count)))
-    side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)
-    conn.execute(delete(side_values).where(side_values.c.trial_id == attempt.trial_id, *side))
+    remove(conn, attempt.trial_id, steps, key_count)
     new.insert(conn, attempt.trial_id, attempt.id, attempt.number, positions)
     now: dict[int, dict[int, Any]] = {seq: {} for seq in steps}
     for group in new.groups:
@@ -66,11 +64,17 @@ def replace(
     return changes
 
 
+def remove(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: int) -> None:
+    conn.execute(delete(rows).where(rows.c.trial_id == trial_id, *chosen(steps, key_count)))
+    side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)
+    conn.execute(delete(side_values).where(side_values.c.trial_id == trial_id, *side))
+
+
 def _at(attempt: Attempt, steps: Collection[int]) -> str:
     return f"trial_id = {attempt.trial_id} AND block = 0 AND step IN {id_list(steps)} AND attempt_id = {attempt.id}"
 
 
-def _chosen(steps: Mapping[int, int], key_count: int) -> list[ColumnElement[bool]]:
+def chosen(steps: Mapping[int, int], key_count: int) -> list[ColumnElement[bool]]:
     # The blocks let the steps be looked up. The sum keeps SQLite from trying every seq at every step.
     c = rows.c
     return [among(c.block, range(key_count // SLOTS + 1)), among(c.step, set(steps.values())), among(c.seq + 0, steps)]

@@ -155,7 +155,7 @@ class Packer:
         side.sort(key=operator.itemgetter(1, 2, 3))
         dialect.insert_rows(conn, side_values, side)
 
-    def add_to(self, tally: Tally, name: str, attempt: int) -> None:
+    def add_to(self, tally: Tally, name: str, generation: int, attempt: int) -> None:
         """Add one key's values, but for the superseded ones, to its summary."""
         parts = self._parts[name]
         group, column = parts[0]
@@ -172,7 +172,8 @@ class Packer:
                 return
             _, steps, values = zip(*live, strict=True)
             column, last = _Column(values), _last_of(steps)
-        tally.offer_last(attempt, steps[last], column.cells[last] if column.cells else to_cell(column.values[last]))
+        cell = column.cells[last] if column.cells else to_cell(column.values[last])
+        tally.offer_last(generation, steps[last], attempt, cell)
         tally.has_numbers |= bool(column.kinds & ~TEXT)
         if column.cells is None:
             tally.add_numbers(column.numbers, steps)

@@ -1,14 +1,15 @@
-"""Mark the results that a resume will do again."""
+"""Mark the results that a resume will do again, and record why."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, or_, select, update
+from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, or_, select, update
 
 from resultstore.db import dialect
 from resultstore.storage.chunks.sealing import unseal
-from resultstore.storage.models import Attempt
+from resultstore.storage.models import ID, Attempt, supersessions
 from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.rows import key_names
 
@@ -18,17 +19,52 @@ EVERY_KEY = "*"
 Cut = int | dict[str, int]
 
 
-def supersede(conn: Connection, experiment_id: int, attempt: Attempt, cut: Cut) -> bool:
+class Cause(NamedTuple):
+    """The attempt that supersedes, and the time by the store's clock. None in its place records nothing."""
+
+    by_attempt_id: int
+    at: int
+
+
+class Events(NamedTuple):
+    """A range of an attempt's event numbers."""
+
+    first: int = 0
+    end: int = 2**63 - 1
+
+    def of(self, table: Table) -> ColumnElement[bool]:
+        return table.c.event.between(self.first, self.end - 1)
+
+
+def supersede(
+    conn: Connection, experiment_id: int, attempt: Attempt, cut: Cut, cause: Cause | None, events: Events
+) -> bool:
     """Mark the attempt's results past the cut as superseded. Returns whether there were any."""
     firsts = []
     for past in _past(conn, experiment_id, attempt.trial_id, cut):
-        conditions = [*past, rows.c.attempt_id == attempt.id]
+        conditions = [*past, rows.c.attempt_id == attempt.id, events.of(rows)]
         if first := conn.scalar(select(func.min(rows.c.seq)).where(*conditions, rows.c.block == 0)):
             firsts.append(first)
+            record_all(conn, rows, "seq", rows.c.seq, [*conditions, rows.c.block == 0], cause)
             conn.execute(update(rows).where(*conditions).values(superseded=True))
     if firsts:
         unseal(conn, attempt, min(firsts))
     return bool(firsts)
+
+
+def record_all(
+    conn: Connection, table: Table, name: str, id: ColumnElement[Any], conditions: list[Any], cause: Cause | None
+) -> None:
+    """Record the cause for the rows of a table that are about to be superseded."""
+    if cause:
+        chosen = select(table.c.trial_id, table.c.step, id, *(literal(part, ID) for part in cause)).where(*conditions)
+        conn.execute(insert(supersessions).from_select(["trial_id", "step", name, *Cause._fields], chosen))
+
+
+def record(conn: Connection, trial_id: int, results: Iterable[tuple[int, int, int | None, Cause]]) -> None:
+    """Record the cause for each (step, seq, whole_seq)."""
+    records = [(trial_id, *place, *cause) for *place, cause in results]
+    dialect.insert_rows(conn, supersessions, records, ["trial_id", "step", "seq", "whole_seq", *Cause._fields])
 
 
 def would_supersede(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> bool:

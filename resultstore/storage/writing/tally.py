@@ -23,10 +23,11 @@ class Tally:
     min_step: int | None = None
     max: float | None = None
     max_step: int | None = None
-    last_attempt: int = -1
+    last_attempt: int = -1  # The generation of the last value.
     last_step: int = 0
     last: Cell = Cell(None, None, "none")  # noqa: RUF009
     error: float = 0.0  # Not stored: how far `total + residue` may be from the exact sum.
+    last_number: int = 0  # Not stored: the number of the attempt that logged the last value, where that matters.
 
     @classmethod
     def of_row(cls, row: Any) -> "Tally":
@@ -93,13 +94,13 @@ class Tally:
         except (OverflowError, ValueError):
             self.total, self.residue, self.error = sum(parts), 0.0, math.inf
 
-    def offer_last(self, attempt: int, step: int, cell: Cell) -> None:
-        """Offer values in logged order: the latest attempt's highest step wins, and of equal steps the later."""
-        if (attempt, step) >= (self.last_attempt, self.last_step):
-            self.last_attempt, self.last_step, self.last = attempt, step, cell
+    def offer_last(self, generation: int, step: int, attempt: int, cell: Cell) -> None:
+        """Offer values in logged order. Of equals in these three, the later wins."""
+        if (generation, step, attempt) >= (self.last_attempt, self.last_step, self.last_number):
+            self.last_attempt, self.last_step, self.last_number, self.last = generation, step, attempt, cell
 
-    def add_value(self, attempt: int, step: int, cell: Cell) -> None:
-        self.offer_last(attempt, step, cell)
+    def add_value(self, generation: int, step: int, attempt: int, cell: Cell) -> None:
+        self.offer_last(generation, step, attempt, cell)
         self.has_numbers |= bool(cell.kind & NUMERIC)
         if cell.value is not None:
             self.add_numbers([cell.value], [step])

@@ -1,0 +1,27 @@
+"""What the words of a key's name say about it."""
+
+import re
+
+_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
+_HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
+_HIGHER |= {"precision", "recall", "eprewmean"}
+_COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+def words_of(name: str) -> set[str]:
+    spelt = name.replace("mAP", "map")
+    return {word.lower() for word in (*_WORDS.findall(spelt), *re.split(r"[\W_]+", spelt))}
+
+
+def mode_of(name: str) -> str | None:
+    """`reward_loss` is a loss, and `neg_loss` is not."""
+    words = words_of(name)
+    if words & {"neg", "negative"}:
+        return None
+    return "min" if words & _LOWER else "max" if words & _HIGHER else None
+
+
+def is_counter(name: str) -> bool:
+    """`epoch` is one, and `loss_epoch` is not."""
+    return bool(words_of(name) & _COUNTERS) and mode_of(name) is None

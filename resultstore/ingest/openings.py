@@ -1,0 +1,57 @@
+"""Record what an attempt asked for, so that it can be judged, and placed again, long after its journal has gone."""
+
+from typing import Any
+
+from resultstore.core.statuses import FOLLOW_UP, TRAINING
+from resultstore.journal.events import LATE, Configured, Started
+from resultstore.storage.models import Attempt, Opening
+
+FIRST_CONFIG = True  # In a request, for the config that is stored as the trial's first.
+ASKED = ("if_exists", "stated_role", "joins", "job", "request")
+LOGGED = ("later_config", "counted_until", "resumed_at", "finals")
+_REQUEST = ("experiment", "trial", "config", "logdir", "resume_from", "settled", "source_id", "fork_from")
+
+
+def new(attempt: Attempt, started: Started, is_first: bool) -> Opening | None:
+    """None for an attempt that is imported, or copied from a store that has no opening for it."""
+    copied = started.copied or {}
+    asked = copied.get("opening") if started.skew is None else _asked(started)
+    if asked is None:
+        return None
+    if is_first and isinstance((asked["request"] or {}).get("config"), dict):
+        asked = asked | {"request": asked["request"] | {"config": FIRST_CONFIG}}
+    has_checkpoint = started.resume_from is not None or attempt.replaces
+    known = {
+        "role": FOLLOW_UP if attempt.kind == LATE else asked["stated_role"] or TRAINING,
+        "generation": attempt.number,
+        "follows": 0,
+        "resumed_at": 0 if has_checkpoint else None,
+        "counted_until": 0 if started.fork_from else None,
+    }
+    return Opening(attempt_id=attempt.id, **known | asked)
+
+
+def _asked(started: Started) -> dict[str, Any]:
+    request = {name: value for name in _REQUEST if (value := getattr(started, name)) is not None}
+    return {
+        # A trial that is named by another tool's id is never left for a new one.
+        "if_exists": "new" if started.source_id and started.if_exists == "auto" else started.if_exists,
+        "stated_role": started.role or (TRAINING if started.fork_from else None),
+        "joins": started.joins,
+        "job": job_of(started),
+        "request": None if started.kind == LATE else request,
+    }
+
+
+def job_of(started: Started) -> str | None:
+    where = started.provenance or {}
+    return None if where.get("rank") is None else f"{where.get('job_id')}/{where.get('ranks')}"
+
+
+def note_config(opening: Opening, seq: int, change: Configured) -> None:
+    """The trial stores no config that it has already, but the attempt needs its own if it leaves the trial."""
+    if opening.if_exists not in ("auto", "append") or (opening.request or {}).get("config") is FIRST_CONFIG:
+        return
+    kept = opening.later_config or []
+    if opening.attempt.base_step is None or all(Configured(*earlier).adds for _, *earlier in kept):
+        opening.later_config = [*kept, [seq, *change]]
