@@ -228,7 +228,7 @@ def test_stand_ins_file_loggers_and_importers_mask_alike(store, url, monkeypatch
             print(json.dumps({"training_iteration": step, "loss": 1, "config": config}), file=file)
         assert store.import_logs("source/tune").new_results == 1
     assert planter.found_in(*every_byte(store)) == []
-    assert len(store.trials()) == 4
+    assert {"board", "board-2"} < set(store.trials()["trial"]) and len(store.trials()) == 5
 
 
 @pytest.mark.parametrize("seed", range(3))

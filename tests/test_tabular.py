@@ -136,15 +136,15 @@ def test_start_that_fails_leaves_the_last_run_logging():
     assert stored("a") == [{"x": 1}]
 
 
-def test_same_folder_started_again_is_continued():
+def test_same_folder_started_again_is_another_trial():
     tabular.start("a")
     dump({"x": 1})
     tabular.stop()
-    with pytest.warns(ResultStoreWarning, match="if_exists"):
-        tabular.start("a")
-        dump({"x": 2})
-        tabular.stop()
-    assert stored("a") == [{"x": 1}, {"x": 2}]
+    tabular.start("a")
+    dump({"x": 2})
+    tabular.stop()
+    with Store("a") as store:
+        assert store.progress()[["trial", "x"]].values.tolist() == [["a", 1], ["a-2", 2]]
     assert Path("a/log.txt").read_text().count("| x |") == 2
 
 

@@ -54,7 +54,7 @@ def _gathered(part: list[Numbered], latest: dict[int, dict[str, Any]]) -> list[N
     gathered: list[Numbered] = []
     for seq, event in part:
         if type(event) is Joined:
-            at, step, values, overwrites, _, _ = event
+            at, step, values, overwrites = event[:4]
             known = latest.get(step)
             is_free = known is not None and known.keys().isdisjoint(values)
             if known is None or not (is_free or overwrites):

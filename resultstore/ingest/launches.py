@@ -84,7 +84,7 @@ def judge(history: History) -> Judgement:
                     found.leaving = found.launches[index:]
             elif is_auto and training.is_counted:
                 found.counting_on += launch
-            if past.stopped_at <= start and not found.leaving:
+            if past.stopped_at <= start and not found.leaving and (goes_back or not training.is_counted):
                 redoes = training.firsts if goes_back else {}
         for member in launch:
             trains = training and not _only_follows_up(member, first)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Select, exists, func, select
 from sqlalchemy.orm import Session
 
-from resultstore.core.statuses import PENDING, TERMINATED
+from resultstore.core.statuses import FOLLOW_UP, PENDING, TERMINATED
 from resultstore.errors import TrialExistsError
 from resultstore.ingest import configs, forks
 from resultstore.journal.events import EXPERIMENT, NAME, Started
@@ -118,7 +118,7 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
         is_equal = equal_to(session.connection(), started.config, among)
         alike = alike.where(exists().where(Config.trial_id == Trial.id, is_equal))
     same = session.scalar(alike.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
-    if not same and (started.resume_from is not None or started.if_exists != "auto"):
+    if not same and (started.resume_from is not None or started.if_exists != "auto" or started.role == FOLLOW_UP):
         same = session.scalar(alike.limit(1))
     if same is None:
         return _nearest(session, started, list(session.scalars(candidates))) if _has_checkpoint(started) else None

@@ -1,9 +1,11 @@
 """Record what an attempt asked for, so that it can be judged, and placed again, long after its journal has gone."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from resultstore.core.statuses import FOLLOW_UP, TRAINING
-from resultstore.journal.events import LATE, Configured, Started
+from resultstore.core.values import own_step
+from resultstore.journal.events import LATE, Configured, Joined, Numbered, Result, Started
 from resultstore.storage.models import Attempt, Opening
 
 FIRST_CONFIG = True  # In a request, for the config that is stored as the trial's first.
@@ -46,6 +48,21 @@ def _asked(started: Started) -> dict[str, Any]:
 def job_of(started: Started) -> str | None:
     where = started.provenance or {}
     return None if where.get("rank") is None else f"{where.get('job_id')}/{where.get('ranks')}"
+
+
+def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
+    """Note the first result whose step the script gave."""
+    is_first = opening.attempt.base_step is None
+    for seq, event in batch:
+        if isinstance(event, Result | Joined) and not 0 < seq <= opening.attempt.applied:
+            if isinstance(event, Joined):
+                is_counted = event.relative or event.counted
+            else:
+                is_counted = event.step is None and own_step(event.values) is None
+            if not is_counted:
+                opening.counted_until = 0 if is_first else seq
+                return
+            is_first = False
 
 
 def note_config(opening: Opening, seq: int, change: Configured) -> None:

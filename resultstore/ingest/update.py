@@ -13,7 +13,7 @@ from sqlalchemy.orm.attributes import instance_state, set_committed_value
 from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import escape
 from resultstore.core.statuses import FOLLOW_UP, RUNNING
-from resultstore.core.values import own_step, whole_number
+from resultstore.core.values import whole_number
 from resultstore.db import dialect
 from resultstore.ingest import configs, edits, finals, joining, launches, lifecycle, openings
 from resultstore.ingest.history import UNSETTLED, History, Rewind
@@ -81,7 +81,7 @@ class TrialUpdate:
         self._configs: list[configs.Change] = []
         self._entries: list[tuple[Any, ...]] = []
         self._links: list[contents.Link] = []
-        self._logged = self._is_relative = False
+        self._logged = False
         self.is_whole = not is_copy  # Whether the trial's attempts can be judged.
         self.new_results = 0
         self.leaving: list[launches.Launch] = []
@@ -105,6 +105,8 @@ class TrialUpdate:
 
     def apply(self, batch: Sequence[events.Numbered]) -> None:
         numbered: Iterable[events.Numbered] = batch
+        if self.opening.counted_until is None and not self._is_copy:
+            openings.note_first_step(self.opening, batch)
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
             numbered = self._joined(batch)
         elif self.opening.finals and not self._is_copy:
@@ -142,10 +144,7 @@ class TrialUpdate:
         for seq, event in batch:
             if isinstance(event, events.Joined | events.Completed) and not 0 < seq <= self.attempt.applied:
                 if type(event) is events.Joined and event.relative:
-                    event, self._is_relative = (
-                        event._replace(step=self._absolute_step(event.step), relative=False),
-                        True,
-                    )
+                    event = event._replace(step=self._absolute_step(event.step), relative=False)
                 steps.add(event.step)
             placed.append((seq, event))
         if not self.history.is_alone or self.opening.finals or self.opening.role == FOLLOW_UP:
@@ -257,17 +256,10 @@ class TrialUpdate:
             return
         attempt, trial = self.attempt, self.trial
         previous = self._previous_step() or 0
-        if is_first := attempt.base_step is None:
+        if attempt.base_step is None:
             attempt.base_step = previous
         if attempt.kind == events.LATE and self._results[0][1].step is None:
             previous = finals.late_step(self.history, self._results[0][1].values, previous)
-        if self.opening.counted_until is None and not (self._is_copy or self._is_relative):
-            given = (
-                seq for seq, result in self._results if result.step is not None or own_step(result.values) is not None
-            )
-            self.opening.counted_until = next(given, None)
-            if is_first and self.opening.counted_until == self._results[0][0]:
-                self.opening.counted_until = 0
         self._logged = True
         self.new_results += len(self._results)
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE

@@ -73,7 +73,10 @@ def counted_from_too_early(history: History) -> list[Launch]:
     grouped = launches.grouped(history.openings)
     for index, (first, *others) in enumerate(grouped):
         is_counted = (
-            first.if_exists and first.counted_until != 0 and first.resumed_at != 0 and history.own not in others
+            first.if_exists in ("auto", "append")
+            and first.counted_until != 0
+            and first.resumed_at != 0
+            and history.own not in others
         )
         is_later = lifecycle.start(first.attempt) > lifecycle.last_heard(attempt)
         base = first.attempt.base_step
@@ -135,15 +138,13 @@ def _depends_on(history: History, launch: Launch, earlier: events.Started) -> bo
     return is_alike and first.request.get("logdir") == earlier.logdir
 
 
-def _first_config(history: History) -> dict[str, Any]:
-    c = models.configs.c
-    found = history.conn.execute(select(c.json, c.exact).where(c.trial_id == history.trial.id, c.number == 1)).first()
-    return from_json(*found) if found else {}
-
-
 def _requested_config(history: History, opening: Opening) -> dict[str, Any] | None:
-    config = (opening.request or {}).get("config")
-    return _first_config(history) if config is openings.FIRST_CONFIG else config
+    config: dict[str, Any] | None = (opening.request or {}).get("config")
+    if config is None or isinstance(config, dict):
+        return config
+    c = models.configs.c
+    first = select(c.json, c.exact).where(c.trial_id == history.trial.id, c.number == 1)
+    return dict(from_json(*history.conn.execute(first).one()))
 
 
 def _events(history: History, group: Sequence[Opening], names: dict[int, str], is_rerun: bool) -> replay.Stream:
@@ -164,7 +165,6 @@ def _events(history: History, group: Sequence[Opening], names: dict[int, str], i
         opened_in = started.experiment if started.experiment != experiment else None
         return started._replace(
             experiment=experiment,
-            config=_first_config(history) if started.config is None else started.config,
             if_exists="new",
             joins=None,
             settled=None,

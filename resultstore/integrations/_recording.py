@@ -10,18 +10,17 @@ from typing import Any
 
 from resultstore.core import values
 from resultstore.core.masking import masked_config
-from resultstore.core.statuses import TERMINATED
+from resultstore.core.statuses import FOLLOW_UP, TERMINATED, TRAINING
 from resultstore.db.location import portable
 from resultstore.errors import InvalidTypeError, InvalidValueError, MissingExtraError
 from resultstore.integrations._checkpoints import Checkpoints
 from resultstore.integrations._configs import options_to_pickle, storable
 from resultstore.loggers import jobs
-from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.sql import SQLLogger, open_in_launch
 
 Folder = str | os.PathLike[str] | None
 
 _OPTIONS = list(inspect.signature(SQLLogger).parameters)
-_REDOES_NOTHING = {"<no key>": 0}
 
 
 @contextmanager
@@ -68,6 +67,9 @@ class Recording:
     A logger that the user opened is written to and never closed: its `with` block owns the status.
     """
 
+    follows_up = False  # Whether what is logged outside a training is known to be no training, as a test is.
+    _launch: str | None = None  # The first attempt that it opened in its trial.
+
     def __init__(self, config: Any, logdir: Folder, options: Mapping[str, Any]) -> None:
         check_options(options, "An adapter")
         self.borrowed = config if isinstance(config, SQLLogger) else None
@@ -79,8 +81,6 @@ class Recording:
         self.options: dict[str, Any] = {"logdir": logdir, **options, "store": portable(options.get("store"))}
         self.trial: str | None = None
         self.is_training = False
-        # Set for a test of a trained model. Its results join the finished trial's steps, and that is no restart.
-        self.follows_training = False
         self._finished: Callable[[], bool] | None = None
         self._checkpoints: Checkpoints | None = None
         self._own_config = {} if own is None else values.plain_config(own)
@@ -107,8 +107,8 @@ class Recording:
         self.end()
         merged = self._merged(config)
         if resume_step is None and merged != self._ended_config:
-            self.trial = None
-        self._config, self.is_training = merged, True
+            self.trial = self._launch = None
+        self._config, self.is_training, self.follows_up = merged, True, True
         if self.borrowed:
             if resume_step is not None:
                 self.borrowed.rewind(resume_step)
@@ -168,13 +168,12 @@ class Recording:
     def _open(self, resume_step: int | None = None) -> SQLLogger:
         options = dict(self.options)
         if self.trial:
-            options.update(trial=self.trial, if_exists="append", resume_from=None)
-        elif self.follows_training and options.get("resume_from") is None:
-            options["resume_from"] = _REDOES_NOTHING
+            options.update(trial=self.trial, if_exists="append", resume_from=None, fork_from=None)
         if resume_step is not None:
             options["resume_from"] = self.options["resume_from"] if self._resumes_by_key() else resume_step
-        self._attempt = SQLLogger(self._config or None, **options)
-        self.trial = self._attempt.trial
+        role = TRAINING if self.is_training else FOLLOW_UP if self.follows_up else None
+        self._attempt = open_in_launch(self._launch, role, config=self._config or None, **options)
+        self.trial, self._launch = self._attempt.trial, self._launch or self._attempt.recorder.journal.attempt
         return self._attempt
 
     def _own_checkpoints(self) -> Checkpoints:

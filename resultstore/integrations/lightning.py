@@ -1,10 +1,11 @@
 """The adapter for PyTorch Lightning, as either of its packages, and for Lightning Fabric."""
 
+import functools
 import importlib
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +21,7 @@ from resultstore.integrations._recording import Folder, Recording, needs_extra
 from resultstore.integrations.tensorboard import SummaryWriter
 from resultstore.integrations.tensorboard.trials import Destination
 from resultstore.loggers import jobs
-from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.sql import SQLLogger, add_final
 
 
 def _installed(*names: str) -> list[ModuleType]:
@@ -75,7 +76,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._hyperparameters: dict[str, Any] = {}
         self._trainer_is_running = False
         self._pending: list[tuple[dict[str, Any], int | None]] | None = None
-        self._waiting_calls: list[tuple[dict[str, Any], int, float]] = []  # The writer's, until the attempt opens.
+        self._waiting_calls: list[Callable[[SQLLogger], None]] = []  # The writer's, until the attempt opens.
         self._root = "."
         self._resume: _Resume | None = None
         self._writer: SummaryWriter | None = None
@@ -136,8 +137,7 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
             return
         self._trainer_is_running = True
         stage = trainer.state.fn
-        # A `validate` with no checkpoint often comes before a fit, whose restart must not pass unseen.
-        self._recording.follows_training = stage == "test" or (stage == "validate" and bool(trainer.ckpt_path))
+        self._recording.follows_up |= stage != "fit"
         if stage != "fit" or self._recording.is_training:
             self._add_waiting_calls()
             return
@@ -186,17 +186,15 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._add_waiting_calls()
 
     @rank_zero_only
-    def _add_to_step(self, result: dict[str, Any], step: int, at: float | None) -> None:
-        if self._pending is not None or (not self._trainer_is_running and _is_setting_up()):
-            self._waiting_calls.append((result, step, time.time() if at is None else at))
-        else:
+    def _write(self, call: Callable[[SQLLogger], None]) -> None:
+        self._waiting_calls.append(call)
+        if self._pending is None and (self._trainer_is_running or not _is_setting_up()):
             self._add_waiting_calls()
-            self._recording.logger().add_to_step(result, step, at=at)
 
     def _add_waiting_calls(self) -> None:
         waiting, self._waiting_calls = self._waiting_calls, []
-        for result, step, at in waiting:
-            self._recording.logger().add_to_step(result, step, at=at)
+        for call in waiting:
+            call(self._recording.logger())
 
     def _log(self, metrics: Mapping[str, Any], step: int | None, weights_version: int | None = None) -> None:
         if self._resume and (redone := self._resume.redone_by(metrics, step)):
@@ -221,15 +219,19 @@ class _Experiment(Destination):
         self._logger = logger
 
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
-        self._logger._add_to_step(result, step, at)
+        at = time.time() if at is None else at
+        self._logger._write(functools.partial(SQLLogger.add_to_step, result=result, step=step, at=at))
+
+    def add_final(self, scores: dict[str, Any], step: int | None) -> None:
+        self._logger._write(functools.partial(add_final, scores=scores, step=step or 0, overwrite=step is None))
 
     def add_config(self, config: dict[str, Any]) -> None:
         self._logger.log_hyperparams(config | self._logger._hyperparameters)
 
-    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
+    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int | None, name: str | None) -> None:
         self._logger.log_hyperparams(config)
         if result:
-            self.add(result, step, None)
+            self.add_final(result, step)
 
 
 @dataclass

@@ -31,7 +31,8 @@ class ResultStoreCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
         if state.is_world_process_zero:
-            self._start(args, model, state.global_step or None)
+            self._recording.options["logdir"] = self._logdir or args.output_dir
+            self._recording.start(_config(args, model), state.global_step or None)
             if getattr(args, "enable_jit_checkpoint", False):
                 self._sigterm = _Sigterm()
 
@@ -44,7 +45,8 @@ class ResultStoreCallback(TrainerCallback):
             return
         # An `evaluate` or `predict` outside training has no hook for its start or its end.
         if recording.trial is None and not recording.borrowed:
-            self._start(args, model, None)
+            recording.options["logdir"], recording.follows_up = self._logdir or args.output_dir, True
+            recording.configure(_config(args, model))
         recording.log(logs, state.global_step)
         recording.end()
 
@@ -55,9 +57,7 @@ class ResultStoreCallback(TrainerCallback):
             self._recording.saved(folder, state.global_step)
 
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **others: Any) -> None:
-        self._recording.follows_training = True
         self.on_log(args, state, control, metrics, **others)
-        self._recording.follows_training = False
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         sigterm, self._sigterm = self._sigterm, None
@@ -65,10 +65,6 @@ class ResultStoreCallback(TrainerCallback):
             sigterm.stop_watching()
         cut_short = sigterm and sigterm.came and state.global_step < state.max_steps
         self._recording.end(INTERRUPTED if cut_short else TERMINATED)
-
-    def _start(self, args: Any, model: Any, resume_step: int | None) -> None:
-        self._recording.options["logdir"] = self._logdir or args.output_dir
-        self._recording.start(_config(args, model), resume_step)
 
 
 class _Sigterm:

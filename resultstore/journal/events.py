@@ -175,6 +175,7 @@ class Joined(NamedTuple):
     overwrites: bool = False
     relative: bool = False  # Step 0 follows the trial's highest before this attempt, which its logger could not learn.
     final: bool = False  # Final scores: they stay off curves and, with `overwrites`, replace earlier ones at any step.
+    counted: bool = False  # Its logger chose the step, so the script has not gone back to it.
 
 
 class Completed(NamedTuple):

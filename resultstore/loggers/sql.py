@@ -70,6 +70,7 @@ class SQLLogger(Logger):
     _watch: ConfigWatch | None = None
     _given_config: Any = None
     _closed = False
+    _stated: Mapping[str, Any] = {}  # Fields of its `Started` that no argument gives.
 
     def __init__(
         self,
@@ -217,10 +218,16 @@ class SQLLogger(Logger):
         if notices:
             self._warn_of(notices)
 
-    def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool) -> None:
+    def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool, counted: bool) -> None:
         """`add_to_step`, for a subclass whose caller has flattened the values and checked the step."""
         live = self._live if self._live and not self._closed else self._open()
-        live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite)))
+        live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite, False, False, counted)))
+
+    def _join(self, result: Mapping[str, Any], step: int, overwrite: bool, **flags: bool) -> None:
+        """`add_to_step`, with the other flags of `events.Joined`."""
+        notices: dict[str, str] = {}
+        self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, **flags))
+        self._warn_of(notices)
 
     def update_config(self, config: Any) -> None:
         """Replace the trial's config with `config`, from the next step on."""
@@ -341,7 +348,7 @@ class SQLLogger(Logger):
 
     def _start_event(self, started: events.Started) -> events.Started:
         """For a subclass that knows more of its trial than a name."""
-        return started
+        return started._replace(**self._stated)
 
     def _as_child(self) -> dict[str, Any]:
         """The state in which this logger opens an attempt of its own when it is first used."""
@@ -389,6 +396,19 @@ class SQLLogger(Logger):
     def _warn_of(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
             self._warn_once(notice, key, stacklevel=3)
+
+
+def open_in_launch(joins: str | None, role: str | None, **options: Any) -> SQLLogger:
+    """For an adapter or writer. `joins` is an attempt that it opened earlier, and `role` what it knows of this one."""
+    logger = SQLLogger.__new__(SQLLogger)
+    logger._stated = {"joins": joins, "role": role}
+    SQLLogger.__init__(logger, **options)
+    return logger
+
+
+def add_final(logger: SQLLogger, scores: Mapping[str, Any], step: int, overwrite: bool) -> None:
+    """Store final scores, which stay off curves. With `overwrite` they replace earlier ones, at any step."""
+    logger._join(scores, values.checked_step(step), overwrite, final=True)
 
 
 pickle_under(SQLLogger, _Location=Location, _unsealed_location=_unpickled, _Started=events.Started)

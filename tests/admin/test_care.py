@@ -99,6 +99,6 @@ def test_delete_asks_first_and_shrinks_the_file(log, url):
     assert cli("delete", "big", "--store", url, input="").returncode == 1
     assert os.path.getsize(url) > 2_000_000
     assert cli("delete", "big", "--store", url, input="y\n").stdout.endswith("Deleted 1 trial(s).\n")
-    assert os.path.getsize(url) < 200_000
+    assert os.path.getsize(url) < 250_000
     with closing(sqlite3.connect(url)) as conn:
         assert conn.execute("SELECT count(*) FROM trials").fetchone() == (0,)

@@ -129,8 +129,7 @@ def test_awkward_config_is_readable_and_equal_to_its_twin(log, store):
 
     first, second = config(), config()
     log("a", [], first).close()
-    with pytest.warns(ResultStoreWarning, match="appended"):
-        assert log("a", [], second).trial == "a"
+    assert log("a", [], second).trial == "a"
     stored = store.trial("a").config
     assert "<lambda>" in stored.pop("f") and "Path" in stored.pop("class")
     assert stored == {

@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 
 from resultstore import ResultStoreError, SQLLogger, Store
-from resultstore.ingest import bulk
+from resultstore.ingest import batching
 from resultstore.ingest.applier import Applier
 from tests.logs import content, results
 
@@ -79,7 +79,7 @@ def test_users_tags_and_late_results_outlast_another_import(store, write):
     write("a/history.csv", "x\n1\n")
     store.import_logs("logs")
     store.tag("a", {"keep": "yes"})
-    store.add_result("a", {"x": 7})
+    store.add_result("a", {"x": 7}, step=5)
     write("a/history.csv", "2\n", "a")
     store.import_logs("logs")
     assert (store.progress()["x"].tolist(), store.trial("a").tags) == ([1, 7, 2], {"keep": "yes"})
@@ -95,7 +95,7 @@ def test_run_that_a_logger_stored_is_not_imported_beside_itself(store, url, writ
 
 def test_import_that_stopped_between_two_transactions_can_be_run_again(store, write, monkeypatch):
     write("a/log.jsonl", [{"x": n} for n in range(300)])
-    monkeypatch.setattr(bulk, "_TRANSACTION_BYTES", 50_000)
+    monkeypatch.setattr(batching, "_TRANSACTION_BYTES", 50_000)
     apply = Applier.apply
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Applier, "apply", lambda *arguments: (apply(*arguments), sys.exit()))
@@ -117,12 +117,12 @@ def test_memory_does_not_grow_with_the_file(store, write, monkeypatch):
             tracemalloc.stop()
 
     paths = [write(f"{rows}.jsonl", [{"x": 1, "text": "t" * 4000}] * rows) for rows in (100, 400)]
-    monkeypatch.setattr(bulk, "_TRANSACTION_BYTES", 125_000)
+    monkeypatch.setattr(batching, "_TRANSACTION_BYTES", 125_000)
     store.import_logs(write("warm.jsonl", [{"x": 1, "text": "t"}]))  # Loading modules would swamp the first peak.
     store.export("out.jsonl")
     small, large = (peak(store.import_logs, path) for path in paths)
     assert large < 1.3 * small
-    monkeypatch.setattr(bulk, "_TRANSACTION_BYTES", 25 * 10**6)
+    monkeypatch.setattr(batching, "_TRANSACTION_BYTES", 25 * 10**6)
     paths = [write(f"{rows}.jsonl", [{"text": "t" * 2000, "x": 1}] * rows) for rows in (2100, 4200)]
     store.import_logs(paths)
     small, large = (peak(store.export, "out.jsonl", trial=path.stem) for path in paths)

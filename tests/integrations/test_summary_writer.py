@@ -148,30 +148,18 @@ def launch(value, before=None, after=None, **options):
             writer.add_hparams({"lr": after}, {"score": value})
 
 
-def test_second_launch_is_the_next_attempt_and_warns(store):
-    launch(1)
-    with pytest.warns(ResultStoreWarning) as warned:
-        launch(2)
-    assert "these results are appended" in str(warned[0].message)
-    assert (curve(store), len(statuses(store))) == ([[1, 1], [1, 2]], 2)
-    launch(3, purge_step=0)
-    assert curve(store) == [[1, 3]]
-
-
-def test_launch_into_an_emptied_folder_is_a_new_trial(store):
-    launch(1)
-    shutil.rmtree("runs/a")
-    os.mkdir("runs/a")
-    launch(2)
+def test_second_launch_is_a_trial_of_its_own_unless_it_purges(store):
+    launch(1), launch(2)
     assert (curve(store), curve(store, trial="a-2")) == ([[1, 1]], [[1, 2]])
+    launch(3, purge_step=0)
+    assert (curve(store), curve(store, trial="a-2")) == ([[1, 1]], [[1, 3]])
 
 
-@goes_on
 def test_second_launch_that_gives_its_config_first_gets_that_configs_trial(store):
     for value, lr in enumerate((0.1, 0.2, 0.1)):
         launch(value, before=lr)
-    assert configs(store) == {"a": {"lr": 0.1}, "a-2": {"lr": 0.2}}
-    assert (curve(store), curve(store, trial="a-2")) == ([[1, 0], [1, 2]], [[1, 1]])
+    assert configs(store) == {"a": {"lr": 0.1}, "a-2": {"lr": 0.2}, "a-3": {"lr": 0.1}}
+    assert [curve(store, trial=trial) for trial in ("a", "a-2", "a-3")] == [[[1, 0]], [[1, 1]], [[1, 2]]]
 
 
 @goes_on

@@ -219,7 +219,7 @@ def test_attempt_records_its_provenance(monkeypatch, tmp_path):
     ]
     assert on["git_commit"] == git("rev-parse", "HEAD").strip()
     assert on["command"].endswith("--lr 'postgresql://u:***@h/d'") and sys.executable in on["command"]
-    assert off["host":].isna().all()
+    assert off["host":"job_id"].isna().all()
 
 
 def test_logging_imports_neither_pandas_nor_alembic_and_leaves_the_process_alone():

@@ -22,8 +22,7 @@ def test_another_config_gets_a_new_name_and_finds_it_again(log, store):
     log("a", xs(1), {"lr": 1})
     with pytest.warns(ResultStoreWarning, match="'a-2'.*if_exists"):
         assert log("a", xs(2), {"lr": 2}).trial == "a-2"
-    with pytest.warns(ResultStoreWarning, match="'a-2'.*appended"):
-        assert log("a", xs(3), {"lr": 2.0}).trial == "a-2"
+    assert log("a", [{"x": 3, "step": 2}], {"lr": 2.0}).trial == "a-2"
     assert log("a", xs(4), {"lr": 2}, resume_from=1).trial == "a-2"
     assert (curve(store), curve(store, "a-2")) == ([[1, 1]], [[1, 2], [2, 4]])
 
@@ -121,7 +120,8 @@ def test_ranks_count_steps_from_one_start_and_the_worst_status_holds(rank, store
     ranks[0].close("ERROR"), ranks[1].close()
     assert store.progress()[["attempt", "step"]].values.tolist() == [[1, 1], [2, 1]]
     assert store.trial("a").status == "ERROR"
-    rank(0).close()
+    with rank(0, resume_from=1):
+        pass
     assert store.trial("a").status == "TERMINATED"
 
 
@@ -168,13 +168,13 @@ def test_another_config_never_supersedes_a_finished_trial(log, store, resume_fro
     assert curve(store)[:3] == [[1, 1], [2, 2], [3, 3]]
 
 
-@pytest.mark.parametrize(("step", "words"), [(None, "counted on from its step 2"), (1, "go over them from step 1")])
-def test_restart_without_resume_from_warns_once(logger, step, words):
+def test_restart_with_neither_steps_nor_resume_from_warns_once(logger):
+    words = "counted on from its step 2"
     first = logger()
     first.on_result({"x": 1}, 2), first.close("INTERRUPTED")
     with pytest.warns(ResultStoreWarning, match=f'{words}.*resume_from.*if_exists="replace"') as told, logger() as log:
         for _ in range(2):
-            log.on_result({"x": 2}, step), log.flush()
+            log.on_result({"x": 2}), log.flush()
     assert len(told) == 1
 
 
@@ -288,8 +288,7 @@ def test_rank_that_reaches_the_store_after_its_sibling_has_finished_counts_from_
         quick.on_result({"x": 1})
     slow.on_result({"x": 2})
     slow.recorder.journal.offline = False  # As when the store answers at last.
-    with pytest.warns(ResultStoreWarning, match="has finished"):
-        slow.close()
+    slow.close()
     assert curve(store) == [[1, 1], [1, 2]]
 
 

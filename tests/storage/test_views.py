@@ -11,9 +11,10 @@ from resultstore import ResultStoreWarning
 
 COLUMNS = {
     "experiments": "experiment num_trials started_at updated_at progress_view trials_view",
-    "trials": "experiment trial status started_at updated_at num_results last_step num_failures logdir config archived",
+    "trials": "experiment trial status started_at updated_at num_results last_step num_failures logdir config archived "
+    "parent fork_step",
     "attempts": "experiment trial attempt status ended_by started_at heartbeat_at ended_at resume_from "
-    "host pid rank command cwd git_commit git_dirty job_id",
+    "host pid rank command cwd git_commit git_dirty job_id role",
     "params": "experiment trial key value text type",
     "param_history": "experiment trial key value text type from_step",
     "tags": "experiment trial key value",

@@ -23,7 +23,7 @@ from resultstore.integrations._configs import options_to_pickle
 from resultstore.journal import events
 from resultstore.loggers import jobs, recorder as recording
 from resultstore.loggers.provenance import provenance
-from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.sql import SQLLogger, add_final, open_in_launch
 from resultstore.storage.models import Attempt, Trial
 
 MARKER = "events.resultstore"  # Where an event file would be. Removing it, or its folder, starts a run afresh.
@@ -52,14 +52,17 @@ class Destination:
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
         """Values to join to the result at a step."""
 
+    def add_final(self, scores: dict[str, Any], step: int | None) -> None:
+        """Scores that stay off curves. With no step, they replace earlier ones."""
+
     def add_config(self, config: dict[str, Any]) -> None:
         """A config that was written as text."""
 
-    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
+    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int | None, name: str | None) -> None:
         """A config with its scores."""
         self.add_config(config)
         if result:
-            self.add(result, step, None)
+            self.add_final(result, step)
 
     def flush(self) -> None:
         """Let readers see what was added."""
@@ -76,6 +79,7 @@ class FolderTrial(Destination):
     """
 
     keeps_values = True
+    _launch: str | None = None  # The first attempt that it opened.
 
     def __init__(self, folder: Path | None, options: dict[str, Any]) -> None:
         super().__init__()
@@ -119,7 +123,11 @@ class FolderTrial(Destination):
                     self._opened().rewind(cut)
             elif cut:
                 self._open(resume_from=cut)
-            elif jobs.current or self._has_ended or self._options.keys() & {"config", "resume_from", "if_exists"}:
+            elif (
+                jobs.current
+                or self._has_ended
+                or self._options.keys() & {"config", "resume_from", "if_exists", "fork_from"}
+            ):
                 self._open()
             elif is_fresh:
                 # Of several ranks, any may be the one that finds the folder empty.
@@ -152,6 +160,10 @@ class FolderTrial(Destination):
         except LoggerClosedError:
             self._opened().add_to_step(result, step, at=at)
 
+    def add_final(self, scores: dict[str, Any], step: int | None) -> None:
+        self._has_values = True
+        add_final(self._opened(), scores, step or 0, overwrite=step is None)
+
     def add_config(self, config: dict[str, Any]) -> None:
         """A key keeps its first value, as it does in an import."""
         new = {key: value for key, value in config.items() if key not in self._config}
@@ -164,7 +176,7 @@ class FolderTrial(Destination):
         elif new:
             self._configure(new)
 
-    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None) -> None:
+    def add_hparams(self, config: dict[str, Any], result: dict[str, Any], step: int | None, name: str | None) -> None:
         """A sweep may give one writer many configs, and one config never gets another's scores."""
         if differing := _differing(self._hparams, config) or _differing(self._earlier_config(), config):
             self._add_other_trial(config, result, step, name, differing)
@@ -172,7 +184,7 @@ class FolderTrial(Destination):
         self._hparams |= values.flatten(config)
         self._configure(config)
         if result:
-            self.add(result, step, None)
+            self.add_final(result, step)
 
     def flush(self) -> None:
         """The values are safe already, so a store that is slow to take them is not waited for at every step."""
@@ -202,9 +214,18 @@ class FolderTrial(Destination):
             return True
 
     def _open(self, **defaults: Any) -> SQLLogger:
-        self._logger = logger = SQLLogger(**{"logdir": self._folder, **defaults, **self._options})
+        options = {"logdir": self._folder, **defaults, **self._options}
+        self._logger = logger = open_in_launch(self._launch, None, **options)
+        self._launch = self._launch or logger.recorder.journal.attempt
         names = {"store": logger.recorder.location.url, "experiment": logger.experiment, "trial": logger.trial}
-        self._options |= {**names, "if_exists": "append", "config": None, "tags": None, "code": False}
+        self._options |= {
+            **names,
+            "if_exists": "append",
+            "config": None,
+            "tags": None,
+            "code": False,
+            "fork_from": None,
+        }
         self._options.pop("resume_from", None)
         return logger
 
@@ -219,6 +240,7 @@ class FolderTrial(Destination):
     def _earlier_config(self) -> dict[str, Any]:
         if self._may_continue and self._logger:
             self._may_continue, recorder = False, self._opened().recorder
+            self.flush()  # A rerun has left for a trial of its own, once the store has its results.
             attempt = recorder.journal.started.joins or recorder.journal.attempt
             with suppress(StoreUnavailableError), recorder.writer.database.read() as conn, Session(conn) as session:
                 if trial := session.scalar(select(Trial).join(Attempt).where(Attempt.uid == attempt)):
@@ -226,14 +248,14 @@ class FolderTrial(Destination):
         return self._earlier
 
     def _add_other_trial(
-        self, config: dict[str, Any], result: dict[str, Any], step: int, name: str | None, differing: str
+        self, config: dict[str, Any], result: dict[str, Any], step: int | None, name: str | None, differing: str
     ) -> None:
         own, digest = self._opened().trial, config_digest(config)
         known = self._other_trials.get(digest)
         options = {"trial": known or f"{own}/{name or 'hparams'}", "if_exists": "append" if known else "new"}
         with SQLLogger(**{**self._options, **options, "config": config, "system": False, "console": False}) as other:
             if result:
-                other.add_to_step(result, step)
+                add_final(other, result, step or 0, overwrite=step is None)
         self._other_trials[digest] = other.trial
         self.warn_once(
             "hparams",

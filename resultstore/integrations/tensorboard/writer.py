@@ -148,7 +148,8 @@ class SummaryWriter:
             run_name, global_step = None, run_name
         writer = self.__writer()
         result = {f"{writer.prefix}{tag}": _number(value, tag) for tag, value in metric_dict.items()}
-        writer.destination.add_hparams(storable(hparam_dict), result, writer.step(global_step), run_name or name)
+        step = None if global_step is None else writer.step(global_step)
+        writer.destination.add_hparams(storable(hparam_dict), result, step, run_name or name)
 
     def add_text(self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None) -> None:
         """A Markdown table of params and values is also the config."""

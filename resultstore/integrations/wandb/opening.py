@@ -7,7 +7,6 @@ import re
 import secrets
 import string
 import sys
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +15,7 @@ from resultstore.core import values
 from resultstore.db.location import Location, locate
 from resultstore.errors import NotFoundError, StoreNotFoundError
 from resultstore.importers.formats.wandb.values import unwrapped
-from resultstore.integrations.wandb.errors import UsageError, warn_caller
+from resultstore.integrations.wandb.errors import UsageError
 from resultstore.integrations.wandb.resuming import Lookup, UnfinishedRuns, look_up
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger
@@ -73,19 +72,17 @@ class RunLogger(SQLLogger):
     With a `source_id`, the store looks for the trial that has that id, as it could not be asked.
     """
 
-    add_checked = SQLLogger._add_checked
+    add_checked, join = SQLLogger._add_checked, SQLLogger._join
 
-    def __init__(self, config: dict[str, Any] | None, uid: str | None, source_id: str | None, **options: Any) -> None:
+    def __init__(
+        self, config: dict[str, Any] | None, uid: str | None, source_id: str | None, parent: str | None, **options: Any
+    ) -> None:
         self._uid, self._source_id = uid, source_id
+        self._stated = {"fork_from": (*parse_run_and_step(parent, "fork_from"), True)} if parent else {}
         super().__init__(config, **options)
 
-    def add_relative(self, result: Mapping[str, Any], step: int, overwrite: bool) -> None:
-        """`add_to_step`, where step 0 follows all that the store turns out to have."""
-        notices: dict[str, str] = {}
-        self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, relative=True))
-        self._warn_of(notices)
-
     def _start_event(self, started: events.Started) -> events.Started:
+        started = super()._start_event(started)
         return started._replace(settled=(self._uid, started.trial), source_id=self._source_id) if self._uid else started
 
 
@@ -190,6 +187,7 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: ResumePoint
         config or None,
         found.uid if found else None if settings.resume in (None, "never") else uid,
         None if earlier.is_sure else settings.run_id,
+        None if found else settings.fork_from,
         store=location_of(settings),
         experiment=found.trial.experiment if found else settings.project,
         trial=found.trial.name if found else str(settings.run_name or settings.run_id),
@@ -201,10 +199,6 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: ResumePoint
         code=bool(settings.save_code),
     )
     logger.recorder.identify(settings.run_id)
-    if settings.fork_from:
-        warn_caller(
-            "fork_from starts a new trial at the next step. The earlier results stay with the trial that has them."
-        )
     return logger
 
 

@@ -16,20 +16,20 @@ from typing import IO, Any
 
 from resultstore.core import values
 from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
+from resultstore.errors import NotFoundError
 from resultstore.importers.formats.wandb.values import definition_tags, status_of
 from resultstore.integrations._configs import storable
 from resultstore.integrations.wandb import exits, files, opening, syncing, watching
 from resultstore.integrations.wandb.data_types import converted
-from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_caller, warn_once
+from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_once
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.opening import Settings
 from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts
 from resultstore.journal import events
-from resultstore.loggers.sql import SQLLogger
-from resultstore.storage.names import AXIS_TAG, CODE_PREFIX
+from resultstore.loggers.sql import SQLLogger, add_final
+from resultstore.storage.names import AXIS_TAG, CODE_PREFIX, SUMMARY_PREFIX
 
-_SUMMARY = "summary/"
 _GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
 _SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
 _step_lock = threading.RLock()  # Not a run's own, which could not be pickled.
@@ -43,7 +43,7 @@ class Run:
     """Made by `wandb.init`. A copy in another process logs to the same trial, and counts its own steps from there."""
 
     sweep_id = url = project_url = sweep_url = None
-    offline = False
+    offline = _may_go_back = False
 
     def __init__(self, settings: Settings, config: dict[str, Any], on_finish: Callable[["Run"], object]) -> None:
         self.settings = self._settings = settings
@@ -68,19 +68,20 @@ class Run:
         is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         self.resumed = bool(found or (is_requeued and not earlier.is_sure))
         self._name: str = settings.run_name or (found.trial.name if found else self.id)
-        if settings.fork_from:
+        if settings.fork_from and not found:
             cut = opening.parse_run_and_step(settings.fork_from, "fork_from")[1]
         # The step that a call without one goes to, and the highest that has a result.
         self._latest: int | None = (found and found.highest_step) if cut is None else cut
         self.step = self.starting_step = 0 if self._latest is None else self._latest + 1
         # While set, the store settles the steps: this one follows the highest that it turns out to have.
         self._counts_from = None if earlier.is_sure or cut is not None else self.step
+        self._may_go_back = self.resumed  # Until it has been given a step.
         self._guess = found.trial if found and earlier.is_guess else None  # Until something is logged.
         self._knows_config = earlier.is_sure
         self._last.clear()
         self._last |= found.trial.last_result if found else {}
-        self._logged = {key.removeprefix(_SUMMARY) for key in self._last if key.startswith(_SUMMARY)}
-        self._last |= {key: self._last.pop(_SUMMARY + key) for key in self._logged}
+        for key in [key for key in self._last if key.startswith(SUMMARY_PREFIX)]:
+            self._last[key.removeprefix(SUMMARY_PREFIX)] = self._last.pop(key)
         self._folder: str | None = None
         self._saved: SavedFiles | None = None
         self._logger: opening.RunLogger | None = None
@@ -89,7 +90,10 @@ class Run:
             return
         named = {"group": self.group, "job_type": self.job_type, "notes": self._notes, "fork_from": settings.fork_from}
         tags = dict.fromkeys(self._tags, "") | {key: text for key, text in named.items() if text}
-        self._logger = opening.open_logger(settings, storable(self.config.as_dict()), earlier, tags)
+        try:
+            self._logger = opening.open_logger(settings, storable(self.config.as_dict()), earlier, tags)
+        except NotFoundError as error:
+            raise UsageError(str(error)) from None
         if settings.resume == "auto":
             UnfinishedRuns(settings.root_dir).add(self.id, self.project, settings.run_name, self._given)
         exits.follow(self._logger.recorder)
@@ -111,33 +115,40 @@ class Run:
         numbers = None if data is None else values.flat_numbers(data)
         data = numbers or ({} if data is None else converted(values.checked_result(data)))
         with _step_lock:
-            is_open = True
+            is_open, is_counted = True, step is None
             if step is None:
                 step, commit = self.step, commit is not False
             elif (step := values.checked_step(step)) >= self.step:
                 self.step, self._counts_from = step, None
+            elif self._may_go_back and data:  # To its checkpoint.
+                self.step, self._counts_from, self._latest = step, None, None
             else:
                 is_open = commit = False
+            self._may_go_back &= is_counted or not data
             if commit:
                 self.step += 1
         if self._axes and is_open:
             data = self._with_axes(data)
-        if self._counts_from is not None and is_open and data:
+        if numbers and data is numbers and self._logger and (self._counts_from is None or not is_open):
+            self._logger.add_checked(numbers, step, is_open, is_counted)  # They need no second look.
+            self._remember(numbers, step)
+        elif data and is_counted:
             self._add_counted(data, step)
             self._remember(data, step)
-        elif numbers and data is numbers and self._logger:  # They need no second look.
-            self._logger.add_checked(numbers, step, is_open)
-            self._remember(numbers, step)
         elif data:
             self.add(data, step, overwrite=is_open)
-        if step < self.starting_step and self.resumed and data:
-            self._warn_of_repeat(step)
 
     def add(self, data: Mapping[str, Any], step: int, overwrite: bool, at: float | None = None) -> None:
         """Store values that need no converting, and leave the count of steps as it is."""
         if self._logger:
             self._logger.add_to_step(data, step, overwrite=overwrite, at=at)
         self._remember(data, step)
+
+    def add_final(self, scores: Mapping[str, Any], step: int | None) -> None:
+        """The scores of a writer's `add_hparams`."""
+        if self._logger:
+            add_final(self._logger, scores, step or 0, overwrite=step is None)
+        self._remember(scores, step or 0)
 
     def define_metric(
         self,
@@ -368,7 +379,6 @@ class Run:
     def _remember(self, data: Mapping[str, Any], step: int) -> None:
         self._guess = None
         self._last.update(data)
-        self._logged.update(data)
         if self._latest is None or step > self._latest:
             self._latest = step
 
@@ -391,19 +401,16 @@ class Run:
         if self._logger:
             (self._logger.update_config if self._knows_config else self._logger.add_config)(storable(config))
 
-    def _add_counted(self, data: Mapping[str, Any], step: int) -> None:
+    def _add_counted(self, data: Mapping[str, Any], step: int, final: bool = False) -> None:
         """At a step of this run's own count."""
-        if self._logger and self._counts_from is not None:
-            self._logger.add_relative(data, step - self._counts_from, overwrite=True)
-        elif self._logger:
-            self._logger.add_to_step(data, step, overwrite=True)
+        if self._logger:
+            start = self._counts_from
+            self._logger.join(data, step - (start or 0), True, relative=start is not None, final=final, counted=True)
 
     def _summarize(self, given: dict[str, Any]) -> None:
-        """A key that is logged too keeps its curve, and gets another beside it."""
-        named = {f"{_SUMMARY}{key}" if key in self._logged else key: value for key, value in converted(given).items()}
-        if named:
+        if scores := converted(given):
             self._guess, before_first = None, -1 if self._counts_from == 0 else 0
-            self._add_counted(named, before_first if self._latest is None else self._latest)
+            self._add_counted(scores, before_first if self._latest is None else self._latest, final=True)
 
     def _log_watched(self, histograms: dict[str, Any]) -> None:
         self._add_counted(histograms, self.step)
@@ -416,13 +423,6 @@ class Run:
             self._axis_of[key] = self._axes[max(fitting, key=lambda one: (one == key, len(one)))] if fitting else None
         lacking = self._last.keys() & set(map(self._axis_of.get, data)).difference(data)
         return {**data, **{axis: self._last[axis] for axis in lacking}} if lacking else data
-
-    def _warn_of_repeat(self, step: int) -> None:
-        self.starting_step, stored = 0, self.starting_step - 1
-        warn_caller(
-            f"The resumed run has results up to step {stored}, and these go over them from step {step}. Both are kept. "
-            f'To supersede the earlier ones, pass resume_from="{self.id}?_step={max(step - 1, 0)}" to wandb.init.'
-        )
 
 
 def _new_lock_in_child() -> None:

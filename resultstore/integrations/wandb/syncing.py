@@ -24,6 +24,8 @@ class _Run(Protocol):
 
     def add(self, data: dict[str, Any], step: int, overwrite: bool, at: float | None) -> None: ...
 
+    def add_final(self, scores: dict[str, Any], step: int | None) -> None: ...
+
 
 class RunDestination(trials.Destination):
     keeps_values = True
@@ -35,6 +37,10 @@ class RunDestination(trials.Destination):
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
         with suppress(LoggerClosedError):  # A writer may outlast its run.
             self._run.add({key + self._suffix: value for key, value in result.items()}, step, False, at)
+
+    def add_final(self, scores: dict[str, Any], step: int | None) -> None:
+        with suppress(LoggerClosedError):
+            self._run.add_final({key + self._suffix: value for key, value in scores.items()}, step)
 
     def add_config(self, config: dict[str, Any]) -> None:
         with suppress(LoggerClosedError):
