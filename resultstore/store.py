@@ -165,17 +165,20 @@ class Store:
         where: Where = None,
         superseded: bool = False,
         max_points: int | None = None,
+        inherited: bool = False,
     ) -> pd.DataFrame:
         """Return a row for each result of the trials that `trial`, `experiment` and `where` choose, in logged order.
 
         Args:
             metrics: Keep only these keys, and the rows that have any of them.
-            superseded: Include the results that a resume replaced.
+            superseded: Include the results that a resume or a correction replaced.
             max_points: Thin each trial to at most this many rows, keeping its ends and its spikes.
+            inherited: Start a fork with its ancestors' results as they were when it branched, under attempt 0.
         """
         with self.snapshot() as now:
             selection = now.select(experiment, where, trial)
-            named, series = trial_names(selection), progress.progress(selection, metrics, superseded, max_points)
+            named = trial_names(selection)
+            series = progress.progress(selection, metrics, superseded, max_points, inherited)
         return frames.of_series(series, name_columns(selection, named.values()), list(named), superseded)
 
     def results(self, trial: str, experiment: Names = None) -> Iterator[dict[str, Any]]:
@@ -593,7 +596,10 @@ class Store:
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
     ) -> None:
-        """Add a late `result` to a `trial` of an `experiment`, at `step` or its last step. Status and config stay."""
+        """Add a late `result` to a `trial` of an `experiment`, at `step` or its last step.
+
+        A value that the step has under the same key is replaced, and kept as superseded. Status and config stay.
+        """
         edits.add_result(self._open.writable, trial, experiment, result, step)
 
     def tag(
@@ -626,6 +632,10 @@ class Store:
     def set_config(self, trial: str, changes: Any, experiment: Names = None) -> None:
         """Apply `changes` to the config of a `trial` in an `experiment`. `param_history` keeps the old values."""
         housekeeping.set_config(self._open.writable, trial, experiment, changes)
+
+    def set_status(self, trial: str, status: str, experiment: Names = None) -> None:
+        """Correct the `status` of a `trial` in an `experiment`. It holds until the trial trains again."""
+        housekeeping.set_status(self._open.writable, trial, experiment, status)
 
     def archive(self, trials: Names = None, experiment: Names = None, *, where: Where = None) -> int:
         """Keep the `trials` that `experiment` and `where` choose out of picks and plots. Return their number."""

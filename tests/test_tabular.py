@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from resultstore import InvalidTypeError, NotAStoreError, ResultStoreWarning, Store, tabular
+from resultstore import InvalidTypeError, NotAStoreError, Store, tabular
 from tests.loggers.readers import scalars
 from tests.support import run_forked
 

@@ -4,6 +4,7 @@ from sqlalchemy import delete, select
 
 from resultstore.admin.housekeeping import check_named
 from resultstore.core.statuses import STALE_MICROSECONDS
+from resultstore.db import dialect
 from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
 from resultstore.ingest.background.file_delivery import remove_unused
@@ -11,7 +12,7 @@ from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
-from resultstore.storage import contents, files_folder, wide
+from resultstore.storage import contents, files_folder, lineage, wide
 from resultstore.storage.models import Base, attempts, experiments, trials
 from resultstore.storage.rows import among
 
@@ -33,6 +34,14 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                 f"Trial {live[0]!r} is still running, so nothing was deleted. "
                 "Stop it first; if it ran offline, run `resultstore sync` too."
             )
+        ids = {id for (id,) in chosen}
+        for fork, (parent, *_) in lineage.ancestors(conn).items():
+            if parent.id in ids and fork not in ids:
+                pair = [conn.scalar(select(trials.c.name).where(trials.c.id == id)) for id in (fork, parent.id)]
+                raise InvalidValueError(
+                    f"Trial {pair[0]!r} is a fork of {pair[1]!r} and starts with its results, so nothing was deleted. "
+                    "Delete a trial together with its forks, or archive it."
+                )
         large = files_folder.digests(conn, selection.condition)
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
@@ -40,10 +49,11 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                 wide.drop(conn, experiment_id)
             conn.execute(delete(experiments).where(among(experiments.c.id, selection.experiments)))
         contents.free_unused(conn)
+        tables = [name for name in Base.metadata.tables if dialect.has_table(conn, name)]
     try:
         if large:
             remove_unused(database, large, store_timeout())
-        database.reclaim_space(list(Base.metadata.tables), store_timeout())
+        database.reclaim_space(tables, store_timeout())
     except StoreUnavailableError as error:
         warn(f"The trials are deleted, but their space could not be given back; new results will use it. {error}")
     return len(chosen)

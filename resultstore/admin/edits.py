@@ -16,10 +16,13 @@ from resultstore.core import values
 from resultstore.core.attachments import attachments_in
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack
+from resultstore.core.statuses import TRAINING
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.mounts import clock_lead
-from resultstore.errors import warn
+from resultstore.errors import StoreVersionError, warn
+from resultstore.ingest import lifecycle
 from resultstore.ingest.applier import Applier
+from resultstore.ingest.history import History
 from resultstore.journal import events
 from resultstore.journal.secrets import masked_event
 from resultstore.query.selection import Names, find_trial
@@ -50,6 +53,18 @@ class Editor:
         self._applier.apply_in(
             self._session, events.Batch(str(uid), [(events.UNNUMBERED, masked_event(event, self.masker))])
         )
+
+    def set_status(self, trial_id: int, status: str) -> None:
+        """The correction belongs to the latest training, and follows all that has been heard of it."""
+        if not models.has_format_0003(self.conn):
+            raise StoreVersionError("This store's format keeps no corrected status. Run `resultstore upgrade`.")
+        history = History.of_trial(self._session, self._session.get_one(models.Trial, trial_id))
+        runs = [one for one in history.openings if one.attempt.kind == events.RUN]
+        latest = ([one for one in runs if one.role == TRAINING] or runs or [history.own])[-1].attempt
+        now = self.time_after(models.edits, trial_id) + self._applier.database.clock_lead(self.conn)
+        at = max([now, *(lifecycle.last_heard(one.attempt) + 1 for one in runs)])
+        self._session.expunge_all()  # They were read before the trial is locked.
+        self.change(trial_id, events.Edited(at, events.STATUS + latest.uid, status))
 
     def time_after(self, table: Any, trial_id: int) -> int:
         """The time by the store's clock, raised if needed to follow the trial's changes in `table`."""

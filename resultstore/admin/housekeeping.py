@@ -8,6 +8,7 @@ from sqlalchemy import select, update
 from resultstore.admin.edits import Editor, editing
 from resultstore.core import values
 from resultstore.core.masking import masked_config
+from resultstore.core.statuses import END_STATUSES
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, TrialExistsError
@@ -100,6 +101,13 @@ def set_config(database: Database, trial: str, experiment: Names, changes: objec
         for key, value in given.items():
             field = CONFIG_PREFIX + key.removeprefix("" if key in current else CONFIG_PREFIX)
             _edit(editor, trial_id, field, configs.correction(current, field.removeprefix(CONFIG_PREFIX), value))
+
+
+def set_status(database: Database, trial: str, experiment: Names, status: object) -> None:
+    if not isinstance(status, str) or (status := status.upper()) not in END_STATUSES:
+        raise InvalidValueError(f"status must be one of {', '.join(END_STATUSES)}, not {status!r}.")
+    with editing(database) as editor:
+        editor.set_status(find_trial(editor.conn, trial, experiment).id, status)
 
 
 def _edit(editor: Editor, trial_id: int, field: str, value: Any) -> None:

@@ -15,7 +15,7 @@ from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionErr
 from resultstore.ingest.background.file_delivery import ensure_folder
 from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import contents, files_folder
-from resultstore.storage.models import settings
+from resultstore.storage.models import has_format_0003
 
 
 def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes | Path:
@@ -69,7 +69,7 @@ def move(database: Database, to: str | os.PathLike[str]) -> int:
             "To keep them on another disk, move that folder and leave a link in its place."
         )
     with database.read() as conn:
-        if not dialect.has_table(conn, settings.name):
+        if not has_format_0003(conn):
             raise StoreVersionError(
                 f"{location} has an older format, which names no folder. Run `resultstore upgrade`."
             )

@@ -13,7 +13,8 @@ from resultstore.core.masking import Masker
 from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
 from resultstore.db.database import Database, store_timeout
-from resultstore.journal.secrets import masked_correction, masked_import_state
+from resultstore.journal.events import Configured
+from resultstore.journal.secrets import masked_correction, masked_event, masked_import_state
 from resultstore.query.secrets import masker_for
 from resultstore.storage import contents, models, wide
 from resultstore.storage.models import trials
@@ -24,6 +25,7 @@ _ROWS_IN_A_TRANSACTION = 1000
 _TABLES = (
     *(models.experiments, models.saved_views, models.attempts, models.configs, models.params, models.param_changes),
     *(models.tags, models.edits, models.sources, models.log_entries, models.contents),
+    *(models.openings, models.attempt_tags),
 )
 
 
@@ -48,8 +50,9 @@ def redact(database: Database) -> int:
         contents.free_unused(conn)
         if changed[models.tags.name]:  # A tag's key is the name of a column.
             wide.refresh_all(conn)
+        tables = [table.name for table in _TABLES if dialect.has_table(conn, table.name)]
     # Also when nothing was masked now: an earlier call may have been cut short.
-    database.erase_old_rows([table.name for table in _TABLES], store_timeout())
+    database.erase_old_rows(tables, store_timeout())
     return changed.total()
 
 
@@ -102,6 +105,13 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
         is_correction = row.field.startswith(CONFIG_PREFIX)
         return {"value": pack(masked_correction(row.field, unpack(row.value), masker))} if is_correction else {}
 
+    def opening(row: Any) -> dict[str, Any]:
+        request, later = row.request, row.later_config
+        if request and isinstance(request.get("config"), dict):
+            request = request | {"config": masker.config(request["config"])}
+        later = later and [[seq, *masked_event(Configured(*fields), masker)] for seq, *fields in later]
+        return {"request": request, "later_config": later}
+
     def code(row: Any) -> dict[str, Any]:
         stored = contents.read(conn, row.sha256)
         if stored is None or (data := masker.code(stored, row.key)) == stored:
@@ -117,6 +127,10 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
     yield from of(models.attachments, code, c.key.startswith(CODE_PREFIX), c.seq.is_(None), c.sha256.is_not(None))
     yield from of(models.sources, lambda row: {"state": masked_import_state(row.state, masker)})
     yield from of(models.edits, edit)
+    if models.has_format_0003(conn):
+        its_attempts = select(models.attempts.c.id).where(models.attempts.c.trial_id == trial_id)
+        yield from _changes(conn, models.openings, opening, models.openings.c.attempt_id.in_(its_attempts))
+        yield from of(models.attempt_tags, tag)
     yield from configs
     yield from of(models.params, param)
     yield from of(models.param_changes, param)
@@ -138,10 +152,9 @@ def _apply(conn: Connection, table: Table, row: Row[Any], values: dict[str, Any]
         dialect.insert_rows(conn, models.contents, [(values["sha256"], data)], replace=True)
     same = [column == getattr(row, column.name) for column in table.primary_key]
     same += [table.c[name].is_not_distinct_from(getattr(row, name)) for name in values]
-    if table is models.tags and "key" in values:  # Two keys may be masked to one.
-        value = values.get("value", row.value)
+    if table in (models.tags, models.attempt_tags) and "key" in values:  # Two keys may be masked to one.
         conn.execute(table.delete().where(*same))
-        masked = (row.trial_id, escape(values["key"]), value and escape(value), row.updated_at)
+        masked = [escape(part) if type(part) is str else part for part in (row._asdict() | values).values()]
         dialect.insert_rows(conn, table, [masked], replace=True)
     else:
         conn.execute(update(table).where(*same).values(values))

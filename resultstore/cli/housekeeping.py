@@ -12,6 +12,7 @@ from resultstore.cli.app import TIDY, app, complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import experiment_names, open_for_writing, open_store, trial_names
 from resultstore.core.cells import json_safe
+from resultstore.core.statuses import END_STATUSES
 from resultstore.core.text import printable
 from resultstore.core.values import flatten
 from resultstore.db.dialect import literal
@@ -143,6 +144,21 @@ def set_config(
         print(printable(f"{CONFIG_PREFIX}{key}: {was.get(key, '(not set)')} -> {now.get(key, '(not set)')}"))
     if not changed:
         print("The config has these values already.")
+
+
+@app.command(rich_help_panel=TIDY)
+def set_status(
+    trial: options.TrialArgument,
+    status: Annotated[str, typer.Argument(metavar="STATUS", help=f"One of {', '.join(END_STATUSES)}.")],
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+) -> None:
+    """Correct a trial's status."""
+    opened = open_for_writing(store)
+    before = opened.trial(trial, experiment).status
+    opened.set_status(trial, status, experiment)
+    after = opened.trial(trial, experiment).status
+    print(f"status: {before} -> {after}" if after != before else f"The status is {after} already.")
 
 
 @app.command(rich_help_panel=TIDY)

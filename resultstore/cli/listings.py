@@ -17,7 +17,16 @@ from resultstore.query.overview import overview
 from resultstore.query.selection import find_metric
 from resultstore.render.fitting import Layout
 from resultstore.render.status import fitted_report, in_turns, telling_metrics
-from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, OUR_COLUMNS, RESULT_PREFIX, TAG_PREFIX, frame_columns
+from resultstore.storage.names import (
+    CONFIG_PREFIX,
+    DIVERGED,
+    FORK_STEP,
+    OUR_COLUMNS,
+    PARENT,
+    RESULT_PREFIX,
+    TAG_PREFIX,
+    frame_columns,
+)
 from resultstore.store import Store
 
 
@@ -79,7 +88,9 @@ def trials(
         named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
     turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
     layout = Layout(
-        ["experiment", "trial", "status", "archived"], [*([DIVERGED] if frame[DIVERGED].any() else []), *named], turns
+        ["experiment", "trial", "status", "archived", PARENT, FORK_STEP],
+        [*([DIVERGED] if frame[DIVERGED].any() else []), *named],
+        turns,
     )
     print_frame(frame, format, columns, wide, layout)
 
@@ -91,7 +102,8 @@ def progress(
     experiment: options.Experiments = None,
     metric: options.Metrics = None,
     where: options.Where = None,
-    superseded: Annotated[bool, typer.Option("--superseded", help="Include results that a resume superseded.")] = False,
+    superseded: Annotated[bool, typer.Option("--superseded", help="Include results that were replaced.")] = False,
+    inherited: Annotated[bool, typer.Option("--inherited", help="Start a fork with its ancestors' results.")] = False,
     max_points: Annotated[int | None, typer.Option(help="Thin each trial to this many rows, keeping spikes.")] = None,
     format: options.OutputFormat = Format.table,
     columns: options.Columns = None,
@@ -100,7 +112,13 @@ def progress(
     """Show a trial's results in logged order."""
     opened = open_store(store)
     frame = opened.progress(
-        trial, experiment=experiment, metrics=metric, where=where, superseded=superseded, max_points=max_points
+        trial,
+        experiment=experiment,
+        metrics=metric,
+        where=where,
+        superseded=superseded,
+        max_points=max_points,
+        inherited=inherited,
     )
     metrics = _metrics(opened, experiment) if table_width(format, wide) else []
     logged = [name for name in frame.columns if name not in OUR_COLUMNS]
@@ -122,7 +140,7 @@ def attempts(
 ) -> None:
     """Show when and where trials ran, and how they ended."""
     turns = [["started_at", "resume_from", "ended_by", "host", "job_id", "rank", "ended_at", "git_commit"]]
-    layout = Layout(["experiment", "trial", "attempt", "status"], turns=turns)
+    layout = Layout(["experiment", "trial", "attempt", "role", "status"], turns=turns)
     print_frame(open_store(store).attempts(trial, experiment, where=where), format, columns, wide, layout)
 
 

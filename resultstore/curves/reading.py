@@ -6,22 +6,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from resultstore.curves.line import STEP, TIME, Line
+from resultstore.query.inherited import Family
 from resultstore.query.selection import Selection, find_key
 from resultstore.query.trials import trial_rows
-from resultstore.storage import series
 from resultstore.storage.names import RESULT_PREFIX
 from resultstore.storage.series import Floats, Indexes, Request, Series
+from resultstore.storage.writing import corrections
 
 
 def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) -> Iterator[tuple[int, Line]]:
     """For each trial that has the key. `x` is `STEP`, `TIME` (seconds since the trial started) or `result/<key>`."""
-    if not (found := find_key(selection, key)):
+    family = Family(selection)
+    if not (found := find_key(family.everyone, key)):
         return
     started = {row.id: row.started_at for row in trial_rows(selection)} if x == TIME else {}
     request = Request([found], max_step=max_step, numbers_only=True)
-    for batch in series.batches(selection.conn, selection.condition, request):
-        batch = _only_numbers(selection, batch, request)
-        every_x = batch.step if x == STEP else batch.logged_at if x == TIME else _joined(selection, batch, x)
+    for batch in family.batches(selection, request):
+        batch = _in_place(selection, _only_numbers(family, batch, request))
+        every_x = batch.step if x == STEP else batch.logged_at if x == TIME else _joined(family, batch, x)
         for id, rows in batch.by_trial():
             xs, ys, steps = every_x[rows].astype(float), batch.columns[key].numbers[rows], batch.step[rows]
             if x == TIME and xs.min() == xs.max() and steps.min() < steps.max():
@@ -35,15 +37,25 @@ def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) ->
                 yield id, _ordered(xs, ys, steps, batch.attempt[rows], by_time=x == TIME)
 
 
-def _only_numbers(selection: Selection, batch: Series, request: Request) -> Series:
+def _in_place(selection: Selection, batch: Series) -> Series:
+    """A value that corrects another is drawn on the line of that one's attempt."""
+    by_trial = dict(batch.by_trial())
+    if not (corrected := corrections.corrected_attempts(selection.conn, by_trial)):
+        return batch
+    attempts = batch.attempt.copy()
+    for (id, new, old), steps in corrected.items():
+        rows = by_trial[id]
+        attempts[rows][(attempts[rows] == new) & np.isin(batch.step[rows], steps)] = old
+    return batch._replace(attempt=attempts)
+
+
+def _only_numbers(family: Family, batch: Series, request: Request) -> Series:
     """Without None and text, which read as NaN and must not break a line. Only the logged values tell them apart."""
     (key,) = request.keys
     if not (gaps := np.isnan(batch.columns[key.name].numbers)).any():
         return batch
     having = np.unique(batch.trial_id[gaps])
-    logged = series.read(
-        selection.conn, selection.only(having.tolist()).condition, request._replace(numbers_only=False)
-    )
+    logged = family.read(family.everyone.only(having.tolist()), request._replace(numbers_only=False))
     column, is_number = logged.columns[key.name], np.ones(len(batch.step), dtype=bool)
     is_number[gaps] = [type(value) is float for value in column.others[np.isnan(column.numbers)]]
     return batch.take(np.flatnonzero(is_number))
@@ -80,12 +92,12 @@ def _not_finite(y: Floats) -> Counter[str]:
     return Counter(not_finite=count, diverged=int(not np.isfinite(y[-1]))) if count else Counter()
 
 
-def _joined(selection: Selection, batch: Series, x: str) -> Floats:
+def _joined(family: Family, batch: Series, x: str) -> Floats:
     """For each result, the x key's value at the same attempt and step. Another step's never stands in."""
     xs, ours = np.full(len(batch.step), np.nan), dict(batch.by_trial())
-    if not (key := find_key(selection, x.removeprefix(RESULT_PREFIX))):
+    if not (key := find_key(family.everyone, x.removeprefix(RESULT_PREFIX))):
         return xs
-    other = series.read(selection.conn, selection.only(ours).condition, Request([key], numbers_only=True))
+    other = _in_place(family.everyone, family.read(family.everyone.only(ours), Request([key], numbers_only=True)))
     for id, theirs in other.by_trial():
         rows, values = ours[id], other.columns[key.name].numbers[theirs]
         # Complex numbers sort by their real part, then by the imaginary one.

@@ -55,6 +55,12 @@ class History:
         if is_recorded and own.keys is not None and own.keys_until == own.attempt.applied:
             self.uses(own)
 
+    @classmethod
+    def of_trial(cls, session: Session, trial: Trial) -> "History":
+        """Where no attempt is being written. The first stands in as `own`."""
+        first = select(Attempt, Opening).outerjoin(Opening).where(Attempt.trial_id == trial.id).order_by(Attempt.id)
+        return cls(session, trial, opening_of(*session.execute(first.limit(1)).one()), True, False)
+
     @cached_property
     def openings(self) -> list[Opening]:
         """In the order in which they started, without late additions."""

@@ -17,7 +17,7 @@ from resultstore.core.cells import config_digest, from_json
 from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
 from resultstore.ingest import configs, finals, launches, lifecycle, openings, replay, tags
-from resultstore.ingest.history import History, in_order, is_status_edit, opening_of
+from resultstore.ingest.history import History, in_order, is_status_edit
 from resultstore.ingest.launches import Launch
 from resultstore.ingest.superseding import Superseder
 from resultstore.journal import events
@@ -56,7 +56,7 @@ def overtaking(session: Session, started: events.Started, skew: int) -> list[tup
     for trial in session.scalars(query.distinct().order_by(Trial.id)).all():
         if not dialect.is_sqlite(session.connection()):
             session.refresh(trial, with_for_update={"key_share": True})
-        history = history_of(session, trial)
+        history = History.of_trial(session, trial)
         grouped = launches.grouped(history.openings)
         for index, launch in enumerate(grouped):
             if lifecycle.start(launch[0].attempt) > started.at + skew and _depends_on(history, launch, started):
@@ -83,11 +83,6 @@ def counted_from_too_early(history: History) -> list[Launch]:
         if is_counted and is_later and base is not None and "settled" not in first.request:
             return grouped[index:] if base < attempt.previous_step and not attempt.superseded_after else []
     return []
-
-
-def history_of(session: Session, trial: Trial) -> History:
-    first = select(Attempt, Opening).outerjoin(Opening).where(Attempt.trial_id == trial.id).order_by(Attempt.id)
-    return History(session, trial, opening_of(*session.execute(first.limit(1)).one()), True, False)
 
 
 def withdraw(
@@ -120,7 +115,7 @@ def withdraw(
         _forget(session, [*gone, *(one.attempt for one in gone), trial, fork])
     else:
         _remove(history, gone)
-        _settle_rest(history_of(session, trial), sealer)
+        _settle_rest(History.of_trial(session, trial), sealer)
     return withdrawn
 
 

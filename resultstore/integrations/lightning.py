@@ -171,10 +171,22 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         if status != "failed":
             self._recording.end()
         else:
-            if self._trainer_is_running:
+            if self._trainer_is_running or self._follow_up_failed_to_start():
                 self._recording.logger()  # A stage can fail before it has logged anything.
             self._recording.end_by(sys.exc_info()[1])
         self._trainer_is_running = False
+
+    def _follow_up_failed_to_start(self) -> bool:
+        """A trainer loads its checkpoint before it gives loggers the config, which is needed to find the trial."""
+        calls = calls_in(*(f"{package.__name__}.trainer.call" for package in _PACKAGES))
+        trainer = next((call.f_locals["trainer"] for call in calls if "trainer" in call.f_locals), None)
+        if trainer is None or trainer.state.fn in (None, "fit"):
+            return False
+        self._recording.follows_up = True
+        for part in (trainer.datamodule, trainer.lightning_module):
+            if getattr(part, "_log_hyperparams", False):
+                self.log_hyperparams(part.hparams_initial)
+        return True
 
     def _start(self) -> None:
         """Open the fit's attempt, and log what waited for it."""

@@ -6,7 +6,7 @@ import sys
 from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
-from resultstore.storage import series
+from resultstore.storage import generations, series
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 
@@ -39,5 +39,9 @@ def diverged(selection: Selection, ranked: str | None = None, max_step: int | No
 def _ends_badly(trial: Selection, key: str, max_step: int) -> bool:
     request = series.Request([find_metric(trial, key)], max_step=max_step, numbers_only=True, last=1)
     found = series.read(trial.conn, trial.condition, request)
-    in_order = sorted(zip(found.attempt, found.step, range(len(found.step)), strict=True))
-    return bool(in_order) and not math.isfinite(found.columns[key].numbers[in_order[-1][2]])
+    return any(
+        not math.isfinite(
+            found.columns[key].numbers[found.last_order(rows, generations.of_trials(trial.conn, [id])[id])[-1]]
+        )
+        for id, rows in found.by_trial()
+    )

@@ -12,16 +12,18 @@ from resultstore.db import dialect
 from resultstore.errors import NotFoundError, not_found
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, all_keys, find_key
-from resultstore.query.trials import config_values, tag_values, trial_rows
-from resultstore.storage import wide
+from resultstore.query.trials import config_values, fork_values, tag_values, trial_rows
+from resultstore.storage import views, wide
 from resultstore.storage.models import keys, params, summaries, tags, trials
 from resultstore.storage.names import (
     ARCHIVED,
     AXIS_TAG,
     CONFIG_PREFIX,
     DIVERGED,
+    FORK_STEP,
     GOAL_TAG,
     OUR_COLUMNS,
+    PARENT,
     RESULT_PREFIX,
     TAG_PREFIX,
     TRIAL_COLUMNS,
@@ -41,7 +43,7 @@ class Column(NamedTuple):
     @property
     def is_label(self) -> bool:
         """A tag or a name, which is stored as the text of whatever was given."""
-        return self.path in ("experiment", "trial") or self.path.startswith(TAG_PREFIX)
+        return self.path in ("experiment", "trial", PARENT) or self.path.startswith(TAG_PREFIX)
 
     @property
     def is_time(self) -> bool:
@@ -76,6 +78,8 @@ class Columns:
             )
         if name == DIVERGED:
             return Column(name, is_among("t.id", diverged(self.selection)))
+        if name in self._fork_columns:
+            return Column(name, views.fork_columns(conn)[name])
         if name.startswith(TAG_PREFIX) and (tag := name.removeprefix(TAG_PREFIX)) in self._tags:
             return Column(name, wide.tag_column(tag))
         for prefix in (CONFIG_PREFIX, "", RESULT_PREFIX):
@@ -103,6 +107,7 @@ class Columns:
             *TRIAL_COLUMNS,
             DIVERGED,
             ARCHIVED,
+            *self._fork_columns,
             *dict.fromkeys(CONFIG_PREFIX + key for key in all_keys(self.selection, of_config=True).values()),
             *(TAG_PREFIX + key for key in self._tags),
             *dict.fromkeys(RESULT_PREFIX + key for key in all_keys(self.selection, of_config=False).values()),
@@ -130,6 +135,8 @@ class Columns:
 
     def kinds(self, column: Column) -> set[str]:
         """The kinds of value that the column has had."""
+        if column.path == FORK_STEP:
+            return {NUMBER}
         if column.key is None:
             return {BOOLEAN if column.path in (ARCHIVED, DIVERGED) else TIME if column.is_time else TEXT}
         bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL}
@@ -187,11 +194,17 @@ class Columns:
         return {id: [text.lower() for text in own] for id, own in texts.items()}
 
     @cached_property
+    def _fork_columns(self) -> list[str]:
+        return list(fork_values(self._everything))
+
+    @cached_property
     def _tags(self) -> list[str]:
         query = select(tags.c.key).join(trials).where(self._everything.condition).distinct()
         return list(self.selection.conn.scalars(query))
 
     def _read(self, selection: Selection, column: Column) -> dict[int, Any]:
+        if column.path in (PARENT, FORK_STEP):
+            return dict.fromkeys(row.id for row in trial_rows(selection)) | fork_values(selection).get(column.path, {})
         if column.key is None:
             sql = f"t.{column.path}" if column.is_time else column.sql
             found = fetch(selection.conn, f"SELECT t.id, {sql} FROM {TRIALS} WHERE {selection.sql('t')}")

@@ -4,6 +4,7 @@ import numpy as np
 from sqlalchemy import func, select
 
 from resultstore.errors import InvalidValueError, warn
+from resultstore.query.inherited import Family
 from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric, logged_keys
 from resultstore.stats import thinning
 from resultstore.storage import series
@@ -14,20 +15,22 @@ from resultstore.storage.series import Request, Series
 _MANY_COLUMNS, _BYTES_A_CELL, _MUCH_MEMORY = 100, 16, 4e8
 
 
-def progress(selection: Selection, metrics: Names, superseded: bool, max_points: int | None) -> Series:
+def progress(selection: Selection, metrics: Names, superseded: bool, max_points: int | None, inherited: bool) -> Series:
     check_max_points(max_points)
+    chosen, family = selection, Family(selection, inherited)
+    selection = family.everyone
     names = [name for name in as_names(metrics, "metric") if name not in PROGRESS_COLUMNS or find_key(selection, name)]
     wanted = logged_keys(selection, superseded) if metrics is None else [find_metric(selection, name) for name in names]
     request = Request(list({key.name: key for key in wanted}.values()), not names, superseded)
     if metrics is None:
         _warn_if_mostly_gaps(selection, len(wanted), max_points)
-    batches = series.batches(selection.conn, selection.condition, request)
+    batches = family.batches(chosen, request)
     thinned = [_thinned(batch, max_points, bool(names)) for batch in batches] if max_points else []
-    found = series.joined(thinned) if thinned else series.read(selection.conn, selection.condition, request)
+    found = series.joined(thinned) if thinned else family.read(chosen, request)
     for key in found.columns.keys() - {key.name for key in logged_keys(selection)} if superseded and not names else ():
         if np.isnan(found.columns[key].numbers).all() and not found.columns[key].has_other.any():
             del found.columns[key]
-    return found
+    return found._replace(attempt=np.maximum(found.attempt, 0)) if inherited else found
 
 
 def check_max_points(max_points: int | None) -> None:

@@ -20,8 +20,18 @@ from resultstore.query import secrets
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, all_keys
-from resultstore.storage.models import attempts, configs, keys, log_entries, params, summaries, trials
-from resultstore.storage.names import ARCHIVED, CONFIG_PREFIX, DIVERGED, ERROR_FILE, TAG_PREFIX, frame_columns
+from resultstore.storage import views
+from resultstore.storage.models import attempts, configs, has_format_0003, keys, log_entries, params, summaries, trials
+from resultstore.storage.names import (
+    ARCHIVED,
+    CONFIG_PREFIX,
+    DIVERGED,
+    ERROR_FILE,
+    FORK_STEP,
+    PARENT,
+    TAG_PREFIX,
+    frame_columns,
+)
 from resultstore.storage.rows import among, fetch
 from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import attempt_totals
@@ -41,7 +51,7 @@ class Trial:
         config: Its current config, nested.
         last_result: Each flattened key's last value.
         logdir: Its folder, if it has one.
-        last_step: The highest step of its latest attempt with results.
+        last_step: The highest step of its latest training, with the attempts beside it.
         trial_id: Its name, or its id in the tool that it was imported from.
         tags: Its tags, as text.
         location: `host:pid`, while it runs.
@@ -51,6 +61,7 @@ class Trial:
         start_time: In seconds since 1970.
         archived: Whether it is kept out of picks and plots.
         diverged: Whether a key with `loss` in its name ends in NaN or an infinity.
+        parent, fork_step: For a fork, the trial and the step that it branched from.
     """
 
     name: str
@@ -69,6 +80,8 @@ class Trial:
     start_time: float
     archived: bool = False
     diverged: bool = False
+    parent: str | None = None
+    fork_step: int | None = None
 
     def __repr__(self) -> str:
         return (
@@ -128,6 +141,7 @@ def trial_columns(selection: Selection) -> Columns:
         "started_at": np.array(started, dtype=np.int64).view("datetime64[us]"),
         "updated_at": np.array(updated, dtype=np.int64).view("datetime64[us]"),
         **({ARCHIVED: list(map(bool, archived))} if any(archived) else {}),
+        **as_columns(fork_values(selection), ids),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
         **as_columns(tag_values(selection), ids, TAG_PREFIX),
     }
@@ -160,6 +174,17 @@ def tag_values(selection: Selection) -> ByKey:
     for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
         by_key.setdefault(key, {})[trial_id] = value
     return secrets.masked_tags(by_key) if secrets.is_masked(selection.conn) else by_key
+
+
+def fork_values(selection: Selection) -> ByKey:
+    """`parent` and `fork_step`, if any of the trials is a fork."""
+    if not has_format_0003(selection.conn):
+        return {}
+    columns = views.fork_columns(selection.conn)
+    source = f"_rs_fork x CROSS JOIN _rs_trial t WHERE t.id = x.trial_id AND {selection.sql('t')}"
+    found = fetch(selection.conn, f"SELECT t.id, {columns[PARENT]}, {columns[FORK_STEP]} FROM {source}")
+    by_key = {PARENT: {id: unescape(name) for id, name, _ in found}, FORK_STEP: {id: step for id, _, step in found}}
+    return by_key if found else {}
 
 
 def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
@@ -213,7 +238,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
         selection, experiments={row.experiment_id: selection.experiments[row.experiment_id] for row in found}
     )
     last, tagged = _by_trial(last_values(selection)), _by_trial(tag_values(selection))
-    config_of = current_configs(selection)
+    config_of, forked = current_configs(selection), _by_trial(fork_values(selection))
     varying = {id: varying_keys(selection.whole(id)) for id in selection.experiments}
     locations = _locations(selection.conn, (row.id for row in found if row.shown == RUNNING))
     errors = _last_errors(selection.conn, (row.id for row in found if row.num_failures))
@@ -237,6 +262,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
             start_time=row.started_at / 1e6,
             archived=row.archived,
             diverged=row.id in ended_badly,
+            **forked[row.id],
         )
     return loaded
 

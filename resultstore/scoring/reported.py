@@ -9,7 +9,7 @@ from resultstore.core.cells import FLOAT
 from resultstore.query.metric_keys import of_summaries
 from resultstore.query.selection import Selection
 from resultstore.scoring.scores import Score
-from resultstore.storage import contents, points, series
+from resultstore.storage import contents, generations, points, series
 from resultstore.storage.models import keys, summaries, trials
 from resultstore.storage.rows import Key, key_names
 
@@ -36,7 +36,7 @@ def at_scored_steps(
     found: dict[int, Any] = {id: values[-1][1] for id, values in logged.items() if values}
 
     lacking = selection.only(places.keys() - logged.keys())
-    request = series.Request([metric], numbers_only=True)
+    request, orders = series.Request([metric], numbers_only=True), generations.of_trials(conn, lacking.trial_ids or ())
     for batch in series.batches(conn, lacking.condition, request) if lacking.trial_ids else ():
         for id, rows in batch.by_trial():
             steps, attempts, end = batch.step[rows], batch.attempt[rows], training[id]
@@ -44,8 +44,9 @@ def at_scored_steps(
                 attempts.min() > end.last_attempt and steps.min() >= end.last_step
             )
             if is_no_curve and (max_step is None or steps.max() <= max_step):
-                *_, step, last = max(zip(attempts.tolist(), steps.tolist(), range(rows.start, rows.stop), strict=True))
-                found[id], places[id] = float(batch.columns[metric.name].numbers[last]), (*places[id][:2], step)
+                last = rows.start + batch.last_order(rows, orders[id])[-1]
+                found[id] = float(batch.columns[metric.name].numbers[last])
+                places[id] = (*places[id][:2], int(batch.step[last]))
 
     # Text, attachments and the type of a whole number are only in the result itself.
     names = {id: key_names(conn, id) for id in metric.positions} if metric.kinds != FLOAT else {}

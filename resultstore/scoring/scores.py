@@ -12,7 +12,7 @@ from resultstore.core.values import checked_step
 from resultstore.errors import InvalidValueError
 from resultstore.query.selection import Selection
 from resultstore.query.trials import trial_rows
-from resultstore.storage import series
+from resultstore.storage import generations, series
 from resultstore.storage.rows import Key, fetch, id_list
 from resultstore.storage.writing.tally import Tally
 
@@ -79,6 +79,7 @@ def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | 
 def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Score]:
     """In the order in which the trials started."""
     named = {row.id: (row.id, row.experiment_id, row.name) for row in trial_rows(selection)}
+    orders = generations.of_trials(selection.conn, named)
     last = 1 if rule.statistic == "value" else rule.window
     request = series.Request([metric], max_step=rule.max_step, numbers_only=True, last=last)
     for batch in series.batches(selection.conn, selection.condition, request):
@@ -88,7 +89,7 @@ def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Scor
                 extreme = (np.fmin if rule.mode == "min" else np.fmax).reduce(values)  # These skip NaN.
                 order = np.flatnonzero(values == extreme)[:1]
             else:
-                order = np.lexsort((steps, batch.attempt[rows]))[-(last or 0) :]
+                order = batch.last_order(rows, orders[trial_id])[-(last or 0) :]
             tally, counted = Tally(), values[order][~np.isnan(values[order])].tolist()
             tally.add_numbers(counted, range(len(counted)))
             if tally.mean is not None:

@@ -13,7 +13,7 @@ from resultstore.core.cells import escape
 from resultstore.db import dialect
 from resultstore.db.location import Location
 from resultstore.db.permissions import Permissions
-from resultstore.storage.models import attachments, contents, settings, trials
+from resultstore.storage.models import attachments, contents, has_format_0003, settings, trials
 
 _SETTING = "files folder"
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -21,7 +21,7 @@ _SHA256 = re.compile("[0-9a-f]{64}")
 
 def named_folder(conn: Connection) -> Path | None:
     """The folder that is set for a PostgreSQL store, if any."""
-    if not dialect.has_table(conn, settings.name):
+    if not has_format_0003(conn):
         return None
     named = conn.scalar(select(settings.c.value).where(settings.c.name == _SETTING))
     return Path(named) if named else None

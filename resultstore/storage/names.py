@@ -16,6 +16,7 @@ CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 OBJECTIVE_TAG = "objective"  # Its value is `<metric>:<mode>`.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.
 ARCHIVED, DIVERGED = "archived", "diverged"
+PARENT, FORK_STEP = "parent", "fork_step"
 ERROR_FILE = "error.txt"
 
 PROGRESS_COLUMNS = ("experiment", "trial", "attempt", "seq", "step", "logged_at")

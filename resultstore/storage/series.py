@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, from_cell, unescape
 from resultstore.db import dialect
+from resultstore.storage import generations
 from resultstore.storage.chunks import unchunked
 from resultstore.storage.chunks.reading import Scan, Stretch, Values, stretches_of
 from resultstore.storage.models import trials
@@ -29,7 +30,10 @@ class Request(NamedTuple):
     superseded: bool = False
     max_step: int | None = None
     numbers_only: bool = False
-    last: int | None = None  # For one key's numbers: a trial's last so many, by attempt and step, are enough.
+    last: int | None = None  # For one key's numbers: a trial's last so many, as `last_order` has them, are enough.
+    # For one trial as it once was: the seqs of superseded results to read too, and of results to leave out.
+    revived: Collection[int] = ()
+    hidden: Collection[int] = ()
 
 
 class Column(NamedTuple):
@@ -59,6 +63,14 @@ class Series(NamedTuple):
         changes = np.flatnonzero(self.trial_id[1:] != self.trial_id[:-1]) + 1
         bounds = [0, *changes.tolist(), len(self.trial_id)] if len(self.trial_id) else []
         return [(int(self.trial_id[start]), slice(start, end)) for start, end in itertools.pairwise(bounds)]
+
+    def last_order(self, rows: slice, order: generations.Generations) -> Indexes:
+        """The places within one trial's `rows`, so that the value that counts as the last comes last."""
+        attempts = self.attempt[rows]
+        generation = attempts.copy()
+        for number, shared in order.items():
+            generation[attempts == number] = shared
+        return np.lexsort((attempts, self.step[rows], generation))
 
     def take(self, rows: Indexes) -> "Series":
         columns = {key: Column._make(_taken(part, rows) for part in column) for key, column in self.columns.items()}
@@ -117,7 +129,7 @@ def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series
     fetched: list[unchunked.Batch] = []
     for experiment_id, ids in by_experiment.items():
         keys = {key.positions[experiment_id]: key for key in request.keys if experiment_id in key.positions}
-        scan = _chosen(Scan(conn, [stretch for id in ids for stretch in sealed.get(id, ())], keys), request)
+        scan = _chosen(Scan(conn, [stretch for id in ids for stretch in sealed.get(id, ())], keys), request, conn)
         unsealed = {id: rest[id] for id in ids if id in rest}
         scans.append((scan, keys, unsealed))
         fetched += unchunked.fetch(conn, unsealed, keys, _condition(request), request.every_result)
@@ -142,7 +154,7 @@ def _sources(
     conn: Connection, found: Sequence[_Trial], request: Request
 ) -> tuple[dict[int, list[Stretch]], dict[int, int | None]]:
     """By trial: its stretches; and the lowest step of any unchunked results, or None to read all its rows."""
-    if request.superseded:
+    if request.superseded or request.revived or request.hidden:
         return {}, dict.fromkeys(trial.id for trial in found)
     sealed = defaultdict(list)
     for stretch in stretches_of(conn, (trial.id for trial in found)):
@@ -159,19 +171,24 @@ def _sources(
     return sealed, rest
 
 
-def _chosen(scan: Scan, request: Request) -> Scan:
+def _chosen(scan: Scan, request: Request, conn: Connection) -> Scan:
     if request.max_step is not None:
         scan.choose_up_to(request.max_step)
     if not request.every_result:
         scan.choose_results_with_a_key()
     if request.last:
-        scan.choose_last(request.last, request.max_step)
+        orders = generations.of_trials(conn, {stretch.trial_id for stretch in scan.stretches})
+        scan.choose_last(request.last, request.max_step, orders)
     return scan
 
 
 def _condition(request: Request) -> str:
     """The request as an SQL condition on the rows table."""
     condition = "" if request.superseded else " AND NOT superseded"
+    if request.revived:
+        condition = f" AND (NOT superseded OR seq IN {id_list(request.revived)})"
+    if request.hidden:
+        condition += f" AND seq NOT IN {id_list(request.hidden)}"
     return condition + ("" if request.max_step is None else f" AND step <= {request.max_step}")
 
 

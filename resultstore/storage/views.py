@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from resultstore.core.statuses import TRAINING
 from resultstore.db import dialect, relations
 from resultstore.storage.models import has_format_0003
-from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.names import CONFIG_PREFIX, FORK_STEP, PARENT
 from resultstore.storage.packed import SLOTS
 
 _NAMES = "e.name AS experiment, t.name AS trial"
@@ -39,11 +39,11 @@ def is_live_attachment(x: str) -> str:
 def fork_columns(conn: Connection) -> dict[str, str]:
     """SQL on the trial `t`. A parent that the store lacks has the name that its fork gave."""
     if not has_format_0003(conn):
-        return {"parent": "CAST(NULL AS TEXT)", "fork_step": "CAST(NULL AS BIGINT)"}
+        return {PARENT: "CAST(NULL AS TEXT)", FORK_STEP: "CAST(NULL AS BIGINT)"}
     parent = "LEFT JOIN _rs_attempt pa ON pa.uid = f.parent_attempt LEFT JOIN _rs_trial p ON p.id = pa.trial_id"
     return {
-        "parent": f"(SELECT coalesce(p.name, f.parent_name) FROM _rs_fork f {parent} WHERE f.trial_id = t.id)",
-        "fork_step": "(SELECT f.step FROM _rs_fork f WHERE f.trial_id = t.id)",
+        PARENT: f"(SELECT coalesce(p.name, f.parent_name) FROM _rs_fork f {parent} WHERE f.trial_id = t.id)",
+        FORK_STEP: "(SELECT f.step FROM _rs_fork f WHERE f.trial_id = t.id)",
     }
 
 

@@ -3,7 +3,6 @@
 import io
 import os
 import pickle
-import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -155,6 +154,7 @@ def test_second_launch_is_a_trial_of_its_own_unless_it_purges(store):
     assert (curve(store), curve(store, trial="a-2")) == ([[1, 1]], [[1, 3]])
 
 
+@goes_on
 def test_second_launch_that_gives_its_config_first_gets_that_configs_trial(store):
     for value, lr in enumerate((0.1, 0.2, 0.1)):
         launch(value, before=lr)

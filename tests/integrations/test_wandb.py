@@ -147,7 +147,7 @@ def test_id_with_resume_finds_the_trial_whatever_its_name(store):
         assert (run.resumed, run.step, run.summary["best"], dict(run.config)) == (True, 1, 1, {"lr": 2, "seed": 0})
         run.log({"x": 2})
         run.summary["best"] = 2
-    assert rows(store, "kept") == [{"step": 0, "x": 1, "best": 1}, {"step": 1, "x": 2, "best": 2}]
+    assert rows(store, "kept") == [{"step": 0, "x": 1}, {"step": 1, "x": 2, "best": 2}]
     assert len(store.trials()) == 1
     with pytest.raises(wandb.UsageError, match="Use another id"):
         wandb.init(project="p", id="i", resume="never")
@@ -155,12 +155,13 @@ def test_id_with_resume_finds_the_trial_whatever_its_name(store):
         wandb.init(project="p", id="other", resume="must")
 
 
-def test_resume_over_stored_steps_warns_and_resume_from_supersedes(store):
+def test_resume_over_stored_steps_supersedes_as_resume_from_does(store):
     with wandb.init(name="a", id="i") as run:
         for step in range(3):
             run.log({"x": step})
-    with wandb.init(id="i", resume=True) as run, pytest.warns(ResultStoreWarning, match=r'resume_from="i\?_step=1"'):
+    with wandb.init(id="i", resume=True) as run:
         run.log({"x": 20}, step=2)
+    assert store.progress("a")["x"].tolist() == [0, 1, 20]
     with wandb.init(resume_from="i?_step=1") as run:
         run.log({"x": 200})
     assert store.progress("a")["x"].tolist() == [0, 1, 200]

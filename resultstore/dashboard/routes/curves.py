@@ -12,6 +12,7 @@ from resultstore.dashboard.backend import Backend, as_json
 from resultstore.dashboard.line_cache import PackedLine
 from resultstore.dashboard.payloads import LineHeader
 from resultstore.query import trial_list
+from resultstore.storage import lineage
 
 
 def curves(backend: Backend, chart: Chart) -> Response:
@@ -22,7 +23,11 @@ def curves(backend: Backend, chart: Chart) -> Response:
     with cache.lock, backend.reading() as conn:
         selection, rows = trial_list.by_uid(conn, list({uid: None for subject in chart.subjects for uid in subject}))
         subjects = [[rows[uid] for uid in subject if uid in rows] for subject in chart.subjects]
-        states = [tuple((row.uid, row.revision, row.last_seq) for row in members) for members in subjects]
+        above = lineage.ancestors(conn, selection.trial_ids)
+        states = [
+            tuple((row.uid, row.revision, row.last_seq, *above.get(row.id, ())) for row in members)
+            for members in subjects
+        ]
         for key in chart.keys:
             lines = {place: cache.get((key, request, state)) for place, state in enumerate(states) if state}
             lacking = {place: [row.id for row in subjects[place]] for place, line in lines.items() if line is None}

@@ -19,7 +19,7 @@ from resultstore.query.trial_details import Record
 from resultstore.query.trials import config_values, last_values, tag_values
 
 _LINES = 2_000
-_ATTEMPT = "attempt, status, started_at, ended_at, resume_from, host, pid, rank, job_id, git_commit, git_dirty"
+_ATTEMPT = "attempt, role, status, started_at, ended_at, resume_from, host, pid, rank, job_id, git_commit, git_dirty"
 
 
 def trial(backend: Backend, asked: OneTrial) -> Details:

@@ -16,7 +16,7 @@ from resultstore.errors import say
 from resultstore.journal.segments import lock_path
 from resultstore.journal.waiting_files import WaitingFile, waiting_files
 from resultstore.storage import contents, files_folder
-from resultstore.storage.models import settings
+from resultstore.storage.models import has_format_0003
 
 
 def deliver(database: Database, timeout: float, own: Collection[str] = (), everything: bool = False) -> list[str]:
@@ -80,7 +80,7 @@ def ensure_folder(database: Database, timeout: float) -> Path:
         dialect.lock_name(conn, "resultstore files folder")
         if named := files_folder.named_folder(conn):
             return named
-        if dialect.has_table(conn, settings.name):
+        if has_format_0003(conn):
             files_folder.name_folder(conn, folder)
     say(
         f"Files of over 32 MiB are kept in {folder}. If that is not a lasting place that all your machines see, "

@@ -110,18 +110,21 @@ class Scan:
             stretch.picked = None if len(picked) == stretch.length else picked
         self._keep(stretch for stretch in (*whole, *parts) if stretch.shown)
 
-    def choose_last(self, count: int, max_step: int | None) -> None:
-        """Keep the stretches that can hold any of their trial's last `count` results, by attempt and step."""
+    def choose_last(self, count: int, max_step: int | None, generations: Mapping[int, Mapping[int, int]]) -> None:
+        """Keep the stretches that can hold any of their trial's last `count` results, by generation and step."""
         kept = []
-        latest_first = sorted(self.stretches, key=attrgetter("trial_id", "attempt", "low_step"), reverse=True)
-        for _, group in itertools.groupby(latest_first, attrgetter("trial_id")):
+
+        def place(stretch: Stretch) -> tuple[int, int, int]:
+            return stretch.trial_id, generations[stretch.trial_id][stretch.attempt], stretch.low_step
+
+        for _, group in itertools.groupby(sorted(self.stretches, key=place, reverse=True), attrgetter("trial_id")):
             enough, floor = 0, None
             for stretch in group:
-                if floor is None or (stretch.attempt, stretch.high_step) >= floor:
+                if floor is None or (*place(stretch)[:2], stretch.high_step) >= floor:
                     kept.append(stretch)
                 enough += stretch.shown if max_step is None or stretch.high_step <= max_step else 0
                 if floor is None and enough >= count:
-                    floor = stretch.attempt, stretch.low_step
+                    floor = place(stretch)
         self._keep(kept)
 
     def fill_places(self, steps: Indexes, logged_at: Indexes, epochs: Mapping[int, int]) -> None:

@@ -5,7 +5,7 @@ Where a result has other values too, those that were given again move to a super
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 from resultstore.db import dialect
 from resultstore.storage.chunks.layout import STEPS
 from resultstore.storage.chunks.sealing import Sealer, unseal
-from resultstore.storage.models import Attempt, Trial, attachments, has_format_0003, supersessions
+from resultstore.storage.models import Attempt, Trial, attachments, attempts, has_format_0003, supersessions
 from resultstore.storage.packed import SLOTS, chunks, rows, side_values
 from resultstore.storage.rows import StoredResult, among, slots_of, stored_results
 from resultstore.storage.writing import amendments
@@ -194,6 +194,20 @@ def as_logged(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> 
         elif whole_of.get(result.seq, result.seq) == result.seq:
             superseded = result.superseded and result.seq not in whole_of
             yield result._replace(superseded=superseded, values=result.values | moved.get(result.seq, {}))
+
+
+def corrected_attempts(conn: Connection, trial_ids: Iterable[int]) -> dict[tuple[int, int, int], list[int]]:
+    """By (trial id, attempt, another attempt), the steps at which the first has replaced values of the other."""
+    s, found = supersessions.c, defaultdict(list)
+    its_row = (rows.c.trial_id == s.trial_id) & (rows.c.block == 0) & (rows.c.step == s.step) & (rows.c.seq == s.seq)
+    source = supersessions.join(rows, its_row).join(attempts, attempts.c.id == s.by_attempt_id)
+    query = select(s.trial_id, attempts.c.number, rows.c.attempt, s.step).select_from(source)
+    query = query.where(among(s.trial_id, trial_ids), s.whole_seq.is_not(None), attempts.c.number != rows.c.attempt)
+    for trial_id, new, old, step in (
+        sorted(dialect.fetch_at_once(conn, query), reverse=True) if has_format_0003(conn) else ()
+    ):
+        found[trial_id, new, old].append(step)
+    return found
 
 
 def attachments_with_a_cause(conn: Connection, trial_id: int) -> set[int]:
