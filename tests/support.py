@@ -115,3 +115,21 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def crash(log):
+    """What a kill leaves: the journal as it is, with its lock free and nobody carrying it."""
+    attempt = log.recorder
+    with attempt.writer.database.fork_lock:
+        attempt.ended = attempt.cursor.ending = attempt.journal.offline = True
+    attempt.writer.flush(60)
+
+
+def drawn(store, trial, key):
+    """The points of a trial's line, which must be in one piece."""
+    from resultstore.curves.reading import trial_lines
+
+    with store.snapshot() as now:
+        ((_, line),) = trial_lines(now.select(trial=trial), key, "step", None)
+    assert not line.starts
+    return [list(point) for point in zip(line.x, line.y, strict=True)]

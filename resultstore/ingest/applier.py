@@ -218,6 +218,7 @@ class Applier:
         return [one for overtaken in found for one in withdrawal.withdraw(*overtaken, False, self._sealer, files)]
 
     def _place_again(self, session: Session, waiting: list[withdrawal.Withdrawn], files: ExitStack) -> None:
+        waiting = list(waiting)
         while waiting:
             waiting.remove(launch := min(waiting, key=lambda launch: launch.start))
             for batch in itertools.chain.from_iterable(batched(launch)):

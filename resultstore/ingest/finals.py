@@ -1,7 +1,7 @@
 """Final scores, as W&B's `summary` and `add_hparams` give them: they stay off curves, and replace earlier ones."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Select, select
@@ -77,19 +77,20 @@ def replaced(
     places = defaultdict[Opening, list[Place]](list)
     for place in corrections.with_key(history.conn, history.trial.id, position, from_step):
         places[history[place.attempt_id]].append(place)
-    curve = {place.step for one, its in places.items() if _logged_plainly(one, key) for place in its}
     for giver, final in givers:
         if not (own := [place for place in places[giver] if place.event <= final.event]):
             continue
         winner = max(own, key=lambda place: (place.step == final.step, place.seq))
         yield from ((place, winner) for place in own if place is not winner)
         places[giver] = [place for place in places[giver] if place is winner or place.event > final.event]
-        for other, its in places.items():
+        earlier = {one for one in places if lifecycle.stopped_before(one.attempt, giver.attempt, stops)}
+        curve = {place.step for one in earlier if _logged_plainly(one, key) for place in places[one]}
+        for other, its in places.items() if len(curve) < 2 else ():
             if other.attempt.kind == LATE:
                 is_earlier = lifecycle.start(other.attempt) < corrections.time_of(history.trial, giver.attempt, winner)
             else:
-                is_earlier = lifecycle.stopped_before(other.attempt, giver.attempt, stops)
-            if is_earlier and len(curve) < 2:
+                is_earlier = other in earlier
+            if is_earlier:
                 yield from ((place, winner) for place in its)
                 its.clear()
 
@@ -119,13 +120,14 @@ def _logged_plainly(opening: Opening, key: str) -> bool:
     return opening.attempt.kind != LATE and (final is None or final.is_logged_too)
 
 
-def _is_curve(history: History, key: str, positions: dict[str, int]) -> bool:
-    if key not in positions or SUMMARY_PREFIX + key in positions:
-        return bool(positions)
-    steps = set()
-    for attempt_id, low, high in corrections.extent_of_key(history.conn, history.trial.id, positions[key]):
-        if history[attempt_id] is history.own:
-            return True
-        if _logged_plainly(history[attempt_id], key):
-            steps |= {low, high}
-    return len(steps) > 1
+def _is_curve(history: History, key: str, live_keys: Collection[str]) -> bool:
+    """Whether this attempt has logged the key, or others have at several steps. Superseded values count too."""
+    if (
+        SUMMARY_PREFIX + key in live_keys
+        or not history.is_recorded
+        or (history.is_alone and not history.own.resumed_at)
+    ):
+        return bool(live_keys)
+    uses = [(one, history.uses(one).get(key)) for one in history.openings if _logged_plainly(one, key)]
+    steps = {step for _, use in uses if use for step in (use.first_step, use.highest_step)}
+    return len(steps) > 1 or any(one is history.own and use for one, use in uses)

@@ -56,9 +56,9 @@ def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
     for seq, event in batch:
         if isinstance(event, Result | Joined) and not 0 < seq <= opening.attempt.applied:
             if isinstance(event, Joined):
-                is_counted = event.relative or event.counted
+                is_counted = event.relative or event.counted or event.final
             else:
-                is_counted = event.step is None and own_step(event.values) is None
+                is_counted = event.superseded or (event.step is None and own_step(event.values) is None)
             if not is_counted:
                 opening.counted_until = 0 if is_first else seq
                 return

@@ -97,7 +97,7 @@ class Superseder:
             if (opening.role, opening.redoes, opening.follows) != verdict[:-1]:
                 judged_anew.append(opening)
                 is_unsettled |= opening.follows == UNSETTLED
-                if _corrects(opening) and opening.follows != UNSETTLED:
+                if _corrects(opening):
                     inferred.append(opening.attempt.id)
             self.summaries_are_stale |= (
                 opening.generation != verdict.generation and opening.attempt.base_step is not None
@@ -251,7 +251,7 @@ class Superseder:
         replaced = []
         for places in by_step.values():
             live: dict[int, tuple[Place, set[int]]] = {}
-            for new in sorted(places, key=lambda one: (self._cause(one).at, one.event, one.seq)):
+            for new in self._in_order(places):
                 for old, left in list(live.values()) if _corrects(history[new.attempt_id]) else ():
                     if not (again := left & new.positions) or not replaces(
                         history[new.attempt_id], history[old.attempt_id]
@@ -267,6 +267,15 @@ class Superseder:
                 live[new.seq] = new, set(new.positions)
         self._supersede_values(replaced)
         self._stale_keys |= dict.fromkeys(position for _, position, _ in replaced)
+
+    def _in_order(self, places: list[Place]) -> list[Place]:
+        """By time, but each attempt's as it logged them: its clock may have been set back."""
+        times: dict[int, int] = {}
+        timed = []
+        for place in sorted(places, key=lambda place: (place.event, place.seq)):
+            times[place.attempt_id] = at = max(self._cause(place).at, times.get(place.attempt_id, 0))
+            timed.append((at, place))
+        return [place for _, place in sorted(timed, key=lambda pair: pair[0])]
 
     def _cause(self, place: Place) -> Cause:
         return Cause(place.attempt_id, corrections.time_of(self._trial, self._history[place.attempt_id].attempt, place))

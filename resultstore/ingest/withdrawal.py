@@ -203,18 +203,18 @@ def _as_given(opening: Opening, seq: int, event: events.Event) -> Iterator[event
     """Without the step and the key that the trial had chosen for it."""
     is_counted = opening.if_exists and opening.attempt.kind != events.LATE and "settled" not in opening.request
     is_counted = is_counted and (opening.counted_until is None or seq < opening.counted_until)
-    if is_counted and isinstance(event, events.Result | events.Configured | events.Message | events.Failed):
-        yield seq, event._replace(step=None)
-    elif type(event) is events.Result and opening.finals and not event.superseded:
+    if type(event) is events.Result and not event.superseded:
         own = {key: final for key, final in finals.of(opening).items() if key in event.values}
         own = {key: final for key, final in own.items() if not final.is_logged_too or final.step == event.step}
         if (plain := {key: value for key, value in event.values.items() if key not in own}) or not own:
-            yield seq, event._replace(values=plain)
+            yield seq, event._replace(values=plain, step=None if is_counted else event.step)
             seq = events.UNNUMBERED
         if own:
             scores = {final.given_key: event.values[key] for key, final in own.items()}
             overwrites = any(final.event for final in own.values())
             yield seq, events.Joined(event.at, event.step or 0, scores, overwrites, final=True)
+    elif is_counted and isinstance(event, events.Configured | events.Message | events.Failed):
+        yield seq, event._replace(step=None)
     else:
         yield seq, event
 

@@ -1,116 +1,116 @@
-"""Any sequence of logging, resuming, crashing and deleting leaves what a plain in-memory model predicts."""
+"""Any sequence of launches, corrections, crashes and deletions leaves what a plain in-memory model predicts."""
 
 import itertools
-from dataclasses import dataclass, field
 
 import pytest
 from hypothesis import HealthCheck, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from resultstore import SQLLogger, Store
+from tests.ingest.history_model import Launch, trials_after
+from tests.support import crash
 
-names = st.sampled_from("ab")
 steps = st.integers(0, 5)
+keys = st.sampled_from(["x", "x", "y", "xy"])
 
 
-@dataclass
-class Modelled:
-    rows: list = field(default_factory=list)  # Of [attempt, step, value, superseded].
-    attempts: int = 0
-    status: str = ""
-    previous: int = 0
-
-    def supersede(self, step):
-        self.previous = step
-        for row in self.rows:
-            row[3] |= row[1] > step
-
-    def last(self):
-        return max(((a, step, value) for a, step, value, gone in self.rows if not gone), default=None)
-
-
-def crash(log):
-    """What a kill leaves: the journal as it is, with its lock free and nobody carrying it."""
-    attempt = log.recorder
-    with attempt.writer.database.fork_lock:
-        attempt.ended = attempt.cursor.ending = attempt.journal.offline = True
-    attempt.writer.flush(60)
+def stored_values(store, name, experiment):
+    rows = store.progress(name, experiment=experiment, superseded=True).to_dict("records")
+    held = ((row, key) for row in rows for key in "xy" if isinstance(row.get(key), int))
+    return sorted((row[key], row["step"], key, row["superseded"]) for row, key in held)
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Trial .* did not finish")
 def test_store_agrees_with_the_model(store, url):
     counter = itertools.count()
 
     class Machine(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
-            self.experiment, self.trials, self.log, self.open = f"e{next(counter)}", {}, None, None
+            self.experiment, self.entries, self.log = f"e{next(counter)}", [], None
+
+        @property
+        def trials(self):
+            return trials_after("a", self.entries)
 
         @precondition(lambda self: not self.log)
-        @rule(name=names, resume_from=st.none() | steps)
-        def start(self, name, resume_from):
-            self.log = SQLLogger(
-                store=url, experiment=self.experiment, trial=name, if_exists="append", resume_from=resume_from
-            )
-            self.open = trial = self.trials.setdefault(name, Modelled())
-            trial.attempts, trial.status, trial.previous = trial.attempts + 1, "RUNNING", (trial.last() or (0, 0))[1]
-            if resume_from is not None:
-                trial.supersede(resume_from)
+        @rule(if_exists=st.sampled_from(["auto", "auto", "append"]), resume_from=st.none() | st.none() | steps)
+        def start(self, if_exists, resume_from):
+            options = {"if_exists": if_exists, "resume_from": resume_from, "system": False}
+            self.log = SQLLogger(store=url, experiment=self.experiment, trial="a", **options)
+            self.entries.append(Launch(if_exists, resume_from))
 
         @precondition(lambda self: self.log)
-        @rule(given=st.lists(st.none() | steps, min_size=1, max_size=4))
-        def log_results(self, given):
-            for step in given:
-                self.log.on_result({"x": (value := next(counter))}, step)
-                self.open.previous = self.open.previous + 1 if step is None else step
-                self.open.rows.append([self.open.attempts, self.open.previous, value, False])
+        @rule(given=st.lists(st.tuples(keys, st.none() | steps), min_size=1, max_size=4), flush=st.booleans())
+        def log_results(self, given, flush):
+            for names, step in given:
+                self.log.on_result(values := {key: next(counter) for key in names}, step)
+                self.entries[-1].calls.append((values, step))
+                if flush:
+                    self.log.flush()
 
-        @precondition(lambda self: self.log)
+        @precondition(lambda self: self.log and len(self.entries) % 2)
         @rule(step=steps)
         def rewind(self, step):
             self.log.rewind(step)
-            self.open.supersede(step)
+            self.entries[-1].calls.append((None, step))
 
         @precondition(lambda self: self.log)
-        @rule(status=st.sampled_from(["TERMINATED", "CRASHED"]))
+        @rule(status=st.sampled_from(["TERMINATED", "TERMINATED", "ERROR", "CRASHED"]))
         def stop(self, status):
-            crash(self.log) if status == "CRASHED" else self.log.close()
-            self.log, self.open.status = None, status
+            crash(self.log) if status == "CRASHED" else self.log.close(status)
+            self.log, self.entries[-1].status = None, status
+            self.recover_and_compare()
 
-        @precondition(lambda self: self.trials)
-        @rule(data=st.data())
-        def delete(self, data):
-            name = data.draw(st.sampled_from(sorted(self.trials)))
-            if self.trials[name].status == "RUNNING":
+        @precondition(lambda self: self.entries and not self.log)
+        @rule(data=st.data(), names=keys, step=steps)
+        def add_result(self, data, names, step):
+            name, values = data.draw(st.sampled_from(list(self.trials))), {key: next(counter) for key in names}
+            store.add_result(name, values, step, self.experiment)
+            self.entries.append((name, values, step))
+
+        @precondition(lambda self: self.entries and not self.log)
+        @rule(data=st.data(), status=st.sampled_from(["TERMINATED", "ERROR"]))
+        def set_status(self, data, status):
+            store.set_status(name := data.draw(st.sampled_from(list(self.trials))), status, self.experiment)
+            self.entries.append((name, status))
+
+        @precondition(lambda self: len(self.entries) > 6)
+        @rule()
+        def delete(self):
+            if self.log:
                 with pytest.raises(ValueError, match="still running"):
-                    store.delete(name, self.experiment)
+                    store.delete(experiment=self.experiment)
             else:
-                store.delete(name, self.experiment)
-                del self.trials[name]
+                store.delete(experiment=self.experiment)
+                self.entries = []
 
-        @precondition(lambda self: self.trials)
+        @precondition(lambda self: self.entries)
         @rule()
         def recover_and_compare(self):
             if self.log:
                 self.log.flush()
             with Store(url) as fresh:
-                assert set(fresh.trials(self.experiment)["trial"]) == set(self.trials)
-                for name, model in self.trials.items():
-                    frame = fresh.progress(name, experiment=self.experiment, superseded=True)
-                    assert frame.filter(["attempt", "step", "x", "superseded"]).values.tolist() == model.rows
-                    trial, last = fresh.trial(name, self.experiment), model.last()
-                    assert (trial.status, trial.last_result.get("x")) == (model.status, last and last[2])
+                assert set(fresh.trials(self.experiment)["trial"]) == set(trials := self.trials)
+                for name, model in trials.items():
+                    expected = sorted((one.value, one.step, one.key, one.superseded) for one in model.values)
+                    assert stored_values(fresh, name, self.experiment) == expected
+                    trial = fresh.trial(name, self.experiment)
+                    assert trial.status == model.status
+                    assert trial.last_result == {key: last[-1] for key in "xy" if (last := model.last(key))}
+                    assert fresh.attempts(name, self.experiment)["role"].tolist() == model.roles
 
         def teardown(self):
             if self.log:
                 self.stop("TERMINATED")
-            if self.trials:
+            if self.entries:
                 self.recover_and_compare()
                 assert store.check() == []
 
     quick = settings(
-        max_examples=20,
-        stateful_step_count=25,
+        max_examples=int(__import__("os").environ.get("N", 20)),
+        stateful_step_count=40,
         derandomize=True,
         database=None,
         deadline=None,

@@ -16,7 +16,7 @@ from resultstore.errors import InvalidTypeError, ResultStoreWarning
 from resultstore.integrations.tensorboard import SummaryWriter
 from tests.support import run_python
 
-goes_on = pytest.mark.filterwarnings("ignore:Trial .* (has finished|has results up to|exists in)")
+goes_on = pytest.mark.filterwarnings("ignore:Trial .* exists in")
 
 
 @pytest.fixture
@@ -292,3 +292,15 @@ def test_forked_workers_log_without_the_real_packages_and_a_kill_loses_no_call(s
         assert sorted(step for step, _ in curve(later)) == [1, 2, 3, 4, 5]
         assert [sorted(one) for one in later.results("a") if len(one) > 1] == [["hyperparameters", "image", "loss"]]
         assert configs(later) == {"a": {"lr": 1}}
+
+
+def test_final_scores_stay_off_curves_and_an_evaluation_keeps_the_status(store):
+    with pytest.raises(ZeroDivisionError), SummaryWriter("runs/a") as writer:
+        for step in (1, 2):
+            writer.add_scalar("loss", 1.0, step)
+        writer.add_hparams({"lr": 1}, {"loss": 0.5, "test": 0.1})
+        raise ZeroDivisionError
+    with SummaryWriter("runs/a") as writer:
+        writer.add_hparams({"lr": 1}, {"loss": 0.4, "test": 0.9})
+    assert [curve(store, key) for key in ("loss", "summary/loss", "test")] == [[[1, 1], [2, 1]], [[0, 0.4]], [[0, 0.9]]]
+    assert store.trials()["status"].tolist() == ["ERROR"]

@@ -355,3 +355,51 @@ def test_a_pickled_run_logs_to_the_same_trial(store):
         other.finish()
         assert wandb.run is run
     assert rows(store) == [{"step": 4, "x": 1}]
+
+
+def test_restart_by_id_that_gives_its_steps_has_each_once(store):
+    run = wandb.init(name="a", id="i")
+    for step in range(1, 6):
+        run.log({"loss": 0.1 if step == 5 else 1.0}, step=step)
+    run.finish(1)
+    with wandb.init(id="i", resume="must") as run:
+        for step in (3, 4):
+            run.log({"loss": 0.5}, step=step)
+        run.log({"val": 1})
+    assert rows(store, "a") == [
+        *({"step": step, "loss": loss} for step, loss in [(1, 1.0), (2, 1.0), (3, 0.5)]),
+        {"step": 4, "loss": 0.5, "val": 1},
+    ]
+    assert store.best("loss", "min", scope="all").value == 0.5
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_summary_that_is_set_again_replaces_itself_and_stays_off_curves(store, resumed):
+    run = wandb.init(name="a", id="i")
+    for step in range(3):
+        run.log({"acc": step / 10, "val": {"acc": step / 5}})
+        run.summary["test"] = 0.1
+        run._logger.flush()
+    if resumed:
+        run.finish(1)
+        run = wandb.init(id="i", resume="must")
+    run.summary.update({"test": 0.9, "acc": 0.9, "val/acc": 0.8})
+    run.summary["val"] = {"acc": 0.7}
+    run.finish()
+    values = store.sql("SELECT key, value FROM metrics ORDER BY key, step").groupby("key")["value"].apply(list)
+    curves = {"acc": [0, 0.1, 0.2], "val/acc": [0, 0.2, 0.4]}
+    assert values.to_dict() == curves | {"test": [0.9], "summary/acc": [0.9], "summary/val/acc": [0.7]}
+    assert (store.trial("a").status, store.check()) == ("ERROR" if resumed else "TERMINATED", [])
+
+
+def test_fork_from_branches_a_run_by_its_id(store):
+    with wandb.init(name="a", id="i") as run:
+        for step in range(3):
+            run.log({"x": step})
+    with wandb.init(name="b", fork_from="i?_step=1") as run:
+        run.log({"x": 20})
+    assert store.progress("b", inherited=True)[["step", "x"]].values.tolist() == [[0, 0], [1, 1], [2, 20]]
+    assert (store.trial("b").parent, store.trial("b").fork_step) == ("a", 1)
+    with pytest.raises(wandb.UsageError, match="no run with the id 'other'"):
+        wandb.init(fork_from="other?_step=1")
+    assert len(store.trials()) == 2

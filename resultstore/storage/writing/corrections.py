@@ -49,26 +49,15 @@ def at_shared_steps(conn: Connection, trial_id: int, steps: Collection[int], key
 
 def with_key(conn: Connection, trial_id: int, position: int, from_step: int | None) -> list[Place]:
     """Only the positions of that key's block are given."""
-    return _places(conn, trial_id, *_has_key(position, from_step))
-
-
-def extent_of_key(conn: Connection, trial_id: int, position: int) -> list[list[int]]:
-    """The id of each attempt that has a live value of the key, with the lowest and highest step of those."""
-    c = rows.c
-    query = select(c.attempt_id, func.min(c.step).label("low"), func.max(c.step).label("high")).group_by(c.attempt_id)
-    return dialect.fetch_at_once(conn, query.where(c.trial_id == trial_id, ~c.superseded, *_has_key(position, None)))
+    block, slot = divmod(position, SLOTS)
+    has_key = rows.c.block == block, rows.c.present.op("&")(1 << slot) != 0
+    return _places(conn, trial_id, *has_key, *([] if from_step is None else [rows.c.step >= from_step]))
 
 
 def steps_of(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> set[int]:
     c = rows.c
     query = select(c.step).where(c.trial_id == trial_id, c.block == 0, among(c.attempt_id, attempt_ids), ~c.superseded)
     return {step for (step,) in dialect.fetch_at_once(conn, query)}
-
-
-def _has_key(position: int, from_step: int | None) -> list[ColumnElement[bool]]:
-    block, slot = divmod(position, SLOTS)
-    conditions = [rows.c.block == block, rows.c.present.op("&")(1 << slot) != 0]
-    return conditions if from_step is None else [*conditions, rows.c.step >= from_step]
 
 
 def _places(conn: Connection, trial_id: int, *conditions: ColumnElement[bool]) -> list[Place]:

@@ -250,6 +250,23 @@ def test_stage_that_fails_before_it_logs_is_stored(store, names):
     assert "in test_step" in only_error(store).traceback
 
 
+def test_checkpoint_that_a_test_cannot_load_is_a_failure_of_the_finished_trial(store, names):
+    trainer(ResultStoreLogger(**names), max_epochs=1).fit(Line(), BATCHES)
+    with pytest.raises(FileNotFoundError):
+        trainer(ResultStoreLogger(**names)).test(Line(), BATCHES, ckpt_path="missing.ckpt")
+    assert store.attempts()[["role", "status"]].values.tolist() == [["training", "TERMINATED"], ["follow-up", "ERROR"]]
+    assert (store.trial("a").status, only_error(store).type) == ("TERMINATED", "FileNotFoundError")
+
+
+def test_script_that_is_run_twice_makes_two_trials_each_with_its_own_test(store, names):
+    for _ in range(2):
+        run, model = trainer(ResultStoreLogger(**names), max_epochs=1), Line()
+        run.validate(model, BATCHES), run.fit(model, BATCHES), run.test(model, BATCHES)
+    roles = store.attempts().groupby("trial")["role"].apply(list).to_dict()
+    assert roles == {name: ["follow-up", "training", "follow-up"] for name in ("a", "a-2")}
+    assert store.progress("a")["step"].equals(store.progress("a-2")["step"])
+
+
 def test_fit_with_other_hyperparameters_is_another_trial(store, names):
     logger = ResultStoreLogger(**names, if_exists="new")
     for lr in (0.1, 0.2):

@@ -54,9 +54,9 @@ def splits(Writer):
 
 
 def launches(Writer):
-    for name, value, first, options in (("a", 9, 0, {}), ("b", 5, 2, {"purge_step": 2}), ("c", 1, 1, {})):
+    for name, value, first, options in (("a", 9, 0, {}), ("b", 5, 2, {"purge_step": 2}), ("c", 1, 4, {})):
         with Writer("runs/digits/a", filename_suffix=name, **options) as writer:
-            for step in range(first, 4):
+            for step in range(first, max(4, first + 2)):
                 writer.add_scalar("loss", value, step, T + 100 * (9 - value) + step)
 
 
