@@ -16,7 +16,7 @@ from resultstore.ingest import attempts, edits, forks, naming, withdrawal
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import RUN, UNNUMBERED, Batch, Ended, Event, Numbered, Started
+from resultstore.journal.events import RUN, UNNUMBERED, Batch, Ended, Numbered, Started
 from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
@@ -180,7 +180,7 @@ class Applier:
             attempts.lock_names(session.connection(), first)
         with ExitStack() as files:
             is_delayed = self._is_recorded and not (batch.live or batch.copied)
-            waiting = self._make_way(session, first, files) if is_delayed and not known else []
+            waiting = self._make_way(session, batch, files) if is_delayed and not known else []
             update, outcome = self._update(session, batch, known, awaited)
             leaving = update.leaving
             if not leaving and is_delayed and any(type(event) is Ended for _, event in batch.events):
@@ -204,7 +204,8 @@ class Applier:
                 return found and _Known(*found)
             session.expunge_all()
 
-    def _make_way(self, session: Session, started: Event, files: ExitStack) -> list[withdrawal.Withdrawn]:
+    def _make_way(self, session: Session, batch: Batch, files: ExitStack) -> list[withdrawal.Withdrawn]:
+        started = batch.events[0][1]
         if (
             type(started) is not Started
             or started.skew is None
@@ -214,7 +215,7 @@ class Applier:
         ):
             return []
         skew = started.skew + self.database.clock_lead(session.connection())
-        found = withdrawal.overtaking(session, started, skew)
+        found = withdrawal.overtaking(session, batch.attempt, started, skew)
         return [one for overtaken in found for one in withdrawal.withdraw(*overtaken, False, self._sealer, files)]
 
     def _place_again(self, session: Session, waiting: list[withdrawal.Withdrawn], files: ExitStack) -> None:

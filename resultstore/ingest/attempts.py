@@ -72,7 +72,7 @@ def start(
         session.add(stored)
         session.flush()
     if is_recorded:
-        forks.add(session, trial, attempt, started)
+        forks.add(session, trial, attempt, started, batch.live)
     return experiment, trial, opening_of(attempt, stored), choice.notice
 
 

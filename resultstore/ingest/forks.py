@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, select
+from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import FOLLOW_UP
@@ -28,7 +28,7 @@ def check(session: Session, started: Started, fork_from: Sequence[Any]) -> None:
         )
 
 
-def add(session: Session, trial: Trial, attempt: Attempt, started: Started) -> None:
+def add(session: Session, trial: Trial, attempt: Attempt, started: Started, is_live: bool) -> None:
     """A trial that is a fork already, or has results, stays as it is."""
     copied = (started.copied or {}).get("fork")
     if not (copied or started.fork_from) or trial.last_seq:
@@ -39,7 +39,12 @@ def add(session: Session, trial: Trial, attempt: Attempt, started: Started) -> N
     if not copied and started.fork_from:
         fork.parent_name, fork.step, fork.is_source_id = started.fork_from
         fork.at = attempt.started_at + attempt.skew
-        _link(session, fork, started.experiment)
+        parent = _link(session, fork, started.experiment)
+        # A clock that was set during a run gives times in the future, though what has ended has come before.
+        ended = select(func.max(Attempt.ended_at + Attempt.skew)).where(
+            Attempt.trial_id == parent, Attempt.uid < attempt.uid
+        )
+        fork.at = max(fork.at, session.scalar(ended) or 0) if is_live else fork.at
     session.add(fork)
     session.flush()
 
@@ -57,10 +62,11 @@ def is_same(fork_from: Sequence[Any]) -> ColumnElement[bool]:
     return exists().where(Fork.trial_id == Trial.id, Fork.parent_name == fork_from[0], Fork.step == fork_from[1])
 
 
-def _link(session: Session, fork: Fork, experiment: str) -> None:
+def _link(session: Session, fork: Fork, experiment: str) -> int | None:
+    """Returns the parent's id."""
     parent = _parent(session, experiment, fork.parent_name, fork.is_source_id)
     if parent is None or parent == fork.trial_id:
-        return
+        return None
     # An attempt's uid finds the parent again after a rename, a move or a merge.
     is_training = (Attempt.kind == RUN) & Opening.role.is_distinct_from(FOLLOW_UP)
     is_earlier = Attempt.started_at + Attempt.skew <= fork.at
@@ -68,6 +74,7 @@ def _link(session: Session, fork: Fork, experiment: str) -> None:
     fork.parent_attempt = session.scalar(
         query.order_by(is_training.desc(), is_earlier.desc(), Attempt.number.desc()).limit(1)
     )
+    return parent
 
 
 def _parent(session: Session, experiment: str, name: str, is_source_id: bool) -> int | None:

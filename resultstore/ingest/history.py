@@ -28,6 +28,10 @@ class Rewind(NamedTuple):
     at: int  # By the store's clock.
     cut: Cut
 
+    @classmethod
+    def of(cls, attempt: Attempt, event: int, own_time: int, cut: Cut) -> "Rewind":
+        return cls(attempt, event, max(own_time, attempt.started_at) + attempt.skew, cut)
+
 
 def opening_of(attempt: Attempt, stored: Opening | None) -> Opening:
     """An attempt that has no stored opening trains, and no rule is inferred for it."""
@@ -110,7 +114,7 @@ class History:
             query.where(c.trial_id == self.trial.id, c.kind == "rewind")
         ):
             attempt = self[id].attempt
-            found.append(Rewind(attempt, event, at + attempt.skew, from_json(cuts, None) if cuts else step))
+            found.append(Rewind.of(attempt, event, at, from_json(cuts, None) if cuts else step))
         return found
 
     def names(self) -> dict[int, str]:

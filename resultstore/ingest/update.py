@@ -384,7 +384,7 @@ class TrialUpdate:
     def _rewind(self, seq: int, at: int, cut: Cut) -> None:
         self._write_results()
         self._write_links()
-        self._superseder.rewind(Rewind(self.attempt, seq, at + self.attempt.skew, cut))
+        self._superseder.rewind(Rewind.of(self.attempt, seq, at, cut))
         self.history.forget_own_uses()
         if self.opening.resumed_at is None:
             self.opening.resumed_at = 0 if self.attempt.base_step is None else seq

@@ -46,9 +46,10 @@ class Withdrawn:
             yield uid, seq, events.KINDS[kind](*fields)
 
 
-def overtaking(session: Session, started: events.Started, skew: int) -> list[tuple[History, list[Launch]]]:
+def overtaking(session: Session, uid: str, started: events.Started, skew: int) -> list[tuple[History, list[Launch]]]:
     """The stored launches that began after this one, and would have found it in their trial."""
-    is_later = Attempt.started_at + Attempt.skew > started.at + skew
+    # The uids are in the order of time too, and are not shifted to follow a clock that was set.
+    is_later = (Attempt.started_at + Attempt.skew > started.at + skew) & (Attempt.uid > uid)
     family = Trial.requested_name == started.trial, Experiment.name == started.experiment, Trial.merged_name.is_(None)
     query = select(Trial).join(Experiment).join(Attempt).join(Opening)
     query = query.where(*family, is_later, Attempt.kind == events.RUN, Opening.if_exists.is_not(None))
@@ -59,7 +60,8 @@ def overtaking(session: Session, started: events.Started, skew: int) -> list[tup
         history = History.of_trial(session, trial)
         grouped = launches.grouped(history.openings)
         for index, launch in enumerate(grouped):
-            if lifecycle.start(launch[0].attempt) > started.at + skew and _depends_on(history, launch, started):
+            first = launch[0].attempt
+            if first.uid > uid and lifecycle.start(first) > started.at + skew and _depends_on(history, launch, started):
                 found.append((history, grouped[index:]))
                 break
     return found

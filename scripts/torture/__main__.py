@@ -1,7 +1,8 @@
 """Put stores through random accidents, and compare each with a model of what its writers had had acknowledged.
 
 Writers are killed, fork, copy and read the store's files, open a Store, have clocks that lag, and resume with equal,
-changed and no configs, while other programs read or lock the store.
+changed and no configs or go back unannounced, while other programs read or lock the store. Between them, trials are
+evaluated, corrected and branched.
 Exits with 1 on any difference from the model. A seed fixes the choices, but not the instant at which a kill lands.
 """
 

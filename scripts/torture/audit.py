@@ -27,6 +27,8 @@ KINDS = (
     "wrong trials",
     "wrong statuses",
     "wrong configs",
+    "wrong scores",
+    "wrong inheritance",
     "damage",
     "failed calls",
 )
@@ -84,8 +86,10 @@ class Auditor:
                 yield Fault("wrong statuses", f"{trial.name} is {statuses[trial.name]}, not {trial.statuses}")
             if (config := store.trial(trial.name).config) != trial.configs[-1]:
                 yield Fault("wrong configs", f"{trial.name} has {config}, not {trial.configs[-1]}")
+            if trial.parent:
+                yield from self._inheritance_faults(store, trial)
             expected, unsure = [], {result.number for result in trial.results if not result.acknowledged}
-            for result in store.results(trial.name):
+            for result in (result for result in store.results(trial.name) if "score" not in result):
                 number, files = result["n"], result.pop("files", [])
                 if number in unsure and result in itertools.accumulate(parts(number)[:-1], operator.or_):
                     continue  # Its writer was killed between its calls.
@@ -98,14 +102,26 @@ class Auditor:
             if sorted(map(tuple, listed.values)) != sorted(expected):
                 yield Fault("changed", f"the attachments view of {trial.name}")
 
+    def _inheritance_faults(self, store: Store, trial: Trial) -> Iterator[Fault]:
+        rows = store.progress(trial.name, metrics="n", inherited=True)
+        found = sorted(rows[rows["attempt"] == 0]["n"])
+        expected = sorted(result.number for result in trial.inherited if result.acknowledged or result.number in found)
+        if (store.trial(trial.name).parent, found) != (trial.parent, expected):
+            yield Fault("wrong inheritance", f"{trial.name} differs in {sorted(set(found) ^ set(expected))}")
+
     def _result_faults(self, store: Store) -> Iterator[Fault]:
-        stored, written_over = defaultdict(list), Counter()
+        stored, scores, written_over = defaultdict(list), defaultdict(list), Counter()
         for place, row in enumerate(store.progress(superseded=True).itertuples()):
-            if pd.isna(row.n):
+            if pd.notna(getattr(row, "score", None)):
+                scores[int(row.score)].append((row.trial, row.step, not row.superseded))
+            elif pd.isna(row.n):
                 written_over[row.trial, row.step, row.loss, row.superseded] += 1
             else:
                 stored[int(row.n)].append(Row(row.trial, row.step, not row.superseded, place))
         for trial in self._trials:
+            for score in trial.scores:
+                if (found := scores.pop(score.number, [])) != [(trial.name, score.step, score.live)]:
+                    yield Fault("wrong scores", f"{score} of {trial.name} is stored as {found}")
             last_place = defaultdict(int)
             for result in trial.results:
                 about = f"result {result.number} of {trial.name}, at step {result.step}"
@@ -129,7 +145,7 @@ class Auditor:
                 if row.place < last_place[result.child]:
                     yield Fault("out of order", about)
                 last_place[result.child] = row.place
-        for number in stored:
+        for number in (*stored, *scores):
             yield Fault("changed", f"result {number} was never logged")
         for trial, step, *_ in written_over:
             yield Fault("changed", f"{trial} has part of a result at step {step}")

@@ -10,7 +10,7 @@ from audit import Fault
 from model import Family, Result, Trial
 from processes import Outsider, Process, ProcessError, Script
 
-# How often each befalls a writer. Where a name has no writer, the event is an opening.
+# How often each befalls a writer.
 WEIGHTS = {
     "log": 26,
     "flush": 6,
@@ -28,6 +28,8 @@ WEIGHTS = {
     "kill_another_while_opening": 1,
     "restart_while_locked": 1,
 }
+# What befalls a name that has trials, and no writer.
+IDLE_WEIGHTS = {"open": 10, "evaluate": 3, "add_result": 2, "set_status": 1, "branch": 1}
 _STREAM = 600  # Results in a call that is going to be cut short.
 
 
@@ -100,7 +102,8 @@ class Round:
             writer.settle()
             if writer.is_closing:
                 self._kill(writer)
-        kind = self._rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0] if family.name in self._writers else "open"
+        weights = WEIGHTS if family.name in self._writers else IDLE_WEIGHTS if family.trials else {"open": 1}
+        kind = self._rng.choices(list(weights), list(weights.values()))[0]
         self.kinds.append(kind)
         self.history.append(f"{family.name} {kind}")
         getattr(self, f"_{kind}")(self._writers.get(family.name, family))
@@ -128,19 +131,63 @@ class Round:
                 rng.sample(["lr", "width", "seed", "resume"], rng.randint(1, 2)), next(self._numbers)
             )
             config = rng.choice([None, rng.choice(model.configs), model.configs[-1] | changed])
-            resume_from = rng.choice([None, 0, model.last_step, *[rng.randint(0, model.last_step)] * 2])
+            resume_from = rng.choice([None, None, 0, model.last_step, *[rng.randint(0, model.last_step)] * 2])
             if resume_from and family.is_in_doubt(resume_from):
                 resume_from = None
             if rng.random() < 0.1:
                 config, resume_from, replace = family.named.configs[-1], None, True
         lag = rng.choice([0, self._some_lag()])
-        trial = family.open(config, resume_from, replace)
-        step = trial.last_step if resume_from is None else resume_from
+        back_to, found = None, family.continued(config, resume_from)
+        if found and resume_from is None and not replace and found.sure_step and rng.random() < 0.7:
+            back_to = rng.choice([0, rng.randrange(found.sure_step)])
+        trial = family.open(config, resume_from, replace, back_to)
+        step = next(step for step in (resume_from, back_to, trial.last_step) if step is not None)
         writer = self._writers[family.name] = Writer(Script(self._folder, self._store), family, trial, step)
         options = {"resume_from": resume_from, "if_exists": "replace" if replace else "auto"}
-        self._tell(f"{config} {options} lag={lag}, expecting {trial.name}")
+        self._tell(f"{config} {options} lag={lag} back_to={back_to}, expecting {trial.name}")
         writer.ask("open", family.name, config, options, lag, self._results(writer, results), flush_every)
         return writer
+
+    def _once(self, method: str, *arguments: object) -> None:
+        """A job that runs while the name has no writer, and is then killed, closed or not."""
+        process = Process(Script(self._folder, self._store))
+        self._tell(arguments)
+        try:
+            process.ask(method, *arguments)
+            process.answer()
+        finally:
+            process.kill()
+
+    def _scores(self, trial: Trial, count: int) -> list[tuple[int, int]]:
+        step = trial.sure_step
+        scores = [(next(self._numbers), self._rng.choice([step, self._rng.randint(0, step)])) for _ in range(count)]
+        for score in scores:
+            trial.score(*score)
+        return scores
+
+    def _evaluate(self, family: Family) -> None:
+        scores, status = self._scores(family.trials[0], 2), self._rng.choice(["TERMINATED", "ERROR", None])
+        self._once("evaluate", family.name, self._rng.choice([0, self._some_lag()]), scores, status)
+
+    def _add_result(self, family: Family) -> None:
+        trial = self._rng.choice(family.trials)
+        self._once("add_result", trial.name, *self._scores(trial, 1)[0])
+
+    def _set_status(self, family: Family) -> None:
+        trial, status = self._rng.choice(family.trials), self._rng.choice(["TERMINATED", "ERROR"])
+        trial.statuses = {status}
+        self._once("set_status", trial.name, status)
+
+    def _branch(self, family: Family) -> None:
+        parent = self._rng.choice(family.trials)
+        self._families.append(branch := Family(f"once{len(self._families)}"))
+        trial, step = branch.open({}, None, False), self._rng.randint(0, parent.sure_step)
+        trial.parent, trial.inherited = parent.name, [result for result in parent.after(0) if result.step <= step]
+        writer = self._writers[branch.name] = Writer(Script(self._folder, self._store), branch, trial, step)
+        self._tell(f"from {parent.name} at {step}")
+        writer.ask("open", branch.name, {}, {"fork_from": (parent.name, step)}, 0, self._results(writer, 3), 1)
+        writer.settle()
+        self._kill(writer)
 
     def _log(self, writer: Writer) -> None:
         writer.ask("log", self._results(writer, self._rng.choice([1, 2, 5, 60])))

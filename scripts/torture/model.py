@@ -36,11 +36,28 @@ class Result:
 
 
 @dataclass
+class Score:
+    """What an evaluation or `add_result` has given."""
+
+    number: int
+    step: int
+    live: bool = True
+
+
+@dataclass
 class Trial:
     name: str
     configs: list[dict] = field(default_factory=list)
     results: list[Result] = field(default_factory=list)
     statuses: set[str] = field(default_factory=set)  # Several where a kill may have come before or after a close.
+    scores: list[Score] = field(default_factory=list)
+    parent: str | None = None
+    inherited: list[Result] = field(default_factory=list)
+
+    @property
+    def sure_step(self) -> int:
+        """The highest step that it is certain to have."""
+        return max((result.step for result in self.after(0) if result.acknowledged), default=0)
 
     @property
     def last_step(self) -> int:
@@ -50,8 +67,13 @@ class Trial:
         return [result for result in self.results if result.live and result.step > step]
 
     def supersede(self, step: int) -> None:
-        for result in self.after(step):
-            result.live = False
+        for result in (*self.results, *self.scores):
+            result.live &= result.step <= step
+
+    def score(self, number: int, step: int) -> None:
+        for earlier in self.scores:
+            earlier.live &= earlier.step != step
+        self.scores.append(Score(number, step))
 
 
 class Family:
@@ -65,13 +87,19 @@ class Family:
     def named(self) -> Trial:
         return next(trial for trial in self.trials if trial.name == self.name)
 
-    def open(self, config: dict | None, resume_from: int | None, replace: bool) -> Trial:
-        trial = self.named if replace else self._continued(config, resume_from)
+    def open(self, config: dict | None, resume_from: int | None, replace: bool, back_to: int | None = None) -> Trial:
+        """With `back_to`, its results follow that step, and it has not said so."""
+        trial = self.named if replace else self.continued(config, resume_from)
+        merges = trial is not None and resume_from is None and not replace
+        if back_to is not None and trial.statuses == {"TERMINATED"}:
+            trial, merges = None, False
+        elif back_to is not None:
+            trial.supersede(back_to)
         if trial is None:
             trial = Trial(f"{self.name}-{len(self.trials) + 1}" if self.trials else self.name)
         self.trials = [trial, *(other for other in self.trials if other is not trial)]
         if config is not None or not trial.configs:
-            trial.configs.append(config or {})
+            trial.configs.append(trial.configs[-1] | config if merges else config or {})
         if replace or resume_from is not None:
             trial.supersede(resume_from or 0)
         trial.statuses = {"CRASHED"}  # Until it is closed.
@@ -82,7 +110,7 @@ class Family:
         losses = [trial.after(step) for trial in self.trials]
         return any(lost and not any(result.acknowledged for result in lost) for lost in losses)
 
-    def _continued(self, config: dict | None, resume_from: int | None) -> Trial | None:
+    def continued(self, config: dict | None, resume_from: int | None) -> Trial | None:
         for trial in self.trials:
             if config is None or config in trial.configs:
                 return trial

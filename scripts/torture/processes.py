@@ -113,6 +113,21 @@ class Script:
         self._log = SQLLogger(config, self._folder / name, **options)
         self.log(results, flush_every, may_flush=False)  # The store may be locked.
 
+    def evaluate(self, name: str, lag: float, scores: list, status: str | None) -> None:
+        self.open(name, None, {}, lag, [], 0)
+        for number, step in scores:
+            self._log.on_result({"score": number}, step)
+        if status:
+            self._log.close(status)
+
+    def add_result(self, trial: str, number: int, step: int) -> None:
+        with Store(self._location) as store:
+            store.add_result(trial, {"score": number}, step)
+
+    def set_status(self, trial: str, status: str) -> None:
+        with Store(self._location) as store:
+            store.set_status(trial, status)
+
     def log(self, results: list, flush_every: int = 0, may_flush: bool = True) -> None:
         for number, step in results:
             files = [self._file(data, str(number)) for data in attached(number)]

@@ -32,7 +32,7 @@ def test_fork_goes_on_from_its_step_and_inherits_only_on_request(family):
         "c": [0, 0, 0, 1],
     }
     assert drawn(family, "c", "x") == [[1, 1], [2, 2], [3, 30], [4, 400]]
-    assert family.best("x", "min", scope="all", where="parent == 'a'").score == 30
+    assert family.best("x", "min", scope="all", where="parent == 'a'").value == 30
 
 
 def test_trials_name_their_parent_and_step(family):
@@ -60,7 +60,7 @@ def test_what_befalls_the_parent_later_does_not_reach_the_fork(family, log, new_
 
 
 def test_parent_is_deleted_only_with_its_forks(family):
-    with pytest.raises(InvalidValueError, match="'c' is a fork of 'b'.*nothing was deleted"):
+    with pytest.raises(InvalidValueError, match=r"'c' is a fork of 'b'.*nothing was deleted"):
         family.delete(["a", "b"])
     assert family.delete(["b", "c"]) == 2
     assert family.delete("a") == 1

@@ -98,7 +98,7 @@ def test_evaluation_of_a_run_that_died_stays_out_of_its_configs_cell(logger, sto
         log.close("TERMINATED" if steps == 10 else "ERROR")
         with logger(f"s{seed}") as evaluation:
             evaluation.on_result({"test": score})
-    assert store.compare("acc", "max", by="lr")["mean"].tolist() == [pytest.approx(0.9)]
+    assert store.compare("acc", "max", by="lr", over="seed").cells["mean"].tolist() == [pytest.approx(0.9)]
 
 
 def test_counter_that_every_job_logs_makes_no_evaluation_a_training(job, store):
@@ -125,7 +125,7 @@ def test_corrected_score_is_the_only_one_everywhere(logger, store, first_by, ste
     store.add_result("a", {"test": 0.9}, step)
     for scope in ("all", "avg", "last"):
         assert store.best("test", "min", scope=scope).value == 0.9
-    assert store.compare("test", "min", by="lr")["mean"].tolist() == [0.9]
+    assert store.compare("test", "min", by="lr").cells["mean"].tolist() == [0.9]
     assert store.sql("SELECT value FROM metrics WHERE key = 'test'")["value"].tolist() == [0.9]
     kept = store.progress(metrics="test", superseded=True)
     assert sorted(kept[["test", "superseded"]].values.tolist()) == [[0.1, True], [0.9, False]]
@@ -212,5 +212,5 @@ def test_set_status_holds_until_the_trial_trains_again(logger, store, new_url):
     assert statuses(store) == {"a": "TERMINATED", "a-2": "ERROR"}
     train(logger(if_exists="append"), [3]).close("PAUSED")
     assert statuses(store)["a"] == "PAUSED"
-    with pytest.raises(InvalidValueError, match="one of ERROR, .*not 'RUNNING'"):
+    with pytest.raises(InvalidValueError, match=r"one of ERROR, .*not 'RUNNING'"):
         store.set_status("a", "RUNNING")

@@ -92,8 +92,8 @@ def test_store_agrees_with_the_model(store, url):
             if self.log:
                 self.log.flush()
             with Store(url) as fresh:
-                assert set(fresh.trials(self.experiment)["trial"]) == set(trials := self.trials)
-                for name, model in trials.items():
+                assert set(fresh.trials(self.experiment)["trial"]) == set(self.trials)
+                for name, model in self.trials.items():
                     expected = sorted((one.value, one.step, one.key, one.superseded) for one in model.values)
                     assert stored_values(fresh, name, self.experiment) == expected
                     trial = fresh.trial(name, self.experiment)
