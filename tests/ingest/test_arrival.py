@@ -1,5 +1,6 @@
 """The same launches leave the same trials, whether they arrive live, by `sync` in any order, or by merges."""
 
+import itertools
 import random
 import shutil
 from pathlib import Path
@@ -74,7 +75,7 @@ def held(store):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 6))))
+@pytest.mark.parametrize("seed", range(6))
 def test_outcome_is_the_same_however_the_launches_arrive(new_url, seed):
     rng = random.Random(seed)
     launches = [f"{seed}.{number}" for number in range(rng.randint(2, 5))]
@@ -97,7 +98,7 @@ def test_outcome_is_the_same_however_the_launches_arrive(new_url, seed):
         for one in launches:
             launch(one, urls[1], offline=True, between=lambda log: None)
         journals = [[path for _, path in parts] for parts in waiting_journals(locate(urls[1])).values()]
-        for path in sum(journals, []):
+        for path in itertools.chain(*journals):
             shutil.move(path, path.name)
         for paths in rng.sample(journals, len(journals)):
             for path in paths:

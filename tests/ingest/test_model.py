@@ -109,7 +109,7 @@ def test_store_agrees_with_the_model(store, url):
                 assert store.check() == []
 
     quick = settings(
-        max_examples=int(__import__("os").environ.get("N", 20)),
+        max_examples=20,
         stateful_step_count=40,
         derandomize=True,
         database=None,

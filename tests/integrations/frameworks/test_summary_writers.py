@@ -54,9 +54,13 @@ def splits(Writer):
 
 
 def launches(Writer):
-    for name, value, first, options in (("a", 9, 0, {}), ("b", 5, 2, {"purge_step": 2}), ("c", 1, 4, {})):
+    for name, value, first, options in (
+        ("a", 9, 0, {}),
+        ("b", 5, 2, {"purge_step": 2}),
+        ("c", 1, 1, {"purge_step": 1}),
+    ):
         with Writer("runs/digits/a", filename_suffix=name, **options) as writer:
-            for step in range(first, max(4, first + 2)):
+            for step in range(first, 4):
                 writer.add_scalar("loss", value, step, T + 100 * (9 - value) + step)
 
 

@@ -58,7 +58,10 @@ def test_store_equals_log_history_with_evaluations_before_and_after_training(sto
     before = list(run.state.log_history)
     run.train()
     run.evaluate()
-    assert stored(store) == before + run.state.log_history
+    *earlier, replaced, summary, again = before + run.state.log_history
+    assert stored(store) == [*earlier, summary, again]
+    kept = store.progress(superseded=True)
+    assert kept[kept["superseded"]]["eval_runtime"].tolist() == [replaced["eval_runtime"]]
     assert statuses(store) == ["TERMINATED"] * 3
     config = store.trial("a").config
     assert (config["learning_rate"], config["model"]["hidden_size"]) == (0.01, 8)
