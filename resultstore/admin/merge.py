@@ -12,10 +12,11 @@ from sqlalchemy import Connection, exists, func, insert, select, update
 from resultstore.admin import large_files
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
+from resultstore.core.statuses import FOLLOW_UP
 from resultstore.core.text import unused_name
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, StoreVersionError
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
@@ -23,7 +24,17 @@ from resultstore.ingest.replay import Stream, trial_events
 from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage.equal_configs import masked_digest
-from resultstore.storage.models import attempts, configs, experiments, saved_views, trials
+from resultstore.storage.models import (
+    attempts,
+    configs,
+    experiments,
+    forks,
+    has_format_0003,
+    openings,
+    saved_views,
+    supersessions,
+    trials,
+)
 from resultstore.storage.rows import among, key_names
 
 
@@ -54,11 +65,17 @@ def merge(
             raise InvalidValueError(f"{target.location} is the store being merged into. Name only the others.")
         with target.read() as conn:
             known = conn.execute(select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])).all()
+            is_upgraded = has_format_0003(conn)
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
         with closing(source), source.read() as conn, reading_from(functools.partial(large_files.content, conn, stores)):
             if check:
                 check(conn)
+            if not is_upgraded and _needs_format_0003(conn):
+                raise StoreVersionError(
+                    f"{target.location} has an older format, which cannot hold the follow-ups, corrections or forks of "
+                    f"{source.location}. Run `resultstore upgrade` on it first."
+                )
             selection = choose(conn) if choose else find_experiments(conn, None)
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
             large = large_files.located(conn, stores, selection.condition) if with_files else {}
@@ -80,6 +97,14 @@ def merge(
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
     target.checkpoint()
     return report
+
+
+def _needs_format_0003(conn: Connection) -> bool:
+    o = openings.c
+    has_verdict = (o.role == FOLLOW_UP) & (attempts.c.kind != events.LATE) | o.redoes.is_not(None)
+    judged = exists().where(o.attempt_id == attempts.c.id, has_verdict)
+    corrected = exists().where(supersessions.c.whole_seq.is_not(None))
+    return has_format_0003(conn) and bool(conn.scalar(select(judged | corrected | exists().select_from(forks))))
 
 
 def _target_uids(selection: Selection, target: Database, known: Container[str]) -> dict[str, str]:

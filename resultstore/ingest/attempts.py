@@ -16,6 +16,10 @@ from resultstore.storage import wide
 from resultstore.storage.models import Attempt, Experiment, Opening, Trial
 
 PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
+_NOT_UPGRADED = (
+    "Trial {!r} has finished, and these results are appended to it. "
+    "To tell reruns from evaluations, this store needs `resultstore upgrade`."
+)
 
 
 def start(
@@ -73,6 +77,8 @@ def start(
         session.flush()
     if is_recorded:
         forks.add(session, trial, attempt, started, batch.live)
+    elif trial.status == TERMINATED and started.if_exists == "auto" and started.resume_from is None:
+        choice = choice._replace(notice=_NOT_UPGRADED.format(trial.name))
     return experiment, trial, opening_of(attempt, stored), choice.notice
 
 

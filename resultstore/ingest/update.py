@@ -15,7 +15,7 @@ from resultstore.core.cells import escape
 from resultstore.core.statuses import FOLLOW_UP, RUNNING
 from resultstore.core.values import whole_number
 from resultstore.db import dialect
-from resultstore.ingest import configs, edits, finals, joining, launches, lifecycle, openings
+from resultstore.ingest import configs, edits, finals, joining, launches, lifecycle, openings, steps
 from resultstore.ingest.history import UNSETTLED, History, Rewind
 from resultstore.ingest.superseding import Superseder
 from resultstore.ingest.tags import note_owner, set_tags
@@ -25,10 +25,10 @@ from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.key_use import KeyUse
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
-from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT, fetch
+from resultstore.storage.rows import fetch
 from resultstore.storage.writing import amendments, summaries, supersession
 from resultstore.storage.writing.packer import Packer, ResultBuffer
-from resultstore.storage.writing.supersession import Cut, Events, attempt_totals
+from resultstore.storage.writing.supersession import Cut, Events
 from resultstore.storage.writing.tally import Tally
 
 _ENTRY_COLUMNS = log_entries.c.keys()[1:]
@@ -67,12 +67,8 @@ class TrialUpdate:
         is_copy: bool,
     ) -> None:
         self.history, self.session, self.conn = history, history.session, history.conn
-        self.experiment, self.trial, self.opening, self.attempt = (
-            experiment,
-            history.trial,
-            history.own,
-            history.own.attempt,
-        )
+        self.experiment, self.trial = experiment, history.trial
+        self.opening, self.attempt = history.own, history.own.attempt
         self._keys, self._cache, self._sealer, self._is_copy = keys, cache, sealer, is_copy
         self._superseder = Superseder(history, sealer)
         self._results: list[tuple[int, Any]] = []
@@ -82,7 +78,7 @@ class TrialUpdate:
         self._entries: list[tuple[Any, ...]] = []
         self._links: list[contents.Link] = []
         self._logged = False
-        self.is_whole = not is_copy  # Whether the trial's attempts can be judged.
+        self._is_whole = not is_copy  # Whether the trial's attempts can be judged.
         self.new_results = 0
         self.leaving: list[launches.Launch] = []
         self.restart: str | None = None
@@ -140,16 +136,16 @@ class TrialUpdate:
         self._finish()
 
     def _joined(self, batch: Sequence[events.Numbered]) -> Iterable[events.Numbered]:
-        placed, steps = [], set()
+        placed, touched = [], set()
         for seq, event in batch:
             if isinstance(event, events.Joined | events.Completed) and not 0 < seq <= self.attempt.applied:
                 if type(event) is events.Joined and event.relative:
-                    event = event._replace(step=self._absolute_step(event.step), relative=False)
-                steps.add(event.step)
+                    event = event._replace(step=steps.absolute(self.history, event.step), relative=False)
+                touched.add(event.step)
             placed.append((seq, event))
         if not self.history.is_alone or self.opening.finals or self.opening.role == FOLLOW_UP:
-            self._superseder.restore_values(steps)
-        self._superseder.steps |= steps
+            self._superseder.restore_values(touched)
+        self._superseder.steps |= touched
         if self.opening.finals or any(type(event) is events.Joined and event.final for _, event in placed):
             placed, self._superseder.finals = (placed, {}) if self._is_copy else finals.route(self.history, placed)
         return joining.join_results(self.conn, self.experiment.id, self.attempt, placed, self._amend)
@@ -185,7 +181,7 @@ class TrialUpdate:
                 if replaces:
                     self._write_links()
                     contents.unlink_latest(self.conn, self.attempt, key)
-                step = self._absolute_step(step) if relative and step is not None else step
+                step = steps.absolute(self.history, step) if relative and step is not None else step
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited(_, field) if field.startswith(events.STATUS):
                 edits.apply(self.session, self.experiment, self.trial, self.attempt, event)
@@ -193,7 +189,7 @@ class TrialUpdate:
             case events.Replayed(_, logged, is_last):
                 for name, value in (logged or {}).items() if self.opening.follows == UNSETTLED else ():
                     setattr(self.opening, name, value)
-                self.is_whole = is_last
+                self._is_whole = is_last
             case events.Edited():
                 self.edits.append(event)
             case events.Reopened():
@@ -218,44 +214,11 @@ class TrialUpdate:
     def _reopen(self) -> None:
         self.attempt.status, self.attempt.ended_by, self.attempt.ended_at = RUNNING, None, None
 
-    def _previous_step(self) -> int | None:
-        attempt = self.attempt
-        if attempt.previous_step is not None or attempt.replaces:
-            return attempt.previous_step
-        if attempt.rank is not None:
-            # Ranks count from one start, however far the others have come.
-            launch = next((one for one in launches.grouped(self.history.openings) if self.opening in one), [])
-            for other in self.history.attempts:
-                is_together = lifecycle.overlaps(other, attempt) or self.history[other.id] in launch
-                is_sibling = (
-                    is_together
-                    and lifecycle.are_ranks(attempt, other)
-                    and not (self.opening.joins and attempt.kind == events.RUN)
-                )
-                if is_sibling and other.base_step is not None:
-                    return other.base_step
-        return self.trial.last_step
-
-    def _absolute_step(self, relative_step: int) -> int:
-        """The step for a relative step. Ranks and workers count from the same base step."""
-        attempt = self.attempt
-        if attempt.base_step is None:
-            siblings = (
-                other.base_step
-                for other in self.history.attempts
-                if other.base_step is not None
-                and lifecycle.overlaps(other, attempt)
-                and (attempt.kind == events.CHILD or other.kind == events.CHILD or lifecycle.are_ranks(attempt, other))
-            )
-            highest = max((step for _, step, _ in attempt_totals(self.conn, self.trial.id)), default=-1)
-            attempt.base_step = max(siblings, default=highest)
-        return max(attempt.base_step + 1 + relative_step, 0)
-
     def _place_results(self) -> None:
         if not self._results:
             return
         attempt, trial = self.attempt, self.trial
-        previous = self._previous_step() or 0
+        previous = steps.previous(self.history) or 0
         if attempt.base_step is None:
             attempt.base_step = previous
         if attempt.kind == events.LATE and self._results[0][1].step is None:
@@ -263,11 +226,11 @@ class TrialUpdate:
         self._logged = True
         self.new_results += len(self._results)
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE
-        add, epoch, steps = self._placed.add, trial.epoch, []
+        add, epoch, live = self._placed.add, trial.epoch, []
         for event, (at, step, values, superseded) in self._results:
             step_key = 0
             if "step" in values:
-                step, step_key, values = _split_step_key(step, values)
+                step, step_key, values = steps.split_step_key(step, values)
             if step is None and (step := whole_number(values.get("training_iteration"))) is None:
                 step = previous + stride
             previous = step
@@ -275,15 +238,15 @@ class TrialUpdate:
             is_superseded = 1 if superseded or (cut is not None and step > cut) else 0
             add(step, seq, event, at - epoch, step_key, is_superseded, values)
             if not is_superseded:
-                steps.append(step)
+                live.append(step)
             elif not superseded:
                 self._too_late.append((step, seq))
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
-        if steps:
-            trial.num_results += len(steps)
-            latest = self.history.generations[attempt.number], max(steps)
-            self._superseder.steps.update(steps)
+        if live:
+            trial.num_results += len(live)
+            latest = self.history.generations[attempt.number], max(live)
+            self._superseder.steps.update(live)
             if trial.last_step is None or latest > (trial.last_attempt, trial.last_step):
                 trial.last_attempt, trial.last_step = latest
 
@@ -318,7 +281,7 @@ class TrialUpdate:
     def _amend(self, changed: list[joining.Amendment], key_count: int) -> None:
         trial, placed, linked = self.trial, ResultBuffer(), set()
         for result, had, values in changed:
-            _, step_key, apart = _split_step_key(result.step, values)
+            _, step_key, apart = steps.split_step_key(result.step, values)
             elapsed = result.logged_at - trial.epoch
             placed.add(result.step, result.seq, result.event, elapsed, step_key, int(result.superseded), apart)
             for key in (key for key, value in had.items() if any(attachments_in(value))):
@@ -344,7 +307,7 @@ class TrialUpdate:
 
     def _configure(self, seq: int, at: int, config: dict[str, Any], step: int | None, adds: bool = False) -> None:
         if step is None:
-            previous = self._previous_step()
+            previous = steps.previous(self.history)
             step = 0 if previous is None else previous + 1
         self._configs.append(configs.Change(seq, at, step, config, adds))
 
@@ -394,7 +357,7 @@ class TrialUpdate:
     def _judge(self) -> None:
         history = self.history
         history.keep_own_uses()
-        if not self.is_whole:
+        if not self._is_whole:
             self._superseder.resume(lifecycle.stops(history.attempts), self.attempt)
             if self._superseder.is_undone:
                 self._superseder.judge()
@@ -444,11 +407,3 @@ class TrialUpdate:
                 self.conn.execute(statement, {"its_id": record.id, **changes})
                 for name, value in changes.items():
                     set_committed_value(record, name, value)
-
-
-def _split_step_key(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:
-    """A `step` key that gives the step, or agrees with it, is stored as a mark and not as a value."""
-    if (given := whole_number(values.get("step"))) is None or step not in (None, given):
-        return step, 0, values
-    values = dict(values)
-    return given, STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT, values

@@ -12,7 +12,7 @@ from resultstore.db.location import DEFAULT_FILE, portable
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra
 from resultstore.loggers import jobs
-from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.sql import open_in_launch
 
 with needs_extra("hydra"):
     from hydra.core.utils import JobStatus
@@ -81,10 +81,11 @@ def _end(job: jobs.Job, error: BaseException | None) -> None:
     if error is None or any(recorder.has_stored(error) for _, recorder in job.opened):
         return
     names: dict[str, Any] = {}
+    joins = None
     if job.opened:
         _, last = job.opened[-1]
-        started = last.journal.started
+        started, joins = last.journal.started, last.journal.attempt
         names = {"config": started.config, "logdir": started.logdir, "store": last.location.url}
         names |= {"experiment": started.experiment, "trial": last.trial, "offline": last.journal.offline}
-    failed = SQLLogger(**names, if_exists="append" if names else "new", system=False)
+    failed = open_in_launch(joins, None, **names, if_exists="append" if names else "new", system=False)
     failed.close(failed.recorder.status_after(error))

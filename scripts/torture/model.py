@@ -101,7 +101,7 @@ class Family:
         if config is not None or not trial.configs:
             trial.configs.append(trial.configs[-1] | config if merges else config or {})
         if replace or resume_from is not None:
-            trial.supersede(resume_from or 0)
+            trial.supersede(-1 if replace else resume_from)
         trial.statuses = {"CRASHED"}  # Until it is closed.
         return trial
 

@@ -17,9 +17,10 @@ from resultstore.query import trial_details, trial_list
 from resultstore.query.secrets import masker_for
 from resultstore.query.trial_details import Record
 from resultstore.query.trials import config_values, last_values, tag_values
+from resultstore.storage.models import has_format_0003
 
 _LINES = 2_000
-_ATTEMPT = "attempt, role, status, started_at, ended_at, resume_from, host, pid, rank, job_id, git_commit, git_dirty"
+_ATTEMPT = "status, started_at, ended_at, resume_from, host, pid, rank, job_id, git_commit, git_dirty"
 
 
 def trial(backend: Backend, asked: OneTrial) -> Details:
@@ -42,6 +43,7 @@ def _details(conn: Connection, uid: str) -> Details:
 
     # The view has only keys with numbers, and no NaN.
     figures = {one["key"]: one for one in table("summaries", "key, min, max, mean, count, last_step")}
+    role = "role, " if has_format_0003(conn) else ""
     nothing = dict.fromkeys(("min", "max", "mean", "count", "last_step"))
     history = table("param_history", "key, from_step, value, text, type", "ORDER BY from_step")
     return {
@@ -52,7 +54,7 @@ def _details(conn: Connection, uid: str) -> Details:
             {"key": key, "last": cell(values[row.id]), **figures.get(printable(key), nothing)}
             for key, values in last_values(selection).items()
         ],
-        "attempts": table("attempts", f"{_ATTEMPT}, cwd, command", "ORDER BY attempt"),
+        "attempts": table("attempts", f"attempt, {role}{_ATTEMPT}, cwd, command", "ORDER BY attempt"),
         "errors": table("errors", "attempt, step, logged_at, type, message, traceback", "ORDER BY logged_at"),
         "messages": tail("message", _message),
         "console": tail("console", lambda line: {"stream": line.type, "line": line.message}),

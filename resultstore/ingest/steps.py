@@ -1,0 +1,50 @@
+"""The steps that an attempt counts on from, where its results give none."""
+
+from typing import Any
+
+from resultstore.core.values import whole_number
+from resultstore.ingest import launches, lifecycle
+from resultstore.ingest.history import History
+from resultstore.journal.events import CHILD, RUN
+from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
+from resultstore.storage.writing.supersession import attempt_totals
+
+
+def previous(history: History) -> int | None:
+    """The step of the attempt's latest result, or that which it goes on from."""
+    own, attempt = history.own, history.own.attempt
+    if attempt.previous_step is not None or attempt.replaces:
+        return attempt.previous_step
+    is_reopened = own.joins and attempt.kind == RUN
+    if attempt.rank is not None and not is_reopened:
+        # Ranks count from one start, however far the others have come.
+        launch = next((one for one in launches.grouped(history.openings) if own in one), [])
+        for other in history.openings:
+            is_together = other in launch or lifecycle.overlaps(other.attempt, attempt)
+            if is_together and lifecycle.are_ranks(attempt, other.attempt) and other.attempt.base_step is not None:
+                return other.attempt.base_step
+    return history.trial.last_step
+
+
+def absolute(history: History, relative_step: int) -> int:
+    """The step for a relative step. Ranks and workers count from the same base step."""
+    attempt = history.own.attempt
+    if attempt.base_step is None:
+        siblings = (
+            other.base_step
+            for other in history.attempts
+            if other.base_step is not None
+            and lifecycle.overlaps(other, attempt)
+            and (CHILD in (attempt.kind, other.kind) or lifecycle.are_ranks(attempt, other))
+        )
+        highest = max((step for _, step, _ in attempt_totals(history.conn, history.trial.id)), default=-1)
+        attempt.base_step = max(siblings, default=highest)
+    return max(attempt.base_step + 1 + relative_step, 0)
+
+
+def split_step_key(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:
+    """A `step` key that gives the step, or agrees with it, is stored as a mark and not as a value."""
+    if (given := whole_number(values.get("step"))) is None or step not in (None, given):
+        return step, 0, values
+    values = dict(values)
+    return given, STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT, values
