@@ -1,5 +1,6 @@
 """What the words of a key's name say about it."""
 
+import functools
 import re
 
 _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perplexity", "ppl", "wer", "latency"}
@@ -22,6 +23,7 @@ def mode_of(name: str) -> str | None:
     return "min" if words & _LOWER else "max" if words & _HIGHER else None
 
 
+@functools.lru_cache(maxsize=4096)
 def is_counter(name: str) -> bool:
     """`epoch` is one, and `loss_epoch` is not."""
     return bool(words_of(name) & _COUNTERS) and mode_of(name) is None

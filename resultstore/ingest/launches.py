@@ -90,10 +90,12 @@ def judge(history: History) -> Judgement:
             trains = training and not _only_follows_up(member, first)
             roles[member] = (TRAINING, redoes) if trains else (FOLLOW_UP, None)
         past.add([member for member in launch if roles[member][0] == TRAINING], redoes)
-    stops = sorted(found.stops.values())
+    stops, leaving = sorted(found.stops.values()), {member for launch in found.leaving for member in launch}
     for opening, generation in _generations(found, history.openings, roles):
         follows = bisect.bisect_right(stops, lifecycle.start(opening.attempt)) if opening.if_exists else 0
-        found.verdicts[opening] = Verdict(*roles[opening], follows, generation)
+        found.verdicts[opening] = Verdict(
+            *roles[opening], follows, opening.generation if opening in leaving else generation
+        )
     return found
 
 
@@ -158,6 +160,7 @@ class _Past:
         self._history, self._stops = history, stops
         self._unread: list[tuple[Launch, dict[str, int] | None]] = []
         self._counts = Counter[str]()
+        self._usual: set[str] = set()
         self._reached: dict[str, int] = {}
         self._runs: list[Opening] = []  # Those of the latest launch, and those that went on beside it.
         self._latest: Launch = []
@@ -169,7 +172,8 @@ class _Past:
             self._runs = [*(one for one in self._runs if lifecycle.last_heard(one.attempt) > start), *runs]
             self._latest = runs
             self.stopped_at = max(self.stopped_at, *(self._stops[one.attempt] for one in runs))
-        self._unread.append((trained, redoes))
+        if trained:
+            self._unread.append((trained, redoes))
 
     def had_finished(self, start: int) -> bool:
         runs = [one.attempt for one in self._runs]
@@ -180,11 +184,12 @@ class _Past:
 
     def usual_keys(self) -> set[str]:
         """The keys logged most often. Counters alone would fit any evaluation too."""
-        self._read()
-        usual = _most_often(self._counts)
-        if all(map(is_counter, usual)):
-            usual |= _most_often({key: count for key, count in self._counts.items() if not is_counter(key)})
-        return usual
+        if self._unread:
+            self._read()
+            self._usual = _most_often(self._counts)
+            if all(map(is_counter, self._usual)):
+                self._usual |= _most_often({key: count for key, count in self._counts.items() if not is_counter(key)})
+        return self._usual
 
     def has_reached(self, steps: dict[str, int]) -> bool:
         return any(step <= self._reached.get(key, -math.inf) for key, step in steps.items())

@@ -22,7 +22,7 @@ from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.models import Attempt, Opening, supersessions
 from resultstore.storage.writing import corrections, summaries
 from resultstore.storage.writing.corrections import Corrector, Place
-from resultstore.storage.writing.supersession import Cause, Cut, Events, attempt_totals, supersede
+from resultstore.storage.writing.supersession import Cause, Cut, Events, attempt_totals, attempts_past, supersede
 
 
 class _Cutting(NamedTuple):
@@ -212,10 +212,15 @@ class Superseder:
         """A launch that goes back supersedes the earlier training from where it first does a usual key again."""
         firsts = (next((one for one in launch if one.redoes), None) for launch in found.launches)
         for first in (one for one in firsts if one is not None and one in redoing):
-            steps = {at: first.redoes[name] for at, name in self._history.names().items() if name in first.redoes}
             cut, cause = min(first.redoes.values()) - 1, Cause(first.attempt.id, lifecycle.start(first.attempt))
-            for other in others:
-                if lifecycle.stopped_before(other.attempt, first.attempt, found.stops):
+            if not (
+                stopped := [one for one in others if lifecycle.stopped_before(one.attempt, first.attempt, found.stops)]
+            ):
+                continue
+            reaching = attempts_past(self._conn, self._trial.id, cut)
+            steps = {at: first.redoes[name] for at, name in self._history.names().items() if name in first.redoes}
+            for other in stopped:
+                if other.attempt.id in reaching:
                     event = key_use.first_event_from(self._conn, other.attempt, steps) if other.role == TRAINING else 0
                     if event is not None:
                         yield _Cutting(other.attempt, cut, cause, Events(first=event))

@@ -57,6 +57,12 @@ def test_set_config_types_values_as_json_and_says_what_changed(run, store):
     assert {"config/lr: 2 -> 0.001", 'config/id: (not set) -> "10"'} <= set(done.stdout.splitlines())
 
 
+def test_set_status_says_what_changed_and_names_the_choices(run, store):
+    assert run("set-status b error").stdout == "status: TERMINATED -> ERROR\n"
+    assert "one of ERROR, CRASHED" in run("set-status b done", status=1).stderr
+    assert store.trial("b").status == "ERROR"
+
+
 @pytest.mark.parametrize("given", ["aug=True", "decay=None", "lr=.5", "sizes=[1,2", "lr=inf", "lr", "=1"])
 def test_set_config_refuses_what_would_quietly_become_text(run, store, given):
     assert "error: " in run(f"set-config b seed=1 {given}", status=1).stderr

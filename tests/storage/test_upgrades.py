@@ -12,7 +12,7 @@ from sqlalchemy import NullPool, create_engine, inspect
 
 from resultstore import File, SQLLogger, Store
 from resultstore.db.location import locate
-from resultstore.errors import StoreVersionError
+from resultstore.errors import ResultStoreError, ResultStoreWarning, StoreVersionError
 from resultstore.storage.versions import REVISIONS
 from tests.frozen import freeze
 from tests.storage.test_versions import assert_holds_everything
@@ -243,3 +243,59 @@ def test_reading_changes_no_byte_of_an_older_store(name):
         store.report(), store.export("trials.csv", what="trials"), store.backup("some.db", experiment="exp")
     Store(["results.db", "some.db"]).status()
     assert Path("results.db").read_bytes() == before
+
+
+OLD_HISTORY = """
+    from resultstore import Store
+    for value, status in ((1, "ERROR"), (2, "TERMINATED")):
+        with SQLLogger(store=sys.argv[1], trial="a") as log:
+            log.on_result({"x": value}, 1), log.on_result({"x": value}, 2), log.close(status)
+    with SQLLogger(store=sys.argv[1], trial="a") as log:
+        log.on_result({"test": 0.1}, 1)
+    Store(sys.argv[1]).add_result("a", {"test": 0.9}, 1)
+"""
+
+
+@pytest.mark.slow
+def test_history_of_the_previous_release_stays_as_it_was_stored_and_later_launches_are_judged(
+    url, new_url, previous_release
+):
+    run_python(OLD_HISTORY, url, env=previous_release, check=True)
+
+    def old_trial(store):
+        return store.progress("a", superseded=True).to_csv(), store.trial("a").status, store.trial("a").last_result
+
+    with Store(url) as store:
+        before = old_trial(store)
+        assert len(store.progress()) == 6
+        assert cli("upgrade", "--store", url).returncode == 0
+        with SQLLogger(store=url, trial="a") as log:
+            log.on_result({"x": 3}, 1)
+        with Store.create(new_url()) as other:
+            other.merge(url)
+            assert old_trial(store) == old_trial(other) == before
+        assert (log.trial, set(store.attempts()["role"]), store.check()) == ("a-2", {"training"}, [])
+
+
+@pytest.mark.slow
+@pytest.mark.postgres_only
+def test_server_that_is_not_upgraded_appends_and_refuses_what_it_cannot_hold(url, new_url, previous_release):
+    run_python(OLD_HISTORY, url, env=previous_release, check=True)
+    with (
+        pytest.warns(ResultStoreWarning, match="appended.*resultstore upgrade"),
+        SQLLogger(store=url, trial="a") as log,
+    ):
+        log.on_result({"x": 3}, 1)
+    with SQLLogger(store=(newer := new_url()), trial="b") as log:
+        log.on_result({"x": 1})
+    SQLLogger(store=newer, trial="c", fork_from=("b", 1)).close()
+    with Store(url) as store:
+        for refused in (
+            lambda: store.merge(newer),
+            lambda: store.set_status("a", "ERROR"),
+            lambda: SQLLogger(store=url, trial="b", fork_from=("a", 1)),
+        ):
+            with pytest.raises(ResultStoreError, match="resultstore upgrade"):
+                refused()
+        assert (len(store.progress(inherited=True)), store.trials()["trial"].tolist(), store.check()) == (7, ["a"], [])
+        assert store.delete("a") == 1

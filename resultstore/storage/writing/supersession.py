@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, 
 
 from resultstore.db import dialect
 from resultstore.storage.chunks.sealing import unseal
-from resultstore.storage.models import ID, Attempt, supersessions
+from resultstore.storage.models import ID, Attempt, attachments, supersessions
 from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.rows import key_names
 
@@ -70,6 +70,15 @@ def record(conn: Connection, trial_id: int, results: Iterable[tuple[int, int, in
 def would_supersede(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> bool:
     pasts = _past(conn, experiment_id, trial_id, cut)
     return any(conn.scalar(select(rows.c.seq).where(*past).limit(1)) for past in pasts)
+
+
+def attempts_past(conn: Connection, trial_id: int, step: int) -> set[int]:
+    """The ids of the attempts that have a live result or attachment after the step."""
+    results, attached = (
+        select(c.attempt_id).where(c.trial_id == trial_id, c.step > step, ~c.superseded)
+        for c in (rows.c, attachments.c)
+    )
+    return set(conn.scalars(results.where(rows.c.block == 0).union(attached)))
 
 
 def attempt_totals(conn: Connection, trial_id: int) -> list[list[int]]:
