@@ -11,7 +11,7 @@ from resultstore.core.cells import from_json
 from resultstore.core.packing import unpack
 from resultstore.core.statuses import TRAINING
 from resultstore.ingest import lifecycle
-from resultstore.journal.events import LATE, STATUS
+from resultstore.journal.events import LATE, RUN, STATUS
 from resultstore.storage import key_use
 from resultstore.storage.generations import Generations
 from resultstore.storage.key_use import KeyUse
@@ -77,6 +77,13 @@ class History:
         if self.is_alone:
             return [self.own] if self.own.attempt.kind == LATE else []
         return self._load(Attempt.kind == LATE)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the trial is one training, so that there is nothing to judge."""
+        own = self.own
+        is_training = own.attempt.kind == RUN and own.role == TRAINING and own.follows != UNSETTLED
+        return self.is_alone and is_training and not (own.finals or self._has_corrected_status)
 
     @property
     def attempts(self) -> list[Attempt]:

@@ -52,17 +52,20 @@ def job_of(started: Started) -> str | None:
 
 def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
     """Note the first result whose step the script gave."""
-    is_first = opening.attempt.base_step is None
+    applied, is_first = opening.attempt.applied, opening.attempt.base_step is None
     for seq, event in batch:
-        if isinstance(event, Result | Joined) and not 0 < seq <= opening.attempt.applied:
-            if isinstance(event, Joined):
-                is_counted = event.relative or event.counted or event.final
-            else:
-                is_counted = event.superseded or (event.step is None and own_step(event.values) is None)
-            if not is_counted:
-                opening.counted_until = 0 if is_first else seq
-                return
-            is_first = False
+        if type(event) is Result:
+            may_have_step = "step" in event.values or "training_iteration" in event.values  # Quicker than `own_step`.
+            is_given = event.step is not None or (may_have_step and own_step(event.values) is not None)
+            is_given = is_given and not event.superseded
+        elif type(event) is Joined:
+            is_given = not (event.relative or event.counted or event.final)
+        else:
+            continue
+        if is_given and not 0 < seq <= applied:
+            opening.counted_until = 0 if is_first else seq
+            return
+        is_first = False
 
 
 def note_config(opening: Opening, seq: int, change: Configured) -> None:

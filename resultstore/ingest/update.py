@@ -357,6 +357,9 @@ class TrialUpdate:
     def _judge(self) -> None:
         history = self.history
         history.keep_own_uses()
+        if history.is_plain:  # As most batches are.
+            lifecycle.settle_status(self.trial, [self.attempt], (), events.now())
+            return
         if not self._is_whole:
             self._superseder.resume(lifecycle.stops(history.attempts), self.attempt)
             if self._superseder.is_undone:

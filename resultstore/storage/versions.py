@@ -16,6 +16,7 @@ from resultstore.errors import NotAStoreError, StoreBusyError, StoreVersionError
 from resultstore.storage import views, wide
 from resultstore.storage.models import Base, formats, trials
 from resultstore.storage.names import folded
+from resultstore.storage.rows import fetch
 
 # Our own, so that a store can share a database with another Alembic project.
 VERSION_TABLE = "_rs_version"
@@ -51,7 +52,7 @@ def stored_version(conn: Connection, name: str) -> str | None:
 
 def checked_version(conn: Connection, name: str) -> str | None:
     """The revision of what is known to be a store. A newer revision that we may write counts as our latest."""
-    version: str | None = dialect.run(conn, f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    version: str | None = next((found for (found,) in fetch(conn, f"SELECT version_num FROM {VERSION_TABLE}")), None)
     if version is None or version in REVISIONS:
         return version
     if dialect.has_table(conn, formats.name) and conn.scalar(select(formats.c.oldest_writer)) in REVISIONS:
