@@ -11,6 +11,7 @@ from resultstore.storage.models import Attempt, Opening
 FIRST_CONFIG = True  # In a request, for the config that is stored as the trial's first.
 ASKED = ("if_exists", "stated_role", "joins", "job", "request")
 LOGGED = ("later_config", "counted_until", "resumed_at", "finals")
+_KEPT_CONFIGS = 20  # Later changes are taken from the trial's own history.
 _REQUEST = ("experiment", "trial", "config", "logdir", "resume_from", "settled", "source_id", "fork_from")
 
 
@@ -47,7 +48,7 @@ def _asked(started: Started) -> dict[str, Any]:
 
 def job_of(started: Started) -> str | None:
     where = started.provenance or {}
-    return None if where.get("rank") is None else f"{where.get('job_id')}/{where.get('ranks')}"
+    return None if where.get("rank") is None else f"{where.get('job_id')}/{where.get('launcher')}"
 
 
 def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
@@ -59,7 +60,7 @@ def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
             is_given = event.step is not None or (may_have_step and own_step(event.values) is not None)
             is_given = is_given and not event.superseded
         elif type(event) is Joined:
-            is_given = not (event.relative or event.counted or event.final)
+            is_given = not (event.relative or event.counted)
         else:
             continue
         if is_given and not 0 < seq <= applied:
@@ -70,8 +71,5 @@ def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
 
 def note_config(opening: Opening, seq: int, change: Configured) -> None:
     """The trial stores no config that it has already, but the attempt needs its own if it leaves the trial."""
-    if opening.if_exists not in ("auto", "append") or (opening.request or {}).get("config") is FIRST_CONFIG:
-        return
-    kept = opening.later_config or []
-    if opening.attempt.base_step is None or all(Configured(*earlier).adds for _, *earlier in kept):
+    if opening.if_exists in ("auto", "append") and len(kept := opening.later_config or []) < _KEPT_CONFIGS:
         opening.later_config = [*kept, [seq, *change]]

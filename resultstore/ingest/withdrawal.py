@@ -5,6 +5,7 @@ those of later launches, these step back and follow it, so that the order of arr
 """
 
 import marshal
+import math
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ from sqlalchemy.orm import Session
 
 from resultstore.core.cells import config_digest, from_json
 from resultstore.core.packing import pack, unpack
+from resultstore.core.statuses import PENDING
 from resultstore.db import dialect
 from resultstore.ingest import configs, finals, launches, lifecycle, openings, replay, tags
 from resultstore.ingest.history import History, in_order, is_status_edit
@@ -82,7 +84,7 @@ def counted_from_too_early(history: History) -> list[Launch]:
         )
         is_later = lifecycle.start(first.attempt) > lifecycle.last_heard(attempt)
         base = first.attempt.base_step
-        if is_counted and is_later and base is not None and "settled" not in first.request:
+        if is_counted and is_later and base is not None:
             return grouped[index:] if base < attempt.previous_step and not attempt.superseded_after else []
     return []
 
@@ -92,10 +94,14 @@ def withdraw(
 ) -> list[Withdrawn]:
     """With `is_rerun`, the first of these launches is to start a trial."""
     session, trial = history.session, history.trial
-    groups = [list(launch) for launch in leaving]
-    for late in history.late:
-        owner = (group for group in groups if any(one.attempt.number == late.attempt.number for one in group))
-        next(owner, []).append(late)
+    moved = {one.attempt.number for launch in leaving for one in launch}
+    owners = {attempt.number for attempt in history.attempts}
+    # A late result that came after a launch must follow it again, even where it stays in the trial.
+    since = math.inf if is_rerun else lifecycle.start(leaving[0][0].attempt)
+    late = [
+        one for one in history.late if one.attempt.number in (owners if lifecycle.start(one.attempt) > since else moved)
+    ]
+    groups = [*leaving, *([one] for one in late)]
     gone = [one for group in groups for one in group]
     is_whole = len(gone) == len(history.openings) + len(history.late)
     superseder = Superseder(history, sealer)
@@ -147,15 +153,17 @@ def _requested_config(history: History, opening: Opening) -> dict[str, Any] | No
 def _events(history: History, group: Sequence[Opening], names: dict[int, str], is_rerun: bool) -> replay.Stream:
     """The launch's events as its loggers gave them."""
     by_uid = {one.attempt.uid: one for one in group}
-    by_number = {one.attempt.number: one for one in reversed(group)}
+    by_number = {attempt.number: attempt.uid for attempt in history.attempts}
+    logged = {key for one in group for key in history.uses(one)} if any(one.finals for one in group) else set()
+    is_recounted = group[0].if_exists in ("auto", "append", "replace") and group[0].attempt.kind != events.LATE
     later_configs = {uid: list(one.later_config or ()) for uid, one in by_uid.items()}
 
     def start_of(attempt: Row[Any], _: object) -> events.Started:
         opening = by_uid[attempt.uid]
         started = _start(history, opening, attempt)
-        if opening is not group[0]:
-            joins = by_number[attempt.number] if attempt.kind == events.LATE else group[0]
-            return started._replace(joins=joins.attempt.uid, settled=None, source_id=None)
+        if opening is not group[0] or attempt.kind == events.LATE:
+            joins = by_number[attempt.number] if attempt.kind == events.LATE else group[0].attempt.uid
+            return started._replace(joins=joins, settled=None, source_id=None)
         if not is_rerun:
             return started
         experiment = history.session.get_one(Experiment, history.trial.experiment_id).name
@@ -176,7 +184,7 @@ def _events(history: History, group: Sequence[Opening], names: dict[int, str], i
             is_known = number == seq
             yield uid, number, events.Configured(*fields)
         if not is_known:
-            yield from ((uid, *numbered) for numbered in _as_given(by_uid[uid], seq, event))
+            yield from ((uid, *numbered) for numbered in _as_given(by_uid[uid], seq, event, is_recounted, logged))
 
 
 def _start(history: History, opening: Opening, attempt: Row[Any]) -> events.Started:
@@ -201,10 +209,11 @@ def _start(history: History, opening: Opening, attempt: Row[Any]) -> events.Star
     )
 
 
-def _as_given(opening: Opening, seq: int, event: events.Event) -> Iterator[events.Numbered]:
-    """Without the step and the key that the trial had chosen for it."""
-    is_counted = opening.if_exists and opening.attempt.kind != events.LATE and "settled" not in opening.request
-    is_counted = is_counted and (opening.counted_until is None or seq < opening.counted_until)
+def _as_given(
+    opening: Opening, seq: int, event: events.Event, is_recounted: bool, logged: Collection[str]
+) -> Iterator[events.Numbered]:
+    """Without the step and the key that the trial had chosen for it. `logged` has the launch's own keys."""
+    is_counted = is_recounted and (opening.counted_until is None or seq < opening.counted_until)
     if type(event) is events.Result and not event.superseded:
         own = {key: final for key, final in finals.of(opening).items() if key in event.values}
         own = {key: final for key, final in own.items() if not final.is_logged_too or final.step == event.step}
@@ -212,7 +221,7 @@ def _as_given(opening: Opening, seq: int, event: events.Event) -> Iterator[event
             yield seq, event._replace(values=plain, step=None if is_counted else event.step)
             seq = events.UNNUMBERED
         if own:
-            scores = {final.given_key: event.values[key] for key, final in own.items()}
+            scores = {key if one.given_key in logged else one.given_key: event.values[key] for key, one in own.items()}
             overwrites = any(final.event for final in own.values())
             yield seq, events.Joined(event.at, event.step or 0, scores, overwrites, final=True)
     elif is_counted and isinstance(event, events.Configured | events.Message | events.Failed):
@@ -240,6 +249,11 @@ def _remove(history: History, gone: Collection[Opening]) -> None:
     trial.num_failures = conn.scalar(select(func.count()).where(*failures)) or 0
     trial.num_attempts = max(attempt.number for attempt in rest)
     trial.updated_at = max(attempt.ended_at or attempt.heartbeat_at for attempt in rest)
+    requests = [history[attempt.id].request for attempt in rest if attempt.kind == events.RUN]
+    if None not in requests:
+        trial.logdir = next((one["logdir"] for one in reversed(requests) if "logdir" in one), None)
+    if not requests:  # It is only planned again.
+        trial.status, trial.silent_status, trial.heartbeat_at = PENDING, PENDING, None
     if trial.uid in uids:
         trial.uid = rest[0].uid
     _forget(session, [*gone, *(one.attempt for one in gone)])

@@ -21,6 +21,7 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
+_LAUNCH_IDS = ("WORLD_SIZE", "TORCHELASTIC_RUN_ID")  # The same for all ranks of one launch.
 _GIT_TIMEOUT = 1.0
 _GIT_CACHE_SECONDS = 10
 
@@ -37,7 +38,7 @@ def provenance() -> dict[str, Any] | None:
         "host": socket.gethostname(),
         "pid": os.getpid(),
         "rank": rank(),
-        "ranks": _number("WORLD_SIZE"),
+        "launcher": [os.environ.get(name) for name in _LAUNCH_IDS],
         "command": shlex.join(sys.orig_argv),
         "cwd": cwd,
         "git_commit": commit,

@@ -191,7 +191,7 @@ class Opening(Base):
     stated_role: Mapped[str | None]
     joins: Mapped[str | None]  # The uid of an earlier attempt of its launch.
     job: Mapped[str | None]  # What the ranks of one launch have in common.
-    # The other fields of its `Started` that choose a trial; and the config that it gave later, if it opened with none.
+    # The other fields of its `Started` that choose a trial; and its first changes of config, as it gave them.
     request: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
     later_config: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
     # The event that first gave a step, and that which first named a checkpoint. Each is 0 if no result came before.

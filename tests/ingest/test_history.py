@@ -1,5 +1,7 @@
 """What later jobs do to a trial: evaluations, reruns, restarts and corrections."""
 
+import copy
+
 import pytest
 
 from resultstore import File, InvalidValueError, SQLLogger, Store
@@ -214,3 +216,33 @@ def test_set_status_holds_until_the_trial_trains_again(logger, store, new_url):
     assert statuses(store)["a"] == "PAUSED"
     with pytest.raises(InvalidValueError, match=r"one of ERROR, .*not 'RUNNING'"):
         store.set_status("a", "RUNNING")
+
+
+def test_rerun_counts_its_workers_steps_from_the_start(logger, store):
+    for _ in range(2):
+        with logger() as log:
+            train(copy.copy(log), [None] * 3).close()
+    assert curve(store, "a-2") == curve(store) == [[1, 1], [2, 1], [3, 1]]
+
+
+def test_correction_of_the_finished_trials_config_stays_out_of_a_rerun(job, store):
+    train(job(config={"z": 0}), [1]).close()
+    job.arrive()
+    store.set_config("a", {"z": 5})
+    with job() as log:
+        for epoch in range(3):
+            train(log, [epoch]).update_config({"z": 0, "epoch": epoch})
+    job.arrive()
+    assert (store.trial("a").config, store.trial("a-2").config) == ({"z": 5}, {"z": 0, "epoch": 2})
+
+
+def test_journal_that_comes_late_takes_its_place_in_a_planned_trial(logger, store, url):
+    store.add_trial("a", {"lr": 1}, experiment="exp")
+    train(logger(config={"lr": 1, "seed": 0}, offline=True), [None] * 3).close()
+    train(logger(config={"lr": 1, "seed": 0}), [None] * 3, 2.0).close()
+    with logger() as log:
+        log.on_result({"test": 0.1})
+    store.add_result("a", {"size": 1})
+    Store.sync(url)
+    assert (statuses(store), curve(store)) == (dict.fromkeys(["a", "a-2"], "TERMINATED"), [[1, 1], [2, 1], [3, 1]])
+    assert (curve(store, "a-2", "test"), curve(store, "a-2", "size")) == ([[4, 0.1]], [[4, 1]])

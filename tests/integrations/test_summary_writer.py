@@ -294,6 +294,22 @@ def test_forked_workers_log_without_the_real_packages_and_a_kill_loses_no_call(s
         assert configs(later) == {"a": {"lr": 1}}
 
 
+@pytest.mark.parametrize("offline", [False, True])
+def test_rerun_has_the_steps_and_keys_of_the_first_run(store, url, offline):
+    for _ in range(2):
+        with SummaryWriter("runs/a", offline=offline, if_exists="auto") as writer:
+            writer.add_hparams({"lr": 1}, {"hp_metric": -1})
+            for step in range(3):
+                writer.add_scalar("lr", 0.1, step), writer.add_scalar("loss", 1.0, step)
+            writer.add_hparams({"lr": 1}, {"loss": 0.2})
+    Store.sync(url)
+    assert list(store.results("a-2")) == list(store.results("a"))
+    assert (curve(store, trial="a-2"), store.trial("a-2").last_result["summary/loss"]) == (
+        [[0, 1], [1, 1], [2, 1]],
+        0.2,
+    )
+
+
 def test_final_scores_stay_off_curves_and_an_evaluation_keeps_the_status(store):
     with pytest.raises(ZeroDivisionError), SummaryWriter("runs/a") as writer:
         for step in (1, 2):
