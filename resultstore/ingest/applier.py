@@ -47,7 +47,7 @@ class Outcome(NamedTuple):
     trial: str
     new_results: int = 0
     notice: str | None = None
-    restart: str | None = None  # The warning for results that a forgotten `resume_from` would explain.
+    warning: str | None = None  # For results that a forgotten argument would explain.
     trial_uid: str | None = None
     applied: int = 0
     base_step: int | None = None
@@ -266,7 +266,7 @@ class Applier:
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
             self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
         outcome = _outcome(experiment, trial, attempt)
-        return update, outcome._replace(new_results=update.new_results, notice=notice, restart=update.restart)
+        return update, outcome._replace(new_results=update.new_results, notice=notice, warning=update.warning)
 
 
 def _outcome(experiment: Experiment, trial: Trial, attempt: Attempt) -> Outcome:

@@ -10,10 +10,10 @@ from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.mounts import clock_lead
 from resultstore.ingest import forks, lifecycle, naming, openings
-from resultstore.ingest.history import opening_of
+from resultstore.ingest.history import is_status_edit, opening_of
 from resultstore.journal.events import CHILD, LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
-from resultstore.storage.models import Attempt, Experiment, Opening, Trial
+from resultstore.storage.models import Attempt, Edit, Experiment, Opening, Trial
 
 PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
 _NOT_UPGRADED = (
@@ -107,7 +107,8 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
         began_later = other.uid > batch.attempt and lifecycle.start(other) > started.at + skew
         if (heard := lifecycle.last_heard(other)) > future or (batch.live and not may_be_sibling and not began_later):
             skew = max(skew, heard + 1 - started.at)
-    return skew
+    corrected = session.scalar(select(func.max(Edit.updated_at)).where(Edit.trial_id == trial.id, is_status_edit()))
+    return max(skew, corrected + 1 - started.at) if corrected and corrected > future - 10**6 else skew
 
 
 def _late_attempt_number(session: Session, trial: Trial, late: Started, is_recorded: bool) -> int:

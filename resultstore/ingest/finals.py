@@ -129,5 +129,5 @@ def _is_curve(history: History, key: str, live_keys: Collection[str]) -> bool:
     ):
         return bool(live_keys)
     uses = [(one, history.uses(one).get(key)) for one in history.openings if _logged_plainly(one, key)]
-    steps = {step for _, use in uses if use for step in (use.first_step, use.highest_step)}
+    steps = {step for _, use in uses if use for step in (use.first_step, max(use.first_step, use.highest_step))}
     return len(steps) > 1 or any(one is history.own and use for one, use in uses)

@@ -21,6 +21,15 @@ from resultstore.storage.models import Attempt, Opening
 Launch = list[Opening]  # The ranks and workers of one job, and its loggers that opened again.
 
 _INFERRING = ("auto", "new", "error")  # The others say what they want, or come from an import or an earlier release.
+_CURVE = 3  # So many values of a key are more than a correction.
+_COUNTED_ON = (
+    "did not finish, and these results are counted on from its step {}. After loading a checkpoint, pass its step as "
+    'resume_from. To start over, pass if_exists="replace".'
+)
+_LACKS_KEYS = (
+    "logged {} as often as any key, and this job did not. So it counts as an evaluation of that trial, and the values "
+    'that it gave again are superseded. To train with fewer keys, pass if_exists="new" or resume_from.'
+)
 
 
 class Verdict(NamedTuple):
@@ -38,7 +47,7 @@ class Judgement:
     stops: lifecycle.Stops
     verdicts: dict[Opening, Verdict] = field(default_factory=dict)
     leaving: list[Launch] = field(default_factory=list)  # The first rerun of a finished trial, and all after it.
-    counting_on: list[Opening] = field(default_factory=list)  # They train with no steps on a trial that is unfinished.
+    warnings: dict[Opening, str] = field(default_factory=dict)  # Each goes on from the trial's name.
 
     def launch_of(self, opening: Opening) -> Launch:
         return next((launch for launch in self.launches if opening in launch), [opening])
@@ -83,9 +92,15 @@ def judge(history: History) -> Judgement:
                 if training.is_stated or training.is_counted or goes_back:
                     found.leaving = found.launches[index:]
             elif is_auto and training.is_counted:
-                found.counting_on += launch
+                found.warnings |= {
+                    one: _COUNTED_ON.format(one.attempt.base_step)
+                    for one in launch
+                    if one.attempt.base_step is not None
+                }
             if past.stopped_at <= start and not found.leaving and (goes_back or not training.is_counted):
                 redoes = training.firsts if goes_back else {}
+        elif not training and history.own in launch and (lacking := _lacking_keys(history, past)):
+            found.warnings[history.own] = _LACKS_KEYS.format(", ".join(map(repr, lacking)))
         for member in launch:
             trains = training and not _only_follows_up(member, first)
             roles[member] = (TRAINING, redoes) if trains else (FOLLOW_UP, None)
@@ -112,7 +127,7 @@ def settle_status(history: History, found: Judgement, now: int) -> None:
 
 
 def _corrected_status(history: History, runs: Sequence[Opening], before: float) -> str | None:
-    corrected = [edit for edit in history.corrected_statuses if edit[0] < before]
+    corrected = [edit for edit in history.corrected_statuses if edit[0] <= before]
     return (
         corrected[-1][1]
         if corrected and all(lifecycle.last_heard(o.attempt) < corrected[-1][0] for o in runs)
@@ -146,7 +161,22 @@ def _training(history: History, launch: Launch, past: "_Past") -> _Training | No
             return _Training(given, len(given) < len(seen), is_stated)
         if member.resumed_at is not None:
             return _Training()
-    return None
+    given = {key: use.first_step for key, (one, use) in seen.items() if _gave_step(one, use)}
+    # A training that failed in its first epoch may not have come to all of its keys.
+    has_failed = any(
+        one.attempt.status != TERMINATED and past.stops[one.attempt] < math.inf for one, _ in seen.values()
+    )
+    return _Training(given) if has_failed and past.starts_over(given) else None
+
+
+def _lacking_keys(history: History, past: "_Past") -> list[str]:
+    """For a follow-up that has ended with a curve of its own for some usual keys, a few of those that it lacks."""
+    own, usual = history.own, past.usual_keys()
+    if own.stated_role or own.attempt.ended_at is None:
+        return []
+    uses = history.uses(own)
+    has_curve = any(uses[key].values >= _CURVE and not is_counter(key) for key in usual & uses.keys())
+    return sorted(usual - uses.keys())[:_CURVE] if has_curve else []
 
 
 def _gave_step(opening: Opening, use: KeyUse) -> bool:
@@ -157,10 +187,11 @@ class _Past:
     """The training that came before a launch. Its keys are read only if a launch depends on them."""
 
     def __init__(self, history: History, stops: lifecycle.Stops) -> None:
-        self._history, self._stops = history, stops
+        self._history, self.stops = history, stops
         self._unread: list[tuple[Launch, dict[str, int] | None]] = []
         self._counts = Counter[str]()
         self._usual: set[str] = set()
+        self._began: dict[str, int] = {}
         self._reached: dict[str, int] = {}
         self._runs: list[Opening] = []  # Those of the latest launch, and those that went on beside it.
         self._latest: Launch = []
@@ -171,7 +202,7 @@ class _Past:
             start = lifecycle.start(runs[0].attempt)
             self._runs = [*(one for one in self._runs if lifecycle.last_heard(one.attempt) > start), *runs]
             self._latest = runs
-            self.stopped_at = max(self.stopped_at, *(self._stops[one.attempt] for one in runs))
+            self.stopped_at = max(self.stopped_at, *(self.stops[one.attempt] for one in runs))
         if trained:
             self._unread.append((trained, redoes))
 
@@ -194,6 +225,10 @@ class _Past:
     def has_reached(self, steps: dict[str, int]) -> bool:
         return any(step <= self._reached.get(key, -math.inf) for key, step in steps.items())
 
+    def starts_over(self, steps: dict[str, int]) -> bool:
+        """Whether a step is the first of its key's curve."""
+        return any(step <= self._began[key] < self._reached[key] for key, step in steps.items())
+
     def _read(self) -> None:
         for trained, redoes in self._unread:
             cuts = [cut for one in trained for cut in lifecycle.own_cuts(one.attempt) if isinstance(cut, int)]
@@ -204,6 +239,7 @@ class _Past:
                     self._counts.clear()
                 for key, use in self._history.uses(one).items():
                     self._counts[key] += use.values
+                    self._began.setdefault(key, use.first_step)
                     self._reached[key] = max(use.highest_step, self._reached.get(key, use.highest_step))
         self._unread = []
 

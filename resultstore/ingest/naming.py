@@ -118,7 +118,9 @@ def _continued(session: Session, started: Started, named: Trial | None) -> Choic
         is_equal = equal_to(session.connection(), started.config, among)
         alike = alike.where(exists().where(Config.trial_id == Trial.id, is_equal))
     same = session.scalar(alike.where(Trial.logdir.is_not_distinct_from(started.logdir)).limit(1))
-    if not same and (started.resume_from is not None or started.if_exists != "auto" or started.role == FOLLOW_UP):
+    has_only_a_name = started.config is None and started.logdir is None
+    goes_on = started.resume_from is not None or started.if_exists != "auto" or started.role == FOLLOW_UP
+    if not same and (goes_on or has_only_a_name):
         same = session.scalar(alike.limit(1))
     if same is None:
         return _nearest(session, started, list(session.scalars(candidates))) if _has_checkpoint(started) else None

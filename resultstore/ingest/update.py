@@ -81,7 +81,7 @@ class TrialUpdate:
         self._is_whole = not is_copy  # Whether the trial's attempts can be judged.
         self.new_results = 0
         self.leaving: list[launches.Launch] = []
-        self.restart: str | None = None
+        self.warning: str | None = None
         self.edits: list[events.Edited] = []  # Left to the caller, as they can change the trial's experiment.
 
     def begin(self, started: events.Started) -> None:
@@ -369,12 +369,8 @@ class TrialUpdate:
             found = self._superseder.judge(is_unsettled=self._is_copy and history.has_unsettled())
         launches.settle_status(history, found, events.now())
         self.leaving = found.leaving
-        if self.opening in found.counting_on:
-            self.restart = (
-                f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} did not finish, and these results "
-                f"are counted on from its step {self.attempt.base_step}. After loading a checkpoint, pass its step as "
-                'resume_from. To start over, pass if_exists="replace".'
-            )
+        if warning := found.warnings.get(self.opening):
+            self.warning = f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} {warning}"
 
     def _finish(self) -> None:
         if self._configs:

@@ -126,6 +126,10 @@ class Recording:
         if logger := self.borrowed or self._attempt:
             logger.update_config(self._config)
 
+    def keep_stored_config(self) -> None:
+        """For a follow-up whose own config differs from that of the training, which its trial is to keep."""
+        self._config = {}
+
     def logger(self) -> SQLLogger:
         """After an end, such as for a test that follows training, this opens the trial's next attempt."""
         return self.borrowed or self._attempt or self._open()

@@ -55,6 +55,8 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         **options: `SQLLogger`'s. An unknown one raises `InvalidTypeError`.
     """
 
+    _tested_step = 0  # That of the checkpoint which a test or validation has loaded.
+
     def __init__(self, config: Any = None, logdir: Folder = None, **options: Any) -> None:
         super().__init__()
         if jobs.current and not isinstance(config, SQLLogger):  # Now, since spawned ranks are in no job.
@@ -138,6 +140,8 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
         self._trainer_is_running = True
         stage = trainer.state.fn
         self._recording.follows_up |= stage != "fit"
+        loaded = getattr(trainer._checkpoint_connector, "_loaded_checkpoint", None) or {}
+        self._tested_step = 0 if stage == "fit" else loaded.get("global_step", 0)
         if stage != "fit" or self._recording.is_training:
             self._add_waiting_calls()
             return
@@ -209,6 +213,8 @@ class ResultStoreLogger(*(package.loggers.Logger for package in _PACKAGES)):  # 
             call(self._recording.logger())
 
     def _log(self, metrics: Mapping[str, Any], step: int | None, weights_version: int | None = None) -> None:
+        if step == 0 and "epoch" in metrics:  # A trainer that has not fitted gives 0, whatever checkpoint it loaded.
+            step = self._tested_step
         if self._resume and (redone := self._resume.redone_by(metrics, step)):
             self._recording.rewind(redone | {CHECKPOINT: min(redone.values())})
         # The trainer adds the epoch to a module's results. What a callback logs by itself may be of the next batch.

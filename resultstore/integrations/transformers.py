@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -44,10 +45,15 @@ class ResultStoreCallback(TrainerCallback):
             recording.log(logs, state.global_step)
             return
         # An `evaluate` or `predict` outside training has no hook for its start or its end.
+        source = Path(os.path.abspath(getattr(model, "name_or_path", None) or os.sep))
+        is_saved_here = not state.global_step and Path(os.path.abspath(args.output_dir)) in (source, source.parent)
         if recording.trial is None and not recording.borrowed:
             recording.options["logdir"], recording.follows_up = self._logdir or args.output_dir, True
-            recording.configure(_config(args, model))
-        recording.log(logs, state.global_step)
+            if is_saved_here:
+                recording.keep_stored_config()
+            else:
+                recording.configure(_config(args, model))
+        recording.log(logs, _step_of(source) if is_saved_here else state.global_step)
         recording.end()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -84,6 +90,11 @@ class _Sigterm:
         current: object = signal.getsignal(signal.SIGTERM)
         if current is self:
             signal.signal(signal.SIGTERM, self._handler)
+
+
+def _step_of(checkpoint: Path) -> int | None:
+    step = checkpoint.name.removeprefix(f"{PREFIX_CHECKPOINT_DIR}-")
+    return int(step) if step != checkpoint.name and step.isdecimal() else None
 
 
 def _config(args: Any, model: Any) -> dict[str, Any]:

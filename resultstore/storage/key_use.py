@@ -12,6 +12,8 @@ from resultstore.storage.packed import SLOTS, rows
 from resultstore.storage.rows import among, slots_of
 from resultstore.storage.writing.packer import Packer
 
+_NO_STEP = -(2**53)  # Below any step.
+
 
 class KeyUse(NamedTuple):
     """Superseded values count too, but `highest_step` leaves out those that the attempt itself took back."""
@@ -42,7 +44,7 @@ def stored(conn: Connection, attempts: Collection[Attempt], names: Mapping[int, 
     by_another = exists().where(
         s.trial_id == c.trial_id, s.step == c.step, s.seq == c.seq, s.by_attempt_id != c.attempt_id
     )
-    highest = func.coalesce(func.max(case((~c.superseded | by_another, c.step))), func.min(c.step) - 1)
+    highest = func.coalesce(func.max(case((~c.superseded | by_another, c.step))), _NO_STEP)
     shape = c.attempt_id, c.block, c.present
     query = select(*shape, func.count().label("n"), func.min(c.event).label("event"), highest.label("step"))
     shapes = dialect.fetch_at_once(conn, query.where(*theirs).group_by(*shape))

@@ -32,6 +32,7 @@ class Trial:
     roles: list = field(default_factory=list)
     status: str = ""
     counts: Counter = field(default_factory=Counter)
+    began: dict = field(default_factory=dict)
     reached: dict = field(default_factory=dict)
     generations: dict = field(default_factory=dict)
 
@@ -83,7 +84,9 @@ class Trial:
             firsts = dict.fromkeys(usual & values.keys(), previous if is_given else None) | firsts
             if firsts.keys() == usual:
                 return firsts
-        return None
+        given = {key: step for key, step in firsts.items() if step is not None}
+        starts_over = any(step <= self.began[key] < self.reached[key] for key, step in given.items())
+        return given if starts_over and launch.status in ("ERROR", "CRASHED") else None
 
     def run(self, launch):
         """Returns False for a rerun, which is left out."""
@@ -119,8 +122,8 @@ class Trial:
             self.values += new
         for one in own if trains else ():
             self.counts[one.key] += 1
-            first = min(other.step for other in own if other.key == one.key)
-            self.reached[one.key] = max(self.reached.get(one.key, -1), first - 1 if one.superseded else one.step)
+            self.began.setdefault(one.key, one.step)
+            self.reached[one.key] = max(self.reached.get(one.key, -1), -1 if one.superseded else one.step)
         self.settle()
         return True
 

@@ -12,7 +12,7 @@ from resultstore.db.location import locate
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.loggers.sql import add_final
 
-pytestmark = pytest.mark.filterwarnings("ignore:Trial .* did not finish")
+pytestmark = pytest.mark.filterwarnings("ignore:Trial .* (did not finish|as often as)")
 
 
 def launch(seed, url, offline=False, between=lambda: None):

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from resultstore import File, InvalidValueError, SQLLogger, Store
+from resultstore import File, InvalidValueError, ResultStoreWarning, SQLLogger, Store
 from tests.support import crash, drawn
 
 
@@ -246,3 +246,36 @@ def test_journal_that_comes_late_takes_its_place_in_a_planned_trial(logger, stor
     Store.sync(url)
     assert (statuses(store), curve(store)) == (dict.fromkeys(["a", "a-2"], "TERMINATED"), [[1, 1], [2, 1], [3, 1]])
     assert (curve(store, "a-2", "test"), curve(store, "a-2", "size")) == ([[4, 0.1]], [[4, 1]])
+
+
+def test_rerun_that_fails_before_it_has_logged_all_its_keys_leaves_the_finished_trial(job, store):
+    with job() as log:
+        for epoch in (1, 2):
+            log.on_result({"loss": 1.0}, epoch), log.on_result({"val": 1.0}, epoch)
+    log = job()
+    log.on_result({"loss": 9.0}, 1), log.flush(), log.close("INTERRUPTED")
+    job.arrive()
+    assert statuses(store) == {"a": "TERMINATED", "a-2": "INTERRUPTED"}
+    assert (curve(store), curve(store, "a-2")) == ([[1, 1], [2, 1]], [[1, 9]])
+
+
+def test_job_that_draws_a_curve_again_without_the_other_keys_is_told_what_it_counts_as(logger):
+    train(logger(), [1, 2, 3]).close()
+    with pytest.warns(ResultStoreWarning, match=r"logged 'lr' as often.*if_exists"), logger() as log:
+        for step in (1, 2, 3):
+            log.on_result({"loss": 2.0}, step)
+
+
+def test_steps_that_were_taken_back_are_not_gone_over(logger, store):
+    log = train(logger(), range(1, 9))
+    log.on_result({"loss": 1.0, "lr": 0.1, "rare": 1}, 9), log.rewind(2), log.close()
+    train(logger(), [3]).close()
+    assert list(statuses(store)) == ["a"]
+
+
+def test_evaluation_that_gives_only_a_name_finds_a_trial_that_has_a_folder(url, store):
+    for _ in range(2):
+        train(SQLLogger({"lr": 1}, "runs/exp/a", store=url), [1, 2]).close()
+    with SQLLogger(store=url, experiment="exp", trial="a-2") as log:
+        log.on_result({"test": 0.9})
+    assert store.progress(metrics="test")["trial"].tolist() == ["a-2"]

@@ -21,7 +21,7 @@ def stored_values(store, name, experiment):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Trial .* did not finish")
+@pytest.mark.filterwarnings("ignore:Trial .* (did not finish|as often as)")
 def test_store_agrees_with_the_model(store, url):
     counter = itertools.count()
 

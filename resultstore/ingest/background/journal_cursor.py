@@ -129,9 +129,9 @@ class JournalCursor:
             if self.awaited:
                 return []
             notice, self._notice = self._notice, None
-        restart = None if self._warned else outcome.restart
-        self._warned |= bool(restart)
-        return [text for text in (notice, restart) if text]
+        warning = None if self._warned else outcome.warning
+        self._warned |= bool(warning)
+        return [text for text in (notice, warning) if text]
 
     def _read_oldest(self) -> None:
         self._pending, self.pending_bytes, self._segment_results, self._segment_join = [], 0, 0, 0

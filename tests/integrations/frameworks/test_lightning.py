@@ -258,6 +258,15 @@ def test_checkpoint_that_a_test_cannot_load_is_a_failure_of_the_finished_trial(s
     assert (store.trial("a").status, only_error(store).type) == ("TERMINATED", "FileNotFoundError")
 
 
+def test_later_test_of_a_checkpoint_is_at_its_step_and_replaces_the_score(store, names):
+    run, model = trainer(ResultStoreLogger(**names), max_epochs=1), Line()
+    run.fit(model, BATCHES), run.test(model, BATCHES), run.save_checkpoint("last.ckpt")
+    before = store.progress()["step"].tolist()
+    trainer(ResultStoreLogger(**names)).test(Line(), BATCHES, ckpt_path="last.ckpt")
+    assert store.progress()[["attempt", "step"]].values.tolist()[-1] == [3, run.global_step]
+    assert store.progress()["step"].tolist() == before
+
+
 def test_script_that_is_run_twice_makes_two_trials_each_with_its_own_test(store, names):
     for _ in range(2):
         run, model = trainer(ResultStoreLogger(**names), max_epochs=1), Line()

@@ -68,6 +68,18 @@ def test_store_equals_log_history_with_evaluations_before_and_after_training(sto
     assert "hf_secret" not in str(config)
 
 
+def test_later_evaluation_of_a_checkpoint_follows_up_its_trial(store, names):
+    trainer(ResultStoreCallback(**names)).train()
+    config = store.trial("a").config
+    model = BertForSequenceClassification.from_pretrained("runs/tiny/a/checkpoint-4")
+    arguments = trainer(per_device_eval_batch_size=2).args
+    Trainer(model, arguments, eval_dataset=DATA, callbacks=[ResultStoreCallback(**names)]).evaluate(
+        metric_key_prefix="test"
+    )
+    assert store.progress(metrics="test_loss")[["trial", "step"]].values.tolist() == [["a", 4]]
+    assert (store.trial("a").config, store.attempts()["role"].tolist()) == (config, ["training", "follow-up"])
+
+
 def test_metrics_of_a_prediction_are_stored(store, names):
     metrics = trainer(ResultStoreCallback(**names)).predict(DATA).metrics
     assert stored(store) == [{**metrics, "step": 0}]
