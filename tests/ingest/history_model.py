@@ -66,8 +66,7 @@ class Trial:
             )
 
     def add_result(self, values, step):
-        trained = [one.attempt for one in self.live() if one.is_training]
-        attempt = max(trained or [len(self.roles)])
+        attempt, *_ = self.last() or [len(self.roles)]
         self.values += [
             Value(attempt, 10**6 + len(self.values), step, *item, False, replaces=True) for item in values.items()
         ]

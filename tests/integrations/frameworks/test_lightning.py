@@ -206,7 +206,7 @@ def test_testing_a_checkpoint_later_supersedes_nothing(store, names):
     trainer(ResultStoreLogger(**names), ModelCheckpoint("saved", "{step}", save_top_k=-1)).fit(Line(), BATCHES)
     later = trainer(ResultStoreLogger(**names), record="test")
     later.test(Line(), BATCHES, ckpt_path="saved/step=4.ckpt")
-    assert stored(store) == recorded() + recorded("test")
+    assert stored(store) == recorded() + [row | {"step": 4} for row in recorded("test")]
 
 
 @pytest.mark.parametrize("step", [0, 5])
