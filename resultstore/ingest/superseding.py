@@ -53,12 +53,10 @@ class Superseder:
     def cause_of(self, cut: Cut, resumed: Attempt | None = None) -> Cause | None:
         """When an attempt named this checkpoint. By default it is the first to do so after the one being written."""
         history = self._history
-        later = (
-            history.attempts[history.openings.index(history.own) :]
-            if history.own in history.openings
-            else history.attempts
-        )
-        resumed = resumed or next((one for one in later[1:] + later[:1] if cut in lifecycle.own_cuts(one)), None)
+        if resumed is None:
+            own = history.own.attempt
+            later = (one for one in history.attempts if one is not own and lifecycle.start(one) >= lifecycle.start(own))
+            resumed = next((one for one in later if cut in lifecycle.own_cuts(one)), None)
         if resumed is None or not history.is_recorded:
             return None
         has_rewound = history[resumed.id].resumed_at is not None and not resumed.replaces
@@ -73,14 +71,11 @@ class Superseder:
     def resume(self, stops: lifecycle.Stops, changed: Attempt | None) -> None:
         self._cut_all(self._resumed(stops, changed))
 
-    def restore_values(self, steps: Collection[int]) -> bool:
+    def restore_values(self, steps: Collection[int]) -> None:
         """Make results whole again, for later calls at their steps to add to. `judge` then takes them apart anew."""
-        if not (steps and self._has_records(supersessions.c.whole_seq.is_not(None))):
-            return False
-        if restored := self._restore(steps):
+        if steps and self._has_records(supersessions.c.whole_seq.is_not(None)) and self._restore(steps):
             self.is_undone = True
             self._cut_all(self._rewound(self._history.rewinds(), ()))
-        return restored
 
     def restore_all(self) -> None:
         self._restore(None)

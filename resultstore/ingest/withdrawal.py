@@ -7,18 +7,18 @@ those of later launches, these step back and follow it, so that the order of arr
 import marshal
 import math
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO
 
-from sqlalchemy import Row, delete, func, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from resultstore.core.cells import config_digest, from_json
+from resultstore.core.cells import config_digest
 from resultstore.core.packing import pack, unpack
-from resultstore.core.statuses import PENDING
+from resultstore.core.statuses import FOLLOW_UP, PENDING
 from resultstore.db import dialect
-from resultstore.ingest import configs, finals, launches, lifecycle, openings, replay, tags
+from resultstore.ingest import as_given, configs, launches, lifecycle, openings, replay, tags
 from resultstore.ingest.history import History, in_order, is_status_edit
 from resultstore.ingest.launches import Launch
 from resultstore.ingest.superseding import Superseder
@@ -112,7 +112,7 @@ def withdraw(
     withdrawn = []
     for group in groups:
         is_first = group is groups[0]
-        stream = _events(history, group, names, is_rerun and is_first)
+        stream = as_given.launch_events(history, group, names, is_rerun and is_first)
         afterwards = (
             replay.of_trial(history.conn, trial.id, group[0].attempt.uid, False) if is_whole and is_first else iter(())
         )
@@ -134,100 +134,12 @@ def _depends_on(history: History, launch: Launch, earlier: events.Started) -> bo
     rank = (earlier.provenance or {}).get("rank")
     if first.job and first.job == openings.job_of(earlier) and all(one.attempt.rank != rank for one in launch):
         return False
-    config = _requested_config(history, first)
+    config = as_given.requested_config(history, first)
     if first.if_exists != "auto" or first.resumed_at == 0:
         return True
     is_alike = config is None or config_digest(config) == config_digest(earlier.config or {})
-    return is_alike and first.request.get("logdir") == earlier.logdir
-
-
-def _requested_config(history: History, opening: Opening) -> dict[str, Any] | None:
-    config: dict[str, Any] | None = (opening.request or {}).get("config")
-    if config is None or isinstance(config, dict):
-        return config
-    c = models.configs.c
-    first = select(c.json, c.exact).where(c.trial_id == history.trial.id, c.number == 1)
-    return dict(from_json(*history.conn.execute(first).one()))
-
-
-def _events(history: History, group: Sequence[Opening], names: dict[int, str], is_rerun: bool) -> replay.Stream:
-    """The launch's events as its loggers gave them."""
-    by_uid = {one.attempt.uid: one for one in group}
-    by_number = {attempt.number: attempt.uid for attempt in history.attempts}
-    logged = {key for one in group for key in history.uses(one)} if any(one.finals for one in group) else set()
-    is_recounted = group[0].if_exists in ("auto", "append", "replace") and group[0].attempt.kind != events.LATE
-    later_configs = {uid: list(one.later_config or ()) for uid, one in by_uid.items()}
-
-    def start_of(attempt: Row[Any], _: object) -> events.Started:
-        opening = by_uid[attempt.uid]
-        started = _start(history, opening, attempt)
-        if opening is not group[0] or attempt.kind == events.LATE:
-            joins = by_number[attempt.number] if attempt.kind == events.LATE else group[0].attempt.uid
-            return started._replace(joins=joins, settled=None, source_id=None)
-        if not is_rerun:
-            return started
-        experiment = history.session.get_one(Experiment, history.trial.experiment_id).name
-        opened_in = started.experiment if started.experiment != experiment else None
-        return started._replace(
-            experiment=experiment,
-            if_exists="new",
-            joins=None,
-            settled=None,
-            copied=(started.copied or {}) | {"opened_in": opened_in},
-        )
-
-    ids = [one.attempt.id for one in group]
-    for uid, seq, event in replay.of_attempts(history.conn, history.trial.id, ids, start_of, names, {}):
-        waiting, is_known = later_configs[uid], False
-        while waiting and 0 < waiting[0][0] <= seq:
-            number, *fields = waiting.pop(0)
-            is_known = number == seq
-            yield uid, number, events.Configured(*fields)
-        if not is_known:
-            yield from ((uid, *numbered) for numbered in _as_given(by_uid[uid], seq, event, is_recounted, logged))
-
-
-def _start(history: History, opening: Opening, attempt: Row[Any]) -> events.Started:
-    request: dict[str, Any] = dict(opening.request or {}) | {"config": _requested_config(history, opening)}
-    experiment = history.session.get_one(Experiment, history.trial.experiment_id).name
-    asked = {name: getattr(opening, name) for name in openings.ASKED}
-    asked["request"] = opening.request and {name: value for name, value in request.items() if value is not None}
-    fork = history.session.get(models.Fork, history.trial.id) if "fork_from" in request else None
-    started = events.Started(
-        **{"at": attempt.started_at, "experiment": experiment, "trial": history.trial.name} | request
-    )
-    return started._replace(
-        if_exists="replace" if attempt.replaces else opening.if_exists or "append",
-        resume_from=request.get("resume_from") if opening.if_exists else attempt.resume_from,
-        provenance=replay.provenance_of(attempt),
-        kind=attempt.kind,
-        copied={
-            "skew": attempt.skew,
-            "opening": asked if opening.if_exists else None,
-            "fork": fork and replay.fork_fields(fork) if opening is history.openings[0] else None,
-        },
-    )
-
-
-def _as_given(
-    opening: Opening, seq: int, event: events.Event, is_recounted: bool, logged: Collection[str]
-) -> Iterator[events.Numbered]:
-    """Without the step and the key that the trial had chosen for it. `logged` has the launch's own keys."""
-    is_counted = is_recounted and (opening.counted_until is None or seq < opening.counted_until)
-    if type(event) is events.Result and not event.superseded:
-        own = {key: final for key, final in finals.of(opening).items() if key in event.values}
-        own = {key: final for key, final in own.items() if not final.is_logged_too or final.step == event.step}
-        if (plain := {key: value for key, value in event.values.items() if key not in own}) or not own:
-            yield seq, event._replace(values=plain, step=None if is_counted else event.step)
-            seq = events.UNNUMBERED
-        if own:
-            scores = {key if one.given_key in logged else one.given_key: event.values[key] for key, one in own.items()}
-            overwrites = any(final.event for final in own.values())
-            yield seq, events.Joined(event.at, event.step or 0, scores, overwrites, final=True)
-    elif is_counted and isinstance(event, events.Configured | events.Message | events.Failed):
-        yield seq, event._replace(step=None)
-    else:
-        yield seq, event
+    logdir = first.request.get("logdir")
+    return is_alike and (logdir == earlier.logdir or first.stated_role == FOLLOW_UP or (config, logdir) == (None, None))
 
 
 def _remove(history: History, gone: Collection[Opening]) -> None:

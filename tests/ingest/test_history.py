@@ -279,3 +279,15 @@ def test_evaluation_that_gives_only_a_name_finds_a_trial_that_has_a_folder(url, 
     with SQLLogger(store=url, experiment="exp", trial="a-2") as log:
         log.on_result({"test": 0.9})
     assert store.progress(metrics="test")["trial"].tolist() == ["a-2"]
+
+
+def test_evaluation_that_reaches_the_store_before_its_training_follows_it_up(url, store):
+    train(SQLLogger({"lr": 1}, "runs/exp/a", store=url, offline=True), [1, 2]).close("ERROR")
+    with SQLLogger(store=url, experiment="exp", trial="a") as log:
+        log.on_result({"test": 0.9})
+    Store.sync(url)
+    assert (statuses(store), curve(store, key="test"), store.trial("a").config) == (
+        {"a": "ERROR"},
+        [[3, 0.9]],
+        {"lr": 1},
+    )
