@@ -16,7 +16,6 @@ from resultstore.core import values
 from resultstore.core.attachments import attachments_in
 from resultstore.core.masking import Masker
 from resultstore.core.packing import pack
-from resultstore.core.statuses import TRAINING
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.mounts import clock_lead
 from resultstore.errors import StoreVersionError, warn
@@ -59,10 +58,9 @@ class Editor:
         if not models.has_format_0003(self.conn):
             raise StoreVersionError("This store's format keeps no corrected status. Run `resultstore upgrade`.")
         history = History.of_trial(self._session, self._session.get_one(models.Trial, trial_id))
-        runs = [one for one in history.openings if one.attempt.kind == events.RUN]
-        latest = ([one for one in runs if one.role == TRAINING] or runs or [history.own])[-1].attempt
+        latest = (history.deciding_runs or [history.own])[-1].attempt
         now = self.time_after(models.edits, trial_id) + self._applier.database.clock_lead(self.conn)
-        at = max([now, *(lifecycle.last_heard(one.attempt) + 1 for one in runs)])
+        at = max([now, *(lifecycle.last_heard(one.attempt) + 1 for one in history.runs)])
         self._session.expunge_all()  # They were read before the trial is locked.
         self.change(trial_id, events.Edited(at, events.STATUS + latest.uid, status))
 

@@ -8,7 +8,7 @@ from sqlalchemy import select, update
 from resultstore.admin.edits import Editor, editing
 from resultstore.core import values
 from resultstore.core.masking import masked_config
-from resultstore.core.statuses import END_STATUSES
+from resultstore.core.statuses import checked_end_status
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, TrialExistsError
@@ -104,8 +104,7 @@ def set_config(database: Database, trial: str, experiment: Names, changes: objec
 
 
 def set_status(database: Database, trial: str, experiment: Names, status: object) -> None:
-    if not isinstance(status, str) or (status := status.upper()) not in END_STATUSES:
-        raise InvalidValueError(f"status must be one of {', '.join(END_STATUSES)}, not {status!r}.")
+    status = checked_end_status(status.upper() if isinstance(status, str) else status)
     with editing(database) as editor:
         editor.set_status(find_trial(editor.conn, trial, experiment).id, status)
 

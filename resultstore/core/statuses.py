@@ -1,5 +1,7 @@
 """The statuses of trials and attempts, the roles of attempts, and when silence counts as a crash."""
 
+from resultstore.errors import InvalidValueError
+
 PENDING = "PENDING"
 RUNNING = "RUNNING"
 PAUSED = "PAUSED"
@@ -15,3 +17,9 @@ TRAINING, FOLLOW_UP = "training", "follow-up"
 
 HEARTBEAT_SECONDS = 30
 STALE_MICROSECONDS = 300 * 10**6
+
+
+def checked_end_status(status: object) -> str:
+    if status not in END_STATUSES:
+        raise InvalidValueError(f"status must be one of {', '.join(END_STATUSES)}, not {status!r}.")
+    return str(status)

@@ -28,13 +28,9 @@ def start(
     """Create an attempt. Returns (experiment, trial, the attempt's opening, notice for the user)."""
     conn, uid = session.connection(), batch.attempt
     choice, locked = naming.choose(session, uid, started, awaited), None
-    while choice.trial not in (None, locked) and not dialect.is_sqlite(conn):
+    while choice.trial and choice.trial is not locked and not dialect.is_sqlite(conn):
         # While the lock was awaited, the launch that this attempt belongs to may have left the trial.
-        locked = (
-            session.get(Trial, choice.trial.id, with_for_update={"key_share": True}, populate_existing=True)
-            if choice.trial
-            else None
-        )
+        locked = session.get(Trial, choice.trial.id, with_for_update={"key_share": True}, populate_existing=True)
         choice = naming.choose(session, uid, started, awaited)
     trial = choice.trial
     if trial is None:

@@ -19,7 +19,7 @@ def check(session: Session, started: Started, fork_from: Sequence[Any]) -> None:
     """Raise if the store lacks the parent."""
     name, _, is_source_id = fork_from
     if not has_format_0003(session.connection()):
-        raise NotFoundError("This store's format has no forks. Stop its writers and run `resultstore upgrade`.")
+        raise NotFoundError("This store's format has no forks. Run `resultstore upgrade`.")
     if _parent(session, started.experiment, name, is_source_id) is None:
         wanted = f"run with the id {name!r}" if is_source_id else f"trial {name!r}"
         raise NotFoundError(

@@ -79,6 +79,19 @@ class History:
         return self._load(Attempt.kind == LATE)
 
     @property
+    def everyone(self) -> list[Opening]:
+        return [*self.openings, *self.late]
+
+    @property
+    def runs(self) -> list[Opening]:
+        return [one for one in self.openings if one.attempt.kind == RUN]
+
+    @property
+    def deciding_runs(self) -> list[Opening]:
+        """Those whose status is the trial's: the ones that train or, if none does, all."""
+        return [one for one in self.runs if one.role == TRAINING] or self.runs
+
+    @property
     def is_plain(self) -> bool:
         """Whether the trial is one training, so that there is nothing to judge."""
         own = self.own
@@ -110,7 +123,7 @@ class History:
 
     def has_unsettled(self) -> bool:
         """Attempts with no opening cannot say, and count as unsettled."""
-        everyone = [*self.openings, *self.late]
+        everyone = self.everyone
         is_mixed = any(one.if_exists for one in everyone) and not all(one.if_exists for one in everyone)
         return is_mixed or any(one.follows == UNSETTLED for one in everyone)
 

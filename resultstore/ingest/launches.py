@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from resultstore.core.key_words import is_counter
+from resultstore.core.key_meanings import is_counter
 from resultstore.core.statuses import FOLLOW_UP, TERMINATED, TRAINING
 from resultstore.ingest import lifecycle
 from resultstore.ingest.history import History
@@ -49,9 +49,6 @@ class Judgement:
     leaving: list[Launch] = field(default_factory=list)  # The first rerun of a finished trial, and all after it.
     warnings: dict[Opening, str] = field(default_factory=dict)  # Each goes on from the trial's name.
 
-    def launch_of(self, opening: Opening) -> Launch:
-        return next((launch for launch in self.launches if opening in launch), [opening])
-
 
 class _Training(NamedTuple):
     """How a launch began to train. `firsts` is None where it said from where."""
@@ -77,6 +74,10 @@ def grouped(openings: Sequence[Opening]) -> list[Launch]:
         launch.append(opening)
         by_uid[attempt.uid] = launch
     return launches
+
+
+def launch_of(opening: Opening, launches: Sequence[Launch]) -> Launch:
+    return next((launch for launch in launches if opening in launch), [opening])
 
 
 def judge(history: History) -> Judgement:
@@ -114,16 +115,15 @@ def judge(history: History) -> Judgement:
     return found
 
 
-def settle_status(history: History, found: Judgement, now: int) -> None:
+def settle_status(history: History, launches: Sequence[Launch], now: int) -> None:
     """The trial has its training's status, unless a user has set another since that was last heard."""
-    trial, runs = history.trial, [one for one in history.openings if one.attempt.kind == RUN]
+    trial, runs = history.trial, history.deciding_runs
     if runs:
-        trial.started_at = runs[0].attempt.started_at
-    runs = [one for one in runs if one.role == TRAINING] or runs
+        trial.started_at = history.runs[0].attempt.started_at
     if corrected := _corrected_status(history, runs, math.inf):
         trial.status, trial.silent_status, trial.heartbeat_at = corrected, corrected, None
     elif runs:
-        lifecycle.settle_status(trial, [one.attempt for one in runs], _ranks(found.launch_of(runs[-1])), now)
+        lifecycle.settle_status(trial, [one.attempt for one in runs], _ranks(launch_of(runs[-1], launches)), now)
 
 
 def _corrected_status(history: History, runs: Sequence[Opening], before: float) -> str | None:
@@ -157,11 +157,11 @@ def _training(history: History, launch: Launch, past: "_Past") -> _Training | No
                 seen.setdefault(key, (member, use))
         is_stated = member.stated_role == TRAINING and member.resumed_at != 0
         if is_stated or len(seen) == len(usual):
-            given = {key: use.first_step for key, (one, use) in seen.items() if _gave_step(one, use)}
+            given = _given_steps(seen)
             return _Training(given, len(given) < len(seen), is_stated)
         if member.resumed_at is not None:
             return _Training()
-    given = {key: use.first_step for key, (one, use) in seen.items() if _gave_step(one, use)}
+    given = _given_steps(seen)
     # A training that failed in its first epoch may not have come to all of its keys.
     has_failed = any(
         one.attempt.status != TERMINATED and past.stops[one.attempt] < math.inf for one, _ in seen.values()
@@ -179,8 +179,13 @@ def _lacking_keys(history: History, past: "_Past") -> list[str]:
     return sorted(usual - uses.keys())[:_CURVE] if has_curve else []
 
 
-def _gave_step(opening: Opening, use: KeyUse) -> bool:
-    return opening.counted_until is not None and use.first_event >= opening.counted_until
+def _given_steps(seen: dict[str, tuple[Opening, KeyUse]]) -> dict[str, int]:
+    """Each key's first step, where the script gave it."""
+    return {
+        key: use.first_step
+        for key, (opening, use) in seen.items()
+        if opening.counted_until is not None and use.first_event >= opening.counted_until
+    }
 
 
 class _Past:

@@ -37,8 +37,7 @@ def new(attempt: Attempt, started: Started, is_first: bool) -> Opening | None:
 def _asked(started: Started) -> dict[str, Any]:
     request = {name: value for name in _REQUEST if (value := getattr(started, name)) is not None}
     return {
-        # A trial that is named by another tool's id is never left for a new one.
-        "if_exists": "new" if started.source_id and started.if_exists == "auto" else started.if_exists,
+        "if_exists": started.if_exists,
         "stated_role": started.role or (TRAINING if started.fork_from else None),
         "joins": started.joins,
         "job": job_of(started),

@@ -1,11 +1,14 @@
 """The steps that an attempt counts on from, where its results give none."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from resultstore.core.statuses import TRAINING
 from resultstore.core.values import whole_number
-from resultstore.ingest import launches, lifecycle
+from resultstore.ingest import final_scores, launches, lifecycle
 from resultstore.ingest.history import History
 from resultstore.journal.events import CHILD, RUN
+from resultstore.storage.models import keys, summaries
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
 from resultstore.storage.writing.supersession import attempt_totals
 
@@ -18,7 +21,7 @@ def previous(history: History) -> int | None:
     is_reopened = own.joins and attempt.kind == RUN
     if attempt.rank is not None and not is_reopened:
         # Ranks count from one start, however far the others have come.
-        launch = next((one for one in launches.grouped(history.openings) if own in one), [])
+        launch = launches.launch_of(own, launches.grouped(history.openings))
         for other in history.openings:
             is_together = other in launch or lifecycle.overlaps(other.attempt, attempt)
             if is_together and lifecycle.are_ranks(attempt, other.attempt) and other.attempt.base_step is not None:
@@ -40,6 +43,19 @@ def absolute(history: History, relative_step: int) -> int:
         highest = max((step for _, step, _ in attempt_totals(history.conn, history.trial.id)), default=-1)
         attempt.base_step = max(siblings, default=highest)
     return max(attempt.base_step + 1 + relative_step, 0)
+
+
+def late(history: History, values: Mapping[str, Any], last_step: int) -> int:
+    """The step for a late result that gives none: where it corrects a score given after training, that score's."""
+    query = final_scores.with_summaries(history, values).with_only_columns(keys.c.name, summaries.c.last_step)
+    steps: dict[int, str] = {step: key for key, step in history.conn.execute(query)}
+    if not steps or (step := max(steps)) >= last_step:
+        return last_step
+    if any(final.step == step for one in history.openings if (final := final_scores.of(one).get(steps[step]))):
+        return step
+    trained = {one.attempt.number for one in history.openings if one.role == TRAINING}
+    highest = (high for number, high, _ in attempt_totals(history.conn, history.trial.id) if number in trained)
+    return step if step >= max(highest, default=step) else last_step
 
 
 def split_step_key(step: int | None, values: dict[str, Any]) -> tuple[int | None, int, dict[str, Any]]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, exists, select
 
-from resultstore.core.key_words import is_counter
+from resultstore.core.key_meanings import is_counter
 from resultstore.core.statuses import FOLLOW_UP, TRAINING
-from resultstore.ingest import finals, launches, lifecycle
+from resultstore.ingest import final_scores, launches, lifecycle
 from resultstore.ingest.history import UNSETTLED, History, Rewind
 from resultstore.ingest.launches import Judgement
 from resultstore.journal.events import LATE
@@ -79,7 +79,7 @@ class Superseder:
 
     def restore_all(self) -> None:
         self._restore(None)
-        for opening in (*self._history.openings, *self._history.late):
+        for opening in self._history.everyone:
             opening.attempt.superseded_after = opening.attempt.superseded_cuts = None
 
     def judge(self, is_unsettled: bool = False, everything: bool = False) -> Judgement:
@@ -113,7 +113,6 @@ class Superseder:
         if everything:
             self.restore_all()
             self._derive(found)
-        self.steps, self.finals, self._has_cut, self.is_undone = set(), {}, False, False
         return found
 
     def refresh_summaries(self) -> None:
@@ -136,7 +135,7 @@ class Superseder:
     def _derive(self, found: Judgement) -> None:
         history = self._history
         rewinds = history.rewinds() if any(lifecycle.own_cuts(attempt) for attempt in history.attempts) else []
-        everyone = [*history.openings, *history.late]
+        everyone = history.everyone
         self._cut_all(
             [
                 *self._resumed(found.stops, None),
@@ -153,7 +152,7 @@ class Superseder:
         history, own = self._history, self._history.own
         cuttings = [] if own.attempt.kind == LATE else list(self._resumed(found.stops, own.attempt))
         if redoing := [one for one in judged_anew if one.redoes]:
-            cuttings += self._redone(found, redoing, [*history.openings, *history.late])
+            cuttings += self._redone(found, redoing, history.everyone)
         if self.steps:
             cuttings += self._redone(found, history.openings, [own])
         if own.role == FOLLOW_UP and own.attempt.ended_at is not None and own.attempt.kind != LATE:
@@ -191,7 +190,7 @@ class Superseder:
             yield _Cutting(earlier, cut, causes[resumed, str(cut)])
 
     def _followers(self) -> list[Attempt]:
-        return [one.attempt for one in (*self._history.openings, *self._history.late) if one.role == FOLLOW_UP]
+        return [one.attempt for one in self._history.everyone if one.role == FOLLOW_UP]
 
     def _rewound(self, rewinds: Iterable[Rewind], followers: Collection[Attempt]) -> Iterator[_Cutting]:
         """A rewind supersedes its attempt's earlier results, and those that finished follow-ups had added."""
@@ -223,7 +222,7 @@ class Superseder:
     def _replace_finals(self, found: Judgement, keys: Mapping[str, int | None]) -> None:
         for position, key in self._history.names().items() if keys else ():
             if key in keys:
-                pairs = list(finals.replaced(self._history, found.stops, key, position, keys[key]))
+                pairs = list(final_scores.replaced(self._history, found.stops, key, position, keys[key]))
                 self._supersede_values((old, position, new) for old, new in pairs)
                 if pairs:
                     self._stale_keys[position] = keys[key]
@@ -290,7 +289,7 @@ class Superseder:
             self._corrector().supersede_values(attempt, its_causes)
 
     def _restore(self, steps: Collection[int] | None) -> bool:
-        attempts = {one.attempt.id: one.attempt for one in (*self._history.openings, *self._history.late)}
+        attempts = {one.attempt.id: one.attempt for one in self._history.everyone}
         restored = self._corrector().restore(attempts, steps)
         self.summaries_are_stale |= bool(restored)
         self.changed |= dict.fromkeys(restored)

@@ -15,7 +15,7 @@ from resultstore.core.cells import escape
 from resultstore.core.statuses import FOLLOW_UP, RUNNING
 from resultstore.core.values import whole_number
 from resultstore.db import dialect
-from resultstore.ingest import configs, edits, finals, joining, launches, lifecycle, openings, steps
+from resultstore.ingest import configs, edits, final_scores, joining, launches, lifecycle, openings, steps
 from resultstore.ingest.history import UNSETTLED, History, Rewind
 from resultstore.ingest.superseding import Superseder
 from resultstore.ingest.tags import note_owner, set_tags
@@ -106,7 +106,7 @@ class TrialUpdate:
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
             numbered = self._joined(batch)
         elif self.opening.finals and not self._is_copy:
-            numbered, _ = finals.route(self.history, batch)
+            numbered, _ = final_scores.route(self.history, batch)
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
             seq, event = item
@@ -146,8 +146,9 @@ class TrialUpdate:
         if not self.history.is_alone or self.opening.finals or self.opening.role == FOLLOW_UP:
             self._superseder.restore_values(touched)
         self._superseder.steps |= touched
-        if self.opening.finals or any(type(event) is events.Joined and event.final for _, event in placed):
-            placed, self._superseder.finals = (placed, {}) if self._is_copy else finals.route(self.history, placed)
+        has_finals = self.opening.finals or any(type(event) is events.Joined and event.final for _, event in placed)
+        if has_finals and not self._is_copy:
+            placed, self._superseder.finals = final_scores.route(self.history, placed)
         return joining.join_results(self.conn, self.experiment.id, self.attempt, placed, self._amend)
 
     def _unsettle(self) -> None:
@@ -222,7 +223,7 @@ class TrialUpdate:
         if attempt.base_step is None:
             attempt.base_step = previous
         if attempt.kind == events.LATE and self._results[0][1].step is None:
-            previous = finals.late_step(self.history, self._results[0][1].values, previous)
+            previous = steps.late(self.history, self._results[0][1].values, previous)
         self._logged = True
         self.new_results += len(self._results)
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE
@@ -364,10 +365,10 @@ class TrialUpdate:
             self._superseder.resume(lifecycle.stops(history.attempts), self.attempt)
             if self._superseder.is_undone:
                 self._superseder.judge()
-            found = launches.Judgement(launches.grouped(history.openings), {})
-        else:
-            found = self._superseder.judge(is_unsettled=self._is_copy and history.has_unsettled())
-        launches.settle_status(history, found, events.now())
+            launches.settle_status(history, launches.grouped(history.openings), events.now())
+            return
+        found = self._superseder.judge(is_unsettled=self._is_copy and history.has_unsettled())
+        launches.settle_status(history, found.launches, events.now())
         self.leaving = found.leaving
         if warning := found.warnings.get(self.opening):
             self.warning = f"Trial {self.trial.name!r} of experiment {self.experiment.name!r} {warning}"

@@ -18,8 +18,8 @@ from resultstore.core.cells import config_digest
 from resultstore.core.packing import pack, unpack
 from resultstore.core.statuses import FOLLOW_UP, PENDING
 from resultstore.db import dialect
-from resultstore.ingest import as_given, configs, launches, lifecycle, openings, replay, tags
-from resultstore.ingest.history import History, in_order, is_status_edit
+from resultstore.ingest import configs, launch_events, launches, lifecycle, openings, replay, tags
+from resultstore.ingest.history import History, in_order
 from resultstore.ingest.launches import Launch
 from resultstore.ingest.superseding import Superseder
 from resultstore.journal import events
@@ -103,7 +103,7 @@ def withdraw(
     ]
     groups = [*leaving, *([one] for one in late)]
     gone = [one for group in groups for one in group]
-    is_whole = len(gone) == len(history.openings) + len(history.late)
+    is_whole = len(gone) == len(history.everyone)
     superseder = Superseder(history, sealer)
     superseder.restore_all()
     session.flush()
@@ -112,7 +112,7 @@ def withdraw(
     withdrawn = []
     for group in groups:
         is_first = group is groups[0]
-        stream = as_given.launch_events(history, group, names, is_rerun and is_first)
+        stream = launch_events.as_given(history, group, names, is_rerun and is_first)
         afterwards = (
             replay.of_trial(history.conn, trial.id, group[0].attempt.uid, False) if is_whole and is_first else iter(())
         )
@@ -134,7 +134,7 @@ def _depends_on(history: History, launch: Launch, earlier: events.Started) -> bo
     rank = (earlier.provenance or {}).get("rank")
     if first.job and first.job == openings.job_of(earlier) and all(one.attempt.rank != rank for one in launch):
         return False
-    config = as_given.requested_config(history, first)
+    config = launch_events.requested_config(history, first)
     if first.if_exists != "auto" or first.resumed_at == 0:
         return True
     is_alike = config is None or config_digest(config) == config_digest(earlier.config or {})
@@ -145,9 +145,7 @@ def _depends_on(history: History, launch: Launch, earlier: events.Started) -> bo
 def _remove(history: History, gone: Collection[Opening]) -> None:
     session, conn, trial = history.session, history.conn, history.trial
     ids, uids = {one.attempt.id for one in gone}, [one.attempt.uid for one in gone]
-    rest = [
-        one.attempt for one in sorted((*history.openings, *history.late), key=in_order) if one.attempt.id not in ids
-    ]
+    rest = [one.attempt for one in sorted(history.everyone, key=in_order) if one.attempt.id not in ids]
     corrections.remove_attempts(conn, trial.id, ids)
     tags.remove_attempts(conn, trial.id, ids)
     experiment, keys = session.get_one(Experiment, trial.experiment_id), KeyTable()
@@ -155,7 +153,7 @@ def _remove(history: History, gone: Collection[Opening]) -> None:
     for table in (models.log_entries, models.attachments):
         conn.execute(delete(table).where(table.c.trial_id == trial.id, table.c.attempt_id.in_(ids)))
     theirs = models.edits.c.field.in_([events.STATUS + uid for uid in uids])
-    conn.execute(delete(models.edits).where(models.edits.c.trial_id == trial.id, is_status_edit(), theirs))
+    conn.execute(delete(models.edits).where(models.edits.c.trial_id == trial.id, theirs))
     conn.execute(delete(models.attempts).where(models.attempts.c.id.in_(ids)))
     failures = models.log_entries.c.trial_id == trial.id, models.log_entries.c.kind == "error"
     trial.num_failures = conn.scalar(select(func.count()).where(*failures)) or 0
@@ -177,8 +175,8 @@ def _settle_rest(history: History, sealer: Sealer) -> None:
     found = superseder.judge(everything=True)
     superseder.summaries_are_stale = True
     superseder.refresh_summaries()
-    launches.settle_status(history, found, events.now())
-    for opening in (*history.openings, *history.late):
+    launches.settle_status(history, found.launches, events.now())
+    for opening in history.everyone:
         sealer.seal(history.conn, history.trial, opening.attempt, opening.attempt.ended_at is not None)
     history.session.flush()
 

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import operator
 import os
 import sys
 import time
@@ -238,10 +239,10 @@ class _Experiment(Destination):
 
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
         at = time.time() if at is None else at
-        self._logger._write(functools.partial(SQLLogger.add_to_step, result=result, step=step, at=at))
+        self._logger._write(operator.methodcaller("add_to_step", result, step, at=at))
 
     def add_final(self, scores: dict[str, Any], step: int | None) -> None:
-        self._logger._write(functools.partial(add_final, scores=scores, step=step or 0, overwrite=step is None))
+        self._logger._write(functools.partial(add_final, scores=scores, step=step))
 
     def add_config(self, config: dict[str, Any]) -> None:
         self._logger.log_hyperparams(config | self._logger._hyperparameters)

@@ -15,7 +15,7 @@ import msgspec
 from resultstore.core import values
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
-from resultstore.core.statuses import END_STATUSES, TERMINATED
+from resultstore.core.statuses import TERMINATED, checked_end_status
 from resultstore.db.location import Location, StoreLocation, _unpickled, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
@@ -223,11 +223,25 @@ class SQLLogger(Logger):
         live = self._live if self._live and not self._closed else self._open()
         live.append(frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite, False, False, counted)))
 
-    def _join(self, result: Mapping[str, Any], step: int, overwrite: bool, **flags: bool) -> None:
+    def _join(
+        self,
+        result: Mapping[str, Any],
+        step: int,
+        overwrite: bool,
+        *,
+        relative: bool = False,
+        final: bool = False,
+        counted: bool = False,
+    ) -> None:
         """`add_to_step`, with the other flags of `events.Joined`."""
+        live = self._live if self._live and not self._closed else self._open()
         notices: dict[str, str] = {}
-        self._open().log(events.Joined(events.now(), step, values.flatten(result, notices), overwrite, **flags))
-        self._warn_of(notices)
+        flat = values.flatten(result, notices)
+        live.append(
+            frame((_JOINED, time.time_ns() // 1000, step, flat, overwrite, relative, final, counted), live.keep)
+        )
+        if notices:
+            self._warn_of(notices)
 
     def update_config(self, config: Any) -> None:
         """Replace the trial's config with `config`, from the next step on."""
@@ -281,8 +295,8 @@ class SQLLogger(Logger):
         Args:
             status: Any status but "RUNNING"; others raise `InvalidValueError`. Default: "TERMINATED".
         """
-        if status is not None and status not in END_STATUSES:
-            raise InvalidValueError(f"status must be one of {', '.join(END_STATUSES)}, not {status!r}.")
+        if status is not None:
+            checked_end_status(status)
         closed, self._closed = self._closed, True
         if self._live and not closed:
             try:
@@ -360,7 +374,6 @@ class SQLLogger(Logger):
             config=None,
             if_exists="append",
             resume_from=None,
-            role=None,
             fork_from=None,
             kind=events.CHILD,
             joins=self._started.joins or self._live.journal.attempt,
@@ -406,9 +419,9 @@ def open_in_launch(joins: str | None, role: str | None, **options: Any) -> SQLLo
     return logger
 
 
-def add_final(logger: SQLLogger, scores: Mapping[str, Any], step: int, overwrite: bool) -> None:
-    """Store final scores, which stay off curves. With `overwrite` they replace earlier ones, at any step."""
-    logger._join(scores, values.checked_step(step), overwrite, final=True)
+def add_final(logger: SQLLogger, scores: Mapping[str, Any], step: int | None) -> None:
+    """Store final scores, which stay off curves. With no step they are at step 0, and replace earlier ones."""
+    logger._join(scores, values.checked_step(step or 0), step is None, final=True)
 
 
 pickle_under(SQLLogger, _Location=Location, _unsealed_location=_unpickled, _Started=events.Started)

@@ -39,9 +39,8 @@ def diverged(selection: Selection, ranked: str | None = None, max_step: int | No
 def _ends_badly(trial: Selection, key: str, max_step: int) -> bool:
     request = series.Request([find_metric(trial, key)], max_step=max_step, numbers_only=True, last=1)
     found = series.read(trial.conn, trial.condition, request)
-    return any(
-        not math.isfinite(
-            found.columns[key].numbers[found.last_order(rows, generations.of_trials(trial.conn, [id])[id])[-1]]
-        )
-        for id, rows in found.by_trial()
-    )
+    if not len(found.step):
+        return False
+    ((id, rows),) = found.by_trial()
+    last = found.last_order(rows, generations.of_trials(trial.conn, [id])[id])[-1]
+    return not math.isfinite(found.columns[key].numbers[last])

@@ -78,7 +78,7 @@ class Columns:
             )
         if name == DIVERGED:
             return Column(name, is_among("t.id", diverged(self.selection)))
-        if name in self._fork_columns:
+        if name in (PARENT, FORK_STEP) and self._fork_columns:
             return Column(name, views.fork_columns(conn)[name])
         if name.startswith(TAG_PREFIX) and (tag := name.removeprefix(TAG_PREFIX)) in self._tags:
             return Column(name, wide.tag_column(tag))

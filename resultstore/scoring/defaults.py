@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from resultstore.core.key_words import is_counter, mode_of, words_of
+from resultstore.core.key_meanings import is_counter, mode_of, words_of
 from resultstore.query.key_tags import goals, stated
 from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, find_metric

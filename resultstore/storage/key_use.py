@@ -28,7 +28,7 @@ class KeyUse(NamedTuple):
 
 
 def add(uses: dict[str, KeyUse], key: str, use: KeyUse) -> None:
-    uses[key] = use.plus(KeyUse._make(uses[key])) if key in uses else use
+    uses[key] = use.plus(uses[key]) if key in uses else use
 
 
 def in_batch(packer: Packer) -> Iterator[tuple[str, KeyUse]]:

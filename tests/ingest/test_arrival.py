@@ -10,7 +10,6 @@ import pytest
 from resultstore import File, SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.ingest.background.recovery import waiting_journals
-from resultstore.loggers.sql import add_final
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trial .* (did not finish|as often as)")
 
@@ -37,7 +36,7 @@ def launch(seed, url, offline=False, between=lambda: None):
         if rng.random() < 0.1:
             log.rewind(rng.randint(0, 3))
     if first and rng.random() < 0.5:
-        add_final(log, {rng.choice(["loss", "test", "best"]): rng.random()}, rng.randint(0, 3), overwrite=True)
+        log._join({rng.choice(["loss", "test", "best"]): rng.random()}, rng.randint(0, 3), overwrite=True, final=True)
         between(log)
     log.on_message(seed)
     if failed := rng.random() < 0.3:

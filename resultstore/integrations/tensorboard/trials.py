@@ -162,7 +162,7 @@ class FolderTrial(Destination):
 
     def add_final(self, scores: dict[str, Any], step: int | None) -> None:
         self._has_values = True
-        add_final(self._opened(), scores, step or 0, overwrite=step is None)
+        add_final(self._opened(), scores, step)
 
     def add_config(self, config: dict[str, Any]) -> None:
         """A key keeps its first value, as it does in an import."""
@@ -255,7 +255,7 @@ class FolderTrial(Destination):
         options = {"trial": known or f"{own}/{name or 'hparams'}", "if_exists": "append" if known else "new"}
         with SQLLogger(**{**self._options, **options, "config": config, "system": False, "console": False}) as other:
             if result:
-                add_final(other, result, step or 0, overwrite=step is None)
+                add_final(other, result, step)
         self._other_trials[digest] = other.trial
         self.warn_once(
             "hparams",

@@ -43,7 +43,7 @@ class Run:
     """Made by `wandb.init`. A copy in another process logs to the same trial, and counts its own steps from there."""
 
     sweep_id = url = project_url = sweep_url = None
-    offline = _may_go_back = False
+    offline = False
 
     def __init__(self, settings: Settings, config: dict[str, Any], on_finish: Callable[["Run"], object]) -> None:
         self.settings = self._settings = settings
@@ -147,7 +147,7 @@ class Run:
     def add_final(self, scores: Mapping[str, Any], step: int | None) -> None:
         """The scores of a writer's `add_hparams`."""
         if self._logger:
-            add_final(self._logger, scores, step or 0, overwrite=step is None)
+            add_final(self._logger, scores, step)
         self._remember(scores, step or 0)
 
     def define_metric(

@@ -205,8 +205,8 @@ def attachments_with_a_cause(conn: Connection, trial_id: int) -> set[int]:
     return set(conn.scalars(query)) if has_format_0003(conn) else set()
 
 
-def remove_attempts(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> bool:
-    """Delete their results. Returns whether there were any."""
+def remove_attempts(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> None:
+    """Delete their results, with the chunks and causes of those."""
     theirs = rows.c.trial_id == trial_id, among(rows.c.attempt_id, attempt_ids)
     seqs = select(rows.c.seq).where(*theirs, rows.c.block == 0)
     for table in (side_values, supersessions):
@@ -214,4 +214,4 @@ def remove_attempts(conn: Connection, trial_id: int, attempt_ids: Collection[int
     c = chunks.c
     stretches = select(c.first_seq).where(c.trial_id == trial_id, c.position == STEPS, among(c.attempt_id, attempt_ids))
     conn.execute(delete(chunks).where(c.trial_id == trial_id, c.first_seq.in_(stretches.correlate(None))))
-    return bool(conn.execute(delete(rows).where(*theirs)).rowcount)
+    conn.execute(delete(rows).where(*theirs))

@@ -1,12 +1,11 @@
 """Final scores, as W&B's `summary` and `add_hparams` give them: they stay off curves, and replace earlier ones."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Select, select
 
-from resultstore.core.statuses import TRAINING
 from resultstore.ingest import lifecycle
 from resultstore.ingest.history import History
 from resultstore.journal.events import LATE, Joined, Numbered, Result
@@ -14,7 +13,6 @@ from resultstore.storage.models import Opening, keys, summaries
 from resultstore.storage.names import SUMMARY_PREFIX
 from resultstore.storage.writing import corrections
 from resultstore.storage.writing.corrections import Place
-from resultstore.storage.writing.supersession import attempt_totals
 
 _LOOKUP_SIZE = 900  # Within an old SQLite's limit on parameters.
 
@@ -48,7 +46,7 @@ def route(history: History, batch: Sequence[Numbered]) -> tuple[list[Numbered], 
                 if given in finals:
                     is_curve = finals[given].is_logged_too
                 elif not (is_curve := given in logged or SUMMARY_PREFIX + given in finals):
-                    stored = dict(history.conn.execute(_with_summaries(history, [given, SUMMARY_PREFIX + given])).all())
+                    stored = dict(history.conn.execute(with_summaries(history, [given, SUMMARY_PREFIX + given])).all())
                     is_curve, is_new = _is_curve(history, given, stored), not stored
                 key = SUMMARY_PREFIX + given if is_curve else given
                 known = finals.get(key)
@@ -95,20 +93,7 @@ def replaced(
                 its.clear()
 
 
-def late_step(history: History, values: Mapping[str, Any], last_step: int) -> int:
-    """The step for a late result that gives none: where it corrects a score given after training, that score's."""
-    query = _with_summaries(history, values).with_only_columns(keys.c.name, summaries.c.last_step)
-    steps: dict[int, str] = {step: key for key, step in history.conn.execute(query)}
-    if not steps or (step := max(steps)) >= last_step:
-        return last_step
-    if any(final.step == step for one in history.openings if (final := of(one).get(steps[step]))):
-        return step
-    trained = {one.attempt.number for one in history.openings if one.role == TRAINING}
-    highest = (high for number, high, _ in attempt_totals(history.conn, history.trial.id) if number in trained)
-    return step if step >= max(highest, default=step) else last_step
-
-
-def _with_summaries(history: History, names: Iterable[str]) -> Select[str, int]:
+def with_summaries(history: History, names: Iterable[str]) -> Select[str, int]:
     """The name and position of those of the keys that the trial has values for."""
     query = select(keys.c.name, keys.c.position).join(summaries, summaries.c.position == keys.c.position)
     of_trial = keys.c.experiment_id == history.trial.experiment_id, summaries.c.trial_id == history.trial.id

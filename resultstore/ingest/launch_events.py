@@ -1,12 +1,12 @@
 """A stored launch as its loggers gave it, without the trial, steps and keys that the store chose for it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Row, select
 
 from resultstore.core.cells import from_json
-from resultstore.ingest import finals, openings, replay
+from resultstore.ingest import final_scores, openings, replay
 from resultstore.ingest.history import History
 from resultstore.journal import events
 from resultstore.storage import models
@@ -22,12 +22,13 @@ def requested_config(history: History, opening: Opening) -> dict[str, Any] | Non
     return dict(from_json(*history.conn.execute(first).one()))
 
 
-def launch_events(history: History, group: Sequence[Opening], names: dict[int, str], is_rerun: bool) -> replay.Stream:
+def as_given(history: History, group: Sequence[Opening], names: dict[int, str], is_rerun: bool) -> replay.Stream:
     """With `is_rerun`, it asks for a new trial beside the one that it is in."""
     by_uid = {one.attempt.uid: one for one in group}
     by_number = {attempt.number: attempt.uid for attempt in history.attempts}
     logged = {key for one in group for key in history.uses(one)} if any(one.finals for one in group) else set()
     is_recounted = group[0].if_exists in ("auto", "append", "replace") and group[0].attempt.kind != events.LATE
+    finals = {uid: final_scores.of(one) for uid, one in by_uid.items()}
     later_configs = {uid: list(one.later_config or ()) for uid, one in by_uid.items()}
 
     def start_of(attempt: Row[Any], stored_config: Row[Any] | None) -> events.Started:
@@ -58,7 +59,9 @@ def launch_events(history: History, group: Sequence[Opening], names: dict[int, s
             is_known = number == seq
             yield uid, number, events.Configured(*fields)
         if not is_known:
-            yield from ((uid, *numbered) for numbered in _unplaced(by_uid[uid], seq, event, is_recounted, logged))
+            until = by_uid[uid].counted_until
+            is_counted = is_recounted and (until is None or seq < until)
+            yield from ((uid, *numbered) for numbered in _unplaced(seq, event, is_counted, finals[uid], logged))
 
 
 def _start(history: History, opening: Opening, attempt: Row[Any]) -> events.Started:
@@ -86,12 +89,11 @@ def _start(history: History, opening: Opening, attempt: Row[Any]) -> events.Star
 
 
 def _unplaced(
-    opening: Opening, seq: int, event: events.Event, is_recounted: bool, logged: Collection[str]
+    seq: int, event: events.Event, is_counted: bool, finals: Mapping[str, final_scores.Final], logged: Collection[str]
 ) -> Iterator[events.Numbered]:
     """Without the step and the key that the trial had chosen for it. `logged` has the launch's own keys."""
-    is_counted = is_recounted and (opening.counted_until is None or seq < opening.counted_until)
     if type(event) is events.Result and not event.superseded:
-        own = {key: final for key, final in finals.of(opening).items() if key in event.values}
+        own = {key: final for key, final in finals.items() if key in event.values}
         own = {key: final for key, final in own.items() if not final.is_logged_too or final.step == event.step}
         if (plain := {key: value for key, value in event.values.items() if key not in own}) or not own:
             yield seq, event._replace(values=plain, step=None if is_counted else event.step)
