@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +45,9 @@ from resultstore.render.paper.comparison import Comparison
 from resultstore.scoring import rankings
 from resultstore.scoring.comparison.cells import study_of
 from resultstore.scoring.comparison.design import Design
+from resultstore.scoring.defaults import rule_for, scope_of
 from resultstore.scoring.importance import importance
 from resultstore.scoring.rankings import Best
-from resultstore.scoring.scores import Rule
 from resultstore.storage import views, wide
 from resultstore.storage.files_folder import folder_of
 
@@ -202,7 +203,7 @@ class Store:
         metric: str,
         mode: str,
         *,
-        scope: str = "last",
+        scope: str | None = None,
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
@@ -214,14 +215,15 @@ class Store:
             metric: The key to rank by.
             mode: "min" or "max": whether less or more is better.
             scope: Which of a trial's values is its score: "last", "best", "avg" or such as "last-5-avg".
+                Default: "last", unless `define_metric` has given the metric a summary.
             max_step: Score only the results up to this step.
 
         Raises:
             NotFoundError: No chosen trial has a score.
         """
-        rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
+            rule = rule_for(selection, metric, mode, scope, max_step)
             key = find_metric(selection, metric)
             _warn(rankings.lacking(selection, key, only_misspelt=True)[1])
             return rankings.best(selection, key, rule)
@@ -232,7 +234,7 @@ class Store:
         mode: str,
         n: int | None = 10,
         *,
-        scope: str = "last",
+        scope: str | None = None,
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
@@ -255,9 +257,9 @@ class Store:
         Returns:
             The best row first. `attrs["ranked"]` counts all rows, and `attrs["notes"]` says what was left out.
         """
-        rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
+            rule = rule_for(selection, metric, mode, scope, max_step)
             key, reported = find_metric(selection, metric), rankings.Reported.of(selection, report, report_at, rule)
             if over is None:
                 found = rankings.top_trials(selection, key, rule, n, reported)
@@ -277,7 +279,7 @@ class Store:
         across: str | None = None,
         over: Names = None,
         select: tuple[str, str] | None = None,
-        scope: str = "last",
+        scope: str | None = None,
         max_step: int | None = None,
         normalize: Mapping[Any, tuple[float, float]] | None = None,
         paired: bool = False,
@@ -302,9 +304,10 @@ class Store:
         Raises:
             InvalidValueError: A cell's trials are not seeds of one config, or no trial counts.
         """
-        design = Design(metric, mode, by, across, over, select, scope, max_step, normalize, paired, unfinished, ignore)
+        design = Design(metric, mode, by, across, over, select, "last", max_step, normalize, paired, unfinished, ignore)
         with self.snapshot() as now:
-            study = study_of(now.select(experiment, where, archived=archived), design)
+            selection = now.select(experiment, where, archived=archived)
+            study = study_of(selection, replace(design, scope=scope_of(selection, *(select or (metric, mode)), scope)))
         _warn(study.warnings)
         return Comparison(study, self.snapshot)
 
@@ -313,7 +316,7 @@ class Store:
         metric: str,
         mode: str,
         *,
-        scope: str = "last",
+        scope: str | None = None,
         within: Names = None,
         max_step: int | None = None,
         unfinished: bool = False,
@@ -331,9 +334,9 @@ class Store:
         Raises:
             InvalidValueError: Under five trials count, or no key or score varies.
         """
-        rule = Rule.of(mode, scope, max_step)
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
+            rule = rule_for(selection, metric, mode, scope, max_step)
             found = importance(selection, metric, rule, within, unfinished, ignore)
         _warn(found.warnings)
         frame = frames.frame(found.columns)
@@ -344,7 +347,7 @@ class Store:
         self,
         objectives: Mapping[str, str],
         *,
-        scope: str = "last",
+        scope: str | None = None,
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,
@@ -459,7 +462,7 @@ class Store:
         metric: str | None = None,
         mode: str | None = None,
         *,
-        scope: str = "last",
+        scope: str | None = None,
         experiment: Names = None,
         interval: float = 2.0,
         once: bool = False,
@@ -523,7 +526,7 @@ class Store:
         metric: str | None = None,
         mode: str | None = None,
         *,
-        scope: str = "last",
+        scope: str | None = None,
         experiment: Names = None,
         where: Where = None,
         max_step: int | None = None,

@@ -56,9 +56,9 @@ Popen = _Forked if sys.platform == "linux" else subprocess.Popen
 
 
 def _warm_up():
-    import resultstore.cli
-    from resultstore import SQLLogger, Store
+    from resultstore import SQLLogger, Store, cli
 
+    cli.program()
     if os.environ.get("RESULTSTORE_TEST_POSTGRES"):
         import resultstore.db.postgres  # noqa: F401
     with tempfile.TemporaryDirectory() as folder:

@@ -4,26 +4,34 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
 
 from typer.main import get_command
 
-from resultstore.cli import (  # noqa: F401
-    care,
-    comparisons,
-    contents,
-    dashboard,
-    housekeeping,
-    listings,
-    pictures,
-    rankings,
-    transfers,
-)
-from resultstore.cli.app import app, complain
-from resultstore.cli.stores import OPEN_STORES
+from resultstore.cli import launching
+from resultstore.cli.app import OPEN_STORES, app, complain
 from resultstore.errors import ResultStoreError
 
-_build = cache(get_command)
+_LAUNCHING = (["run"], ["env"])  # These must not wait for pandas and SQLAlchemy.
+
+
+@cache
+def program(whole: bool = True) -> Callable[..., object]:
+    if whole:
+        from resultstore.cli import (  # noqa: F401
+            care,
+            comparisons,
+            contents,
+            dashboard,
+            housekeeping,
+            listings,
+            pictures,
+            rankings,
+            rerunning,
+            transfers,
+        )
+    return get_command(app)
 
 
 def main() -> None:
@@ -33,7 +41,9 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
     try:
         with OPEN_STORES:
-            _build(app)(prog_name="resultstore")
+            program(sys.argv[1:2] not in _LAUNCHING)(prog_name="resultstore")
+    except launching.CommandEnded as ended:
+        ended.exit_alike()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ResultStoreError, OSError) as error:

@@ -1,7 +1,7 @@
 """The Typer application, with its commands grouped by task."""
 
 import sys
-from importlib import metadata
+from contextlib import ExitStack
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +11,8 @@ from resultstore.core.masking import masked
 from resultstore.core.text import printable
 
 # The groups of --help, in order. A command names its own: `@app.command(rich_help_panel=DECIDE)`.
-_GROUPS = LOOK, INSPECT, DECIDE, SEE, TIDY, TRANSFER, CARE = (
+_GROUPS = LAUNCH, LOOK, INSPECT, DECIDE, SEE, TIDY, TRANSFER, CARE = (
+    "Run a script",
     "Look at a store",
     "Look into trials",
     "Rank and compare",
@@ -20,6 +21,8 @@ _GROUPS = LOOK, INSPECT, DECIDE, SEE, TIDY, TRANSFER, CARE = (
     "Bring in and take out",
     "Look after a store",
 )
+
+OPEN_STORES = ExitStack()  # `main` closes them when the command ends.
 
 
 class _ByTask(TyperGroup):
@@ -46,6 +49,8 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         print(f"resultstore {metadata.version('resultstore')}")
         raise typer.Exit
 

@@ -53,7 +53,7 @@ def compare(
         str | None, typer.Option(metavar="METRIC:MODE", help="Choose steps and configs on this, such as val/acc:max.")
     ] = None,
     store: options.Store = None,
-    scope: options.Scope = "last",
+    scope: options.Scope = None,
     max_step: options.MaxStep = None,
     normalize: Annotated[
         list[str] | None, typer.Option(metavar="TASK=LOW:HIGH", help="Rescale a task's scores. Repeat it for each.")
@@ -125,7 +125,7 @@ def importance(
         typer.Option(help="The task, whose own effect is removed. May be repeated.", autocompletion=config_names),
     ] = None,
     store: options.Store = None,
-    scope: options.Scope = "last",
+    scope: options.Scope = None,
     max_step: options.MaxStep = None,
     unfinished: options.Unfinished = False,
     ignore: IgnoreOption = None,

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import SEE, app, complain
-from resultstore.cli.stores import OPEN_STORES, one_store, open_store
+from resultstore.cli.app import OPEN_STORES, SEE, app, complain
+from resultstore.cli.stores import one_store, open_store
 from resultstore.store import Store
 
 

@@ -73,9 +73,9 @@ Mode = Annotated[
     str, typer.Option(metavar="min|max", help="Whether less or more is better.", autocompletion=lambda: ["min", "max"])
 ]
 Scope = Annotated[
-    str,
+    str | None,
     typer.Option(
-        help="The score of a trial: last, best, avg, or such as last-5-avg.",
+        help="The score of a trial: last, best, avg, or such as last-5-avg. Default: last, or as defined.",
         autocompletion=lambda: ["last", "best", "avg", "last-5-avg"],
     ),
 ]

@@ -3,11 +3,11 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 
 import typer
 
 from resultstore.admin.union import stores_at
+from resultstore.cli.app import OPEN_STORES
 from resultstore.errors import InvalidValueError, ResultStoreError
 from resultstore.query.selection import Selection, all_keys
 from resultstore.query.trials import trial_rows
@@ -15,8 +15,6 @@ from resultstore.store import Store
 
 # Bash puts a completion on the command line unquoted, so a name that a shell would interpret is not offered.
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
-
-OPEN_STORES = ExitStack()  # `main` closes them when the command ends.
 
 
 def open_store(given: Sequence[str] | None) -> Store:

@@ -7,6 +7,8 @@ _LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "logloss", "perpl
 _HIGHER = {"acc", "accuracy", "reward", "rew", "return", "ret", "score", "f1", "auc", "map", "iou", "bleu", "r2"}
 _HIGHER |= {"precision", "recall", "eprewmean"}
 _COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
+_TIMINGS = {"time", "timestamp", "runtime", "elapsed", "duration", "latency", "pid", "speed", "throughput"}
+_TIMINGS |= {"second", "seconds", "sec", "secs", "ms", "minutes", "hours", "fps", "sps", "dt", "eta", "mfu"}
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -27,3 +29,8 @@ def mode_of(name: str) -> str | None:
 def is_counter(name: str) -> bool:
     """`epoch` is one, and `loss_epoch` is not."""
     return bool(words_of(name) & _COUNTERS) and mode_of(name) is None
+
+
+def is_timing(name: str) -> bool:
+    """Whether two runs of the same code are expected to differ in it."""
+    return bool(words_of(name) & _TIMINGS)

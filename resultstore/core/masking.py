@@ -94,7 +94,7 @@ class Masker:
     """Remembers the secrets that it has masked, and masks them again where they stand under no name."""
 
     def __init__(self) -> None:
-        self._known: tuple[str, ...] = ()  # The longest first, as one secret may contain another.
+        self.known: tuple[str, ...] = ()  # The longest first, as one secret may contain another.
         self._in_private_key = False
         self._variables = 0
 
@@ -119,8 +119,8 @@ class Masker:
         """Remember a secret, unless it is short or a path, which would turn up in other text by chance."""
         shortest = _SHORTEST_KNOWN + 2 * secret.isdigit()
         is_distinctive = len(secret) >= shortest and not (_PATH.fullmatch(secret) or _NOT_A_SECRET.fullmatch(secret))
-        if is_distinctive and secret not in self._known and len(self._known) < _MOST_KNOWN:
-            self._known = tuple(sorted((*self._known, secret), key=len, reverse=True))
+        if is_distinctive and secret not in self.known and len(self.known) < _MOST_KNOWN:
+            self.known = tuple(sorted((*self.known, secret), key=len, reverse=True))
 
     def config(self, config: dict[str, Any]) -> dict[str, Any]:
         """A plain config. A secret that it repeats under another name is masked there too."""
@@ -206,7 +206,7 @@ class Masker:
 
     def _masked(self, text: str, words: bool, is_python: bool = False) -> str:
         # Plain words wait until the end: one may be the very name that another secret stands under.
-        text, known = self._without_known(text, words=False), self._known
+        text, known = self._without_known(text, words=False), self.known
         if "://" in text:
             text = _URL_PASSWORD.sub(self._url, text)
         if _SHAPE_HINT.search(text):
@@ -215,10 +215,10 @@ class Masker:
             text = _without_private_keys(text)
         if _has_hint(text):
             text = self._under_names(text, is_python)
-        return self._without_known(text, words) if words or known is not self._known else text
+        return self._without_known(text, words) if words or known is not self.known else text
 
     def _without_known(self, text: str, words: bool) -> str:
-        for secret in self._known:
+        for secret in self.known:
             if secret not in text:
                 continue
             if _looks_random(secret) and not secret.isdigit():

@@ -18,7 +18,7 @@ class Chosen(Nothing, frozen=True):
 class Ranked(Chosen, frozen=True):
     metric: str | None = None
     mode: str | None = None
-    scope: str = "last"
+    scope: str | None = None
     unfinished: bool | None = None
     columns: tuple[Annotated[str, msgspec.Meta(pattern="^(last|min|max|mean):")], ...] = ()
 

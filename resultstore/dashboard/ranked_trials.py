@@ -20,7 +20,7 @@ from resultstore.query.overview import PRUNED, pruned
 from resultstore.query.selection import Names, Selection, as_names, find_metric
 from resultstore.query.trials import ByKey, config_values, tag_values, varying_keys
 from resultstore.scoring import rankings
-from resultstore.scoring.defaults import Choice, axes, by_interest, choose
+from resultstore.scoring.defaults import Choice, axes, by_interest, choose, scope_of
 from resultstore.scoring.scores import Rule, Score, scores
 from resultstore.scoring.seed_groups import Group, default_over
 from resultstore.scoring.table import ScoredTrials
@@ -34,7 +34,7 @@ class Question(NamedTuple):
 
     metric: str | None = None
     mode: str | None = None
-    scope: str = "last"
+    scope: str | None = None
     max_step: int | None = None
     over: Names = None
     report: Names = None
@@ -51,6 +51,7 @@ class Layout(NamedTuple):
     keys: list[str]
     varying: list[str]
     tags: list[str]
+    scope: str
 
 
 class RankedTrials:
@@ -69,10 +70,12 @@ class RankedTrials:
             first = telling[0] if telling and OBJECTIVE_TAG not in self.tags else None
             choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode, self.tags)
         self.choice = choice
-        self._rule = Rule.of((choice and choice.mode) or "min", asked.scope, asked.max_step)
-        self.ranks = bool(choice and choice.mode)
-        self.asked = asked if self.ranks else asked._replace(scope="last")  # With no mode there is no best value.
-        needs_mode = asked.scope != "last" and not asked.scope_can_wait
+        self._rule = Rule.of("min", asked.scope or "last", asked.max_step)
+        self.ranks, self.scope = bool(choice and choice.mode), "last"  # With no mode there is no best value.
+        if choice and choice.mode:
+            self.scope = scope_of(selection, choice.metric, choice.mode, asked.scope or (layout and layout.scope))
+            self._rule = Rule.of(choice.mode, self.scope, asked.max_step)
+        needs_mode = asked.scope not in (None, "last") and not asked.scope_can_wait
         if not self.ranks and (needs_mode or asked.over or asked.report or asked.max_step is not None):
             raise InvalidValueError("To rank the trials, give a metric, and a mode of 'min' or 'max'.")
         self.reported = rankings.Reported.of(selection, asked.report, asked.report_at, self._rule)
@@ -99,7 +102,7 @@ class RankedTrials:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.choice, self.keys, self.varying, list(self.tags))
+        return Layout(self.choice, self.keys, self.varying, list(self.tags), self.scope)
 
     def sort_keys(self) -> dict[int, tuple[Any, ...]]:
         """By trial id, what puts `trials` in their order, and then the uid."""
@@ -220,10 +223,10 @@ class RankedTrials:
             return {}
         metric, listed = self.choice.metric, [self.scored[id] for id in ids if id in self.scored]
         values = {score.trial_id: score.value for score in listed}
-        if self.asked.scope == "last" and not self._cap:
+        if self.scope == "last" and not self._cap:
             # NaN is no score, but is worth seeing.
             values = trial_list.statistic(self.selection, metric, "last") | values
-        found = {(metric, self.asked.scope + self._cap): values}
+        found = {(metric, self.scope + self._cap): values}
         basis = self.reported.basis + (self._cap if self.reported.at == "last" else "")
         scored = find_metric(self.selection, metric)
         for key, reported in self.reported.values(self.selection, scored, listed).items():
@@ -233,7 +236,7 @@ class RankedTrials:
     def _ranking(self) -> Ranking | None:
         if not (choice := self.choice):
             return None
-        scope = self.asked.scope
+        scope = self.scope
         taken = _SCOPES.get(scope) or f"the average of its last {scope.split('-')[1]} values"
         text = f"Ranked by {choice.metric} ({choice.direction}). A trial's score is {taken}{self._cap}."
         unranked = f"Not ranked: nothing says whether less or more {choice.metric} is better."

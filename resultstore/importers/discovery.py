@@ -95,7 +95,7 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], diagnostics: Diagnostics,
 def disambiguate_names(runs: list[Run]) -> None:
     """Lengthen the names that several runs of an experiment share: by an id, or by the folders that differ."""
     alike: defaultdict[tuple[str, str], list[Run]] = defaultdict(list)
-    for run in runs:
+    for run in (run for run in runs if not run.shares_name):
         alike[run.experiment, run.name].append(run)
     for same in (same for same in alike.values() if len(same) > 1):
         above = [

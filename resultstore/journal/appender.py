@@ -47,8 +47,8 @@ class Journal:
         self.appending = threading.RLock()
         self.segments: list[Segment] = []
 
-    def start(self) -> None:
-        self._current = self._new_segment(0)
+    def start(self, number: int = 0) -> None:
+        self._current = self._new_segment(number)
         self.segments.append(self._current)
 
     @property

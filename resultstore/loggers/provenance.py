@@ -26,14 +26,18 @@ _GIT_TIMEOUT = 1.0
 _GIT_CACHE_SECONDS = 10
 
 
+def is_wanted() -> bool:
+    return os.environ.get("RESULTSTORE_PROVENANCE", "").lower() not in ("0", "false", "no", "off")
+
+
 def provenance() -> dict[str, Any] | None:
-    if os.environ.get("RESULTSTORE_PROVENANCE", "").lower() in ("0", "false", "no", "off"):
+    if not is_wanted():
         return None
     try:
         cwd = os.getcwd()
     except OSError:
         cwd = None
-    commit, dirty = _git_state(cwd, int(time.monotonic() / _GIT_CACHE_SECONDS)) if cwd else (None, None)
+    commit, dirty = _git_state(launch_folder(), int(time.monotonic() / _GIT_CACHE_SECONDS)) if cwd else (None, None)
     return {
         "host": socket.gethostname(),
         "pid": os.getpid(),
@@ -45,6 +49,12 @@ def provenance() -> dict[str, Any] | None:
         "git_dirty": dirty,
         "job_id": next(filter(None, map(os.environ.get, _JOB_IDS)), None),
     }
+
+
+def launch_folder() -> str:
+    """The working directory, or the one that Hydra has left for a job's own."""
+    hydra = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
+    return str(hydra.get().runtime.cwd) if hydra and hydra.initialized() else os.getcwd()
 
 
 def rank() -> int | None:

@@ -24,6 +24,7 @@ from resultstore.ingest.background.writer import Writer, writer_for
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
 from resultstore.journal.secrets import masked_event
+from resultstore.loggers import supervision
 from resultstore.loggers.provenance import provenance
 from resultstore.storage import versions
 from resultstore.storage.names import ERROR_FILE
@@ -60,6 +61,7 @@ class Recorder:
         self.notice: str | None = None  # A warning about the trial's name, for the logger to give.
         self._users = 1
         self._dropped_reported = 0
+        self._secrets_told: tuple[str, ...] = ()
         self._last_error: int | None = None
         self._earlier_exception = getattr(sys, "last_value", None)
         if location.path and not offline:
@@ -74,6 +76,7 @@ class Recorder:
         self.append, self.keep = self.journal.append, self.journal.keep
         filecopies.staging_folders[:] = location.journal_folders
         self._start()
+        self._tell_secrets()
 
     @property
     def trial(self) -> str:
@@ -93,6 +96,7 @@ class Recorder:
         """Returns the event as it is stored, with its secrets masked."""
         self.masker.learn_environment()
         event = masked_event(event, self.masker)
+        self._tell_secrets()
         self.append(records.encode(event, self.keep), droppable=not isinstance(event, events.Rewound))
         return event
 
@@ -190,6 +194,7 @@ class Recorder:
             with suppress(OSError):
                 self.journal.sync()
         self.cursor.ending = True
+        supervision.tell(supervision.ENDED, self.journal.attempt, status, ended_by, events.now())
 
     def wait_for_end(self) -> None:
         """Warns and returns where `flush` would raise: training may have more to do, such as saving its model."""
@@ -211,6 +216,13 @@ class Recorder:
             else:
                 self.end(status or self.status_after(None), "close" if status else "drop")
 
+    def _tell_secrets(self) -> None:
+        """`run` stores what a killed process printed last, and must mask it as this attempt would."""
+        if (known := self.masker.known) is not self._secrets_told:
+            for secret in set(known).difference(self._secrets_told):
+                supervision.tell(supervision.SECRET, secret)
+            self._secrets_told = known
+
     def _share(self) -> bool:
         with self.journal.appending:
             if not self.ended:
@@ -224,6 +236,9 @@ class Recorder:
         cursor = None
         try:
             self.journal.start()
+            started, where = self.journal.started, (str(self.location), self.journal.offline)
+            about = started.at, started.experiment, started.trial, started.kind
+            supervision.tell(supervision.OPENED, self.journal.attempt, os.getpid(), *where, *about)
             cursor = self.cursor = JournalCursor(self.journal)
             _end_attempts_with_this_process()
             self.writer.open(cursor)
@@ -233,8 +248,10 @@ class Recorder:
             if cursor and cursor in self.writer.cursors and not cursor.refusal:
                 cursor.awaited = False
                 self.end(self.status_after(error))
-            elif not (cursor and cursor.refusal):
-                self.journal.erase()
+            else:
+                supervision.tell(supervision.WITHDRAWN, self.journal.attempt)
+                if not (cursor and cursor.refusal):
+                    self.journal.erase()
             raise
 
     def _flush_offline(self, ending: bool) -> None:
@@ -270,6 +287,10 @@ def child_recorder(location: Location, started: events.Started, offline: bool) -
             _children.pop(joins).end(TERMINATED, "drop")
         _children[started.joins] = recorder
         return recorder
+
+
+def open_logdirs() -> set[str | None]:
+    return {recorder.journal.started.logdir for recorder in list(_open)}
 
 
 def _cut(text: str) -> str:

@@ -1,6 +1,7 @@
 """The logger that writes to a store."""
 
 import copy
+import hashlib
 import os
 import time
 import weakref
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from resultstore.core import values
+from resultstore.core import redirection, values
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
 from resultstore.core.statuses import TERMINATED, checked_end_status
@@ -27,6 +28,7 @@ from resultstore.loggers.config_watch import ConfigWatch
 from resultstore.loggers.monitors import code as code_state, console as printing, system as sampling
 from resultstore.loggers.provenance import provenance
 from resultstore.loggers.recorder import Recorder
+from resultstore.storage.names import RERUN_TAG
 
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
@@ -55,8 +57,8 @@ class SQLLogger(Logger):
         offline: Write only the journal, for `resultstore sync` to bring in later.
         tags: Free text by key, set on the trial.
         system: The seconds between samples of system metrics, or False for none.
-        console: Store what the process prints.
-        code: Store the uncommitted git diff and the installed packages' versions.
+        console: Store what the process prints. Default: only under `resultstore run`.
+        code: Store the uncommitted git diff and the installed packages' versions. The same default.
 
     Raises:
         InvalidValueError: An argument cannot be used.
@@ -86,8 +88,8 @@ class SQLLogger(Logger):
         offline: bool = False,
         tags: Mapping[str, Any] | None = None,
         system: float | bool = sampling.DEFAULT_SECONDS,
-        console: bool = False,
-        code: bool = False,
+        console: bool | None = None,
+        code: bool | None = None,
     ) -> None:
         if if_exists not in events.IF_EXISTS:
             raise InvalidValueError(
@@ -119,6 +121,7 @@ class SQLLogger(Logger):
         )
         first_tags = None if tags is None else events.checked_tags(tags)
         interval = sampling.checked_interval(system)
+        console, code = (redirection.current() is not None if given is None else given for given in (console, code))
         self._offline, self._keeps_console = offline, bool(console)
         self._config_fingerprint: bytes | None = None
         self._warn_once = WarnOnce()
@@ -327,7 +330,7 @@ class SQLLogger(Logger):
         started = masked_event(state["_started"], masker)
         return state | {"_started": started, "_stored_config": stored, "_config_fingerprint": None}
 
-    def without_secrets(self) -> "SQLLogger":
+    def without_secrets(self: _Self) -> _Self:
         """A copy for an adapter's pickle, whose `config` is the stored one and not the caller's own object."""
         twin = copy.copy(self)
         twin._given_config = twin._stored_config
@@ -350,7 +353,7 @@ class SQLLogger(Logger):
                 with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
                     self._live.masker.config(values.plain_config(self._given_config, self._live.masker))
             else:
-                self._live = Recorder(self._location, self._start_event(self._started), self._offline, masker)
+                self._live = _first_recorder(self._location, self._start_event(self._started), self._offline, masker)
             _loggers.add(self)
             if self._keeps_console:
                 with recording.opening_lock:
@@ -409,6 +412,19 @@ class SQLLogger(Logger):
     def _warn_of(self, notices: dict[str, str]) -> None:
         for key, notice in notices.items():
             self._warn_once(notice, key, stacklevel=3)
+
+
+def _first_recorder(location: Location, started: events.Started, offline: bool, masker: Masker | None) -> Recorder:
+    """Under `rerun`, whatever would go on in a stored trial gets a new one, the same for all ranks and openings."""
+    if not ((launch := redirection.current()) and launch.rerun_of):
+        return Recorder(location, started, offline, masker)
+    if not started.joins and started.if_exists != "new":
+        uid = hashlib.sha256(repr((launch.id, started.experiment, started.trial)).encode()).hexdigest()[:32]
+        if_exists = "append" if started.if_exists == "replace" else started.if_exists
+        started = started._replace(settled=(uid, started.trial), if_exists=if_exists)
+    recorder = Recorder(location, started, offline, masker)
+    recorder.tag({RERUN_TAG: launch.rerun_of})
+    return recorder
 
 
 def open_in_launch(joins: str | None, role: str | None, **options: Any) -> SQLLogger:

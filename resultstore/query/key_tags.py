@@ -1,4 +1,4 @@
-"""What tags say of a key: `axis/<pattern>` names its x axis, and `goal/<pattern>` whether less or more is better."""
+"""What the tags `axis/<pattern>`, `goal/<pattern>` and `scope/<pattern>` say of a key."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable
@@ -9,19 +9,21 @@ from sqlalchemy import func, or_, select
 from resultstore.query.selection import Selection
 from resultstore.query.trials import ByKey
 from resultstore.storage.models import tags, trials
-from resultstore.storage.names import AXIS_TAG, GOAL_TAG, OBJECTIVE_TAG
+from resultstore.storage.names import AXIS_TAG, GOAL_TAG, OBJECTIVE_TAG, SCOPE_TAG
 
 
 def stated(tagged: ByKey, kind: str, keys: Iterable[str]) -> dict[str, Counter[str]]:
     """For each key that tags of a kind apply to, how many trials give each value.
 
-    A key's own tag wins over a pattern, and a longer pattern over a shorter one.
+    A key's own tag wins over a pattern, and a longer pattern over a shorter one. As in W&B, a dot also stands for
+    the slash of a nested key.
     """
     names, found = sorted((name for name in tagged if name.startswith(kind)), key=lambda name: (-len(name), name)), {}
     counted: dict[tuple[str, ...], Counter[str]] = {}  # Thousands of keys may share one pattern.
     for key in keys if names else ():
-        own = [kind + key] if kind + key in tagged else []
-        if fitting := (*own, *(name for name in names if fnmatchcase(key, name.removeprefix(kind)))):
+        spellings = dict.fromkeys((kind + key, kind + key.replace("/", ".")))
+        matching = (name for name in names if any(fnmatchcase(one, name) for one in spellings))
+        if fitting := (*(one for one in spellings if one in tagged), *matching):
             if fitting not in counted:
                 counted[fitting] = Counter(ChainMap(*map(tagged.__getitem__, fitting)).values())
             found[key] = counted[fitting]
@@ -37,7 +39,7 @@ def goals(tagged: ByKey, keys: Iterable[str]) -> dict[str, str | None]:
 def directions(selection: Selection) -> list[tuple[str, str | None]]:
     """The tags that can decide a default ranking or axis, with their values, the commonest first."""
     c = tags.c
-    steering = or_(c.key == OBJECTIVE_TAG, c.key.startswith(GOAL_TAG), c.key.startswith(AXIS_TAG))
+    steering = or_(c.key == OBJECTIVE_TAG, *map(c.key.startswith, (GOAL_TAG, AXIS_TAG, SCOPE_TAG)))
     query = select(c.key, c.value).join_from(tags, trials).where(selection.condition, steering, c.value.is_not(None))
     found = selection.conn.execute(query.group_by(c.key, c.value).order_by(c.key, func.count().desc(), c.value))
     return [(name, value) for name, value in found]

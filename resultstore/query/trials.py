@@ -167,8 +167,10 @@ def last_values(selection: Selection) -> ByKey:
     return _cell_values(selection, summaries)
 
 
-def tag_values(selection: Selection) -> ByKey:
+def tag_values(selection: Selection, prefix: str = "") -> ByKey:
+    """`prefix` is one of ours."""
     sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
+    sql += f" AND substr(x.key, 1, {len(prefix)}) = '{prefix}'" if prefix else ""
     found = fetch(selection.conn, f"{sql} AND {selection.sql('t')}")
     by_key: ByKey = {}
     for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
@@ -220,6 +222,7 @@ class Identified(NamedTuple):
     trial: Trial
     uid: str
     highest_step: int | None  # Of all its attempts.
+    statistics: dict[str, tuple[float, float, float, float, int]]  # Each key's min, max, mean, last and count.
 
 
 def identified(selection: Selection, experiment: str, source_id: str) -> Identified | None:
@@ -227,7 +230,12 @@ def identified(selection: Selection, experiment: str, source_id: str) -> Identif
         return None
     uid = str(selection.conn.scalar(select(trials.c.uid).where(trials.c.id == id)))
     steps = [step for _, step, _ in attempt_totals(selection.conn, id)]
-    return Identified(load_trials(selection.only([id]))[id], uid, max(steps, default=None))
+    c, own = summaries.c, selection.only([id])
+    its_key = (keys.c.experiment_id == trials.c.experiment_id) & (keys.c.position == c.position) & ~keys.c.is_param
+    query = select(keys.c.name, *c["min", "max", "mean", "value", "count"]).select_from(summaries.join(trials))
+    rows = selection.conn.execute(query.join(keys, its_key).where(c.trial_id == id, c.mean.is_not(None)))
+    statistics = {name: tuple(numbers) for name, *numbers in rows}
+    return Identified(load_trials(own)[id], uid, max(steps, default=None), statistics)
 
 
 def load_trials(selection: Selection) -> dict[int, Trial]:

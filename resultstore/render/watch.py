@@ -28,7 +28,7 @@ from resultstore.render.shortening import clipped, told_apart, widest
 from resultstore.render.status import status_of
 from resultstore.render.terminal_chart import sparkline
 from resultstore.scoring import scores
-from resultstore.scoring.defaults import Choice, choose
+from resultstore.scoring.defaults import Choice, choose, rule_for
 from resultstore.scoring.rankings import lacking
 from resultstore.scoring.scores import Rule
 
@@ -75,9 +75,9 @@ class Screen:
     """Remembers what it drew, and reads again only the trials that have changed since."""
 
     def __init__(
-        self, metric: str | None, mode: str | None, scope: str, experiment: Names, archived: bool = False
+        self, metric: str | None, mode: str | None, scope: str | None, experiment: Names, archived: bool = False
     ) -> None:
-        Rule.of("min" if mode is None else mode, scope, None)
+        Rule.of("min" if mode is None else mode, "last" if scope is None else scope, None)
         self._metric, self._mode, self._scope, self._experiment = metric, mode, scope, experiment
         self._archived = archived
         self._cursor: Cursor = {}
@@ -139,7 +139,7 @@ class Screen:
             return None, []
         if choice.mode is None:
             return None, [Text(f"Give --mode min or max to see the best {printable(choice.metric)}.", "dim")]
-        rule = Rule.of(choice.mode, self._scope, None)
+        rule = rule_for(selection, choice.metric, choice.mode, self._scope, None)
         metric = find_metric(selection, choice.metric)
         best = next(iter(scores.scores(selection, metric, rule, 1)), None)
         if best is None:

@@ -1,4 +1,4 @@
-"""Choose the metric to show, its direction and its x axis when the user names none: by tags, else by its name."""
+"""Choose the metric to show, its direction, scope and x axis when the user names none: by tags, else by its name."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.trials import ByKey, tag_values
 from resultstore.scoring.scores import Rule
-from resultstore.storage.names import AXIS_TAG, OBJECTIVE_TAG, RESULT_PREFIX
+from resultstore.storage.names import AXIS_TAG, GOAL_TAG, OBJECTIVE_TAG, RESULT_PREFIX, SCOPE_TAG
 
 _HELD_OUT = {"val", "valid", "validation", "eval", "dev"}
 _SIDE_FIGURES = {"min", "max", "std", "time", "len", "num"}
@@ -38,7 +38,7 @@ def axes(selection: Selection, keys: Iterable[str], tagged: ByKey | None = None)
     numeric = set(numeric_keys(selection) if defined else ())
     for key, votes in defined.items():
         x, *others = sorted(votes.keys() - {key, ""}, key=lambda name: (-votes[name], name)) or ["step"]
-        if x in numeric:
+        if (x := x if x in numeric or x.replace(".", "/") not in numeric else x.replace(".", "/")) in numeric:
             dissent = f"; some trials define {' or '.join(others)}" if others else ""
             found[key] = Axis(RESULT_PREFIX + x, f"By {x}, as defined for it{dissent}.")
         elif x != "step":
@@ -69,6 +69,22 @@ def choose(selection: Selection, metric: str | None, mode: str | None, tagged: B
     else:
         mode, reason = mode_of(name), "by its name"
     return Choice(name, mode, reason if mode else "")
+
+
+def scope_of(selection: Selection, metric: str, mode: str, given: str | None) -> str:
+    """The one that is given, else the one that most trials define for the metric, else "last"."""
+    if given is not None or not (tagged := tag_values(selection, SCOPE_TAG)):
+        return "last" if given is None else given
+    metric = find_metric(selection, metric).name
+    votes = stated(tagged, SCOPE_TAG, [metric]).get(metric, Counter())
+    scope = min(votes.keys() & {"last", "best", "avg"}, key=lambda one: (-votes[one], one), default="last")
+    # A script that kept a key's lowest value has said nothing of its highest.
+    is_opposed = scope == "best" and goals(tag_values(selection, GOAL_TAG), [metric]).get(metric) not in (None, mode)
+    return "last" if is_opposed else scope
+
+
+def rule_for(selection: Selection, metric: str, mode: str, scope: str | None, max_step: int | None) -> Rule:
+    return Rule.of(mode, scope_of(selection, metric, mode, scope), max_step)
 
 
 def by_interest(selection: Selection, tagged: ByKey | None = None) -> list[str]:

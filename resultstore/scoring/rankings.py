@@ -21,6 +21,7 @@ from resultstore.query.divergence import diverged
 from resultstore.query.metric_keys import of_summaries, spelt_alike
 from resultstore.query.selection import Names, Selection, as_names, find_key, find_metric
 from resultstore.query.trials import ByKey, Columns, config_values, name_columns, trial_rows
+from resultstore.scoring.defaults import rule_for
 from resultstore.scoring.reported import at_scored_steps, is_finite
 from resultstore.scoring.scores import Rule, Score, scores
 from resultstore.scoring.seed_groups import Group, across_seeds
@@ -233,10 +234,10 @@ def group_columns(groups: Sequence[Group], values: ByKey, reported: Reported) ->
     }
 
 
-def pareto(selection: Selection, objectives: Mapping[str, str], scope: str, max_step: int | None) -> Columns:
+def pareto(selection: Selection, objectives: Mapping[str, str], scope: str | None, max_step: int | None) -> Columns:
     if not isinstance(objectives, Mapping) or not objectives:
         raise InvalidTypeError("Give the objectives as a dict, such as {'val/acc': 'max', 'latency': 'min'}.")
-    rules = {name: Rule.of(mode, scope, max_step) for name, mode in objectives.items()}
+    rules = {name: rule_for(selection, name, mode, scope, max_step) for name, mode in objectives.items()}
     values = {name: _objective(selection, name, rule) for name, rule in rules.items()}
     rows = [row for row in trial_rows(selection) if all(row.id in of_trial for of_trial in values.values())]
     signs = [1.0 if rule.mode == "min" else -1.0 for rule in rules.values()]

@@ -19,6 +19,7 @@ SVG = "image/svg+xml"
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _CHANNELS = (1, 3, 4)
+_SPECKS = 0.1  # For each pixel within the range, so many may be far above it.
 _OVERSHOOT = 0.05  # Resampling leaves a picture slightly outside its range.
 
 
@@ -85,7 +86,7 @@ def eight_bits(array: "NDArray[Any]", what: str) -> "NDArray[Any]":
         return array
     low, high = finite_range(array, what)
     is_float = array.dtype.kind == "f"
-    if array.dtype.kind == "b" or (is_float and low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT):
+    if array.dtype.kind == "b" or (is_float and low >= -_OVERSHOOT and (high <= 1 + _OVERSHOOT or _has_specks(array))):
         scale = 255
     # Fractions up to 2 are a picture of 0 to 1 that has gone over, and would come out black.
     elif low >= 0 and high < 255.5 and not (is_float and high <= 2 and (array % 1).any()):
@@ -99,6 +100,11 @@ def eight_bits(array: "NDArray[Any]", what: str) -> "NDArray[Any]":
     scaled += 0.5
     pixels: NDArray[Any] = scaled.clip(0, 255, out=scaled).astype(np.uint8)
     return pixels
+
+
+def _has_specks(array: "NDArray[Any]") -> bool:
+    """Whether it is a picture of 0 to 1 but for a few pixels, which would turn all the others black."""
+    return bool((array > 1 + _OVERSHOOT).sum() <= _SPECKS * ((array > 0) & (array < 1)).sum())
 
 
 def picture_of(pixels: "NDArray[Any]") -> "PIL.Image.Image":

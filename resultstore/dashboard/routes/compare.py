@@ -88,7 +88,7 @@ def compared(found: RankedTrials, given: Choices) -> Comparison:
             across or None,
             over,
             selector,
-            asked.scope,
+            found.scope,
             asked.max_step,
             unfinished=asked.unfinished,
             ignore=given.ignore,
@@ -112,7 +112,7 @@ def compared(found: RankedTrials, given: Choices) -> Comparison:
 def importances(found: RankedTrials, within: str, ignore: tuple[str, ...] = ()) -> Importances:
     try:
         metric, mode = _objective(found)
-        rule = Rule.of(mode, found.asked.scope, found.asked.max_step)
+        rule = Rule.of(mode, found.scope, found.asked.max_step)
         made = weighed(found.selection, metric, rule, within or None, found.asked.unfinished, ignore)
     except (InvalidValueError, MissingExtraError) as error:
         return no_importances(printable(str(error)))

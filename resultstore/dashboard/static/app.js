@@ -94,7 +94,7 @@ export class App {
   /** @returns {Ranked} */
   get ranked() {
     const { metric, mode, scope, unfinished } = this.state;
-    return { ...this.chosen, metric: metric || null, mode: mode || null, scope, unfinished: unfinished ? unfinished === "1" : null };
+    return { ...this.chosen, metric: metric || null, mode: mode || null, scope: scope || null, unfinished: unfinished ? unfinished === "1" : null };
   }
 
   /** Whether the page shows anything across seeds. */

@@ -7,7 +7,7 @@ const DEFAULTS = {
   archived: false,
   metric: "",
   mode: "",
-  scope: "last",
+  scope: "",
   unfinished: "",
   columns: /** @type {string[]} */ ([]),
   where: "",

@@ -41,20 +41,26 @@ def inside(folder: Path, name: str) -> Path:
 def attached(folder: Path, name: str, caption: object = None, kind: str | None = None) -> Attachment:
     """A copy of a file in the folder, or a reference to one that is too large."""
     path = inside(folder, name)
-    media_type = _TYPES.get(path.suffix.lower(), _UNKNOWN)
-    family = media_type.partition("/")[0]
-    text = None if caption is None else str(caption)
     try:
         if path.stat().st_size > MAX_BYTES:
             size, stamp = stamp_of(path)
-            return Attachment("file", media_type, None, text, str(path), size, stamp=stamp)
-        data = path.read_bytes()
+            text = None if caption is None else str(caption)
+            return Attachment("file", _media_type(path.name), None, text, str(path), size, stamp=stamp)
+        return attachment_of(path.read_bytes(), path.name, caption, kind)
     except OSError as error:
         raise LeftOutError(f"names files that cannot be read ({error.strerror}).") from None
-    if family in _SHOWN:
+
+
+def attachment_of(data: bytes, name: str, caption: object = None, kind: str | None = None) -> Attachment:
+    """A copy has no path, so that it is the same value once its folder has moved."""
+    media_type, text = _media_type(name), None if caption is None else str(caption)
+    if (family := media_type.partition("/")[0]) in _SHOWN:
         return Attachment(kind or family, media_type, data, text)
-    # A copy has no path, so that it is the same value once its folder has moved.
-    return Attachment("file", media_type, data, text or path.name)
+    return Attachment("file", media_type, data, text or Path(name).name)
+
+
+def _media_type(name: str) -> str:
+    return _TYPES.get(Path(name).suffix.lower(), _UNKNOWN)
 
 
 def table_of(rows: Any, columns: Any = None) -> Attachment:

@@ -83,6 +83,7 @@ class Run:
     name: str = ""
     experiment: str = ""
     source_id: str | None = None
+    shares_name: bool = False  # Its tool lets runs share a name, so the store numbers them, as it does a logger's.
     config: dict[str, Any] = field(default_factory=dict)
     last_config: dict[str, Any] | None = None  # A config that was set after the last row.
     status: str = TERMINATED

@@ -150,8 +150,10 @@ def _arranged(array: NDArray[Any], layout: str, wanted: str) -> NDArray[Any]:
 
 
 def _eight_bits(array: NDArray[Any]) -> NDArray[Any]:
-    """All but bytes go from 0 to 1, and are clipped to that, as in PyTorch."""
+    """Values go from 0 to 1, and are clipped to that, as in PyTorch, unless they are plainly bytes."""
     if array.dtype == np.uint8:
         return array
+    if array.size and array.min() >= 0 and array.max() < 256 and (array > 2).sum() > ((array > 0) & (array <= 2)).sum():
+        return array.round().clip(0, 255).astype(np.uint8)
     pixels: NDArray[Any] = (np.nan_to_num(array.astype(np.float32)).clip(0, 1) * 255).astype(np.uint8)
     return pixels

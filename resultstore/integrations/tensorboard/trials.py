@@ -19,6 +19,7 @@ from resultstore.core.statuses import TERMINATED, WORST_FIRST
 from resultstore.db.location import locate
 from resultstore.errors import LoggerClosedError, StoreUnavailableError, WarnOnce, warn
 from resultstore.ingest.configs import current_config
+from resultstore.integrations import _exits
 from resultstore.integrations._configs import options_to_pickle
 from resultstore.journal import events
 from resultstore.loggers import jobs, recorder as recording
@@ -80,10 +81,12 @@ class FolderTrial(Destination):
 
     keeps_values = True
     _launch: str | None = None  # The first attempt that it opened.
+    _was_unused: bool | None = None
 
-    def __init__(self, folder: Path | None, options: dict[str, Any]) -> None:
+    def __init__(self, folder: Path | None, options: dict[str, Any], was_unused: bool | None = None) -> None:
+        """`was_unused` is given for a writer that makes event files, which mark the folder."""
         super().__init__()
-        self._folder, self._options = folder, options
+        self._folder, self._options, self._was_unused = folder, options, was_unused
         self._writers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._logger: SQLLogger | None = None
         self._status = TERMINATED
@@ -216,6 +219,7 @@ class FolderTrial(Destination):
     def _open(self, **defaults: Any) -> SQLLogger:
         options = {"logdir": self._folder, **defaults, **self._options}
         self._logger = logger = open_in_launch(self._launch, None, **options)
+        _exits.follow(logger.recorder)
         self._launch = self._launch or logger.recorder.journal.attempt
         names = {"store": logger.recorder.location.url, "experiment": logger.experiment, "trial": logger.trial}
         self._options |= {
@@ -266,12 +270,13 @@ class FolderTrial(Destination):
 
     def _mark(self, folder: Path, prefix: str) -> bool:
         """Whether this is the first writer in the folder."""
+        if self._was_unused is not None:
+            return self._was_unused
         with suppress(OSError):
             (folder / prefix).mkdir(parents=True, exist_ok=True)
             if (folder / prefix / MARKER).exists():
                 return False
-            parts = [folder, *(part for part in folder.iterdir() if part.name.lower() in SPLITS and part.is_dir())]
-            is_fresh = not any(name == MARKER or "tfevents" in name for part in parts for name in os.listdir(part))
+            is_fresh = is_unused(folder)
             store = locate(self._options.get("store") or (jobs.current.store if jobs.current else None), folder.parent)
             with open(folder / prefix / MARKER, "x", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(f"What was logged here is in {store}\n")
@@ -287,15 +292,12 @@ _latest: "weakref.WeakValueDictionary[Hashable, FolderTrial]" = weakref.WeakValu
 redirect: Callable[[Any], tuple[Destination, str]] | None = None
 
 
-def destination_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[Destination, str]:
+def destination_of(log_dir: Any, options: Mapping[str, Any], was_unused: bool | None = None) -> tuple[Destination, str]:
     """The folder's trial, or the run that syncs it, and what goes before the tags of a writer in it."""
     if redirect and not options:
         return redirect(log_dir)
     options, given = dict(options), os.fspath(log_dir)
-    is_url = "://" in given
-    folder = Path(given.partition("://")[2] if is_url else os.path.abspath(os.path.expanduser(given)))
-    prefix = split_prefix(folder)
-    folder = folder.parent if prefix else folder
+    is_url, folder, prefix = "://" in given, trial_folder(given), split_prefix(_path(given))
     is_placed = options.get("store") or os.environ.get("RESULTSTORE_URL") or jobs.current
     if is_url:
         experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or folder.parent.name or None
@@ -308,8 +310,30 @@ def destination_of(log_dir: Any, options: Mapping[str, Any]) -> tuple[Destinatio
     key = folder, store, options.get("experiment"), options.get("trial"), jobs.current and jobs.current.folder
     with recording.opening_lock:
         if not (trial := _latest.get(key)) or not trial.takes(prefix):
-            trial = _latest[key] = FolderTrial(None if is_url else folder, options)
+            trial = _latest[key] = FolderTrial(None if is_url else folder, options, was_unused)
     return trial, prefix
+
+
+def trial_folder(log_dir: Any) -> Path:
+    folder = _path(log_dir)
+    return folder.parent if split_prefix(folder) else folder
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether no writer has written in a trial's folder."""
+    with suppress(OSError):
+        parts = [folder, *(part for part in folder.iterdir() if part.name.lower() in SPLITS and part.is_dir())]
+        return not any(name == MARKER or "tfevents" in name for part in parts for name in os.listdir(part))
+    return not os.path.exists(folder)
+
+
+def is_open(folder: Path) -> bool:
+    return any(trial._folder == folder and trial._logger for trial in list(_trials))
+
+
+def _path(log_dir: Any) -> Path:
+    given = os.fspath(log_dir)
+    return Path(given.partition("://")[2] if "://" in given else os.path.abspath(os.path.expanduser(given)))
 
 
 def split_prefix(folder: Path) -> str:

@@ -1,13 +1,20 @@
-"""Stands in for the `wandb` package: `from resultstore.integrations import wandb`. It does not need that package."""
+"""Stands in for the `wandb` package, which it does not need: under `resultstore run`, or imported in its place."""
 
+import importlib
+import json
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from resultstore.core import redirection
+from resultstore.core.attachments import Attachment
+from resultstore.core.cells import json_safe
 from resultstore.core.pickling import pickle_under
-from resultstore.integrations.wandb import data_types as data_types, errors, opening, plot, syncing, watching
+from resultstore.core.values import plain_value
+from resultstore.integrations.wandb import data_types as data_types, errors, modules, opening, plot, syncing, watching
 from resultstore.integrations.wandb.data_types import (
     Audio,
     Histogram,
@@ -28,13 +35,13 @@ from resultstore.integrations.wandb.runs import AlertLevel, Run
 __all__ = [
     "AlertLevel", "Api", "Artifact", "Audio", "CommError", "Config", "Error", "Histogram", "Html", "Image", "Molecule",
     "Object3D", "Plotly", "Run", "Settings", "Table", "UsageError", "Video", "agent", "alert", "config",
-    "define_metric", "errors", "finish", "init", "log", "log_artifact", "log_model", "login", "plot", "restore", "run",
-    "save", "summary", "sweep", "unwatch", "util", "watch",
+    "define_metric", "errors", "finish", "init", "install", "log", "log_artifact", "log_model", "login", "plot",
+    "restore", "run", "save", "summary", "sweep", "unwatch", "util", "watch",
 ]  # fmt: skip
 __version__ = "0.32.0"  # The release whose interface this follows, for scripts that check.
 
 _ADAPTER = "Use the framework's adapter in resultstore.integrations."
-_INSTEAD = dict.fromkeys(("integration", "keras", "lightgbm", "xgboost"), _ADAPTER)
+_INSTEAD = dict.fromkeys(("keras", "lightgbm", "xgboost"), _ADAPTER)
 _INSTEAD["sklearn"] = "Draw the plot with one of scikit-learn's Display classes, and log its figure_."
 
 
@@ -106,6 +113,8 @@ def init(
     )
     earlier = run if run and run.pid == os.getpid() else None
     if earlier and chosen.reinit == "return_previous":
+        if chosen.resume == "must":
+            raise UsageError(f"Run {earlier.name!r} is open, so no other can be resumed. Call wandb.finish() first.")
         errors.warn_caller(
             f"wandb.init() was called while run {earlier.name!r} is open, so it returns that run and ignores its "
             "arguments. For a new trial, call wandb.finish() first or pass reinit=True."
@@ -116,8 +125,28 @@ def init(
     opened = Run(chosen, opening.first_config(config, config_include_keys, config_exclude_keys), _forget)
     if monitor_gym and not opened.disabled:
         errors.warn_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
-    if chosen.reinit != "create_new" or not run:
-        globals().update(run=opened, config=opened.config, summary=opened.summary)
+    return _make_current(opened) if chosen.reinit != "create_new" or not run else opened
+
+
+def install(store: str | os.PathLike[str] | None = None, experiment: str | None = None) -> None:
+    """Do for this process and its children what `resultstore run` does. Call it before any library imports wandb."""
+    launch = redirection.current() or redirection.Launch()
+    launch = launch._replace(experiment=experiment or launch.experiment)
+    os.environ.update(redirection.variables(redirection.shared_store(os.fspath(store or "")), launch))
+    if redirection.SITE not in sys.path:
+        sys.path.insert(0, redirection.SITE)
+    importlib.import_module("resultstore_hooks").install()
+    modules.register()
+
+
+def _attach(attach_id: bytes) -> Run:
+    attached: Run = pickle.loads(attach_id)
+    attached._hear_writers()
+    return attached if run else _make_current(attached)
+
+
+def _make_current(opened: Run) -> Run:
+    globals().update(run=opened, config=opened.config, summary=opened.summary)
     return opened
 
 
@@ -171,7 +200,7 @@ def termlog(string: str = "", *arguments: object, **options: object) -> None:
     print(string, file=sys.stderr)
 
 
-setup = teardown = require = login
+setup = teardown = require = ensure_configured = login
 termwarn = termerror = termlog
 
 _SWEEPS = "Launch each config yourself, or with Optuna, Ray Tune or Hydra's --multirun, which resultstore supports."
@@ -179,12 +208,7 @@ Api = unavailable("Api", "Read results with resultstore.Store: its trials(), pro
 sweep, agent, controller = (unavailable(name, _SWEEPS) for name in ("sweep", "agent", "controller"))
 plot_table = plot.plot_table
 
-# The inner names that scripts reach for, in annotations and for ids.
-util = SimpleNamespace(generate_id=generate_id)
-wandb_run, wandb_config = SimpleNamespace(Run=Run), SimpleNamespace(Config=Config)
-sdk = wandb_sdk = SimpleNamespace(
-    wandb_run=wandb_run, wandb_config=wandb_config, Config=Config, Summary=Summary, lib=SimpleNamespace(runid=util)
-)
+api = SimpleNamespace(api_key="local", default_entity=None)  # Libraries refuse to log where there is no key.
 
 
 def _patch_tensorboard(*arguments: object, **options: object) -> None:
@@ -193,7 +217,50 @@ def _patch_tensorboard(*arguments: object, **options: object) -> None:
         run.sync_tensorboard()
 
 
-tensorboard = SimpleNamespace(patch=_patch_tensorboard)
+def _as_json(value: Any) -> str:
+    return json.dumps(json_safe(plain_value(value)))
+
+
+def _set_variable(name: str) -> Callable[[str | None], None]:
+    return lambda value: os.environ.update({name: value} if value else {})
+
+
+_RUN, _CONFIG, _TENSORBOARD = {"Run": Run}, {"Config": Config}, {"patch": _patch_tensorboard, "unpatch": login}
+_TYPES = {"WBValue": Attachment, "Media": Attachment}
+modules.define(
+    sys.modules[__name__],
+    {
+        "data_types": data_types,
+        "errors": errors,
+        "plot": plot,
+        "env": {"set_project": _set_variable("WANDB_PROJECT"), "set_entity": _set_variable("WANDB_ENTITY")},
+        "util": {"generate_id": generate_id, "json_dumps_safer": _as_json},
+        "tensorboard": _TENSORBOARD,
+        "wandb_run": _RUN,
+        "wandb_config": _CONFIG,
+        "apis.public": {"Api": Api},
+        "integration.tensorboard": _TENSORBOARD,
+        "integration.sb3": modules.later("sb3_callback", "WandbCallback"),
+        "integration.keras": modules.later("keras_callbacks", "WandbMetricsLogger", "WandbModelCheckpoint"),
+        "sdk": {"Config": Config, "Summary": Summary, "Settings": Settings, "Artifact": Artifact},
+        "sdk.wandb_run": _RUN,
+        "sdk.wandb_config": _CONFIG,
+        "sdk.wandb_summary": {"Summary": Summary, "SummarySubDict": Summary},
+        "sdk.wandb_settings": {"Settings": Settings},
+        "sdk.artifacts.artifact": {"Artifact": Artifact},
+        "sdk.lib": {"RunDisabled": (_disabled := type("RunDisabled", (), {}))},
+        "sdk.lib.disabled": {"RunDisabled": _disabled},
+        "sdk.lib.runid": {"generate_id": generate_id},
+        "sdk.lib.config_util": {"ConfigError": errors.ConfigError},
+        "sdk.data_types.base_types.wb_value": _TYPES,
+        "sdk.data_types.base_types.media": _TYPES,
+        **{
+            f"sdk.data_types.{one.__name__.lower()}": {one.__name__: one}
+            for one in (Audio, Histogram, Image, Table, Video)
+        },
+    },
+)
+wandb_sdk = globals()["sdk"]
 
 
 class _Module(ModuleType):

@@ -17,6 +17,10 @@ class UsageError(Error, ValueError):
     """A call cannot be carried out as it was given."""
 
 
+class ConfigError(Error):
+    """Never raised, since a config's value may change. Libraries name it in `except`."""
+
+
 class CommError(Error):
     """Never raised, since there is no server. Scripts name it in `except`."""
 

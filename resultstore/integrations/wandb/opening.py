@@ -11,13 +11,15 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from resultstore.core import values
-from resultstore.db.location import Location, locate
+from resultstore.core import redirection, values
+from resultstore.db.location import DEFAULT_FILE, Location, locate
 from resultstore.errors import NotFoundError, StoreNotFoundError
-from resultstore.importers.formats.wandb.values import unwrapped
+from resultstore.importers.formats.wandb.values import NO_PROJECT, unwrapped
 from resultstore.integrations.wandb.errors import UsageError
 from resultstore.integrations.wandb.resuming import Lookup, UnfinishedRuns, look_up
 from resultstore.journal import events
+from resultstore.loggers import jobs
+from resultstore.loggers.provenance import launch_folder
 from resultstore.loggers.sql import SQLLogger
 
 if TYPE_CHECKING:
@@ -94,7 +96,7 @@ def generate_id(length: int = 8) -> str:
 def resolve_settings(settings: Settings | dict[str, Any] | None, **arguments: Any) -> Settings:
     """Arguments come before settings, and those before the variables."""
     found: dict[str, Any] = {name: os.environ.get(f"WANDB_{end.upper()}") for name, end in _VARIABLES.items()}
-    found |= {name: (found[name] or "").lower() in ("true", "1", "yes") for name in _SWITCHES}
+    found |= {name: found[name].lower() in ("true", "1", "yes") for name in _SWITCHES if found[name]}
     found["run_tags"] = (found["run_tags"] or "").split(",")
     found["resume"] = {"true": True, "false": False}.get((found["resume"] or "").lower(), found["resume"])
     given = vars(settings) if isinstance(settings, Settings) else settings or {}
@@ -105,8 +107,14 @@ def resolve_settings(settings: Settings | dict[str, Any] | None, **arguments: An
         if getattr(chosen, name) not in (None, *choices):
             raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(chosen, name)!r}.")
     tags = [chosen.run_tags] if isinstance(chosen.run_tags, str) else chosen.run_tags
+    launch = redirection.current() or redirection.Launch()
+    if launch.rerun_of:  # It must not go on in the trial that it repeats.
+        vars(chosen).update(run_id=chosen.run_id and f"{chosen.run_id}-{launch.id}", resume_from=None)
+        vars(chosen).update(resume="allow" if chosen.resume == "must" else chosen.resume)
+    if chosen.mode == "shared":
+        vars(chosen).update(resume=chosen.resume or "allow")
     vars(chosen).update(
-        project=str(chosen.project or os.environ.get("RESULTSTORE_EXPERIMENT") or "uncategorized"),
+        project=str(launch.experiment or chosen.project or os.environ.get("RESULTSTORE_EXPERIMENT") or NO_PROJECT),
         root_dir=os.path.abspath(os.path.expanduser(chosen.root_dir or ".")),
         run_tags=tuple(dict.fromkeys(filter(None, map(str, tags)))),
     )
@@ -146,7 +154,13 @@ def first_config(config: Any, include: list[str] | None, exclude: list[str] | No
 
 
 def location_of(settings: Settings) -> Location:
-    return locate(None, Path(settings.root_dir))
+    """Scripts give `dir` a new folder at each launch, so it counts only if it has a store."""
+    if settings.store is None:
+        has_one = any(Path(settings.root_dir, DEFAULT_FILE + end).exists() for end in ("", ".pending"))
+        folder = Path(settings.root_dir if has_one else launch_folder())
+        vars(settings)["store"] = locate(jobs.current.store if jobs.current and not has_one else None, folder)
+    location: Location = settings.store
+    return location
 
 
 def parse_run_and_step(text: str, argument: str) -> tuple[str, int]:
@@ -196,7 +210,7 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: ResumePoint
         tags=tags,
         system=not (settings.x_disable_stats or settings._disable_stats),
         console=settings.console != "off",
-        code=bool(settings.save_code),
+        code=settings.save_code,
     )
     logger.recorder.identify(settings.run_id)
     return logger
@@ -210,6 +224,7 @@ def restore_file(
     from resultstore.store import Store
 
     *_, project, id = (settings.project, *run_path.split("/"))
+    project = (redirection.current() or redirection.Launch()).experiment or project
     path, location = Path(root, name), location_of(settings)
     is_kept = path.exists() and not replace
     if if_older or not is_kept:

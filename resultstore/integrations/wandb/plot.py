@@ -6,7 +6,7 @@ from typing import Any
 
 from resultstore.core.rich.inputs import numbers
 from resultstore.integrations.wandb.data_types import Chart, Table
-from resultstore.integrations.wandb.errors import warn_once
+from resultstore.integrations.wandb.errors import UsageError, warn_once
 
 _CURVE_POINTS = 200
 
@@ -39,14 +39,16 @@ def line_series(
 def confusion_matrix(
     probs: Any = None, y_true: Any = None, preds: Any = None, class_names: Any = None, title: str = "", **_: object
 ) -> Chart:
-    preds = preds if probs is None else numbers(probs, "probs").argmax(axis=1)
-    pairs = Counter(zip(_labels(y_true), _labels(preds), strict=True))
-    if class_names is None:
-        classes = sorted({label for pair in pairs for label in pair})
-        class_names = [f"Class_{number + 1}" for number in range(len(classes))]
+    truth, names = _labels(y_true), None if class_names is None else _labels(class_names)
+    if probs is None:
+        classes = _classes([*truth, *_labels(preds)], names, None if names is None else len(names))
+        predicted = _labels(preds)
     else:
-        classes = list(range(len(class_names)))
-    named = list(zip(classes, class_names, strict=True))
+        scores = numbers(probs, "probs")
+        classes = _classes(truth, names, scores.shape[1])
+        predicted = [classes[column] for column in scores.argmax(axis=1)]
+    pairs = Counter(zip(truth, predicted, strict=True))
+    named = list(zip(classes, names or [f"Class_{number + 1}" for number in range(len(classes))], strict=True))
     rows = ([actual, predicted, pairs[one, other]] for one, actual in named for other, predicted in named)
     return _chart(rows, ["Actual", "Predicted", "nPredictions"], title)
 
@@ -76,6 +78,21 @@ def _labels(given: Any) -> list[Any]:
     return [label.item() if hasattr(label, "item") else label for label in given]
 
 
+def _classes(labels: list[Any], names: list[Any] | None, count: int | None) -> list[Any]:
+    """The label of each of `count` classes: its number, its name, or else the labels in order, as in scikit-learn."""
+    present = set(labels)
+    if count is not None and present <= set(range(count)):
+        return list(range(count))
+    if names and present <= set(names):
+        return names
+    if count not in (None, len(present)):
+        raise UsageError(
+            f"There are {count} classes, and the labels have {len(present)} values that are neither their numbers nor "
+            "their names. Give each label as its class's number, from 0."
+        )
+    return sorted(present)
+
+
 def _thresholds(y_true: Any, y_probas: Any, labels: Any, wanted: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Each class's name, and its true and false positives as the threshold falls."""
     import numpy as np
@@ -83,10 +100,12 @@ def _thresholds(y_true: Any, y_probas: Any, labels: Any, wanted: Any) -> Iterato
     from resultstore.stats.thinning import evenly
 
     truth, scores = np.array(_labels(y_true)), numbers(y_probas, "y_probas")
-    for column, label in enumerate(np.unique(truth).tolist()):
-        if wanted is None or label in wanted:
+    scores = np.stack([-scores, scores], axis=1) if scores.ndim == 1 else scores
+    names = None if labels is None else _labels(labels)
+    for column, label in enumerate(_classes(truth.tolist(), names, scores.shape[1])):
+        if (wanted is None or label in wanted) and (truth == label).any():
             order = np.argsort(-scores[:, column], kind="stable")
             ends = np.flatnonzero(np.append(np.diff(scores[order, column]), 1))
             ends = ends[evenly(len(ends), _CURVE_POINTS)]
             hits = np.cumsum(truth[order] == label)[ends]
-            yield labels[label] if labels is not None and type(label) is int else label, hits, ends + 1 - hits
+            yield names[column] if names else label, hits, ends + 1 - hits

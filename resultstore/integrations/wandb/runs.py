@@ -1,36 +1,44 @@
 """`wandb.Run`: one attempt at a trial, with W&B's way of counting steps."""
 
+import copy
 import enum
 import fnmatch
 import glob as globbing
 import logging
 import os
+import pickle
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace, TracebackType
 from typing import IO, Any
 
-from resultstore.core import values
+from resultstore.core import redirection, values
+from resultstore.core.masking import masked_config
 from resultstore.core.statuses import CRASHED, ERROR, RUNNING, TERMINATED
-from resultstore.errors import NotFoundError
+from resultstore.errors import LoggerClosedError, NotFoundError, StoreUnavailableError
 from resultstore.importers.formats.wandb.values import definition_tags, status_of
+from resultstore.integrations import _exits
 from resultstore.integrations._configs import storable
-from resultstore.integrations.wandb import exits, files, opening, syncing, watching
+from resultstore.integrations.wandb import files, modules, opening, syncing, watching
+from resultstore.integrations.wandb.attaching import SharedSteps
 from resultstore.integrations.wandb.data_types import converted
+from resultstore.integrations.wandb.definitions import Definitions
 from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_once
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
-from resultstore.integrations.wandb.mappings import Config, Summary
+from resultstore.integrations.wandb.mappings import Config, Summary, merge_into
 from resultstore.integrations.wandb.opening import Settings
-from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts
+from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts, look_up
 from resultstore.journal import events
 from resultstore.loggers.sql import SQLLogger, add_final
-from resultstore.storage.names import AXIS_TAG, CODE_PREFIX, SUMMARY_PREFIX
+from resultstore.storage.names import CODE_PREFIX, SUMMARY_PREFIX
 
-_GOALS = {"min": "min", "minimize": "min", "max": "max", "maximize": "max"}
+_GOALS = {"minimize": "min", "maximize": "max", "min": "min", "max": "max"}
+_FLUSH_SECONDS = 1.0
 _SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
 _step_lock = threading.RLock()  # Not a run's own, which could not be pickled.
 
@@ -44,6 +52,9 @@ class Run:
 
     sweep_id = url = project_url = sweep_url = None
     offline = False
+    on_log: Callable[[Mapping[str, Any], int], object] | None = None
+    _shared: SharedSteps | None = None
+    _is_config_lent = False
 
     def __init__(self, settings: Settings, config: dict[str, Any], on_finish: Callable[["Run"], object]) -> None:
         self.settings = self._settings = settings
@@ -54,12 +65,11 @@ class Run:
         self._notes, self._tags = settings.run_notes, settings.run_tags
         self._on_finish, self._finished = on_finish, False
         self._last: dict[str, Any] = {}
-        self._axes: dict[str, str] = {}  # By the pattern of keys.
-        self._axis_of: dict[str, str | None] = {}
+        self._definitions = Definitions()
         self._hooks: dict[int, list[Any]] = {}
         self._given = dict(config)  # The part of the config that this launch has given.
-        self.config = Config({}, self._configure, self._before_config)
-        self.summary = Summary(self._last, self._summarize)
+        self.config = Config({}, self._configure, self._before_config, self._note_lending)
+        self.summary = Summary(self._last, self._summarize, self._statistics_of)
         self._begin(opening.ResumePoint() if self.disabled else opening.earlier_run(settings, config))
 
     def _begin(self, earlier: opening.ResumePoint) -> None:
@@ -82,6 +92,9 @@ class Run:
         self._last |= found.trial.last_result if found else {}
         for key in [key for key in self._last if key.startswith(SUMMARY_PREFIX)]:
             self._last[key.removeprefix(SUMMARY_PREFIX)] = self._last.pop(key)
+        self._resumed_with = dict(self._last)
+        self._definitions.take(found)
+        self._set: set[str] = set()  # The keys that the script has put in the summary itself.
         self._folder: str | None = None
         self._saved: SavedFiles | None = None
         self._logger: opening.RunLogger | None = None
@@ -96,13 +109,19 @@ class Run:
             raise UsageError(str(error)) from None
         if settings.resume == "auto":
             UnfinishedRuns(settings.root_dir).add(self.id, self.project, settings.run_name, self._given)
-        exits.follow(self._logger.recorder)
+        recorder = self._logger.recorder
+        recorder.before_end.append(self.config._store_changes_in_place)
+        _exits.follow(recorder)
+        _exits.at_job_end(lambda error: self.__exit__(None, error, None))
+        modules.watch_for_real_client(recorder)
+        is_primary = settings.mode == "shared" and settings.x_primary is not False
+        if is_primary and settings.run_name and self._logger.trial == self.id:
+            self.name = settings.run_name  # A worker was first to open the trial.
         if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
             self._files().store(files.named([script], os.path.dirname(script), CODE_PREFIX))
         if settings.code_dir:
             self.log_code(settings.code_dir)
-        if settings.sync_tensorboard:
-            self.sync_tensorboard()
+        self._hear_writers()
 
     def log(
         self,
@@ -114,7 +133,12 @@ class Run:
         """Calls at one step read back as one result. Each outlives the process once it has returned."""
         numbers = None if data is None else values.flat_numbers(data)
         data = numbers or ({} if data is None else converted(values.checked_result(data)))
+        if self._is_config_lent:
+            self._is_config_lent = False
+            self.config._store_changes_in_place()
         with _step_lock:
+            if self._shared:
+                self._meet()
             is_open, is_counted = True, step is None
             if step is None:
                 step, commit = self.step, commit is not False
@@ -127,21 +151,30 @@ class Run:
             self._may_go_back &= is_counted or not data
             if commit:
                 self.step += 1
-        if self._axes and is_open:
-            data = self._with_axes(data)
+        if self._definitions.has_axes and is_open:
+            data = self._definitions.with_axes(data, self._last, data is numbers)
         if numbers and data is numbers and self._logger and (self._counts_from is None or not is_open):
             self._logger.add_checked(numbers, step, is_open, is_counted)  # They need no second look.
-            self._remember(numbers, step)
         elif data and is_counted:
             self._add_counted(data, step)
-            self._remember(data, step)
-        elif data:
-            self.add(data, step, overwrite=is_open)
+        elif data and self._logger:
+            self._logger.add_to_step(data, step, overwrite=is_open)
+        if data:
+            self._remember(data, step, data is numbers)
+            if self.on_log:
+                self.on_log(data, step)
+        if self._shared:
+            self._meet()
 
-    def add(self, data: Mapping[str, Any], step: int, overwrite: bool, at: float | None = None) -> None:
-        """Store values that need no converting, and leave the count of steps as it is."""
+    def logged(self) -> tuple[dict[str, Any], int | None]:
+        """The latest values of this launch, and its latest step."""
+        earlier = self._resumed_with
+        return {key: one for key, one in self._last.items() if earlier.get(key) is not one}, self._latest
+
+    def add(self, data: Mapping[str, Any], step: int, at: float | None) -> None:
+        """A writer's values, which need no converting, and leave the count of steps as it is."""
         if self._logger:
-            self._logger.add_to_step(data, step, overwrite=overwrite, at=at)
+            self._logger.add_to_step(data, step, at=at)
         self._remember(data, step)
 
     def add_final(self, scores: Mapping[str, Any], step: int | None) -> None:
@@ -160,13 +193,13 @@ class Run:
         goal: str | None = None,
         overwrite: bool | None = None,
     ) -> SimpleNamespace:
-        """Sets the x axis and the direction of a key, or of keys such as `val/*`."""
-        axis = getattr(step_metric, "name", step_metric)
-        words = (word.strip().lower() for word in (goal or summary or "").split(","))
-        tags = definition_tags(name, axis, {_GOALS[word] for word in words if word in _GOALS})
-        if AXIS_TAG + name in tags and step_sync is not False:
-            self._axes[name], self._axis_of = axis, {}
-        self._tag(tags)
+        """Sets the x axis, the direction and the summary of a key, or of keys such as `val/*`."""
+        axis, goal = getattr(step_metric, "name", step_metric), _GOALS.get((goal or "").lower())
+        asked = {word.strip().lower() for word in (summary or "").split(",")} - {""}
+        self._definitions.define(name, None if step_sync is False else axis, asked, bool(overwrite))
+        self._tag(definition_tags(name, axis, goal, asked))
+        if asked and self._definitions.lack_statistics(values.flatten(self.logged()[0])):
+            self._read_statistics()
         return SimpleNamespace(name=name, step_metric=axis, step_sync=step_sync, summary=summary, hidden=hidden)
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
@@ -192,7 +225,7 @@ class Run:
     @notes.setter
     def notes(self, notes: str | None) -> None:
         self._notes = notes
-        self._tag({"notes": notes})
+        self._tag({"notes": notes or None})
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -269,6 +302,7 @@ class Run:
             artifact = Artifact(name or Path(artifact_or_path).name, type or "unspecified")
             (artifact.add_dir if os.path.isdir(artifact_or_path) else artifact.add_file)(artifact_or_path)
         artifact.aliases = [aliases] if isinstance(aliases, str) else list(aliases or ())
+        self._meet()
         step, start = self._latest, self._counts_from
         if start is not None:
             step = -1 if step is None else step - start
@@ -319,9 +353,8 @@ class Run:
                 handle.remove()
 
     def sync_tensorboard(self) -> None:
-        if self._logger:
-            vars(self.settings)["sync_tensorboard"] = True
-            syncing.start(self)
+        vars(self.settings)["sync_tensorboard"] = True
+        self._hear_writers()
 
     def alert(self, title: str, text: str, level: Any = None, wait_duration: object = None) -> None:
         if self._logger:
@@ -351,12 +384,45 @@ class Run:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_hooks": {}, "_saved": None, "_guess": None}
+        return {**vars(self), "_hooks": {}, "_saved": None, "_guess": None, "on_log": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.config = Config(self.config.as_dict(), self._configure)
-        self.summary = Summary(self._last, self._summarize)
+        self.config = Config(self.config.as_dict(), self._configure, None, self._note_lending)
+        self.summary = Summary(self._last, self._summarize, self._statistics_of)
+
+    @property
+    def _attach_id(self) -> bytes:
+        """What Lightning gives the processes that it spawns. It may end up in a checkpoint, so it holds no secret."""
+        self._shared = self._shared or SharedSteps()
+        self._meet()
+        twin = copy.copy(self)
+        twin.config = Config(masked_config(storable(self.config.as_dict())))
+        twin._logger = self._logger and self._logger.without_secrets()
+        twin.settings = twin._settings = Settings(**{**vars(self.settings), "api_key": None})
+        twin._given, twin._last, twin._resumed_with, twin.summary = {}, {}, {}, Summary()
+        return pickle.dumps(twin)
+
+    def _meet(self) -> None:
+        if self._shared:
+            self.step, self._latest = self._shared.meet(self.step, self._latest)
+
+    def _hear_writers(self) -> None:
+        if self._logger and (self.settings.sync_tensorboard or redirection.current()):
+            syncing.start(self, self._logger.recorder, bool(self.settings.sync_tensorboard))
+
+    def _note_lending(self) -> None:
+        self._is_config_lent = True
+
+    def _read_statistics(self) -> None:
+        """For a summary that is defined after its key has been logged."""
+        if self._logger:
+            with suppress(StoreUnavailableError):
+                self._logger.flush(_FLUSH_SECONDS)
+            self._definitions.take(look_up(self._logger.recorder.location, self.project, self.id).found)
+
+    def _statistics_of(self, key: str) -> dict[str, Any] | None:
+        return None if key in self._set else self._definitions.summary_of(key)
 
     def _open(self) -> SQLLogger:
         assert self._logger
@@ -372,13 +438,21 @@ class Run:
         self._on_finish(self)
         syncing.stop(self)
         if self._logger and not finished:
+            with suppress(LoggerClosedError):
+                self.config._store_changes_in_place()
             self._logger.close(status)
             if status == TERMINATED and self.settings.resume == "auto":
                 UnfinishedRuns(self.settings.root_dir).remove(self.id)
 
-    def _remember(self, data: Mapping[str, Any], step: int) -> None:
+    def _remember(self, data: Mapping[str, Any], step: int, is_flat: bool = False) -> None:
         self._guess = None
-        self._last.update(data)
+        if is_flat:
+            self._last.update(data)
+        else:
+            merge_into(self._last, data)
+        if self._definitions.has_summaries:
+            self._definitions.count(flat := data if is_flat else values.flatten(data))
+            self._set.difference_update(flat)
         if self._latest is None or step > self._latest:
             self._latest = step
 
@@ -409,20 +483,14 @@ class Run:
 
     def _summarize(self, given: dict[str, Any]) -> None:
         if scores := converted(given):
+            self._meet()
+            self._set.update(values.flatten(scores))
             self._guess, before_first = None, -1 if self._counts_from == 0 else 0
             self._add_counted(scores, before_first if self._latest is None else self._latest, final=True)
 
     def _log_watched(self, histograms: dict[str, Any]) -> None:
         self._add_counted(histograms, self.step)
         self._remember(histograms, self.step)
-
-    def _with_axes(self, data: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A key whose x axis is not in the call gets that axis's latest value."""
-        for key in data.keys() - self._axis_of.keys():
-            fitting = [one for one in self._axes if one == key or (one[-1] == "*" and str(key).startswith(one[:-1]))]
-            self._axis_of[key] = self._axes[max(fitting, key=lambda one: (one == key, len(one)))] if fitting else None
-        lacking = self._last.keys() & set(map(self._axis_of.get, data)).difference(data)
-        return {**data, **{axis: self._last[axis] for axis in lacking}} if lacking else data
 
 
 def _new_lock_in_child() -> None:

@@ -2,8 +2,11 @@
 
 Each stream keeps its identity and gets a `write` of ours, so output through an earlier reference, as a `logging`
 handler's, is captured too. The descriptors are left alone: a pipe would hide the terminal, and lose a crash's output.
+
+Under `resultstore run`, one process at a time takes the whole command's output from `run` instead.
 """
 
+import ctypes
 import itertools
 import os
 import sys
@@ -12,9 +15,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from resultstore.db.locks import Lock
 from resultstore.errors import LoggerClosedError
+from resultstore.journal.events import CHILD
+from resultstore.loggers import supervision
 from resultstore.loggers.monitors import scheduler
 from resultstore.loggers.monitors.screen import Screen
 from resultstore.loggers.recorder import Recorder
@@ -28,6 +35,7 @@ LAST_LINES = 100
 
 _TICK = 0.5
 _LOCK_TIMEOUT = 2.0
+_RELAY_SECONDS = 0.01  # For the last line to come round through `run`.
 _STREAMS = ("stdout", "stderr")
 
 Printed = list[tuple[str, list[str]]]  # Lines, each run of them with its stream.
@@ -104,11 +112,40 @@ class _Busy(threading.local):
     is_set = False
 
 
+class _CommandOutput:
+    """The output that `run` relays, while this process has the lock on it."""
+
+    def __init__(self, pipes: Path, lock: Lock) -> None:
+        self.pipe, self._lock = supervision.Output(pipes), lock
+        with suppress(AttributeError, OSError, ValueError, RuntimeError):  # Or a kill would take the buffered lines.
+            sys.__stdout__.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+    @classmethod
+    def claim(cls) -> "_CommandOutput | None":
+        with suppress(OSError):
+            if (pipes := supervision.relayed_through()) and (
+                lock := Lock(pipes / supervision.OUTPUT_LOCK)
+            ).try_acquire():
+                return cls(pipes, lock)
+        return None
+
+    def wait_for_rest(self) -> None:
+        with suppress(Exception):
+            ctypes.CDLL(None).fflush(None)  # What C libraries have printed.
+            sys.__stdout__.flush()  # type: ignore[union-attr]
+        time.sleep(_RELAY_SECONDS)
+
+    def release(self) -> None:
+        self.pipe.close()
+        self._lock.release()
+
+
 class _Console:
     def __init__(self, tapped: dict[int, Any], parents: list["Relay"], parent_attempts: set[str]) -> None:
         self.tapped, self.parents = tapped, parents
         self.parent_attempts = parent_attempts  # The attempts that listened when this process was forked.
         self.children: Relay | None = None
+        self.command: _CommandOutput | None = None
         self.listeners: list[_Listener] = []
         self._screens = {name: Screen() for name in _STREAMS}
         self._lock = threading.RLock()
@@ -122,9 +159,14 @@ class _Console:
         with self._lock:
             if not self.listeners:
                 self._screens = {name: Screen() for name in _STREAMS}
-                self._from_children()  # What they printed while nobody listened.
+                self._from_others()  # What children printed while nobody listened.
+                self.command = None if self.tapped else _CommandOutput.claim()
+            if not self.command and recorder.journal.started.kind == CHILD and supervision.relayed_through():
+                return  # The process that it joins has its lines.
             self.listeners = [*self.listeners, listener]
             self.tap()
+        if self.command:
+            supervision.tell(supervision.LISTENS, recorder.journal.attempt)
         recorder.before_end.append(lambda: self._remove(listener))
         scheduler.schedule(self._tick, _TICK)
 
@@ -132,12 +174,8 @@ class _Console:
         if not (self.listeners or self.parents) or not self._lock.acquire(timeout=_LOCK_TIMEOUT):
             return
         try:
-            printed = []
-            if lines := self._screens[name].write(text):
-                # A bar that has finished on the other stream came first.
-                printed = [(other, screen.above_cursor()) for other, screen in self._screens.items() if other != name]
-                printed.append((name, lines))
-            elif self.parents and text.endswith("\n") and text != "\n":
+            printed = lines_after(self._screens, name, text)
+            if not printed and self.parents and text.endswith("\n") and text != "\n":
                 printed = [(name, self._screens[name].above_cursor())]  # A forked child has no clock to settle it.
             self._deliver(printed)
         finally:
@@ -149,7 +187,7 @@ class _Console:
         with self._try_lock() as is_locked:
             if is_locked:
                 self._deliver([(name, screen.settled()) for name, screen in self._screens.items()])
-                self._admit(self._from_children())
+                self._admit(self._from_others())
                 for listener in self.listeners:
                     listener.catch_up()
         for listener in self.listeners:
@@ -159,12 +197,17 @@ class _Console:
     def _remove(self, listener: _Listener) -> None:
         with self._try_lock() as is_locked:
             if is_locked:
-                self._admit(self._from_children())
+                if self.command:
+                    self.command.wait_for_rest()
+                self._admit(self._from_others())
                 listener.admit([(name, screen.rest()) for name, screen in self._screens.items()])
                 listener.catch_up(ending=True)
             self.listeners = [other for other in self.listeners if other is not listener]
             if not self.listeners and not self.parents:
                 self._untap()
+            if not self.listeners and (command := self.command):
+                self.command = None
+                command.release()
         listener.record()
 
     @contextmanager
@@ -190,7 +233,9 @@ class _Console:
             if not listener.recorder.is_idle:
                 listener.admit(printed)
 
-    def _from_children(self) -> Printed:
+    def _from_others(self) -> Printed:
+        if self.command:
+            return [run for name, text in self.command.pipe.take() for run in lines_after(self._screens, name, text)]
         received: Printed = []
         with suppress(OSError):
             received = self.children.receive() if self.children else []
@@ -198,7 +243,7 @@ class _Console:
         return [(name, [line for _, lines in run for line in lines]) for name, run in runs]
 
     def tap(self) -> None:
-        for name in _STREAMS:
+        for name in () if self.command else _STREAMS:
             for stream in (getattr(sys, name), getattr(sys, f"__{name}__")):
                 with suppress(AttributeError, TypeError):  # There may be no stream, as under pythonw.
                     if not isinstance(stream.write, _Tap):
@@ -233,12 +278,19 @@ def _before_cell(_: object) -> None:
         _console.tap()
 
 
+def lines_after(screens: dict[str, Screen], name: str, text: str) -> Printed:
+    """The lines that this text ends. A bar that has finished on the other stream came first."""
+    if not (lines := screens[name].write(text)):
+        return []
+    return [*((other, screen.above_cursor()) for other, screen in screens.items() if other != name), (name, lines)]
+
+
 def _cost(line: str) -> int:
     return max(len(line), LEAST_COST)
 
 
 def _before_fork() -> None:
-    if _console.listeners and not _console.children:
+    if _console.listeners and not (_console.children or _console.command):
         from resultstore.loggers.monitors.relay import Relay
 
         with suppress(OSError):

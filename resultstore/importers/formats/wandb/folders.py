@@ -7,7 +7,7 @@ from typing import Any
 from resultstore.core.statuses import ERROR, INTERRUPTED, RUNNING, TERMINATED
 from resultstore.core.values import whole_number
 from resultstore.importers.formats.wandb.runfiles import RUN_FOLDER, is_run_folder
-from resultstore.importers.formats.wandb.values import Media, unwrapped
+from resultstore.importers.formats.wandb.values import NO_PROJECT, Media, unwrapped
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import Diagnostics
 from resultstore.importers.parsers.jsonlines import json_records
@@ -43,7 +43,7 @@ def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
     run.system_and_console = lambda diagnostics: _samples(path / _EVENTS, diagnostics)
     run.source_id = named[1] if named else None
     run.name = str(about.get("name") or run.source_id or run.name)
-    run.experiment = str(about.get("project") or run.experiment)
+    run.experiment = str(about.get("project") or (NO_PROJECT if is_run_folder(home) else run.experiment))
     run.status = STATUSES.get(str(about.get("state")), TERMINATED)
     run.started_at, run.ended_at = iso_time(about.get("startedAt")), iso_time(about.get("heartbeatAt"))
     run.tags = {tag: str(about[key]) for tag, key in (("job_type", "jobType"), ("notes", "notes")) if about.get(key)}
@@ -73,7 +73,7 @@ def _samples(path: Path, diagnostics: Diagnostics) -> Iterator[NumberedEvent]:
 
 def _rows(run: Run, diagnostics: Diagnostics) -> Iterator[Row]:
     (source,) = run.sources
-    media, has_history = Media(source.parent, "", source), source.name == _HISTORY
+    media, has_history = Media(source.parent, "", source, diagnostics), source.name == _HISTORY
     if not has_history:
         diagnostics.note(run.folder, "has no .wandb file and no history, so only its summary was read.")
     if files.has_content(path := source.with_name(_SUMMARY)):
@@ -83,7 +83,7 @@ def _rows(run: Run, diagnostics: Diagnostics) -> Iterator[Row]:
         logged = {key for record, *_ in _records(source, Diagnostics()) for key in record} if has_history else set()
         for record, step, at in summary[:1]:
             own = {key: value for key, value in record.items() if key not in logged}
-            run.latest = Row(media.values(own, diagnostics), step, at)
+            run.latest = Row(media.values(own), step, at)
     for record, step, at in _records(source, diagnostics) if has_history else ():
-        if values := media.values(record, diagnostics):
+        if values := media.values(record):
             yield Row(values, step, at)

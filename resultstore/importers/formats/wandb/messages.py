@@ -13,7 +13,12 @@ from resultstore.core.values import MAX_DEPTH
 # The fields that we read, by number. Text is declared as bytes, so that invalid UTF-8 does not cost a whole record.
 _MESSAGES = {
     "Record": "2 History history, 3 Changes summary, 4 Output output, 5 Changes config, 7 Stats stats, "
-    "10 Alert alert, 12 Metric metric, 13 Output output_raw, 17 Run run, 18 Exit exit",
+    "8 Artifact artifact, 9 TensorBoard tensorboard, 10 Alert alert, 12 Metric metric, 13 Output output_raw, "
+    "17 Run run, 18 Exit exit",
+    "Artifact": "4 bytes type, 12 Manifest manifest, 15 bytes client_id",
+    "Manifest": "4 repeated Entry contents",
+    "Entry": "1 bytes path, 2 bytes digest, 6 bytes local_path",
+    "TensorBoard": "1 bytes log_dir",
     "Item": "1 bytes key, 2 repeated bytes nested_key, 4 bool boolean, 5 sint64 integer, 6 double number, "
     "7 bytes text, 8 bytes json, 16 bytes value_json",
     "History": "1 repeated Item item, 2 Step step",
@@ -24,7 +29,7 @@ _MESSAGES = {
     "Alert": "1 bytes title, 2 bytes text, 3 bytes level",
     "Metric": "1 bytes name, 2 bytes glob_name, 4 bytes step_metric, 7 MetricSummary summary, 8 int64 goal, "
     "10 bool expanded_from_glob",
-    "MetricSummary": "1 bool min, 2 bool max",
+    "MetricSummary": "1 bool min, 2 bool max, 3 bool mean, 4 bool best",
     "Run": "1 bytes run_id, 3 bytes project, 4 Changes config, 6 bytes run_group, 7 bytes job_type, "
     "8 bytes display_name, 9 bytes notes, 10 repeated bytes tags, 12 bytes sweep_id, 17 Timestamp start_time",
     "Exit": "1 int64 exit_code, 2 int64 runtime, 4 int64 relative_time_ms",

@@ -9,14 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct, convert, field, to_builtins
 
 from resultstore.core.statuses import ERROR, RUNNING
 from resultstore.core.values import failure_in, plain_config, whole_number
 from resultstore.errors import LimitError
 from resultstore.importers.formats.wandb import framing, messages
 from resultstore.importers.formats.wandb.messages import seconds, text
-from resultstore.importers.formats.wandb.values import Media, definition_tags, status_of, without_own_keys
+from resultstore.importers.formats.wandb.tables import Entry, Tables
+from resultstore.importers.formats.wandb.values import NO_PROJECT, Media, definition_tags, status_of, without_own_keys
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Bookmark, Failure, Folder, LogMessage, Row, Run, Span, microseconds
@@ -27,6 +28,7 @@ LOOKS_FOR = "W&B runs (run-*.wandb, or wandb-history.jsonl)"
 RUN_FOLDER = re.compile(r"(?:offline-|dry)?run-\d{8}_\d{6}-(.+)")
 
 _LATEST, _METADATA = "latest-run", "files/wandb-metadata.json"
+_WRITERS_STEP = "global_step"
 _HEAD_RECORDS = 200
 _TAG_LENGTH = 250
 _KEPT_STDERR = 2**14
@@ -46,6 +48,7 @@ class _Attempt(Struct):
     exit_code: int | None = None
     runtime: int = 0
     stderr: str = ""  # Only the last characters.
+    labels: list[str] = []  # The tags of its latest `run` record.
 
 
 class _State(Struct):
@@ -60,6 +63,8 @@ class _State(Struct):
     has_exited: bool = False
     logged: set[str] = set()  # The keys of the history.
     summarized: dict[str, str] = {}  # A digest of the latest value of each key that only the summary has.
+    tables: Tables = field(default_factory=Tables)
+    own_rows: int | None = None  # With sync_tensorboard, how many rows have come from `wandb.log`.
 
 
 class Finder:
@@ -100,7 +105,8 @@ class Finder:
             return run
         new: Run = Run("W&B", path.parent, [path], lambda diagnostics, bookmark: _rows(new, diagnostics, bookmark))
         new.key, new.source_id = "" if is_own else path.name, run_id or None
-        new.name, new.experiment = text(header.display_name) or run_id or path.stem, project or "uncategorized"
+        new.name, new.experiment = text(header.display_name) or run_id or path.stem, project or NO_PROJECT
+        new.shares_name = True
         self._runs[known_by] = new
         return new
 
@@ -171,8 +177,10 @@ def _update_state(kind: str, message: Any, index: int, state: _State) -> None:
     attempt = state.attempts[index]
     if kind == "run":
         messages.nested(message.config.update, state.config)
-        state.tags |= {text(label): "" for label in message.tags if label}
-        state.tags |= {tag: text(value) for tag, name in _TAG_FIELDS.items() if (value := getattr(message, name))}
+        tags = {text(label): "" for label in message.tags if label}
+        tags |= {tag: text(value) for tag, name in _TAG_FIELDS.items() if (value := getattr(message, name))}
+        state.tags |= dict.fromkeys(attempt.labels) | tags
+        attempt.labels = list(tags)
     elif kind == "config":
         messages.nested(message.update, state.config)
         for item in message.remove:
@@ -180,9 +188,8 @@ def _update_state(kind: str, message: Any, index: int, state: _State) -> None:
     elif kind == "exit":
         attempt.exit_code, attempt.runtime = message.exit_code, message.relative_time_ms or 1000 * message.runtime
     elif kind == "metric" and not message.expanded_from_glob:  # W&B repeats a pattern's record for each key it fits.
-        goal = _GOALS.get(message.goal)
-        modes = {goal} if goal else {mode for mode in ("min", "max") if getattr(message.summary, mode)}
-        state.tags |= definition_tags(text(message.name or message.glob_name), text(message.step_metric), modes)
+        name, summary = message.name or message.glob_name, [one.name for one, on in message.summary.ListFields() if on]
+        state.tags |= definition_tags(text(name), text(message.step_metric), _GOALS.get(message.goal), summary)
     elif kind == "alert":
         alert, level = f"{text(message.title)}: {text(message.text)}", _LEVELS.get(message.level, logging.WARNING)
         state.alerts.append(LogMessage(max(attempt.at, attempt.started_at), alert, level, None, index))
@@ -246,7 +253,7 @@ def _system_and_console(ranges: dict[Path, range], state: _State, bookmark: Book
 
 
 def _results(path: Path, index: int, state: _State, diagnostics: Diagnostics, offsets: range) -> Iterator[Row]:
-    media = Media(path.parent, "files/", path)
+    media = Media(path.parent, "files/", path, diagnostics, state.tables)
     for record in _within(path, offsets):
         diagnostics.advance(len(record))
         try:
@@ -257,12 +264,21 @@ def _results(path: Path, index: int, state: _State, diagnostics: Diagnostics, of
             elif kind == "summary":
                 logged = _summary(message, b"\x05_step" in record, state)
             else:
+                _note_for_later_rows(kind, message, state)
                 continue
         except (ValueError, RecursionError):
             diagnostics.skip(path, _MALFORMED)
             continue
-        if logged and (values := media.values(logged, diagnostics)):
+        if logged and (values := media.values(logged)):
             yield Row(values, max(state.step, 0), state.at, None, index)
+
+
+def _note_for_later_rows(kind: str, message: Any, state: _State) -> None:
+    if kind == "tensorboard" and state.own_rows is None:
+        state.own_rows = state.step + 1
+    elif kind == "artifact" and b"table" in message.type:
+        entries = {text(one.path): Entry(text(one.digest), text(one.local_path)) for one in message.manifest.contents}
+        state.tables.note_artifact(text(message.client_id), entries)
 
 
 def _history(message: Any, state: _State) -> dict[str, Any]:
@@ -273,7 +289,21 @@ def _history(message: Any, state: _State) -> dict[str, Any]:
     state.step = state.step + 1 if step is None else step
     state.at = microseconds(logged.get("_timestamp")) or state.at
     state.logged.update(logged)
+    if state.own_rows is not None:  # W&B numbers the writers' rows among its own, and keeps their step under a key.
+        written = {key: whole_number(logged[key]) for key in logged if _is_writers_step(key, logged)}
+        if steps := [step for step in written.values() if step is not None]:
+            state.step = max(steps)
+            return {key: value for key, value in logged.items() if key not in written}
+        state.step, state.own_rows = state.own_rows, state.own_rows + 1
     return logged
+
+
+def _is_writers_step(key: str, logged: dict[str, Any]) -> bool:
+    """Older clients put the writer's folder before it, as before each of that writer's keys."""
+    folder, slash, name = key.rpartition("/")
+    return name == _WRITERS_STEP and all(
+        one.startswith(folder + slash) for one in without_own_keys(logged) if one != name
+    )
 
 
 def _summary(message: Any, is_copy: bool, state: _State) -> dict[str, Any]:

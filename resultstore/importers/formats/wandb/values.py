@@ -1,17 +1,19 @@
 """Turn what W&B keeps of a logged dict into a result's values."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, convert
 
 from resultstore.core.rich.histogram import MAX_BINS, Histogram
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
-from resultstore.importers.parsers import files
-from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
-from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, table_of, with_rich_values
-from resultstore.storage.names import AXIS_TAG, GOAL_TAG
+from resultstore.importers.formats.wandb.tables import KINDS, TableReader, Tables
+from resultstore.importers.parsers.diagnostics import Diagnostics
+from resultstore.importers.parsers.rich_values import attached, with_rich_values
+from resultstore.storage.names import AXIS_TAG, GOAL_TAG, SCOPE_TAG
 
+NO_PROJECT = "uncategorized"
 OWN_KEYS = frozenset({"_step", "_timestamp", "_runtime", "_wandb"})
 
 _LISTS = ("videos", "audio", "html")
@@ -24,23 +26,25 @@ class _PackedBins(Struct):
     count: int
 
 
-class Media(NamedTuple):
+class Media:
     """Where a run's rich values are: at `prefix` and their path, inside `folder`."""
 
-    folder: Path
-    prefix: str
-    source: Path
+    def __init__(
+        self, folder: Path, prefix: str, source: Path, diagnostics: Diagnostics, tables: Tables | None = None
+    ) -> None:
+        self._folder, self._prefix, self._source, self._diagnostics = folder, prefix, source, diagnostics
+        self._tables = TableReader(tables or Tables(), folder, prefix, source, diagnostics)
 
-    def values(self, logged: dict[str, Any], diagnostics: Diagnostics) -> dict[str, Any]:
+    def values(self, logged: dict[str, Any]) -> dict[str, Any]:
         given = {key: _with_names(key, value, logged.get("_step")) for key, value in logged.items()}
-        return with_rich_values(without_own_keys(given), self._rich, self.source, diagnostics)
+        return with_rich_values(without_own_keys(given), self._rich, self._source, self._diagnostics)
 
     def _rich(self, about: dict[str, Any]) -> Any:
         kind = about["_type"]
         if kind == "histogram":
             return Histogram.from_counts(convert(about.get("values"), list[float]), _edges(about))
-        if kind == "table-file":
-            return self._table(convert(about.get("path"), str))
+        if kind in KINDS:
+            return self._tables.table(about)
         if "path" in about:
             return self._file(about)
         if kind in ("images/separated", "images"):
@@ -55,14 +59,7 @@ class Media(NamedTuple):
 
     def _file(self, about: dict[str, Any]) -> Any:
         kind = "video" if about.get("_type") == "video-file" else None  # A video may be a GIF.
-        return attached(self.folder, self.prefix + convert(about.get("path"), str), about.get("caption"), kind)
-
-    def _table(self, name: str) -> Any:
-        try:
-            content = convert(files.read_json(inside(self.folder, self.prefix + name)), dict[str, Any])
-        except (BadFileError, OSError):
-            raise LeftOutError("names tables that cannot be read, so those values were left out.") from None
-        return table_of(content.get("data"), content.get("columns"))
+        return attached(self._folder, self._prefix + convert(about.get("path"), str), about.get("caption"), kind)
 
 
 def without_own_keys(given: dict[str, Any]) -> dict[str, Any]:
@@ -78,10 +75,20 @@ def unwrapped(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def definition_tags(name: str, axis: str | None, modes: set[str]) -> dict[str, str]:
+def definition_tags(name: str, axis: str | None, goal: str | None, summary: Collection[str]) -> dict[str, str]:
     """What `define_metric` says of a key or a pattern. With both "min" and "max" it gives no direction."""
-    tags = {AXIS_TAG + name: axis} if axis and axis != "_step" else {}
-    return tags | ({GOAL_TAG + name: min(modes)} if len(modes) == 1 else {})
+    name, extremes = key_of(name), {"min", "max"}.intersection(summary)
+    said = {
+        AXIS_TAG: axis != "_step" and key_of(axis or ""),
+        GOAL_TAG: goal or (len(extremes) == 1 and min(extremes)),
+        SCOPE_TAG: "best" if extremes or "best" in summary else "mean" in summary and "avg",
+    }
+    return {kind + name: value for kind, value in said.items() if value}
+
+
+def key_of(name: str) -> str:
+    """W&B puts a backslash before a dot that is part of a key."""
+    return name.replace("\\.", ".")
 
 
 def status_of(exit_code: int) -> str:

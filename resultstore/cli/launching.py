@@ -1,0 +1,82 @@
+"""The commands that redirect a script's logging. They import little, as the script waits for them."""
+
+import os
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from resultstore.cli.app import LAUNCH, app, complain
+from resultstore.core import redirection
+from resultstore.launch import running
+
+_NOTHING = (
+    "Nothing was logged on this machine: the command opened no W&B run, and wrote nothing with a SummaryWriter or a "
+    "logger. It may need a flag for that, such as --report_to wandb."
+)
+
+Store = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        "-s",
+        metavar="STORE",
+        help="A file, its folder, or a URL. Default: RESULTSTORE_URL, else results.db.",
+    ),
+]
+Experiment = Annotated[
+    str | None,
+    typer.Option("--experiment", "-e", metavar="NAME", help="Default: the W&B project, or the writer's parent folder."),
+]
+
+
+class CommandEnded(BaseException):
+    """Carries a command's exit status past Typer, whose own 2 means a wrong argument."""
+
+    def exit_alike(self) -> NoReturn:
+        (status,) = self.args
+        if status < 0 and sys.platform != "win32":
+            import resource
+
+            sys.stdout.flush()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core file stays.
+            with suppress(OSError):
+                signal.signal(-status, signal.SIG_DFL)
+            os.kill(os.getpid(), -status)
+        sys.exit(status)
+
+
+@app.command(rich_help_panel=LAUNCH, context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="Such as: python train.py --lr 0.1")],
+    store: Store = None,
+    experiment: Experiment = None,
+) -> None:
+    """Run any command, and store what it gives to W&B or TensorBoard."""
+    raise CommandEnded(run_and_report(command, store, experiment).status)
+
+
+@app.command(rich_help_panel=LAUNCH)
+def env(store: Store = None, experiment: Experiment = None) -> None:
+    """Print the variables that do the same for a whole shell: eval "$(resultstore env)"."""
+    for name, value in redirection.variables(redirection.shared_store(store), redirection.Launch(experiment)).items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+def run_and_report(command: list[str], store: str | None, experiment: str | None, **options: str) -> running.Ran:
+    try:
+        ran = running.run(command, store, experiment, **options)
+    except running.CannotStartError as error:
+        complain(f"error: {error}")
+        raise CommandEnded(error.status) from None
+    with suppress(OSError):  # Its terminal may have gone.
+        if ran.stored:
+            from resultstore.launch.stored import described
+
+            complain("resultstore: " + "\n".join(line for stored in ran.stored for line in described(stored)))
+        elif sys.platform != "win32":
+            complain(f"resultstore: {_NOTHING}")
+    return ran

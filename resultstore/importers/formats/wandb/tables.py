@@ -1,0 +1,102 @@
+"""W&B's tables. The run's folder has only the new rows of an incremental one, and a word for each image."""
+
+import base64
+import hashlib
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, convert
+
+from resultstore.core.attachments import MAX_BYTES
+from resultstore.importers.parsers import files
+from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
+from resultstore.importers.parsers.rich_values import LeftOutError, attachment_of, inside, table_of
+
+KINDS = ("table-file", "incremental-table-file")
+
+_WORDS = ("Image", "Video", "Audio", "Html")
+_ARTIFACT = "wandb-client-artifact://"
+_MEDIA_GONE = "has tables whose images or other media are only on W&B's servers now, so those cells are empty."
+
+
+class Entry(Struct, array_like=True):
+    """A file of an artifact, which W&B keeps outside the run's folder."""
+
+    md5: str
+    staged: str
+
+    def read(self) -> bytes | None:
+        """From where it waits to be uploaded, or from W&B's cache. A log cannot name other files: the hash must fit."""
+        digest = base64.b64decode(self.md5).hex()
+        cache = os.environ.get("WANDB_CACHE_DIR") or os.path.expanduser("~/.cache/wandb")
+        for path in (Path(self.staged), Path(cache, "artifacts/obj/md5", digest[:2], digest[2:])):
+            with suppress(OSError, ValueError):
+                data = path.read_bytes() if path.is_file() and path.stat().st_size <= MAX_BYTES else b""
+                if data and hashlib.md5(data, usedforsecurity=False).hexdigest() == digest:
+                    return data
+        return None
+
+
+class Tables(Struct):
+    """What later tables need of a run's earlier records."""
+
+    artifacts: dict[str, dict[str, Entry]] = {}  # By their ids, those with media whose table has not come yet.
+    increments: dict[str, list[dict[str, Any]]] = {}  # By the artifact of each incremental table's latest part.
+
+    def note_artifact(self, id: str, entries: dict[str, Entry]) -> None:
+        if any(name.startswith("media/") for name in entries):
+            self.artifacts[id] = entries
+
+
+class TableReader:
+    def __init__(self, tables: Tables, folder: Path, prefix: str, source: Path, diagnostics: Diagnostics) -> None:
+        self._tables, self._folder, self._prefix = tables, folder, prefix
+        self._source, self._diagnostics = source, diagnostics
+        self._rows: dict[str, list[Any]] = {}  # Of the increments that have been read, by their files.
+
+    def table(self, about: dict[str, Any]) -> Any:
+        where = str(about.get("artifact_path"))
+        id, _, name = where.removeprefix(_ARTIFACT).partition("/")
+        entries = self._tables.artifacts.pop(id, {})
+        part: dict[str, Any] = {"path": convert(about.get("path"), str), "name": name, "entries": entries}
+        if about["_type"] == "table-file":
+            columns, rows = self._read(part)
+            return table_of(rows, columns)
+        before = convert(about.get("previous_increments_paths") or [""], list[str])[-1]
+        *earlier, _ = self._tables.increments[where] = [*self._tables.increments.pop(before, ()), part]
+        columns, self._rows[part["path"]] = self._read(part)
+        for one in earlier:
+            if one["path"] not in self._rows:
+                self._rows[one["path"]] = self._read(one)[1]
+        return table_of([row for one in (*earlier, part) for row in self._rows[one["path"]]], columns)
+
+    def _read(self, part: dict[str, Any]) -> tuple[Any, list[Any]]:
+        try:
+            content = convert(files.read_json(inside(self._folder, self._prefix + part["path"])), dict[str, Any])
+        except (BadFileError, OSError):
+            raise LeftOutError("names tables that cannot be read, so those values were left out.") from None
+        rows = convert(content.get("data"), list[Any])
+        if entries := convert(part["entries"], dict[str, Entry]):
+            whole = entries[part["name"]].read() if part["name"] in entries else None
+            described = convert(json.loads(whole), _Whole).data if whole else convert(rows, list[list[Any]])
+            pairs = (zip(*pair, strict=True) for pair in zip(convert(rows, list[list[Any]]), described, strict=False))
+            rows = [[self._cell(cell, about, entries) for cell, about in row] for row in pairs]
+        return content.get("columns"), rows
+
+    def _cell(self, cell: Any, about: Any, entries: dict[str, Entry]) -> Any:
+        if type(cell) is list and type(about) is list:
+            return [self._cell(*pair, entries) for pair in zip(cell, about, strict=True)]
+        if cell not in _WORDS:
+            return cell
+        name = str(about.get("path")) if type(about) is dict else ""
+        if name in entries and (data := entries[name].read()):
+            return attachment_of(data, name, about.get("caption"), "video" if cell == "Video" else None)
+        self._diagnostics.note(self._source, _MEDIA_GONE)
+        return None
+
+
+class _Whole(Struct):
+    data: list[list[Any]]

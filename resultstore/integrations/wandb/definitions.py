@@ -1,0 +1,102 @@
+"""What `define_metric` asks of later calls: an axis to go with each key, and statistics in the summary."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from resultstore.core.values import flatten
+from resultstore.importers.formats.wandb.values import key_of
+
+if TYPE_CHECKING:
+    from resultstore.query.trials import Identified
+
+STATISTICS = ("min", "max", "mean", "last", "first")
+
+
+class Definition(NamedTuple):
+    axis: str | None = None  # Only one whose latest value is added to calls that lack it.
+    summary: frozenset[str] = frozenset()
+
+
+@dataclass
+class Statistics:
+    min: float
+    max: float
+    mean: float
+    last: float
+    count: int
+    first: float | None = None
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.min, self.max, self.last = min(self.min, value), max(self.max, value), value
+        self.mean += (value - self.mean) / self.count
+
+
+class Definitions:
+    """By a name or a pattern, in which a dot also stands for the slash of a nested key."""
+
+    def __init__(self) -> None:
+        self._statistics: dict[str, Statistics] = {}
+        self.has_axes = self.has_summaries = False
+        self._counted: set[str] = set()
+        self._by_name: dict[str, Definition] = {}
+        self._by_key: dict[str, Definition] = {}
+
+    def define(self, name: str, axis: str | None, summary: Iterable[str], overwrite: bool) -> None:
+        earlier = Definition() if overwrite else self._by_name.get(key_of(name), Definition())
+        self._by_name[key_of(name)] = Definition(
+            (axis and key_of(axis)) or earlier.axis, earlier.summary.union(summary)
+        )
+        self._by_key.clear()
+        self.has_axes = any(one.axis for one in self._by_name.values())
+        self.has_summaries = any(one.summary for one in self._by_name.values())
+
+    def of(self, key: str) -> Definition:
+        """A key's own definition wins over a pattern, and a longer pattern over a shorter one."""
+        if (found := self._by_key.get(key)) is None:
+            spellings = str(key), str(key).replace("/", ".")
+            fitting = [
+                (name in spellings, len(name), name)
+                for name in self._by_name
+                if name in spellings or (name.endswith("*") and any(one.startswith(name[:-1]) for one in spellings))
+            ]
+            found = self._by_key[key] = self._by_name[max(fitting)[2]] if fitting else Definition()
+        return found
+
+    def with_axes(self, data: Mapping[str, Any], last: Mapping[str, Any], is_flat: bool) -> Mapping[str, Any]:
+        """A key whose x axis is not in the call gets that axis's latest value."""
+        keys = data if is_flat else flatten(data)
+        if not (axes := {self.of(key).axis for key in keys}.difference(keys, [None])):
+            return data
+        last = last if last.keys() >= axes else flatten(last)
+        names = (str(axis) if axis in last else str(axis).replace(".", "/") for axis in axes)
+        lacking = {name: last[name] for name in names if name in last and name not in keys}
+        return {**data, **lacking} if lacking else data
+
+    def lack_statistics(self, logged: Iterable[str]) -> bool:
+        return any(self.of(key).summary and key not in self._counted for key in logged)
+
+    def take(self, stored: "Identified | None") -> None:
+        """The store's statistics, for the keys that have not been counted here. It does not keep a first value."""
+        found = stored.statistics if stored else {}
+        self._statistics |= {key: Statistics(*numbers) for key, numbers in found.items() if key not in self._counted}
+
+    def count(self, flat: Mapping[str, Any]) -> None:
+        for key, value in flat.items():
+            if self.of(key).summary and type(value) in (int, float) and not math.isnan(value):
+                self._counted.add(key)
+                if key in self._statistics:
+                    self._statistics[key].add(value)
+                else:
+                    self._statistics[key] = Statistics(value, value, value, value, 1, value)
+
+    def summary_of(self, key: str) -> dict[str, Any] | None:
+        """None where the summary has the key's last value."""
+        wanted = [name for name in STATISTICS if name in self.of(key).summary]
+        return (
+            {name: getattr(self._statistics[key], name) for name in wanted}
+            if wanted and key in self._statistics
+            else None
+        )

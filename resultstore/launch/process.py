@@ -1,0 +1,197 @@
+"""Run a command as if nothing stood between it and its caller, and note what its loggers tell."""
+
+import fcntl
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from resultstore.core import redirection
+from resultstore.launch import relay
+from resultstore.launch.outcome import Finished
+from resultstore.loggers import supervision
+
+_PASSED_ON = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGWINCH),
+)
+_WITNESS_SECONDS = 0.1
+_OUTPUT_SECONDS = 1.0  # A process that the command left running may keep its output open.
+
+
+def run(
+    command: Sequence[str], store: str, launch: redirection.Launch, on_first_news: Callable[[], object]
+) -> Finished:
+    """The command stays in this process's group and keeps its input, so a terminal treats it as it would anyway."""
+    # One that is ignored, as under nohup, stays so for the command.
+    signals = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    with ExitStack() as stack:
+        pipes = Path(tempfile.mkdtemp(prefix="run-"))
+        stack.callback(shutil.rmtree, pipes, ignore_errors=True)
+        news = stack.enter_context(open(_named_pipe(pipes / supervision.NEWS), "rb", buffering=0))
+        received = stack.enter_context(_receiving([*signals, signal.SIGCHLD]))
+        with ExitStack() as given:
+            streams, witness = _start_relay(pipes, signals, given)
+            stack.callback(os.close, witness)
+            identities = [[found.st_dev, found.st_ino] for found in map(os.fstat, streams.values())]
+            added = redirection.variables(store, launch._replace(pipes=str(pipes), streams=identities))
+            process = subprocess.Popen(
+                command,
+                cwd=launch.folder,
+                env=os.environ | added,
+                stdout=streams.get(1),
+                stderr=streams.get(2),
+                close_fds=False,
+            )
+        finished = Finished(process.pid)
+        passing = _Signals(process, received, witness, finished.signals)
+        while process.poll() is None:
+            if news.fileno() in select.select([news.fileno(), *passing.descriptors], [], [], passing.timeout)[0]:
+                if not finished.news:
+                    on_first_news()
+                _take_news(news, finished)
+            passing.pass_on()
+        finished.status, finished.output = process.returncode, _rest_of_output(pipes, witness)
+        _take_news(news, finished)
+    return finished
+
+
+def _take_news(pipe: BinaryIO, finished: Finished) -> None:
+    for line in (pipe.read(supervision.PIPE_BYTES) or b"").splitlines():
+        with suppress(ValueError):  # A very long line may be mixed with another.
+            finished.news.append(news := json.loads(line))
+            if news[0] == supervision.OPENED:
+                finished.latest = {pid for pid in finished.latest if _exists(pid)} | {news[2]}
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+class _Signals:
+    """Passes on a signal that was sent to `run` alone.
+
+    Ctrl-C, a scheduler and `timeout` signal the whole group, and a second SIGINT or SIGTERM would cut the command's
+    clean-up short. The relay is in the group, so it tells which kind a signal was.
+    """
+
+    def __init__(self, process: "subprocess.Popen[bytes]", received: int, witness: int, seen: set[int]) -> None:
+        self._process, self._received, self._witness, self._seen = process, received, witness, seen
+        self.descriptors = [received, witness]
+        self._waiting: deque[tuple[float, int]] = deque()
+        self._witnessed: dict[int, float] = {}
+
+    @property
+    def timeout(self) -> float | None:
+        return max(self._waiting[0][0] + _WITNESS_SECONDS - time.monotonic(), 0) if self._waiting else None
+
+    def pass_on(self) -> None:
+        now = time.monotonic()
+        for descriptor in select.select(self.descriptors, [], [], 0)[0]:
+            if not (numbers := os.read(descriptor, 1024)):
+                self.descriptors.remove(descriptor)
+            elif descriptor == self._witness:
+                self._witnessed |= dict.fromkeys(numbers, now)
+            else:
+                self._seen.update(numbers)
+                self._waiting.extend((now, number) for number in numbers if number != signal.SIGCHLD)
+        while self._waiting and self._waiting[0][0] + _WITNESS_SECONDS <= now:
+            at, number = self._waiting.popleft()
+            was_for_group = self._witnessed.get(number, -1) >= at - _WITNESS_SECONDS
+            with suppress(OSError):
+                # It may have asked for its terminal's size before the relay had set it.
+                if not was_for_group or number == signal.SIGWINCH or os.getpgid(self._process.pid) != os.getpgrp():
+                    self._process.send_signal(number)
+
+
+@contextmanager
+def _receiving(signals: Sequence[int]) -> Iterator[int]:
+    """A descriptor from which the number of each signal is read."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    earlier = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    handlers = {number: signal.signal(number, lambda *_: None) for number in signals}
+    try:
+        yield reading
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(earlier)
+        os.close(reading)
+        os.close(writing)
+
+
+def _named_pipe(path: Path) -> int:
+    os.mkfifo(path)
+    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    with suppress(AttributeError, OSError):  # Linux only.
+        fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, supervision.PIPE_BYTES)
+    return descriptor
+
+
+def _start_relay(pipes: Path, signals: Sequence[int], closing: ExitStack) -> tuple[dict[int, int], int]:
+    """Returns what the command writes to in place of each stream, and the relay's witness, which closes at its end."""
+    streams: dict[int, int] = {}
+    sources = {}
+    for stream in (1, 2):
+        if stream == 2 and os.path.sameopenfile(1, 2):
+            streams[2] = streams[1]  # So that their lines keep their order.
+        else:
+            source, streams[stream] = _terminal_like(stream) if os.isatty(stream) else os.pipe()
+            sources[source] = stream
+    pipe, (witness, telling) = _named_pipe(pipes / supervision.OUTPUT), os.pipe()
+    os.set_blocking(telling, False)
+    passed = [*sources, pipe, telling]
+    for descriptor in {*passed, *streams.values()}:
+        closing.callback(os.close, descriptor)
+    arguments = {"pairs": list(sources.items()), "pipe": pipe, "witness": telling, "signals": signals}
+    arguments |= {"folder": str(pipes), "parent": os.getpid()}
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Until the relay has its handlers.
+    try:
+        # Without our name in its command line, so that `pkill -f resultstore` is not taken for a group's signal.
+        started = subprocess.Popen(
+            [sys.executable, "-I", "-S", os.path.basename(relay.__file__), json.dumps(arguments)],
+            cwd=os.path.dirname(relay.__file__),
+            stdin=subprocess.DEVNULL,
+            pass_fds=passed,
+        )
+        started.returncode = 0  # It may outlast `run`, and nobody waits for it.
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    return streams, witness
+
+
+def _terminal_like(stream: int) -> tuple[int, int]:
+    source, terminal = os.openpty()
+    modes = termios.tcgetattr(stream)
+    modes[1] &= ~termios.OPOST  # The real terminal will add the carriage returns.
+    termios.tcsetattr(terminal, termios.TCSANOW, modes)
+    relay.copy_size(stream, terminal)
+    return source, terminal
+
+
+def _rest_of_output(pipes: Path, witness: int) -> list[tuple[str, str]]:
+    """Waits until the relay has passed everything on."""
+    output, pieces, deadline = supervision.Output(pipes), [], time.monotonic() + _OUTPUT_SECONDS
+    while (left := deadline - time.monotonic()) > 0:
+        has_ended = witness in select.select([witness, output.fileno()], [], [], left)[0] and not os.read(witness, 1024)
+        pieces += list(output.take())
+        if has_ended:
+            break
+    output.close()
+    return pieces

@@ -1,0 +1,79 @@
+"""`resultstore run`: start a command with its logging redirected, and say what it stored."""
+
+import errno
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from resultstore.core import redirection
+from resultstore.core.masking import Masker
+from resultstore.errors import ResultStoreError
+from resultstore.launch.outcome import Finished
+
+if TYPE_CHECKING:
+    from resultstore.launch.stored import Stored
+
+
+class CannotStartError(ResultStoreError, OSError):
+    """`status` is what a shell would exit with."""
+
+    def __init__(self, command: Sequence[str], error: OSError) -> None:
+        name, is_missing = command[0], error.errno == errno.ENOENT
+        if name.endswith(".py") and os.path.isfile(name):
+            cause = f"cannot be run by itself. Name its interpreter: resultstore run python {shlex.quote(name)}"
+        elif is_missing and not os.path.exists(name):
+            is_line = " " in name or "=" in name
+            cause = "was not found. " + (
+                "Give a command's words unquoted, with its variables before `resultstore run`."
+                if is_line
+                else "Check its spelling, and that its environment is active."
+            )
+        else:
+            cause = f"cannot be run: {error.strerror}. Give its path and make it executable, or name its interpreter."
+        super().__init__(f"The command {name!r} {cause}")
+        self.status = 127 if is_missing else 126
+
+
+class Ran(NamedTuple):
+    status: int  # The command's exit code, or minus the signal that killed it.
+    stored: "list[Stored]"
+
+
+def run(
+    command: Sequence[str],
+    store: str | None = None,
+    experiment: str | None = None,
+    folder: str | None = None,
+    rerun_of: str | None = None,
+) -> Ran:
+    """Call it in the main thread, which alone can take signals."""
+    shown, store = shlex.join(Masker.of_process().arguments(command)), redirection.shared_store(store)
+    outer = redirection.current() or redirection.Launch()
+    launch = redirection.Launch(experiment or outer.experiment, os.urandom(8).hex(), shown, folder or os.getcwd())
+    launch = launch._replace(rerun_of=rerun_of or outer.rerun_of)
+    try:
+        if sys.platform == "win32":  # It has no signals and no named pipes of this kind.
+            return Ran(subprocess.call(command, cwd=folder, env=os.environ | redirection.variables(store, launch)), [])
+        from resultstore.launch import process
+
+        finished = process.run(command, store, launch, threading.Thread(target=_load_the_rest).start)
+    except OSError as error:
+        if error.filename != command[0]:
+            raise
+        raise CannotStartError(command, error) from None
+    return Ran(finished.status, _stored(finished, store) if finished.news else [])
+
+
+def _load_the_rest() -> None:
+    """While the command trains, so that neither its start nor its end waits for SQLAlchemy."""
+    import resultstore.launch.stored  # noqa: F401
+
+
+def _stored(finished: Finished, store: str) -> "list[Stored]":
+    from resultstore.launch import ends, stored
+
+    return stored.of_attempts(ends.settle(finished, store))

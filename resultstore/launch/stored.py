@@ -1,0 +1,69 @@
+"""Find what a command's attempts have put in their stores, and say it."""
+
+import shlex
+from collections import Counter
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from resultstore.admin import access
+from resultstore.core.wording import counted
+from resultstore.db.location import Location
+from resultstore.errors import ResultStoreError
+from resultstore.ingest.background import recovery
+from resultstore.launch.ends import Attempt
+from resultstore.storage.models import attempts, experiments, trials
+
+_LOCK_WAIT = 3.0
+_MOST_SHOWN = 10
+
+
+class Trial(NamedTuple):
+    experiment: str
+    name: str
+    status: str
+    results: int
+    commit: str | None
+
+
+class Stored(NamedTuple):
+    location: Location
+    trials: list[Trial]
+    is_waiting: bool  # Journals hold more than the store has.
+
+
+def of_attempts(opened: list[Attempt]) -> list[Stored]:
+    locations = dict.fromkeys(one.location for one in opened)
+    return [_in_store(location, [one for one in opened if one.location == location]) for location in locations]
+
+
+def _in_store(location: Location, opened: list[Attempt]) -> Stored:
+    found: list[Trial] = []
+    if not all(one.offline for one in opened):
+        with suppress(ResultStoreError), closing(access.open_existing(location)) as database:
+            access.recover(database, _LOCK_WAIT)
+            columns = experiments.c.name, *trials.c["name", "status", "num_results"], attempts.c.git_commit
+            ours = attempts.c.uid.between(min(uids := {one.uid for one in opened}), max(uids))
+            query = select(attempts.c.uid, *columns).select_from(attempts)
+            with access.readable(database).read() as conn:
+                rows = conn.execute(query.join(trials).join(experiments).where(ours).order_by(attempts.c.uid))
+                found = list({row[1:3]: Trial(*row[1:]) for row in rows if row.uid in uids}.values())
+    waiting = recovery.waiting_journals(location)
+    return Stored(location, found, any(one.uid in waiting and not one.is_alive for one in opened))
+
+
+def described(stored: Stored) -> list[str]:
+    store, found, lines = shlex.quote(str(stored.location)), stored.trials, []
+    if found:
+        lines.append(f"Stored {counted(len(found), 'trial')} in {stored.location}:")
+        lines += [f"  {one.experiment}/{one.name}: {one.status}, {counted(one.results, 'result')}" for one in found]
+        if len(found) > _MOST_SHOWN:
+            statuses = Counter(one.status for one in found[_MOST_SHOWN:])
+            lines[_MOST_SHOWN + 1 :] = [f"  and {', '.join(f'{n:,} more {status}' for status, n in statuses.items())}"]
+        if not any(one.commit for one in found):
+            lines.append("It ran outside a git commit, so its code is not kept, and `rerun` cannot repeat it.")
+        lines.append(f"See {'it' if len(found) == 1 else 'them'} with: resultstore ui --store {store}")
+    if stored.is_waiting:
+        lines.append(f"Results wait in journals. Bring them in with: resultstore sync --store {store}")
+    return lines
