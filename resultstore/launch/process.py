@@ -13,7 +13,7 @@ import termios
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -44,6 +44,7 @@ def run(
         with ExitStack() as given:
             streams, witness = _start_relay(pipes, signals, given)
             stack.callback(os.close, witness)
+            output = stack.enter_context(closing(supervision.Output(pipes)))  # A pipe that nobody has open is emptied.
             identities = [[found.st_dev, found.st_ino] for found in map(os.fstat, streams.values())]
             added = redirection.variables(store, launch._replace(pipes=str(pipes), streams=identities))
             process = subprocess.Popen(
@@ -62,7 +63,7 @@ def run(
                     on_first_news()
                 _take_news(news, finished)
             passing.pass_on()
-        finished.status, finished.output = process.returncode, _rest_of_output(pipes, witness)
+        finished.status, finished.output = process.returncode, _rest_of_output(output, witness)
         _take_news(news, finished)
     return finished
 
@@ -144,7 +145,7 @@ def _named_pipe(path: Path) -> int:
     return descriptor
 
 
-def _start_relay(pipes: Path, signals: Sequence[int], closing: ExitStack) -> tuple[dict[int, int], int]:
+def _start_relay(pipes: Path, signals: Sequence[int], given: ExitStack) -> tuple[dict[int, int], int]:
     """Returns what the command writes to in place of each stream, and the relay's witness, which closes at its end."""
     streams: dict[int, int] = {}
     sources = {}
@@ -158,7 +159,7 @@ def _start_relay(pipes: Path, signals: Sequence[int], closing: ExitStack) -> tup
     os.set_blocking(telling, False)
     passed = [*sources, pipe, telling]
     for descriptor in {*passed, *streams.values()}:
-        closing.callback(os.close, descriptor)
+        given.callback(os.close, descriptor)
     arguments = {"pairs": list(sources.items()), "pipe": pipe, "witness": telling, "signals": signals}
     arguments |= {"folder": str(pipes), "parent": os.getpid()}
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Until the relay has its handlers.
@@ -185,13 +186,12 @@ def _terminal_like(stream: int) -> tuple[int, int]:
     return source, terminal
 
 
-def _rest_of_output(pipes: Path, witness: int) -> list[tuple[str, str]]:
+def _rest_of_output(output: supervision.Output, witness: int) -> list[tuple[str, str]]:
     """Waits until the relay has passed everything on."""
-    output, pieces, deadline = supervision.Output(pipes), [], time.monotonic() + _OUTPUT_SECONDS
+    pieces, deadline = [], time.monotonic() + _OUTPUT_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         has_ended = witness in select.select([witness, output.fileno()], [], [], left)[0] and not os.read(witness, 1024)
         pieces += list(output.take())
         if has_ended:
             break
-    output.close()
     return pieces

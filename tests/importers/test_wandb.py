@@ -60,7 +60,7 @@ def test_run_file_gives_config_tags_steps_summary_and_rich_values(store, sample)
     trial = store.trial("brisk-sun-1", "faces")
     assert (report.trials, report.skipped, trial.trial_id, trial.status) == (3, [], "good1", "TERMINATED")
     assert trial.config == {"lr": 0.01, "net": {"depth": 2}, "value": 3, "late": True}
-    goals = {"goal/loss": "min", "goal/val/acc": "max"}
+    goals = {"goal/loss": "min", "goal/val/acc": "max", "scope/loss": "best", "scope/val/acc": "best"}
     assert trial.tags == {"a": "", "b": "", "group": "base", "job_type": "train", "notes": "first try", **goals}
     first, second, summary, rich = store.results("brisk-sun-1")
     assert [first, second] == [{"loss": 1.5, "val/top": 1}, {"loss": 0.5, "val/acc": 0.75, "text": "NaN"}]

@@ -46,7 +46,7 @@ def test_init_names_the_trial_and_its_tags(store):
 
 
 @pytest.mark.sqlite_only
-def test_store_is_in_dir_and_variables_name_the_run(monkeypatch):
+def test_store_is_in_dir_only_if_it_has_one_and_variables_name_the_run(monkeypatch):
     monkeypatch.delenv("RESULTSTORE_URL")
     for name, value in {
         "PROJECT": "p",
@@ -57,11 +57,12 @@ def test_store_is_in_dir_and_variables_name_the_run(monkeypatch):
         "RUN_ID": "i",
     }.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
+    Store.create("out/").close()
     wandb.init().finish()
     wandb.init(
         name="b", dir="other", settings=wandb.Settings(run_name="c", run_group="h", start_method="fork")
     ).finish()
-    with Store("out") as first, Store("other") as second:
+    with Store("out") as first, Store("results.db") as second:
         assert (first.trial("a", "p").tags, first.trial("a").trial_id) == ({"x": "", "y": "", "group": "g"}, "i")
         assert second.trial("b", "p").tags["group"] == "h"
 
@@ -219,7 +220,7 @@ def test_define_metric_sets_the_axis_and_the_default_pick(store):
             wandb.define_metric("val/gap", summary="min")
             run.log({"epoch": 7, "acc": gap})
             run.log({"val/gap": gap})
-    assert store.trial("a").tags == {"axis/val/*": "epoch", "goal/val/gap": "min"}
+    assert store.trial("a").tags == {"axis/val/*": "epoch", "goal/val/gap": "min", "scope/val/gap": "best"}
     assert rows(store)[1] == {"step": 1, "epoch": 7, "val/gap": 3.0}
     assert "Best val/gap: 1 at step 1 (lower is better, by its goal tag)" in cli("watch", "--once").stdout
 

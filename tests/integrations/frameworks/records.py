@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from resultstore import Attachment
 from tests.support import ROOT
 
 makes_a_second_trial = pytest.mark.filterwarnings("ignore:Trial .* exists in experiment")
@@ -72,3 +74,28 @@ def example(heading, language="python"):
     """The first such block under a heading of the docs."""
     section = (ROOT / "docs/frameworks.md").read_text().split(f"\n## {heading}\n")[1]
     return section.split(f"```{language}\n")[1].split("```")[0]
+
+
+def plain(value):
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if not isinstance(value, Attachment):
+        return repr(float(value) if type(value) is int else value)  # W&B writes 1.0 as 1.
+    held = value.load()
+    if value.kind == "histogram":
+        return "histogram", int(sum(held.counts)), [round(float(edge), 3) for edge in held.edges[[0, -1]]]
+    return value.kind, value.caption, cells(held) if value.kind == "table" else np.asarray(held).tolist()
+
+
+def cells(table):
+    return {name: list(map(plain, column)) for name, column in table.to_dict("list").items()}
+
+
+def contents(store):
+    found = {}
+    for name in store.trials()["trial"]:
+        trial, steps = store.trial(name), {}
+        for step, result in zip(store.progress(name)["step"], store.results(name), strict=True):
+            steps.setdefault(step, {}).update({key: plain(value) for key, value in result.items()})
+        found[name] = {"about": (trial.experiment, trial.status, trial.config, trial.tags), **steps}
+    return found

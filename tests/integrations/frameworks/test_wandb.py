@@ -6,14 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from resultstore import Attachment, Store
+from resultstore import Store
+from tests.integrations.frameworks.records import contents
 
 SCRIPT = """
 import argparse
 import numpy as np, torch
+from torch.utils.tensorboard import SummaryWriter
 
 def init(name, **options):
     settings = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True)
@@ -57,6 +58,19 @@ with init("media") as run:
     run.log({"matrix": wandb.plot.confusion_matrix(y_true=[0, 1, 1], preds=[0, 1, 0], class_names=["u", "v"])})
     run.log({"lines": wandb.plot.line_series([1, 2], [[3, 4], [5, 6]])})
 
+with init("tables", tags=["kept", "removed"], notes="removed") as run:
+    growing = wandb.Table(columns=["n", "picture"], log_mode="INCREMENTAL")
+    for n in range(3):
+        growing.add_data(n, wandb.Image(pixels + n, caption=str(n)))
+        run.log({"growing": growing})
+    run.log({"once": wandb.Table(columns=["picture", "word"], data=[[wandb.Image(pixels), "Image"]])})
+    run.tags, run.notes = ["kept"], ""
+
+with init("synced", sync_tensorboard=True) as run, SummaryWriter("runs") as writer:
+    for step in (100, 200, 300):
+        writer.add_scalar("loss", step / 2, step)
+        run.log({"own": step})
+
 with init("watched") as run:
     torch.manual_seed(0)
     model = torch.nn.Linear(3, 2)
@@ -99,27 +113,6 @@ def run(folder, script):
     return subprocess.run([sys.executable, "train.py"], cwd=folder, env=variables, capture_output=True, text=True)
 
 
-def plain(value):
-    if isinstance(value, list):
-        return list(map(plain, value))
-    if not isinstance(value, Attachment):
-        return repr(float(value) if type(value) is int else value)  # W&B writes 1.0 as 1.
-    held = value.load()
-    if value.kind == "histogram":
-        return "histogram", int(sum(held.counts)), [round(float(edge), 3) for edge in held.edges[[0, -1]]]
-    return value.kind, value.caption, held.to_dict("list") if value.kind == "table" else np.asarray(held).tolist()
-
-
-def contents(store):
-    found = {}
-    for name in store.trials()["trial"]:
-        trial, steps = store.trial(name), {}
-        for step, result in zip(store.progress(name)["step"], store.results(name), strict=True):
-            steps.setdefault(step, {}).update({key: plain(value) for key, value in result.items()})
-        found[name] = {"about": (trial.experiment, trial.status, trial.config, trial.tags), **steps}
-    return found
-
-
 def test_a_script_stores_what_importing_the_real_clients_files_gives(tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "The real client runs only in scripts/loopback-only."
     for name, line in {"real": "import wandb", "ours": "from resultstore.integrations import wandb"}.items():
@@ -128,8 +121,8 @@ def test_a_script_stores_what_importing_the_real_clients_files_gives(tmp_path):
     Store.import_into("imported.db", "real/wandb")
     with Store("imported.db") as imported, Store("ours") as ours:
         expected, found = contents(imported), contents(ours)
-        assert list(found) == ["steps", "axes", "media", "watched", "code", "raised"]
-        assert found == expected and len(found["axes"]["about"][3]) == 4
+        assert list(found) == ["steps", "axes", "media", "tables", "synced", "watched", "code", "raised"]
+        assert found == expected and len(found["axes"]["about"][3]) == 7
         assert ours.errors("raised")["type"].tolist() == ["KeyError"]
 
 

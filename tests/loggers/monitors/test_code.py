@@ -1,6 +1,5 @@
 """`code=True`: the uncommitted diff and the packages' versions."""
 
-import subprocess
 import threading
 from pathlib import Path
 
@@ -10,12 +9,8 @@ import pytest
 from resultstore import SQLLogger
 from resultstore.db.location import locate
 from resultstore.loggers.monitors import code
+from tests.launch.commands import git
 from tests.support import run_python
-
-
-def git(*arguments, **options):
-    who = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *who, *arguments], check=True, capture_output=True, **options)
 
 
 def kept(store):
@@ -46,9 +41,9 @@ def test_script_that_ends_at_once_outside_a_repository_keeps_its_packages(store,
     assert kept(store).keys() == {"code/packages"}
 
 
-def test_training_does_not_wait_for_git(store, logger, monkeypatch):
+def test_training_does_not_wait_for_git(store, logger, repository, monkeypatch):
     logged = threading.Event()
-    monkeypatch.setattr(code, "_diff", lambda _: "late" if logged.wait(30) else "held up")
+    monkeypatch.setattr(code, "_diff", lambda *_: "late" if logged.wait(30) else "held up")
     with logger(code=True) as log:
         log.on_result({"x": 1}), log.flush()
         logged.set()

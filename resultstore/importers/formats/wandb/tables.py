@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import json
 import os
 from contextlib import suppress
@@ -81,15 +82,16 @@ class TableReader:
         rows = convert(content.get("data"), list[Any])
         if entries := convert(part["entries"], dict[str, Entry]):
             whole = entries[part["name"]].read() if part["name"] in entries else None
-            described = convert(json.loads(whole), _Whole).data if whole else convert(rows, list[list[Any]])
-            pairs = (zip(*pair, strict=True) for pair in zip(convert(rows, list[list[Any]]), described, strict=False))
-            rows = [[self._cell(cell, about, entries) for cell, about in row] for row in pairs]
+            described = convert(json.loads(whole), _Whole).data if whole else None
+            rows = self._cell(rows, described, entries)
         return content.get("columns"), rows
 
     def _cell(self, cell: Any, about: Any, entries: dict[str, Entry]) -> Any:
-        if type(cell) is list and type(about) is list:
-            return [self._cell(*pair, entries) for pair in zip(cell, about, strict=True)]
-        if cell not in _WORDS:
+        """`about` is what the artifact has in the same place, if it can be read."""
+        if type(cell) is list:
+            abouts = itertools.chain(about if type(about) is list else (), itertools.repeat(None))
+            return [self._cell(*pair, entries) for pair in zip(cell, abouts, strict=False)]
+        if cell not in _WORDS or cell == about:
             return cell
         name = str(about.get("path")) if type(about) is dict else ""
         if name in entries and (data := entries[name].read()):
