@@ -26,7 +26,7 @@ from resultstore.importers.formats.tune import trial_folders
 from resultstore.importers.formats.tune.experiment_state import STATE_FILES
 from resultstore.importers.formats.wandb import exports, folders, runfiles
 from resultstore.importers.parsers import databases
-from resultstore.importers.parsers.diagnostics import Diagnostics
+from resultstore.importers.parsers.diagnostics import Diagnostics, report_lines
 from resultstore.importers.parsers.runs import Folder, Run
 
 Finder = Callable[[Folder, Diagnostics], Iterable[Run]]
@@ -83,7 +83,7 @@ def find_runs(paths: Iterable[str | os.PathLike[str]], diagnostics: Diagnostics,
                         empty_roots = [path for path in empty_roots if path != root]
     looked_for = "Looked for " + "; ".join(_LOOKED_FOR) + "."
     if not found:
-        reasons = [f"\nSkipped {diagnostic}" for diagnostic in diagnostics.skipped.values()][:_SHOWN_REASONS]
+        reasons = [f"\nSkipped {line}" for line in report_lines(diagnostics.skipped.values())][:_SHOWN_REASONS]
         if stores := [root for root in roots if (root / DEFAULT_FILE).is_file()]:
             looked_for = f"It has a store, which needs no import: open that with --store {stores[0]}. {looked_for}"
         raise InvalidValueError(f"Nothing to import in {', '.join(map(str, roots))}. {looked_for}{''.join(reasons)}")

@@ -20,7 +20,7 @@ from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError
 from resultstore.importers.discovery import disambiguate_names, find_runs
 from resultstore.importers.fingerprints import fingerprint_of
-from resultstore.importers.parsers.diagnostics import Diagnostic, Diagnostics
+from resultstore.importers.parsers.diagnostics import Diagnostic, Diagnostics, report_lines
 from resultstore.importers.parsers.runs import Bookmark, Row, Run
 from resultstore.importers.recognition import Match, StoredRuns, attempt_id, prefix_of
 from resultstore.importers.sources import Reading, Source
@@ -90,9 +90,8 @@ class ImportReport:
         ]
         groups = Counter((run.experiment, run.format) for run in self.runs)
         lines += [f"  {name}: {counted(count, 'trial')}, {format}" for (name, format), count in groups.items()]
-        for diagnostic in self.skipped:
-            lines.append(f"Skipped {counted(diagnostic.rows, 'row') + ' of ' if diagnostic.rows else ''}{diagnostic}")
-        lines += [f"Note on {diagnostic}" for diagnostic in self.notes]
+        lines += [f"Skipped {line}" for line in report_lines(self.skipped)]
+        lines += [f"Note on {line}" for line in report_lines(self.notes)]
         return "\n".join(map(printable, lines))
 
 

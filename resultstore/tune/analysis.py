@@ -200,7 +200,9 @@ class ExperimentAnalysis:
         except InvalidValueError as error:
             raise TuneError(f"{folder} is no experiment that can be read. {error}") from error
         if skipped:
-            listed = "\n".join(map(str, skipped[:10]))
+            from resultstore.importers.parsers.diagnostics import report_lines
+
+            listed = "\n".join(report_lines(skipped)[:10])
             warn(printable(f"Parts of {folder} could not be read. The first:\n{listed}", keep_lines=True), stacklevel=4)
         return store
 

@@ -165,3 +165,18 @@ def test_summary_stays_short_however_many_rows_are_bad(store, write):
     (skipped,) = store.import_logs(write("a.csv", "x,y\n" + "1,2\n1,2,3\n" * 2000)).skipped
     assert skipped.rows == 2000
     assert "and 1,950 more" in str(skipped)
+
+
+def test_reason_that_many_files_share_is_one_line_of_the_report(store, write):
+    paths = [write(f"raw/{number:02}.csv", "1,2.5,3\n2,3.5,4\n") for number in range(66)]
+    line = f"Skipped 66 files in {paths[0].parent} (00.csv, 01.csv, 02.csv and 63 more): has no header."
+    with pytest.raises(ResultStoreError) as raised:
+        store.import_logs("logs")
+    assert [one[: len(line)] for one in str(raised.value).splitlines()[1:]] == [line]
+    for name in "abcd":
+        write(f"{name}/history.csv", "step,x\n1\n2\n3,0.5")
+    report = store.import_logs("logs")
+    *_, files, rows, note = lines = str(report).splitlines()
+    assert (len(lines), len(report.skipped), len(report.notes)) == (5, 70, 4)
+    assert files.startswith(line)
+    assert rows.startswith("Skipped 8 rows of 4 files in ") and note.startswith("Note on 4 files in ")

@@ -1,7 +1,9 @@
 """Collect an import's diagnostics: the files and rows that were skipped, with the reasons, and notes."""
 
 import csv
+import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +11,11 @@ from pathlib import Path
 
 from msgspec import ValidationError
 
+from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidTypeError
 
 _LISTED_RANGES = 50
+_UNGROUPED_FILES = 3
 _MALFORMED = (ValueError, OverflowError, InvalidTypeError, ValidationError, csv.Error, sqlite3.Error)
 
 
@@ -36,9 +40,30 @@ class Diagnostic:
     def __str__(self) -> str:
         if not self.rows:
             return f"{self.path}: {self.reason}"
-        listed = ", ".join(f"{lines[0]}-{lines[-1]}" if len(lines) > 1 else str(lines[0]) for lines in self.lines)
+        ranges = ", ".join(f"{lines[0]}-{lines[-1]}" if len(lines) > 1 else str(lines[0]) for lines in self.lines)
         more = f" and {self.unlisted:,} more" if self.unlisted else ""
-        return f"{self.path}, {'line' if listed.isdigit() else 'lines'} {listed}{more}: {self.reason}"
+        return f"{self.path}, {'line' if ranges.isdigit() else 'lines'} {ranges}{more}: {self.reason}"
+
+
+def report_lines(diagnostics: Iterable[Diagnostic]) -> list[str]:
+    """A line for each diagnostic, or one for all the files with a reason that many share."""
+    by_reason: defaultdict[tuple[str, str], list[Diagnostic]] = defaultdict(list)
+    for diagnostic in diagnostics:
+        by_reason[diagnostic.reason, diagnostic.path.anchor].append(diagnostic)  # Two drives share no folder.
+    lines = []
+    for (reason, _), same in by_reason.items():
+        if len(same) <= _UNGROUPED_FILES:
+            lines += [f"{_rows_of(one.rows)}{one}" for one in same]
+            continue
+        folder = os.path.commonpath([one.path.parent for one in same])
+        names = listed([str(one.path.relative_to(folder)) for one in same], _UNGROUPED_FILES)
+        rows = _rows_of(sum(one.rows for one in same))
+        lines.append(f"{rows}{len(same):,} files in {folder} ({names}): {reason}")
+    return lines
+
+
+def _rows_of(count: int) -> str:
+    return f"{counted(count, 'row')} of " if count else ""
 
 
 class Diagnostics:
