@@ -14,7 +14,7 @@ from resultstore.importers.parsers.files import TORN
 from resultstore.importers.parsers.runs import Bookmark, Run
 
 # Raise this when a reader's output or saved state changes. Imported runs are then compared in full once more.
-_READERS_VERSION = 3
+_READERS_VERSION = 4
 
 
 class Identity(NamedTuple):

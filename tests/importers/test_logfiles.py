@@ -129,3 +129,33 @@ def test_runs_that_shared_an_output_folder_stay_apart(store, write):
     checkpoint(write, 3, 1)
     report = store.import_logs("logs")
     assert (report.new_trials, report.new_results, report.notes) == (1, 1, [])
+
+
+STEPS = {
+    "llama-factory": ([{"current_steps": 10 * n, "epoch": n / 2} for n in (1, 2, 3, 4)], [10, 20, 30, 40]),
+    "fractions": ([{"epoch": n / 2} for n in (1, 2, 3, 4)], [1, 2, 3, 4]),
+    "fractions from 0": ([{"epoch": epoch} for epoch in (0.0, 0.0, 0.5, 1.0)], [1, 2, 3, 4]),
+    "fractions from 1": ([{"epoch": n / 2} for n in (2, 3, 4, 5)], [1, 2, 3, 4]),
+    "fractions above a count": ([{"epoch": n / 2, "steps": 8 * n} for n in (1, 2, 3, 4)], [8, 16, 24, 32]),
+    "late epoch": ([{}, {}, {}, {"epoch": 1}], [1, 2, 3, 4]),
+    "settings first": ([{"lr": 0.1, "epochs": 9}, {"step": 0}, {"step": 5}, {"step": 9}], [0, 0, 5, 9]),
+    "evaluation first": ([{"acc": 0.1}, {"step": -1}, {"step": 5}, {"step": 9}], [-1, -1, 5, 9]),
+}
+
+
+@pytest.mark.parametrize("case", STEPS)
+@pytest.mark.parametrize("first", [1, 2, 3, 4])
+def test_one_column_is_the_step_of_a_whole_file_however_it_grows(store, write, case, first):
+    rows, steps = STEPS[case]
+    rows = [row | {"loss": at} for at, row in enumerate(rows)]
+    store.import_logs(write("a.jsonl", rows[:first]))
+    early = store.progress().sort_values("loss")["step"].tolist()
+    store.import_logs(write("a.jsonl", rows[first:], "a"))
+    progress = store.progress().sort_values("loss")
+    assert (len(store.attempts()), progress["step"].tolist()) == (1, early + steps[first:])
+    assert early == steps[:first] or (first < 3 and case in ("fractions from 0", "settings first", "evaluation first"))
+
+
+def test_column_that_cannot_be_the_step_is_named(store, write):
+    (note,) = store.import_logs(write("a.csv", "epoch,loss\n0.5,3\n1,2\n")).notes
+    assert note.reason.startswith("'epoch' has fractions")
