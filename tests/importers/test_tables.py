@@ -60,7 +60,8 @@ def test_table_reads_the_same_however_it_was_saved(store, write):
     ("text", "line", "cause"),
     [
         (f"{HEADER}\n-,(nats),-,\n{BODY}", 2, "units"),
-        (CLEAN + "Total,1.27,3601200,\n", 5, "'epoch' is text"),
+        (CLEAN + "Total,1.27,3601200,\n", 5, "totals"),
+        (CLEAN + "best,-0.25,,\n", 5, "'epoch' is text"),
         (CLEAN + "3,0.1", 5, "cut off"),
         (CLEAN + '3,0.1,5,"tra', 5, "cut off"),
         (CLEAN + "3,0.9,0.1,5,train\n", 5, "wider than the header's 4 columns"),
@@ -180,3 +181,53 @@ def test_reason_that_many_files_share_is_one_line_of_the_report(store, write):
     assert (len(lines), len(report.skipped), len(report.notes)) == (5, 70, 4)
     assert files.startswith(line)
     assert rows.startswith("Skipped 8 rows of 4 files in ") and note.startswith("Note on 4 files in ")
+
+
+MODELS = "model,acc,seconds,layers\na,0.91,10,4\nb,0.82,30,4\nc,0.75,60,4\n"
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        *("Total,2.48,100,12", "TOTAL,,101,", "Grand total:,,,", "sum,2.48,100,12", "Average,0.83,33,4"),
+        *("MEAN,0.8266666666666667,33.333333333333336,4", "mean,0.827,33.3,4\nstd,0.08,25.2,0"),
+    ],
+)
+def test_last_rows_that_sum_up_several_runs_are_skipped_and_reported(store, write, end):
+    path = write("all.csv", f"{MODELS}{end}\n")
+    for _ in range(2):
+        (skipped,) = store.import_logs(path).skipped
+        assert (skipped.lines, "totals" in skipped.reason) == ([range(5, 6 + end.count("\n"))], True)
+        assert list(store.progress()["trial"]) == ["model=a", "model=b", "model=c"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("all.csv", "task,model,acc\nx,a,1\nx,b,2\nTotal,,3\n"),
+        ("all.csv", "task,model,acc\nx,a,1\nx,b,2\nx,Average,1.5\n"),
+        ("all.csv", "epoch,model,acc\n0,a,1\n1,a,2\n,Total,3\n"),
+        ("all.csv", "model,acc\na,1\nmean,2\nMean,1.5\n"),
+        ("all.csv", "task,acc\nx,1\ny,2\nTotal,3\n"),
+        ("all.jsonl", [{"run": "a", "acc": 1}, {"run": "b", "acc": 2}, {"run": "Total", "acc": 3}]),
+    ],
+)
+def test_row_of_totals_joins_no_run_wherever_its_name_stands(store, write, name, content):
+    assert len(store.import_logs(write(name, content)).skipped) == 1
+    assert list(store.progress()["acc"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MODELS + "mean,0.5,1,4\n",
+        MODELS + "mean,0.83,1,4\n",
+        MODELS + "mean,0.83,33,4\nd,0.7,5,4\n",
+        "method,acc\nmax,0.81\nmean,0.85\nsum,0.8\n",
+        "model,step,acc\na,0,1\na,1,3\ntotal,0,2\ntotal,1,2\n",
+        "phase,loss,seconds\ntrain,0.5,\ntotal,,60\n",
+    ],
+)
+def test_run_that_is_named_like_a_total_is_kept(store, write, text):
+    report = store.import_logs(write("all.csv", text))
+    assert (report.skipped, report.results) == ([], text.count("\n") - 1)

@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from resultstore.importers.parsers.records import STEP_KEYS, plain_name, rows_of
 from resultstore.importers.parsers.runs import Bookmark, Folder, Row, Run
 from resultstore.importers.parsers.several_runs import split
 from resultstore.importers.parsers.tables import Record, RecordReader, Table
+from resultstore.importers.parsers.totals import without_totals
 
 LOOKS_FOR = "CSV, TSV and JSON Lines files; progress.txt; log.txt with boxed tables"
 
@@ -42,8 +44,8 @@ def _table_records(path: Path, diagnostics: Diagnostics, bookmark: Bookmark) -> 
 
 # From the most exact: JSON says which values are text, and an ASCII table rounds.
 _JSON_LINES, _TABLE, _ASCII_TABLES = _KINDS = (
-    _Kind("JSON Lines", json_records),
-    _Kind("table", _table_records),
+    _Kind("JSON Lines", partial(without_totals, json_records)),
+    _Kind("table", partial(without_totals, _table_records)),
     _Kind("boxed tables", ascii_table_records),
 )
 

@@ -15,6 +15,7 @@ MAX_RUNS, MAX_BYTES = 10_000, 128 * 2**20
 _NAMING = ("run_name", "run", "run_id", "trial_name", "trial", "trial_id")
 # One run can vary these too, as with a seed for each episode. Then its steps do not repeat.
 _DESCRIBING = ("experiment", "exp_name", "model", "model_name", "method", "algorithm", "algo", "seed", "fold")
+LABELS = (*_NAMING, *_DESCRIBING)
 
 _Label = tuple[str, ...]
 
@@ -25,7 +26,7 @@ def split(run: Run, records: RecordReader, diagnostics: Diagnostics) -> list[Run
     _, first = next(records(path, Diagnostics(), Bookmark()), (0, {}))
     by_name = {plain_name(key): key for key, value in first.items() if not isinstance(value, dict | list)}
     step_key = next((by_name[name] for name in STEP_KEYS if name in by_name), None)
-    columns = [by_name[name] for name in (*_NAMING, *_DESCRIBING) if name in by_name]
+    columns = [by_name[name] for name in LABELS if name in by_name]
     if not columns:
         return [run]
     labels: dict[_Label, Any] = {}
