@@ -46,7 +46,8 @@ class NoSuchPathError(StoreNotFoundError, InvalidValueError):
 
 def _finders(cleanup: ExitStack) -> list[Finder]:
     by_tables = {mlflow.TABLES: mlflow.database_runs, optuna.TABLES: optuna.database_runs}
-    by_tables[trackio.TABLES] = trackio.database_runs  # Last, since MLflow has its one table too.
+    of_trackio = trackio.Finder(cleanup)
+    by_tables[trackio.TABLES] = of_trackio.database_runs  # Last, since MLflow has its one table too.
     return [
         runfiles.Finder(),
         folders.find,
@@ -55,6 +56,7 @@ def _finders(cleanup: ExitStack) -> list[Finder]:
         mmengine.find,
         partial(mlflow.find, {}),
         partial(databases.find, by_tables, cleanup),
+        of_trackio.inbox_runs,
         trial_folders.Finder(),
         huggingface.find,
         exports.find,

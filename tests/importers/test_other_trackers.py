@@ -142,6 +142,48 @@ def test_trackio_file_without_ids_or_configs_is_read(store, write):
     assert list(store.results("a", "p")) == [{"x": 1}]
 
 
+def inbox_record(step, kind="metric", **fields):
+    record = {"v": 1, "kind": kind, "project": "fa.ces", "run": "three", "run_id": "3c", "metrics": {"loss": step}}
+    return record | {"step": step, "timestamp": f"2027-01-01T00:00:0{step}+00:00", "log_id": f"{kind}{step}"} | fields
+
+
+@pytest.mark.parametrize("path", ["", "inbox", "inbox/b", "inbox/b/00000000.jsonl"])
+def test_trackio_inbox_gives_its_runs(store, write, path):
+    trace, picture = {"_type": "trackio.trace"}, {"_type": "trackio.image", "file_path": "faces/a.png"}
+    write("media/faces/a.png", b"picture")
+    write("inbox/b/00000000.jsonl", [inbox_record(0, config={"lr": 0.1, "_Group": "g"}), inbox_record(1, v=2)])
+    write("inbox/b/00000001.jsonl", [inbox_record(1, "system_metric"), inbox_record(1, "alert", title="Slow")])
+    write("inbox/a/00000000.jsonl", [inbox_record(2, metrics={"loss": "NaN", "t": trace, "ts": [trace], "i": picture})])
+    write("inbox/a/00000001.jsonl", '{"v": 1, "kin')
+    report = store.import_logs(f"logs/{path}")
+    assert ([(run.experiment, run.trial) for run in report.runs], len(report.skipped)) == ([("faces", "three")], 2)
+    assert (store.trial("three").config, store.trial("three").tags) == ({"lr": 0.1}, {"group": "g"})
+    first, last = store.results("three")
+    assert (last.pop("i").read(), exact([first, last])) == (b"picture", exact([{"loss": 0}, {"loss": math.nan}]))
+    assert (list(store.messages()["message"]), len(store.system())) == (["Slow"], 1)
+
+
+@pytest.mark.parametrize("path", ["", "faces.db", "inbox"])
+def test_trackio_run_comes_once_and_whole_as_its_inbox_moves_into_the_database(store, sample, write, path):
+    folder = sample("trackio")
+    writers = {"b": inbox_record(0, config={"lr": 1}), "c": inbox_record(1), "a": inbox_record(2)}
+    files = {name: write(f"trackio/inbox/{name}/00000000.jsonl", [record]) for name, record in writers.items()}
+    store.import_logs(folder)
+    execute(folder / "faces.db", (folder / "faces.sql").read_text())
+    execute(folder / "faces.db", """INSERT INTO configs VALUES (9, '3c', 'three', '{"lr": 1}', '2027-02-01')""")
+    write("trackio/inbox/d/00000000.jsonl", [inbox_record(3)])
+    for name, record in sorted(writers.items()):
+        values = *map(record.get, ("run_id", "timestamp", "run", "step")), json.dumps(record["metrics"])
+        execute(
+            folder / "faces.db", f"INSERT INTO metrics VALUES (NULL, {str(values)[1:-1]}, '{record['log_id']}', '')"
+        )
+        for _ in range(2):
+            assert store.import_logs(folder / path).skipped == []
+            assert curve(store, "loss", "three") == [[step, step] for step in range(4)]
+            files[name].unlink(missing_ok=True)
+    assert sorted(store.trials()["trial"]) == (["three"] if path == "inbox" else ["one", "three", "two"])
+
+
 def test_mmengine_run_is_one_attempt_with_validation_at_the_step_of_training(store, sample):
     (run,) = (sample("mmengine") / "net").iterdir()
     marker = run / "ran"

@@ -40,13 +40,17 @@ def find(
                     diagnostics.skip(path, "is a store. Bring it in with `resultstore merge`.")
                 continue
             if not tables or any(marks <= tables for marks in readers):
-                conn = cleanup.enter_context(closing(_open(path, cleanup)))
+                conn = opened(path, cleanup)
                 tables = _tables(conn, path)
             reader = next((reader for marks, reader in readers.items() if marks <= tables), None)
             if reader is None:
                 raise BadFileError(path, UNKNOWN)
             runs += reader(conn, path, diagnostics)
     return runs
+
+
+def opened(path: Path, cleanup: ExitStack) -> sqlite3.Connection:
+    return cleanup.enter_context(closing(_open(path, cleanup)))
 
 
 def columns(row: Mapping[str, Any], **types: Any) -> list[Any]:
