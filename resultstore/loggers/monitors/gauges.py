@@ -1,4 +1,4 @@
-"""Read the machine: this process with its children, the host, a disk, and NVIDIA's GPUs."""
+"""Read the machine: this process with its children, its job, the host, a disk, and NVIDIA's GPUs."""
 
 import functools
 import glob
@@ -11,6 +11,8 @@ from typing import Any
 
 import psutil
 import pynvml
+
+from resultstore.loggers.monitors.cgroups import Job
 
 Sample = dict[str, float]
 
@@ -26,6 +28,7 @@ class Gauges:
         self._own, self._at = cpu_seconds, since
         self._children: dict[psutil.Process, float] | None = None
         self._latest: Sample | None = None
+        self._job = Job()
 
     def read(self, fresh_for: float) -> Sample:
         """Many open loggers share one reading, while it is younger than `fresh_for` seconds."""
@@ -35,7 +38,7 @@ class Gauges:
 
     def _read(self) -> Sample:
         sample: Sample = {}
-        for gauge in (self._of_process, self._of_host):
+        for gauge in (self._of_process, self._of_host, self._of_job):
             with suppress(psutil.Error, OSError):
                 sample |= gauge()
         for index, handle in _gpus().items():
@@ -62,6 +65,9 @@ class Gauges:
         sample = {"host/memory_bytes": float(memory.total - memory.available), "host/memory_percent": memory.percent}
         # psutil keeps each thread's previous reading apart, so this disturbs no call of the user's.
         return sample | {"host/cpu_percent": psutil.cpu_percent(_FIRST_LOAD_SECONDS if self._latest is None else None)}
+
+    def _of_job(self) -> Sample:
+        return self._job.read(psutil.virtual_memory().total, psutil.cpu_count() or 1)
 
 
 def of_disk(folder: Path) -> Sample:
@@ -105,12 +111,9 @@ def _of_gpu(handle: Any) -> Sample:
     with suppress(pynvml.NVMLError):
         sample["load_percent"] = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
     with suppress(pynvml.NVMLError):
-        memory = _first_that_works(
-            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
-            # Before driver 510, what the driver reserves counts as used.
-            lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
-        )
-        sample |= {"memory_bytes": memory.used, "memory_percent": round(100 * memory.used / max(memory.total, 1), 1)}
+        memories = list(map(_memory, _mig_slices(handle) or [handle]))
+        used, total = sum(one.used for one in memories), sum(one.total for one in memories)
+        sample |= {"memory_bytes": used, "memory_percent": round(100 * used / max(total, 1), 1)}
     with suppress(pynvml.NVMLError):
         sample["power_watts"] = pynvml.nvmlDeviceGetPowerUsage(handle) / 1000
     with suppress(pynvml.NVMLError):
@@ -119,6 +122,31 @@ def _of_gpu(handle: Any) -> Sample:
             lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
         )
     return sample
+
+
+def _memory(handle: Any) -> Any:
+    return _first_that_works(
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2),
+        # Before driver 510, what the driver reserves counts as used.
+        lambda: pynvml.nvmlDeviceGetMemoryInfo(handle),
+    )
+
+
+def _mig_slices(handle: Any) -> list[Any]:
+    """Those that `CUDA_VISIBLE_DEVICES` names, else all that are visible."""
+    given = (name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
+    names = tuple(name for name in given if name.startswith("MIG-"))
+    visible, named = {}, {}  # By GPU instance, whose compute instances share its memory.
+    with suppress(pynvml.NVMLError):
+        if pynvml.nvmlDeviceGetMigMode(handle)[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+            for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+                with suppress(pynvml.NVMLError):
+                    device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+                    instance = pynvml.nvmlDeviceGetGpuInstanceId(device)
+                    visible[instance] = device
+                    if pynvml.nvmlDeviceGetUUID(device).startswith(names):
+                        named[instance] = device
+    return list((named or visible).values())
 
 
 def _first_that_works(newer: Callable[[], Any], older: Callable[[], Any]) -> Any:

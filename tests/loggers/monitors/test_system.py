@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import psutil
 import pynvml
@@ -11,7 +12,7 @@ import pytest
 
 from resultstore import SQLLogger, Store
 from resultstore.errors import InvalidValueError
-from resultstore.loggers.monitors import gauges, system
+from resultstore.loggers.monitors import cgroups, gauges, system
 from tests.support import run_python, wait_until
 
 OF_ANY_MACHINE = {
@@ -51,6 +52,60 @@ class Driver:
             return self._errors.get((name, self._gpu), self._errors.get(name, pynvml.NVML_SUCCESS))
 
         return call
+
+
+class SlicedDriver(Driver):
+    """GPU 1 is in MIG mode, and hides its own memory. A slice is a GPU instance, a UUID and its used GiB of 10."""
+
+    def __init__(self, slices):
+        super().__init__({(f"nvmlDeviceGetMemoryInfo{end}", 1): pynvml.NVML_ERROR_NO_PERMISSION for end in ("", "_v2")})
+        self._slices = slices
+
+    def __getattr__(self, name):
+        of_whole = super().__getattr__(name)
+
+        def call(*arguments):
+            if not name.startswith("nvmlDeviceGet") or "HandleByIndex_v2" in name or len(arguments) < 2:
+                return of_whole(*arguments)
+            number = pynvml.cast(arguments[0], pynvml.c_void_p).value
+            if name == "nvmlDeviceGetMigMode":
+                arguments[1]._obj.value = int(number == 2)
+            elif name == "nvmlDeviceGetMaxMigDeviceCount":
+                arguments[1]._obj.value = 7
+            elif name == "nvmlDeviceGetMigDeviceHandleByIndex":
+                if arguments[1].value not in self._slices:
+                    return pynvml.NVML_ERROR_NOT_FOUND
+                pynvml.c_void_p.from_buffer(arguments[2]._obj).value = 100 + arguments[1].value
+            elif number < 100:
+                return of_whole(*arguments)
+            elif name == "nvmlDeviceGetGpuInstanceId":
+                arguments[1]._obj.value = self._slices[number - 100][0]
+            elif name == "nvmlDeviceGetUUID":
+                arguments[1].value = self._slices[number - 100][1].encode()
+            else:
+                arguments[1]._obj.used, arguments[1]._obj.total = self._slices[number - 100][2] * GIB, 10 * GIB
+            return pynvml.NVML_SUCCESS
+
+        return call
+
+
+@pytest.fixture(autouse=True)
+def cgroup(tmp_path, monkeypatch):
+    """Puts the process into groups with these files, on a host of 64 cores and 512 GiB. By default it is in none."""
+    monkeypatch.setattr(cgroups, "_PROC", tmp_path / "proc")
+
+    def make(own, mounts, files):
+        memory = psutil.virtual_memory()._replace(total=512 * GIB)
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+        monkeypatch.setattr(psutil, "cpu_count", lambda: 64)
+        folder = str(tmp_path / "c groups").replace("\\", "\\134").replace(" ", "\\040")
+        lines = [f"1 1 0:1 {root} {folder}/{name} rw shared:9 - {kind}\n" for root, name, kind in mounts]
+        texts = {"proc/cgroup": own, "proc/mountinfo": "".join(["1 1 0:1 / / rw - ext4 /dev/a rw\n", *lines])}
+        for name, text in (texts | {f"c groups/{name}": text for name, text in files.items()}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return make
 
 
 @pytest.fixture
@@ -111,6 +166,85 @@ def test_what_a_gpu_cannot_tell_or_a_denied_gpu_costs_only_those_keys(sampled):
 @pytest.mark.parametrize("error", [pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH])
 def test_driver_that_does_not_start_is_as_none(sampled, error):
     assert sampled(Driver({"nvmlInitWithFlags": error})).keys() == OF_ANY_MACHINE
+
+
+@pytest.mark.parametrize(("visible", "used", "percent"), [("MIG-b2", 6, 60), ("0, MIG-a", 2, 20), ("1", 8, 40)])
+def test_gpu_under_mig_has_the_memory_of_the_jobs_slices(sampled, monkeypatch, visible, used, percent):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    sample = sampled(SlicedDriver({0: (1, "MIG-a1", 2), 2: (5, "MIG-b2", 6), 3: (5, "MIG-c3", 6)}))
+    assert (sample["gpu/1/memory_bytes"], sample["gpu/1/memory_percent"]) == (used * GIB, percent)
+    assert (sample["gpu/0/memory_bytes"], sample["gpu/1/power_watts"]) == (20 * GIB, 250.5)
+
+
+def v2(group, limit):
+    files = {"memory.max": limit, "memory.current": 3 * GIB, "memory.stat": f"anon 1\ninactive_file {GIB}"}
+    return {f"{group}/{name}": text for name, text in files.items()}
+
+
+def v1(group, limit):
+    files = {"limit_in_bytes": limit, "usage_in_bytes": 3 * GIB, "stat": f"inactive_file 0\ntotal_inactive_file {GIB}"}
+    return {f"{group}/memory.{name}": text for name, text in files.items()}
+
+
+UNIFIED, NO_LIMIT = [("/", "", "cgroup2 cgroup2 rw")], 2**63 - 4096
+JOBS = {
+    "container, v2": ("0::/", UNIFIED, v2(".", 8 * GIB) | {"cpu.max": "200000 100000"}, "cpu.stat"),
+    "slurm, v2": (
+        "0::/slurm/job/step/task",
+        UNIFIED,
+        {"cpuset.cpus.effective": "0-63", "slurm/job/cpu.max": "max 100000"}
+        | dict.fromkeys(["slurm/job/cpuset.cpus.effective", "slurm/job/step/cpuset.cpus.effective"], "3,35")
+        | v2("slurm", 400 * GIB)
+        | v2("slurm/job", 8 * GIB)
+        | {"slurm/job/step/memory.max": 8 * GIB, "slurm/job/step/task/memory.max": "max"},
+        "slurm/job/cpu.stat",
+    ),
+    "container, v1": (
+        "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n0::/",
+        [("/docker/a", "m", "cgroup cgroup ro,memory"), ("/docker/a", "c", "cgroup cgroup ro,cpu,cpuacct"), *UNIFIED],
+        v1("m", 8 * GIB) | {"c/cpu.cfs_quota_us": 200_000, "c/cpu.cfs_period_us": 100_000},
+        "c/cpuacct.usage",
+    ),
+    "slurm, v1": (
+        "4:memory:/job/task\n3:cpuset:/job\n2:cpu,cpuacct:/job/task",
+        [("/", name, f"cgroup cgroup rw,{name}") for name in ("memory", "cpuset", "cpu,cpuacct")],
+        v1("memory/job", 8 * GIB)
+        | v1("memory/job/task", NO_LIMIT)
+        | {"cpuset/job/cpuset.cpus": "4-5", "cpu,cpuacct/cpu.cfs_quota_us": -1, "cpu,cpuacct/cpu.cfs_period_us": 100},
+        "cpu,cpuacct/job/cpuacct.usage",
+    ),
+}
+
+
+def of_job(sample):
+    return {key.removeprefix("job/"): value for key, value in sample.items() if key.startswith("job/")}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_job_in_a_cgroup_has_its_own_limits_and_use(sampled, cgroup, monkeypatch, job):
+    own, mounts, files, usage = JOBS[job]
+    cgroup(own, mounts, files)
+    limits = {"memory_limit_bytes": 8 * GIB, "memory_bytes": 2 * GIB, "memory_percent": 25, "cpu_limit_cores": 2}
+    assert of_job(sampled()) == limits
+    monkeypatch.setattr(cgroups, "time", SimpleNamespace(monotonic=iter([100, 110]).__next__))
+    reader = gauges.Gauges(0, 0)
+    for seconds, load in ((50, {}), (65, {"cpu_percent": 75})):
+        cgroup(own, mounts, {usage: f"usage_usec {seconds * 10**6}" if "stat" in usage else seconds * 10**9})
+        assert of_job(reader.read(0)) == limits | load
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/a", v2("a", "max") | {"a/cpu.max": "max 100000", "a/cpuset.cpus.effective": "0-63"}),
+        ("0::/a", v2("a", 1024 * GIB) | {"a/cpu.max": "", "a/cpuset.cpus.effective": ""}),
+        ("0::/../elsewhere", v2(".", 8 * GIB)),
+        ("nonsense", {}),
+    ],
+)
+def test_cgroup_with_no_limit_below_the_hosts_adds_no_keys(sampled, cgroup, own, files):
+    cgroup(own, UNIFIED, files)
+    assert sampled().keys() == OF_ANY_MACHINE
 
 
 def test_memory_and_cpu_of_children_are_counted():
