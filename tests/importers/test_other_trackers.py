@@ -1,13 +1,17 @@
 """Sacred, DVCLive, Trackio and MMEngine, from files that they wrote."""
 
+import base64
 import json
 import math
 import sqlite3
+import zlib
 from contextlib import closing
 from datetime import datetime
 
+import numpy as np
 import pytest
 
+from resultstore.importers.parsers import jsonpickles
 from resultstore.importers.parsers.markdown_config import table_config
 from tests.support import exact
 
@@ -56,6 +60,99 @@ def test_sacred_artifact_outside_its_folder_is_left_out(store, sample):
     (run / "run.json").write_text((run / "run.json").read_text().replace("model.txt", "../2/config.json"))
     assert "outside the run's folder" in str(store.import_logs(run))
     assert store.attachments().empty
+
+
+def scalar(value):
+    return {"py/object": "numpy.float64", "dtype": "float64", "value": value}
+
+
+def packed(array, **fields):
+    values = base64.b64encode(zlib.compress(array.tobytes("A"))).decode()
+    about = {"dtype": array.dtype.name, "byteorder": array.dtype.str[0], "shape": array.shape, "values": values}
+    return {"py/object": "numpy.ndarray"} | about | fields
+
+
+def view(base, **fields):
+    return {"py/object": "numpy.ndarray", "dtype": "float64", "base": base, "shape": [20]} | fields
+
+
+@pytest.fixture
+def with_info(store, sample):
+    """The report and the last result of a Sacred run that has this `info`."""
+
+    def imported(info, version="0.8.7"):
+        run = sample("sacred") / "1"
+        (run / "info.json").write_text(json.dumps(info, sort_keys=True, indent=2))
+        (run / "run.json").write_text((run / "run.json").read_text().replace("==0.8.7", f"=={version}"))
+        report = store.import_logs(run)
+        *_, last = store.results("1")
+        return report, {key.removeprefix("info/"): value for key, value in last.items() if key.startswith("info/")}
+
+    return imported
+
+
+TWENTY, GRID = np.arange(20.0), np.arange(18, dtype=">i2").reshape(3, 6)
+
+
+@pytest.mark.parametrize(
+    ("info", "values"),
+    [
+        ({"a": {"py/id": 1}, "z": [3, 4]}, {"a": [3, 4], "z": [3, 4]}),
+        ({"a": [scalar(1.0), scalar(2.0), {"py/id": 2}]}, {"a": [1, 2, 1]}),
+        ({"a": {"py/tuple": [[1], [2]]}, "b": {"py/id": 2}}, {"a": [[1], [2]], "b": [2]}),
+        ({"a": {"json://1": 0.5, 'json://{"py/tuple": [1, 2]}': 3}}, {"a/1": 0.5, "a/(1, 2)": 3}),
+        ({"a": packed(np.asfortranarray(GRID), order="F")}, {"a": GRID.tolist()}),
+        ({"a": view(packed(TWENTY), shape=[4, 5])}, {"a": TWENTY.reshape(4, 5).tolist()}),
+        (
+            {"a": view({"py/id": 1}, offset=152, strides=[-8]), "b": packed(TWENTY)},
+            {"a": TWENTY[::-1].tolist(), "b": TWENTY.tolist()},
+        ),
+    ],
+)
+def test_sacred_repeats_packed_arrays_and_keys_that_are_no_text_give_their_values(with_info, info, values):
+    report, found = with_info(info)
+    assert (found, report.skipped, report.notes) == (values, [], [])
+
+
+@pytest.mark.parametrize(("version", "first"), [("0.8.7", 1), ("0.8.2", 0)])
+def test_sacred_curves_that_share_steps_or_repeat_a_point_are_whole(store, with_info, version, first):
+    """Logged in the order z, z_T, best, best_T."""
+    info = {"z": [0.1, 0.2, 0.3], "z_T": [10, 20, 30], "best_T": {"py/id": first + 1}}
+    report, _ = with_info(info | {"best": [scalar(1.0), scalar(7.0), {"py/id": first + 4}]}, version)
+    assert (curve(store, "best"), report.skipped) == ([[10, 1], [20, 7], [30, 7]], [])
+
+
+def test_sacred_repeat_that_fits_several_points_of_its_curve_is_the_latest_with_a_note(store, with_info):
+    report, _ = with_info({"best": [scalar(1.0), scalar(7.0), {"py/id": 3}], "best_T": [1, 2, 3]})
+    assert curve(store, "best") == [[1, 1], [2, 7], [3, 7]]
+    assert "fits several" in report.notes[0].reason
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ({"py/id": 1}, "does not tell which"),
+        ({"py/id": 0}, "does not tell which"),
+        ({"py/id": 99}, "does not tell which"),
+        (packed(TWENTY, values="AAAA"), "damaged"),
+        (packed(TWENTY, dtype="__import__('os')"), "damaged"),
+        (packed(np.zeros(10**6), shape=[20]), "damaged"),
+        (view(packed(TWENTY), offset=8), "damaged"),
+        (view(packed(TWENTY), offset=-8), "damaged"),
+        (view(packed(TWENTY), shape=[10**5, 10**5], strides=[0, 0]), "past 1,000,000 items"),
+        (packed(np.zeros(0), shape=[10**12, 0]), "past 1,000,000 items"),
+    ],
+)
+def test_sacred_value_that_cannot_be_read_is_reported_and_costs_no_other(with_info, value, cause):
+    report, found = with_info({"a": [1], "b": [2], "c": value})
+    assert (found, [cause in one.reason for one in report.skipped]) == ({"a": [1], "b": [2]}, [True])
+
+
+def test_sacred_repeats_that_multiply_themselves_stop_at_the_limit(store, with_info, monkeypatch):
+    monkeypatch.setattr(jsonpickles, "MAX_ITEMS", 1000)
+    report, found = with_info({"a": [[1], *([{"py/id": level}] * 10 for level in range(2, 30))]})
+    assert (found["a"][1], found["a"][-1], len(curve(store, "loss"))) == ([[1]] * 10, [None] * 10, 3)
+    assert "past 1,000 items" in report.skipped[0].reason
 
 
 def test_dvclive_folder_is_one_trial(store, sample):

@@ -15,6 +15,7 @@ from resultstore.core.values import failure_in, flatten, plain_config, whole_num
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
+from resultstore.importers.parsers.jsonpickles import Decoder
 from resultstore.importers.parsers.key_lists import Entry, rows_by_step
 from resultstore.importers.parsers.rich_values import LeftOutError, attached, inside, or_missing
 from resultstore.importers.parsers.runs import Failure, Folder, Row, Run, iso_time
@@ -26,6 +27,7 @@ _RUN, _CONFIG, _METRICS, _INFO, _OUTPUT = "run.json", "config.json", "metrics.js
 # A script can be interrupted with a status of its own making.
 _STATUSES = {"COMPLETED": TERMINATED, "FAILED": ERROR, "RUNNING": RUNNING, "QUEUED": PENDING}
 _ENTRY_END = re.compile(r"\n  [\]}]")
+_OLD_SACRED = re.compile(r"'sacred==0\.(?:[5-7]|8\.[0-2]\b)")  # These require jsonpickle before 2.
 
 
 class _About(Struct):
@@ -63,12 +65,14 @@ def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
         return []
     folder.take_all()
     about = convert(given, _About)
+    about.result = _decoder(given, path / _RUN, about, diagnostics).plain(given.get("result"))
     sources = [path / name for name in (_METRICS, _INFO) if (path / name).is_file()]
     run: Run = Run("Sacred", path, sources, lambda diagnostics, _: _rows(run, about, diagnostics))
     run.companions = [path / _RUN]
     run.experiment = str(about.experiment.get("name") or run.experiment)
     if (path / _CONFIG).is_file():
-        run.config = plain_config(_unpickled(files.read_config(path / _CONFIG, diagnostics)))
+        config = files.read_config(path / _CONFIG, diagnostics)
+        run.config = plain_config(_decoder(config, path / _CONFIG, about, diagnostics).plain(config))
     run.status = _STATUSES.get(about.status, INTERRUPTED)
     run.started_at, run.ended_at = iso_time(about.start_time), iso_time(about.stop_time)
     run.tags = {"comment": str(about.meta["comment"])} if about.meta.get("comment") else {}
@@ -82,7 +86,7 @@ def find(folder: Folder, diagnostics: Diagnostics) -> list[Run]:
 
 def _rows(run: Run, about: _About, diagnostics: Diagnostics) -> Iterator[Row]:
     at = run.ended_at or iso_time(about.heartbeat) or files.modified_at(run.folder / _RUN)
-    metrics, info = (_entries(run, run.folder / name, diagnostics) for name in (_METRICS, _INFO))
+    metrics, info = (_entries(run, run.folder / name, about, diagnostics) for name in (_METRICS, _INFO))
     series = {}
     for key, given in metrics.items():
         with diagnostics.guarding(run.folder / _METRICS):
@@ -92,7 +96,7 @@ def _rows(run: Run, about: _About, diagnostics: Diagnostics) -> Iterator[Row]:
         curve = _Metric(info.pop(f"{key}_T", []), info.pop(key, []))
         series.setdefault(key, _series(curve, at, run.folder / _INFO, diagnostics))
     info.pop("metrics", None)  # Other observers' ids for the metrics.
-    last = {"result": _unpickled(about.result)} if about.result is not None else {}
+    last = {} if about.result is None or about.result is MISSING else {"result": about.result}
     last |= {"info": info} if info else {}
     for name in about.artifacts:
         if (file := or_missing(partial(attached, run.folder, name), run.folder / _RUN, diagnostics)) is not MISSING:
@@ -120,7 +124,7 @@ def _series(metric: _Metric, at: int, path: Path, diagnostics: Diagnostics) -> l
     return [Entry(place if step is None else step, time, value) for place, (step, time, value) in listed]
 
 
-def _entries(run: Run, path: Path, diagnostics: Diagnostics) -> dict[str, Any]:
+def _entries(run: Run, path: Path, about: _About, diagnostics: Diagnostics) -> dict[str, Any]:
     """Sacred writes the whole file anew at each heartbeat. A file that was cut off gives its whole entries."""
     if not path.is_file():
         return {}
@@ -133,17 +137,9 @@ def _entries(run: Run, path: Path, diagnostics: Diagnostics) -> dict[str, Any]:
         diagnostics.skip(path, files.TORN if is_torn else f"not valid JSON ({error}).")
         end = max((found.end() for found in _ENTRY_END.finditer(text) if is_torn), default=0)
         loaded = json.loads(text[:end] + "}") if end else {}
-    return convert(_unpickled(loaded), dict[str, Any])
+    return convert(_decoder(loaded, path, about, diagnostics).plain(loaded), dict[str, Any])
 
 
-def _unpickled(value: Any) -> Any:
-    """The plain value of what jsonpickle wrote for tuples and NumPy's types. Nothing is imported or called."""
-    if type(value) is list:
-        return list(map(_unpickled, value))
-    if type(value) is not dict:
-        return value
-    is_numpy = str(value.get("py/object")).startswith("numpy.")
-    for key in ("py/tuple", "py/set", *(("value", "values") if is_numpy else ())):
-        if key in value:
-            return _unpickled(value[key])
-    return {key: _unpickled(item) for key, item in value.items()}
+def _decoder(whole: Any, path: Path, about: _About, diagnostics: Diagnostics) -> Decoder:
+    has_jsonpickle_1 = bool(_OLD_SACRED.search(str(about.experiment.get("dependencies"))))
+    return Decoder(whole, path, diagnostics, numbers_dicts=not has_jsonpickle_1)

@@ -98,7 +98,7 @@ def _without_traces(metrics: dict[str, Any]) -> dict[str, Any]:
     def is_trace(value: Any) -> bool:
         return type(value) is dict and value.get("_type") == "trackio.trace"
 
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in metrics.items():
         if type(value) is list and any(map(is_trace, value)):
             kept |= {key: rest} if (rest := [one for one in value if not is_trace(one)]) else {}
