@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,7 +14,6 @@ from resultstore.cli.app import TRANSFER, app, complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
-from resultstore.render.fitting import terminal_width
 from resultstore.store import Store
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ def import_(
         _follow(import_once)
         return
     report = import_once()
-    say(_with_notes_grouped(report) if terminal_width() else str(report))
+    say(str(report))
     if strict and report.skipped:
         complain("error: something was skipped, which --strict makes a failure. The rest was imported.")
         raise typer.Exit(1)
@@ -61,19 +59,6 @@ def _follow(import_once: Callable[[], "ImportReport"]) -> None:
             elif any(run.new_results or run.is_new for run in found.runs):
                 say(str(found))
                 sys.stdout.flush()
-
-
-def _with_notes_grouped(report: "ImportReport") -> str:
-    """The report, with a note that several files share printed once, above their paths."""
-    paths: dict[str, list[str]] = {}
-    for diagnostic in report.notes:
-        if not diagnostic.rows:
-            paths.setdefault(diagnostic.reason, []).append(str(diagnostic.path))
-    shared = {reason: files for reason, files in paths.items() if len(files) > 1}
-    lines = [str(replace(report, notes=[note for note in report.notes if note.rows or note.reason not in shared]))]
-    for reason, files in shared.items():
-        lines += map(printable, [f"Note on each of {len(files)} files: {reason}", *(f"  {path}" for path in files)])
-    return "\n".join(lines)
 
 
 @app.command(rich_help_panel=TRANSFER)

@@ -208,7 +208,7 @@ class StoredRuns:
             new_values(remaining, row.values)
             if not remaining:
                 break
-        return stored if found == hashes else None
+        return stored if all(found.get(key) == hashes[key] for key in hashes.keys() - run.read_anew) else None
 
 
 def _all_renewed(fingerprints: dict[str, Fingerprint]) -> dict[str, Fingerprint] | None:

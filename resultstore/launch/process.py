@@ -21,6 +21,7 @@ from resultstore.core import redirection
 from resultstore.launch import relay
 from resultstore.launch.outcome import Finished
 from resultstore.loggers import supervision
+from resultstore.loggers.monitors.cgroups import kills_for_memory
 
 _PASSED_ON = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
@@ -47,6 +48,7 @@ def run(
             output = stack.enter_context(closing(supervision.Output(pipes)))  # A pipe that nobody has open is emptied.
             identities = [[found.st_dev, found.st_ino] for found in map(os.fstat, streams.values())]
             added = redirection.variables(store, launch._replace(pipes=str(pipes), streams=identities))
+            kills = kills_for_memory()
             process = subprocess.Popen(
                 command,
                 cwd=launch.folder,
@@ -64,6 +66,7 @@ def run(
                 _take_news(news, finished)
             passing.pass_on()
         finished.status, finished.output = process.returncode, _rest_of_output(output, witness)
+        finished.ran_out_of_memory = kills_for_memory() > kills
         _take_news(news, finished)
     return finished
 

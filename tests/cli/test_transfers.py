@@ -62,18 +62,6 @@ def test_export_writes_the_chosen_rows_to_a_file_or_standard_output(url, log):
     assert len(Path("all.csv").read_text().splitlines()) == 5
 
 
-def test_import_gives_a_note_on_many_files_once_on_a_terminal(monkeypatch):
-    for name in "ab":
-        Path("logs", name).mkdir(parents=True)
-        for file in ("progress.txt", "eval.txt"):
-            Path("logs", name, file).write_text("Epoch\tAverageEpRet\n0\t1.5\n1\t2.5\n")
-        Path("logs", name, "config.json").write_text('{"exp_name": "ddpg", "seed": 0}')
-    assert cli("import", "logs").stdout.count("Note on ") == 2
-    monkeypatch.setenv("COLUMNS", "80")
-    printed = cli("import", "logs").stdout
-    assert printed.count("Note on ") == 1 and printed.count("eval.txt\n") == 2
-
-
 @pytest.mark.slow
 @pytest.mark.posix
 def test_import_follows_a_folder_until_ctrl_c(url, write):

@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -296,3 +297,39 @@ def test_run_appended_to_a_table_leaves_the_first_as_it_is(store, write):
     write("all.jsonl", [{"run": "b", "step": 0, "acc": 2}], "a")
     report = store.import_logs("logs")
     assert (report.new_trials, report.new_results, len(store.trials())) == (1, 1, 2)
+
+
+def test_runs_that_share_a_name_are_numbered_and_a_lone_summary_has_no_project(store, write):
+    for number, id in enumerate(("x", "y")):
+        named = field(17, field(1, id) + field(3, "p") + field(8, "same"))
+        write(f"wandb/run-20260101_00000{number}-{id}/run-{id}.wandb", framed(named, history(0, n=number), EXIT))
+    write("wandb/run-20260101_000002-z/files/wandb-summary.json", [{"n": 2}])
+    store.import_logs("logs")
+    found = sorted(store.trials()[["n", "experiment", "trial"]].values.tolist())
+    assert found == [[0, "p", "same"], [1, "p", "same-2"], [2, "uncategorized", "z"]]
+
+
+def test_incremental_table_grows_across_imports_and_media_that_are_gone_are_reported(store, write):
+    def part(number):
+        write(str(Path(RUN).parent / f"files/{number}.json"), {"columns": ["n", "i"], "data": [[number, "Image"]]})
+        paths = [f"wandb-client-artifact://{one}/t.json" for one in range(number + 1)]
+        about = {"_type": "incremental-table-file", "path": f"{number}.json", "artifact_path": paths.pop()}
+        media = field(12, field(4, field(1, "media/images/a.png") + field(2, "AAAA") + field(6, __file__)))
+        artifact = field(8, field(4, "run_table") + media + field(15, str(number)))
+        return artifact, history(number, t=about | {"previous_increments_paths": paths})
+
+    for count in (1, 3):
+        write(RUN, framed(*(record for number in range(count) for record in part(number))))
+        assert "only on W&B's servers" in str(store.import_logs("logs"))
+    tables = [result["t"].load() for result in store.results("abc")]
+    assert [table["n"].tolist() for table in tables] == [[0], [0, 1], [0, 1, 2]] and tables[2]["i"].isna().all()
+
+
+def test_synced_run_that_an_earlier_release_read_by_its_own_steps_stays_one_trial(store, write):
+    logged = [history(0, loss=2, global_step=100), history(1, loss=1, global_step=200), EXIT]
+    write(RUN, framed(*logged))
+    store.import_logs("logs")
+    write(RUN, framed(field(9, field(1, "runs")), *logged))
+    assert store.import_logs("logs").new_results == 0 and len(store.trials()) == 1
+    store.delete("abc"), store.import_logs("logs")
+    assert curve(store, "abc", "loss") == [[100, 2], [200, 1]] and not curve(store, "abc", "global_step")

@@ -97,6 +97,9 @@ class Run:
     driver: dict[str, Any] | None = None
     companions: list[Path] = field(default_factory=list)  # Further files that are opened to read the run.
     head: dict[str, Any] | None = None  # The values that identify a moved run, if not those of the first row.
+    read_anew: set[str] = field(
+        default_factory=set
+    )  # Keys that an earlier release read otherwise, filled with the rows.
     summary: object = None  # For a run that shares its file with others: what changes when its own rows do.
     # These two are set before the first row.
     latest: Row | None = None  # Values that the tool writes over as the run goes on. Each change is a new result.

@@ -66,14 +66,17 @@ class Definitions:
         return found
 
     def with_axes(self, data: Mapping[str, Any], last: Mapping[str, Any], is_flat: bool) -> Mapping[str, Any]:
-        """A key whose x axis is not in the call gets that axis's latest value."""
+        """A key whose x axis is not in the call gets that axis's latest value or, as in W&B, 0."""
         keys = data if is_flat else flatten(data)
-        if not (axes := {self.of(key).axis for key in keys}.difference(keys, [None])):
+        if not (axes := {self.of(key).axis for key in keys}.difference(keys, [None, "_step"])):
             return data
         last = last if last.keys() >= axes else flatten(last)
-        names = (str(axis) if axis in last else str(axis).replace(".", "/") for axis in axes)
-        lacking = {name: last[name] for name in names if name in last and name not in keys}
-        return {**data, **lacking} if lacking else data
+        lacking = {}
+        for axis in map(str, axes):
+            nested = axis.replace(".", "/")
+            if (name := nested if axis not in last and (nested in last or nested in keys) else axis) not in keys:
+                lacking[name] = last.get(name, 0)
+        return {**data, **lacking}
 
     def lack_statistics(self, logged: Iterable[str]) -> bool:
         return any(self.of(key).summary and key not in self._counted for key in logged)

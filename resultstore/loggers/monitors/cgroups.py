@@ -50,6 +50,19 @@ class Job:
         return {"job/cpu_percent": round(100 * (seconds - before[1]) / max(at - before[2], 1e-3) / limit.amount, 1)}
 
 
+def kills_for_memory() -> float:
+    """How many processes the system has killed for lack of memory, in this one's nearest group or else on the host."""
+    with suppress(*_UNREADABLE):
+        hierarchies = _hierarchies()
+        controller, name = ("memory", "memory.oom_control") if "memory" in hierarchies else (_UNIFIED, "memory.events")
+        for folder in hierarchies[controller].values():
+            with suppress(FileNotFoundError):
+                return _statistics(folder / name)["oom_kill"]
+    with suppress(*_UNREADABLE):
+        return _statistics(_PROC.parent / "vmstat")["oom_kill"]
+    return 0
+
+
 def _memory(hierarchies: dict[str, _Groups], host_bytes: int) -> dict[str, float]:
     if groups := hierarchies.get("memory"):
         limit_file, use_file, cache = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"

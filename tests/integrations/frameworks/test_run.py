@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from resultstore import Store
@@ -57,11 +58,19 @@ def both(*command, real=None, **variables):
         return contents(imported), contents(ours)
 
 
+def rounded(value):
+    """W&B writes the 32 bits of an event's number with fewer digits."""
+    try:
+        return str(np.float32(value)) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
 def steps(trial, values=True):
     """Each step's values, or only their keys."""
     results = {step: result for step, result in trial.items() if step != "about"}
     return {
-        step: {key: values and not is_timing(key) and value for key, value in result.items()}
+        step: {key: values and not is_timing(key) and rounded(value) for key, value in result.items()}
         for step, result in results.items()
     }
 

@@ -327,3 +327,16 @@ def test_forked_child_samples_for_its_own_logger_and_not_for_its_parents(url):
     with Store(url) as store:
         sampled = store.sql("SELECT DISTINCT trial, attempt FROM system ORDER BY trial")
     assert sampled.values.tolist() == [["child", 1], ["parent", 1]]
+
+
+@pytest.mark.parametrize(
+    ("own", "mount", "file"),
+    [
+        ("0::/job/task", "cgroup2 none rw", "job/memory.events"),
+        ("4:memory:/job", "cgroup none rw,memory", "job/memory.oom_control"),
+    ],
+)
+def test_kills_for_memory_are_those_of_the_nearest_group_that_counts_them(cgroup, own, mount, file):
+    assert cgroups.kills_for_memory() == 0
+    cgroup(own, [("/", "all", mount)], {f"all/{file}": "oom 9\noom_kill 2", "all/memory.events": "oom_kill 7"})
+    assert cgroups.kills_for_memory() == 2

@@ -154,7 +154,10 @@ def _rows(run: Run, diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Ro
         position = bookmark.position(path)
         if not position.offset:
             state.at, state.has_exited = state.attempts[index].started_at, False
-        yield from _results(path, index, state, diagnostics, offsets)
+        for row in _results(path, index, state, diagnostics, offsets):
+            run.read_anew.update(key for key, value in row.values.items() if getattr(value, "kind", None) == "table")
+            yield row
+        run.read_anew.update(key for key in state.logged if state.own_rows is not None and key.endswith(_WRITERS_STEP))
         position.offset, position.is_exact = offsets.stop, True
     bookmark.kept["wandb"] = to_builtins(state)
     run.system_and_console = lambda _: _system_and_console(ranges, state, bookmark)

@@ -27,8 +27,7 @@ def definition(rng):
 
 def calls(seed):
     """Lines of Python. None goes back to an earlier step, where W&B drops the call and we keep it."""
-    # W&B makes up a 0 for an axis that has no value yet.
-    rng, lines = random.Random(seed), ["run.log({'epoch': 0, 'loss': 1, 'val/f1': 1})"]
+    rng, lines = random.Random(seed), ["run.log({'loss': 1, 'val/f1': 1})"]
     for _ in range(rng.randrange(4, 25)):
         number, key = rng.randrange(99) / 4, rng.choice(["best", "best_step", "loss", "val/f1"])
         kinds = [

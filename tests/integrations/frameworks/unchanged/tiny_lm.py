@@ -5,8 +5,15 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, s
 
 WORDS = ["<pad>", "<eos>", "<unk>", *"abcdefgh"]
 ARGUMENTS = {
-    "output_dir": "out", "run_name": "a", "report_to": "wandb", "use_cpu": True, "bf16": False,
-    "max_steps": 4, "logging_steps": 2, "per_device_train_batch_size": 2, "save_strategy": "no",
+    "output_dir": "out",
+    "run_name": "a",
+    "report_to": "wandb",
+    "use_cpu": True,
+    "bf16": False,
+    "max_steps": 4,
+    "logging_steps": 2,
+    "per_device_train_batch_size": 2,
+    "save_strategy": "no",
 }
 
 set_seed(0)
