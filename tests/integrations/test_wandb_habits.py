@@ -3,6 +3,7 @@
 import os
 import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -81,6 +82,10 @@ def test_defined_summary_decides_rankings_and_survives_a_resume(store, name, sha
         assert summary(run) == 4
         run.define_metric(name, summary="min,mean"), run.log(shape(8))
         assert summary(run) == {"min": 1, "mean": 4}
+
+
+def test_function_that_uses_the_module_can_be_sent_to_a_worker():
+    assert cloudpickle.loads(cloudpickle.dumps(lambda: (wandb, wandb.util)))() == (wandb, wandb.util)
 
 
 def test_resuming_while_a_run_is_open_raises():

@@ -57,7 +57,7 @@ def test_folder_used_again_goes_on_or_starts_afresh_and_a_failure_is_stored():
 def test_value_that_comes_both_ways_is_stored_once(order):
     run(f"""
         writer = SummaryWriter("runs/tb")
-        writer.add_text("about", "before the run")
+        writer.add_text("about", "before the run"), writer.add_scalar("hp_metric", -1)
         for name, step_of, options in ("counted", lambda n: None, {{}}), ("given", int, {{"sync_tensorboard": True}}):
             wandb.init(name=name, **options).log({{"started": 1}}, step=0)
             for step in (10, 20, 30, 40):
@@ -74,7 +74,7 @@ def test_value_that_comes_both_ways_is_stored_once(order):
         assert found.agg(list).to_dict() == {
             **{(name, "own"): [10, 20, 30, 40] for name in ("counted", "given")},
             **{(name, "started"): [0] for name in ("counted", "given")},
-            ("counted", "about"): [0],
+            **{("counted", key): [0] for key in ("about", "hp_metric")},
             ("counted", "loss"): [0, 1, 2],
             ("counted", "tensorboard/loss"): [30],
             ("given", "loss"): [10, 20, 30, 40],

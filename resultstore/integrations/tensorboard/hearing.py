@@ -173,8 +173,8 @@ def _is_logged_already(folder: Path) -> bool:
 
 
 def _is_value(value: Any) -> bool:
-    """Unlike the text and hparams with which a training describes itself."""
-    return value.metadata.plugin_data.plugin_name not in ("text", hparams.PLUGIN)
+    """Unlike the text and hparams with which a training describes itself, and Lightning's placeholder beside them."""
+    return value.tag != "hp_metric" and value.metadata.plugin_data.plugin_name not in ("text", hparams.PLUGIN)
 
 
 @atexit.register

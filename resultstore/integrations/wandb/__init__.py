@@ -250,6 +250,7 @@ modules.define(
         "sdk.artifacts.artifact": {"Artifact": Artifact},
         "sdk.lib": {"RunDisabled": (_disabled := type("RunDisabled", (), {}))},
         "sdk.lib.disabled": {"RunDisabled": _disabled},
+        "sdk.lib.printer": {"new_printer": lambda *_, **__: SimpleNamespace(display=termlog)},
         "sdk.lib.runid": {"generate_id": generate_id},
         "sdk.lib.config_util": {"ConfigError": errors.ConfigError},
         "sdk.data_types.base_types.wb_value": _TYPES,
@@ -266,6 +267,10 @@ wandb_sdk = globals()["sdk"]
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"resultstore's stand-in for wandb has no {name!r}. {_INSTEAD.get(name, '')}".strip())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib and Ray pickle a function with the modules that it uses."""
+        return importlib.import_module, (__name__,)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Many scripts say `wandb.config = {...}`, and mean it to be stored."""

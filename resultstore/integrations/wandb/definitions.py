@@ -41,15 +41,18 @@ class Definitions:
         self._statistics: dict[str, Statistics] = {}
         self.has_axes = self.has_summaries = False
         self._counted: set[str] = set()
+        self.overridden: set[str] = set()  # The keys that the script has set in the summary since it logged them.
         self._by_name: dict[str, Definition] = {}
         self._by_key: dict[str, Definition] = {}
 
     def define(self, name: str, axis: str | None, summary: Iterable[str], overwrite: bool) -> None:
-        earlier = Definition() if overwrite else self._by_name.get(key_of(name), Definition())
-        self._by_name[key_of(name)] = Definition(
-            (axis and key_of(axis)) or earlier.axis, earlier.summary.union(summary)
-        )
-        self._by_key.clear()
+        """A key that has been logged adds to what a pattern gave it."""
+        name, axis = key_of(name), key_of(axis or "")
+        earlier = self._by_name.get(name) or self._by_key.get(name) or self._by_key.get(name.replace(".", "/"))
+        earlier = Definition() if overwrite or not earlier else earlier
+        self._by_name[name] = Definition(axis or earlier.axis, earlier.summary.union(summary))
+        seen, self._by_key = self._by_key, {}
+        self._by_key = {key: self.of(key) for key in seen}
         self.has_axes = any(one.axis for one in self._by_name.values())
         self.has_summaries = any(one.summary for one in self._by_name.values())
 
@@ -90,6 +93,7 @@ class Definitions:
         for key, value in flat.items():
             if self.of(key).summary and type(value) in (int, float) and not math.isnan(value):
                 self._counted.add(key)
+                self.overridden.discard(key)
                 if key in self._statistics:
                     self._statistics[key].add(value)
                 else:
@@ -97,9 +101,7 @@ class Definitions:
 
     def summary_of(self, key: str) -> dict[str, Any] | None:
         """None where the summary has the key's last value."""
-        wanted = [name for name in STATISTICS if name in self.of(key).summary]
-        return (
-            {name: getattr(self._statistics[key], name) for name in wanted}
-            if wanted and key in self._statistics
-            else None
-        )
+        if key in self.overridden or key not in self._statistics:
+            return None
+        wanted = self.of(key).summary
+        return {name: getattr(self._statistics[key], name) for name in STATISTICS if name in wanted} or None

@@ -1,6 +1,7 @@
 """W&B's inner modules, which libraries import from, and the stand-in's place in `sys.modules` as `wandb`."""
 
 import importlib
+import operator
 import sys
 from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
@@ -48,6 +49,9 @@ class _Inner(ModuleType):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         vars(self).update(__path__=[], __spec__=ModuleSpec(name, None, is_package=True), _later={})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.attrgetter(self.__name__.removeprefix(f"{NAME}.")), (sys.modules[str(__package__)],)
 
     def __getattr__(self, name: str) -> Any:
         if module := vars(self)["_later"].get(name):

@@ -69,7 +69,7 @@ class Run:
         self._hooks: dict[int, list[Any]] = {}
         self._given = dict(config)  # The part of the config that this launch has given.
         self.config = Config({}, self._configure, self._before_config, self._note_lending)
-        self.summary = Summary(self._last, self._summarize, self._statistics_of)
+        self.summary = Summary(self._last, self._summarize, self._definitions.summary_of)
         self._begin(opening.ResumePoint() if self.disabled else opening.earlier_run(settings, config))
 
     def _begin(self, earlier: opening.ResumePoint) -> None:
@@ -94,7 +94,6 @@ class Run:
             self._last[key.removeprefix(SUMMARY_PREFIX)] = self._last.pop(key)
         self._resumed_with = dict(self._last)
         self._definitions.take(found)
-        self._set: set[str] = set()  # The keys that the script has put in the summary itself.
         self._folder: str | None = None
         self._saved: SavedFiles | None = None
         self._logger: opening.RunLogger | None = None
@@ -389,7 +388,7 @@ class Run:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.config = Config(self.config.as_dict(), self._configure, None, self._note_lending)
-        self.summary = Summary(self._last, self._summarize, self._statistics_of)
+        self.summary = Summary(self._last, self._summarize, self._definitions.summary_of)
 
     @property
     def _attach_id(self) -> bytes:
@@ -421,9 +420,6 @@ class Run:
                 self._logger.flush(_FLUSH_SECONDS)
             self._definitions.take(look_up(self._logger.recorder.location, self.project, self.id).found)
 
-    def _statistics_of(self, key: str) -> dict[str, Any] | None:
-        return None if key in self._set else self._definitions.summary_of(key)
-
     def _open(self) -> SQLLogger:
         assert self._logger
         return self._logger
@@ -451,8 +447,7 @@ class Run:
         else:
             merge_into(self._last, data)
         if self._definitions.has_summaries:
-            self._definitions.count(flat := data if is_flat else values.flatten(data))
-            self._set.difference_update(flat)
+            self._definitions.count(data if is_flat else values.flatten(data))
         if self._latest is None or step > self._latest:
             self._latest = step
 
@@ -483,8 +478,8 @@ class Run:
 
     def _summarize(self, given: dict[str, Any]) -> None:
         if scores := converted(given):
+            self._definitions.overridden.update(values.flatten(scores))
             self._meet()
-            self._set.update(values.flatten(scores))
             self._guess, before_first = None, -1 if self._counts_from == 0 else 0
             self._add_counted(scores, before_first if self._latest is None else self._latest, final=True)
 

@@ -4,8 +4,8 @@ import json
 import random
 import sys
 
-FLAT, NESTED = ["loss", "acc", "val/f1", "epoch"], {"val": ["loss", "acc"], "opt": ["lr"]}
-NAMES = ["loss", "acc", "val/f1", "val/*", "val.loss", "val.*", "opt.lr", "*"]
+FLAT, NESTED = ["loss", "acc", "dev/f1", "epoch", "seen"], {"val": ["loss", "acc"], "opt": ["lr"]}
+NAMES, PATTERNS = ["loss", "acc", "dev/f1", "val.loss", "opt.lr"], ["dev/f*", "val.*", "*"]
 
 
 def values(rng):
@@ -18,18 +18,22 @@ def values(rng):
     return found | ({"note": rng.choice(["x", True, [1, 2]])} if rng.random() < 0.1 else {})
 
 
-def definition(rng):
+def definition(rng, names=NAMES):
     options = {"step_metric": "epoch"} if rng.random() < 0.5 else {}
     if rng.random() < 0.7:
         options["summary"] = rng.choice(["min", "max", "mean", "last", "min,max"])
-    return f"run.define_metric({rng.choice(NAMES)!r}, **{options})"
+    return f"run.define_metric({rng.choice(names)!r}, **{options})"
 
 
 def calls(seed):
     """Lines of Python. None goes back to an earlier step, where W&B drops the call and we keep it."""
-    rng, lines = random.Random(seed), ["run.log({'loss': 1, 'val/f1': 1})"]
+    rng = random.Random(seed)
+    # In W&B, a pattern that comes later depends on which keys are logged again.
+    lines = [definition(rng, PATTERNS)] * rng.randrange(2)
+    # It also takes an axis for 0 until it has been logged after a definition that names it.
+    lines += ["run.define_metric('seen', step_metric='epoch')", "run.log({'seen': 1})"]
     for _ in range(rng.randrange(4, 25)):
-        number, key = rng.randrange(99) / 4, rng.choice(["best", "best_step", "loss", "val/f1"])
+        number, key = rng.randrange(99) / 4, rng.choice(["best", "best_step", "seen"])
         kinds = [
             (6, f"run.log({values(rng)})"),
             (2, f"run.log({values(rng)}, commit=False)"),
@@ -49,8 +53,13 @@ def calls(seed):
 
 
 def plain(summary):
-    """W&B forgets the other keys of a dict in which one is set, and gives a minimum of 0 for text."""
-    items = ((key, summary[key]) for key in list(summary.keys()) if key[0] != "_" and key not in ("test", "note"))
+    """W&B forgets the other keys of a dict in which one is set, and the definition of a key that is set.
+
+    For text, it gives a minimum of 0.
+    """
+    items = (
+        (key, summary[key]) for key in list(summary.keys()) if key[0] != "_" and key not in ("test", "seen", "note")
+    )
     return {key: plain(value) if hasattr(value, "keys") else round(value, 9) for key, value in items}
 
 
