@@ -75,8 +75,8 @@ class Recorder:
         self.journal = Journal(location, attempt, started, offline)
         self.append, self.keep = self.journal.append, self.journal.keep
         filecopies.staging_folders[:] = location.journal_folders
-        self._start()
         self._tell_secrets()
+        self._start()
 
     @property
     def trial(self) -> str:

@@ -70,6 +70,7 @@ def test_defined_summary_decides_rankings_and_survives_a_resume(store, name, sha
     for trial, losses in {"a": [3, 1, 4], "b": [3, 2, 2]}.items():
         with wandb.init(id=trial, config={"model": trial}) as run:
             run.define_metric(name, summary="min")
+            run.log(shape(0), commit=False)
             for loss in losses:
                 run.log(shape(loss))
             assert summary(run)["min"] == min(losses)

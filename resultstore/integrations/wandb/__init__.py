@@ -15,6 +15,7 @@ from resultstore.core.cells import json_safe
 from resultstore.core.pickling import pickle_under
 from resultstore.core.values import plain_value
 from resultstore.integrations.wandb import data_types as data_types, errors, modules, opening, plot, syncing, watching
+from resultstore.integrations.wandb.attaching import SharedSteps
 from resultstore.integrations.wandb.data_types import (
     Audio,
     Histogram,
@@ -26,6 +27,7 @@ from resultstore.integrations.wandb.data_types import (
     Table,
     Video,
 )
+from resultstore.integrations.wandb.definitions import Definition, Definitions, Statistics
 from resultstore.integrations.wandb.errors import CommError, Error, UsageError, unavailable
 from resultstore.integrations.wandb.files import Artifact
 from resultstore.integrations.wandb.mappings import Config, Summary
@@ -284,4 +286,5 @@ sys.modules[__name__].__class__ = _Module
 
 pickle_under(__name__, **{name: value for name in __all__ if isinstance(value := globals()[name], type)})
 pickle_under(__name__, Summary=Summary, _Chart=data_types.Chart, _RunLogger=opening.RunLogger)
+pickle_under(__name__, _Definitions=Definitions, _Definition=Definition, _Statistics=Statistics, _Steps=SharedSteps)
 pickle_under(__name__, _Hook=watching.Hook, _RunDestination=syncing.RunDestination)

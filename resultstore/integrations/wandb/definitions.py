@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resultstore.core.values import flatten
@@ -19,19 +18,17 @@ class Definition(NamedTuple):
     summary: frozenset[str] = frozenset()
 
 
-@dataclass
-class Statistics:
-    min: float
-    max: float
-    mean: float
-    last: float
-    count: int
+class Statistics(NamedTuple):
+    min: float = math.inf
+    max: float = -math.inf
+    mean: float = 0
+    last: float = math.nan
+    number: int = 0
     first: float | None = None
 
-    def add(self, value: float) -> None:
-        self.count += 1
-        self.min, self.max, self.last = min(self.min, value), max(self.max, value), value
-        self.mean += (value - self.mean) / self.count
+    def after(self, value: float) -> "Statistics":
+        mean, first = self.mean + (value - self.mean) / (self.number + 1), self.first if self.number else value
+        return Statistics(min(self.min, value), max(self.max, value), mean, value, self.number + 1, first)
 
 
 class Definitions:
@@ -40,7 +37,7 @@ class Definitions:
     def __init__(self) -> None:
         self._statistics: dict[str, Statistics] = {}
         self.has_axes = self.has_summaries = False
-        self._counted: set[str] = set()
+        self._counted: dict[str, tuple[int, Statistics]] = {}  # Each key's latest step, and its statistics before it.
         self.overridden: set[str] = set()  # The keys that the script has set in the summary since it logged them.
         self._by_name: dict[str, Definition] = {}
         self._by_key: dict[str, Definition] = {}
@@ -65,7 +62,9 @@ class Definitions:
                 for name in self._by_name
                 if name in spellings or (name.endswith("*") and any(one.startswith(name[:-1]) for one in spellings))
             ]
-            found = self._by_key[key] = self._by_name[max(fitting)[2]] if fitting else Definition()
+            in_order = [self._by_name[name] for *_, name in sorted(fitting, reverse=True)] or [Definition()]
+            axis = next((one.axis for one in in_order if one.axis), None)  # As the tags have it.
+            found = self._by_key[key] = Definition(axis, in_order[0].summary)
         return found
 
     def with_axes(self, data: Mapping[str, Any], last: Mapping[str, Any], is_flat: bool) -> Mapping[str, Any]:
@@ -89,15 +88,14 @@ class Definitions:
         found = stored.statistics if stored else {}
         self._statistics |= {key: Statistics(*numbers) for key, numbers in found.items() if key not in self._counted}
 
-    def count(self, flat: Mapping[str, Any]) -> None:
+    def count(self, flat: Mapping[str, Any], step: int) -> None:
+        """A value takes the place of an earlier one at its step."""
         for key, value in flat.items():
-            if self.of(key).summary and type(value) in (int, float) and not math.isnan(value):
-                self._counted.add(key)
+            if self.of(key).summary and type(value) in (int, float) and value == value:
+                if key not in self._counted or self._counted[key][0] != step:
+                    self._counted[key] = step, self._statistics.get(key, Statistics())
+                self._statistics[key] = self._counted[key][1].after(value)
                 self.overridden.discard(key)
-                if key in self._statistics:
-                    self._statistics[key].add(value)
-                else:
-                    self._statistics[key] = Statistics(value, value, value, value, 1, value)
 
     def summary_of(self, key: str) -> dict[str, Any] | None:
         """None where the summary has the key's last value."""

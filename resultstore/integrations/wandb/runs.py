@@ -447,7 +447,7 @@ class Run:
         else:
             merge_into(self._last, data)
         if self._definitions.has_summaries:
-            self._definitions.count(data if is_flat else values.flatten(data))
+            self._definitions.count(data if is_flat else values.flatten(data), step)
         if self._latest is None or step > self._latest:
             self._latest = step
 

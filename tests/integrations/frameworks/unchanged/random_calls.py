@@ -18,8 +18,8 @@ def values(rng):
     return found | ({"note": rng.choice(["x", True, [1, 2]])} if rng.random() < 0.1 else {})
 
 
-def definition(rng, names=NAMES):
-    options = {"step_metric": "epoch"} if rng.random() < 0.5 else {}
+def definition(rng, names, has_axis):
+    options = {"step_metric": "epoch"} if has_axis else {}
     if rng.random() < 0.7:
         options["summary"] = rng.choice(["min", "max", "mean", "last", "min,max"])
     return f"run.define_metric({rng.choice(names)!r}, **{options})"
@@ -29,11 +29,12 @@ def calls(seed):
     """Lines of Python. None goes back to an earlier step, where W&B drops the call and we keep it."""
     rng = random.Random(seed)
     # In W&B, a pattern that comes later depends on which keys are logged again.
-    lines = [definition(rng, PATTERNS)] * rng.randrange(2)
+    lines = [definition(rng, PATTERNS, has_axis := rng.random() < 0.5)] * rng.randrange(2)
     # It also takes an axis for 0 until it has been logged after a definition that names it.
     lines += ["run.define_metric('seen', step_metric='epoch')", "run.log({'seen': 1})"]
     for _ in range(rng.randrange(4, 25)):
         number, key = rng.randrange(99) / 4, rng.choice(["best", "best_step", "seen"])
+        named = definition(rng, NAMES, has_axis or rng.random() < 0.5)  # With us, a key keeps its pattern's axis.
         kinds = [
             (6, f"run.log({values(rng)})"),
             (2, f"run.log({values(rng)}, commit=False)"),
@@ -46,7 +47,7 @@ def calls(seed):
             (1, f"run.config.setdefaults({{{key!r}: {number}, 'data': {{}}}})"),
             # The real client stores a change in place only when it is told to.
             (1, f"run.config['data']['batch'] = {number}; is_real and run.config.persist()"),
-            (2, f"run.log({{}}, commit=True); {definition(rng)}"),  # W&B applies it to an open step too.
+            (2, f"run.log({{}}, commit=True); {named}"),  # W&B applies it to an open step too.
         ]
         lines += rng.choices([line for _, line in kinds], [weight for weight, _ in kinds])
     return lines
@@ -55,10 +56,12 @@ def calls(seed):
 def plain(summary):
     """W&B forgets the other keys of a dict in which one is set, and the definition of a key that is set.
 
-    For text, it gives a minimum of 0.
+    For text it gives a minimum of 0, and a pattern covers an axis only at times.
     """
     items = (
-        (key, summary[key]) for key in list(summary.keys()) if key[0] != "_" and key not in ("test", "seen", "note")
+        (key, summary[key])
+        for key in list(summary.keys())
+        if key[0] != "_" and key not in ("test", "seen", "note", "epoch")
     )
     return {key: plain(value) if hasattr(value, "keys") else round(value, 9) for key, value in items}
 
