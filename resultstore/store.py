@@ -45,7 +45,7 @@ from resultstore.render.paper.comparison import Comparison
 from resultstore.scoring import rankings
 from resultstore.scoring.comparison.cells import study_of
 from resultstore.scoring.comparison.design import Design
-from resultstore.scoring.defaults import rule_for, scope_of
+from resultstore.scoring.defaults import rule_for, scope_notes, scope_of
 from resultstore.scoring.importance import importance
 from resultstore.scoring.rankings import Best
 from resultstore.storage import views, wide
@@ -267,7 +267,7 @@ class Store:
                 found = rankings.top_configs(selection, key, rule, n, reported, over, unfinished)
         _warn(found.warnings)
         frame = frames.frame(found.columns)
-        frame.attrs.update(ranked=found.ranked, notes=found.notes)
+        frame.attrs.update(ranked=found.ranked, notes=[*scope_notes(metric, rule, scope), *found.notes])
         return frame
 
     def compare(

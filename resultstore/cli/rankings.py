@@ -22,6 +22,7 @@ from resultstore.render.fitting import Layout, fitted
 from resultstore.render.shortening import told_apart
 from resultstore.render.status import telling_metrics
 from resultstore.render.tables import Verbatim, render
+from resultstore.scoring.defaults import rule_for, scope_notes
 from resultstore.scoring.rankings import Best
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
 from resultstore.store import Store
@@ -48,6 +49,10 @@ def best(
     found = opened.best(
         metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
     )
+    with opened.snapshot() as now:
+        rule = rule_for(now.select(experiment, where, archived=archived), metric, mode, scope, max_step)
+    for note in scope_notes(metric, rule, scope):
+        complain(f"note: {note}")
     width = table_width(format, wide)
     omitted = _least_telling_keys(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}

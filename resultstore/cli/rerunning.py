@@ -57,8 +57,7 @@ def rerun(
     except typer.Abort:
         found.remove(into)
         raise
-    if python_path := found.python_path(into):
-        os.environ["PYTHONPATH"] = python_path
+    os.environ.update(found.variables(into))
     location = redirection.shared_store(store[0] if store else None)
     ran = run_and_report(command, location, found.trial.experiment, folder=str(folder), rerun_of=found.trial.name)
     if verdict := _verdict(opened, found, ran):

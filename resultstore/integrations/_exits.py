@@ -63,12 +63,14 @@ class _JobEnd:
 
     def __init__(self, among: list[Any], end: Callable[[BaseException | None], object]) -> None:
         self._among, self._end = among, end
-        among.append(self)
+        among.insert(0, self)  # They are called from the last, and the user's own may still log.
 
-    def on_job_end(self, config: object, job_return: Any, **_: object) -> None:
+    def on_job_end(self, config: Any, job_return: Any, **_: object) -> None:
         self._among.remove(self)
-        # The public property prints the error and raises it.
-        self._end(job_return._return_value if job_return.status.name == "FAILED" else None)
+        if job_return.status.name == "FAILED":
+            self._end(job_return._return_value)  # The public property prints the error and raises it.
+        elif "num" in config.hydra.job:  # After a single job, the script may go on logging.
+            self._end(None)
 
     on_run_end = on_multirun_end = on_job_start = staticmethod(lambda **_: None)
 

@@ -1,21 +1,28 @@
 """Give the attempts that a command left open their true end, and the output that nobody else has stored."""
 
+import os
 import signal
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
+from sqlalchemy import select
+
+from resultstore.admin import access
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, TERMINATED
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
+from resultstore.errors import ResultStoreError, StoreUnavailableError
+from resultstore.ingest.background import recovery
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
 from resultstore.journal.secrets import masked_event
 from resultstore.journal.segments import lock_path
-from resultstore.launch.outcome import Finished
-from resultstore.loggers import supervision
+from resultstore.launch.outcome import Attempt, Outcome
 from resultstore.loggers.monitors.console import lines_after
 from resultstore.loggers.monitors.screen import Screen
+from resultstore.storage.models import attempts
 
 ENDED_BY = "run"
 
@@ -23,67 +30,73 @@ _LAST_SEGMENT = 999_999  # Its events follow all that the attempt's own process 
 _LAST_LINES = 1000
 _SHELL_SIGNALS = 128  # A shell adds the signal that killed its last command to this.
 _INTERRUPTING = {signal.SIGINT, signal.SIGTERM}
+# Programs that run one other, and fail only if it does.
+_WRAPPERS = {
+    "accelerate",
+    "conda",
+    "micromamba",
+    "pixi",
+    "poetry",
+    "srun",
+    "time",
+    "timeout",
+    "torchrun",
+    "uv",
+    "xvfb-run",
+}
 
 
-@dataclass
-class Attempt:
-    uid: str
-    pid: int
-    location: Location
-    offline: bool
-    started: events.Started
-    end: events.Ended | None = None  # As its own process gave it.
-
-    @property
-    def is_alive(self) -> bool:
-        return not all(is_free(lock_path(folder, self.uid)) for folder in self.location.journal_folders)
-
-
-def settle(finished: Finished, store: str) -> list[Attempt]:
+def settle(outcome: Outcome, store: str, command: Sequence[str]) -> dict[Location, list[Attempt]]:
     """Write the ends to journals, so that they wait there for a store that is down, as results do."""
-    attempts: dict[str, Attempt] = {}
-    masker, listener, default = Masker.of_process(), None, locate(store)
-    for kind, first, *rest in finished.news:
-        if kind == supervision.OPENED:
-            pid, where, offline, at, experiment, trial, of_kind = rest
-            location = default if where == str(default) else locate(where)
-            attempts[first] = Attempt(
-                first, pid, location, offline, events.Started(at, experiment, trial, kind=of_kind)
-            )
-        elif kind == supervision.ENDED and first in attempts:
-            attempts[first].end = events.Ended(rest[2], *rest[:2])
-        elif kind == supervision.WITHDRAWN:
-            attempts.pop(first, None)
-        elif kind == supervision.LISTENS:
-            listener = first
-        elif kind == supervision.SECRET:
-            masker.learn(first)
-    for attempt in attempts.values():
-        added = list(_last_lines(finished.output) if attempt.uid == listener else ())
-        added += _true_end(attempt, finished) if attempt.started.kind == events.RUN else ()
-        if added and not attempt.is_alive:
-            _append(attempt, [masked_event(event, masker) for event in added])
-    return list(attempts.values())
+    masker, default, by_store = Masker.of_process(), locate(store), defaultdict(list)
+    for secret in outcome.secrets:
+        masker.learn(secret)
+    pids = {attempt.pid for attempt in outcome.attempts.values() if attempt.kind == events.RUN}
+    wrapped = pids if len(pids) == 1 and os.path.basename(command[0]) in _WRAPPERS else set()
+    for attempt in outcome.attempts.values():
+        by_store[location := default if attempt.store == str(default) else locate(attempt.store)].append(attempt)
+        added = list(_last_lines(attempt.output))
+        added += _true_end(attempt, outcome, attempt.pid in wrapped) if attempt.kind == events.RUN else ()
+        if added and not is_alive(attempt, location) and _can_go_on(attempt, location):
+            _append(attempt, location, [masked_event(event, masker) for event in added])
+    return by_store
 
 
-def _true_end(attempt: Attempt, finished: Finished) -> list[events.Event]:
+def is_alive(attempt: Attempt, location: Location) -> bool:
+    return not all(is_free(lock_path(folder, attempt.uid)) for folder in location.journal_folders)
+
+
+def _can_go_on(attempt: Attempt, location: Location) -> bool:
+    """A last segment that reached the store alone would shut the others out, or bring a deleted trial back."""
+    if attempt.journal_folders != list(map(str, location.journal_folders)):
+        return False
+    if attempt.uid in recovery.waiting_journals(location):
+        return True
+    try:
+        with closing(access.open_existing(location)) as database, access.readable(database).read() as conn:
+            return conn.scalar(select(attempts.c.id).where(attempts.c.uid == attempt.uid)) is not None
+    except ResultStoreError as error:
+        return isinstance(error, StoreUnavailableError)
+
+
+def _true_end(attempt: Attempt, outcome: Outcome, is_wrapped: bool) -> list[events.Event]:
     """The command's end says nothing of a process that had gone before the command started another."""
-    status, is_command, now = finished.status, attempt.pid == finished.pid, events.now()
+    status, is_command, now = outcome.status, attempt.pid == outcome.pid, events.now()
     if attempt.end:
         # An exit handler is not told the exit code.
-        if not (is_command and status > 0 and attempt.end[1:] == (TERMINATED, "exit")):
+        if not ((is_command or is_wrapped) and status > 0 and attempt.end[1:] == [TERMINATED, "exit"]):
             return []
-    elif not is_command and (not status or attempt.pid not in finished.latest):
+    elif not is_command and (not status or attempt.pid not in outcome.latest):
         return []
     number = -status if status < 0 else 0 if is_command else max(status - _SHELL_SIGNALS, 0)
     number = number if number in signal.valid_signals() else 0
     if not status:
         return [events.Ended(now, TERMINATED, ENDED_BY)]
-    if not is_command and not number and finished.ran_out_of_memory:
+    if not is_command and not number and outcome.ran_out_of_memory:
         number = signal.SIGKILL  # A launcher such as torchrun has an exit code of its own.
-    if number in _INTERRUPTING or (not number and not is_command and finished.signals & _INTERRUPTING):
+    if number in _INTERRUPTING or (not number and not is_command and outcome.signals & _INTERRUPTING):
         return [events.Ended(now, INTERRUPTED, ENDED_BY)]
-    if number == signal.SIGKILL and finished.ran_out_of_memory:
+    if number == signal.SIGKILL and outcome.ran_out_of_memory:
         failure = events.Failed(now, "OutOfMemory", "The system ran out of memory, and killed it with SIGKILL.", None)
     elif number:
         name = next((one.name for one in signal.Signals if one == number), f"signal {number}")
@@ -103,10 +116,11 @@ def _last_lines(output: list[tuple[str, str]]) -> Iterator[events.Event]:
     return (events.Printed(events.now(), stream, [line]) for stream, line in lines)
 
 
-def _append(attempt: Attempt, added: list[events.Event]) -> None:
+def _append(attempt: Attempt, location: Location, added: list[events.Event]) -> None:
     if attempt.end and not any(isinstance(event, events.Ended) for event in added):
-        added.append(attempt.end)  # Or recovery would report a crash.
-    journal = Journal(attempt.location, attempt.uid, attempt.started, attempt.offline)
+        added.append(events.Ended(*attempt.end))  # Or recovery would report a crash.
+    started = events.Started(attempt.started_at, attempt.experiment, attempt.trial, kind=attempt.kind)
+    journal = Journal(location, attempt.uid, started, attempt.offline)
     try:
         journal.start(_LAST_SEGMENT)
         for event in added:

@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from resultstore.core import redirection
 from resultstore.launch import relay
-from resultstore.launch.outcome import Finished
+from resultstore.launch.outcome import Outcome
 from resultstore.loggers import supervision
 from resultstore.loggers.monitors.cgroups import kills_for_memory
 
@@ -27,13 +27,11 @@ _PASSED_ON = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGWINCH),
 )
-_WITNESS_SECONDS = 0.1
+_WITNESS_SECONDS, _WATCH_SECONDS = 0.1, 0.05
 _OUTPUT_SECONDS = 1.0  # A process that the command left running may keep its output open.
 
 
-def run(
-    command: Sequence[str], store: str, launch: redirection.Launch, on_first_news: Callable[[], object]
-) -> Finished:
+def run(command: Sequence[str], store: str, launch: redirection.Launch, on_first_news: Callable[[], object]) -> Outcome:
     """The command stays in this process's group and keeps its input, so a terminal treats it as it would anyway."""
     # One that is ignored, as under nohup, stays so for the command.
     signals = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
@@ -57,34 +55,29 @@ def run(
                 stderr=streams.get(2),
                 close_fds=False,
             )
-        finished = Finished(process.pid)
-        passing = _Signals(process, received, witness, finished.signals)
+        outcome = Outcome(process.pid)
+        passing = _Signals(process, received, witness, outcome.signals)
         while process.poll() is None:
-            if news.fileno() in select.select([news.fileno(), *passing.descriptors], [], [], passing.timeout)[0]:
-                if not finished.news:
+            timeout = _WATCH_SECONDS if outcome.watched or passing.is_waiting else None
+            if news.fileno() in select.select([news.fileno(), *passing.descriptors], [], [], timeout)[0]:
+                if not (outcome.attempts or outcome.secrets):
                     on_first_news()
-                _take_news(news, finished)
+                _take_news(news, outcome)
+            if outcome.has_a_job_ended():
+                time.sleep(supervision.RELAY_SECONDS)
+                _take_news(news, outcome)
+                outcome.keep(output.take())
             passing.pass_on()
-        finished.status, finished.output = process.returncode, _rest_of_output(output, witness)
-        finished.ran_out_of_memory = kills_for_memory() > kills
-        _take_news(news, finished)
-    return finished
+        outcome.status, outcome.ran_out_of_memory = process.returncode, kills_for_memory() > kills
+        _take_news(news, outcome)
+        outcome.keep(_rest_of_output(output, witness))
+    return outcome
 
 
-def _take_news(pipe: BinaryIO, finished: Finished) -> None:
+def _take_news(pipe: BinaryIO, outcome: Outcome) -> None:
     for line in (pipe.read(supervision.PIPE_BYTES) or b"").splitlines():
-        with suppress(ValueError):  # A very long line may be mixed with another.
-            finished.news.append(news := json.loads(line))
-            if news[0] == supervision.OPENED:
-                finished.latest = {pid for pid in finished.latest if _exists(pid)} | {news[2]}
-
-
-def _exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)
-    return True
+        with suppress(ValueError, TypeError):  # A very long line may be mixed with another.
+            outcome.hear(*json.loads(line))
 
 
 class _Signals:
@@ -101,8 +94,8 @@ class _Signals:
         self._witnessed: dict[int, float] = {}
 
     @property
-    def timeout(self) -> float | None:
-        return max(self._waiting[0][0] + _WITNESS_SECONDS - time.monotonic(), 0) if self._waiting else None
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
 
     def pass_on(self) -> None:
         now = time.monotonic()

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,10 @@ from resultstore.storage.names import COMMAND_KEY, DIFF_KEY, PACKAGES_KEY
 from resultstore.store import Store
 
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+_PATH = r"""[^\s:,;'"]*"""  # How one goes on.
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 _WORKER = re.compile(r"multiprocessing|loky|ray/_private|submitit|ipykernel")  # In a command that nobody typed.
-_MASKED_CODE = re.compile(rb"""(?m)^\+.*[:=] ?["']?\*\*\*["']?,?$""")
+_MASKED_CODE = re.compile(rb"""(?m)^\+.*(?:["']\*\*\*["']|[:=] ?\*\*\*(?!\*))""")
 
 
 @dataclass
@@ -66,14 +68,22 @@ class Rerun:
 
     def command_in(self, into: Path) -> list[str]:
         """Paths into the repository lead into the worktree, but for a program that only the repository has."""
-        inside = re.compile(rf"(?<![\w./-]){re.escape(str(self.top))}(?![\w.-])")
-        program, *arguments = (inside.sub(lambda _: str(into), word) for word in self.command)
+
+        def moved(path: re.Match[str]) -> str:
+            ways = (Path(way) for way in (path[0], os.path.realpath(path[0])))
+            inside = (
+                way.relative_to(top) for way in ways for top in (self.top, self.repository) if way.is_relative_to(top)
+            )
+            return next((str(into / rest) + os.sep * path[0].endswith(os.sep) for rest in inside), path[0])
+
+        whole = re.compile(rf"(?<![\w./:-])(?:{re.escape(str(self.top))}(?![\w.-])|/){_PATH}")
+        program, *arguments = (whole.sub(moved, word) for word in self.command)
         if os.sep in program and not (into / self.folder / program).exists():
             program = str(self.top / self.folder / self.command[0])  # As in .venv/bin/python.
         return [program, *arguments]
 
-    def python_path(self, into: Path) -> str:
-        """Puts the worktree before a project that was installed from the user's own folder with `pip install -e`."""
+    def variables(self, into: Path) -> dict[str, str]:
+        """The worktree comes before a project that was installed from the user's own folder with `pip install -e`."""
         given = [Path(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
         installed = [Path(folder) for folder in _installed_from(self.repository)]
         roots = [root for folder in installed for root in (folder / "src", folder) if root.is_dir()]
@@ -81,7 +91,8 @@ class Rerun:
             into / one.relative_to(self.repository) if one.is_relative_to(self.repository) else one
             for one in given + roots
         )
-        return os.pathsep.join(map(str, moved))
+        found = {"PYTHONPATH": os.pathsep.join(map(str, moved)), "PWD": str(into / self.folder)}
+        return found | {"RESULTSTORE_WORKING_TREE": str(self.repository), "RESULTSTORE_WORKTREE": str(into)}
 
 
 def find(store: Store, name: str, experiment: Names) -> Rerun:
@@ -90,13 +101,13 @@ def find(store: Store, name: str, experiment: Names) -> Rerun:
         conn = now.select().conn
         attempt, notes = _training(conn, trial)
         kept = _code_of(conn, trial, attempt["attempt"])
-        sha256 = kept.get(COMMAND_KEY)
+        of_launch = kept.get(COMMAND_KEY)
         code = {key: store.read_attachment(sha256) for key, sha256 in kept.items()}
         about: dict[str, Any] = {}
         with suppress(KeyError, ValueError):  # Masking may have broken it.
             about = json.loads(code[COMMAND_KEY])
         its_trials = select(func.count(models.attachments.c.trial_id.distinct()))
-        launched = conn.scalar(its_trials.where(models.attachments.c.sha256 == sha256)) if sha256 else 0
+        launched = conn.scalar(its_trials.where(models.attachments.c.sha256 == of_launch)) if of_launch else 0
     commit, command, folder = attempt["git_commit"], attempt["command"], about.get("folder") or attempt["cwd"]
     if not command or not folder:
         raise NotFoundError(f"Trial {name!r} has no stored command to run again. It may have been imported.")
@@ -131,8 +142,10 @@ def _training(conn: Connection, trial: TrialRef) -> tuple[dict[str, Any], list[s
         raise NotFoundError(f"Trial {trial.name!r} has not trained, so there is nothing to run again.")
     ((first,),) = (row.values() for row in records(conn, "metrics", "min(attempt)", whose))
     chosen = [attempt for attempt in found if first is None or attempt["attempt"] <= first][-1:] or found[:1]
-    process = [chosen[0][key] for key in ("host", "pid")]
-    attempt = next(one for one in found if [one["host"], one["pid"]] == process)
+    # A writer that opens again keeps no code. In a container, each start may have one pid.
+    process = itemgetter("host", "pid", "command", "git_commit")
+    own = [one for one in found if one["attempt"] <= chosen[0]["attempt"] and process(one) == process(chosen[0])]
+    attempt = next((one for one in reversed(own) if _code_of(conn, trial, one["attempt"])), chosen[0])
     is_resumed = any(one["command"] != attempt["command"] for one in found if one["attempt"] > chosen[0]["attempt"])
     return attempt, ["Later attempts trained it with other commands. This is the first."] * is_resumed
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from resultstore.core import redirection
 from resultstore.core.masking import Masker
 from resultstore.errors import ResultStoreError
-from resultstore.launch.outcome import Finished
+from resultstore.launch.outcome import Outcome
 
 if TYPE_CHECKING:
     from resultstore.launch.stored import Stored
@@ -60,12 +60,12 @@ def run(
             return Ran(subprocess.call(command, cwd=folder, env=os.environ | redirection.variables(store, launch)), [])
         from resultstore.launch import process
 
-        finished = process.run(command, store, launch, threading.Thread(target=_load_the_rest).start)
+        outcome = process.run(command, store, launch, threading.Thread(target=_load_the_rest).start)
     except OSError as error:
         if error.filename != command[0]:
             raise
         raise CannotStartError(command, error) from None
-    return Ran(finished.status, _stored(finished, store) if finished.news else [])
+    return Ran(outcome.status, _stored(outcome, store, command) if outcome.attempts else [])
 
 
 def _load_the_rest() -> None:
@@ -73,7 +73,7 @@ def _load_the_rest() -> None:
     import resultstore.launch.stored  # noqa: F401
 
 
-def _stored(finished: Finished, store: str) -> "list[Stored]":
+def _stored(outcome: Outcome, store: str, command: Sequence[str]) -> "list[Stored]":
     from resultstore.launch import ends, stored
 
-    return stored.of_attempts(ends.settle(finished, store))
+    return [stored.in_store(*found) for found in ends.settle(outcome, store, command).items()]

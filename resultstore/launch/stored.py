@@ -12,7 +12,8 @@ from resultstore.core.wording import counted
 from resultstore.db.location import Location
 from resultstore.errors import ResultStoreError
 from resultstore.ingest.background import recovery
-from resultstore.launch.ends import Attempt
+from resultstore.launch.ends import is_alive
+from resultstore.launch.outcome import Attempt
 from resultstore.storage.models import attempts, experiments, trials
 
 _LOCK_WAIT = 3.0
@@ -33,12 +34,7 @@ class Stored(NamedTuple):
     is_waiting: bool  # Journals hold more than the store has.
 
 
-def of_attempts(opened: list[Attempt]) -> list[Stored]:
-    locations = dict.fromkeys(one.location for one in opened)
-    return [_in_store(location, [one for one in opened if one.location == location]) for location in locations]
-
-
-def _in_store(location: Location, opened: list[Attempt]) -> Stored:
+def in_store(location: Location, opened: list[Attempt]) -> Stored:
     found: list[Trial] = []
     if not all(one.offline for one in opened):
         with suppress(ResultStoreError), closing(access.open_existing(location)) as database:
@@ -50,7 +46,7 @@ def _in_store(location: Location, opened: list[Attempt]) -> Stored:
                 rows = conn.execute(query.join(trials).join(experiments).where(ours).order_by(attempts.c.uid))
                 found = list({row[1:3]: Trial(*row[1:]) for row in rows if row.uid in uids}.values())
     waiting = recovery.waiting_journals(location)
-    return Stored(location, found, any(one.uid in waiting and not one.is_alive for one in opened))
+    return Stored(location, found, any(one.uid in waiting and not is_alive(one, location) for one in opened))
 
 
 def described(stored: Stored) -> list[str]:

@@ -194,7 +194,7 @@ class Recorder:
             with suppress(OSError):
                 self.journal.sync()
         self.cursor.ending = True
-        supervision.tell(supervision.ENDED, self.journal.attempt, status, ended_by, events.now())
+        supervision.tell(supervision.ENDED, self.journal.attempt, events.now(), status, ended_by)
 
     def wait_for_end(self) -> None:
         """Warns and returns where `flush` would raise: training may have more to do, such as saving its model."""
@@ -236,9 +236,11 @@ class Recorder:
         cursor = None
         try:
             self.journal.start()
-            started, where = self.journal.started, (str(self.location), self.journal.offline)
+            started, where = self.journal.started, (str(self.location), list(map(str, self.location.journal_folders)))
             about = started.at, started.experiment, started.trial, started.kind
-            supervision.tell(supervision.OPENED, self.journal.attempt, os.getpid(), *where, *about)
+            supervision.tell(
+                supervision.OPENED, self.journal.attempt, os.getpid(), *where, self.journal.offline, *about
+            )
             cursor = self.cursor = JournalCursor(self.journal)
             _end_attempts_with_this_process()
             self.writer.open(cursor)

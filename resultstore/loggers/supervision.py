@@ -18,6 +18,7 @@ from resultstore.core import redirection
 NEWS, OUTPUT, OUTPUT_LOCK = "news", "output", "output.lock"
 OPENED, WITHDRAWN, ENDED, LISTENS, SECRET = "opened", "withdrawn", "ended", "listens", "secret"
 PIPE_BYTES = 2**20
+RELAY_SECONDS = 0.01  # For a printed line to reach the pipe.
 
 _HEAD = struct.Struct("<BH")  # As `launch.relay` writes it.
 _STREAMS = {1: "stdout", 2: "stderr"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from resultstore.core.key_meanings import is_counter, mode_of, words_of
 from resultstore.query.key_tags import goals, stated
 from resultstore.query.metric_keys import numeric_keys
-from resultstore.query.selection import Selection, find_metric
+from resultstore.query.selection import Selection, find_key, find_metric
 from resultstore.query.trials import ByKey, tag_values
 from resultstore.scoring.scores import Rule
 from resultstore.storage.names import AXIS_TAG, GOAL_TAG, OBJECTIVE_TAG, RESULT_PREFIX, SCOPE_TAG
@@ -75,12 +75,18 @@ def scope_of(selection: Selection, metric: str, mode: str, given: str | None) ->
     """The one that is given, else the one that most trials define for the metric, else "last"."""
     if given is not None or not (tagged := tag_values(selection, SCOPE_TAG)):
         return "last" if given is None else given
-    metric = find_metric(selection, metric).name
+    metric = key.name if (key := find_key(selection, metric)) else metric
     votes = stated(tagged, SCOPE_TAG, [metric]).get(metric, Counter())
     scope = min(votes.keys() & {"last", "best", "avg"}, key=lambda one: (-votes[one], one), default="last")
     # A script that kept a key's lowest value has said nothing of its highest.
     is_opposed = scope == "best" and goals(tag_values(selection, GOAL_TAG), [metric]).get(metric) not in (None, mode)
     return "last" if is_opposed else scope
+
+
+def scope_notes(metric: str, rule: Rule, given: str | None) -> list[str]:
+    """For a ranking whose scope is not the one that a reader would assume."""
+    taken = {"min": "lowest value", "max": "highest value", "mean": "mean"}.get(rule.statistic)
+    return [f"A trial's score is its {taken} of {metric!r}, as its scope tag defines."] if taken and not given else []
 
 
 def rule_for(selection: Selection, metric: str, mode: str, scope: str | None, max_step: int | None) -> Rule:

@@ -1,4 +1,4 @@
-"""Find our `wandb` first, and hear TensorBoard's writers.
+"""What each Python does at its start: find our `wandb` first, and hear TensorBoard's writers.
 
 Every Python below `resultstore run` imports this, with or without resultstore, so that waits until a writer opens.
 """
@@ -22,6 +22,17 @@ def install() -> None:
         sys.meta_path.insert(0, _Finder())
         for name in sys.modules.keys() & _WRITERS:
             _hook(sys.modules[name].EventFileWriter)
+
+
+def keep_out_of_working_tree() -> None:
+    """Under `rerun`, a shell script may name the user's own folder. No Python may go on in it."""
+    tree, worktree = (os.environ.get(f"RESULTSTORE_{name}") for name in ("WORKING_TREE", "WORKTREE"))
+    scripts = [word for word in getattr(sys, "orig_argv", ())[1:] if word.endswith(".py") and "-packages" not in word]
+    for path in map(os.path.realpath, [os.curdir, *scripts[:1]] if tree and worktree else ()):
+        if (path + os.sep).startswith(f"{tree}{os.sep}") and not (path + os.sep).startswith(f"{worktree}{os.sep}"):
+            advice = "Make the worktree with `rerun --print --into FOLDER`, and change that path in its scripts."
+            print(f"resultstore: stopped, as the rerun came to {path}, in your working tree. {advice}", file=sys.stderr)
+            os._exit(1)
 
 
 class _Finder:

@@ -6,6 +6,7 @@ from importlib.machinery import PathFinder
 
 import resultstore_hooks
 
+resultstore_hooks.keep_out_of_working_tree()
 resultstore_hooks.install()
 
 _spec = PathFinder.find_spec(__name__, [one for one in sys.path if os.path.abspath(one) != resultstore_hooks.HERE])

@@ -68,7 +68,7 @@ def test_defined_summary_decides_rankings_and_survives_a_resume(store, name, sha
         return run.summary["loss"] if name == "loss" else run.summary["val"]["loss"]
 
     for trial, losses in {"a": [3, 1, 4], "b": [3, 2, 2]}.items():
-        with wandb.init(id=trial, config={"model": trial}) as run:
+        with wandb.init(id=trial, config={"model": trial, "size": 1}) as run:
             run.define_metric(name, summary="min")
             run.log(shape(0), commit=False)
             for loss in losses:
@@ -78,6 +78,8 @@ def test_defined_summary_decides_rankings_and_survives_a_resume(store, name, sha
     assert (store.best(key, "min").trial, store.best(key, "min", scope="last").trial) == ("a", "b")
     assert store.top(key, "min")[key].tolist() == [1, 2] and store.top(key, "max")[key].tolist() == [4, 2]
     assert store.compare(key, "min", by="model").cells["mean"].tolist() == [1, 2]
+    assert "its lowest value" in cli("best", key, "--mode", "min").stderr
+    assert store.pareto({key: "min", "config/size": "min"})["trial"].tolist() == ["a"]
     assert f"Best {key}: 1 at step 1" in cli("watch", "--once").stdout
     with wandb.init(id="a", resume="must") as run:
         assert summary(run) == 4

@@ -103,3 +103,30 @@ def test_trial_without_a_commit_or_a_command_is_refused_with_the_cause(log, url)
     Store.import_into(url, "old.csv")
     assert "ran outside a git commit" in cli("rerun", "a", "--store", url).stderr
     assert "has no stored command" in cli("rerun", "old", "--store", url).stderr
+
+
+def test_run_that_resumes_by_itself_or_reopens_its_id_is_one_new_trial(store, repository):
+    job = f"""
+        import wandb
+        first = wandb.init(project="p", name="a", resume="auto", dir={str(repository.parent)!r})
+        first.log({{"x": 1}}), first.finish(1)
+        wandb.init(project="p", id=first.id, resume="must").log({{"x": 2}})
+        raise KeyError
+    """
+    resultstore("run", *script(job))
+    assert "results are equal" in resultstore("rerun", "a", "--yes").stdout
+    assert store.progress()["trial"].tolist() == ["a", "a", "a-2", "a-2"]
+
+
+def test_link_into_the_working_tree_is_followed_and_a_script_that_goes_there_is_stopped(store, repository):
+    (link := repository.with_name("link")).symlink_to(repository)
+    train()
+    python, _ = script(TRAIN.replace("{}", "5").replace('"a", id="fixed"', "sys.argv[2]"))
+    Path("job.sh").write_text(f"cd {link}/sub && {python} train.py out.txt shell")
+    (
+        resultstore("run", python, f"{link}/sub/train.py", f"{link}/sub/out.txt", "linked"),
+        resultstore("run", "sh", "job.sh"),
+    )
+    before = files(repository)
+    assert "results are equal" in resultstore("rerun", "linked", "--yes").stdout
+    assert "in your working tree" in resultstore("rerun", "shell", "--yes").stderr and files(repository) == before

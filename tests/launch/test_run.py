@@ -14,10 +14,11 @@ import pytest
 
 from resultstore import Store
 from resultstore.core import redirection
+from resultstore.db.location import locate
 from resultstore.launch import ends
-from resultstore.launch.outcome import Finished
+from resultstore.launch.outcome import Outcome
 from tests.launch.commands import OPEN, RESULTSTORE, git, resultstore, script, start
-from tests.support import cli, rows, wait_until
+from tests.support import cli, rows, run_forked, wait_until
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -110,9 +111,46 @@ def test_shells_exit_code_ends_only_the_job_that_ran_last():
 
 @pytest.mark.parametrize(("status", "pid"), [(-9, 1), (137, 2), (1, 2)])
 def test_kill_while_the_system_counted_one_for_memory_is_named(store, url, status, pid):
-    opened = ["opened", "f" * 32, 1, store.url, False, 1, "p", "a", "run"]
-    ends.settle(Finished(pid, status, news=[opened], latest={1}, ran_out_of_memory=True), url)
+    opening = "log = SQLLogger(store=sys.argv[1], trial='a'); print(log.recorder.journal.attempt, end='', flush=True)"
+    uid, outcome = run_forked(f"{opening}; os._exit(0)", url).stdout, Outcome(pid, status, ran_out_of_memory=True)
+    outcome.hear("opened", uid, 1, store.url, list(map(str, locate(url).journal_folders)), False, 1, "p", "a", "run")
+    ends.settle(outcome, url, ["python"])
     assert (store.trial("a").status, store.errors()["type"].tolist()) == ("CRASHED", ["OutOfMemory"])
+
+
+def test_wrapper_passes_the_exit_code_on_and_a_shell_may_have_failed_by_itself():
+    resultstore("run", "timeout", "200", *script("raise SystemExit(3)", head=OPEN))
+    resultstore("run", "sh", "-c", shlex.join(script("", head=OPEN)) + "; false")
+    with Store() as store:
+        assert store.trials()["status"].tolist() == ["ERROR", "TERMINATED"]
+
+
+def test_each_job_of_a_shell_script_has_its_own_output_and_no_others_secret(store, url):
+    job = """
+        import os, sys, time, wandb
+        name = sys.argv[1]
+        wandb.init(name=name, config={"api_key": f"correct-horse-{name}"}, settings={"console": sys.argv[2]})
+        print(name, wandb.config.api_key, flush=True)
+        os._exit(0)
+    """
+    python = shlex.join(script(job))
+    resultstore("run", "--store", url, "sh", "-c", f"{python} a auto; {python} b off; {python} c auto; {python} d off")
+    assert store.console()[["trial", "line"]].values.tolist() == [["a", "a ***"], ["c", "c ***"]]
+
+
+def test_job_with_journals_elsewhere_loses_no_result(url, monkeypatch):
+    elsewhere = str(Path("elsewhere").resolve())
+    resultstore("run", "--store", url, "env", f"RESULTSTORE_JOURNAL_DIR={elsewhere}", *script("os._exit(3)", head=OPEN))
+    monkeypatch.setenv("RESULTSTORE_JOURNAL_DIR", elsewhere)
+    with Store(url) as store:
+        assert rows(store) == [{"step": 0, "x": 1}]
+
+
+def test_trial_that_is_deleted_while_the_command_runs_stays_deleted(store, url):
+    with start("--store", url, *script("wandb.finish(); print('done', flush=True); input()", head=OPEN)) as process:
+        assert process.stdout.readline() == "done\n"
+        store.delete("a"), process.communicate("\n")
+    assert store.trials().empty
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
@@ -213,7 +251,15 @@ def test_terminal_stays_one_for_pdb_and_ctrl_c():
 def test_untracked_source_is_kept_and_the_repository_is_only_read(store, url):
     git("init"), Path(".gitignore").write_text("ignored.py\nstore-*\n"), git("add", "."), git("commit", "-m", "Start")
     kept = ["train.py", "new dir/modèle.py", "configs/a.json", "base.yaml", "named/one.json"]
-    for name in [*kept, "ignored.py", "outputs/1/hparams.yaml", "secrets.yaml", "data.csv", ".venv/x.py"]:
+    for name in [
+        *kept,
+        "ignored.py",
+        "outputs/1/hparams.yaml",
+        "secrets.yaml",
+        "api_keys.py",
+        "data.csv",
+        ".venv/x.py",
+    ]:
         Path(name).parent.mkdir(parents=True, exist_ok=True), Path(name).write_text("x = 1\n")
     before = {path: path.read_bytes() for path in Path(".git").rglob("*") if path.is_file()}
     resultstore("run", "--store", url, *script("", head=OPEN), "--config=named/one.json")

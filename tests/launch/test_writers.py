@@ -89,3 +89,32 @@ def test_writer_in_the_folder_of_the_scripts_own_logger_is_left_alone():
     """)
     with Store() as store:
         assert rows(store) == [{"step": 5, "x": 1}] and len(store.attempts()) == 1
+
+
+def test_curve_that_a_writer_has_begun_stays_its_own():
+    run("""
+        wandb.init(name="a")
+        writer = SummaryWriter("runs/tb")
+        for step in range(4):
+            writer.add_scalar("loss", step, step)
+            if step % 2:
+                wandb.log({"loss": 100 if step == 1 else step})
+    """)
+    with Store() as store:
+        assert store.progress(metrics="loss")["loss"].tolist() == [0, 1, 2, 3]
+        assert store.progress(metrics="wandb/loss")["wandb/loss"].tolist() == [100]
+
+
+@pytest.mark.parametrize(("after", "status"), [("pass", "TERMINATED"), ("raise", "ERROR")])
+def test_exception_during_which_a_writer_closes_counts_only_if_it_ends_the_script(after, status):
+    run(f"""
+        writer = SummaryWriter("runs/a")
+        writer.add_scalar("x", 1)
+        try:
+            1 / 0
+        except Exception:
+            writer.close()
+            {after}
+    """)
+    with Store() as store:
+        assert store.trial("a").status == status

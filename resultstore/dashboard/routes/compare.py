@@ -20,7 +20,7 @@ from resultstore.scoring.comparison.analysis import Analysis
 from resultstore.scoring.comparison.cells import study_of
 from resultstore.scoring.comparison.design import Cell, Design
 from resultstore.scoring.comparison.verdict import verdict
-from resultstore.scoring.defaults import choose
+from resultstore.scoring.defaults import choose, scope_of
 from resultstore.scoring.importance import importance as weighed
 from resultstore.scoring.scores import Rule
 from resultstore.scoring.seed_groups import seed_keys
@@ -88,7 +88,7 @@ def compared(found: RankedTrials, given: Choices) -> Comparison:
             across or None,
             over,
             selector,
-            found.scope,
+            scope_of(found.selection, *selector, asked.scope) if selector else found.scope,
             asked.max_step,
             unfinished=asked.unfinished,
             ignore=given.ignore,

@@ -6,7 +6,8 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,9 @@ _is_unused: dict[Path, bool] = {}  # For each folder that is stored, whether thi
 def store(kind: Any, logdir: Any) -> None:
     """Before a writer opens under `resultstore run`. While no W&B run is open, its folder is a trial."""
     hear(kind)
-    folder = trials.trial_folder(logdir)
-    _is_unused.setdefault(folder, trials.is_unused(folder))
+    with _guarded():
+        folder = trials.trial_folder(logdir)
+        _is_unused.setdefault(folder, trials.is_unused(folder))
 
 
 @functools.cache
@@ -43,22 +45,28 @@ def hear(kind: Any) -> None:
     def add_event(writer: Any, event: Any) -> None:
         write(writer, event)
         if trials.redirect or _is_unused:
-            _guarded(_writer_of(writer).add, event)
+            with _guarded():
+                _writer_of(writer).add(event)
 
     @functools.wraps(close)
     def close_both(writer: Any) -> None:
         close(writer)
-        # tensorboardX closes its writers at exit, where the attempt's own handler knows better how the script ended.
-        if threading.main_thread().is_alive() and (heard := _writers.pop(weakref.ref(writer), None)):
-            _guarded(heard.close, sys.exc_info()[1])
+        # Until an exception has left a `with` block, it may be caught. And tensorboardX closes its writers at exit.
+        # In both cases, the attempt's own exit handler knows better how the script ended.
+        error = sys.exc_info()[1]
+        is_known = not error or any(call.f_code.co_name == "__exit__" for call in calls_in(*_SUMMARY_WRITERS))
+        if is_known and threading.main_thread().is_alive() and (heard := _writers.pop(weakref.ref(writer), None)):
+            with _guarded():
+                heard.close(error)
 
     kind.add_event, kind.close = add_event, close_both
 
 
-def _guarded(call: Callable[[Any], object], argument: Any) -> None:
+@contextmanager
+def _guarded() -> Iterator[None]:
     """The script never asked for a store, so no failure of ours may stop it."""
     try:
-        call(argument)
+        yield
     except Exception as error:
         say(f"What a SummaryWriter was given is only in its event file. {type(error).__name__}: {error}")
 
@@ -109,6 +117,7 @@ class _Writer:
             held, self._held = self._held, []
             self.close(None)
             self._redirect = trials.redirect
+            self._file = FileWriter(self._logdir, trials.Destination(), "", None)  # If opening fails, it fails once.
             self._file = file = FileWriter(self._logdir, *self._destination(), None)
         for event in held:
             self.add(event)
@@ -181,4 +190,5 @@ def _is_value(value: Any) -> bool:
 def _store_what_is_held() -> None:
     for heard in list(_writers.values()):
         if any(event.summary.value for event in heard._held):
-            _guarded(_Writer.file, heard)
+            with _guarded():
+                heard.file()

@@ -223,6 +223,12 @@ def _as_json(value: Any) -> str:
     return json.dumps(json_safe(plain_value(value)))
 
 
+def _command_line() -> None:
+    """What the real package's command `wandb` runs. Job scripts log in before they train."""
+    if sys.argv[1:2] not in (["login"], ["online"], ["offline"], ["enabled"], ["status"]):
+        sys.exit(f"Under resultstore, `wandb {' '.join(sys.argv[1:2])}` does nothing. Nothing is sent to W&B.")
+
+
 def _set_variable(name: str) -> Callable[[str | None], None]:
     return lambda value: os.environ.update({name: value} if value else {})
 
@@ -240,6 +246,7 @@ modules.define(
         "tensorboard": _TENSORBOARD,
         "wandb_run": _RUN,
         "wandb_config": _CONFIG,
+        "cli.cli": {"cli": _command_line},
         "apis.public": {"Api": Api},
         "integration.tensorboard": _TENSORBOARD,
         "integration.sb3": modules.later("sb3_callback", "WandbCallback"),

@@ -108,9 +108,8 @@ def resolve_settings(settings: Settings | dict[str, Any] | None, **arguments: An
             raise UsageError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(chosen, name)!r}.")
     tags = [chosen.run_tags] if isinstance(chosen.run_tags, str) else chosen.run_tags
     launch = redirection.current() or redirection.Launch()
-    if launch.rerun_of:  # It must not go on in the trial that it repeats.
-        vars(chosen).update(run_id=chosen.run_id and f"{chosen.run_id}-{launch.id}", resume_from=None)
-        vars(chosen).update(resume="allow" if chosen.resume == "must" else chosen.resume)
+    if launch.rerun_of and chosen.resume != "never":  # It must not go on in the trial that it repeats.
+        vars(chosen).update(resume="allow" if chosen.resume and chosen.run_id else None, resume_from=None)
     if chosen.mode == "shared":
         vars(chosen).update(resume=chosen.resume or "allow")
     vars(chosen).update(
@@ -175,6 +174,8 @@ def earlier_run(settings: Settings, config: dict[str, Any]) -> ResumePoint:
     if settings.resume_from:
         id, cut = parse_run_and_step(settings.resume_from, "resume_from")
         vars(settings).update(run_id=id, resume="must")
+    if (launch := redirection.current()) and launch.rerun_of:
+        vars(settings)["run_id"] = str(settings.run_id or generate_id()).removesuffix(f"-{launch.id}") + f"-{launch.id}"
     if settings.resume and settings.run_id:
         answer = look_up(location, settings.project, str(settings.run_id))
     elif settings.resume == "auto":

@@ -52,7 +52,7 @@ class Run:
 
     sweep_id = url = project_url = sweep_url = None
     offline = False
-    on_log: Callable[[Mapping[str, Any], int], object] | None = None
+    on_log: Callable[[Mapping[str, Any], int], Mapping[str, Any]] | None = None
     _shared: SharedSteps | None = None
     _is_config_lent = False
 
@@ -152,16 +152,15 @@ class Run:
                 self.step += 1
         if self._definitions.has_axes and is_open:
             data = self._definitions.with_axes(data, self._last, data is numbers)
+        given, data = data, self.on_log(data, step) if self.on_log else data
         if numbers and data is numbers and self._logger and (self._counts_from is None or not is_open):
             self._logger.add_checked(numbers, step, is_open, is_counted)  # They need no second look.
         elif data and is_counted:
             self._add_counted(data, step)
         elif data and self._logger:
             self._logger.add_to_step(data, step, overwrite=is_open)
-        if data:
-            self._remember(data, step, data is numbers)
-            if self.on_log:
-                self.on_log(data, step)
+        if given:
+            self._remember(given, step, given is numbers)
         if self._shared:
             self._meet()
 

@@ -7,6 +7,7 @@ import importlib
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -21,7 +22,8 @@ from resultstore.integrations.wandb.mappings import Config
 from resultstore.loggers import recorder as recording
 from resultstore.loggers.monitors import scheduler
 
-APART = "tensorboard/"  # Before a key that `wandb.log` gives too, at other steps.
+# Before a key that both give, with other values at other steps: for the writer's, and for those of `wandb.log`.
+WRITERS_APART, WANDB_APART = "tensorboard/", "wandb/"
 
 _HOLD_SECONDS = 1.0
 _SINGLE_PRECISION = 1e-6  # An event has 32 bits.
@@ -29,7 +31,7 @@ _SINGLE_PRECISION = 1e-6  # An event has 32 bits.
 
 class _Run(Protocol):
     config: Config
-    on_log: Callable[[Mapping[str, Any], int], object] | None
+    on_log: Callable[[Mapping[str, Any], int], Mapping[str, Any]] | None
 
     def logged(self) -> tuple[dict[str, Any], int | None]: ...
 
@@ -53,7 +55,7 @@ class RunDestination(trials.Destination):
     """A value that `wandb.log` is given too is stored once, as W&B would have it.
 
     Either call may come first. So where W&B may be next, a writer's value waits for a moment: a key's first value,
-    and the values of keys that both have given.
+    and the values of keys that both have given. If W&B comes later than that, the key's curve is the writer's.
     """
 
     keeps_values = True
@@ -66,6 +68,8 @@ class RunDestination(trials.Destination):
         self._written: dict[str, _Value] = {}
         self._held: dict[str, float] = {}  # When each key's written value is due.
         self._in_step: set[str] = set()  # The keys that both give at the same steps.
+        self._own: set[str] = set()  # The keys whose curves the writers have begun.
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RunDestination, (self.run, self._is_asked)
@@ -84,7 +88,7 @@ class RunDestination(trials.Destination):
         )
 
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
-        with recording.opening_lock:
+        with self._lock:
             for key, value in result.items():
                 self._release(key)
                 is_new, written = key not in self._written, _Value(value, step, at)
@@ -107,16 +111,27 @@ class RunDestination(trials.Destination):
             self.run.config.setdefaults(config)
 
     def release_all(self) -> None:
-        self._release_those_due(math.inf)
+        """At an attempt's end the journal is locked, and a thread that holds our lock may be waiting for it."""
+        if self._held and self._lock.acquire(timeout=_HOLD_SECONDS):
+            try:
+                self._release_those_due(math.inf)
+            finally:
+                self._lock.release()
 
-    def _on_log(self, data: Mapping[str, Any], step: int | None) -> None:
-        with recording.opening_lock:
-            for key, value in flatten(data).items():
-                self._logged[key] = logged = _Value(value, step)
-                if key in self._held and self._written[key].repeats(logged):
+    def _on_log(self, data: Mapping[str, Any], step: int | None) -> Mapping[str, Any]:
+        """What is to be stored of a call."""
+        with self._lock:
+            for key, value in (flat := flatten(data)).copy().items():
+                logged, written = _Value(value, step), self._written.get(key)
+                if key in self._own:
+                    data = flat
+                    del flat[key]
+                    flat |= {} if written and written.repeats(logged) else {WANDB_APART + key: value}
+                    continue
+                self._logged[key] = logged
+                if written and key in self._held and written.repeats(logged):
                     self._pair(key)
-                elif key in self._written and self._written[key].step == step:
-                    self._in_step.add(key)
+        return data
 
     def _pair(self, key: str) -> None:
         logged, self._logged[key] = self._logged[key], None
@@ -125,7 +140,7 @@ class RunDestination(trials.Destination):
             self._in_step.add(key)
 
     def _release_those_due(self, now: float | None = None) -> float | None:
-        with recording.opening_lock:
+        with self._lock:
             for key in [key for key, due in self._held.items() if due <= (now or time.monotonic())]:
                 self._release(key)
             return _HOLD_SECONDS / 2 if self._held else None
@@ -136,7 +151,9 @@ class RunDestination(trials.Destination):
 
     def _store(self, key: str) -> None:
         value, step, at = self._written[key]
-        name = APART + key if key in self._logged and key not in self._in_step else key
+        name = WRITERS_APART + key if key in self._logged and key not in self._in_step else key
+        if key not in self._logged:
+            self._own.add(key)
         with suppress(LoggerClosedError):  # A writer may outlast its run.
             self.run.add({name: value}, step or 0, at)
 
@@ -163,8 +180,17 @@ def start(run: _Run, recorder: recording.Recorder, is_asked: bool) -> None:
             )
 
 
+def _new_lock_in_child() -> None:
+    if _current:
+        _current._lock, _current._held = threading.RLock(), {}
+
+
 def stop(run: _Run) -> None:
     global _current
     if _current and _current.run is run:
         _current.release_all()
         _current = trials.redirect = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock_in_child)

@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from resultstore.core.masking import Masker
 from resultstore.db.locks import Lock
 from resultstore.errors import LoggerClosedError
 from resultstore.journal.events import CHILD
@@ -35,7 +36,6 @@ LAST_LINES = 100
 
 _TICK = 0.5
 _LOCK_TIMEOUT = 2.0
-_RELAY_SECONDS = 0.01  # For the last line to come round through `run`.
 _STREAMS = ("stdout", "stderr")
 
 Printed = list[tuple[str, list[str]]]  # Lines, each run of them with its stream.
@@ -133,7 +133,7 @@ class _CommandOutput:
         with suppress(Exception):
             ctypes.CDLL(None).fflush(None)  # What C libraries have printed.
             sys.__stdout__.flush()  # type: ignore[union-attr]
-        time.sleep(_RELAY_SECONDS)
+        time.sleep(supervision.RELAY_SECONDS)
 
     def release(self) -> None:
         self.pipe.close()
@@ -147,6 +147,7 @@ class _Console:
         self.children: Relay | None = None
         self.command: _CommandOutput | None = None
         self.listeners: list[_Listener] = []
+        self._latest_masker = Masker()
         self._screens = {name: Screen() for name in _STREAMS}
         self._lock = threading.RLock()
 
@@ -167,6 +168,9 @@ class _Console:
             self.tap()
         if self.command:
             supervision.tell(supervision.LISTENS, recorder.journal.attempt)
+            for secret in self._latest_masker.known:  # What was printed since that attempt ended comes to this one.
+                recorder.masker.learn(secret)
+            self._latest_masker = recorder.masker
         recorder.before_end.append(lambda: self._remove(listener))
         scheduler.schedule(self._tick, _TICK)
 

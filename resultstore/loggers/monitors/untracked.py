@@ -12,7 +12,7 @@ MOST_FILES, MOST_BYTES, LARGEST_FILE = 500, 2 * 2**20, 2**18
 _CODE = {".py", ".pyx", ".sh", ".bash", ".sbatch", ".slurm", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"}
 _SETTINGS = {".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet"}
 _SETTINGS_FOLDER = re.compile(r"conf|cfg|recipe", re.IGNORECASE)
-_PRIVATE = re.compile(r"secret|credential|password|(?<![a-z])(?:tokens?|keys?)(?![a-z])", re.IGNORECASE)
+_PRIVATE = re.compile(r"secret|credential|password|(?<![a-z])(?:tokens?|keys?)$", re.IGNORECASE)
 _NOT_SOURCE = re.compile(r"(?:^|/)(?:\.|(?:site-packages|node_modules|wandb)/)")
 
 
@@ -26,7 +26,7 @@ def source_files(top: str, untracked: Iterable[str], tracked: Iterable[str], nam
     def is_source(name: str) -> bool:
         path = PurePosixPath(name)
         if path.suffix in _CODE:
-            return name in named or not _NOT_SOURCE.search(name)
+            return name in named or not (_NOT_SOURCE.search(name) or _PRIVATE.search(path.stem))
         if path.suffix not in (*_SETTINGS, ".json") or _NOT_SOURCE.search(name) or _PRIVATE.search(path.stem):
             return False
         folder = os.path.dirname(name)

@@ -29,7 +29,7 @@ _MESSAGES = {
     "Alert": "1 bytes title, 2 bytes text, 3 bytes level",
     "Metric": "1 bytes name, 2 bytes glob_name, 4 bytes step_metric, 7 MetricSummary summary, 8 int64 goal, "
     "10 bool expanded_from_glob",
-    "MetricSummary": "1 bool min, 2 bool max, 3 bool mean, 4 bool best",
+    "MetricSummary": "1 bool min, 2 bool max, 3 bool mean, 4 bool best, 5 bool last",
     "Run": "1 bytes run_id, 3 bytes project, 4 Changes config, 6 bytes run_group, 7 bytes job_type, "
     "8 bytes display_name, 9 bytes notes, 10 repeated bytes tags, 12 bytes sweep_id, 17 Timestamp start_time",
     "Exit": "1 int64 exit_code, 2 int64 runtime, 4 int64 relative_time_ms",

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from msgspec import Struct, convert, field, to_builtins
@@ -64,7 +64,8 @@ class _State(Struct):
     logged: set[str] = set()  # The keys of the history.
     summarized: dict[str, str] = {}  # A digest of the latest value of each key that only the summary has.
     tables: Tables = field(default_factory=Tables)
-    own_rows: int | None = None  # With sync_tensorboard, how many rows have come from `wandb.log`.
+    writers_steps: set[str] = set()  # With sync_tensorboard, the keys that hold the writers' own step,
+    own_rows: int = 0  # and how many rows have come from `wandb.log`.
 
 
 class Finder:
@@ -157,7 +158,7 @@ def _rows(run: Run, diagnostics: Diagnostics, bookmark: Bookmark) -> Iterator[Ro
         for row in _results(path, index, state, diagnostics, offsets):
             run.read_anew.update(key for key, value in row.values.items() if getattr(value, "kind", None) == "table")
             yield row
-        run.read_anew.update(key for key in state.logged if state.own_rows is not None and key.endswith(_WRITERS_STEP))
+        run.read_anew |= state.writers_steps
         position.offset, position.is_exact = offsets.stop, True
     bookmark.kept["wandb"] = to_builtins(state)
     run.system_and_console = lambda _: _system_and_console(ranges, state, bookmark)
@@ -277,8 +278,10 @@ def _results(path: Path, index: int, state: _State, diagnostics: Diagnostics, of
 
 
 def _note_for_later_rows(kind: str, message: Any, state: _State) -> None:
-    if kind == "tensorboard" and state.own_rows is None:
-        state.own_rows = state.step + 1
+    if kind == "tensorboard":
+        state.own_rows = state.own_rows if state.writers_steps else state.step + 1
+        # Older clients put a writer's folder before its keys.
+        state.writers_steps |= {_WRITERS_STEP, f"{PurePath(text(message.log_dir)).name}/{_WRITERS_STEP}"}
     elif kind == "artifact" and b"table" in message.type:
         entries = {text(one.path): Entry(text(one.digest), text(one.local_path)) for one in message.manifest.contents}
         state.tables.note_artifact(text(message.client_id), entries)
@@ -292,21 +295,13 @@ def _history(message: Any, state: _State) -> dict[str, Any]:
     state.step = state.step + 1 if step is None else step
     state.at = microseconds(logged.get("_timestamp")) or state.at
     state.logged.update(logged)
-    if state.own_rows is not None:  # W&B numbers the writers' rows among its own, and keeps their step under a key.
-        written = {key: whole_number(logged[key]) for key in logged if _is_writers_step(key, logged)}
+    if state.writers_steps:  # W&B numbers the writers' rows among its own, and keeps their step under a key.
+        written = {key: whole_number(logged[key]) for key in logged if key in state.writers_steps}
         if steps := [step for step in written.values() if step is not None]:
             state.step = max(steps)
             return {key: value for key, value in logged.items() if key not in written}
         state.step, state.own_rows = state.own_rows, state.own_rows + 1
     return logged
-
-
-def _is_writers_step(key: str, logged: dict[str, Any]) -> bool:
-    """Older clients put the writer's folder before it, as before each of that writer's keys."""
-    folder, slash, name = key.rpartition("/")
-    return name == _WRITERS_STEP and all(
-        one.startswith(folder + slash) for one in without_own_keys(logged) if one != name
-    )
 
 
 def _summary(message: Any, is_copy: bool, state: _State) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from resultstore.storage.names import AXIS_TAG, GOAL_TAG, SCOPE_TAG
 NO_PROJECT = "uncategorized"
 OWN_KEYS = frozenset({"_step", "_timestamp", "_runtime", "_wandb"})
 
+_SCOPES = {"min": "best", "max": "best", "best": "best", "mean": "avg", "last": "last"}  # The first that fits.
 _LISTS = ("videos", "audio", "html")
 _STOPPED_BY_KEY = 255
 
@@ -81,7 +82,7 @@ def definition_tags(name: str, axis: str | None, goal: str | None, summary: Coll
     said = {
         AXIS_TAG: axis != "_step" and key_of(axis or ""),
         GOAL_TAG: goal or (len(extremes) == 1 and min(extremes)),
-        SCOPE_TAG: "best" if extremes or "best" in summary else "mean" in summary and "avg",
+        SCOPE_TAG: next((scope for word, scope in _SCOPES.items() if word in summary), None),
     }
     return {kind + name: value for kind, value in said.items() if value}
 
