@@ -13,10 +13,9 @@ from resultstore.cli.app import LAUNCH, app, complain
 from resultstore.core import redirection
 from resultstore.launch import running
 
-_NOTHING = (
-    "Nothing was logged on this machine: the command opened no W&B run, and wrote nothing with a SummaryWriter or a "
-    "logger. It may need a flag for that, such as --report_to wandb."
-)
+_NOTHING = "Nothing was logged on this machine while the command ran."
+_FLAG = " It may need a flag to log to W&B or TensorBoard, such as --report_to wandb."
+_DISABLED = " WANDB_MODE is disabled."
 
 Store = Annotated[
     str | None,
@@ -77,6 +76,7 @@ def run_and_report(command: list[str], store: str | None, experiment: str | None
             from resultstore.launch.stored import described
 
             complain("resultstore: " + "\n".join(line for stored in ran.stored for line in described(stored)))
-        elif sys.platform != "win32":
-            complain(f"resultstore: {_NOTHING}")
+        elif ran.is_whole:
+            advice = _DISABLED if os.environ.get("WANDB_MODE") == "disabled" else "" if ran.status else _FLAG
+            complain(f"resultstore: {_NOTHING}{advice}")
     return ran

@@ -39,7 +39,8 @@ def rerun(
     changes = " with its uncommitted changes" * bool(found.diff)
     lines = [f"Trial {trial!r} ran commit {found.commit[:12]} of {found.repository}{changes}.", *found.notes]
     if only_shows and not into:
-        folder, command = found.folder, found.command
+        folder, command = "FOLDER" / found.folder, found.command
+        lines.append("With --print --into FOLDER, that code is laid out there, and you can run it yourself.")
     else:
         into = (into or Path(tempfile.mkdtemp(prefix="rerun-"))).resolve()
         found.check_out(into)

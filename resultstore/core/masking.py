@@ -89,6 +89,8 @@ _FLAG = re.compile(r"(--?[\w.-]+|[+~]{0,2}[\w./-]+(?==))(?:=(.*))?", re.DOTALL)
 _SHORTEST_KNOWN, _MOST_KNOWN = 6, 1000
 _HUB_TOKEN_LENGTH = 37
 
+given_secrets: set[str] = set()  # What the script has handed us as a key, as in `wandb.login`.
+
 
 class Masker:
     """Remembers the secrets that it has masked, and masks them again where they stand under no name."""
@@ -104,6 +106,8 @@ class Masker:
         masker = cls()
         masker.learn_environment()
         masker.arguments(sys.orig_argv)
+        for secret in given_secrets:
+            masker.learn(secret)
         return masker
 
     def learn_environment(self) -> None:
@@ -287,8 +291,8 @@ def _is_secret(name: str, value: str) -> bool:
     if name.lower().endswith("token") and _SPECIAL_TOKEN.fullmatch(value):
         return False
     if _secrecy(name):
-        is_working_directory = name.lower().rpartition("/")[2].lstrip("-") == "pwd" and _PATH.fullmatch(value)
-        return not is_working_directory
+        is_pwd = name.lower().rpartition("/")[2].lstrip("-") == "pwd"
+        return not (is_pwd and (_PATH.fullmatch(value) or value == os.environ.get("PWD")))  # The working directory.
     # `token` alone is also a piece of text, and `pad_token` nearly always is.
     has_digits = any(map(str.isdigit, value)) and not re.fullmatch(r"(?:[a-z]+[_-])*\d+k?", value)
     is_alone = _words(re.split("[/.]", name)[-1]) == "token"

@@ -1,14 +1,16 @@
 """How a script ends when it does not close its run: by `sys.exit`, or with its job in Hydra's multirun."""
 
 import atexit
+import builtins
 import functools
 import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from resultstore.integrations._frames import calls_in
+from resultstore.loggers.monitors import code as code_state
 from resultstore.loggers.recorder import Recorder
 
 _recorders: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
@@ -40,14 +42,19 @@ def follow(recorder: Recorder) -> None:
 
 @functools.cache
 def _wrap_exit() -> None:
-    leave = sys.exit
+    sys.exit = _noting(sys.exit)
+    for name in ("exit", "quit") if not hasattr(sys, "ps1") else ():
+        if type(leave := getattr(builtins, name, None)).__name__ == "Quitter":
+            setattr(builtins, name, _noting(leave))
 
-    def exit(status: Any = None, /) -> NoReturn:
-        if status and threading.current_thread() is threading.main_thread():
-            raise _Exit(status)
-        leave(status)
 
-    sys.exit = exit
+def _noting(leave: Any) -> Any:
+    def exit(code: Any = None) -> Any:
+        if code and threading.current_thread() is threading.main_thread():
+            raise _Exit(code)
+        return leave(code)
+
+    return exit
 
 
 @atexit.register
@@ -55,6 +62,7 @@ def _end_those_that_failed() -> None:
     """Runs before the attempts are ended, as it is registered later."""
     for recorder in list(_recorders) if _codes and _codes[-1] else ():
         if recorder.is_open_here:
+            code_state.wait(recorder)
             recorder.end(recorder.status_after(SystemExit(_codes[-1])), "exit")
 
 

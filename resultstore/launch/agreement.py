@@ -31,9 +31,10 @@ def agreement(name: str, before: Curves, again: Curves) -> Agreement:
     shared = [key for key in before if key in again and (before[key].equals(again[key]) or not is_timing(key))]
     if not shared:
         return Agreement(0, f"It logged no number under a key of {name!r}, so there is nothing to compare.")
+    reached, ran_to = (max(curves[key].index.max() for key in shared) for curves in (before, again))
     equal, partings = 0, []
     for key in shared:
-        then, now = before[key].align(again[key])
+        then, now = before[key].loc[:ran_to].align(again[key].loc[:reached])
         differing = then.index[then != now]
         equal += len(then) - len(differing)
         partings += [(step, key, _shown(then[step]), _shown(now[step])) for step in differing[:1]]
@@ -43,6 +44,10 @@ def agreement(name: str, before: Curves, again: Curves) -> Agreement:
     else:
         how_many = f"{counted(equal, 'number')} under {counted(len(shared), 'key')}"
         lines = [f"The results are equal to those of {name!r}: {how_many}."]
+    if reached != ran_to:
+        lines.append(
+            f"They are compared as far as both go: {name!r} reached step {reached:,}, and the rerun {ran_to:,}."
+        )
     apart = {
         "Not compared, as they measure time": [key for key in before if key in again and key not in shared],
         f"Only in {name!r}": [key for key in before if key not in again],

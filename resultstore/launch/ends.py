@@ -1,5 +1,6 @@
 """Give the attempts that a command left open their true end, and the output that nobody else has stored."""
 
+import itertools
 import os
 import signal
 from collections import defaultdict
@@ -20,14 +21,14 @@ from resultstore.journal.appender import Journal
 from resultstore.journal.secrets import masked_event
 from resultstore.journal.segments import lock_path
 from resultstore.launch.outcome import Attempt, Outcome
-from resultstore.loggers.monitors.console import lines_after
+from resultstore.loggers.monitors.console import BURST, LEAST_COST, lines_after
 from resultstore.loggers.monitors.screen import Screen
 from resultstore.storage.models import attempts
 
 ENDED_BY = "run"
 
 _LAST_SEGMENT = 999_999  # Its events follow all that the attempt's own process wrote.
-_LAST_LINES = 1000
+_LAST_LINES = BURST // LEAST_COST
 _SHELL_SIGNALS = 128  # A shell adds the signal that killed its last command to this.
 _INTERRUPTING = {signal.SIGINT, signal.SIGTERM}
 # Programs that run one other, and fail only if it does.
@@ -113,7 +114,8 @@ def _last_lines(output: list[tuple[str, str]]) -> Iterator[events.Event]:
     lines = [(stream, line) for stream, some in runs for line in some]
     if (left_out := len(lines) - _LAST_LINES) > 0:
         lines[:left_out] = [(lines[0][0], f"[{left_out:,} lines left out]")]
-    return (events.Printed(events.now(), stream, [line]) for stream, line in lines)
+    for stream, run in itertools.groupby(lines, lambda line: line[0]):
+        yield events.Printed(events.now(), stream, [line for _, line in run])
 
 
 def _append(attempt: Attempt, location: Location, added: list[events.Event]) -> None:

@@ -29,6 +29,7 @@ class Outcome:
     status: int = 0  # Negative for a signal.
     signals: set[int] = field(default_factory=set)  # Those that `run` was sent.
     ran_out_of_memory: bool = False
+    has_nested_run: bool = False
     attempts: dict[str, Attempt] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     latest: set[int] = field(default_factory=set)  # The logging processes that were there when the last attempt opened.
@@ -50,6 +51,8 @@ class Outcome:
             self._listener = self.attempts.get(subject)
         elif kind == supervision.SECRET:
             self.secrets.append(subject)
+        elif kind == supervision.NESTED:
+            self.has_nested_run = True
 
     def has_a_job_ended(self) -> bool:
         """Whether a logging process has gone since the last call, and left output that the next must not take."""

@@ -35,6 +35,9 @@ def run(command: Sequence[str], store: str, launch: redirection.Launch, on_first
     """The command stays in this process's group and keeps its input, so a terminal treats it as it would anyway."""
     # One that is ignored, as under nohup, stays so for the command.
     signals = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # A closed stream's number must not go to a pipe.
+        os.set_inheritable(spare, True)
+    os.close(spare)
     with ExitStack() as stack:
         pipes = Path(tempfile.mkdtemp(prefix="run-"))
         stack.callback(shutil.rmtree, pipes, ignore_errors=True)

@@ -3,6 +3,7 @@
 A program of its own, with only the standard library, so that the command can go on printing if `run` is killed.
 """
 
+import errno
 import fcntl
 import json
 import os
@@ -60,6 +61,10 @@ def _write_all(descriptor: int, data: bytes) -> None:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return  # The command could only be told of a broken pipe, which would end it.
 
 
 def main(pairs: list[tuple[int, int]], pipe: int, witness: int, signals: list[int], folder: str, parent: int) -> None:

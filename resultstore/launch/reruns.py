@@ -29,7 +29,8 @@ from resultstore.store import Store
 _NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _PATH = r"""[^\s:,;'"]*"""  # How one goes on.
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
-_WORKER = re.compile(r"multiprocessing|loky|ray/_private|submitit|ipykernel")  # In a command that nobody typed.
+_WORKER = re.compile(r"multiprocessing|loky|ray/_private|submitit")  # In a command that nobody typed.
+_INTERACTIVE = re.compile(r"ipykernel|colab_kernel|python[\d.]*(?: -i?)?$")
 _MASKED_CODE = re.compile(rb"""(?m)^\+.*(?:["']\*\*\*["']|[:=] ?\*\*\*(?!\*))""")
 
 
@@ -112,8 +113,10 @@ def find(store: Store, name: str, experiment: Names) -> Rerun:
     if not command or not folder:
         raise NotFoundError(f"Trial {name!r} has no stored command to run again. It may have been imported.")
     if not _COMMIT.fullmatch(commit or ""):
+        raise NotFoundError(f"Trial {name!r} ran outside git, so its code is not known. In {folder}, it ran: {command}")
+    if _INTERACTIVE.search(command):
         raise NotFoundError(
-            f"Trial {name!r} ran outside a git commit, so its code is not known. In {folder}, it ran: {command}"
+            f"Trial {name!r} ran in a notebook or at Python's prompt, so there is no script to run again."
         )
     is_worker = attempt["rank"] is not None or bool(_WORKER.search(command))
     if about.get("launch_command") and (launched == 1 or is_worker):
@@ -123,7 +126,7 @@ def find(store: Store, name: str, experiment: Names) -> Rerun:
     if attempt["git_dirty"] and DIFF_KEY not in code:
         notes.append("It had uncommitted changes, which were not kept. `resultstore run` and code=True keep them.")
     if _MASKED_CODE.search(diff := code.get(DIFF_KEY, b"")):
-        notes.append(f"Its uncommitted changes have {MASK} in place of a secret. Put it back in the worktree.")
+        notes.append(f"Its uncommitted changes have {MASK} in place of a secret. Put it back before it runs.")
     repository = _repository_with(commit, folder, name)
     top = Path(about.get("repository") or repository)
     if not Path(folder).is_relative_to(top):

@@ -7,12 +7,14 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from resultstore.core import redirection
 from resultstore.core.masking import Masker
 from resultstore.errors import ResultStoreError
 from resultstore.launch.outcome import Outcome
+from resultstore.loggers import supervision
 
 if TYPE_CHECKING:
     from resultstore.launch.stored import Stored
@@ -25,7 +27,7 @@ class CannotStartError(ResultStoreError, OSError):
         name, is_missing = command[0], error.errno == errno.ENOENT
         if name.endswith(".py") and os.path.isfile(name):
             cause = f"cannot be run by itself. Name its interpreter: resultstore run python {shlex.quote(name)}"
-        elif is_missing and not os.path.exists(name):
+        elif is_missing and not os.path.isfile(name):
             is_line = " " in name or "=" in name
             cause = "was not found. " + (
                 "Give a command's words unquoted, with its variables before `resultstore run`."
@@ -41,6 +43,7 @@ class CannotStartError(ResultStoreError, OSError):
 class Ran(NamedTuple):
     status: int  # The command's exit code, or minus the signal that killed it.
     stored: "list[Stored]"
+    is_whole: bool  # Not on Windows, nor where another `run` below this one has heard of attempts.
 
 
 def run(
@@ -55,9 +58,12 @@ def run(
     outer = redirection.current() or redirection.Launch()
     launch = redirection.Launch(experiment or outer.experiment, os.urandom(8).hex(), shown, folder or os.getcwd())
     launch = launch._replace(rerun_of=rerun_of or outer.rerun_of)
+    _check(store)
+    supervision.tell(supervision.NESTED, launch.id)
     try:
         if sys.platform == "win32":  # It has no signals and no named pipes of this kind.
-            return Ran(subprocess.call(command, cwd=folder, env=os.environ | redirection.variables(store, launch)), [])
+            variables = os.environ | redirection.variables(store, launch)
+            return Ran(subprocess.call(command, cwd=folder, env=variables), [], False)
         from resultstore.launch import process
 
         outcome = process.run(command, store, launch, threading.Thread(target=_load_the_rest).start)
@@ -65,7 +71,23 @@ def run(
         if error.filename != command[0]:
             raise
         raise CannotStartError(command, error) from None
-    return Ran(outcome.status, _stored(outcome, store, command) if outcome.attempts else [])
+    return Ran(outcome.status, _stored(outcome, store, command) if outcome.attempts else [], not outcome.has_nested_run)
+
+
+def _check(store: str) -> None:
+    """Refuse now what the command would fail on. Opening a store takes long, so only a doubtful one is opened."""
+    if "://" in store:
+        is_usual = store.startswith(("postgres", "sqlite"))
+    elif (path := Path(store)).is_file():
+        with path.open("rb") as file:
+            is_usual = file.read(6) in (b"SQLite", b"")
+    else:
+        is_usual = next(one for one in (path, *path.parents) if one.exists()).is_dir()
+    if not is_usual:
+        from resultstore.admin import access
+        from resultstore.db.location import locate
+
+        access.create(locate(store))
 
 
 def _load_the_rest() -> None:

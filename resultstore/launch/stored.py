@@ -58,8 +58,10 @@ def described(stored: Stored) -> list[str]:
             statuses = Counter(one.status for one in found[_MOST_SHOWN:])
             lines[_MOST_SHOWN + 1 :] = [f"  and {', '.join(f'{n:,} more {status}' for status, n in statuses.items())}"]
         if not any(one.commit for one in found):
-            lines.append("It ran outside a git commit, so its code is not kept, and `rerun` cannot repeat it.")
+            lines.append(
+                "It ran outside git, or before a first commit, so its code is not kept, and `rerun` cannot repeat it."
+            )
         lines.append(f"See {'it' if len(found) == 1 else 'them'} with: resultstore ui --store {store}")
     if stored.is_waiting:
         lines.append(f"Results wait in journals. Bring them in with: resultstore sync --store {store}")
-    return lines
+    return lines or [f"The trials that it opened are not in {stored.location} now."]

@@ -16,7 +16,7 @@ from typing import Any
 from resultstore.core import redirection
 
 NEWS, OUTPUT, OUTPUT_LOCK = "news", "output", "output.lock"
-OPENED, WITHDRAWN, ENDED, LISTENS, SECRET = "opened", "withdrawn", "ended", "listens", "secret"
+OPENED, WITHDRAWN, ENDED, LISTENS, SECRET, NESTED = "opened", "withdrawn", "ended", "listens", "secret", "nested"
 PIPE_BYTES = 2**20
 RELAY_SECONDS = 0.01  # For a printed line to reach the pipe.
 

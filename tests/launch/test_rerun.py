@@ -101,7 +101,7 @@ def test_trial_without_a_commit_or_a_command_is_refused_with_the_cause(log, url)
     log("a", [{"x": 1}])
     Path("old.csv").write_text("step,x\n1,2\n2,3\n")
     Store.import_into(url, "old.csv")
-    assert "ran outside a git commit" in cli("rerun", "a", "--store", url).stderr
+    assert "ran outside git" in cli("rerun", "a", "--store", url).stderr
     assert "has no stored command" in cli("rerun", "old", "--store", url).stderr
 
 
@@ -130,3 +130,10 @@ def test_link_into_the_working_tree_is_followed_and_a_script_that_goes_there_is_
     before = files(repository)
     assert "results are equal" in resultstore("rerun", "linked", "--yes").stdout
     assert "in your working tree" in resultstore("rerun", "shell", "--yes").stderr and files(repository) == before
+
+
+def test_resumed_trial_is_compared_as_far_as_its_first_command_went(store, repository):
+    job = "import sys, wandb\nwandb.init(id='a', resume='allow').log({'x': int(sys.argv[1])})"
+    resultstore("run", *script(job), "1"), resultstore("run", *script(job), "2")
+    shown = resultstore("rerun", "a", "--yes").stdout
+    assert "This is the first." in shown and "results are equal" in shown and "step 1, and the rerun 0" in shown

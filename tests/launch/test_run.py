@@ -49,7 +49,7 @@ def test_children_in_other_folders_share_the_store_and_the_users_sitecustomize_r
     done = resultstore("run", "--store", url, "-e", "mine", *train, env={**os.environ, "PYTHONPATH": "own"})
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     assert "Stored 2 trials" in done.stderr and "mine/b: TERMINATED, 1 result" in done.stderr
-    assert "outside a git commit" in done.stderr
+    assert "outside git" in done.stderr
     assert [store.trial(name, "mine").last_result for name in "ab"] == [{"own": "ran"}] * 2
 
 
@@ -300,3 +300,31 @@ def test_install_redirects_a_process_that_has_the_real_client_and_the_one_line_i
     one_line = script("wandb.init(name='b'); import library", "b.py", head)
     done = subprocess.run(one_line, env=environment, capture_output=True, text=True)
     assert done.stderr.count("resultstore run python") == 1
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("train.py", "not a"), ("train.py/x", "train.py"), ("mysql://x", "mysql")]
+)
+def test_store_that_cannot_be_one_is_refused_before_the_command_starts(given, cause):
+    done = resultstore("run", "--store", given, *script("print('started')"))
+    assert (done.returncode, done.stdout) == (1, "") and done.stderr.startswith("error:") and cause in done.stderr
+
+
+def test_burst_of_lines_is_kept_whole_under_a_nested_run_with_a_closed_output(store, url):
+    train = script("for n in range(30_000): print(n, 'x' * 70, flush=True)", head=OPEN)
+    run = shlex.join([*RESULTSTORE, "run", "--store", url])
+    done = subprocess.run(f"{run} {run} {shlex.join(train)} >&-", shell=True, capture_output=True, text=True)
+    assert done.returncode == 0 and "Nothing was logged" not in done.stderr, done.stderr
+    assert lines(store) == [f"{n} {'x' * 70}" for n in range(30_000)]
+
+
+def test_key_of_a_login_is_masked_and_a_working_directory_with_a_space_is_not(store, url):
+    (folder := Path("my work").resolve()).mkdir()
+    train = """
+        import os, wandb
+        key = "0123456789abcdef" * 2
+        wandb.login(key=key), wandb.init(name="a", config={"out": os.getcwd()}), print(key), exit(3)
+    """
+    command = shlex.join(script(train, folder / "train.py")[:1]) + " train.py; true"
+    resultstore("run", "--store", url, "sh", "-c", command, cwd=folder, env={**os.environ, "PWD": str(folder)})
+    assert (lines(store), store.trial("a").config, store.trial("a").status) == (["***"], {"out": str(folder)}, "ERROR")

@@ -118,3 +118,14 @@ def test_exception_during_which_a_writer_closes_counts_only_if_it_ends_the_scrip
     """)
     with Store() as store:
         assert store.trial("a").status == status
+
+
+def test_folder_with_a_plain_name_is_named_by_its_run_and_a_later_import_doubles_nothing():
+    run("""
+        SummaryWriter("out/a/tensorboard").add_scalar("x", 1)
+        with wandb.init(project="p", name="b"), SummaryWriter("out/b") as writer:
+            writer.add_scalar("x", 1)
+    """)
+    Store.import_into("results.db", "out")
+    with Store() as store:
+        assert store.trials()[["experiment", "trial"]].values.tolist() == [["out", "a"], ["p", "b"]]

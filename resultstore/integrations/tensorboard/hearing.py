@@ -18,12 +18,14 @@ from resultstore.integrations._frames import calls_in
 from resultstore.integrations.tensorboard import trials
 from resultstore.integrations.tensorboard.files import FileWriter
 from resultstore.loggers import recorder as recording
+from resultstore.loggers.provenance import launch_folder
 from resultstore.loggers.tensorboard import hparams
 
 WRITERS = ("tensorboard.summary.writer.event_file_writer", "tensorboardX.event_file_writer")  # PyTorch uses the first.
 
 _SUMMARY_WRITERS = ("torch.utils.tensorboard.writer", "tensorboardX.writer")
 _MOST_HELD = 100
+_PLAIN_NAMES = {"tensorboard", "tensorboard_logs", "tb", "tb_logs", "logs", "log", "summaries", "summary", "events"}
 
 _writers: "dict[weakref.ref[Any], _Writer]" = {}
 _is_unused: dict[Path, bool] = {}  # For each folder that is stored, whether this process found it without events.
@@ -140,7 +142,7 @@ class _Writer:
             return trials.Destination(), ""
         is_unused, _is_unused[folder] = _is_unused[folder], False
         _exits.at_job_end(self.close)
-        return trials.destination_of(self._folder, {}, is_unused)
+        return trials.destination_of(self._folder, _names_for(folder), is_unused)
 
 
 class _Line(_Writer):
@@ -174,6 +176,16 @@ class _Hparams(_Writer):
                 elif value.metadata.plugin_data.plugin_name == hparams.PLUGIN:
                     config |= hparams.read_hparams(value.metadata.plugin_data.content)
         file.destination.add_hparams(config, scores, step, None if HPARAMS_FOLDER.fullmatch(self._name) else self._name)
+
+
+def _names_for(folder: Path) -> dict[str, str]:
+    """In a layout such as `out/<run>/tensorboard`, the folder above names the trial."""
+    if folder.name.lower() not in _PLAIN_NAMES or Path(launch_folder()).is_relative_to(folder.parent):
+        return {}
+    return {
+        "trial": folder.parent.name,
+        "experiment": os.environ.get("RESULTSTORE_EXPERIMENT") or folder.parents[1].name,
+    }
 
 
 def _is_logged_already(folder: Path) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 from resultstore.core import redirection
 from resultstore.core.attachments import Attachment
 from resultstore.core.cells import json_safe
+from resultstore.core.masking import given_secrets
 from resultstore.core.pickling import pickle_under
 from resultstore.core.values import plain_value
 from resultstore.integrations.wandb import data_types as data_types, errors, modules, opening, plot, syncing, watching
@@ -193,8 +194,9 @@ join = finish
 Artifact._log_to_open_run = log_artifact
 
 
-def login(*arguments: object, **options: object) -> bool:
-    """There is no server, so there is nothing to do."""
+def login(*arguments: object, key: object = None, **options: object) -> bool:
+    """There is no server. The key is masked wherever it turns up later."""
+    given_secrets.update([key] if isinstance(key, str) else ())
     return True
 
 

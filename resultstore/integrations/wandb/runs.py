@@ -169,6 +169,11 @@ class Run:
         earlier = self._resumed_with
         return {key: one for key, one in self._last.items() if earlier.get(key) is not one}, self._latest
 
+    def take_logdir(self, folder: Path) -> None:
+        """A writer's, so that an import of its event files knows that the store has them."""
+        if self._logger and not (self._folder or self._finished):
+            self._logger.recorder.log(events.Described(events.now(), logdir=str(folder)))
+
     def add(self, data: Mapping[str, Any], step: int, at: float | None) -> None:
         """A writer's values, which need no converting, and leave the count of steps as it is."""
         if self._logger:

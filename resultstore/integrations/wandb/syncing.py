@@ -33,6 +33,8 @@ class _Run(Protocol):
     config: Config
     on_log: Callable[[Mapping[str, Any], int], Mapping[str, Any]] | None
 
+    def take_logdir(self, folder: Path) -> None: ...
+
     def logged(self) -> tuple[dict[str, Any], int | None]: ...
 
     def add(self, data: dict[str, Any], step: int, at: float | None) -> None: ...
@@ -80,6 +82,7 @@ class RunDestination(trials.Destination):
         if not self._first:
             self._first, self.run.on_log = folder, self._on_log
             self._on_log(*self.run.logged())
+            self.run.take_logdir(trials.trial_folder(logdir))
         if folder == self._first:
             return self, trials.split_prefix(folder)
         return (

@@ -36,6 +36,7 @@ LAST_LINES = 100
 
 _TICK = 0.5
 _LOCK_TIMEOUT = 2.0
+_LAST_READS = 10
 _STREAMS = ("stdout", "stderr")
 
 Printed = list[tuple[str, list[str]]]  # Lines, each run of them with its stream.
@@ -129,11 +130,16 @@ class _CommandOutput:
                 return cls(pipes, lock)
         return None
 
-    def wait_for_rest(self) -> None:
+    def rest(self) -> Iterator[tuple[str, str]]:
+        """Until the pipe stays empty, which it may never do while another process prints."""
         with suppress(Exception):
             ctypes.CDLL(None).fflush(None)  # What C libraries have printed.
             sys.__stdout__.flush()  # type: ignore[union-attr]
-        time.sleep(supervision.RELAY_SECONDS)
+        for _ in range(_LAST_READS):
+            time.sleep(supervision.RELAY_SECONDS)
+            if not (pieces := list(self.pipe.take())):
+                return
+            yield from pieces
 
     def release(self) -> None:
         self.pipe.close()
@@ -201,9 +207,7 @@ class _Console:
     def _remove(self, listener: _Listener) -> None:
         with self._try_lock() as is_locked:
             if is_locked:
-                if self.command:
-                    self.command.wait_for_rest()
-                self._admit(self._from_others())
+                self._admit(self._from_others(ending=True))
                 listener.admit([(name, screen.rest()) for name, screen in self._screens.items()])
                 listener.catch_up(ending=True)
             self.listeners = [other for other in self.listeners if other is not listener]
@@ -237,9 +241,10 @@ class _Console:
             if not listener.recorder.is_idle:
                 listener.admit(printed)
 
-    def _from_others(self) -> Printed:
+    def _from_others(self, ending: bool = False) -> Printed:
         if self.command:
-            return [run for name, text in self.command.pipe.take() for run in lines_after(self._screens, name, text)]
+            pieces = self.command.rest() if ending else self.command.pipe.take()
+            return [run for name, text in pieces for run in lines_after(self._screens, name, text)]
         received: Printed = []
         with suppress(OSError):
             received = self.children.receive() if self.children else []
