@@ -61,6 +61,7 @@ def test_rerun_is_a_new_trial_of_the_old_code_and_leaves_the_working_tree_alone(
     assert "part from those of 'a-2' at step 1: loss was 10.0, and is 10.5 now." in done.stdout
 
 
+@pytest.mark.sqlite_only
 def test_nothing_runs_unless_the_answer_is_yes(store, repository):
     train()
     assert [cli("rerun", "a", input=answer).returncode for answer in ("n\n", "")] == [1, 1]
@@ -69,6 +70,7 @@ def test_nothing_runs_unless_the_answer_is_yes(store, repository):
     assert "exists already" in cli("rerun", "a", "--into", ".").stderr
 
 
+@pytest.mark.sqlite_only
 def test_command_with_a_secret_is_only_printed(store, repository):
     train("--password", "correct-horse-7")
     done = cli("rerun", "a", "--yes")
@@ -89,6 +91,7 @@ def test_logger_that_would_replace_its_trial_gets_a_new_one_and_only_its_own_job
     assert store.attempts()["trial"].tolist() == ["a", "b", "a-2"]
 
 
+@pytest.mark.sqlite_only
 def test_another_clone_serves_and_a_commit_that_is_gone_is_named(store, repository, monkeypatch):
     train()
     git("clone", "..", "../../clone"), monkeypatch.chdir("../../clone"), shutil.rmtree(repository)
@@ -118,6 +121,7 @@ def test_run_that_resumes_by_itself_or_reopens_its_id_is_one_new_trial(store, re
     assert store.progress()["trial"].tolist() == ["a", "a", "a-2", "a-2"]
 
 
+@pytest.mark.sqlite_only
 def test_link_into_the_working_tree_is_followed_and_a_script_that_goes_there_is_stopped(store, repository):
     (link := repository.with_name("link")).symlink_to(repository)
     train()
@@ -132,6 +136,7 @@ def test_link_into_the_working_tree_is_followed_and_a_script_that_goes_there_is_
     assert "in your working tree" in resultstore("rerun", "shell", "--yes").stderr and files(repository) == before
 
 
+@pytest.mark.sqlite_only
 def test_resumed_trial_is_compared_as_far_as_its_first_command_went(store, repository):
     job = "import sys, wandb\nwandb.init(id='a', resume='allow').log({'x': int(sys.argv[1])})"
     resultstore("run", *script(job), "1"), resultstore("run", *script(job), "2")

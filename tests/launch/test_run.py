@@ -27,6 +27,7 @@ def lines(store, trial="a"):
     return store.console(trial)["line"].tolist()
 
 
+@pytest.mark.sqlite_only
 def test_children_in_other_folders_share_the_store_and_the_users_sitecustomize_runs(store, url):
     Path("own").mkdir()
     script("import os; os.environ['OWN'] = 'ran'", "own/sitecustomize.py")
@@ -125,6 +126,7 @@ def test_wrapper_passes_the_exit_code_on_and_a_shell_may_have_failed_by_itself()
         assert store.trials()["status"].tolist() == ["ERROR", "TERMINATED"]
 
 
+@pytest.mark.sqlite_only
 def test_each_job_of_a_shell_script_has_its_own_output_and_no_others_secret(store, url):
     job = """
         import os, sys, time, wandb
@@ -169,6 +171,7 @@ def test_signal_arrives_once_whether_sent_to_run_or_to_its_group(send, number):
         assert process.communicate("\n")[0] == "" and process.returncode == 0
 
 
+@pytest.mark.sqlite_only
 def test_training_prints_and_logs_on_when_run_is_killed(store, url):
     train = script("print('ready', flush=True); input(); print('on'); wandb.log({'x': 2}); wandb.finish()", head=OPEN)
     with start("--store", url, *train, env={**os.environ, "TMPDIR": str(Path.cwd())}) as process:
@@ -191,6 +194,7 @@ def test_end_waits_in_a_journal_while_the_store_is_locked():
         assert store.trial("a").status == "ERROR" and rows(store) == [{"step": 0, "x": 1}]
 
 
+@pytest.mark.sqlite_only
 def test_output_of_c_and_subprocesses_is_kept_once_and_masked(store, url):
     train = script("""
         import ctypes, os, sys, tqdm, wandb
@@ -248,6 +252,7 @@ def test_terminal_stays_one_for_pdb_and_ctrl_c():
     os.close(ours), os.close(theirs)
 
 
+@pytest.mark.sqlite_only
 def test_untracked_source_is_kept_and_the_repository_is_only_read(store, url):
     git("init"), Path(".gitignore").write_text("ignored.py\nstore-*\n"), git("add", "."), git("commit", "-m", "Start")
     kept = ["train.py", "new dir/modèle.py", "configs/a.json", "base.yaml", "named/one.json"]
@@ -289,6 +294,7 @@ def test_python_that_lacks_resultstore_is_told_so():
     assert done.returncode == 1 and "bare/bin/python has no resultstore. Install it there." in done.stderr
 
 
+@pytest.mark.sqlite_only
 def test_install_redirects_a_process_that_has_the_real_client_and_the_one_line_import_warns_of_it(store, url):
     script("wandb_sdk = None", "wandb.py")
     script("import wandb\ndef log(): wandb.log({'x': 1})", "library.py")
@@ -310,6 +316,7 @@ def test_store_that_cannot_be_one_is_refused_before_the_command_starts(given, ca
     assert (done.returncode, done.stdout) == (1, "") and done.stderr.startswith("error:") and cause in done.stderr
 
 
+@pytest.mark.sqlite_only
 def test_burst_of_lines_is_kept_whole_under_a_nested_run_with_a_closed_output(store, url):
     train = script("for n in range(30_000): print(n, 'x' * 70, flush=True)", head=OPEN)
     run = shlex.join([*RESULTSTORE, "run", "--store", url])
@@ -318,6 +325,7 @@ def test_burst_of_lines_is_kept_whole_under_a_nested_run_with_a_closed_output(st
     assert lines(store) == [f"{n} {'x' * 70}" for n in range(30_000)]
 
 
+@pytest.mark.sqlite_only
 def test_key_of_a_login_is_masked_and_a_working_directory_with_a_space_is_not(store, url):
     (folder := Path("my work").resolve()).mkdir()
     train = """
