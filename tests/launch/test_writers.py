@@ -129,3 +129,17 @@ def test_folder_with_a_plain_name_is_named_by_its_run_and_a_later_import_doubles
     Store.import_into("results.db", "out")
     with Store() as store:
         assert store.trials()[["experiment", "trial"]].values.tolist() == [["out", "a"], ["p", "b"]]
+
+
+def test_config_that_comes_flat_from_a_writer_and_nested_from_wandb_is_stored_once():
+    run("""
+        wandb.init(name="a", config={"net": {"depth": 2}})
+        SummaryWriter("runs/tb").add_hparams({"net/depth": 2, "data/size": 3, "data/own": 4}, {})
+        wandb.config.update({"data": {"size": 3}})
+    """)
+    with Store() as store:
+        assert dict(store.sql("SELECT key, value FROM params").values) == {
+            "net/depth": 2,
+            "data/size": 3,
+            "data/own": 4,
+        }

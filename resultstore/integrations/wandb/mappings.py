@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from resultstore.core.masking import MASK
-from resultstore.core.values import MAX_DEPTH
+from resultstore.core.values import MAX_DEPTH, flatten
 from resultstore.integrations.wandb.errors import warn_once
 from resultstore.integrations.wandb.opening import as_dict
 
@@ -56,6 +56,7 @@ class Config(_Watched):
     _before: Callable[[dict[str, Any], bool], object] | None
     _lent: dict[str, Any]  # A copy of each dict and list that the script has read, and so may change in place.
     _on_lending: Callable[[], object]
+    _written: set[str]
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class Config(_Watched):
         on_lending: Callable[[], object] = int,
     ) -> None:
         super().__init__(items, changed)
-        vars(self).update(_before=before, _lent={}, _on_lending=on_lending)
+        vars(self).update(_before=before, _lent={}, _written=set(), _on_lending=on_lending)
 
     def _start_with(self, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         """Without telling the run."""
@@ -90,8 +91,16 @@ class Config(_Watched):
         given = _undashed(as_dict(dict(d) if isinstance(d, list | tuple) else d) | more)
         if self._before:
             self._before(given, bool(allow_val_change))
+        for key in self._written.intersection(flatten(given) if self._written else ()):
+            self._items.pop(key, None)
         self._items.update(given)
         self.persist()
+
+    def _add_written(self, config: Mapping[str, Any]) -> None:
+        """A writer's hparams are flat, and give way to the same keys in nested form."""
+        nested = flatten(self._items).keys() - self._items.keys()
+        self.setdefaults(new := {key: value for key, value in config.items() if key not in nested})
+        self._written.update(key for key in new if "/" in key)
 
     def setdefaults(self, d: Any) -> None:
         self.update({key: value for key, value in as_dict(d).items() if self._lacks(key)})

@@ -111,7 +111,7 @@ class RunDestination(trials.Destination):
 
     def add_config(self, config: dict[str, Any]) -> None:
         with suppress(LoggerClosedError):
-            self.run.config.setdefaults(config)
+            self.run.config._add_written(config)
 
     def release_all(self) -> None:
         """At an attempt's end the journal is locked, and a thread that holds our lock may be waiting for it."""
