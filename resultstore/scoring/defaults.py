@@ -38,7 +38,9 @@ def axes(selection: Selection, keys: Iterable[str], tagged: ByKey | None = None)
     numeric = set(numeric_keys(selection) if defined else ())
     for key, votes in defined.items():
         x, *others = sorted(votes.keys() - {key, ""}, key=lambda name: (-votes[name], name)) or ["step"]
-        if (x := x if x in numeric or x.replace(".", "/") not in numeric else x.replace(".", "/")) in numeric:
+        if x not in numeric and (nested := x.replace(".", "/")) in numeric:
+            x = nested
+        if x in numeric:
             dissent = f"; some trials define {' or '.join(others)}" if others else ""
             found[key] = Axis(RESULT_PREFIX + x, f"By {x}, as defined for it{dissent}.")
         elif x != "step":

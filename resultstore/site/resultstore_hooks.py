@@ -56,11 +56,11 @@ def _hook(kind: "Any") -> None:
 
     def __init__(writer: object, logdir: str, *arguments: object, **options: object) -> None:
         try:
-            from resultstore.integrations.tensorboard import hearing
+            from resultstore.integrations.tensorboard import real_writers
         except ImportError as error:
             print(f"resultstore: the events in {logdir} are not stored. In {sys.executable}: {error}", file=sys.stderr)
         else:
-            hearing.store(kind, logdir)
+            real_writers.store(kind, logdir)
         start(writer, logdir, *arguments, **options)
 
     kind.__init__ = __init__

@@ -85,10 +85,8 @@ class RunDestination(trials.Destination):
             self.run.take_logdir(trials.trial_folder(logdir))
         if folder == self._first:
             return self, trials.split_prefix(folder)
-        return (
-            self,
-            f"{folder.relative_to(self._first).as_posix() if folder.is_relative_to(self._first) else folder.name}/",
-        )
+        place = folder.relative_to(self._first).as_posix() if folder.is_relative_to(self._first) else folder.name
+        return self, f"{place}/"
 
     def add(self, result: dict[str, Any], step: int, at: float | None) -> None:
         with self._lock:
@@ -171,11 +169,11 @@ def start(run: _Run, recorder: recording.Recorder, is_asked: bool) -> None:
         trials.redirect = _current.open
         recorder.before_end.append(_current.release_all)
     if is_asked:
-        from resultstore.integrations.tensorboard import hearing
+        from resultstore.integrations.tensorboard import real_writers
 
-        for name in hearing.WRITERS:
+        for name in real_writers.WRITERS:
             with suppress(ImportError):
-                hearing.hear(importlib.import_module(name).EventFileWriter)
+                real_writers.hear(importlib.import_module(name).EventFileWriter)
         if "tensorflow" in sys.modules:
             warn_once(
                 "sync_tensorboard does not hear TensorFlow's writers. Use resultstore's Keras adapter, or bring their "

@@ -35,8 +35,8 @@ def store(kind: Any, logdir: Any) -> None:
     """Before a writer opens under `resultstore run`. While no W&B run is open, its folder is a trial."""
     hear(kind)
     with _guarded():
-        folder = trials.trial_folder(logdir)
-        _is_unused.setdefault(folder, trials.is_unused(folder))
+        if (folder := trials.trial_folder(logdir)) not in _is_unused:
+            _is_unused[folder] = trials.is_unused(folder)
 
 
 @functools.cache
