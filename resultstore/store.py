@@ -32,13 +32,16 @@ from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.report import payload
 from resultstore.db.database import store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
-from resultstore.errors import not_found, warn
+from resultstore.errors import StoreVersionError, not_found, warn
+from resultstore.ingest import tables
 from resultstore.ingest.background import recovery
 from resultstore.query import failures, progress, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot, streamed
+from resultstore.query.tables.finding import matching_keys
+from resultstore.query.tables.listing import Asked, Listing
 from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
 from resultstore.render import frames, status
 from resultstore.render.paper.comparison import Comparison
@@ -50,6 +53,8 @@ from resultstore.scoring.importance import importance
 from resultstore.scoring.rankings import Best
 from resultstore.storage import views, wide
 from resultstore.storage.files_folder import folder_of
+from resultstore.storage.models import has_format_0003
+from resultstore.storage.tables import views as table_views
 
 if TYPE_CHECKING:
     import altair
@@ -406,6 +411,37 @@ class Store:
             raise not_found("attachment key", unknown[0], known, "the chosen trials")
         return frame[frame["key"].isin(wanted)].reset_index(drop=True) if wanted else frame
 
+    def table(
+        self,
+        key: str,
+        trial: Names = None,
+        step: int | str | None = None,
+        *,
+        experiment: Names = None,
+        where: Where = None,
+        columns: Names = None,
+        order_by: Names = None,
+        descending: bool = False,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> pd.DataFrame:
+        """Return the rows of a logged table, for the trials that `trial` and `experiment` choose.
+
+        Args:
+            key: The table's key, or a pattern such as "samples/*".
+            step: A step, or "all". Default: each trial's last.
+            where: Keep these rows. A name means a column of the table or, failing that, of `trials()`.
+            columns: Keep only these columns of the table.
+            order_by, descending: Sort by these columns, with empty cells last. Default: in logged order.
+            limit, offset: Return at most `limit` rows, after skipping `offset`.
+
+        Returns:
+            `trial`, `step` and the table's columns; `experiment` too where they differ, and `key` for a pattern.
+        """
+        asked = Asked(key, step, where, columns, order_by, descending, limit, offset)
+        with self.snapshot() as now:
+            return frames.frame(Listing(now.select(experiment, None, trial), asked).columns())
+
     def read_attachment(self, sha256: str) -> bytes:
         """Return the bytes that have this `sha256`. Raises `FileChangedError` if their file has changed or gone."""
         return self._open.attachment(sha256).read()
@@ -689,6 +725,23 @@ class Store:
             for experiment_id in find_experiments(conn, experiment).experiments:
                 problems += wide.refresh(conn, experiment_id)
         _warn(problems)
+
+    def create_table_views(self, key: str) -> dict[str, str]:
+        """Make a view with a column for each column of the table `key`, or of each that a pattern such as "samples/*" matches.
+
+        Returns:
+            Each view's name, by its table's key.
+        """
+        with self._open.writable.write(store_timeout()) as conn:
+            if not has_format_0003(conn):
+                raise StoreVersionError("This store has an older format, without rows. Run `resultstore upgrade`.")
+            keys = matching_keys(find_experiments(conn, None), key)
+        tables.backfill(self._open.database, store_timeout())
+        with self._open.database.write(store_timeout()) as conn:
+            problems = [problem for one in keys for problem in views.problems(table_views.refresh(conn, one))]
+            names = table_views.named(conn)
+        _warn(problems)
+        return {one: names[one] for one in keys}
 
     def check(self) -> list[str]:
         """Return what is wrong with the store, or an empty list. Reads every result and every large file."""

@@ -1,4 +1,6 @@
-"""Add references' stamps, settings and trials' histories. Format 0002's releases go on writing to such a store."""
+"""Add stamps, settings, trials' histories and tables' rows. Format 0002's releases go on writing to such a store."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -76,4 +78,48 @@ def upgrade() -> None:
         sa.Column("updated_at", ID, nullable=False),
         sa.PrimaryKeyConstraint("trial_id", "key", "attempt_id", name="_rs_attempt_tag_pk"),
         sqlite_with_rowid=False,
+    )
+    add_rows_of_tables()
+
+
+def add_rows_of_tables() -> None:
+    def create(name: str, key: list[sa.Column[Any]], *others: Any, clustered: bool = True) -> None:
+        primary = sa.PrimaryKeyConstraint(*(column.name for column in key), name=f"{name}_pk")
+        op.create_table(name, *key, *others, primary, sqlite_with_rowid=not clustered)
+
+    def filled(kind: Any, *names: str) -> list[sa.Column[Any]]:
+        return [sa.Column(name, kind, nullable=False, autoincrement=False) for name in names]
+
+    is_table = sa.text("kind = 'table'")
+    indexed = ["trial_id", "key", "step"]
+    op.create_index(
+        "_rs_attachment_table_ix", "_rs_attachment", indexed, sqlite_where=is_table, postgresql_where=is_table
+    )
+    create("_rs_sheet", filled(ID, "id"), *filled(sa.Text(), "header"), *filled(ID, "num_rows"), clustered=False)
+    create(
+        "_rs_sheet_column",
+        filled(ID, "sheet_id") + filled(sa.Integer(), "position"),
+        *filled(sa.Text(), "name"),
+        *filled(sa.Integer(), "kinds"),
+    )
+    create(
+        "_rs_sheet_row",
+        filled(ID, "sheet_id") + filled(sa.Integer(), "block") + filled(ID, "number"),
+        sa.Column("example", sa.Text()),
+        *filled(sa.Integer(), "ints", "bools"),
+        *(one for slot in range(16) for one in (sa.Column(f"v{slot}", sa.Double()), sa.Column(f"t{slot}", ID))),
+    )
+    create("_rs_table", filled(sa.Text(), "sha256"), *filled(ID, "sheet_id", "first_row", "num_rows", "size", "stored"))
+    create(
+        "_rs_text",
+        filled(ID, "id"),
+        *filled(sa.Text(), "digest", "type", "text"),
+        sa.Column("exact", sa.LargeBinary()),
+        clustered=False,
+    )
+    op.create_index("_rs_text_digest_ix", "_rs_text", ["digest"], unique=True)
+    create(
+        "_rs_text_content",
+        filled(sa.Text(), "sha256") + filled(ID, "text_id"),
+        sa.ForeignKeyConstraint(["sha256"], ["_rs_content.sha256"], name="_rs_text_content_sha256_fk"),
     )

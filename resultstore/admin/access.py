@@ -20,6 +20,7 @@ from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
+from resultstore.ingest import tables
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background import file_delivery, recovery
 from resultstore.journal.waiting_files import waiting_files
@@ -66,6 +67,7 @@ def upgrade(location: Location) -> None:
         versions.prepare(database, store_timeout(), may_upgrade=True)
         with suppress(StoreUnavailableError):
             backfill.run(database, store_timeout())
+            tables.backfill(database, store_timeout())
 
 
 def before_writing(database: Database) -> None:
@@ -76,10 +78,11 @@ def before_writing(database: Database) -> None:
     recover(database, store_timeout())
     with database.read() as conn:
         lacks_chunks = backfill.is_due(conn)
-    if lacks_chunks:
-        # Reads are correct without chunks, so a large or busy store is backfilled over several writes.
-        with suppress(StoreUnavailableError):
+    # Reads are correct without chunks and tables' rows, so a large or busy store is backfilled over several writes.
+    with suppress(StoreUnavailableError):
+        if lacks_chunks:
             backfill.run(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
+        tables.backfill(database, _BACKFILL_WAIT, _BACKFILL_SECONDS)
 
 
 def source_at(location: Location) -> Database:

@@ -42,7 +42,7 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                     f"Trial {pair[0]!r} is a fork of {pair[1]!r} and starts with its results, so nothing was deleted. "
                     "Delete a trial together with its forks, or archive it."
                 )
-        large = files_folder.digests(conn, selection.condition)
+        large = files_folder.digests(conn, selection.condition, spare=True)
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
             for experiment_id in selection.experiments:

@@ -19,7 +19,7 @@ from resultstore.core.packing import pack
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.mounts import clock_lead
 from resultstore.errors import StoreVersionError, warn
-from resultstore.ingest import lifecycle
+from resultstore.ingest import lifecycle, tables
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.history import History
 from resultstore.journal import events
@@ -98,6 +98,8 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
     if large:
         with database.read() as conn:
             find_trial(conn, trial, experiment)  # Raises before anything is copied.
+        for sha256 in tables.store_ahead(database, attachments_in(flat), store_timeout()):
+            large.pop(sha256, None)
         large_files.copy_in(database, large)
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)

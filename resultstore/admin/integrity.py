@@ -1,5 +1,6 @@
 """Look for damage: in the file, between the rows and what is derived from them, in views, journals and kept files."""
 
+import functools
 import math
 import struct
 from collections import defaultdict
@@ -12,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from resultstore.admin import large_files
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
-from resultstore.core.cells import to_cell
+from resultstore.core.cells import to_cell, unescape
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.db.location import Location
@@ -20,8 +21,10 @@ from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
 from resultstore.storage import contents, generations, views
 from resultstore.storage.chunks import results
-from resultstore.storage.models import attachments, experiments, summaries, trials
-from resultstore.storage.rows import StoredResult, key_names, live_results
+from resultstore.storage.models import attachments, experiments, has_format_0003, summaries, trials
+from resultstore.storage.rows import StoredResult, fetch, key_names, live_results
+from resultstore.storage.tables import reading
+from resultstore.storage.tables.parts import is_live_attachment
 from resultstore.storage.writing.amendments import is_same
 from resultstore.storage.writing.tally import Tally
 
@@ -39,7 +42,7 @@ def problems(database: Database, location: Location) -> list[str]:
     try:
         with database.read() as conn:
             damage = list(_file_damage(conn))
-            found += damage or [*_wrong_summaries(conn), *_broken_views(conn)]
+            found += damage or [*_wrong_summaries(conn), *_wrong_tables(conn), *_broken_views(conn)]
             outside = [] if damage else _files_outside(conn, location)
         # With the transaction over, as hashing can take long.
         found += [f"{owner}: {path} {change}." for owner, path, file in outside if (change := _change_in(path, file))]
@@ -53,7 +56,7 @@ def _files_outside(conn: Connection, location: Location) -> list[tuple[str, str,
     c, large = attachments.c, large_files.located(conn, [location])
     named = select(trials.c.id, trials.c.name, experiments.c.name).join(experiments)
     names = {id: f"Trial {trial!r} of {experiment!r}" for id, trial, experiment in conn.execute(named)}
-    is_live = text(views.is_live_attachment(attachments.name))
+    is_live = text(is_live_attachment(attachments.name))
     found: dict[tuple[object, ...], tuple[str, str, Attachment]] = {}
     for row, attachment in contents.stored(
         conn, or_(and_(c.sha256.is_(None), is_live), and_(c.sha256.is_not(None), c.size > MAX_BYTES))
@@ -90,6 +93,21 @@ def _wrong_summaries(conn: Connection) -> Iterator[str]:
         for trial in conn.execute(select(trials).where(trials.c.experiment_id == experiment.id)).all():
             for fault in _faults(conn, trial, names):
                 yield f"Trial {trial.name!r} of {experiment.name!r}: {fault}. Merge into a new store to mend it."
+
+
+def _wrong_tables(conn: Connection) -> Iterator[str]:
+    """A table's rows must give the bytes that have its SHA-256, unless those bytes are kept."""
+    sql = f"""
+        SELECT e.name, t.name, x.key, x.step, x.sha256
+        FROM _rs_experiment e JOIN _rs_trial t ON t.experiment_id = e.id JOIN _rs_attachment x ON x.trial_id = t.id
+        LEFT JOIN _rs_table s ON s.sha256 = x.sha256 AND s.stored = s.size
+        WHERE x.kind = 'table' AND (s.sha256 IS NOT NULL OR x.size <= {MAX_BYTES}
+              AND NOT EXISTS (SELECT 1 FROM _rs_content c WHERE c.sha256 = x.sha256)) ORDER BY x.id"""
+    is_intact = functools.cache(functools.partial(reading.is_intact, conn))
+    found = fetch(conn, sql) if has_format_0003(conn) else ()
+    for *names, step in dict.fromkeys(row[:-1] for row in found if not is_intact(row[-1])):
+        experiment, trial, key = map(unescape, names)
+        yield f"Trial {trial!r} of {experiment!r}: the rows of {key!r} at step {step} have changed. Restore a backup."
 
 
 def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, str]) -> Iterator[str]:

@@ -1,45 +1,18 @@
-"""Find, copy and move the large files of a store."""
+"""List, copy and move the large files of a store."""
 
 import os
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection
 
-from resultstore.db import dialect
-from resultstore.db.backends import database_at
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
-from resultstore.errors import InvalidValueError, NotFoundError, StoreVersionError, warn
+from resultstore.errors import InvalidValueError, StoreVersionError, warn
 from resultstore.ingest.background.file_delivery import ensure_folder
-from resultstore.journal.waiting_files import waiting_files
-from resultstore.storage import contents, files_folder
+from resultstore.ingest.content_search import find
+from resultstore.storage import files_folder
 from resultstore.storage.models import has_format_0003
-
-
-def content(conn: Connection, stores: Sequence[Location], sha256: str) -> bytes | Path:
-    """An attachment's bytes, or the file that should have them. `stores` are those whose trials `conn` reads."""
-    if (data := contents.read(conn, sha256)) is not None:
-        return data
-    if not files_folder.is_used(conn, sha256):
-        raise NotFoundError(f"This store has no content {sha256!r}. Take a sha256 from `attachments`.")
-    return find(conn, stores, sha256)
-
-
-def find(conn: Connection, stores: Sequence[Location], sha256: str) -> Path:
-    """The path of a large file or, if the file is missing, the path that it should have."""
-    homes = [_folder(conn, location) / sha256 for location in stores]
-    waiting = (file.path for location in stores for file in waiting_files(location) if file.sha256 == sha256)
-    defaults = (files_folder.default_folder(location) / sha256 for location in stores)
-    return next((path for paths in (homes, waiting, defaults) for path in paths if os.path.exists(path)), homes[0])
-
-
-def _folder(conn: Connection, location: Location) -> Path:
-    if location.path or not dialect.is_sqlite(conn):
-        return files_folder.folder_of(location, conn)
-    with closing(database_at(location)) as server, server.read() as own:  # `conn` reads only a copy.
-        return files_folder.folder_of(location, own)
 
 
 def located(conn: Connection, stores: Sequence[Location], chosen: ColumnElement[bool] | None = None) -> dict[str, Path]:

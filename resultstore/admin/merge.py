@@ -17,6 +17,7 @@ from resultstore.core.text import unused_name
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, StoreVersionError
+from resultstore.ingest import content_search
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
@@ -68,7 +69,11 @@ def merge(
             is_upgraded = has_format_0003(conn)
         applied = {attempt.uid: attempt.applied for attempt in known}
         heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
-        with closing(source), source.read() as conn, reading_from(functools.partial(large_files.content, conn, stores)):
+        with (
+            closing(source),
+            source.read() as conn,
+            reading_from(functools.partial(content_search.content, conn, stores)),
+        ):
             if check:
                 check(conn)
             if not is_upgraded and _needs_format_0003(conn):

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from resultstore.admin import access, large_files, union
+from resultstore.admin import access, union
 from resultstore.core.attachments import Attachment, reading_from
 from resultstore.db.database import Database
 from resultstore.db.location import Location, StoreLocation, locate
 from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError
+from resultstore.ingest import content_search
 from resultstore.query import secrets
 from resultstore.query.snapshot import Snapshot
 
@@ -69,7 +70,7 @@ class OpenStore:
 
     def content(self, sha256: str) -> bytes | Path:
         with self.readable.read() as conn:
-            return large_files.content(conn, self.locations, sha256)
+            return content_search.content(conn, self.locations, sha256)
 
     def attachment(self, sha256: str) -> Attachment:
         with reading_from(self.content):

@@ -19,10 +19,12 @@ from resultstore.errors import FileChangedError, InvalidValueError, NotFoundErro
 
 MAX_BYTES = 32 * 2**20  # Larger files are kept beside the database, and not in it.
 
+MORE_ROWS = "application/vnd.resultstore.rows+json"  # A table that goes on from its key's rows at earlier steps.
+
 Reader = Callable[[str], bytes | Path]  # A store's contents by their SHA-256, or the files that have them.
 
 _reader: ContextVar[Reader | None] = ContextVar("reader", default=None)
-_SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stream": ""}
+_SUFFIXES = {"image/webp": ".webp", "audio/wav": ".wav", "application/octet-stream": "", MORE_ROWS: ".json"}
 
 
 @public
@@ -215,18 +217,18 @@ def suffix(media_type: str) -> str:
 def load_rows(data: bytes) -> tuple[list[str], list[list[Any]]]:
     """A table's column names and rows, from the JSON that `Table` writes."""
     content = json.loads(data)
-    return content["columns"], [list(map(_table_cell, row)) for row in content["data"]]
+    return content["columns"], [list(map(table_cell, row)) for row in content["data"]]
 
 
-def _table_cell(cell: Any) -> Any:
+def table_cell(cell: Any) -> Any:
     if type(cell) is list:
-        return list(map(_table_cell, cell))
+        return list(map(table_cell, cell))
     if type(cell) is not dict:
         return cell
     if cell["type"] == "float":
         return float(cell["value"])
     if cell["type"] == "dict":
-        return {key: _table_cell(item) for key, item in cell["value"].items()}
+        return {key: table_cell(item) for key, item in cell["value"].items()}
     data = None if cell["data"] is None else base64.b64decode(cell["data"])
     return Attachment(
         cell["type"], cell["media_type"], data, cell["caption"], cell["path"], cell["size"], None, cell.get("stamp")

@@ -32,6 +32,7 @@ def _extend(value: Any, contents: bool, keep: Keep | None) -> Any:
         data = value.content() if contents else None
         if keep and data is None and value.is_large:
             value = keep(value)
+            data = value.data
         if value.stamp:
             return _Extended(_STAMPED, json.dumps(value.description() | {"stamp": value.stamp}).encode())
         # The checksum of bytes that go along is left to the reader, which is not the training thread.

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, aliased
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import ResultStoreError, StoreUnavailableError
-from resultstore.ingest import attempts, edits, forks, naming, withdrawal
+from resultstore.ingest import attempts, edits, forks, naming, tables, withdrawal
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
@@ -78,22 +78,32 @@ class Applier:
         self._keys: defaultdict[str, KeyTable] = defaultdict(KeyTable)
         self._summaries: defaultdict[int, SummaryCache] = defaultdict(SummaryCache)
         self._sealer = Sealer()  # Survives `forget`: it checks each chunk builder against the store.
+        self._intake = tables.Intake(database.location)
         self._stale_views: dict[int, int] = {}  # The key revision that each experiment's views lack.
         self._tried_views: dict[str, int] = {}  # The key revision at which each refresh was last tried.
         self._view_problems: list[str] = []
         self._is_recorded = True  # False for a store of format 0002, which has no place for openings.
         self._finals: dict[str, object] = {}  # For such a store, each attempt's `Opening.finals`.
 
-    def apply(self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = ()) -> list[Outcome]:
+    def apply(
+        self, batches: Sequence[Batch], timeout: float, awaited: Collection[str] = (), patient: bool = True
+    ) -> list[Outcome]:
         """Apply each batch wholly or not at all.
 
-        Attempts in `awaited` are being opened now, and raise for if_exists="error".
+        Attempts in `awaited` are being opened now, and raise for if_exists="error". A large table's rows are stored
+        first, in transactions of their own; without `patient`, `TablesFirst` leaves that to the caller.
         """
         groups = [batches] if self.database.one_transaction_for_many_trials else [[batch] for batch in batches]
         outcomes = []
-        for group in groups:
-            with self.transaction(timeout) as session:
-                outcomes += [self.apply_in(session, batch, batch.attempt in awaited) for batch in group]
+        while groups:
+            try:
+                with self._intake.deferring(), self.transaction(timeout) as session:
+                    outcomes += [self.apply_in(session, batch, batch.attempt in awaited) for batch in groups[0]]
+                del groups[0]
+            except tables.TablesFirst as first:
+                if not patient:
+                    raise
+                tables.store_in_steps(self.database, first.tables, timeout)
         return outcomes
 
     def apply_what_can_be(
@@ -249,7 +259,7 @@ class Applier:
         if not self._is_recorded:
             opening.finals = self._finals.get(attempt.uid)
         history = History(session, trial, opening, self._is_recorded, not has_company)
-        caches = self._keys[experiment.uid], self._summaries[trial.id], self._sealer
+        caches = self._keys[experiment.uid], self._summaries[trial.id], self._sealer, self._intake
         update = TrialUpdate(history, experiment, *caches, batch.copied)
         if not known and isinstance(first, Started):
             update.begin(first)

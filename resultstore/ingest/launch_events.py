@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
+from resultstore.core.attachments import MORE_ROWS
 from resultstore.core.cells import from_json
 from resultstore.ingest import final_scores, openings, replay
 from resultstore.ingest.history import History
@@ -102,7 +103,10 @@ def _unplaced(
             scores = {key if one.given_key in logged else one.given_key: event.values[key] for key, one in own.items()}
             overwrites = any(final.event for final in own.values())
             yield seq, events.Joined(event.at, event.step or 0, scores, overwrites, final=True)
-    elif is_counted and isinstance(event, events.Configured | events.Message | events.Failed):
+    elif is_counted and (
+        isinstance(event, events.Configured | events.Message | events.Failed)
+        or (type(event) is events.Attached and event.attachment.media_type == MORE_ROWS)
+    ):
         yield seq, event._replace(step=None)
     else:
         yield seq, event

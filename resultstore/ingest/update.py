@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Update, bindparam, select
 from sqlalchemy.orm.attributes import instance_state, set_committed_value
 
-from resultstore.core.attachments import attachments_in
+from resultstore.core.attachments import MORE_ROWS, attachments_in
 from resultstore.core.cells import escape
 from resultstore.core.statuses import FOLLOW_UP, RUNNING
 from resultstore.core.values import whole_number
@@ -18,6 +18,7 @@ from resultstore.db import dialect
 from resultstore.ingest import configs, edits, final_scores, joining, launches, lifecycle, openings, steps
 from resultstore.ingest.history import UNSETTLED, History, Rewind
 from resultstore.ingest.superseding import Superseder
+from resultstore.ingest.tables import Intake
 from resultstore.ingest.tags import note_owner, set_tags
 from resultstore.journal import events
 from resultstore.storage import contents, key_use
@@ -64,12 +65,13 @@ class TrialUpdate:
         keys: KeyTable,
         cache: SummaryCache,
         sealer: Sealer,
+        intake: Intake,
         is_copy: bool,
     ) -> None:
         self.history, self.session, self.conn = history, history.session, history.conn
         self.experiment, self.trial = experiment, history.trial
         self.opening, self.attempt = history.own, history.own.attempt
-        self._keys, self._cache, self._sealer, self._is_copy = keys, cache, sealer, is_copy
+        self._keys, self._cache, self._sealer, self._intake, self._is_copy = keys, cache, sealer, intake, is_copy
         self._superseder = Superseder(history, sealer)
         self._results: list[tuple[int, Any]] = []
         self._placed = ResultBuffer()
@@ -183,6 +185,8 @@ class TrialUpdate:
                     self._write_links()
                     contents.unlink_latest(self.conn, self.attempt, key)
                 step = steps.absolute(self.history, step) if relative and step is not None else step
+                if step is None and attachment.media_type == MORE_ROWS:
+                    step = steps.previous(self.history) or 0
                 self._links.append(contents.Link(seq, at, step, None, key, 0, attachment, superseded))
             case events.Edited(_, field) if field.startswith(events.STATUS):
                 edits.apply(self.session, self.experiment, self.trial, self.attempt, event)
@@ -339,9 +343,11 @@ class TrialUpdate:
 
     def _write_links(self) -> None:
         links, self._links = self._links, []
-        contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, links)
-        cuts = self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)
-        for cut in cuts if links else ():
+        if not links:
+            return
+        as_rows = self._intake.store(self.conn, self.trial.id, links) if self.history.is_recorded else ()
+        contents.add(self.conn, self.trial.id, self.attempt.id, self.attempt.number, links, as_rows)
+        for cut in (self.attempt.superseded_after, *lifecycle.parse_cuts(self.attempt.superseded_cuts)):
             if cut is not None:
                 contents.supersede(self.conn, self.attempt, cut, self._superseder.cause_of(cut), Events())
 

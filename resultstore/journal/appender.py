@@ -95,6 +95,8 @@ class Journal:
             else:
                 self.has_files = True
                 return attachment
+        if attachment.kind == "table":  # It has no file of the user's.
+            return Attachment("table", attachment.media_type, attachment.read(), attachment.caption)
         say(f"No folder has room for {attachment} ({self.trouble}), so only its path is logged. Keep that file.")
         return reference(attachment.path or "", attachment.caption)
 

@@ -160,7 +160,7 @@ class Recorder:
             if self.journal.offline:
                 self._flush_offline(ending)
             else:
-                self.writer.flush(store_timeout() if timeout is None else timeout, ending)
+                self.writer.flush(store_timeout() if timeout is None else timeout, ending, self.cursor)
         except StoreBusyError as error:
             raise StoreBusyError(f"{error} {where_results_wait(self.journal, self.writer.database)}") from None
         finally:

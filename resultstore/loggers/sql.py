@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -16,6 +16,7 @@ import msgspec
 from resultstore.core import redirection, values
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
+from resultstore.core.rich.table import as_more_rows, rows_to_add
 from resultstore.core.statuses import TERMINATED, checked_end_status
 from resultstore.db.location import Location, StoreLocation, _unpickled, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
@@ -31,7 +32,7 @@ from resultstore.loggers.recorder import Recorder
 from resultstore.storage.names import RERUN_TAG
 
 _Self = TypeVar("_Self", bound="SQLLogger")
-_RESULT, _JOINED = map(events.KINDS.index, (events.Result, events.Joined))
+_RESULT, _JOINED, _ATTACHED = map(events.KINDS.index, (events.Result, events.Joined, events.Attached))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
@@ -220,6 +221,29 @@ class SQLLogger(Logger):
         live.append(frame((_JOINED, moment, values.checked_step(step), flat, bool(overwrite)), live.keep))
         if notices:
             self._warn_of(notices)
+
+    def add_rows(
+        self,
+        key: str,
+        rows: Any,
+        step: int | None = None,
+        *,
+        columns: Iterable[object] | None = None,
+        id: object = None,
+    ) -> None:
+        """Append rows to a table. Once this returns, they outlive the process.
+
+        Args:
+            key: The table's name.
+            rows: What `Table` takes, a `Table`, or one row as a dict.
+            step: Add to this step's table. Default: add to the key's latest table, and mark the rows with the latest step.
+            columns, id: As for `Table`.
+        """
+        live, key = self._open(), values.checked_name(key, "table")
+        step = None if step is None else values.checked_step(step)
+        if table := rows_to_add(rows, columns, id):
+            table = as_more_rows(table) if step is None else table
+            live.append(frame((_ATTACHED, time.time_ns() // 1000, key, table, step), live.keep))
 
     def _add_checked(self, flat: dict[str, Any], step: int, overwrite: bool, counted: bool) -> None:
         """`add_to_step`, for a subclass whose caller has flattened the values and checked the step."""

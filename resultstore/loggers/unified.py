@@ -9,6 +9,7 @@ from resultstore.core import values
 from resultstore.core.constants import NODE_IP
 from resultstore.core.pickling import pickle_under, public
 from resultstore.core.rich import detection
+from resultstore.core.rich.table import rows_to_add
 from resultstore.errors import InvalidTypeError, LoggerClosedError, WarnOnce, warn
 from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
@@ -106,6 +107,20 @@ class UnifiedLogger(FileLogger):
             lambda one: one.add_config(added) if hasattr(one, "add_config") else one.update_config(whole),
             stacklevel=3,
         )
+
+    def add_rows(
+        self,
+        key: str,
+        rows: Any,
+        step: int | None = None,
+        *,
+        columns: Iterable[object] | None = None,
+        id: object = None,
+    ) -> None:
+        """`SQLLogger.add_rows` with `key`, `rows`, `step`, `columns` and `id`, for the loggers that have it."""
+        key, step = values.checked_name(key, "table"), None if step is None else values.checked_step(step)
+        if table := rows_to_add(rows, columns, id):
+            self._pass_on("add_rows", key, table, step)
 
     def tag(self, tags: Mapping[str, Any]) -> None:
         """`SQLLogger.tag` with `tags`, for the loggers that have it."""

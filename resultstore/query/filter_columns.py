@@ -62,6 +62,8 @@ def is_among(id: str, trial_ids: Any) -> str:
 class Columns:
     """Those of the selection's experiments, whichever of their trials are chosen."""
 
+    trial_id = "t.id"  # In SQL.
+
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self._everything = replace(selection, trial_ids=None)
@@ -126,6 +128,9 @@ class Columns:
         is_path = name.startswith((CONFIG_PREFIX, TAG_PREFIX, RESULT_PREFIX))
         known = self.paths if is_path else dict.fromkeys(path.partition("/")[2] or path for path in self.paths)
         return not_found("column", name, known, f"the trials of {self.selection.place}")
+
+    def sql(self, column: Column) -> str:
+        return column.sql
 
     def values(self, column: Column) -> dict[int, Any]:
         """By trial id, each value as it was logged, so that it is compared by one rule on either database."""

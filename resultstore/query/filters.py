@@ -4,6 +4,8 @@ import datetime
 import operator
 import re
 from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from dateutil.parser import isoparse
@@ -30,7 +32,7 @@ from resultstore.query.filter_columns import (
 )
 from resultstore.query.filter_parser import AmbiguousName, Comparison, comparisons_in, terms_of
 from resultstore.query.selection import Names, Selection, as_names, find_experiments, find_trial, selection_of
-from resultstore.storage.names import ARCHIVED, RESULT_PREFIX, TRIAL_COLUMNS, fits, folded
+from resultstore.storage.names import ARCHIVED, RESULT_PREFIX, TABLE_PREFIX, TRIAL_COLUMNS, fits, folded
 from resultstore.storage.rows import id_list
 
 Where = Mapping[str, Any] | str | None
@@ -66,18 +68,22 @@ def columns_in(selection: Selection, condition: str) -> list[str]:
 def narrowed(selection: Selection, where: Where) -> Selection:
     if isinstance(where, str):
         return selection.only(_by_condition(Columns(selection), where)) if where.strip() else selection
-    if not isinstance(where, Mapping | None):
-        raise InvalidTypeError(
-            f"where must be a dict such as {{'config/lr': 0.01}} or a SQL condition, not {type(where).__name__}."
-        )
+    check_type(where)
     for column, wanted in _dict_terms(Columns(selection), where) if where else ():
         columns = Columns(selection)
-        any_of = _checked(
+        any_of = checked(
             columns, column, columns.kinds(column), wanted if isinstance(wanted, list) else [wanted], wanted
         )
         same = {identity(one) for one in (*any_of, wanted)}
         selection = selection.only(id for id, value in _values(columns, column, any_of) if identity(value) in same)
     return selection
+
+
+def check_type(where: Where) -> None:
+    if not isinstance(where, Mapping | str | None):
+        raise InvalidTypeError(
+            f"where must be a dict such as {{'config/lr': 0.01}} or a SQL condition, not {type(where).__name__}."
+        )
 
 
 def _dict_terms(columns: Columns, where: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[Column, Any]]:
@@ -110,7 +116,7 @@ def _labels(given: Any) -> Any:
     return given if given is None else str(given)
 
 
-def _checked(columns: Columns, column: Column, kinds: set[str], any_of: list[Any], given: Any) -> list[Any]:
+def checked(columns: Columns, column: Column, kinds: set[str], any_of: list[Any], given: Any) -> list[Any]:
     """The values as the column would hold them. Refuses those that could never match."""
     if column.path == "status":
         known = columns.texts(column)
@@ -123,7 +129,7 @@ def _checked(columns: Columns, column: Column, kinds: set[str], any_of: list[Any
     if strays and kinds and not (isinstance(given, list) and LIST in kinds):
         shown = shortened(repr(strays[0]) if type(strays[0]) is str else as_text(strays[0]), 60)
         problem = (
-            f"{column.path.removeprefix(RESULT_PREFIX)!r} holds {' and '.join(sorted(kinds))} in "
+            f"{column.path.removeprefix(RESULT_PREFIX).removeprefix(TABLE_PREFIX)!r} holds {' and '.join(sorted(kinds))} in "
             f"{columns.selection.place}, never {kind_of(strays[0])} such as {shown}."
         )
         if TIME in kinds:
@@ -156,7 +162,7 @@ def _values(columns: Columns, column: Column, wanted: list[Any]) -> Iterator[tup
         yield id, value.replace(microsecond=value.microsecond // 1000 * 1000) if is_coarse else value
 
 
-def _decided(columns: Columns, comparison: Comparison) -> str | None:
+def decided(columns: Columns, comparison: Comparison) -> str | None:
     """SQL that has the comparison's outcome for each trial; None to leave it to the database.
 
     The two databases convert between text, numbers, booleans and times in their own ways, and a dict in neither.
@@ -164,7 +170,7 @@ def _decided(columns: Columns, comparison: Comparison) -> str | None:
     *_, column, sign, wanted, negated = comparison
     kinds = {TEXT if kind == LIST else kind for kind in columns.kinds(column)}  # In SQL a list is its JSON text.
     if sign == "=":
-        wanted = _checked(columns, column, kinds, wanted, None)
+        wanted = checked(columns, column, kinds, wanted, None)
     else:
         if column.is_label and not all(type(one) is str for one in wanted):
             raise QueryError(
@@ -173,7 +179,7 @@ def _decided(columns: Columns, comparison: Comparison) -> str | None:
             )
         kinds = {NUMBER if kind == BOOLEAN else kind for kind in kinds}
         if column.path != "status":
-            wanted = [_checked(columns, column, kinds, [one], None)[0] for one in wanted]
+            wanted = [checked(columns, column, kinds, [one], None)[0] for one in wanted]
         if any(type(one) is str for one in wanted):
             return None
     same = set(map(identity, wanted))
@@ -186,51 +192,65 @@ def _decided(columns: Columns, comparison: Comparison) -> str | None:
             outcomes[(identity(text) in same) != negated].append(id)
         elif kind_of(value) in (NUMBER, BOOLEAN, TIME):
             outcomes[_ORDERS[sign](value, *wanted) != negated].append(id)
-    cases = (f"WHEN {_ID} IN {id_list(ids)} THEN {outcome}" for outcome, ids in outcomes.items())
+    cases = (f"WHEN {columns.trial_id} IN {id_list(ids)} THEN {outcome}" for outcome, ids in outcomes.items())
     return f"(CASE {' '.join(cases)} END)"
 
 
-def _by_condition(columns: Columns, condition: str) -> list[int]:
-    selection, terms = columns.selection, terms_of(condition, columns)
-    decided = {one.start: (one.end, sql) for one in comparisons_in(terms) if (sql := _decided(columns, one))}
+def _by_condition(columns: Columns, text: str) -> list[int]:
+    selection, condition = columns.selection, Condition(columns, text, partial(decided, columns))
     # A subquery can refer to the trial's columns under their own names.
     selected: dict[bytes, str] = {}
-    for name in (*TRIAL_COLUMNS, *(term.meaning for term in terms if term.letter == "q")):
+    for name in (*TRIAL_COLUMNS, *(term.meaning for term in condition.terms if term.letter == "q")):
         if folded(name) not in selected and fits(selection.conn, name) and (column := columns.exact(name)):
             selected[folded(name)] = f"{column.sql} AS {dialect.quote(name)}"
-    sql, done, aliases = "", 0, dict[str, str]()
-    for letter, start, end, meaning in terms:
-        if start < done:
-            continue
-        if start in decided:
-            end, text = decided[start]
-        elif letter == "n":
-            text = aliases.setdefault(meaning.sql, f"_rs_column_{len(aliases)}")
-        elif letter == "f":
-            text = is_among(_ID, columns.search(meaning))
-        elif letter == "v" and type(meaning) is str:
-            text = dialect.literal(meaning)
-        else:
-            continue
-        sql, done = sql + condition[done:start] + (text if letter == "v" else f" {text} "), end
-    named = ", ".join([*selected.values(), *(f"{column} AS {alias}" for column, alias in aliases.items())])
+    named = ", ".join([*selected.values(), *condition.selected])
     inner = f"SELECT t.id AS {_ID}, {named} FROM {TRIALS} WHERE {selection.sql('t')}"
-    try:
-        found = usersql.query(
-            selection.conn, f"SELECT {_ID} FROM ({inner}) AS trials WHERE (\n{sql}{condition[done:]}\n)"
-        )
-    except QueryError as error:
-        for letter, start, end, meaning in terms:
-            word = condition[start:end].lower()
-            if letter == "u" and any(one in str(error).lower() for one in (f"column: {word}.", f'"{word}')):
-                raise QueryError(f"{columns.unknown(meaning)} Put text in 'single quotes'.") from None
-        if "_rs_column_" in str(error) or "syntax error" in str(error):
-            paths = {
-                aliases[term.meaning.sql]: term.meaning.path
-                for term in terms
-                if term.letter == "n" and term.meaning.sql in aliases
-            }
-            said = re.sub(r"_rs_column_\d+", lambda alias: paths[alias[0]], str(error))
-            raise QueryError(f"{said} Join conditions with `and` or `or`.") from None
-        raise
+    with condition.explained():
+        found = usersql.query(selection.conn, f"SELECT {_ID} FROM ({inner}) AS trials WHERE {condition.sql}")
     return [row[0] for row in found[1]]
+
+
+class Condition:
+    """A user's condition as `sql`, for a query on a subquery that has the columns `selected`."""
+
+    def __init__(self, columns: Columns, text: str, decide: Callable[[Comparison], str | None]) -> None:
+        self._columns, self._text, self.terms = columns, text, terms_of(text, columns)
+        outcomes = {one.start: (one.end, sql) for one in comparisons_in(self.terms) if (sql := decide(one))}
+        self._paths: dict[str, str] = {}  # By their aliases.
+        sql, done, aliases = "", 0, dict[str, str]()
+
+        def alias(inner: str) -> str:
+            return aliases.setdefault(inner, f"_rs_column_{len(aliases)}")
+
+        for letter, start, end, meaning in self.terms:
+            if start < done:
+                continue
+            if start in outcomes:
+                end, written = outcomes[start][0], alias(outcomes[start][1])
+            elif letter == "n":
+                self._paths[written := alias(columns.sql(meaning))] = meaning.path
+            elif letter == "f":
+                written = alias(is_among(columns.trial_id, columns.search(meaning)))
+            elif letter == "v" and type(meaning) is str:
+                written = dialect.literal(meaning)
+            else:
+                continue
+            is_value = letter == "v" and start not in outcomes
+            sql, done = sql + text[done:start] + (written if is_value else f" {written} "), end
+        self.sql = f"(\n{sql}{text[done:]}\n)"
+        self.selected = [f"{inner} AS {name}" for inner, name in aliases.items()]
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Around the query, so that its errors use the user's names."""
+        try:
+            yield
+        except QueryError as error:
+            for letter, start, end, meaning in self.terms:
+                word = self._text[start:end].lower()
+                if letter == "u" and any(one in str(error).lower() for one in (f"column: {word}.", f'"{word}')):
+                    raise QueryError(f"{self._columns.unknown(meaning)} Put text in 'single quotes'.") from None
+            if "_rs_column_" in str(error) or "syntax error" in str(error):
+                said = re.sub(r"_rs_column_\d+", lambda alias: self._paths.get(alias[0], "a comparison"), str(error))
+                raise QueryError(f"{said} Join conditions with `and` or `or`.") from None
+            raise

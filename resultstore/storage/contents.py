@@ -1,6 +1,6 @@
-"""Attachments, and their bytes, which are stored once for each SHA-256."""
+"""Attachments: where each was logged, and its bytes."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,17 +11,17 @@ from resultstore.core.attachments import Attachment, attachments_in
 from resultstore.core.cells import TEXT, escape
 from resultstore.core.references import stamp_of_time
 from resultstore.db import dialect
+from resultstore.storage import blobs
 from resultstore.storage.models import Attempt, attachments, contents, has_format_0003
 from resultstore.storage.rows import fetch, result_at
+from resultstore.storage.tables import cleaning, reading
+from resultstore.storage.tables.layout import text_contents
 from resultstore.storage.writing.packer import ResultBuffer
 from resultstore.storage.writing.supersession import EVERY_KEY, Cause, Cut, Events, record_all
 
 _COLUMNS = attachments.c.keys()[1:]
 _DESCRIPTION = attrgetter("kind", "caption", "media_type", "size", "sha256", "path")
 _SCALARS = {str, float, int, bool, type(None)}
-_LOCK = "resultstore contents"
-_LOOKUP_SIZE = 900
-_STATEMENT_BYTES = 2**24
 
 
 class Link(NamedTuple):
@@ -55,10 +55,12 @@ def _are_plain(values: list[Any]) -> bool:
     return (set(map(type, chain.from_iterable(values))) if types == {list} else types) <= _SCALARS
 
 
-def add(conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: Sequence[Link]) -> None:
-    if not links:
-        return
-    _store_bytes(conn, {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)})
+def add(
+    conn: Connection, trial_id: int, attempt_id: int, attempt: int, links: Sequence[Link], as_rows: Container[str]
+) -> None:
+    """The tables in `as_rows` need no bytes."""
+    by_sha256 = {sha256: link.attachment for link in links if (sha256 := link.attachment.sha256)}
+    blobs.put(conn, {sha256: attachment for sha256, attachment in by_sha256.items() if sha256 not in as_rows})
     owner = trial_id, attempt_id, attempt
     rows = [
         _escaped(*owner, *link, *_DESCRIPTION(attachment), superseded, attachment.stamp)
@@ -117,35 +119,21 @@ def logged_at(conn: Connection, trial_id: int, step: int, names: Mapping[int, st
 
 def read(conn: Connection, sha256: str) -> bytes | None:
     """A content's bytes, or None if they are not in the database, as for a large file."""
-    data: bytes | None = conn.scalar(select(contents.c.data).where(contents.c.sha256 == sha256))
+    if (data := blobs.get(conn, sha256)) is None and has_format_0003(conn):
+        return b"".join(reading.json_pieces(conn, sha256)) or None
     return data
 
 
 def free_unused(conn: Connection, among: Collection[str] | None = None) -> None:
-    """Delete the contents that no attachment uses. Other writers cannot store attachments until commit."""
-    dialect.lock_name(conn, _LOCK)
+    """Delete the contents that nothing uses. Other writers cannot store attachments until commit."""
+    blobs.lock(conn, shared=False)
     unused = delete(contents).where(~exists().where(attachments.c.sha256 == contents.c.sha256))
+    if has_format_0003(conn):
+        if among is None:
+            cleaning.free_unused(conn)
+        unused = unused.where(~exists().where(text_contents.c.sha256 == contents.c.sha256))
     for chosen in [unused] if among is None else (unused.where(contents.c.sha256 == sha256) for sha256 in among):
         conn.execute(chosen)
-
-
-def _store_bytes(conn: Connection, wanted: dict[str, Attachment]) -> None:
-    dialect.lock_name(conn, _LOCK, shared=True)
-    digests = sorted(wanted)
-    for start in range(0, len(digests), _LOOKUP_SIZE):
-        stored = select(contents.c.sha256).where(contents.c.sha256.in_(digests[start : start + _LOOKUP_SIZE]))
-        for (sha256,) in dialect.fetch_at_once(conn, stored):
-            del wanted[sha256]
-    rows: list[tuple[str, bytes | None]] = []
-    size = 0
-    for sha256 in sorted(wanted):
-        if (data := wanted[sha256].content()) is None:
-            continue  # A large file goes to the store's folder, outside any transaction.
-        rows.append((sha256, data))
-        if (size := size + len(data)) >= _STATEMENT_BYTES:
-            dialect.insert_rows(conn, contents, rows, replace=True)
-            rows, size = [], 0
-    dialect.insert_rows(conn, contents, rows, replace=True)
 
 
 def _escaped(*values: Any) -> list[Any]:

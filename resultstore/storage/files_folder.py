@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from resultstore.db import dialect
 from resultstore.db.location import Location
 from resultstore.db.permissions import Permissions
 from resultstore.storage.models import attachments, contents, has_format_0003, settings, trials
+from resultstore.storage.tables import writing
 
 _SETTING = "files folder"
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -39,13 +41,22 @@ def folder_of(location: Location, conn: Connection) -> Path:
     return (None if location.path else named_folder(conn)) or default_folder(location)
 
 
-def digests(conn: Connection, chosen: ColumnElement[bool] | None = None) -> list[str]:
-    """The SHA-256 of each file that some trials, by default all, keep in the folder."""
+def digests(conn: Connection, chosen: ColumnElement[bool] | None = None, spare: bool = False) -> list[str]:
+    """The SHA-256 of each file that some trials, by default all, keep in the folder.
+
+    With `spare`, also of the tables that are rows, any of which may have been a file before.
+    """
     c = attachments.c
     outside = c.size > MAX_BYTES, c.sha256.is_not(None), ~exists().where(contents.c.sha256 == c.sha256)
     query = select(c.sha256).join(trials).where(*outside, true() if chosen is None else chosen).distinct()
     # A store may come from anyone, and these become names of files.
-    return sorted(filter(_SHA256.fullmatch, conn.scalars(query)))
+    found = set(filter(_SHA256.fullmatch, conn.scalars(query)))
+    return sorted(found if spare else found - as_rows(conn, found))
+
+
+def as_rows(conn: Connection, digests: Collection[str]) -> set[str]:
+    """Those that are tables with all their rows, and so need no file."""
+    return writing.whole(conn, digests) if digests and has_format_0003(conn) else set()
 
 
 def is_used(conn: Connection, sha256: str) -> bool:

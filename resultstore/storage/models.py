@@ -1,4 +1,4 @@
-"""The private tables, with `packed.py`. The views are the public schema; times here are microseconds since 1970."""
+"""The private tables, with `packed.py` and `tables/layout.py`. Times here are microseconds since 1970."""
 
 from typing import Any, cast
 
@@ -19,6 +19,7 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     false,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -30,6 +31,8 @@ PREFIX = "_rs_"
 
 ID = BigInteger().with_variant(Integer, "sqlite")
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+
+_IS_TABLE = text("kind = 'table'")
 
 
 class FreeText(TypeDecorator[str]):
@@ -391,7 +394,11 @@ class Attachment(Base):
     """A rich value of a result or, with no `seq`, of a step or an attempt."""
 
     __tablename__ = "_rs_attachment"
-    __table_args__ = (Index(None, "trial_id", "step"), Index(None, "sha256"))
+    __table_args__ = (
+        Index(None, "trial_id", "step"),
+        Index(None, "sha256"),
+        Index("_rs_attachment_table_ix", "trial_id", "key", "step", sqlite_where=_IS_TABLE, postgresql_where=_IS_TABLE),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     trial_id: Mapped[int] = owner_column("trial")

@@ -11,6 +11,7 @@ from resultstore.db.dialect import is_sqlite
 CONFIG_PREFIX = "config/"
 TAG_PREFIX = "tag/"
 RESULT_PREFIX = "result/"
+TABLE_PREFIX = "table/"  # Of a table's column that has the name of one of ours.
 SUMMARY_PREFIX = "summary/"  # Of a final score that has the key of a curve.
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 DIFF_KEY, PACKAGES_KEY, COMMAND_KEY = "code/diff", "code/packages", "code/command"

@@ -7,6 +7,8 @@ from resultstore.db import dialect, relations
 from resultstore.storage.models import has_format_0003
 from resultstore.storage.names import CONFIG_PREFIX, FORK_STEP, PARENT
 from resultstore.storage.packed import SLOTS
+from resultstore.storage.tables import views as table_views
+from resultstore.storage.tables.parts import is_live_attachment
 
 _NAMES = "e.name AS experiment, t.name AS trial"
 _TRIALS = "_rs_experiment e JOIN _rs_trial t ON t.experiment_id = e.id"
@@ -27,13 +29,6 @@ def typed_value(conn: Connection, cell: str) -> str:
         return f"{cell}.value"
     whole = f"{cell}.type IN ('int', 'bool') AND {cell}.text IS NULL"
     return f"CASE WHEN {whole} THEN CAST({cell}.value AS INTEGER) ELSE {cell}.value END"
-
-
-def is_live_attachment(x: str) -> str:
-    return (
-        f"NOT {x}.superseded AND NOT EXISTS (SELECT 1 FROM _rs_row r WHERE r.trial_id = {x}.trial_id AND r.block = 0 "
-        f"AND r.step = {x}.step AND r.seq = {x}.seq AND r.superseded)"
-    )
 
 
 def fork_columns(conn: Connection) -> dict[str, str]:
@@ -154,12 +149,14 @@ def definitions(conn: Connection) -> dict[str, str]:
         "console": f"""
             SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, x.type AS stream, x.message AS line
             FROM {log_entries} WHERE x.kind = 'console'""",
-    }
+    } | ({"table_cells": table_views.cells(conn)} if has_format_0003(conn) else {})
 
 
 def create_all(conn: Connection) -> list[str]:
     """Create or replace each view. Returns what stands in the way of any."""
     refusals = {name: relations.set_view(conn, name, " ".join(sql.split())) for name, sql in definitions(conn).items()}
+    for key in table_views.named(conn):
+        refusals |= table_views.refresh(conn, key)
     return problems(refusals)
 
 

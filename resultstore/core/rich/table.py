@@ -1,99 +1,142 @@
-"""Rows and columns, stored as JSON: `{"columns": [...], "data": [[...], ...]}`.
+"""Rows and columns, from the shapes in which users have them."""
 
-A cell that JSON cannot hold is an object, whose `type` is `float`, `dict` or the kind of a rich value.
-"""
-
-import base64
-import json
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from resultstore.core import scalars
-from resultstore.core.attachments import Attachment
+from resultstore.core import filecopies, scalars
+from resultstore.core.attachments import MAX_BYTES, MORE_ROWS, Attachment
 from resultstore.core.containers import is_a
 from resultstore.core.pickling import public
-from resultstore.core.rich.image import Image, is_figure, is_picture
-from resultstore.core.rich.inputs import caption_text, check_size
+from resultstore.core.rich import table_json
+from resultstore.core.rich.inputs import caption_text
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
-MAX_CELLS = 2_000_000
+MAX_ROWS, MAX_CELLS = 10_000_000, 100_000_000
 
-_MAX_DEPTH = 32
-_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_CELLS_AT_ONCE = 10_000
+
+_Columns = tuple[list[Any], Sequence[Sequence[Any]], int]  # The names, each one's cells, and the number of rows.
 
 
 @public
 class Table(Attachment):
-    """Rows and columns, stored as JSON. A cell may be an `Image` or another rich value.
+    """Rows and columns, which SQL can read. A cell may be an `Image` or another rich value.
 
     Args:
         data: A DataFrame, rows (lists or dicts) or a dict of columns.
         columns: The names for rows that are lists; otherwise the columns to keep.
         caption: Text to show with it.
+        id: The column that says which example a row is. Default: the column `id`, else the row's place.
 
     Raises:
-        InvalidValueError: The lengths differ, a column is unknown, or the table is past the limit of cells or bytes.
+        InvalidValueError: The lengths differ, a column is unknown, or the table is past a limit.
     """
 
-    def __init__(self, data: Any, columns: Iterable[object] | None = None, caption: object = None) -> None:
+    def __init__(
+        self, data: Any, columns: Iterable[object] | None = None, caption: object = None, *, id: object = None
+    ) -> None:
         if isinstance(columns, str):
             raise InvalidTypeError(f"columns must be a list of names, such as [{columns!r}].")
-        names, rows = _rows(data, None if columns is None else list(columns))
-        _check_cells(len(rows), len(names))
-        for number, row in enumerate(rows):
-            if len(row) != len(names):
-                raise InvalidValueError(f"Row {number} of the table has {len(row)} cells for {len(names)} columns.")
-        content = {"columns": list(map(_name, names)), "data": [[_cell(value, 0) for value in row] for row in rows]}
-        # A lone surrogate is written as JSON's own escape.
-        text = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
-        check_size(len(text), "The table")
-        super().__init__("table", "application/json", text, caption_text(caption))
+        given, cells, count = _columns(data, None if columns is None else list(columns))
+        names, id_name = list(map(_name, given)), None if id is None else _name(id)
+        _check_known([] if id is None else [id_name], names)
+        pieces = [table_json.header(names, id_name), *_pieces(cells, count), table_json.END]
+        super().__init__("table", "application/json", None, caption_text(caption))
+        if (size := sum(map(len, pieces))) > MAX_BYTES:
+            with suppress(OSError):
+                self.hold(filecopies.Staged(lambda file: file.writelines(pieces)))
+        if self.staged is None:
+            self.data, self.size = b"".join(pieces), size
 
 
 def is_frame(value: object) -> bool:
     return is_a(value, "pandas", "DataFrame")
 
 
-def _rows(data: Any, columns: list[Any] | None) -> tuple[list[Any], list[Any]]:
-    if is_frame(data):
-        return _rows_of_frame(data, columns)
+def as_more_rows(table: Attachment) -> Attachment:
+    """The same rows, to go on from those that their key has at earlier steps."""
+    more = Attachment.__new__(Attachment)
+    vars(more).update(vars(table), media_type=MORE_ROWS)
+    return more
+
+
+def rows_to_add(rows: Any, columns: Iterable[object] | None, id: object) -> Attachment | None:
+    """What `add_rows` is given, as a table. None for no rows."""
+    if isinstance(rows, Attachment) and rows.kind == "table":
+        return rows
+    if isinstance(rows, Mapping) and not all(map(_is_list, rows.values())):
+        rows = [rows]
+    elif isinstance(rows, Iterator):
+        rows = _listed(rows, "rows")
+    return None if type(rows) in (list, tuple, dict) and not rows else Table(rows, columns, id=id)
+
+
+def _pieces(columns: Sequence[Sequence[Any]], count: int) -> Iterator[bytes]:
+    size = max(_CELLS_AT_ONCE // (len(columns) or 1), 1)
+    for start in range(0, count, size):
+        if start:
+            yield b","
+        yield table_json.rows_json([cells[start : start + size] for cells in columns], min(size, count - start))
+
+
+def _columns(data: Any, columns: list[Any] | None) -> _Columns:
+    if type(data) is not list and is_frame(data):
+        return _columns_of_frame(data, columns)
     if isinstance(data, Mapping):
         _check_known(columns or [], data)
         names = list(data) if columns is None else columns
         held = [_listed(data[name], f"Column {name!r}") for name in names]
         if len(lengths := set(map(len, held))) > 1:
             raise InvalidValueError(f"The table's columns differ in length, from {min(lengths)} to {max(lengths)}.")
-        return names, list(zip(*held, strict=True))
+        _check_cells(count := max(lengths, default=0), len(names))
+        return names, held, count
     rows = _listed(data, "A table's data")
-    if rows and all(isinstance(row, Mapping) for row in rows):
-        known = dict.fromkeys(name for row in rows for name in row)
+    kinds = set(map(type, rows))
+    if rows and all(issubclass(kind, Mapping) for kind in kinds):
+        known = dict.fromkeys(itertools.chain.from_iterable(rows))
         _check_known(columns or [], known)
         names = list(known) if columns is None else columns
         _check_cells(len(rows), len(names))
-        return names, [[row.get(name) for name in names] for row in rows]
+        return names, [[row.get(name) for row in rows] for name in names], len(rows)
     if columns is None and not rows:
         raise InvalidValueError("The table has no rows and no columns. For an empty one, give its columns.")
     columns = getattr(rows[0], "_fields", None) if columns is None else columns
-    rows = [_listed(row, f"Row {number} of the table") for number, row in enumerate(rows)]
-    return list(range(len(rows[0])) if columns is None else columns), rows
+    if not kinds <= {list, tuple}:
+        rows = [_listed(row, f"Row {number} of the table") for number, row in enumerate(rows)]
+    names = list(range(len(rows[0])) if columns is None else columns)
+    _check_cells(len(rows), len(names))
+    for number, row in enumerate(rows):
+        if len(row) != len(names):
+            raise InvalidValueError(f"Row {number} of the table has {len(row)} cells for {len(names)} columns.")
+    return names, [[row[at] for row in rows] for at in range(len(names))], len(rows)
 
 
-def _rows_of_frame(frame: Any, columns: list[Any] | None) -> tuple[list[Any], list[Any]]:
+def _columns_of_frame(frame: Any, columns: list[Any] | None) -> _Columns:
     _check_known(columns or [], frame.columns)
     frame = frame if columns is None else frame[columns]
     _check_cells(*frame.shape)
     # An index that only numbers the rows says nothing.
     if any(name is not None for name in frame.index.names) or frame.index.dtype.kind not in "iu":
         frame = frame.reset_index(allow_duplicates=True)
-    return list(frame.columns), list(frame.itertuples(index=False, name=None))
+    return list(frame.columns), [cells.tolist() for _, cells in frame.items()], len(frame)
+
+
+def _is_list(items: Any) -> bool:
+    return (
+        isinstance(items, Iterable) and not isinstance(items, str | bytes | Mapping) and getattr(items, "ndim", 1) > 0
+    )
 
 
 def _listed(items: Any, what: str) -> list[Any]:
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable) or getattr(items, "ndim", 1) == 0:
+    if type(items) is list:
+        return items
+    if not _is_list(items):
         raise InvalidTypeError(f"{what} must be a list, not {type(items).__name__}. Table takes a DataFrame or rows.")
-    _check_cells(math.prod(getattr(items, "shape", ())), 1)
-    return list(items.tolist() if hasattr(items, "tolist") else items)
+    _check_cells(1, math.prod(getattr(items, "shape", ())))
+    return list(items.tolist() if hasattr(items, "tolist") else itertools.islice(items, MAX_ROWS + 1))
 
 
 def _check_known(columns: list[Any], known: Any) -> None:
@@ -102,36 +145,15 @@ def _check_known(columns: list[Any], known: Any) -> None:
 
 
 def _check_cells(rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
         raise LimitError(
-            f"A table of {rows * columns:,} cells is past the limit of {MAX_CELLS:,}. Save it, and log it as a File."
+            f"The table is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells in one call. "
+            "Log it in parts with add_rows, or save it and log it as a File."
         )
 
 
 def _name(column: object) -> str:
+    if type(column) is str:
+        return column
     parts = column if isinstance(column, tuple) else (column,)
     return "/".join(filter(None, map(scalars.key_text, parts)))
-
-
-def _cell(value: Any, depth: int) -> Any:
-    if type(value) in _AS_THEY_ARE:
-        return value
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else {"type": "float", "value": json.dumps(value)}
-    if depth > _MAX_DEPTH:
-        raise LimitError(f"A table's cell is nested deeper than the limit of {_MAX_DEPTH} levels. Flatten it.")
-    if is_picture(value) or is_figure(value):
-        value = Image(value)
-    if isinstance(value, Attachment):
-        check_size((value.sha256 and value.size) or 0, "A table's cell")
-        data = None if value.sha256 is None else base64.b64encode(value.read()).decode()
-        about = {"media_type": value.media_type, "caption": value.caption, "path": value.path, "size": value.size}
-        return {"type": value.kind, **about, "data": data} | ({"stamp": value.stamp} if value.stamp else {})
-    if isinstance(value, Mapping):
-        return {"type": "dict", "value": {scalars.key_text(key): _cell(item, depth + 1) for key, item in value.items()}}
-    if isinstance(value, list | tuple):
-        return [_cell(item, depth + 1) for item in value]
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    plain = scalars.unpacked(value)
-    return scalars.key_text(value) if plain is value else _cell(plain, depth + 1)

@@ -15,6 +15,7 @@ from resultstore.errors import (
     TrialExistsError,
     say,
 )
+from resultstore.ingest import tables
 from resultstore.ingest.applier import Applier, Outcome, StoreBehindError
 from resultstore.ingest.background import file_delivery, recovery
 from resultstore.ingest.background.journal_cursor import JournalCursor
@@ -24,6 +25,7 @@ from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 
 _FILES_RETRY = 60.0
+_TABLE_SECONDS = 0.2  # Of a round, so that the process's other loggers need not wait for a large table.
 _REFUSALS = TrialExistsError, NotFoundError  # Of what a logger asks for as it opens.
 
 
@@ -34,9 +36,10 @@ class Delivery:
         self.database = database
         self.outage_warnings = OutageWarnings(database)
         self.batches = 0
+        self.behind: list[JournalCursor] = []  # Those that the latest round left waiting for a large table.
         self.prepared = self.reached = self.look_for_journals = False
         self._applier = Applier(database)
-        self._has_recovered = False
+        self._has_recovered = self._has_old_tables = False
         self._files_due = 0.0
 
     def run(self, cursors: list[JournalCursor], timeout: float, urgent: bool) -> None:
@@ -47,6 +50,7 @@ class Delivery:
                 cursor.journal.touch()
         cursors = [cursor for cursor in cursors if not cursor.journal.offline]
         if not cursors:
+            self.behind = []
             return
         ending = any(cursor.ending for cursor in cursors)
         self._find_store(cursors, timeout, urgent)
@@ -59,8 +63,9 @@ class Delivery:
             has_news = any(cursor.pending_bytes for cursor, _ in work)
             self._apply(work, timeout)
             self.batches += has_news
-        for digests, count in replaced:
-            if count:
+        self._store_tables(cursors, timeout, urgent and not ending)
+        for cursor, (digests, count) in zip(cursors, replaced, strict=True):
+            if count and cursor not in self.behind:
                 with suppress(StoreUnavailableError):
                     file_delivery.remove_unused(self.database, digests[:count], timeout)
                     del digests[:count]
@@ -131,7 +136,16 @@ class Delivery:
         self.reached = True
         versions.prepare(self.database, timeout)
         self.database.was_replaced(timeout)
-        self.prepared = True
+        self.prepared = self._has_old_tables = True
+
+    def _store_tables(self, cursors: list[JournalCursor], timeout: float, hurried: bool) -> None:
+        self.behind = [cursor for cursor in cursors if cursor.tables]
+        for cursor in self.behind:
+            tables.store_in_steps(self.database, cursor.tables, timeout, _TABLE_SECONDS)
+            self.batches += 1
+        if self._has_old_tables and not hurried:
+            with suppress(StoreUnavailableError):
+                self._has_old_tables = not tables.backfill(self.database, timeout, _TABLE_SECONDS)
 
     def _recover(self, cursors: list[JournalCursor], timeout: float) -> None:
         self.look_for_journals = False
@@ -148,7 +162,7 @@ class Delivery:
         work = []
         room = recovery.BATCH_BYTES
         for cursor in cursors:
-            if room > 0 and not cursor.refusal:
+            if room > 0 and not cursor.refusal and not cursor.tables:
                 cursor.load(room)
                 room -= cursor.pending_bytes
                 if batch := cursor.batch():
@@ -158,7 +172,7 @@ class Delivery:
     def _apply(self, work: list[tuple[JournalCursor, Batch]], timeout: float) -> None:
         awaited = {batch.attempt for cursor, batch in work if cursor.awaited}
         try:
-            outcomes = self._applier.apply([batch for _, batch in work], timeout, awaited)
+            outcomes = self._applier.apply([batch for _, batch in work], timeout, awaited, patient=False)
         except StoreBehindError as behind:
             (cursor,) = (cursor for cursor, batch in work if batch.attempt == behind.attempt)
             self.outage_warnings.store_lost(cursor, behind.results, behind.applied)
@@ -169,6 +183,8 @@ class Delivery:
             if len(work) > 1:
                 for item in work:
                     self._apply([item], timeout)
+            elif isinstance(error, tables.TablesFirst):
+                work[0][0].tables = error.tables
             elif isinstance(error, _REFUSALS):
                 work[0][0].refuse(error)
             else:

@@ -32,11 +32,13 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
     with database.fork_lock:
         with database.read() as conn:
             used = [file for file in waiting if files_folder.is_used(conn, file.sha256)]
-        folder = ensure_folder(database, timeout) if used else files_folder.default_folder(location)
+            as_rows = files_folder.as_rows(conn, {file.sha256 for file in used})
+        kept = [file for file in used if file.sha256 not in as_rows]
+        folder = ensure_folder(database, timeout) if kept else files_folder.default_folder(location)
     problems = []
     for file in waiting:
         try:
-            if file in used:
+            if file in kept:
                 files_folder.put(file.path, location, folder, file.sha256, may_link=True)
             if file in used or _is_abandoned(file):
                 file.path.unlink()

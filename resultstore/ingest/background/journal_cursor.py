@@ -9,6 +9,7 @@ from resultstore.ingest.applier import Outcome
 from resultstore.journal import events
 from resultstore.journal.appender import Journal
 from resultstore.journal.records import RecordReader
+from resultstore.storage.tables.writing import NewTable
 
 
 class JournalCursor:
@@ -26,6 +27,7 @@ class JournalCursor:
         self.reclaimed_results = 0
         self.reclaimed_join = 0  # The latest reclaimed `Joined`. How many results such events made is unknown.
         self.pending_bytes = 0
+        self.tables: list[NewTable] = []  # Large ones, whose rows must be stored before the pending events.
         self._pending: list[events.Numbered] = []
         self._heartbeat_at = time.monotonic()
         self._goal = (0, 0)

@@ -36,6 +36,7 @@ class Writer:
         # Callers take tickets. A round serves, or fails, every ticket taken before it began.
         self._tickets = self._tried = self._served = self._waiting = 0
         self._failure: Exception | None = None
+        self._behind: list[JournalCursor] = []  # The cursors that the latest served round did not finish.
         self._is_copying = False
 
     @property
@@ -63,21 +64,29 @@ class Writer:
                         return
                     self._changed.wait(0.05)
 
-    def flush(self, timeout: float, ending: bool = False) -> None:
-        """Return once all that was logged is in the store. Raises after `timeout` seconds with no progress."""
+    def flush(self, timeout: float, ending: bool = False, own: JournalCursor | None = None) -> None:
+        """Return once all that was logged is in the store. Raises after `timeout` seconds with no progress.
+
+        Given its `own` cursor, it does not wait for the large tables of other loggers that are still open.
+        """
+
+        def is_served() -> bool:
+            is_behind = any(own in (None, one) or (ending and one.ending) for one in self._behind)
+            return self._served >= ticket and not is_behind
+
         with self._changed, self._queueing() as ticket:
             self._delivery.look_for_journals |= ending
             began = progressed = time.monotonic()
-            own, others = self._delivery.batches, self.database.activity()
-            while self._served < ticket and self._thread:
+            batches, others = self._delivery.batches, self.database.activity()
+            while not is_served() and self._thread:
                 self._changed.wait(0.05)
                 moment = time.monotonic()
-                if own != self._delivery.batches or self._is_copying:
-                    own, began, progressed = self._delivery.batches, moment, moment
+                if batches != self._delivery.batches or self._is_copying:
+                    batches, began, progressed = self._delivery.batches, moment, moment
                 elif isinstance(self._failure, QueuedError) and others != (others := self.database.activity()):
                     progressed = moment
                 late = moment - progressed > timeout or moment - began > timeout * _QUEUE_FACTOR
-                if late and self._served < ticket:
+                if late and not is_served():
                     cause = self._failure or f"{self.database.location} does not answer."
                     raise StoreBusyError(f"Gave up waiting for the store after {timeout:g} s. {cause}")
 
@@ -130,7 +139,7 @@ class Writer:
                 self.cursors = [cursor for cursor in self.cursors if cursor not in finished]
                 self._tried, self._failure = ticket, failure
                 if failure is None:
-                    self._served = ticket
+                    self._served, self._behind = ticket, self._delivery.behind
                 self._changed.notify_all()
                 if not self.cursors:
                     self._thread = None
@@ -152,6 +161,7 @@ class Writer:
             # Without its traceback, which would keep a whole batch alive.
             finished, failure = [], error.with_traceback(None)
             self._delivery.after_failure(failure, cursors)
+        finished = [cursor for cursor in finished if cursor not in self._delivery.behind]
         finished += [cursor for cursor in cursors if cursor.refusal and cursor not in finished]
         for cursor in finished:
             cursor.journal.close(keep=cursor.journal.offline, damaged=cursor.damaged)
@@ -160,7 +170,7 @@ class Writer:
 
     def _pause(self) -> float:
         if self._failure is None:
-            return INTERVAL
+            return 0 if self._behind else INTERVAL
         if self._waiting:
             return 0.01 if isinstance(self._failure, QueuedError) else 0.1
         return random.uniform(0.5, 1.5) * (_RETRY if isinstance(self._failure, QueuedError) else INTERVAL)

@@ -1,0 +1,113 @@
+"""Find the trials' tables under a key, each as the parts that were logged."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from resultstore.core.cells import unescape
+from resultstore.core.values import checked_step
+from resultstore.core.wording import listed
+from resultstore.db import dialect
+from resultstore.errors import InvalidValueError, NotFoundError, not_found
+from resultstore.query.selection import Selection, as_names
+from resultstore.storage.rows import fetch
+from resultstore.storage.tables import parts
+
+ALL = "all"
+
+Step = int | str | None  # None is each trial's last.
+
+
+class Part(NamedTuple):
+    step: int | None
+    moment: int  # The step, or -1 for none.
+    since: int  # The moment at which its table began.
+    launch: int
+    sha256: str
+    size: int
+    sheet: int | None  # None while it has only its JSON.
+    first_row: int
+    num_rows: int
+
+
+class LoggedTable(NamedTuple):
+    trial_id: int
+    experiment: str
+    trial: str
+    key: str
+    parts: list[Part]
+
+    @property
+    def step(self) -> int | None:
+        return self.parts[-1].step
+
+
+def matching_keys(selection: Selection, pattern: str) -> list[str]:
+    """The key itself or, failing that, those that match it with `*` for any text."""
+    (pattern,) = as_names([pattern], "table")
+    logged = (
+        f"FROM _rs_trial t JOIN _rs_attachment x ON x.trial_id = t.id WHERE x.kind = 'table' AND {selection.sql('t')}"
+    )
+    if fetch(selection.conn, f"SELECT 1 {logged} AND x.key = {dialect.literal(pattern)} LIMIT 1"):
+        return [pattern]
+    keys = sorted(unescape(key) for (key,) in fetch(selection.conn, f"SELECT DISTINCT x.key {logged}"))
+    shape = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
+    if found := list(filter(shape.fullmatch, keys)):
+        return found
+    raise not_found("table", pattern, keys, selection.place if selection.trial_ids is None else _chosen(selection))
+
+
+def tables_under(selection: Selection, keys: list[str]) -> list[list[LoggedTable]]:
+    """For each trial and key, its tables in the order of their steps."""
+    where = f"{selection.sql('t')} AND x.key IN ({', '.join(map(dialect.literal, keys))})"
+    sql = (
+        "SELECT trial_id, experiment, trial, key, step, moment, since, launch, sha256, size, sheet_id, first_row, num_rows "
+        f"FROM ({parts.current(selection.conn, where)}) part ORDER BY trial_id, key, {parts.ORDER}"
+    )
+    return [
+        [
+            LoggedTable(id, unescape(experiment), unescape(trial), unescape(key), list(own))
+            for _, own in itertools.groupby((Part(*row[4:]) for row in rows), lambda part: part.since)
+        ]
+        for (id, experiment, trial, key), rows in itertools.groupby(fetch(selection.conn, sql), lambda row: row[:4])
+    ]
+
+
+def find_tables(selection: Selection, pattern: str, step: Step) -> list[LoggedTable]:
+    """Raises where no chosen trial has such a table at that step."""
+    if isinstance(step, str) and step != ALL:
+        raise InvalidValueError(f"step must be a whole number, 'all', or None for each trial's last, not {step!r}.")
+    every = tables_under(selection, matching_keys(selection, pattern))
+    if step == ALL:
+        found = [table for own in every for table in own]
+    elif step is None:
+        found = [own[-1] for own in every]
+    else:
+        found = [table for own in every for table in _at(own, checked_step(step))]
+    if found:
+        return found
+    if not every:
+        raise NotFoundError(f"The table {pattern!r} has only rows that a resume or a correction has superseded.")
+    steps = sorted({part.step for own in every for table in own for part in table.parts if part.step is not None})
+    known = f"Its steps are {listed(list(map(str, steps)), 10)}." if steps else "It was logged with no step."
+    raise NotFoundError(f"No chosen trial has the table {pattern!r} at step {step}. {known}")
+
+
+def up_to(tables: list[LoggedTable], step: int | None) -> LoggedTable | None:
+    """The latest of one key's tables, as it was at a step."""
+    for table in reversed(tables):
+        if own := [part for part in table.parts if step is None or part.moment <= step]:
+            return table._replace(parts=own)
+    return None
+
+
+def _at(tables: list[LoggedTable], step: int) -> Iterator[LoggedTable]:
+    reaching = [table for table in tables if table.parts[-1].moment >= step]
+    if table := up_to(reaching, step):
+        yield table
+
+
+def _chosen(selection: Selection) -> str:
+    names = fetch(selection.conn, f"SELECT name FROM _rs_trial t WHERE {selection.sql('t')} LIMIT 2")
+    return f"trial {unescape(names[0][0])!r}" if len(names) == 1 else "the chosen trials"

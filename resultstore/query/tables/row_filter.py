@@ -1,0 +1,151 @@
+"""The one filter on rows: a name means a column of the table or, failing that, of its trial."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from resultstore.core import cells
+from resultstore.core.values import plain_value
+from resultstore.db import dialect
+from resultstore.errors import NotFoundError, not_found
+from resultstore.query import filters
+from resultstore.query.filter_columns import BOOLEAN, NUMBER, TEXT, TRIALS, Column, Columns, kind_of
+from resultstore.query.filter_parser import Comparison
+from resultstore.query.selection import Selection
+from resultstore.query.tables.rows import TableRows
+from resultstore.storage import blobs
+from resultstore.storage.names import TABLE_PREFIX
+from resultstore.storage.rows import fetch, id_list
+from resultstore.storage.tables import layout, parts
+
+_PLACE = "(p.place + r.number - p.first_row)"
+_OURS = {"step": "nullif(p.moment, -1)", "row": _PLACE}
+_SUGGESTED_TEXT = 200
+
+
+class RowColumns(Columns):
+    """Their SQL is on the spans `p` and the rows `r` of `parts.rows_of`. `headings` gives each column's own name."""
+
+    trial_id = "p.trial_id"
+
+    def __init__(self, selection: Selection, rows: TableRows, headings: Mapping[str, str]) -> None:
+        super().__init__(selection)
+        self._rows = rows
+        self._named = {TABLE_PREFIX + heading: name for heading, name in headings.items()}  # By their columns' paths.
+        self._own = {name: Column(TABLE_PREFIX + name, sql) for name, sql in _OURS.items()}
+        by_place = f"coalesce(nullif(r.example, ''), CASE WHEN r.example IS NULL THEN CAST({_PLACE} AS text) END)"
+        has_ids = any(sheet.id for sheet in rows.sheets.values())
+        self._own["id"] = Column(f"{TABLE_PREFIX}id", by_place if has_ids else _PLACE)
+        self._headings, self._id_kinds = headings, {TEXT if has_ids else NUMBER}
+
+    def own(self, name: str) -> Column | None:
+        if (stored := self._headings.get(name)) is None:
+            return self._own.get(name)
+        sql = layout.typed_cell(self._rows.conn, self._position(stored), self._rows.kinds[stored])
+        return Column(TABLE_PREFIX + name, sql)
+
+    def exact(self, name: str) -> Column | None:
+        return self.own(name) or super().exact(name)
+
+    def meanings(self, name: str) -> list[Column]:
+        return [own] if (own := self.own(name)) else super().meanings(name)
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        return super().names | {name: [name] for name in (*self._own, *self._headings)}
+
+    def unknown(self, name: str) -> NotFoundError:
+        known = [*self._headings, *self._own, *(path.partition("/")[2] or path for path in self.paths)]
+        return not_found("column", name, known, "the table or its trials")
+
+    def kinds(self, column: Column) -> set[str]:
+        if (name := self._named.get(column.path)) is not None:
+            bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL, TEXT: cells.TEXT}
+            return {kind for kind, bit in bits.items() if self._rows.kinds[name] & bit}
+        if _is_of_rows(column):
+            return self._id_kinds if column == self._own["id"] else {NUMBER}
+        return super().kinds(column)
+
+    def texts(self, column: Column) -> list[str]:
+        if not _is_of_rows(column):
+            return super().texts(column)
+        if TEXT not in self.kinds(column) or not self._rows.spans:
+            return []
+        sql = f"SELECT DISTINCT text FROM ({self.every_row(f'{column.sql} AS text')}) r WHERE length(text) < {_SUGGESTED_TEXT}"
+        return [cells.unescape(text) for (text,) in fetch(self._rows.conn, sql)]
+
+    def shown_values(self, column: Column) -> list[Any]:
+        return self.texts(column) if _is_of_rows(column) else super().shown_values(column)
+
+    def sql(self, column: Column) -> str:
+        """A trial's values are written out, as the rows may be in a temporary database."""
+        if _is_of_rows(column):
+            return column.sql
+        sql = f"SELECT t.id, {column.sql} FROM {TRIALS} WHERE {self.selection.sql('t')}"
+        cases = (f"WHEN {id} THEN {_literal(value)}" for id, value in fetch(self.selection.conn, sql))
+        return f"CASE {self.trial_id} {' '.join(cases)} END"
+
+    def every_row(self, selected: str) -> str:
+        return parts.rows_of(self._rows.spans_sql(range(len(self._rows.spans))), selected)
+
+    def decided(self, comparison: Comparison) -> str | None:
+        """Numbers are compared with numbers and text with text, by one rule on either database."""
+        *_, column, sign, given, negated = comparison
+        if not _is_of_rows(column):
+            return filters.decided(self, comparison)
+        wanted = filters.checked(self, column, self.kinds(column), given, None)
+        if (name := self._named.get(column.path)) is None or not (sign == "=" or TEXT not in map(kind_of, wanted)):
+            return None
+        number = layout.cell("v", self._position(name))
+        if sign == "=":
+            sql = self._is_among(name, wanted)
+        else:
+            sql = f"{number} {sign} {' AND '.join(map(_literal, wanted))}"
+        return f"NOT ({sql})" if negated else sql
+
+    def _is_among(self, name: str, wanted: list[Any]) -> str:
+        """SQL that is NULL for an empty cell and for NaN, unless those are wanted."""
+        number, text = (layout.cell(part, self._position(name)) for part in "vt")
+        stretches = range((max(span.stop for span in self._rows.spans) >> layout.STRETCH_BITS) + 1)
+        stored = list(map(cells.to_cell, wanted))
+        numbers = [_literal(cell.value) for cell in stored if cell.value is not None and cell.text in (None, "-0.0")]
+        digests = [layout.digest(cell) for cell in stored if cell.text is not None]
+        keys = [layout.in_stretch(digest, stretch) for digest in digests for stretch in stretches]
+        ids = [id for _, id in blobs.looked_up(self._rows.conn, layout.texts.c.digest, keys, layout.texts.c.id)]
+        tests = [f"{number} IN ({', '.join(numbers)})"] if numbers else []
+        tests += [f"{text} IN {id_list(ids)}"] if ids else []
+        is_missing = f"{number} IS NULL" + (f" AND {text} IS NULL" if self._rows.kinds[name] & cells.TEXT else "")
+        missing = "TRUE" if None in wanted else "NULL"
+        return f"CASE WHEN {' OR '.join(tests) or 'FALSE'} THEN TRUE WHEN {is_missing} THEN {missing} ELSE FALSE END"
+
+    def equals(self, column: Column, given: Any) -> str:
+        """For an entry of a dict, in which a list means any of its values."""
+        wanted = value if isinstance(value := plain_value(given), list) else [value]
+        wanted = filters.checked(self, column, self.kinds(column), wanted, None)
+        if (name := self._named.get(column.path)) is not None:
+            return self._is_among(name, wanted)
+        return f"{column.sql} IN ({', '.join(map(_literal, wanted)) or 'NULL'})"
+
+    def _position(self, name: str) -> int | str:
+        by_position = defaultdict(list)
+        for id, sheet in self._rows.sheets.items():
+            by_position[sheet.columns[name].position if name in sheet.columns else None].append(id)
+        if len(by_position) == 1 and (only := next(iter(by_position))) is not None:
+            return only
+        cases = (f"WHEN r.sheet_id IN {id_list(ids)} THEN {at}" for at, ids in by_position.items() if at is not None)
+        return f"(CASE {' '.join(cases)} END)"
+
+
+def _is_of_rows(column: Column) -> bool:
+    return column.path.startswith(TABLE_PREFIX)
+
+
+def _literal(value: Any) -> str:
+    if value is None or value != value:
+        return "NULL"
+    if isinstance(value, int | float):
+        number = cells.to_cell(value).value or 0
+        return repr(number) if math.isfinite(number) else f"CAST({'-' * (number < 0)}9e999 AS numeric)"
+    return dialect.literal(str(value))

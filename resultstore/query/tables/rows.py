@@ -1,0 +1,169 @@
+"""The rows of some logged tables, read as one."""
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, NullPool, create_engine, select
+
+from resultstore.core.attachments import Attachment, reading_from
+from resultstore.errors import CorruptStoreError
+from resultstore.query.tables.finding import LoggedTable, Part
+from resultstore.storage.models import Base, contents
+from resultstore.storage.rows import fetch
+from resultstore.storage.tables import layout, parts, reading, writing
+
+Place = tuple[int, int]  # Of a row: the index of its span, and its number in the sheet.
+
+
+class Span(NamedTuple):
+    """Rows that follow each other in a sheet and in their table, and are of one step and launch."""
+
+    table: int
+    step: int | None
+    launch: int
+    sheet: int
+    first: int
+    stop: int
+    place: int  # Of the first, in its table.
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.stop)
+
+
+class TableRows:
+    """Without the rows that a later launch has given again: anywhere in their table or, `by_step`, at their step."""
+
+    def __init__(self, conn: Connection, tables: Sequence[LoggedTable], by_step: bool = False) -> None:
+        self.conn, self.tables = conn, tables
+        self._contents: dict[str, bytes] | None = None
+        if any(part.sheet is None for table in tables for part in table.parts):
+            self._read_from_json()
+        self.spans = [span for number, table in enumerate(self.tables) for span in _spans(number, table.parts)]
+        used = list(dict.fromkeys(part.sheet or 0 for table in self.tables for part in table.parts))
+        found = reading.sheets(self.conn, used)
+        self.sheets = {id: found[id] for id in used}
+        self._drop_replaced(by_step)
+
+    @cached_property
+    def kinds(self) -> dict[str, int]:
+        """Of each column, in the order in which they were first logged."""
+        kinds: dict[str, int] = {}
+        for sheet in self.sheets.values():
+            for name, column in sheet.columns.items():
+                kinds[name] = kinds.get(name, 0) | column.kinds
+        return kinds
+
+    def __len__(self) -> int:
+        return sum(span.stop - span.first for span in self.spans)
+
+    def places(self, offset: int = 0) -> Iterator[Place]:
+        for index, span in enumerate(self.spans):
+            yield from zip(itertools.repeat(index), span.numbers[offset:])
+            offset = max(offset - len(span.numbers), 0)
+
+    def spans_sql(self, indexes: Iterable[int]) -> str:
+        """A query for `parts.rows_of`, with a row for each of these spans."""
+        spans = ((index, self.spans[index]) for index in indexes)
+        rows = ", ".join(
+            f"({index}, {self.tables[table].trial_id}, {table}, {-1 if step is None else step}, {launch}, "
+            f"{sheet}, {first}, {stop - first}, {place})"
+            for index, (table, step, launch, sheet, first, stop, place) in spans
+        )
+        names = "span", "trial_id", "table_index", "moment", "launch", "sheet_id", "first_row", "num_rows", "place"
+        return f"SELECT {', '.join(f'column{at} AS {name}' for at, name in enumerate(names, 1))} FROM (VALUES {rows}) v"
+
+    def cells(self, places: Sequence[Place], names: Sequence[str]) -> dict[str, list[Any]]:
+        """The values as they were logged, and None where a row's part lacks the column."""
+        found: dict[str, list[Any]] = {name: [None] * len(places) for name in names}
+        by_sheet: defaultdict[int, list[int]] = defaultdict(list)
+        for at, (span, _) in enumerate(places):
+            by_sheet[self.spans[span].sheet].append(at)
+        for id, own in by_sheet.items():
+            positions = {name: column.position for name, column in self.sheets[id].columns.items() if name in found}
+            numbers = sorted({places[at][1] for at in own})
+            index = {number: at for at, number in enumerate(numbers)}
+            with nullcontext() if self._contents is None else reading_from(self._contents.__getitem__):
+                read = reading.cells(self.conn, id, numbers, positions.values())
+            for name, position in positions.items():
+                column, values = found[name], read[position]
+                for at in own:
+                    column[at] = values[index[places[at][1]]]
+        return found
+
+    def stored(self, name: str | None, selected: str) -> list[tuple[Any, ...]]:
+        """For every row, SQL on its `example` and on a column's `{v}` and `{t}`. This skips making Python's values."""
+        found = []
+        for span in self.spans:
+            column = None if name is None else self.sheets[span.sheet].columns.get(name)
+            block, slot = divmod(column.position if column else 0, layout.SLOTS)
+            sql = selected.format(v=f"v{slot}", t=f"t{slot}") if column else selected.format(v="NULL", t="NULL")
+            found += reading.slots(self.conn, span.sheet, block, span.numbers, sql)
+        return found
+
+    def _drop_replaced(self, by_step: bool) -> None:
+        launches = defaultdict(set)
+        for span in self.spans:
+            launches[span.table, by_step and span.step].add(span.launch)
+        again = [at for at, span in enumerate(self.spans) if len(launches[span.table, by_step and span.step]) > 1]
+        if not again:
+            return
+        replaced = parts.is_replaced("p.table_index, p.moment" if by_step else "p.table_index")
+        rows = parts.rows_of(self.spans_sql(again), f"p.span, r.number, {replaced} AS replaced")
+        gaps = defaultdict(list)
+        for index, number in fetch(self.conn, f"SELECT span, number FROM ({rows}) r WHERE replaced ORDER BY 1, 2"):
+            gaps[index].append(number)
+        self.spans = [
+            span._replace(first=before + 1, stop=after, place=span.place + before + 1 - span.first)
+            for index, span in enumerate(self.spans)
+            for before, after in itertools.pairwise([span.first - 1, *gaps[index], span.stop])
+            if before + 1 < after
+        ]
+
+    def _read_from_json(self) -> None:
+        """Reading changes no store, so tables that still lack their rows get them in a temporary database."""
+        engine = create_engine("sqlite://", poolclass=NullPool, connect_args={"check_same_thread": False})
+        self.conn = engine.connect()
+        weakref.finalize(self, self.conn.close)
+        Base.metadata.create_all(self.conn, [contents, *layout.EVERY_TABLE], checkfirst=False)
+        for table in self.tables:
+            wanted, after = [], None
+            for part in table.parts:
+                logged = Attachment("table", "", None, size=part.size, sha256=part.sha256)
+                wanted.append(writing.NewTable(part.sha256, part.size, partial(_given, logged.source()), after, True))
+                after = part.sha256
+            writing.store_all(self.conn, wanted)
+            if any(one.is_unreadable for one in wanted):
+                raise CorruptStoreError(f"The table {table.key!r} of trial {table.trial!r} cannot be read as rows.")
+        sql = "SELECT sha256, sheet_id, first_row, num_rows FROM _rs_table"
+        ranges = {sha256: rest for sha256, *rest in fetch(self.conn, sql)}
+        self.tables = [
+            table._replace(parts=[Part(*part[:-3], *ranges[part.sha256]) for part in table.parts])
+            for table in self.tables
+        ]
+        self._contents = {sha256: data for sha256, data in self.conn.execute(select(contents))}
+
+
+def _given(source: bytes | Path, _: Connection) -> bytes | Path:
+    return source
+
+
+def _spans(table: int, logged: Sequence[Part]) -> list[Span]:
+    spans: list[Span] = []
+    place = 0
+    for part in logged:
+        span = Span(
+            table, part.step, part.launch, part.sheet or 0, part.first_row, part.first_row + part.num_rows, place
+        )
+        if spans and spans[-1][:4] == span[:4] and spans[-1].stop == span.first:
+            spans[-1] = spans[-1]._replace(stop=span.stop)
+        elif part.num_rows:
+            spans.append(span)
+        place += part.num_rows
+    return spans

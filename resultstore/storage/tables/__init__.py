@@ -1,0 +1,1 @@
+"""Logged tables, kept as rows that SQL can read."""

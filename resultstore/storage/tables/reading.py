@@ -1,0 +1,115 @@
+"""Read sheets' cells, and give a table's JSON again."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
+
+from resultstore.core.attachments import reading_from
+from resultstore.core.cells import from_cell, unescape
+from resultstore.core.rich import table_json
+from resultstore.db import dialect
+from resultstore.errors import NotFoundError
+from resultstore.storage import blobs
+from resultstore.storage.rows import fetch, id_list
+from resultstore.storage.tables.layout import SLOTS, Range
+
+_CELLS_AT_ONCE = 10_000
+
+
+class SheetColumn(NamedTuple):
+    position: int
+    kinds: int
+
+
+class Sheet(NamedTuple):
+    columns: dict[str, SheetColumn]
+    id: str | None  # The column with its ids.
+
+
+def sheets(conn: Connection, ids: Collection[int]) -> dict[int, Sheet]:
+    named = fetch(conn, f"SELECT id, header FROM _rs_sheet WHERE id IN {id_list(ids)}")
+    ids_in = {header: table_json.named_in(unescape(header).encode()) for header in {header for _, header in named}}
+    found = {id: Sheet({}, name if name in names else None) for id, (names, name) in ((i, ids_in[h]) for i, h in named)}
+    sql = f"SELECT sheet_id, position, name, kinds FROM _rs_sheet_column WHERE sheet_id IN {id_list(ids)} ORDER BY 1, 2"
+    for id, position, name, kinds in fetch(conn, sql):
+        found[id].columns[unescape(name)] = SheetColumn(position, kinds)
+    return found
+
+
+def slots(conn: Connection, sheet: int, block: int, numbers: Sequence[int], selected: str) -> list[tuple[Any, ...]]:
+    """Some of a block's SQL columns, for rows whose numbers rise."""
+    is_dense = numbers[-1] - numbers[0] + 1 == len(numbers)
+    which = f"BETWEEN {numbers[0]} AND {numbers[-1]}" if is_dense else f"IN {id_list(numbers)}"
+    where = f"sheet_id = {sheet} AND block = {block} AND number {which}"
+    return fetch(conn, f"SELECT {selected} FROM _rs_sheet_row WHERE {where} ORDER BY number")
+
+
+def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Collection[int]) -> dict[int, list[Any]]:
+    """The values at some positions, as they were logged, for rows whose numbers rise."""
+    found = {}
+    for block in {position // SLOTS for position in positions}:
+        own = [position % SLOTS for position in positions if position // SLOTS == block]
+        selected = ", ".join(f"v{slot}, t{slot}" for slot in own)
+        ints, bools, *held = zip(*slots(conn, sheet, block, numbers, f"ints, bools, {selected}"), strict=True)
+        texts = _texts(conn, set().union(*held[1::2]) - {None})
+        for slot, values, ids in zip(own, held[::2], held[1::2], strict=True):
+            bit = 1 << slot
+            found[block * SLOTS + slot] = [
+                texts[id]
+                if id
+                else value
+                if value is None
+                else int(value)
+                if whole & bit
+                else value != 0
+                if flag & bit
+                else value
+                for value, id, whole, flag in zip(values, ids, ints, bools, strict=True)
+            ]
+    return found
+
+
+def json_pieces(conn: Connection, sha256: str) -> Iterator[bytes]:
+    """A table's bytes. Nothing, unless it has all its rows."""
+    sql = (
+        "SELECT x.sheet_id, x.first_row, x.first_row + x.num_rows, s.header FROM _rs_table x "
+        f"JOIN _rs_sheet s ON s.id = x.sheet_id WHERE x.sha256 = {dialect.literal(sha256)} AND x.stored = x.size"
+    )
+    for sheet, first, stop, stored_header in fetch(conn, sql):
+        yield (header := unescape(stored_header).encode())
+        positions = range(len(table_json.named_in(header)[0]))
+        for numbers in in_steps(Range(sheet, first, stop), len(positions)):
+            with reading_from(partial(_content, conn)):
+                found = cells(conn, sheet, numbers, positions)
+            yield b"," * (numbers[0] > first) + table_json.rows_json([found[at] for at in positions], len(numbers))
+        yield table_json.END
+
+
+def in_steps(rows: Range, width: int) -> Iterator[range]:
+    """The rows' numbers, as many at a time as take little memory."""
+    size = max(_CELLS_AT_ONCE // (width or 1), 1)
+    return (range(start, min(start + size, rows.stop)) for start in range(rows.first, rows.stop, size))
+
+
+def is_intact(conn: Connection, sha256: str) -> bool:
+    found = hashlib.sha256()
+    try:
+        for piece in json_pieces(conn, sha256):
+            found.update(piece)
+    except (LookupError, ValueError, TypeError, NotFoundError):
+        return False
+    return found.hexdigest() == sha256
+
+
+def _texts(conn: Connection, ids: Collection[int]) -> dict[int, Any]:
+    found = fetch(conn, f"SELECT id, type, text, exact FROM _rs_text WHERE id IN {id_list(ids)}") if ids else ()
+    return {id: from_cell(None, unescape(text), type, exact) for id, type, text, exact in found}
+
+
+def _content(conn: Connection, sha256: str) -> bytes:
+    if (data := blobs.get(conn, sha256)) is None:
+        raise NotFoundError(f"This store has no content {sha256!r}. Run `resultstore check`.")
+    return data

@@ -1,0 +1,67 @@
+"""The view `table_cells`, and the wide view of one key's tables."""
+
+from sqlalchemy import Connection, select
+
+from resultstore.core.cells import escape, unescape
+from resultstore.db import dialect, relations
+from resultstore.storage.models import has_format_0003, settings
+from resultstore.storage.names import TABLE_PREFIX, folded, usable_name
+from resultstore.storage.rows import fetch
+from resultstore.storage.tables import layout, parts
+from resultstore.storage.tables.layout import SLOTS
+
+_ID = "CAST(CASE WHEN r.example IS NULL THEN CAST(r.place AS text) ELSE nullif(r.example, '') END AS text) AS id"
+_OURS = ("experiment", "trial", "step", "row", "id")
+_MOST_COLUMNS = 200  # Every connection to a SQLite file parses all its views.
+_SETTING = "view of table "
+
+
+def cells(conn: Connection) -> str:
+    value = layout.slot("v", "c.position")
+
+    def has(mask: str) -> str:
+        return f"((r.{mask} >> (c.position & {SLOTS - 1})) & 1) = 1"
+
+    def of(rows: str) -> str:
+        return f"""
+            r.experiment, r.trial, r.step, r.key, r.place AS "row", {_ID}, c.name AS column_name, {value} AS value, x.text,
+            coalesce(x.type, CASE WHEN {has("ints")} THEN 'int' WHEN {has("bools")} THEN 'bool'
+                                  WHEN {value} IS NULL THEN 'none' ELSE 'float' END) AS type
+            FROM ({rows}) r
+            JOIN _rs_sheet_column c ON c.sheet_id = r.sheet_id
+                 AND c.position BETWEEN r.block * {SLOTS} AND r.block * {SLOTS} + {SLOTS - 1}
+            LEFT JOIN _rs_text x ON x.id = {layout.slot("t", "c.position")}"""
+
+    return parts.every_row(conn, of, "TRUE", {}, first_block=False)
+
+
+def named(conn: Connection) -> dict[str, str]:
+    """The name of each key's wide view."""
+    stored = conn.execute(select(settings).where(settings.c.name.startswith(_SETTING))) if has_format_0003(conn) else ()
+    return {name.removeprefix(_SETTING): view for name, view in stored}
+
+
+def refresh(conn: Connection, key: str) -> dict[str, str | None]:
+    """Create or replace a key's wide view. Returns what stands in its way, by its name."""
+    if (view := named(conn).get(key)) is None:
+        stem = f"_{key}" if folded(f"{key}_").startswith(b"sqlite_") else key
+        view = usable_name(conn, stem, set(map(folded, dialect.relation_names(conn))), "_table")
+        dialect.insert_rows(conn, settings, [(escape(_SETTING + key), escape(view))])
+    where, kinds = f"x.key = {dialect.literal(key)}", dict[str, int]()
+    used = f"SELECT s.sheet_id FROM _rs_attachment x JOIN _rs_table s USING (sha256) WHERE x.kind = 'table' AND {where}"
+    sql = f"SELECT name, kinds FROM _rs_sheet_column WHERE sheet_id IN ({used}) ORDER BY sheet_id, position"
+    for name, held in fetch(conn, sql):
+        kinds[unescape(name)] = kinds.get(unescape(name), 0) | held
+    kinds.pop("id", None)
+    shown, positions, taken = "", {}, set(map(folded, _OURS))
+    for number, name in enumerate(list(kinds)[:_MOST_COLUMNS]):
+        heading = usable_name(conn, TABLE_PREFIX + name if name in _OURS else name, taken)
+        taken.add(folded(heading))
+        shown += f", {layout.typed_cell(conn, f'r.c{number}', kinds[name])} AS {dialect.quote(heading)}"
+        its = f"c.sheet_id = part.sheet_id AND c.name = {dialect.literal(name)}"
+        positions[f"c{number}"] = f"(SELECT c.position FROM _rs_sheet_column c WHERE {its})"
+
+    def of(rows: str) -> str:
+        return f'r.experiment, r.trial, r.step, r.place AS "row", {_ID}{shown} FROM ({rows}) r'
+
+    return {view: relations.set_view(conn, view, parts.every_row(conn, of, where, positions, first_block=True))}
