@@ -50,6 +50,7 @@ from .loggers.sql import SQLLogger as SQLLogger
 from .loggers.tensorboard.events import TbWriter as TbWriter, TFLogger as TFLogger, to_tf_values as to_tf_values
 from .loggers.unified import DEFAULT_LOGGERS as DEFAULT_LOGGERS, UnifiedLogger as UnifiedLogger
 from .query.trials import Trial as Trial
+from .render.example_comparison import ExampleComparison as ExampleComparison
 from .render.paper.comparison import Comparison as Comparison
 from .render.status import DEFAULT_COLUMNS as DEFAULT_COLUMNS, memory_debug_str as memory_debug_str
 from .scoring.rankings import Best as Best

@@ -32,7 +32,7 @@ from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.report import payload
 from resultstore.db.database import store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
-from resultstore.errors import StoreVersionError, not_found, warn
+from resultstore.errors import InvalidValueError, StoreVersionError, not_found, warn
 from resultstore.ingest import tables
 from resultstore.ingest.background import recovery
 from resultstore.query import failures, progress, usersql
@@ -41,14 +41,17 @@ from resultstore.query.overview import overview
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot, streamed
 from resultstore.query.tables.finding import matching_keys
-from resultstore.query.tables.listing import Asked, Listing
-from resultstore.query.trials import Trial, load_trials, name_columns, trial_columns, trial_names
+from resultstore.query.tables.listing import Asked, RowListing
+from resultstore.query.trials import Columns, Trial, load_trials, name_columns, trial_columns, trial_names
 from resultstore.render import frames, status
+from resultstore.render.example_comparison import ExampleComparison
 from resultstore.render.paper.comparison import Comparison
 from resultstore.scoring import rankings
 from resultstore.scoring.comparison.cells import study_of
 from resultstore.scoring.comparison.design import Design
+from resultstore.scoring.comparison.example_cells import study_of_examples
 from resultstore.scoring.defaults import rule_for, scope_notes, scope_of
+from resultstore.scoring.examples import two_tables
 from resultstore.scoring.importance import importance
 from resultstore.scoring.rankings import Best
 from resultstore.storage import views, wide
@@ -62,6 +65,8 @@ if TYPE_CHECKING:
     from resultstore.dashboard.server import Dashboard
     from resultstore.exporters.export import ExportReport
     from resultstore.importers.pipeline import ImportReport
+
+_Named = str | Trial | Best
 
 
 @public
@@ -293,6 +298,7 @@ class Store:
         experiment: Names = None,
         where: Where = None,
         archived: bool = False,
+        table: str | None = None,
     ) -> Comparison:
         """Return which method is better: a paper's table, its tests and its figures.
 
@@ -305,16 +311,47 @@ class Store:
             paired: Test each seed against the same seed.
             unfinished: Count running and failed trials too.
             ignore: Config keys that change nothing.
+            table: A logged table's key, or a pattern such as "samples/*". Each such table is then a task, `metric` is
+                its column, and its examples take the place of seeds, paired by id.
 
         Raises:
             InvalidValueError: A cell's trials are not seeds of one config, or no trial counts.
         """
-        design = Design(metric, mode, by, across, over, select, "last", max_step, normalize, paired, unfinished, ignore)
+        asked = over, select, scope or "last", max_step, normalize, paired, unfinished, ignore, table
+        design = Design(metric, mode, by, across, *asked)
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
-            study = study_of(selection, replace(design, scope=scope_of(selection, *(select or (metric, mode)), scope)))
+            if table is None or select:
+                design = replace(design, scope=scope_of(selection, *(select or (metric, mode)), scope))
+            study = (study_of if table is None else study_of_examples)(selection, design)
         _warn(study.warnings)
         return Comparison(study, self.snapshot)
+
+    def compare_examples(
+        self,
+        a: _Named | tuple[_Named, int | None],
+        b: _Named | tuple[_Named, int | None],
+        key: str,
+        column: str,
+        cluster: str | None = None,
+        *,
+        experiment: Names = None,
+    ) -> ExampleComparison:
+        """Return whether two trials of an `experiment` differ on the same examples, and on which.
+
+        Args:
+            a, b: A trial, or a trial and a step. Default: the step of its last table.
+            key: The logged table, whose rows are paired by id. Rows with one id are averaged first.
+            column: The table's column with each example's score.
+            cluster: A column that related examples share, such as their passage. Errors are then clustered by it.
+
+        Raises:
+            InvalidValueError: The column holds text, or the tables are not of the same examples.
+        """
+        sides = [_with_step(a), _with_step(b)]
+        with self.snapshot() as now:
+            outcome = two_tables.compare(now.select().conn, sides, key, column, cluster, experiment)
+        return ExampleComparison(outcome, self._differing_rows)
 
     def importance(
         self,
@@ -440,7 +477,7 @@ class Store:
         """
         asked = Asked(key, step, where, columns, order_by, descending, limit, offset)
         with self.snapshot() as now:
-            return frames.frame(Listing(now.select(experiment, None, trial), asked).columns())
+            return frames.frame(RowListing(now.select(experiment, None, trial), asked).columns())
 
     def read_attachment(self, sha256: str) -> bytes:
         """Return the bytes that have this `sha256`. Raises `FileChangedError` if their file has changed or gone."""
@@ -703,20 +740,22 @@ class Store:
         experiment: Names = None,
         where: Where = None,
         metrics: Names = None,
+        table: str | None = None,
+        step: int | str | None = None,
     ) -> "ExportReport":
         """Write the trials that `trial`, `experiment` and `where` choose to `destination`, and return a report.
 
         Args:
             what: "progress", or "trials" for a row for each trial.
             format: csv, tsv, jsonl, json or parquet; or tensorboard or tune, for a folder. Default: by the suffix.
-            metrics: Keep only these keys.
+            metrics: Keep only these keys, or these columns of a table.
+            table, step: Write this logged table's rows instead. `step` and `where` are then as for `Store.table`.
         """
         from resultstore.exporters.export import export
 
         with self.snapshot(masked=True) as now:
-            return export(
-                now, self.path, self._open.permissions, destination, what, format, trial, experiment, where, metrics
-            )
+            asked = what, format, trial, experiment, where, metrics, table, step
+            return export(now, self.path, self._open.permissions, destination, *asked)
 
     def create_views(self, experiment: Names = None) -> None:
         """Make the two wide views of an `experiment`, or of all, and any other view that is missing."""
@@ -727,7 +766,7 @@ class Store:
         _warn(problems)
 
     def create_table_views(self, key: str) -> dict[str, str]:
-        """Make a view with a column for each column of the table `key`, or of each that a pattern such as "samples/*" matches.
+        """Make the wide view of the logged table `key`, or of each that a pattern such as "samples/*" matches.
 
         Returns:
             Each view's name, by its table's key.
@@ -781,6 +820,10 @@ class Store:
         """For resultstore's own readers, and not a stable interface."""
         return self._open.snapshot(masked)
 
+    def _differing_rows(self, outcome: two_tables.Outcome) -> Columns:
+        with self.snapshot() as now:
+            return two_tables.differing_rows(now.select().conn, outcome)
+
     def _view(self, view: str, trial: Names, experiment: Names, where: Where) -> pd.DataFrame:
         with self.snapshot() as now:
             return frames.of_view(view, *now.view(view, now.select(experiment, where, trial)))
@@ -811,7 +854,15 @@ def _warn(messages: Sequence[str]) -> None:
         warn(message, 3)
 
 
-def _named(trial: str | Trial | Best) -> str | tuple[str, str]:
+def _named(trial: _Named) -> str | tuple[str, str]:
     if isinstance(trial, Best):
         return trial.experiment, trial.trial
     return (trial.experiment, trial.name) if isinstance(trial, Trial) else trial
+
+
+def _with_step(given: Any) -> two_tables.Side:
+    if isinstance(given, _Named) or not isinstance(given, tuple | list):
+        return _named(given), None
+    if len(given) != 2:
+        raise InvalidValueError(f"Give a trial, or a trial and a step such as ('a', 200), not {given!r}.")
+    return _named(given[0]), given[1]

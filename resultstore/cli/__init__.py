@@ -24,6 +24,7 @@ def program(whole: bool = True) -> Callable[..., object]:
             comparisons,
             contents,
             dashboard,
+            examples,
             housekeeping,
             listings,
             pictures,

@@ -10,6 +10,7 @@ from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import one_store, open_for_writing, open_store
 from resultstore.core.text import printable
+from resultstore.render import frames
 from resultstore.render.fitting import Layout
 from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store, merge_sources
@@ -20,12 +21,20 @@ def views(
     experiments: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
     store: options.Store = None,
     experiment: options.Experiments = None,
+    table: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Make the view of this logged table instead. May be repeated."),
+    ] = None,
     format: options.OutputFormat = Format.table,
     wide: options.Wide = False,
 ) -> None:
-    """Make the wide views of experiments, and list their names."""
+    """Make the wide views of experiments or of logged tables, and list their names."""
     named = [*(experiments or ()), *(experiment or ())]
     opened = open_for_writing(store)
+    if table:
+        made = [row for key in table for row in opened.create_table_views(key).items()]
+        print_frame(frames.of_rows(["table", "view"], made), format, wide=wide, layout=Layout([], ["table", "view"]))
+        return
     opened.create_views(named or None)
     frame = opened.experiments()[["experiment", "progress_view", "trials_view"]]
     layout = Layout([], list(frame.columns), advice="Get whole names with --wide.")

@@ -52,6 +52,12 @@ def compare(
     select: Annotated[
         str | None, typer.Option(metavar="METRIC:MODE", help="Choose steps and configs on this, such as val/acc:max.")
     ] = None,
+    table: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY", help="Take logged tables such as 'samples/*' as tasks, and their examples as seeds."
+        ),
+    ] = None,
     store: options.Store = None,
     scope: options.Scope = None,
     max_step: options.MaxStep = None,
@@ -69,7 +75,9 @@ def compare(
     ] = PaperFormat.table,
     part: Annotated[Part | None, typer.Option(help="Print only this part. Default for other formats: cells.")] = None,
     label: options.Labels = None,
-    spread: Annotated[str, typer.Option(metavar="std|ci", help="What follows the ±.")] = "std",
+    spread: Annotated[
+        str | None, typer.Option(metavar="std|ci", help="What follows the ±. Default: std, or ci with --table.")
+    ] = None,
     digits: Annotated[int | None, typer.Option(help="Decimals. Default: as the spread warrants.")] = None,
     transpose: Annotated[bool, typer.Option("--transpose", help="Give each task a row.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Draw the means and intervals to a .pdf, .svg or .png.")] = None,
@@ -94,6 +102,7 @@ def compare(
         experiment=experiment,
         where=where,
         archived=archived,
+        table=table,
     )
     if plot or curves:
         from resultstore.render.altair_chart import save
@@ -153,7 +162,9 @@ def importance(
         say(f"From {frame.attrs['trials']:,} trials; R² on held-out ones is {frame.attrs['r2']:.2f}.{ignored}")
 
 
-def _print_whole(found: Comparison, labels: dict[str, str], spread: str, digits: int | None, transpose: bool) -> None:
+def _print_whole(
+    found: Comparison, labels: dict[str, str], spread: str | None, digits: int | None, transpose: bool
+) -> None:
     """On a terminal, a table that is too wide is turned if that makes it narrower."""
     text, turned = (found.to_text(labels, spread=spread, digits=digits, transpose=one) for one in (transpose, True))
     room, (needs, turned_needs) = terminal_width(), (widest(one.splitlines()[:1]) for one in (text, turned))

@@ -1,4 +1,4 @@
-"""Export trials or results as one table: CSV, JSON Lines, JSON or Parquet."""
+"""Export trials, results or logged rows as one table: CSV, JSON Lines, JSON or Parquet."""
 
 import csv
 import io
@@ -23,6 +23,7 @@ from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError, MissingExtraError
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, logged_keys
+from resultstore.query.tables.listing import RowListing
 from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
 from resultstore.storage.chunks import results
 from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, TAG_PREFIX, frame_columns
@@ -103,6 +104,12 @@ def trials(chosen: Chosen) -> Listing:
     for column, values in by_column.items():
         kinds[column] = reduce(or_, (to_cell(value).kind for value in values.values()), 0)
     return Listing(kinds, rows)
+
+
+def logged_rows(listing: RowListing) -> Listing:
+    """The columns of `Store.table`."""
+    by_row = (zip(*chunk.values(), strict=True) for chunk in listing.chunks())
+    return Listing(listing.kinds, (dict(zip(listing.kinds, row, strict=True)) for some in by_row for row in some))
 
 
 def write(listing: Listing, path: Path | None, format: str, permissions: Permissions) -> int:

@@ -236,7 +236,7 @@ class SQLLogger(Logger):
         Args:
             key: The table's name.
             rows: What `Table` takes, a `Table`, or one row as a dict.
-            step: Add to this step's table. Default: add to the key's latest table, and mark the rows with the latest step.
+            step: Add to this step's table. Default: add to the key's latest table, at the latest step.
             columns, id: As for `Table`.
         """
         live, key = self._open(), values.checked_name(key, "table")

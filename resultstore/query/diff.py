@@ -15,7 +15,7 @@ Named = str | tuple[str, str]  # A name, or an experiment and a name.
 
 def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> tuple[dict[str, int], ByKey]:
     """Each trial's id by its heading, and the rows."""
-    pair = [_find(conn, given, experiment) for given in (a, b)]
+    pair = [find_named(conn, given, experiment) for given in (a, b)]
     if pair[0] == pair[1]:
         raise InvalidValueError(f"Both names mean the trial {pair[0].name!r}. Name two different trials.")
     selection = selection_of(conn, pair)
@@ -33,7 +33,7 @@ def side_by_side(conn: Connection, a: Named, b: Named, experiment: Names) -> tup
     return {f"{one.experiment}/{one.name}" if qualified else one.name: one.id for one in pair}, rows
 
 
-def _find(conn: Connection, given: Named, experiment: Names) -> TrialRef:
+def find_named(conn: Connection, given: Named, experiment: Names) -> TrialRef:
     """Text is a trial's name or, failing that, `experiment/trial`."""
     if isinstance(given, tuple):
         return find_trial(conn, given[1], given[0])

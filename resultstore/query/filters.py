@@ -128,8 +128,9 @@ def checked(columns: Columns, column: Column, kinds: set[str], any_of: list[Any]
     strays = [value for value in any_of if value is not None and kind_of(value) not in kinds]
     if strays and kinds and not (isinstance(given, list) and LIST in kinds):
         shown = shortened(repr(strays[0]) if type(strays[0]) is str else as_text(strays[0]), 60)
+        name = column.path.removeprefix(TABLE_PREFIX).removeprefix(RESULT_PREFIX)
         problem = (
-            f"{column.path.removeprefix(RESULT_PREFIX).removeprefix(TABLE_PREFIX)!r} holds {' and '.join(sorted(kinds))} in "
+            f"{name!r} holds {' and '.join(sorted(kinds))} in "
             f"{columns.selection.place}, never {kind_of(strays[0])} such as {shown}."
         )
         if TIME in kinds:

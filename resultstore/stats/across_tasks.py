@@ -61,6 +61,19 @@ def aggregates(scores: Scores) -> Estimate:
     return Estimate(value, value - margin - np.maximum(bias, 0), value + margin - np.minimum(bias, 0))
 
 
+def of_task_means(means: Floats, errors: Floats) -> Estimate:
+    """The same three figures of the tasks' means alone, for tasks of many examples, whose means are near normal."""
+    from scipy.stats import norm, trim_mean
+
+    def figures(samples: Floats) -> Floats:
+        return np.column_stack([samples.mean(axis=1), np.median(samples, axis=1), trim_mean(samples, 0.25, axis=1)])
+
+    value = figures(means[None])[0]
+    drawn = figures(means + errors * np.random.default_rng(0).standard_normal((RESAMPLES, len(means))))
+    bias, margin = drawn.mean(axis=0) - value, norm.ppf(1 - ALPHA / 2) * drawn.std(axis=0)
+    return Estimate(value, value - margin - np.maximum(bias, 0), value + margin - np.minimum(bias, 0))
+
+
 def improvement(methods: Sequence[Scores]) -> Estimate:
     """At [a, b], the chance that a seed of `a` scores above one of `b` on a random task. A tie counts half.
 

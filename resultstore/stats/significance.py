@@ -46,10 +46,15 @@ def paired(a: Floats, b: Floats) -> Difference:
     """Student's test of each column's differences, over the rows that both have."""
     from scipy import stats
 
-    found = steady_spread(np.where(_agree(a, b), 0, a - b))
+    found = steady_spread(differences(a, b))
     with np.errstate(all="ignore"):
         p = 2 * stats.t.sf(np.abs(found.mean) / found.std * np.sqrt(found.n), found.n - 1)
     return Difference(found.mean, found.ci_low, found.ci_high, np.where(found.std == 0, found.mean == 0, p))
+
+
+def differences(a: Floats, b: Floats) -> Floats:
+    """0 where the two differ only in their last bits."""
+    return np.where(_agree(a, b), 0, a - b)
 
 
 def holm(p: Floats) -> Floats:
@@ -75,9 +80,9 @@ def wilcoxon(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     # Differences that are equal on paper must tie, though they differ in their last bits.
     size = np.maximum(np.abs(a), np.abs(b)).clip(1e-280)
     grain = 10.0 ** (np.ceil(np.log10(size)) - _DIGITS)
-    differences = settled(np.round((a - b) / grain) * grain)
-    zeros = (differences == 0).sum(axis=1, keepdims=True)
-    ranks = np.sign(differences) * (stats.rankdata(np.abs(differences), axis=1) - zeros)
+    leads = settled(np.round((a - b) / grain) * grain)
+    zeros = (leads == 0).sum(axis=1, keepdims=True)
+    ranks = np.sign(leads) * (stats.rankdata(np.abs(leads), axis=1) - zeros)
     return np.array([_signed_rank_p(row[row != 0]) for row in ranks]), ranks.sum(axis=1)
 
 

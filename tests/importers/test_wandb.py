@@ -321,7 +321,7 @@ def test_incremental_table_grows_across_imports_and_media_that_are_gone_are_repo
     for count in (1, 3):
         write(RUN, framed(*(record for number in range(count) for record in part(number))))
         assert "only on W&B's servers" in str(store.import_logs("logs"))
-    tables = [result["t"].load() for result in store.results("abc")]
+    tables = [store.table("t", step=step) for step in (0, 1, None)]
     assert [table["n"].tolist() for table in tables] == [[0], [0, 1], [0, 1, 2]] and tables[2]["i"].isna().all()
 
 

@@ -141,13 +141,21 @@ class Molecule(Object3D):
 
 
 class Table:
-    """Rows that may grow. Each call that logs it stores it as it is then."""
+    """Rows that may grow. Each call that logs it stores it as it is then or, if INCREMENTAL, appends its new rows."""
 
-    MAX_ROWS = MAX_ARTIFACT_ROWS = 200_000  # Scripts read and set these. Our limit is on cells.
+    MAX_ROWS = MAX_ARTIFACT_ROWS = 200_000  # Scripts read and set these. Ours are higher.
 
     def __init__(
-        self, columns: Any = None, data: Any = None, rows: Any = None, dataframe: Any = None, *_: object, **__: object
+        self,
+        columns: Any = None,
+        data: Any = None,
+        rows: Any = None,
+        dataframe: Any = None,
+        *_: object,
+        log_mode: str | None = "IMMUTABLE",
+        **__: object,
     ) -> None:
+        self.log_mode = log_mode
         data = next((given for given in (dataframe, data, rows) if given is not None), ())
         if table.is_frame(data):
             columns, data = data.columns, data.itertuples(index=False, name=None)
@@ -195,14 +203,19 @@ class Chart(table.Table):
     """The table behind a chart of `wandb.plot`. As in W&B, it is stored under the key with `_table` added."""
 
 
-def converted(data: Mapping[Any, Any], depth: int = 0) -> dict[Any, Any]:
+def is_incremental(value: object) -> bool:
+    return isinstance(value, Table) and value.log_mode == "INCREMENTAL"
+
+
+def converted(data: Mapping[Any, Any], depth: int = 0, leave_incremental: bool = False) -> dict[Any, Any]:
     """With rich values for W&B's tables and charts, figures and long arrays, and with numbers for tensors of one."""
     if depth > MAX_DEPTH:
         return dict(data)  # For the logger to refuse.
     found = {}
     for key, value in data.items():
         try:
-            found[f"{key}_table" if type(value) is Chart else key] = _converted(value, depth)
+            stays = leave_incremental and is_incremental(value)
+            found[f"{key}_table" if type(value) is Chart else key] = value if stays else _converted(value, depth)
         except InvalidValueError as error:
             warn_once(f"A value of {str(key)[:100]!r} is left out. {error}")
     return found

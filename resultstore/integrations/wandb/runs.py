@@ -30,6 +30,7 @@ from resultstore.integrations.wandb.data_types import converted
 from resultstore.integrations.wandb.definitions import Definitions
 from resultstore.integrations.wandb.errors import UsageError, unavailable, warn_once
 from resultstore.integrations.wandb.files import Artifact, SavedFiles
+from resultstore.integrations.wandb.increments import Increments
 from resultstore.integrations.wandb.mappings import Config, Summary, merge_into
 from resultstore.integrations.wandb.opening import Settings
 from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts, look_up
@@ -77,6 +78,7 @@ class Run:
         self.id: str = settings.run_id or opening.generate_id()
         is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         self.resumed = bool(found or (is_requeued and not earlier.is_sure))
+        self._increments = Increments(self.resumed)
         self._name: str = settings.run_name or (found.trial.name if found else self.id)
         if settings.fork_from and not found:
             cut = opening.parse_run_and_step(settings.fork_from, "fork_from")[1]
@@ -131,7 +133,7 @@ class Run:
     ) -> None:
         """Calls at one step read back as one result. Each outlives the process once it has returned."""
         numbers = None if data is None else values.flat_numbers(data)
-        data = numbers or ({} if data is None else converted(values.checked_result(data)))
+        data = numbers or ({} if data is None else converted(values.checked_result(data), leave_incremental=True))
         if self._is_config_lent:
             self._is_config_lent = False
             self.config._store_changes_in_place()
@@ -150,6 +152,8 @@ class Run:
             self._may_go_back &= is_counted or not data
             if commit:
                 self.step += 1
+            if data is not numbers:
+                data = self._increments.new_rows(data, step, is_open)
         if self._definitions.has_axes and is_open:
             data = self._definitions.with_axes(data, self._last, data is numbers)
         given, data = data, self.on_log(data, step) if self.on_log else data
@@ -404,6 +408,7 @@ class Run:
         twin._logger = self._logger and self._logger.without_secrets()
         twin.settings = twin._settings = Settings(**{**vars(self.settings), "api_key": None})
         twin._given, twin._last, twin._resumed_with, twin.summary = {}, {}, {}, Summary()
+        twin._increments = Increments(self.resumed)
         return pickle.dumps(twin)
 
     def _meet(self) -> None:

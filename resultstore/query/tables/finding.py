@@ -62,8 +62,8 @@ def tables_under(selection: Selection, keys: list[str]) -> list[list[LoggedTable
     """For each trial and key, its tables in the order of their steps."""
     where = f"{selection.sql('t')} AND x.key IN ({', '.join(map(dialect.literal, keys))})"
     sql = (
-        "SELECT trial_id, experiment, trial, key, step, moment, since, launch, sha256, size, sheet_id, first_row, num_rows "
-        f"FROM ({parts.current(selection.conn, where)}) part ORDER BY trial_id, key, {parts.ORDER}"
+        "SELECT trial_id, experiment, trial, key, step, moment, since, launch, sha256, size, sheet_id, first_row, "
+        f"num_rows FROM ({parts.current(selection.conn, where)}) part ORDER BY trial_id, key, {parts.ORDER}"
     )
     return [
         [

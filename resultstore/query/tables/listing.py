@@ -40,7 +40,7 @@ class Asked:
                 raise InvalidValueError(f"{name} must be a whole number of rows, from 0 up, not {count!r}.")
 
 
-class Listing:
+class RowListing:
     """`kinds` has its columns: ours, which say whose row it is, and then the table's."""
 
     def __init__(self, selection: Selection, asked: Asked) -> None:
@@ -89,7 +89,7 @@ class Listing:
             return itertools.islice(self.rows.places(asked.offset), asked.limit)
         condition = filters.Condition(columns, where if isinstance(where, str) else "TRUE", columns.decided)
         chosen = "TRUE" if isinstance(where, str) else self._by_dict(where or {})
-        selected, order = ["p.span AS _rs_span", "r.number AS _rs_number", *condition.selected], []
+        selected, order = ["p.span AS _rs_span", "r.number AS _rs_number", *condition.selected], list[str]()
         direction = " DESC" if asked.descending else ""
         for number, name in enumerate(as_names(asked.order_by, "column")):
             if not (found := columns.meanings(name)):

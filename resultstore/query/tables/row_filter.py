@@ -20,8 +20,7 @@ from resultstore.storage.names import TABLE_PREFIX
 from resultstore.storage.rows import fetch, id_list
 from resultstore.storage.tables import layout, parts
 
-_PLACE = "(p.place + r.number - p.first_row)"
-_OURS = {"step": "nullif(p.moment, -1)", "row": _PLACE}
+_OURS = {"step": "nullif(p.moment, -1)", "row": parts.PLACE}
 _SUGGESTED_TEXT = 200
 
 
@@ -35,9 +34,8 @@ class RowColumns(Columns):
         self._rows = rows
         self._named = {TABLE_PREFIX + heading: name for heading, name in headings.items()}  # By their columns' paths.
         self._own = {name: Column(TABLE_PREFIX + name, sql) for name, sql in _OURS.items()}
-        by_place = f"coalesce(nullif(r.example, ''), CASE WHEN r.example IS NULL THEN CAST({_PLACE} AS text) END)"
         has_ids = any(sheet.id for sheet in rows.sheets.values())
-        self._own["id"] = Column(f"{TABLE_PREFIX}id", by_place if has_ids else _PLACE)
+        self._own["id"] = Column(f"{TABLE_PREFIX}id", parts.ID if has_ids else parts.PLACE)
         self._headings, self._id_kinds = headings, {TEXT if has_ids else NUMBER}
 
     def own(self, name: str) -> Column | None:
@@ -73,7 +71,8 @@ class RowColumns(Columns):
             return super().texts(column)
         if TEXT not in self.kinds(column) or not self._rows.spans:
             return []
-        sql = f"SELECT DISTINCT text FROM ({self.every_row(f'{column.sql} AS text')}) r WHERE length(text) < {_SUGGESTED_TEXT}"
+        rows = self.every_row(f"{column.sql} AS text")
+        sql = f"SELECT DISTINCT text FROM ({rows}) r WHERE length(text) < {_SUGGESTED_TEXT}"
         return [cells.unescape(text) for (text,) in fetch(self._rows.conn, sql)]
 
     def shown_values(self, column: Column) -> list[Any]:
@@ -98,11 +97,8 @@ class RowColumns(Columns):
         wanted = filters.checked(self, column, self.kinds(column), given, None)
         if (name := self._named.get(column.path)) is None or not (sign == "=" or TEXT not in map(kind_of, wanted)):
             return None
-        number = layout.cell("v", self._position(name))
-        if sign == "=":
-            sql = self._is_among(name, wanted)
-        else:
-            sql = f"{number} {sign} {' AND '.join(map(_literal, wanted))}"
+        ordered = f"{layout.cell('v', self._position(name))} {sign} {' AND '.join(map(_literal, wanted))}"
+        sql = self._is_among(name, wanted) if sign == "=" else ordered
         return f"NOT ({sql})" if negated else sql
 
     def _is_among(self, name: str, wanted: list[Any]) -> str:

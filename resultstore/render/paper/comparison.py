@@ -84,13 +84,18 @@ class Comparison:
         return "\n".join(self._verdict(Labels(None)))
 
     def to_text(
-        self, labels: GivenLabels = None, *, spread: str = "std", digits: int | None = None, transpose: bool = False
+        self,
+        labels: GivenLabels = None,
+        *,
+        spread: str | None = None,
+        digits: int | None = None,
+        transpose: bool = False,
     ) -> str:
         """Return what `print` shows.
 
         Args:
             labels: A dict that renames methods, tasks and keys, in the order to show them, or a list that only orders.
-            spread: What follows the ±: "std" or "ci".
+            spread: What follows the ±: "std" or "ci". Default: "std" across seeds, and "ci" across examples.
             digits: How many decimals. Default: as the spread warrants.
             transpose: Give each task a row.
         """
@@ -106,7 +111,7 @@ class Comparison:
         labels: GivenLabels = None,
         *,
         part: str = "cells",
-        spread: str = "std",
+        spread: str | None = None,
         digits: int | None = None,
         transpose: bool = False,
     ) -> str:
@@ -123,7 +128,7 @@ class Comparison:
         labels: GivenLabels = None,
         *,
         part: str = "cells",
-        spread: str = "std",
+        spread: str | None = None,
         digits: int | None = None,
         transpose: bool = False,
         caption: str | None = None,

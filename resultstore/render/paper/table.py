@@ -46,22 +46,21 @@ class Table(NamedTuple):
 
 class Options(NamedTuple):
     part: str = "cells"
-    spread: str = "std"
+    spread: str | None = None
     digits: int | None = None
     transpose: bool = False
 
 
 def table_of(analysis: Analysis, labels: Labels, options: Options) -> Table:
     check_part(options.part)
-    if options.spread not in ("std", "ci"):
+    if options.spread not in (None, "std", "ci"):
         raise InvalidValueError(f"spread must be 'std' or 'ci', not {options.spread!r}.")
     if options.digits is not None and (type(options.digits) is not int or not 0 <= options.digits <= 15):
         raise InvalidValueError(f"digits must be a whole number from 0 to 15, not {options.digits!r}.")
     design, methods = analysis.study.design, labels.arranged(analysis.study.methods)
     columns, legend = (_cells if options.part == "cells" else _overall)(analysis, labels, options)
     entries = [[column[index] for index in methods] for column in columns.values()]
-    test = "paired t-test" if design.paired else "Welch's t-test"
-    tie = f"cannot be told from the best ({test}, Holm's correction within each task, 5% level)."
+    tie = f"cannot be told from the best ({analysis.test}, Holm's correction within each task, 5% level)."
     tie = tie if options.part == "cells" else ""
     if options.transpose:
         corner = labels.of(design.across) if design.across and options.part == "cells" else ""
@@ -83,23 +82,25 @@ def check_part(part: str) -> None:
 
 def _cells(analysis: Analysis, labels: Labels, options: Options) -> tuple[dict[str, list[Entry]], str]:
     found, design = analysis.spread, analysis.study.design
-    spreads = found.std if options.spread == "std" else (found.ci_high - found.ci_low) / 2
+    is_std = options.spread == "std" or (options.spread is None and design.table is None)
+    spreads = found.std if is_std else (found.ci_high - found.ci_low) / 2
     columns = {}
     for task, name in labels.arranged(analysis.study.tasks).items():
         form = _Form.of(found.mean[:, task], spreads[:, task], options.digits)
-        counts = [f"({n}/{analysis.expected})" if 0 < n < analysis.expected else "" for n in found.n[:, task]]
+        expected = analysis.expected[task]
+        counts = [f"({n}/{expected})" if 0 < n < expected else "" for n in found.n[:, task]]
         parts = found.mean[:, task], spreads[:, task], analysis.best[:, task], analysis.tied[:, task], counts
         columns[name] = [
             Entry(mean, [spread], form.text(mean), form.text(spread), None, form.power, bool(best), bool(tied), count)
             for mean, spread, best, tied, count in zip(*parts, strict=True)
         ]
     fewest, most = int(found.n[found.n > 0].min()), int(found.n.max())
-    seeds = ("" if fewest == most else f"{fewest} to ") + counted(most, "seed")
-    spread = "standard deviation" if options.spread == "std" else "95% confidence interval"
+    seeds = ("" if fewest == most else f"{fewest:,} to ") + counted(most, design.unit)
+    spread = "standard deviation" if is_std else "95% confidence interval"
     legend = f"{labels.of(design.metric)}, {'higher' if design.mode == 'max' else 'lower'} is better: "
-    legend += f"mean ± {spread} over {seeds}." if most > 1 else "one seed each."
-    if fewest < analysis.expected:
-        legend += f" (n/{analysis.expected}): only n of the seeds count."
+    legend += f"mean ± {spread} over {seeds}." if most > 1 else f"one {design.unit} each."
+    if ((found.n > 0) & (found.n < analysis.expected)).any():
+        legend += f" (n/{analysis.expected[0] if design.table is None else 'N'}): only n of the {design.unit}s count."
     if design.select:
         tuned = any(cell.config for row in analysis.study.cells for cell in row)
         chosen = ["steps"] if design.scope in ("best", "all") else []
@@ -133,7 +134,8 @@ def _overall(analysis: Analysis, labels: Labels, options: Options) -> tuple[dict
     ]
     legend = (
         f"{labels.of(study.design.metric)}{', normalized,' if study.scales else ''} across "
-        f"{counted(len(analysis.shared_tasks), 'task')}, with 95% intervals. IQM is the interquartile mean."
+        f"{counted(len(analysis.shared_tasks), 'task')}, with 95% intervals. "
+        f"IQM is the interquartile mean{'' if study.design.table is None else ' of the tasks'}."
     )
     return columns, legend
 

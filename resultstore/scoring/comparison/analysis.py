@@ -1,6 +1,7 @@
 """The statistics of a study, as plain columns. Each part is worked out when it is first asked for."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from resultstore.core.wording import listed
 from resultstore.query.trials import Columns
 from resultstore.scoring.comparison.design import Study
-from resultstore.stats import across_tasks, significance
+from resultstore.stats import across_tasks, paired_examples, significance
 from resultstore.stats.intervals import Spread, spread_of
 from resultstore.stats.significance import ALPHA, Difference
 from resultstore.storage.series import Floats
@@ -32,13 +33,22 @@ class Analysis:
         self.study = study
         self._shape = len(study.methods), len(study.tasks)
         self._cells = [cell for row in study.cells for cell in row]
-        found = spread_of([[run.score for run in cell.runs] for cell in self._cells])
+        found = spread_of([cell.scores for cell in self._cells])
         self.spread = Spread._make(part.reshape(self._shape) for part in found)
-        self.expected = max(cell.expected for cell in self._cells)
+        # How many seeds a cell should have, or how many examples, by task.
+        most = max(cell.expected for cell in self._cells)
+        self.expected = np.full(self._shape[1], most) if study.design.table is None else self.spread.n.max(axis=0)
         self.diverged = np.array([[cell.diverged for cell in row] for row in study.cells])
         merit = np.where(self.diverged, math.nan, significance.settled(self.spread.mean) * study.design.sign)
         self.best: NDArray[np.bool_] = merit == np.fmax.reduce(merit, axis=0)
         self.shared_tasks = np.flatnonzero(self.spread.n.all(axis=0)).tolist()
+
+    @property
+    def test(self) -> str:
+        """The name of the test between two cells."""
+        design = self.study.design
+        names = dict.fromkeys(name for *_, name in self._on_examples if name) if design.table is not None else ()
+        return " or ".join(names) or (paired_examples.STUDENT if design.paired else "Welch's t-test")
 
     def cells(self) -> Columns:
         methods, tasks = self.study.methods, self.study.tasks
@@ -48,7 +58,7 @@ class Analysis:
             **{name: part.ravel() for name, part in self.spread._asdict().items()},
             "best": self.best.ravel(),
             "tied": self.tied.ravel(),
-            "missing": self.expected - self.spread.n.ravel(),
+            "missing": (self.expected - self.spread.n).ravel(),
             "diverged": self.diverged.ravel(),
             "config": [dict(cell.config) for cell in self._cells],
             "note": ["; ".join(cell.caveats) for cell in self._cells],
@@ -111,6 +121,11 @@ class Analysis:
         """Methods by (value, low, high) by `AGGREGATES`."""
         if not self.shared_tasks:
             return np.full((self._shape[0], 3, len(AGGREGATES)), math.nan)
+        if self.study.design.table is not None:
+            by_method = (
+                [(one.mean(), paired_examples.stderr(one)) for one in own] for own in self._scores(rescaled=True)
+            )
+            return np.array([across_tasks.of_task_means(*np.array(own).T) for own in by_method])
         return np.array([across_tasks.aggregates(scores) for scores in self._scores(rescaled=True)])
 
     @cached_property
@@ -138,18 +153,18 @@ class Analysis:
     @cached_property
     def notes(self) -> list[str]:
         """The study's, then those on its statistics."""
-        study, notes = self.study, list(self.study.notes)
+        study, notes, unit = self.study, list(self.study.notes), self.study.design.unit
         if study.design.paired and any(len(set(map(frozenset, task)) - {frozenset()}) > 1 for task in self._seeds):
-            notes.append("A paired test uses only the seeds that both methods have.")
+            notes.append(f"A paired test uses only the {unit}s that both methods have.")
         if not self.shared_tasks:
             return [*notes, "No task has a score for every method, so there are no overall figures."]
         if lacking := [task.name for index, task in enumerate(study.tasks) if index not in self.shared_tasks]:
             notes.append(f"The overall figures leave out what some method has no score for: {listed(lacking)}.")
         n = self.spread.n[:, self.shared_tasks]
         if n.max() == 1:
-            notes.append("With one seed there are no intervals.")
+            notes.append(f"With one {unit} there are no intervals.")
         elif n.min() < 3:
-            notes.append("With under 3 seeds on a task, the intervals of the overall figures may be too narrow.")
+            notes.append(f"With under 3 {unit}s on a task, the intervals of the overall figures may be too narrow.")
         if ended_badly := [
             study.methods[at].name for at in np.flatnonzero(self.diverged[:, self.shared_tasks].any(axis=1))
         ]:
@@ -165,9 +180,10 @@ class Analysis:
     @cached_property
     def _pairs(self) -> tuple[tuple[NDArray[np.intp], ...], Difference, Floats]:
         """The places of each task and two methods with scores, their tests, and Holm's p within each task."""
-        scored = self.spread.n.T > 0
-        task, a, b = np.nonzero(np.triu(scored[:, :, None] & scored[:, None, :], 1))
-        if self.study.design.paired:
+        task, a, b = self._tested
+        if self.study.design.table is not None:
+            tests = Difference(*np.array([one[:4] for one in self._on_examples], dtype=float).reshape(-1, 4).T)
+        elif self.study.design.paired:
             by_seed = np.full((max(len(set().union(*seeds)) for seeds in self._seeds), *self._shape), math.nan)
             for column, seeds in enumerate(self._seeds):
                 place = {seed: index for index, seed in enumerate(sorted(set().union(*seeds)))}
@@ -180,15 +196,35 @@ class Analysis:
         return (task, a, b), tests, np.concatenate([significance.holm(family) for family in families])
 
     @cached_property
-    def _seeds(self) -> list[list[dict[str, float]]]:
-        """Each seed's score, by task and then by method."""
-        by_task = zip(*self.study.cells, strict=True)
-        return [[{run.trial.seed: run.score for run in cell.runs} for cell in cells] for cells in by_task]
+    def _tested(self) -> tuple[NDArray[np.intp], ...]:
+        scored = self.spread.n.T > 0
+        return np.nonzero(np.triu(scored[:, :, None] & scored[:, None, :], 1))
+
+    @cached_property
+    def _on_examples(self) -> list[tuple[float, float, float, float, str]]:
+        """For each of `_tested`, a `Difference` and its test's name."""
+        found = []
+        for task, a, b in zip(*self._tested, strict=True):
+            of_a, of_b = self._seeds[task][a], self._seeds[task][b]
+            if shared := [(score, of_b[id]) for id, score in of_a.items() if id in of_b]:
+                one = paired_examples.paired((scores := np.array(shared))[:, 0], scores[:, 1])
+                found.append((one.difference, one.ci_low, one.ci_high, one.p, one.test))
+            else:
+                found.append((math.nan, math.nan, math.nan, math.nan, ""))
+        return found
+
+    @cached_property
+    def _seeds(self) -> list[list[Mapping[str, float]]]:
+        """Each seed's score, or each example's, by task and then by method."""
+        return [
+            [cell.examples or {run.trial.seed: run.score for run in cell.runs} for cell in cells]
+            for cells in zip(*self.study.cells, strict=True)
+        ]
 
     def _scores(self, rescaled: bool) -> list[list[Floats]]:
         def of(method: int, task: int) -> Floats:
             low, high = self.study.scales[task] if rescaled and self.study.scales else (0, 1)
-            return np.array([(run.score - low) / (high - low) for run in self.study.cells[method][task].runs])
+            return np.array([(score - low) / (high - low) for score in self.study.cells[method][task].scores])
 
         return [[of(method, task) for task in self.shared_tasks] for method in range(self._shape[0])]
 

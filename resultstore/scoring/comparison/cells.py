@@ -1,25 +1,23 @@
-"""Sort trials into a study's cells, choose each cell's config, and account for every trial that does not count."""
+"""Sort trials into a study's cells, and account for every trial that does not count."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from resultstore.core.wording import counted, listed
-from resultstore.errors import InvalidValueError, NotFoundError
-from resultstore.query import launch_keys
-from resultstore.query.configs import brief, config_keys, of_trial
-from resultstore.query.dimensions import Level, dimension, levels
+from resultstore.errors import NotFoundError
+from resultstore.query.dimensions import Level, levels
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
-from resultstore.query.selection import Selection, as_names, find_metric
-from resultstore.query.trials import trial_rows
+from resultstore.query.selection import Selection, find_metric
+from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of
 from resultstore.scoring.comparison.design import Cell, Design, Run, Study
 from resultstore.scoring.rankings import lacking
 from resultstore.scoring.reported import at_scored_steps, is_finite
 from resultstore.scoring.scores import Rule
-from resultstore.scoring.seed_groups import Group, Grouping, plan_seeds, seed_keys
-from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrial, ScoredTrials
+from resultstore.scoring.seed_groups import Group, plan_seeds
+from resultstore.scoring.table import Reason, ScoredTrial, ScoredTrials
 
 
 def study_of(selection: Selection, design: Design) -> Study:
@@ -32,30 +30,18 @@ class _StudyBuilder:
         self._selector = find_metric(selection, design.select[0]) if design.select else self._metric
         self._rule = Rule.of(design.select[1] if design.select else design.mode, design.scope, design.max_step)
         self._table = table = ScoredTrials(selection, self._selector, self._rule, design.unfinished)
-        self._by = dimension(selection, design.by, "by", table.configs)
-        self._across = None if design.across is None else dimension(selection, design.across, "across", table.configs)
-        over = [dimension(selection, name, "over", table.configs) for name in as_names(design.over, "over key")]
-        dimensions = [self._by, *filter(None, [self._across]), *over]
-        if len({(one.name, one.config_key) for one in dimensions}) < len(dimensions):
-            raise InvalidValueError("by, across and over must name different things: the method, the task, the seed.")
-        self._design = replace(
-            design,
-            metric=self._metric.name,
-            by=self._by.name,
-            across=self._across and self._across.name,
-            over=[one.name for one in over],
-            select=design.select and (self._selector.name, design.select[1]),
-        )
         scores = [trial.score for trial in table.trials if trial.score and not trial.left_out]
         self._values = {score.trial_id: score.value for score in scores}
         if self._selector.name != self._metric.name:
             found = at_scored_steps(selection, self._metric, self._selector, scores, design.max_step)
             self._values = {id: value for id, value in found.items() if is_finite(value)}
-        self._asked_to_ignore = [key for key in config_keys(selection, design.ignore) if key in table.configs]
-        fixed = [*self._asked_to_ignore, *(one.config_key for one in dimensions)]
-        self._grouping = Grouping(table, over, fixed, complete=self._values)
-        self._ignored: dict[str, None] = {}
-        self._warnings = dict.fromkeys(lacking(selection, self._metric, only_misspelt=True)[1])
+        self._chooser = chooser = ConfigChooser(table, design, complete=self._values)
+        self._design, self._by, self._across = (
+            replace(chooser.design, metric=self._metric.name),
+            chooser.by,
+            chooser.across,
+        )
+        chooser.warnings |= dict.fromkeys(lacking(selection, self._metric, only_misspelt=True)[1])
 
     def study(self) -> Study:
         members = self._members()
@@ -66,10 +52,10 @@ class _StudyBuilder:
             else {None: Level(None, self._metric.name)}
         )
         places = {(m, t): method.name + self._on(task) for m, method in methods.items() for t, task in tasks.items()}
-        ranked = {key: self._ranked(members[key], place) for key, place in places.items() if key in members}
+        ranked = {key: self._chooser.ranked(members[key], place) for key, place in places.items() if key in members}
         chosen = self._with_reported([groups[0] for groups in ranked.values()])
         if not any(group.counted for group in chosen):
-            raise NotFoundError(self._why_nothing())
+            raise NotFoundError(self._chooser.why_nothing(self._table.trials, self._metric.name))
         expected = plan_seeds(chosen)[0].expected
         cells = {key: self._cell(ranked[key]) if key in ranked else Cell([], {}, ["no trial"]) for key in places}
 
@@ -78,9 +64,9 @@ class _StudyBuilder:
         tuning = [f"{min(n)} to {max(n)}{self._on(tasks[t])}" for t, n in tried.items() if len(n) > 1]
         in_cells = {trial.id for group in chosen for trial in group.trials}
         named = [one for one in self._table.trials if one.left_out or one.diverged or one.id in in_cells]
-        named += self._archived()
+        named += self._chooser.archived()
         notes = [
-            *self._warnings,
+            *self._chooser.warnings,
             *self._table.notes(named),
             *_short_cells({places[key]: cell for key, cell in cells.items()}, expected),
             *_summed("Unequal budgets, by each trial's last step", list(filter(None, budgets))),
@@ -92,11 +78,11 @@ class _StudyBuilder:
             list(methods.values()),
             list(tasks.values()),
             [[cells[m, t] for t in tasks] for m in methods],
-            _scales(self._design, list(tasks.values())),
-            list(self._ignored),
+            scales_of(self._design, list(tasks.values())),
+            list(self._chooser.ignored),
             [(trial.experiment, trial.name, trial.reason) for trial in named if trial.left_out],
             notes,
-            list(self._warnings),
+            list(self._chooser.warnings),
         )
 
     def _members(self) -> dict[tuple[Hashable, Hashable], list[ScoredTrial]]:
@@ -110,54 +96,6 @@ class _StudyBuilder:
             if trial.left_out is Reason.NO_SCORE and self._design.select:
                 trial.what = self._selector.name
         return members
-
-    def _ranked(self, trials: list[ScoredTrial], place: str) -> list[Group]:
-        """A cell's configs, the chosen one first. Only the selecting metric's values decide."""
-        configs, groups = self._table.configs, self._grouping.groups(trials)
-        groups = [group for group in groups if group.drawn] or [
-            Group(trials, list({one.seed: [one] for one in trials}.values()))
-        ]
-        telling = launch_keys.varying(
-            configs, self._grouping.telling_keys(groups), [one.trials[0].id for one in groups]
-        )
-        if len(groups) > 1:
-            self._check_choice(place, telling, groups)
-        groups.sort(key=lambda group: group.rank(self._rule.mode))
-        ids = [trial.id for trial in groups[0].trials]
-        self._ignored |= dict.fromkeys(
-            launch_keys.varying(configs, [*self._grouping.launch, *self._asked_to_ignore], ids)
-        )
-        groups[0].config = of_trial(configs, ids[0], telling) if groups[0].counted else {}
-        return groups
-
-    def _check_choice(self, place: str, telling: list[str], groups: list[Group]) -> None:
-        """Refuse to average configs as if they were seeds, or to choose among seeds as if they were configs."""
-        reruns = [key for key in telling if key in self._grouping.launch]
-        if self._design.select is None or any(group.isolated for group in groups):
-            if reruns == telling or self._design.select:
-                advice = f"A seed is there twice. If it only ran again, pass ignore={reruns!r}, and the latest counts."
-                if not self._design.over:
-                    advice += " If they are repeats, name what they repeat over, such as over='seed'."
-            else:
-                advice = (
-                    "Choose a config on validation with `select`, or fix one with `where`. "
-                    "Name seeds in `over`, and keys that change nothing in `ignore`."
-                )
-            raise InvalidValueError(
-                f"The trials of {place} differ in {listed(list(map(repr, telling)), 20)}, "
-                f"so they are not seeds of one config. {advice}"
-            )
-        seeds = {trial.id: trial.seed for group in groups for trial in group.trials}
-        if named := seed_keys(telling):
-            self._warnings[f"select chose among values of {listed(named)}. To average over them, add them to over."] = (
-                None
-            )
-        elif len(groups) == len(seeds) and (labels := launch_keys.labels_among(self._table.configs, telling, seeds)):
-            warning = (
-                f"select chose among single trials, because each has its own {listed(list(map(repr, labels)))}. "
-                f"If that only names the run, pass ignore={labels!r}."
-            )
-            self._warnings[warning] = None
 
     def _with_reported(self, chosen: list[Group]) -> list[Group]:
         """Once configs are chosen, their trials need the compared metric too, and it must not have diverged."""
@@ -191,33 +129,14 @@ class _StudyBuilder:
         named = listed([f"{method} {span}" for method, span in short.items()], 3)
         return f"{named} against {longest}{self._on(task)}" if short else ""
 
-    def _archived(self) -> Iterator[ScoredTrial]:
-        names = self._selection.experiments
-        for row in () if self._selection.archived else trial_rows(replace(self._selection, archived=True)):
-            if row.archived:
-                yield ScoredTrial(
-                    row.id, names[row.experiment_id], row.name, row.status, None, left_out=Reason.ARCHIVED
-                )
-
     def _notes_on_choices(self, tuned: bool) -> Iterator[str]:
-        if self._ignored:
-            yield f"Config keys that differ among seeds, and did not count: {listed(list(self._ignored), 20)}."
+        yield from self._chooser.notes()
         chosen = ["steps"] if self._rule.statistic in ("min", "max") else []
         if self._selector.name == self._metric.name and (chosen := chosen + (["configs"] if tuned else [])):
             yield (
                 f"The {listed(chosen)} were chosen on {self._metric.name} itself, which flatters the scores. "
                 "Select on a validation metric."
             )
-
-    def _why_nothing(self) -> str:
-        left_out = [trial for trial in self._table.trials if trial.left_out]
-        reasons = [f"{reason} ({count:,})" for reason, count in Counter(one.reason for one in left_out).most_common()]
-        unfinished = any(trial.left_out is Reason.UNFINISHED for trial in left_out)
-        return (
-            f"No chosen trial in {self._selection.place} has a score for {self._metric.name!r}. "
-            + (f"Left out: {listed(reasons)}. " if reasons else "")
-            + (TO_COUNT_UNFINISHED if unfinished else "Choose other trials or metrics.")
-        )
 
     def _on(self, task: Level) -> str:
         return f" on {task.name}" if self._across else ""
@@ -237,24 +156,3 @@ def _summed(heading: str, items: list[str]) -> list[str]:
 
 def _span(steps: Sequence[float]) -> str:
     return f"{min(steps)}" if min(steps) == max(steps) else f"{min(steps)} to {max(steps)}"
-
-
-def _scales(design: Design, tasks: list[Level]) -> list[tuple[float, float]] | None:
-    if design.normalize is None:
-        return None
-    if design.across is None:
-        raise InvalidValueError("normalize rescales each task's scores, so it needs `across`.")
-    given = {identity(task): ends for task, ends in design.normalize.items()}
-    found = [given.get(identity(task.value), given.get(task.name)) for task in tasks]
-    if lacking := [repr(task.name) for task, ends in zip(tasks, found, strict=True) if ends is None]:
-        raise InvalidValueError(
-            f"normalize has no (low, high) for {listed(lacking)}, "
-            f"but for {listed(list(map(brief, design.normalize))) or 'nothing'}. "
-            "Give one for every task, or leave tasks out with `where`."
-        )
-    scales = [(float(ends[0]), float(ends[1])) for ends in found if ends is not None]
-    if len({low < high for low, high in scales}) > 1 or (design.mode == "max" and scales[0][0] > scales[0][1]):
-        raise InvalidValueError(
-            "normalize would turn a task's scores upside down. Give each as (low, high), with the lower number first."
-        )
-    return scales

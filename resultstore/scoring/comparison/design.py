@@ -11,6 +11,8 @@ from resultstore.query.selection import Names
 from resultstore.scoring.scores import Rule
 from resultstore.scoring.table import ScoredTrial
 
+TASK = "task"  # What names the tasks in a study of tables.
+
 
 @dataclass(frozen=True)
 class Design:
@@ -28,6 +30,7 @@ class Design:
     paired: bool = False
     unfinished: bool | None = False
     ignore: Names = None
+    table: str | None = None
 
     def __post_init__(self) -> None:
         Rule.of(self.mode, self.scope, self.max_step)
@@ -37,7 +40,14 @@ class Design:
                     f"select must be a metric and its mode, such as ('val/acc', 'max'), not {self.select!r}."
                 )
             Rule.of(self.select[1], self.scope, self.max_step)
-        if self.paired and not self.over:
+        if self.table is not None and self.across not in (None, TASK):
+            raise InvalidValueError("With `table`, each table that matches is a task, so leave out `across`.")
+        if self.table is not None and self.scope != "last" and not self.select:
+            raise InvalidValueError(
+                "With `table`, each trial's last table counts. "
+                "To choose another, give `max_step`, or `select` with `scope`."
+            )
+        if self.paired and not self.over and self.table is None:
             raise InvalidValueError("paired needs `over`, which says what pairs the trials, such as over='seed'.")
         if not isinstance(self.normalize, Mapping | None):
             raise InvalidTypeError("normalize must be a dict of each task's (low, high), such as {'pong': (-21, 15)}.")
@@ -49,6 +59,11 @@ class Design:
                 usable = False
             if not usable:
                 raise InvalidValueError(f"normalize needs two different numbers for {task!r}, not {ends!r}.")
+
+    @property
+    def unit(self) -> str:
+        """What a cell's mean is over."""
+        return "seed" if self.table is None else "example"
 
     @property
     def sign(self) -> int:
@@ -71,6 +86,12 @@ class Cell(NamedTuple):
     expected: int = 0  # How many seeds it should have.
     diverged: int = 0  # How many seeds did.
     drawn: Sequence[ScoredTrial] = ()  # Those whose curves make its mean: its runs, and the seeds that diverged.
+    examples: Mapping[str, float] | None = None  # In a study of tables, the scores by id.
+
+    @property
+    def scores(self) -> list[float]:
+        """Those whose mean it shows."""
+        return [run.score for run in self.runs] if self.examples is None else list(self.examples.values())
 
 
 class Study(NamedTuple):

@@ -47,9 +47,8 @@ def _on_a_task(analysis: Analysis, methods: Sequence[str], task: int) -> str:
     if (beaten := rivals & ~untested).any():
         verdict += f", and {'beats' if best.sum() == 1 else 'beat'} {named(beaten)}"
     verdict += f", but cannot be told from {named(tied)}." if tied.any() else "."
-    return (
-        verdict + (f" There are too few seeds for a test against {named(untested)}." if untested.any() else "") + ending
-    )
+    too_few = f" There are too few {analysis.study.design.unit}s for a test against {named(untested)}."
+    return verdict + (too_few if untested.any() else "") + ending
 
 
 def _wins(analysis: Analysis, methods: Sequence[str]) -> Iterator[str]:

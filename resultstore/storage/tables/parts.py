@@ -5,15 +5,19 @@ an earlier result's. Where all of a step's parts go on from earlier steps, they 
 A row is replaced by one with its id from a later launch, as when an evaluation runs again.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from sqlalchemy import Connection
 
 from resultstore.core.attachments import MORE_ROWS
+from resultstore.db import dialect
 from resultstore.storage.models import has_format_0003
 from resultstore.storage.tables.layout import rows
 
 ORDER = "moment, attempt, event, position"
+IS_ITS_ROW = "r.sheet_id = p.sheet_id AND r.number >= p.first_row AND r.number < p.first_row + p.num_rows"
+PLACE = "CAST(p.place + r.number - p.first_row AS bigint)"
+ID = f"CAST(nullif(coalesce(r.example, CAST({PLACE} AS text)), '') AS text)"
 
 _KEY = "experiment, trial, key"
 
@@ -39,45 +43,47 @@ def current(conn: Connection, where: str = "TRUE") -> str:
             LEFT JOIN _rs_attempt j ON j.uid = o.joins LEFT JOIN _rs_opening jo ON jo.attempt_id = j.id"""
     logged = f"""
         SELECT e.name AS experiment, t.name AS trial, x.key, x.trial_id, x.step, coalesce(x.step, -1) AS moment,
-               x.attempt, x.event, x.position, x.seq, x.sha256, x.size, x.media_type = '{MORE_ROWS}' AS goes_on, {stored}
-        FROM _rs_experiment e JOIN _rs_trial t ON t.experiment_id = e.id JOIN _rs_attachment x ON x.trial_id = t.id {joins}
+               x.attempt, x.event, x.position, x.seq, x.sha256, x.size, x.media_type <> '{MORE_ROWS}' AS begins,
+               {stored}
+        FROM _rs_experiment e JOIN _rs_trial t ON t.experiment_id = e.id
+        JOIN _rs_attachment x ON x.trial_id = t.id {joins}
         WHERE x.kind = 'table' AND x.sha256 IS NOT NULL AND {is_live_attachment("x")} AND {where}"""
     return f"""
         SELECT * FROM (
-            SELECT *, max(CASE WHEN NOT goes_on THEN seq END) OVER (PARTITION BY {_KEY}, moment) AS last_seq,
-                   coalesce(max(CASE WHEN NOT goes_on THEN moment END) OVER (PARTITION BY {_KEY} ORDER BY moment), -2) AS since
+            SELECT *, max(CASE WHEN begins THEN seq END) OVER (PARTITION BY {_KEY}, moment) AS last_seq,
+                   max(CASE WHEN begins THEN moment ELSE -2 END) OVER (PARTITION BY {_KEY} ORDER BY moment) AS since
             FROM ({logged}) logged
         ) part WHERE coalesce(seq >= last_seq, TRUE)"""
 
 
-def rows_of(parts: str, selected: str, first_block: bool = True) -> str:
-    """From `parts` as `p`, with `sheet_id`, `first_row` and `num_rows`, and their rows as `r`."""
-    return f"""
-        SELECT {selected} FROM ({parts}) p CROSS JOIN {rows.name} r
-        WHERE r.sheet_id = p.sheet_id {"AND r.block = 0" if first_block else ""}
-              AND r.number >= p.first_row AND r.number < p.first_row + p.num_rows"""
+def rows_of(parts: str, selected: str) -> str:
+    """From `parts` as `p`, which have `sheet_id`, `first_row` and `num_rows`, and their rows' first blocks as `r`."""
+    return f"SELECT {selected} FROM ({parts}) p CROSS JOIN {rows.name} r WHERE r.block = 0 AND {IS_ITS_ROW}"
 
 
 def is_replaced(among: str) -> str:
-    """For `rows_of`, where `among` tells the parts apart that cannot replace each other's rows."""
-    latest = f"max(p.launch) OVER (PARTITION BY {among}, r.block, r.example)"
+    """For `rows_of`. Rows replace each other only where their parts agree in `among`."""
+    latest = f"max(p.launch) OVER (PARTITION BY {among}, r.example)"
     return f"(coalesce(r.example, '') <> '' AND p.launch < {latest})"
 
 
-def every_row(
-    conn: Connection, select: Callable[[str], str], where: str, more: Mapping[str, str], first_block: bool
-) -> str:
-    """A view's query. `select` gives it from rows that have their part's names, `place`, and `more` of the `part`."""
-    at_step = f"(PARTITION BY {_KEY}, moment)"
+def view(conn: Connection, selected: str, source: Callable[[str], str], where: str = "TRUE") -> str:
+    """A query on every row that counts. `source` gives its FROM and WHERE, from a query of parts with a `place`."""
+    at_step, names = f"(PARTITION BY {_KEY}, moment)", "experiment, trial, key, step"
     parts = f"""
-        SELECT *, sum(num_rows) OVER (PARTITION BY {_KEY}, since ORDER BY {ORDER} ROWS UNBOUNDED PRECEDING) AS stop,
-               min(launch) OVER {at_step} < max(launch) OVER {at_step} AS ran_again
-               {"".join(f", {sql} AS {name}" for name, sql in more.items())}
+        SELECT *, min(launch) OVER {at_step} < max(launch) OVER {at_step} AS ran_again,
+               sum(num_rows) OVER (PARTITION BY {_KEY}, since ORDER BY {ORDER} ROWS UNBOUNDED PRECEDING)
+               - num_rows AS place
         FROM ({current(conn, where)}) part"""
-    place = "CAST(p.stop - p.num_rows + r.number - p.first_row AS bigint) AS place"
-    selected = f"p.experiment, p.trial, p.key, p.step, {place}, r.*" + "".join(f", p.{name}" for name in more)
-    plain = rows_of(f"SELECT * FROM ({parts}) part WHERE NOT ran_again", selected, first_block)
-    selected += f", {is_replaced('p.experiment, p.trial, p.key, p.step')} AS replaced"
-    again = rows_of(f"SELECT * FROM ({parts}) part WHERE ran_again", selected, first_block)
-    # DISTINCT removes nothing. It makes SQLite index the rows under a join, which would else take quadratic time.
-    return f"SELECT {select(plain)} UNION ALL SELECT DISTINCT {select(f'SELECT * FROM ({again}) r WHERE NOT replaced')}"
+    plain = f"SELECT * FROM ({parts}) part WHERE NOT ran_again"
+    # Where some rows may be replaced, each of the others stands as a part of its own.
+    single = rows_of(
+        f"SELECT * FROM ({parts}) part WHERE ran_again",
+        f"{names}, r.sheet_id, r.number AS first_row, 1 AS num_rows, {PLACE} AS place, "
+        f"{is_replaced(names)} AS replaced",
+    )
+    # SQLite would join two such views in quadratic time. It indexes one if it cannot flatten it, which DISTINCT sees
+    # to, and expects many rows of it, as it does of a table whose limit it does not know. Neither changes any row.
+    many = f", (SELECT 1 FROM {rows.name} LIMIT (SELECT 1)) many" if dialect.is_sqlite(conn) else ""
+    kept = f"SELECT r.* FROM ({single}) r{many} WHERE NOT replaced"
+    return f"SELECT {selected} {source(plain)} UNION ALL SELECT DISTINCT {selected} {source(kept)}"

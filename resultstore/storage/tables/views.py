@@ -10,7 +10,7 @@ from resultstore.storage.rows import fetch
 from resultstore.storage.tables import layout, parts
 from resultstore.storage.tables.layout import SLOTS
 
-_ID = "CAST(CASE WHEN r.example IS NULL THEN CAST(r.place AS text) ELSE nullif(r.example, '') END AS text) AS id"
+_ROW_AND_ID = f'{parts.PLACE} AS "row", {parts.ID} AS id'
 _OURS = ("experiment", "trial", "step", "row", "id")
 _MOST_COLUMNS = 200  # Every connection to a SQLite file parses all its views.
 _SETTING = "view of table "
@@ -22,17 +22,17 @@ def cells(conn: Connection) -> str:
     def has(mask: str) -> str:
         return f"((r.{mask} >> (c.position & {SLOTS - 1})) & 1) = 1"
 
-    def of(rows: str) -> str:
+    def source(of_parts: str) -> str:
         return f"""
-            r.experiment, r.trial, r.step, r.key, r.place AS "row", {_ID}, c.name AS column_name, {value} AS value, x.text,
-            coalesce(x.type, CASE WHEN {has("ints")} THEN 'int' WHEN {has("bools")} THEN 'bool'
-                                  WHEN {value} IS NULL THEN 'none' ELSE 'float' END) AS type
-            FROM ({rows}) r
-            JOIN _rs_sheet_column c ON c.sheet_id = r.sheet_id
-                 AND c.position BETWEEN r.block * {SLOTS} AND r.block * {SLOTS} + {SLOTS - 1}
-            LEFT JOIN _rs_text x ON x.id = {layout.slot("t", "c.position")}"""
+            FROM ({of_parts}) p CROSS JOIN _rs_sheet_column c CROSS JOIN _rs_sheet_row r
+            LEFT JOIN _rs_text x ON x.id = {layout.slot("t", "c.position")}
+            WHERE c.sheet_id = p.sheet_id AND r.block = c.position / {SLOTS} AND {parts.IS_ITS_ROW}"""
 
-    return parts.every_row(conn, of, "TRUE", {}, first_block=False)
+    selected = f"""
+        p.experiment, p.trial, p.step, p.key, {_ROW_AND_ID}, c.name AS column_name, {value} AS value, x.text,
+        coalesce(x.type, CASE WHEN {has("ints")} THEN 'int' WHEN {has("bools")} THEN 'bool'
+                              WHEN {value} IS NULL THEN 'none' ELSE 'float' END) AS type"""
+    return parts.view(conn, selected, source)
 
 
 def named(conn: Connection) -> dict[str, str]:
@@ -53,15 +53,17 @@ def refresh(conn: Connection, key: str) -> dict[str, str | None]:
     for name, held in fetch(conn, sql):
         kinds[unescape(name)] = kinds.get(unescape(name), 0) | held
     kinds.pop("id", None)
-    shown, positions, taken = "", {}, set(map(folded, _OURS))
+    selected, positions, taken = f"p.experiment, p.trial, p.step, {_ROW_AND_ID}", "", set(map(folded, _OURS))
     for number, name in enumerate(list(kinds)[:_MOST_COLUMNS]):
         heading = usable_name(conn, TABLE_PREFIX + name if name in _OURS else name, taken)
         taken.add(folded(heading))
-        shown += f", {layout.typed_cell(conn, f'r.c{number}', kinds[name])} AS {dialect.quote(heading)}"
-        its = f"c.sheet_id = part.sheet_id AND c.name = {dialect.literal(name)}"
-        positions[f"c{number}"] = f"(SELECT c.position FROM _rs_sheet_column c WHERE {its})"
+        selected += f", {layout.typed_cell(conn, f'c.c{number}', kinds[name])} AS {dialect.quote(heading)}"
+        positions += f", max(CASE WHEN name = {dialect.literal(name)} THEN position END) AS c{number}"
 
-    def of(rows: str) -> str:
-        return f'r.experiment, r.trial, r.step, r.place AS "row", {_ID}{shown} FROM ({rows}) r'
+    def source(of_parts: str) -> str:
+        return f"""
+            FROM ({of_parts}) p
+            CROSS JOIN (SELECT sheet_id{positions} FROM _rs_sheet_column WHERE sheet_id IN ({used}) GROUP BY sheet_id) c
+            CROSS JOIN _rs_sheet_row r WHERE c.sheet_id = p.sheet_id AND r.block = 0 AND {parts.IS_ITS_ROW}"""
 
-    return {view: relations.set_view(conn, view, parts.every_row(conn, of, where, positions, first_block=True))}
+    return {view: relations.set_view(conn, view, parts.view(conn, selected, source, where))}

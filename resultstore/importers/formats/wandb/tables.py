@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct, convert
 
 from resultstore.core.attachments import MAX_BYTES
+from resultstore.core.rich.table import as_more_rows
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.rich_values import LeftOutError, attachment_of, inside, table_of
@@ -45,7 +46,6 @@ class Tables(Struct):
     """What later tables need of a run's earlier records."""
 
     artifacts: dict[str, dict[str, Entry]] = {}  # By their ids, those with media whose table has not come yet.
-    increments: dict[str, list[dict[str, Any]]] = {}  # By the artifact of each incremental table's latest part.
 
     def note_artifact(self, id: str, entries: dict[str, Entry]) -> None:
         if any(name.startswith("media/") for name in entries):
@@ -56,35 +56,20 @@ class TableReader:
     def __init__(self, tables: Tables, folder: Path, prefix: str, source: Path, diagnostics: Diagnostics) -> None:
         self._tables, self._folder, self._prefix = tables, folder, prefix
         self._source, self._diagnostics = source, diagnostics
-        self._rows: dict[str, list[Any]] = {}  # Of the increments that have been read, by their files.
 
     def table(self, about: dict[str, Any]) -> Any:
-        where = str(about.get("artifact_path"))
-        id, _, name = where.removeprefix(_ARTIFACT).partition("/")
-        entries = self._tables.artifacts.pop(id, {})
-        part: dict[str, Any] = {"path": convert(about.get("path"), str), "name": name, "entries": entries}
-        if about["_type"] == "table-file":
-            columns, rows = self._read(part)
-            return table_of(rows, columns)
-        before = convert(about.get("previous_increments_paths") or [""], list[str])[-1]
-        *earlier, _ = self._tables.increments[where] = [*self._tables.increments.pop(before, ()), part]
-        columns, self._rows[part["path"]] = self._read(part)
-        for one in earlier:
-            if one["path"] not in self._rows:
-                self._rows[one["path"]] = self._read(one)[1]
-        return table_of([row for one in (*earlier, part) for row in self._rows[one["path"]]], columns)
-
-    def _read(self, part: dict[str, Any]) -> tuple[Any, list[Any]]:
+        id, _, name = str(about.get("artifact_path")).removeprefix(_ARTIFACT).partition("/")
+        entries, path = self._tables.artifacts.pop(id, {}), self._prefix + convert(about.get("path"), str)
         try:
-            content = convert(files.read_json(inside(self._folder, self._prefix + part["path"])), dict[str, Any])
+            content = convert(files.read_json(inside(self._folder, path)), dict[str, Any])
         except (BadFileError, OSError):
             raise LeftOutError("names tables that cannot be read, so those values were left out.") from None
         rows = convert(content.get("data"), list[Any])
-        if entries := convert(part["entries"], dict[str, Entry]):
-            whole = entries[part["name"]].read() if part["name"] in entries else None
-            described = convert(json.loads(whole), _Whole).data if whole else None
-            rows = self._cell(rows, described, entries)
-        return content.get("columns"), rows
+        if entries:
+            whole = entries[name].read() if name in entries else None
+            rows = self._cell(rows, convert(json.loads(whole), _Whole).data if whole else None, entries)
+        table = table_of(rows, content.get("columns"))
+        return as_more_rows(table) if about.get("previous_increments_paths") else table
 
     def _cell(self, cell: Any, about: Any, entries: dict[str, Entry]) -> Any:
         """`about` is what the artifact has in the same place, if it can be read."""

@@ -1,0 +1,94 @@
+"""One table's score for each example, and an account of the rows that give none."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from sqlalchemy import Connection
+
+from resultstore.core.cells import TEXT
+from resultstore.core.text import shortened
+from resultstore.core.wording import counted, listed
+from resultstore.errors import InvalidValueError, not_found
+from resultstore.query.tables.finding import LoggedTable
+from resultstore.query.tables.rows import Place, TableRows
+
+
+class ExampleScores:
+    """`ids` has each example once. `scores` has the mean of its rows that have a finite score, or else NaN.
+
+    Where an id comes again at a later step of the table, only that step's rows count: they may be another model's.
+    """
+
+    def __init__(self, conn: Connection, table: LoggedTable, column: str, name: str) -> None:
+        self.rows, self.column, self.name = TableRows(conn, [table]), column, name
+        self.where = f"the table {table.key!r} of {name}"
+        self.check_has(column)
+        if not len(self.rows):
+            raise InvalidValueError(f"There are no rows in {self.where}.")
+        if self.rows.kinds[column] & TEXT:
+            self._refuse_text()
+        stored = self.rows.stored(column, "example, {v}")
+        given, scores = [row[0] for row in stored], np.array([row[1] for row in stored], dtype=float)
+        self.by_place = not any(sheet.id for sheet in self.rows.sheets.values())
+        self.ids: list[str] = list(map(str, range(len(given)))) if self.by_place else given
+        self.first_rows = np.arange(len(given))  # Of each example.
+        self.without_id = self.earlier = self.repeated = 0
+        self.scores = np.where(np.isfinite(scores), scores, np.nan)
+        self.unscored = int(np.isnan(self.scores).sum())
+        if not self.by_place and len(set(given) - {None, ""}) < len(given):
+            self._average()
+
+    def check_has(self, column: str) -> None:
+        if column not in self.rows.kinds:
+            raise not_found("column", column, self.rows.kinds, self.where)
+
+    @cached_property
+    def _starts(self) -> "np.typing.NDArray[np.int64]":
+        return np.cumsum([0, *(len(span.numbers) for span in self.rows.spans)])
+
+    def places(self, examples: "np.typing.NDArray[np.intp]") -> list[Place]:
+        """Of the first row of each of these."""
+        rows = self.first_rows[examples]
+        spans = self._starts.searchsorted(rows, "right") - 1
+        numbers = rows - self._starts[spans] + np.array([span.first for span in self.rows.spans])[spans]
+        return list(zip(spans.tolist(), numbers.tolist(), strict=True))
+
+    def notes(self) -> Iterator[str]:
+        if self.without_id:
+            yield f"Left out, no id: {counted(self.without_id, 'row')} of {self.name}."
+        if self.unscored:
+            yield f"Left out, no finite {self.column}: {counted(self.unscored, 'row')} of {self.name}."
+        if self.earlier:
+            yield f"Left out, as a later step has their id: {counted(self.earlier, 'row')} of {self.name}."
+        if self.repeated:
+            yield f"Rows with one id are averaged first: {self.name} has {self.repeated:,} for {len(self.ids):,} ids."
+
+    def _average(self) -> None:
+        has_id = np.flatnonzero(list(map(bool, self.ids)))
+        codes: dict[str, int] = {}
+        examples = np.array([codes.setdefault(id, len(codes)) for id in self.ids if id], dtype=np.intp)
+        steps = np.repeat([span.step or 0 for span in self.rows.spans], np.diff(self._starts))[has_id]
+        latest = np.zeros(len(codes), dtype=steps.dtype)
+        np.maximum.at(latest, examples, steps)
+        rows, examples = (part[steps == latest[examples]] for part in (has_id, examples))
+        self.without_id, self.earlier = len(self.ids) - len(has_id), len(has_id) - len(rows)
+        self.ids, self.repeated = list(codes), len(rows) if len(rows) > len(codes) else 0
+        self.first_rows = rows[np.unique(examples, return_index=True)[1]]
+        is_scored = ~np.isnan(scores := self.scores[rows])
+        self.unscored = int((~is_scored).sum())
+        with np.errstate(invalid="ignore"):
+            self.scores = np.bincount(examples, np.nan_to_num(scores)) / np.bincount(examples, is_scored)
+
+    def _refuse_text(self) -> None:
+        stored = zip(self.rows.places(), self.rows.stored(self.column, "{v}, {t}"), strict=True)
+        # A NaN has a text too, and all of a stretch's NaNs have the same.
+        texts = {text: place for place, (number, text) in stored if text and number is None}
+        found = self.rows.cells(list(texts.values())[:1000], [self.column])[self.column]
+        if examples := [shortened(repr(value), 40) for value in found if type(value) is not float]:
+            numeric = [repr(name) for name, kinds in self.rows.kinds.items() if kinds and not kinds & TEXT]
+            raise InvalidValueError(
+                f"{self.column!r} in {self.where} holds values that are no numbers, such as {listed(examples[:2])}. "
+                "A score is a number or a boolean. "
+                + (f"Its columns of numbers are {listed(numeric, 10)}." if numeric else "Log a column of those.")
+            )
