@@ -122,7 +122,7 @@ def _folders(root: Path, diagnostics: Diagnostics) -> Iterator[Folder]:
         if root.match(STATE_FILES):
             yield from _folders(root.parent, diagnostics)
         elif root.is_file():
-            yield Folder(root.parent, [root.name], [], named=True)
+            yield Folder(root.parent, [root.name], [], root.parent, named=True)
         return
     seen: set[Path] = set()
     waiting = [root]
@@ -131,7 +131,7 @@ def _folders(root: Path, diagnostics: Diagnostics) -> Iterator[Folder]:
         if (path := Path(os.path.realpath(waiting.pop()))) in seen or path in root.parents:
             continue
         seen.add(path)
-        folder = Folder(path, [], [])
+        folder = Folder(path, [], [], root)
         with diagnostics.guarding(path), os.scandir(path) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name):
                 if entry.name.startswith(".") or entry.name in _NEVER_LOGS:

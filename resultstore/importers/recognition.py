@@ -198,6 +198,8 @@ class StoredRuns:
                         values = {key: value for key, value in values.items() if key not in written_over}
                     stored.values.update(values.keys())
                     _add_to_hashes(hashes, values.items())
+        if run.key_is_id:
+            return stored
         has_changed = any(comparable(latest[key]) != before for key, before in stored.latest.items())
         # With no curve or another config, changed values are those of another run in the same place.
         if has_changed and (not stored.values or masked_digest(run.config) not in stored.configs):

@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,13 @@ def is_utf8(line: str) -> bool:
 def first_line(path: Path) -> str:
     """The first line that is not blank."""
     return next((line.strip() for line in lines(path, Diagnostics()) if line.strip()), "")
+
+
+def begins_with(path: Path, pattern: re.Pattern[str]) -> bool:
+    """Whether the pattern matches in the first 4 KiB. A file that cannot be read is left for others to report."""
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        return bool(pattern.match(file.read(4096)))
+    return False
 
 
 def has_content(path: Path) -> bool:

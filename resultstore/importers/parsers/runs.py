@@ -84,6 +84,7 @@ class Run:
     experiment: str = ""
     source_id: str | None = None
     shares_name: bool = False  # Its tool lets runs share a name, so the store numbers them, as it does a logger's.
+    key_is_id: bool = False  # No other run can have its key, so changed `latest` values are still this run's.
     config: dict[str, Any] = field(default_factory=dict)
     last_config: dict[str, Any] | None = None  # A config that was set after the last row.
     status: str = TERMINATED
@@ -122,6 +123,7 @@ class Folder:
     path: Path
     files: list[str]
     folders: list[str]
+    root: Path  # The folder where the search began.
     named: bool = False  # Whether the user named its one file, which is then read whatever it is called.
     has_run: bool = False  # Whether the folder's main run has been found.
 
