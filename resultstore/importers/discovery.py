@@ -14,6 +14,8 @@ from resultstore.importers.formats import (
     dvclive,
     gym_monitor,
     huggingface,
+    inspect_logs,
+    lm_eval,
     logfiles,
     mlflow,
     mmengine,
@@ -33,7 +35,7 @@ Finder = Callable[[Folder, Diagnostics], Iterable[Run]]
 
 _FORMATS = (
     *(trial_folders, logfiles, gym_monitor, huggingface, eventfiles, mlflow, optuna),
-    *(runfiles, exports, sacred, dvclive, trackio, mmengine),
+    *(runfiles, exports, sacred, dvclive, trackio, mmengine, lm_eval, inspect_logs),
 )
 _LOOKED_FOR = [module.LOOKS_FOR for module in _FORMATS]
 _NEVER_LOGS = frozenset({"site-packages", "node_modules", "__pycache__", "__MACOSX", "mlartifacts"})
@@ -54,6 +56,8 @@ def _finders(cleanup: ExitStack) -> list[Finder]:
         sacred.find,
         dvclive.find,
         mmengine.find,
+        lm_eval.find,
+        inspect_logs.find,
         partial(mlflow.find, {}),
         partial(databases.find, by_tables, cleanup),
         of_trackio.inbox_runs,
