@@ -10,6 +10,7 @@ pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
 	$(BIN)/python examples/optimizer_study.py
+	$(BIN)/python examples/digits_evaluation.py
 	@echo "Open the dashboard: $(BIN)/resultstore ui --store runs/digits"
 
 test: $(call needs,test)
@@ -55,6 +56,7 @@ bench: $(call needs,test) $(call needs,browser)
 	$(BIN)/python benchmarks/launching.py
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/rich_values.py
+	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/dashboard.py
 	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py

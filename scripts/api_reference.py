@@ -17,14 +17,14 @@ GROUPS = {
     "Loggers": "SQLLogger UnifiedLogger Logger JsonLogger CSVLogger TFLogger NoopLogger TbWriter "
     "flatten_dict pretty_print to_tf_values",
     "Rich values": "Histogram Image Audio Video Table File Attachment",
-    "Result objects": "Best Trial Comparison",
+    "Result objects": "Best Trial Comparison ExampleComparison",
     "Tune's classes": "ExperimentAnalysis unnest_checkpoints CLIReporter JupyterNotebookReporter TuneReporterBase "
     "ProgressReporter trial_progress_str trial_errors_str memory_debug_str",
     "The tabular logger": "tabular",
     "Debug helpers": "debug",
 }
 # Users are handed these, and never construct them.
-RETURNED_ONLY = {"Attachment", "Best", "Comparison", "Trial"}
+RETURNED_ONLY = {"Attachment", "Best", "Comparison", "ExampleComparison", "Trial"}
 # Our other modules call these, so they have no underscore. They may change in any release.
 INTERNAL = {
     *(f"Attachment.{name}" for name in ("content", "description", "hold", "is_large", "source")),

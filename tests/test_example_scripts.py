@@ -38,3 +38,14 @@ def test_evolution_strategies_learns_to_balance_and_can_be_run_twice():
         lengths = list(store.progress()["EpLenMean"])
     assert len(lengths) == 15
     assert lengths[0] < 100 < 250 < lengths[-1]
+
+
+def test_digits_evaluation_gives_a_verdict_and_can_be_run_twice():
+    first = run_example("digits_evaluation.py")
+    assert run_example("digits_evaluation.py") == first
+    assert "shifted: augmented has the best mean, and beats base." in first
+    with Store("runs/evaluation") as store:
+        rows = store.table("samples/clean", "base")
+        assert len(rows) == 600 and rows["correct"].mean() == store.trial("base").last_result["acc/clean"]
+        assert rows["image"][0].load().size == (8, 8)
+    assert cli(*shlex.split(first.rpartition("resultstore ")[2])).returncode == 0

@@ -90,11 +90,7 @@ def add_rows_of_tables() -> None:
     def filled(kind: Any, *names: str) -> list[sa.Column[Any]]:
         return [sa.Column(name, kind, nullable=False, autoincrement=False) for name in names]
 
-    is_table = sa.text("kind = 'table'")
-    indexed = ["trial_id", "key", "step"]
-    op.create_index(
-        "_rs_attachment_table_ix", "_rs_attachment", indexed, sqlite_where=is_table, postgresql_where=is_table
-    )
+    op.create_index("_rs_attachment_kind_ix", "_rs_attachment", ["kind", "trial_id", "key", "step"])
     create("_rs_sheet", filled(ID, "id"), *filled(sa.Text(), "header"), *filled(ID, "num_rows"), clustered=False)
     create(
         "_rs_sheet_column",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 from typing import Annotated, Any
 
 import pandas as pd
@@ -14,8 +15,10 @@ from resultstore.cli.output import print_frame, print_json, say, table_width
 from resultstore.cli.stores import metric_names, open_store, trial_names
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
+from resultstore.core.wording import listed
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import described
+from resultstore.query.diff import tables_of_both
 from resultstore.query.failures import headline
 from resultstore.render.columns import Mean
 from resultstore.render.fitting import Layout, fitted
@@ -207,7 +210,8 @@ def diff(
     wide: options.Wide = False,
 ) -> None:
     """Show how two trials differ, in config and in metrics."""
-    frame = open_store(store).diff(a, b, experiment)
+    opened = open_store(store)
+    frame = opened.diff(a, b, experiment)
     if format is not Format.table:
         print_frame(frame, format)
         return
@@ -216,6 +220,11 @@ def diff(
         print(_fitted_diff(list(frame.columns[1:]), rows, width))
     else:
         print(render(list(frame.columns), rows, whole=wide))
+    with opened.snapshot() as now:
+        shared = tables_of_both(now.select().conn, a, b, experiment)
+    if shared:
+        command = shlex.join(["resultstore", "compare-examples", a, b, shared[0], "COLUMN"])
+        say(f"\nBoth have rows under {listed(shared)}. Compare those with: {command}")
 
 
 def _diff_cell(key: str, value: Any) -> Any:

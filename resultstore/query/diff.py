@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.query.equality import identity
 from resultstore.query.selection import Names, TrialRef, find_trial, selection_of
+from resultstore.query.tables.finding import table_keys
 from resultstore.query.trials import ByKey, config_values, last_values, load_trials
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 
@@ -45,3 +46,8 @@ def find_named(conn: Connection, given: Named, experiment: Names) -> TrialRef:
             with suppress(NotFoundError):
                 return find_trial(conn, "/".join(parts[cut:]), "/".join(parts[:cut]))
         raise
+
+
+def tables_of_both(conn: Connection, a: Named, b: Named, experiment: Names) -> list[str]:
+    of_a, of_b = (table_keys(selection_of(conn, [find_named(conn, given, experiment)])) for given in (a, b))
+    return [key for key in of_a if key in of_b]

@@ -124,6 +124,9 @@ class Columns:
                 found.setdefault(short, []).append(path)
         return found
 
+    def has(self, name: str) -> bool:
+        return name in self.names
+
     def unknown(self, name: str) -> NotFoundError:
         is_path = name.startswith((CONFIG_PREFIX, TAG_PREFIX, RESULT_PREFIX))
         known = self.paths if is_path else dict.fromkeys(path.partition("/")[2] or path for path in self.paths)

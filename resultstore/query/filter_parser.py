@@ -115,7 +115,7 @@ def _term(tokens: list[Token], at: int, columns: Columns) -> Term:
     may_stand_alone = kind == "word" and not is_call and word not in KEYWORDS
     for count in range(len(run), 0 if may_stand_alone else 1, -1):
         end, after = run[count - 1].end(), tokens[at + count : at + count + 2]
-        if (name := token.string[start:end]) in columns.names:
+        if columns.has(name := token.string[start:end]):
             return Term("n", start, end, _only_meaning(name, start, after, columns))
     if word == "SEARCH" and is_call and [one.lastgroup for one in following] == ["other", "text", "other"]:
         return Term("f", start, following[2].end(), unquoted(following[1]))

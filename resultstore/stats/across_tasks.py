@@ -70,7 +70,10 @@ def of_task_means(means: Floats, errors: Floats) -> Estimate:
 
     value = figures(means[None])[0]
     drawn = figures(means + errors * np.random.default_rng(0).standard_normal((RESAMPLES, len(means))))
-    bias, margin = drawn.mean(axis=0) - value, norm.ppf(1 - ALPHA / 2) * drawn.std(axis=0)
+    # Tasks that only seem close would hide that a median may rest on the one or two in the middle.
+    middle = errors[np.argsort(means)][(len(means) - 1) // 2 : len(means) // 2 + 1]
+    error = np.maximum(drawn.std(axis=0), [0, np.linalg.norm(middle) / len(middle), 0])
+    bias, margin = drawn.mean(axis=0) - value, norm.ppf(1 - ALPHA / 2) * error
     return Estimate(value, value - margin - np.maximum(bias, 0), value + margin - np.minimum(bias, 0))
 
 

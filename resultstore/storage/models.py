@@ -19,7 +19,6 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     false,
-    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
@@ -31,8 +30,6 @@ PREFIX = "_rs_"
 
 ID = BigInteger().with_variant(Integer, "sqlite")
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
-
-_IS_TABLE = text("kind = 'table'")
 
 
 class FreeText(TypeDecorator[str]):
@@ -397,7 +394,7 @@ class Attachment(Base):
     __table_args__ = (
         Index(None, "trial_id", "step"),
         Index(None, "sha256"),
-        Index("_rs_attachment_table_ix", "trial_id", "key", "step", sqlite_where=_IS_TABLE, postgresql_where=_IS_TABLE),
+        Index(None, "kind", "trial_id", "key", "step"),  # Format 0002 lacks it.
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)

@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 import pandas as pd
-from model import Trial, attached, logged, parts
+from model import Trial, attached, logged, parts, table_rows
 from processes import connect, is_server
 
 from resultstore import Store
@@ -68,7 +68,7 @@ class Auditor:
 
     def _folder_faults(self, store: Store) -> Iterator[Fault]:
         """Every large file has left its journal's side for the store's folder."""
-        listed = store.attachments()
+        listed = store.attachments().query("kind != 'table'")
         for sha256 in set(listed[listed["size"] > attachments.MAX_BYTES]["sha256"]):
             if not (store.files_folder / sha256).exists():
                 yield Fault("lost", f"{sha256} is not in the store's folder")
@@ -90,15 +90,17 @@ class Auditor:
                 yield from self._inheritance_faults(store, trial)
             expected, unsure = [], {result.number for result in trial.results if not result.acknowledged}
             for result in (result for result in store.results(trial.name) if "score" not in result):
-                number, files = result["n"], result.pop("files", [])
+                number, files, table = result["n"], result.pop("files", []), result.pop("table", None)
                 if number in unsure and result in itertools.accumulate(parts(number)[:-1], operator.or_):
                     continue  # Its writer was killed between its calls.
                 if result != logged(number):
                     yield Fault("changed", f"result {number} of {trial.name}")
                 if [file.read() for file in files] != attached(number):
                     yield Fault("changed", f"the files of result {number} of {trial.name}")
+                if (table.load().values.tolist() if table else []) != table_rows(number):
+                    yield Fault("changed", f"the table of result {number} of {trial.name}")
                 expected += [(str(number), hashlib.sha256(data).hexdigest()) for data in attached(number)]
-            listed = store.attachments(trial.name)[["caption", "sha256"]]
+            listed = store.attachments(trial.name).query("kind != 'table'")[["caption", "sha256"]]
             if sorted(map(tuple, listed.values)) != sorted(expected):
                 yield Fault("changed", f"the attachments view of {trial.name}")
 

@@ -26,6 +26,15 @@ def attached(number: int) -> list[bytes]:
     ]
 
 
+def table_rows(number: int) -> list[list]:
+    """The table that goes with that result. Tables share rows and texts, and a few start with all of another."""
+    return (
+        []
+        if number % 13
+        else [[row, f"text {row % 50} " * 9, row * (number % 3) / 7] for row in range(number % 300 + 1)]
+    )
+
+
 @dataclass
 class Result:
     number: int

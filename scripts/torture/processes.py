@@ -14,14 +14,14 @@ from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from model import attached, parts
+from model import attached, parts, table_rows
 
 from resultstore.core import attachments
 
 # Before anything reads it. Half of the files then go to the store's folder, as only those past 32 MiB would.
 attachments.MAX_BYTES = 15_000
 
-from resultstore import File, SQLLogger, Store  # noqa: E402
+from resultstore import File, SQLLogger, Store, Table  # noqa: E402
 
 EXPERIMENT = "torture"
 _PATIENCE = 120
@@ -133,6 +133,7 @@ class Script:
             files = [self._file(data, str(number)) for data in attached(number)]
             calls = parts(number)
             calls[-1] |= {"files": files} if files else {}
+            calls[-1] |= {"table": Table(rows)} if (rows := table_rows(number)) else {}
             if len(calls) == 1:
                 self._log.on_result(calls[0], step=step)
             else:

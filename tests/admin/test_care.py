@@ -93,12 +93,13 @@ def test_delete_refuses_a_live_trial_and_needs_a_name(log, logger, store):
 
 
 @pytest.mark.sqlite_only
-def test_delete_asks_first_and_shrinks_the_file(log, url):
+def test_delete_asks_first_and_shrinks_the_file(log, url, new_url):
+    Store.create(empty := new_url()).close()
     log("big", [{"text": "x" * 10_000}] * 200)
     assert cli("delete", "big", "--store", url, input="n\n").returncode == 1
     assert cli("delete", "big", "--store", url, input="").returncode == 1
     assert os.path.getsize(url) > 2_000_000
     assert cli("delete", "big", "--store", url, input="y\n").stdout.endswith("Deleted 1 trial(s).\n")
-    assert os.path.getsize(url) < 250_000
+    assert os.path.getsize(url) < os.path.getsize(empty) + 20_000
     with closing(sqlite3.connect(url)) as conn:
         assert conn.execute("SELECT count(*) FROM trials").fetchone() == (0,)

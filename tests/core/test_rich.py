@@ -169,7 +169,7 @@ def test_file_that_claims_a_huge_image_is_refused_undecoded(side, monkeypatch):
         (lambda: Table({"a": [1], "b": []}), "differ in length"),
         (lambda: Table([{"a": 1}], ["b"]), "no column 'b'"),
         (lambda: Table([]), "no rows"),
-        (lambda: Table(np.broadcast_to(0, (10**6, 100))), "limit of 2,000,000"),
+        (lambda: Table(np.broadcast_to(0, (10**6, 100))), "limit of 50,000,000"),
         (lambda: File("gone.pt"), "no file at .*gone.pt"),
         (lambda: File(""), "no file at ''"),
         (lambda: File(3), "takes a path"),
@@ -279,8 +279,8 @@ def test_pil_image_figure_and_dataframe_need_no_wrapper_except_in_a_config(store
 
 
 def test_bare_dataframe_past_the_limit_is_stored_as_text_with_the_reason(store, log):
-    with pytest.warns(ResultStoreWarning, match="stored as its text. A table of 3,000,000 cells"):
-        log("a", [{"frame": pd.DataFrame(np.zeros((10**6, 3), bool)), "x": 1}])
+    with pytest.warns(ResultStoreWarning, match="stored as its text. A table of 51,000,000 cells"):
+        log("a", [{"frame": pd.DataFrame(np.zeros((10**6, 51), bool)), "x": 1}])
     assert "1000000 rows" in store.trial("a").last_result["frame"]
 
 

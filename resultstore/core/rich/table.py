@@ -14,7 +14,7 @@ from resultstore.core.rich import table_json
 from resultstore.core.rich.inputs import caption_text
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
-MAX_ROWS, MAX_CELLS = 10_000_000, 100_000_000
+MAX_ROWS, MAX_CELLS = 10_000_000, 50_000_000
 
 _CELLS_AT_ONCE = 10_000
 
@@ -145,11 +145,11 @@ def _check_known(columns: list[Any], known: Any) -> None:
 
 
 def _check_cells(rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
-        raise LimitError(
-            f"The table is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells in one call. "
-            "Log it in parts with add_rows, or save it and log it as a File."
-        )
+    for count, limit, what in (rows * columns, MAX_CELLS, "cells"), (rows, MAX_ROWS, "rows"):
+        if count > limit:
+            raise LimitError(
+                f"A table of {count:,} {what} is past the limit of {limit:,}. Log it in parts, with add_rows."
+            )
 
 
 def _name(column: object) -> str:

@@ -15,7 +15,16 @@ from resultstore.core.cells import json_safe
 from resultstore.core.masking import given_secrets
 from resultstore.core.pickling import pickle_under
 from resultstore.core.values import plain_value
-from resultstore.integrations.wandb import data_types as data_types, errors, modules, opening, plot, syncing, watching
+from resultstore.integrations.wandb import (
+    data_types as data_types,
+    errors,
+    increments,
+    modules,
+    opening,
+    plot,
+    syncing,
+    watching,
+)
 from resultstore.integrations.wandb.attaching import SharedSteps
 from resultstore.integrations.wandb.data_types import (
     Audio,
@@ -297,3 +306,4 @@ pickle_under(__name__, **{name: value for name in __all__ if isinstance(value :=
 pickle_under(__name__, Summary=Summary, _Chart=data_types.Chart, _RunLogger=opening.RunLogger)
 pickle_under(__name__, _Definitions=Definitions, _Definition=Definition, _Statistics=Statistics, _Steps=SharedSteps)
 pickle_under(__name__, _Hook=watching.Hook, _RunDestination=syncing.RunDestination)
+pickle_under(__name__, _Increments=increments.Increments, _Logged=increments.Logged)

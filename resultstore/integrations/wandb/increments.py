@@ -7,7 +7,7 @@ from resultstore.core.rich.table import as_more_rows
 from resultstore.integrations.wandb.data_types import Table, converted, is_incremental
 
 
-class _Logged(NamedTuple):
+class Logged(NamedTuple):
     table: Table
     step: int
     start: int
@@ -20,7 +20,7 @@ class Increments:
 
     def __init__(self, resumed: bool) -> None:
         self._resumed = resumed
-        self._latest: dict[Any, _Logged] = {}
+        self._latest: dict[Any, Logged] = {}
 
     def new_rows(self, data: Mapping[Any, Any], step: int, overwrites: bool) -> dict[Any, Any]:
         """A call that `overwrites` an increment at its step has that one's rows too."""
@@ -36,7 +36,7 @@ class Increments:
                 start, goes_on = last.start, last.goes_on
             else:
                 start, goes_on = last.stop, True
-            self._latest[key] = _Logged(value, step, start, len(value.data), goes_on)
+            self._latest[key] = Logged(value, step, start, len(value.data), goes_on)
             for rows in converted({key: Table(value.columns, value.data[start:])}).values():
                 found[key] = as_more_rows(rows) if goes_on else rows
         return found

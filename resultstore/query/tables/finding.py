@@ -43,15 +43,16 @@ class LoggedTable(NamedTuple):
         return self.parts[-1].step
 
 
+def table_keys(selection: Selection) -> list[str]:
+    return sorted(unescape(key) for (key,) in fetch(selection.conn, f"SELECT DISTINCT x.key {_logged(selection)}"))
+
+
 def matching_keys(selection: Selection, pattern: str) -> list[str]:
     """The key itself or, failing that, those that match it with `*` for any text."""
     (pattern,) = as_names([pattern], "table")
-    logged = (
-        f"FROM _rs_trial t JOIN _rs_attachment x ON x.trial_id = t.id WHERE x.kind = 'table' AND {selection.sql('t')}"
-    )
-    if fetch(selection.conn, f"SELECT 1 {logged} AND x.key = {dialect.literal(pattern)} LIMIT 1"):
+    if fetch(selection.conn, f"SELECT 1 {_logged(selection)} AND x.key = {dialect.literal(pattern)} LIMIT 1"):
         return [pattern]
-    keys = sorted(unescape(key) for (key,) in fetch(selection.conn, f"SELECT DISTINCT x.key {logged}"))
+    keys = table_keys(selection)
     shape = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
     if found := list(filter(shape.fullmatch, keys)):
         return found
@@ -100,6 +101,12 @@ def up_to(tables: list[LoggedTable], step: int | None) -> LoggedTable | None:
         if own := [part for part in table.parts if step is None or part.moment <= step]:
             return table._replace(parts=own)
     return None
+
+
+def _logged(selection: Selection) -> str:
+    return (
+        f"FROM _rs_trial t JOIN _rs_attachment x ON x.trial_id = t.id WHERE x.kind = 'table' AND {selection.sql('t')}"
+    )
 
 
 def _at(tables: list[LoggedTable], step: int) -> Iterator[LoggedTable]:

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from resultstore.core import cells
@@ -50,9 +49,8 @@ class RowColumns(Columns):
     def meanings(self, name: str) -> list[Column]:
         return [own] if (own := self.own(name)) else super().meanings(name)
 
-    @cached_property
-    def names(self) -> dict[str, list[str]]:
-        return super().names | {name: [name] for name in (*self._own, *self._headings)}
+    def has(self, name: str) -> bool:
+        return name in self._headings or name in self._own or super().has(name)
 
     def unknown(self, name: str) -> NotFoundError:
         known = [*self._headings, *self._own, *(path.partition("/")[2] or path for path in self.paths)]
@@ -112,8 +110,11 @@ class RowColumns(Columns):
         ids = [id for _, id in blobs.looked_up(self._rows.conn, layout.texts.c.digest, keys, layout.texts.c.id)]
         tests = [f"{number} IN ({', '.join(numbers)})"] if numbers else []
         tests += [f"{text} IN {id_list(ids)}"] if ids else []
+        wants_missing = any(value is None or value != value for value in wanted)
+        if numbers and not wants_missing and not self._rows.kinds[name] & cells.TEXT:
+            return tests[0]
         is_missing = f"{number} IS NULL" + (f" AND {text} IS NULL" if self._rows.kinds[name] & cells.TEXT else "")
-        missing = "TRUE" if None in wanted else "NULL"
+        missing = "TRUE" if wants_missing else "NULL"
         return f"CASE WHEN {' OR '.join(tests) or 'FALSE'} THEN TRUE WHEN {is_missing} THEN {missing} ELSE FALSE END"
 
     def equals(self, column: Column, given: Any) -> str:

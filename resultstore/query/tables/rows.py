@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from sqlalchemy import Connection, NullPool, create_engine, select
 
 from resultstore.core.attachments import Attachment, reading_from
@@ -16,6 +17,7 @@ from resultstore.errors import CorruptStoreError
 from resultstore.query.tables.finding import LoggedTable, Part
 from resultstore.storage.models import Base, contents
 from resultstore.storage.rows import fetch
+from resultstore.storage.series import Floats
 from resultstore.storage.tables import layout, parts, reading, writing
 
 Place = tuple[int, int]  # Of a row: the index of its span, and its number in the sheet.
@@ -97,15 +99,19 @@ class TableRows:
                     column[at] = values[index[places[at][1]]]
         return found
 
-    def stored(self, name: str | None, selected: str) -> list[tuple[Any, ...]]:
-        """For every row, SQL on its `example` and on a column's `{v}` and `{t}`. This skips making Python's values."""
-        found = []
+    def ids(self) -> list[str | None]:
+        """Of every row, as `layout.rows` has them."""
+        return [id for span in self.spans for id in reading.ids(self.conn, span.sheet, span.numbers)]
+
+    def stored(self, name: str, part: str) -> Floats:
+        """Of every row, a column's `v` or `t`, with NaN for none. This skips making Python's values."""
+        found: list[float | None] = []
         for span in self.spans:
-            column = None if name is None else self.sheets[span.sheet].columns.get(name)
-            block, slot = divmod(column.position if column else 0, layout.SLOTS)
-            sql = selected.format(v=f"v{slot}", t=f"t{slot}") if column else selected.format(v="NULL", t="NULL")
-            found += reading.slots(self.conn, span.sheet, block, span.numbers, sql)
-        return found
+            if column := self.sheets[span.sheet].columns.get(name):
+                found += reading.slots(self.conn, span.sheet, column.position, span.numbers, part)
+            else:
+                found += [None] * len(span.numbers)
+        return np.array(found, dtype=float)
 
     def _drop_replaced(self, by_step: bool) -> None:
         launches = defaultdict(set)

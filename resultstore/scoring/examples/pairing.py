@@ -50,7 +50,7 @@ class Pairing:
             raise InvalidValueError(f"The tables have no id in common: {has}. They seem to be of different examples.")
 
     def notes(self) -> Iterator[str]:
-        for one, paired in ((self.a, self.of_a), (self.b, self.of_b)):
+        for one, paired in ((self.a, self.of_a), (self.b, self.of_b)) if self.unmatched else ():
             if alone := [one.ids[at] for at in np.setdiff1d(np.arange(len(one.ids)), paired, True).tolist()]:
                 yield f"Left out, as only {one.name} has them: {counted(len(alone), 'example')} ({_some(alone)})."
         if self.a.by_place or self.b.by_place:
@@ -90,9 +90,11 @@ class Pairing:
     def _first_difference(self, name: str) -> tuple[int, Any, Any] | None:
         pairs = np.arange(len(self.of_a))
         if self.a.rows.conn is self.b.rows.conn:  # Cells that are stored alike are equal, and need not be read.
-            of_a, of_b = (one.rows.stored(name, "{v}, {t}") for one in (self.a, self.b))
-            rows = zip(self.a.first_rows[self.of_a].tolist(), self.b.first_rows[self.of_b].tolist(), strict=True)
-            pairs = np.flatnonzero([of_a[i] != of_b[j] for i, j in rows])
+            of_a, of_b = (
+                np.array([one.rows.stored(name, part)[one.first_rows[its]] for part in "vt"])
+                for one, its in ((self.a, self.of_a), (self.b, self.of_b))
+            )
+            pairs = np.flatnonzero(~((of_a == of_b) | np.isnan(of_a) & np.isnan(of_b)).all(axis=0))
         for start in range(0, len(pairs), _AT_ONCE):
             if found := self._differing(name, pairs[start : start + _AT_ONCE]):
                 return found[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from resultstore.core.cells import TEXT
@@ -12,6 +13,7 @@ from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.query.tables.finding import LoggedTable
 from resultstore.query.tables.rows import Place, TableRows
+from resultstore.storage.series import Floats
 
 
 class ExampleScores:
@@ -26,17 +28,16 @@ class ExampleScores:
         self.check_has(column)
         if not len(self.rows):
             raise InvalidValueError(f"There are no rows in {self.where}.")
+        scores = self.rows.stored(column, "v")
         if self.rows.kinds[column] & TEXT:
-            self._refuse_text()
-        stored = self.rows.stored(column, "example, {v}")
-        given, scores = [row[0] for row in stored], np.array([row[1] for row in stored], dtype=float)
+            self._refuse_text(scores)
         self.by_place = not any(sheet.id for sheet in self.rows.sheets.values())
-        self.ids: list[str] = list(map(str, range(len(given)))) if self.by_place else given
-        self.first_rows = np.arange(len(given))  # Of each example.
+        self.ids = list(map(str, range(len(scores)))) if self.by_place else [id or "" for id in self.rows.ids()]
+        self.first_rows = np.arange(len(scores))  # Of each example.
         self.without_id = self.earlier = self.repeated = 0
         self.scores = np.where(np.isfinite(scores), scores, np.nan)
         self.unscored = int(np.isnan(self.scores).sum())
-        if not self.by_place and len(set(given) - {None, ""}) < len(given):
+        if not self.by_place and len({"", *self.ids}) <= len(self.ids):
             self._average()
 
     def check_has(self, column: str) -> None:
@@ -44,12 +45,14 @@ class ExampleScores:
             raise not_found("column", column, self.rows.kinds, self.where)
 
     @cached_property
-    def _starts(self) -> "np.typing.NDArray[np.int64]":
+    def _starts(self) -> NDArray[np.int64]:
         return np.cumsum([0, *(len(span.numbers) for span in self.rows.spans)])
 
-    def places(self, examples: "np.typing.NDArray[np.intp]") -> list[Place]:
+    def places(self, examples: NDArray[np.intp]) -> list[Place]:
         """Of the first row of each of these."""
-        rows = self.first_rows[examples]
+        return self._places_of(self.first_rows[examples])
+
+    def _places_of(self, rows: NDArray[np.intp]) -> list[Place]:
         spans = self._starts.searchsorted(rows, "right") - 1
         numbers = rows - self._starts[spans] + np.array([span.first for span in self.rows.spans])[spans]
         return list(zip(spans.tolist(), numbers.tolist(), strict=True))
@@ -80,11 +83,11 @@ class ExampleScores:
         with np.errstate(invalid="ignore"):
             self.scores = np.bincount(examples, np.nan_to_num(scores)) / np.bincount(examples, is_scored)
 
-    def _refuse_text(self) -> None:
-        stored = zip(self.rows.places(), self.rows.stored(self.column, "{v}, {t}"), strict=True)
+    def _refuse_text(self, scores: Floats) -> None:
+        texts = np.where(np.isnan(scores), self.rows.stored(self.column, "t"), np.nan)
         # A NaN has a text too, and all of a stretch's NaNs have the same.
-        texts = {text: place for place, (number, text) in stored if text and number is None}
-        found = self.rows.cells(list(texts.values())[:1000], [self.column])[self.column]
+        distinct, rows = np.unique(texts, return_index=True)
+        found = self.rows.cells(self._places_of(rows[~np.isnan(distinct)][:1000]), [self.column])[self.column]
         if examples := [shortened(repr(value), 40) for value in found if type(value) is not float]:
             numeric = [repr(name) for name, kinds in self.rows.kinds.items() if kinds and not kinds & TEXT]
             raise InvalidValueError(

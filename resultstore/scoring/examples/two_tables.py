@@ -92,21 +92,21 @@ def verdict(outcome: Outcome) -> list[str]:
     ends = sorted(end * (-1 if top else 1) + 0.0 for end in (test.ci_low, test.ci_high))
     shown = [number_text(value, test) for value in (high_mean, low_mean, abs(test.difference), *ends)]
     if math.isnan(test.p):
-        return [f"{high} has {shown[0]} and {low} {shown[1]} in {column}, but one example allows no test."]
+        return [f"{high} has {shown[0]} and {low} {shown[1]} on {column}, but one example allows no test."]
     if not any(outcome.higher):
         lines = [f"{high} and {low} have the same {column} on each of {examples}, with a mean of {shown[0]}."]
     else:
         said = (
-            f"{high} has a higher {column} than {low}"
+            f"{high} scores higher than {low} on {column}"
             if test.p < ALPHA
-            else f"{high} cannot be told from {low} in {column}"
+            else f"{high} cannot be told from {low} on {column}"
         )
         p = "p < 1e-300" if test.p < 1e-300 else f"p = {test.p:.2g}"
         counts = f"{outcome.higher[top]:,} of {examples}, and {low} on {outcome.higher[1 - top]:,}"
         lines = [
             f"{said}: {shown[0]} against {shown[1]}, a difference of {shown[2]} "
             f"(95% interval {shown[3]} to {shown[4]}; {test.test}, {p}).",
-            f"{high} {'alone scores 1' if test.test == MCNEMAR else 'scores higher'} on {counts}.",
+            f"{high} {'alone scores 1' if test.test == MCNEMAR else 'is ahead'} on {counts}.",
         ]
     if math.isnan(test.detectable):
         return [*lines, "So few examples could detect no difference reliably."]

@@ -119,7 +119,9 @@ def typed_cell(conn: Connection, position: int | str, kinds: int) -> str:
     number, is_sqlite = cell("v", position), dialect.is_sqlite(conn)
     if kinds & TEXT:
         text = f"(SELECT x.text FROM {texts.name} x WHERE x.id = {cell('t', position)})"
-        return f"coalesce({text}, CAST(CAST({number} AS numeric) AS text))" if kinds & NUMERIC else text
+        whole = f"CAST({number} AS integer)"  # SQLite would write 2 as 2.0.
+        shown = f"CASE WHEN {number} = {whole} THEN {whole} ELSE {number} END" if is_sqlite else number
+        return f"coalesce({text}, CAST({shown} AS text))" if kinds & NUMERIC else text
     if kinds == BOOL and not is_sqlite:
         return f"({number} <> 0)"
     return number if kinds & FLOAT else f"CAST({number} AS bigint)"

@@ -83,7 +83,8 @@ def view(conn: Connection, selected: str, source: Callable[[str], str], where: s
         f"{is_replaced(names)} AS replaced",
     )
     # SQLite would join two such views in quadratic time. It indexes one if it cannot flatten it, which DISTINCT sees
-    # to, and expects many rows of it, as it does of a table whose limit it does not know. Neither changes any row.
-    many = f", (SELECT 1 FROM {rows.name} LIMIT (SELECT 1)) many" if dialect.is_sqlite(conn) else ""
+    # to, and expects many rows of it, as it does of a product whose limit it does not know. Neither changes any row.
+    product = ", ".join(f"{rows.name} r{number}" for number in range(4))
+    many = f", (SELECT 1 FROM {product} LIMIT (SELECT 1)) many" if dialect.is_sqlite(conn) else ""
     kept = f"SELECT r.* FROM ({single}) r{many} WHERE NOT replaced"
     return f"SELECT {selected} {source(plain)} UNION ALL SELECT DISTINCT {selected} {source(kept)}"

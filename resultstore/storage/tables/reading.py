@@ -1,8 +1,10 @@
 """Read sheets' cells, and give a table's JSON again."""
 
 import hashlib
+import json
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -39,12 +41,31 @@ def sheets(conn: Connection, ids: Collection[int]) -> dict[int, Sheet]:
     return found
 
 
-def slots(conn: Connection, sheet: int, block: int, numbers: Sequence[int], selected: str) -> list[tuple[Any, ...]]:
-    """Some of a block's SQL columns, for rows whose numbers rise."""
+def ids(conn: Connection, sheet: int, numbers: range) -> list[str | None]:
+    """Still escaped. They come as one value, which is several times quicker than a row for each."""
+    whole = (
+        "json_group_array(example)" if dialect.is_sqlite(conn) else "CAST(json_agg(example ORDER BY number) AS text)"
+    )
+    found: list[str | None] = json.loads(
+        fetch(conn, f"SELECT {whole} FROM ({_query(sheet, 0, numbers, 'number, example')}) r")[0][0]
+    )
+    return found
+
+
+def slots(conn: Connection, sheet: int, position: int, numbers: range, part: str) -> Iterator[float | None]:
+    """The `v` or the `t` at a position."""
+    sql = _query(sheet, position // SLOTS, numbers, f"{part}{position % SLOTS}")
+    # In small steps, as many tuples at once would keep the garbage collector busy.
+    return chain.from_iterable(
+        chain.from_iterable(dialect.stream(conn, sql, 500 if dialect.is_sqlite(conn) else 50_000))
+    )
+
+
+def _query(sheet: int, block: int, numbers: Sequence[int], selected: str) -> str:
     is_dense = numbers[-1] - numbers[0] + 1 == len(numbers)
     which = f"BETWEEN {numbers[0]} AND {numbers[-1]}" if is_dense else f"IN {id_list(numbers)}"
     where = f"sheet_id = {sheet} AND block = {block} AND number {which}"
-    return fetch(conn, f"SELECT {selected} FROM _rs_sheet_row WHERE {where} ORDER BY number")
+    return f"SELECT {selected} FROM _rs_sheet_row WHERE {where} ORDER BY number"
 
 
 def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Collection[int]) -> dict[int, list[Any]]:
@@ -53,7 +74,7 @@ def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Colle
     for block in {position // SLOTS for position in positions}:
         own = [position % SLOTS for position in positions if position // SLOTS == block]
         selected = ", ".join(f"v{slot}, t{slot}" for slot in own)
-        ints, bools, *held = zip(*slots(conn, sheet, block, numbers, f"ints, bools, {selected}"), strict=True)
+        ints, bools, *held = zip(*fetch(conn, _query(sheet, block, numbers, f"ints, bools, {selected}")), strict=True)
         texts = _texts(conn, set().union(*held[1::2]) - {None})
         for slot, values, ids in zip(own, held[::2], held[1::2], strict=True):
             bit = 1 << slot
