@@ -37,6 +37,7 @@ def test_filter_names_the_tables_columns_and_the_trials(filled):
         ("subject like 'm%' and lr > 0.5", [10]),
         ("model = base and score between -2 and 0.5", [0, 2]),
         ("trial like 'b%' or score is null", [1, 10]),
+        ("not archived and lr * 2 > 1", [10]),
         ("answer = 7", [1]),
         ("answer = '7' or abs(score) = 2", [0, 2]),
         ("step = 2 or table/step = 72 or row = 3", [2, 3, 10]),

@@ -81,7 +81,8 @@ class RowColumns(Columns):
         if _is_of_rows(column):
             return column.sql
         sql = f"SELECT t.id, {column.sql} FROM {TRIALS} WHERE {self.selection.sql('t')}"
-        cases = (f"WHEN {id} THEN {_literal(value)}" for id, value in fetch(self.selection.conn, sql))
+        found = fetch(self.selection.conn, sql)
+        cases = (f"WHEN {id} THEN {value if type(value) is bool else self._literal(value)}" for id, value in found)
         return f"CASE {self.trial_id} {' '.join(cases)} END"
 
     def every_row(self, selected: str) -> str:
@@ -95,7 +96,7 @@ class RowColumns(Columns):
         wanted = filters.checked(self, column, self.kinds(column), given, None)
         if (name := self._named.get(column.path)) is None or not (sign == "=" or TEXT not in map(kind_of, wanted)):
             return None
-        ordered = f"{layout.cell('v', self._position(name))} {sign} {' AND '.join(map(_literal, wanted))}"
+        ordered = f"{layout.cell('v', self._position(name))} {sign} {' AND '.join(map(self._literal, wanted))}"
         sql = self._is_among(name, wanted) if sign == "=" else ordered
         return f"NOT ({sql})" if negated else sql
 
@@ -104,7 +105,9 @@ class RowColumns(Columns):
         number, text = (layout.cell(part, self._position(name)) for part in "vt")
         stretches = range((max(span.stop for span in self._rows.spans) >> layout.STRETCH_BITS) + 1)
         stored = list(map(cells.to_cell, wanted))
-        numbers = [_literal(cell.value) for cell in stored if cell.value is not None and cell.text in (None, "-0.0")]
+        numbers = [
+            self._literal(cell.value) for cell in stored if cell.value is not None and cell.text in (None, "-0.0")
+        ]
         digests = [layout.digest(cell) for cell in stored if cell.text is not None]
         keys = [layout.in_stretch(digest, stretch) for digest in digests for stretch in stretches]
         ids = [id for _, id in blobs.looked_up(self._rows.conn, layout.texts.c.digest, keys, layout.texts.c.id)]
@@ -123,7 +126,19 @@ class RowColumns(Columns):
         wanted = filters.checked(self, column, self.kinds(column), wanted, None)
         if (name := self._named.get(column.path)) is not None:
             return self._is_among(name, wanted)
-        return f"{column.sql} IN ({', '.join(map(_literal, wanted)) or 'NULL'})"
+        return f"{column.sql} IN ({', '.join(map(self._literal, wanted)) or 'NULL'})"
+
+    def _literal(self, value: Any) -> str:
+        """A boolean is a number, as in a slot."""
+        if value is None or value != value:
+            return "NULL"
+        if not isinstance(value, int | float):
+            return dialect.literal(str(value))
+        if math.isfinite(number := cells.to_cell(value).value or 0):
+            return str(int(value)) if isinstance(value, int) else repr(number)
+        return (
+            f"{number}".replace("inf", "9e999") if dialect.is_sqlite(self._rows.conn) else f"CAST('{number}' AS float)"
+        )
 
     def _position(self, name: str) -> int | str:
         by_position = defaultdict(list)
@@ -137,12 +152,3 @@ class RowColumns(Columns):
 
 def _is_of_rows(column: Column) -> bool:
     return column.path.startswith(TABLE_PREFIX)
-
-
-def _literal(value: Any) -> str:
-    if value is None or value != value:
-        return "NULL"
-    if isinstance(value, int | float):
-        number = cells.to_cell(value).value or 0
-        return repr(number) if math.isfinite(number) else f"CAST({'-' * (number < 0)}9e999 AS numeric)"
-    return dialect.literal(str(value))
