@@ -105,6 +105,13 @@ def add_rows_of_tables() -> None:
         *filled(sa.Integer(), "ints", "bools"),
         *(one for slot in range(16) for one in (sa.Column(f"v{slot}", sa.Double()), sa.Column(f"t{slot}", ID))),
     )
+    create(
+        "_rs_sheet_chunk",
+        filled(ID, "sheet_id") + filled(sa.Integer(), "position") + filled(ID, "first_row"),
+        *filled(sa.Integer(), "num_rows"),
+        *filled(sa.LargeBinary(), "numbers"),
+        clustered=False,
+    )
     create("_rs_table", filled(sa.Text(), "sha256"), *filled(ID, "sheet_id", "first_row", "num_rows", "size", "stored"))
     create(
         "_rs_text",

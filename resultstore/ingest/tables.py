@@ -25,7 +25,7 @@ from resultstore.storage.rows import fetch
 from resultstore.storage.tables import writing
 from resultstore.storage.tables.writing import TRANSACTION_BYTES, NewTable
 
-_PAUSE = 0.025  # Seconds without the lock. A waiting logger tries for it every 20 ms.
+_PAUSE = 0.035  # Seconds without the lock. A waiting logger tries for it every 20 ms.
 _TABLES_AT_ONCE = 2000
 
 
@@ -75,15 +75,17 @@ class Intake:
 
 
 def store_in_steps(database: Database, waiting: list[NewTable], timeout: float, seconds: float = math.inf) -> None:
-    """Work for about `seconds`. Tables leave `waiting` as they are done."""
+    """Work for about `seconds`, and at least one transaction. Tables leave `waiting` as they are done."""
     end = time.monotonic() + seconds
-    while waiting and time.monotonic() < end:
+    while waiting:
         with database.write(timeout) as conn:
             left = writing.store(conn, waiting[:_TABLES_AT_ONCE])
         waiting[:_TABLES_AT_ONCE] = left
         database.allow_fork()
         if waiting and database.one_transaction_for_many_trials:
             time.sleep(_PAUSE)
+        if time.monotonic() >= end:
+            return
 
 
 def store_ahead(database: Database, attachments: Iterable[Attachment], timeout: float) -> set[str]:

@@ -89,7 +89,9 @@ class Journal:
                     if self._sealed:
                         raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
                     permissions = self._make_folder(folder)
-                self._unsynced.append(put_beside_journal(attachment, folder, self.attempt, permissions))
+                path = put_beside_journal(attachment, folder, self.attempt, permissions)
+                # A table's rows are committed before its event, so the store never counts on its file.
+                self._unsynced += [path] if self.offline or attachment.kind != "table" else []
             except OSError as error:
                 self.trouble = error
             else:

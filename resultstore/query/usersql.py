@@ -80,8 +80,7 @@ def query(conn: Connection, sql: str, params: Parameters = None, take: Take | No
             _add_aggregates(conn, driver)
             with _sqlite_errors(conn), _reading_only(driver):
                 # SQLite takes a double-quoted name that it does not know for text, but never a backticked one.
-                strict = replaced(sql, "quoted", lambda name: "`" + unquoted(name).replace("`", "``") + "`")
-                if strict != sql:
+                if '"' in sql and (strict := replaced(sql, "quoted", _backticked)) != sql:
                     explained = next(names_in(sql), "").lower() == "explain"
                     cursor.execute(strict if explained else f"EXPLAIN {strict}", bound)
                 found = (take or list)(cursor.execute(sql, bound))
@@ -112,6 +111,10 @@ def _fetched(value: Any) -> Any:
     return unescape(value) if type(value) is str else value
 
 
+def _backticked(name: Token) -> str:
+    return "`" + unquoted(name).replace("`", "``") + "`"
+
+
 def _for_psycopg(sql: str, params: Mapping[str, Any] | Sequence[Any]) -> str:
     def placeholder(token: Token) -> str:
         if isinstance(params, Mapping):
@@ -123,7 +126,8 @@ def _for_psycopg(sql: str, params: Mapping[str, Any] | Sequence[Any]) -> str:
 
 def _with_median(sql: str) -> str:
     """PostgreSQL has it under another name, and a reader cannot define functions there."""
-    for token in reversed([token for token in tokens(sql) if token[0].lower() == "median"]):
+    found = tokens(sql) if "median" in sql.lower() else []
+    for token in reversed([token for token in found if token[0].lower() == "median"]):
         before, after = sql[: token.start()], sql[token.end() :].lstrip()
         if after.startswith("(") and not before.endswith("."):
             sql = f"{before}percentile_cont(0.5) WITHIN GROUP (ORDER BY {after[1:]}"

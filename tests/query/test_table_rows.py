@@ -1,8 +1,10 @@
 """Choosing, sorting, printing and exporting the rows of logged tables."""
 
+import itertools
 import json
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -105,3 +107,16 @@ def test_command_prints_and_exports_rows_as_text(filled, url, monkeypatch):
     filled.add_result("a", {"t": Table({"n": range(60)})})
     assert "The first 50 rows" in run().stdout and "first" not in run("-n", "55").stdout
     assert "compare-examples a b t COLUMN" in " ".join(cli("diff", "a", "b", "--store", url).stdout.split())
+
+
+def test_pages_of_a_long_table_are_those_of_pandas(store, logger):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": range(3000), "fine": rng.normal(size=3000), "tied": rng.integers(3, size=3000)})
+    frame["rare"] = frame["fine"].where(frame["id"] % 1000 == 7)
+    with logger() as log:
+        for start in range(0, 3000, 700):
+            log.log({"x": 1}), log.add_rows("t", frame[start : start + 700]), log.flush()
+    for column, descending, where in itertools.product(frame.columns[1:], (False, True), (None, "tied == 1", "id < 9")):
+        expected = (frame.query(where) if where else frame).sort_values(column, ascending=not descending, kind="stable")
+        found = store.table("t", where=where, order_by=column, descending=descending, limit=2, offset=3)
+        assert found["id"].tolist() == expected["id"][3:5].tolist(), (column, descending, where)

@@ -99,7 +99,7 @@ def test_rich_cells_are_contents_that_tables_share_and_deleting_frees(store, log
     assert set(store.sql("SELECT sha256 FROM contents")["sha256"]) == {one.sha256 for one in pictures[:2]}
     assert store.check() == [] and store.table("t")["i"][1].caption == "1"
     store.delete("a")
-    assert [count(store, table.name) for table in layout.EVERY_TABLE] == [0] * 6 and not count(store, "contents")
+    assert [count(store, table.name) for table in layout.EVERY_TABLE] == [0] * 7 and not count(store, "contents")
 
 
 def test_added_rows_join_their_steps_table_or_go_on_from_the_latest(store, logger):
@@ -264,7 +264,10 @@ def test_texts_are_found_in_every_stretch(store, log, monkeypatch):
 
 
 @pytest.mark.sqlite_only
-@pytest.mark.parametrize("damage", ["UPDATE _rs_sheet_row SET v0 = 9", "DELETE FROM _rs_text", "DELETE FROM _rs_table"])
+@pytest.mark.parametrize(
+    "damage",
+    ["UPDATE _rs_sheet_row SET v0 = 9", "DELETE FROM _rs_text", "DELETE FROM _rs_sheet_chunk", "DELETE FROM _rs_table"],
+)
 def test_check_finds_changed_rows(store, log, url, damage):
     log("a", [{"t": Table(numbered(range(2)))}])
     with closing(sqlite3.connect(url)) as conn, conn:

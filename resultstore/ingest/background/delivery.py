@@ -25,7 +25,6 @@ from resultstore.journal.waiting_files import waiting_files
 from resultstore.storage import versions
 
 _FILES_RETRY = 60.0
-_TABLE_SECONDS = 0.2  # Of a round, so that the process's other loggers need not wait for a large table.
 _REFUSALS = TrialExistsError, NotFoundError  # Of what a logger asks for as it opens.
 
 
@@ -139,13 +138,14 @@ class Delivery:
         self.prepared = self._has_old_tables = True
 
     def _store_tables(self, cursors: list[JournalCursor], timeout: float, hurried: bool) -> None:
+        """One transaction a round, so that the process's other loggers need not wait for a large table."""
         self.behind = [cursor for cursor in cursors if cursor.tables]
         for cursor in self.behind:
-            tables.store_in_steps(self.database, cursor.tables, timeout, _TABLE_SECONDS)
+            tables.store_in_steps(self.database, cursor.tables, timeout, seconds=0)
             self.batches += 1
         if self._has_old_tables and not hurried:
             with suppress(StoreUnavailableError):
-                self._has_old_tables = not tables.backfill(self.database, timeout, _TABLE_SECONDS)
+                self._has_old_tables = not tables.backfill(self.database, timeout, seconds=0)
 
     def _recover(self, cursors: list[JournalCursor], timeout: float) -> None:
         self.look_for_journals = False

@@ -1,7 +1,7 @@
 """A table's rows as a caller asks for them: filtered, sorted, a page at a time."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,12 @@ from resultstore.query.filters import Where
 from resultstore.query.selection import Names, Selection, as_names
 from resultstore.query.tables.finding import ALL, Step, find_tables
 from resultstore.query.tables.row_filter import RowColumns
-from resultstore.query.tables.rows import Place, TableRows
+from resultstore.query.tables.rows import Place, Span, TableRows
 from resultstore.storage.names import TABLE_PREFIX
+from resultstore.storage.tables import parts
 
 _CELLS_AT_ONCE = 20_000
+_LIKELY_SHARE, _MOST_LIKELY = 30, 20_000  # To try one row costs about as much as to scan 30.
 
 
 @dataclass(frozen=True)
@@ -92,19 +94,39 @@ class RowListing:
         selected, order = ["p.span AS _rs_span", "r.number AS _rs_number", *condition.selected], list[str]()
         direction = " DESC" if asked.descending else ""
         for number, name in enumerate(as_names(asked.order_by, "column")):
-            if not (found := columns.meanings(name)):
+            if not (meant := columns.meanings(name)):
                 raise columns.unknown(name)
-            is_text = columns.kinds(found[0]) & {filter_columns.TEXT} and not dialect.is_sqlite(self.rows.conn)
-            selected.append(f"{columns.sql(found[0])} AS _rs_order_{number}")
+            is_text = columns.kinds(meant[0]) & {filter_columns.TEXT} and not dialect.is_sqlite(self.rows.conn)
+            selected.append(f"{columns.sql(meant[0])} AS _rs_order_{number}")
             order += f"_rs_order_{number} IS NULL", f"_rs_order_{number}" + ' COLLATE "C"' * bool(is_text) + direction
         order += (name + ("" if asked.order_by else direction) for name in ("_rs_span", "_rs_number"))
-        sql = (
-            f"SELECT _rs_span, _rs_number FROM ({columns.every_row(', '.join(selected))} AND {chosen}) AS found "
-            f"WHERE {condition.sql} ORDER BY {', '.join(order)} "
-            f"LIMIT {2**62 if asked.limit is None else asked.limit} OFFSET {asked.offset}"
-        )
-        with condition.explained():
-            return iter(usersql.query(self.rows.conn, sql)[1])
+        limit = 2**62 if asked.limit is None else asked.limit
+
+        def query(spans: Iterable[tuple[int, Span]]) -> list[Any]:
+            rows = parts.rows_of(self.rows.spans_sql(spans), ", ".join(selected))
+            sql = (
+                f"SELECT _rs_span, _rs_number FROM ({rows} AND {chosen}) AS found WHERE {condition.sql} "
+                f"ORDER BY {', '.join(order)} LIMIT {limit} OFFSET {asked.offset}"
+            )
+            with condition.explained():
+                return usersql.query(self.rows.conn, sql)[1]
+
+        for first in self._likely_rows():
+            found = query((span, self.rows.spans[span].cut(number, number + 1)) for span, number in first)
+            if len(found) == asked.limit:
+                return iter(found)
+        return iter(query(enumerate(self.rows.spans)))
+
+    def _likely_rows(self) -> Iterator[list[Place]]:
+        """For a page by one column of numbers, ever more of the first rows in that order, which may well fill it."""
+        asked, names = self._asked, [self._headings.get(name) for name in as_names(self._asked.order_by, "column")]
+        if not asked.limit or len(names) != 1 or names[0] is None or self.rows.kinds[names[0]] & TEXT:
+            return
+        count = (asked.offset + asked.limit) * (4 if asked.where else 1)
+        while count * _LIKELY_SHARE <= len(self.rows) and count <= _MOST_LIKELY:
+            if first := self.rows.lowest(names[0], count, -1 if asked.descending else 1):
+                yield first
+            count *= 8
 
     def _by_dict(self, where: Mapping[str, Any]) -> str:
         columns = self._columns

@@ -69,7 +69,7 @@ class RowColumns(Columns):
             return super().texts(column)
         if TEXT not in self.kinds(column) or not self._rows.spans:
             return []
-        rows = self.every_row(f"{column.sql} AS text")
+        rows = parts.rows_of(self._rows.spans_sql(enumerate(self._rows.spans)), f"{column.sql} AS text")
         sql = f"SELECT DISTINCT text FROM ({rows}) r WHERE length(text) < {_SUGGESTED_TEXT}"
         return [cells.unescape(text) for (text,) in fetch(self._rows.conn, sql)]
 
@@ -84,9 +84,6 @@ class RowColumns(Columns):
         found = fetch(self.selection.conn, sql)
         cases = (f"WHEN {id} THEN {value if type(value) is bool else self._literal(value)}" for id, value in found)
         return f"CASE {self.trial_id} {' '.join(cases)} END"
-
-    def every_row(self, selected: str) -> str:
-        return parts.rows_of(self._rows.spans_sql(range(len(self._rows.spans))), selected)
 
     def decided(self, comparison: Comparison) -> str | None:
         """Numbers are compared with numbers and text with text, by one rule on either database."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sqlalchemy import Connection, NullPool, create_engine, select
 
 from resultstore.core.attachments import Attachment, reading_from
@@ -18,7 +19,8 @@ from resultstore.query.tables.finding import LoggedTable, Part
 from resultstore.storage.models import Base, contents
 from resultstore.storage.rows import fetch
 from resultstore.storage.series import Floats
-from resultstore.storage.tables import layout, parts, reading, writing
+from resultstore.storage.tables import chunks, layout, parts, reading, writing
+from resultstore.storage.tables.layout import Range
 
 Place = tuple[int, int]  # Of a row: the index of its span, and its number in the sheet.
 
@@ -37,6 +39,9 @@ class Span(NamedTuple):
     @property
     def numbers(self) -> range:
         return range(self.first, self.stop)
+
+    def cut(self, first: int, stop: int) -> "Span":
+        return Span(*self[:4], first, stop, self.place + first - self.first)
 
 
 class TableRows:
@@ -70,9 +75,8 @@ class TableRows:
             yield from zip(itertools.repeat(index), span.numbers[offset:])
             offset = max(offset - len(span.numbers), 0)
 
-    def spans_sql(self, indexes: Iterable[int]) -> str:
-        """A query for `parts.rows_of`, with a row for each of these spans."""
-        spans = ((index, self.spans[index]) for index in indexes)
+    def spans_sql(self, spans: Iterable[tuple[int, Span]]) -> str:
+        """A query for `parts.rows_of`, with a row for each of these spans and its index."""
         rows = ", ".join(
             f"({index}, {self.tables[table].trial_id}, {table}, {-1 if step is None else step}, {launch}, "
             f"{sheet}, {first}, {stop - first}, {place})"
@@ -103,21 +107,69 @@ class TableRows:
         """Of every row, as `layout.rows` has them."""
         return [id for span in self.spans for id in reading.ids(self.conn, span.sheet, span.numbers)]
 
-    def stored(self, name: str, part: str) -> Floats:
-        """Of every row, a column's `v` or `t`, with NaN for none. This skips making Python's values."""
-        found: list[float | None] = []
+    def text_ids(self, name: str) -> Floats:
+        """Of every row, with NaN for none."""
+        found: list[int | None] = []
         for span in self.spans:
-            if column := self.sheets[span.sheet].columns.get(name):
-                found += reading.slots(self.conn, span.sheet, column.position, span.numbers, part)
-            else:
-                found += [None] * len(span.numbers)
+            column = self.sheets[span.sheet].columns.get(name)
+            found += (
+                reading.text_ids(self.conn, span.sheet, column.position, span.numbers)
+                if column
+                else [None] * len(span.numbers)
+            )
         return np.array(found, dtype=float)
+
+    def numbers(self, name: str) -> Floats:
+        """Of every row, with NaN for none."""
+        found = np.full(len(self), np.nan)
+        for start, values in self._chunks(name):
+            found[start : start + len(values)] = values
+        return found
+
+    def lowest(self, name: str, count: int, sign: int) -> list[Place]:
+        """The rows with the lowest numbers times `sign`, in order. Of equal ones, the earlier comes first."""
+        kept, rows, bound = np.empty(0), np.empty(0, dtype=np.intp), np.nan
+        for start, values in self._chunks(name):
+            (new,) = np.nonzero(~(values * sign >= bound) & ~np.isnan(values))
+            kept, rows = np.concatenate([kept, values[new] * sign]), np.concatenate([rows, start + new])
+            if len(kept) > 2 * count:
+                order = np.argsort(kept, kind="stable")[:count]
+                kept, rows, bound = kept[order], rows[order], kept[order[-1]]
+        return self.places_of(rows[np.argsort(kept, kind="stable")[:count]])
+
+    def places_of(self, rows: NDArray[np.intp]) -> list[Place]:
+        """For rows that are counted through all spans."""
+        spans = self._starts.searchsorted(rows, "right") - 1
+        numbers = rows - self._starts[spans] + np.array([span.first for span in self.spans], dtype=np.intp)[spans]
+        return list(zip(spans.tolist(), numbers.tolist(), strict=True))
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *(len(span.numbers) for span in self.spans)])
+
+    def _chunks(self, name: str) -> Iterator[tuple[int, Floats]]:
+        """A column's numbers, some at a time, each with the row where they start."""
+        runs: list[tuple[int, Range]] = []  # Spans that follow each other in a sheet are read together.
+        for start, span in zip(self._starts.tolist(), self.spans, strict=False):
+            if runs and (runs[-1][1].sheet, runs[-1][1].stop) == (span.sheet, span.first):
+                runs[-1] = runs[-1][0], runs[-1][1]._replace(stop=span.stop)
+            else:
+                runs.append((start, Range(span.sheet, span.first, span.stop)))
+        for start, run in runs:
+            column = self.sheets[run.sheet].columns.get(name)
+            for chunk in chunks.read(self.conn, run, column.position) if column else ():
+                values = np.frombuffer(chunk.numbers[:-1], f"<{chr(chunk.numbers[-1])}").astype(float)
+                skipped = max(run.first - chunk.first_row, 0)
+                values = np.broadcast_to(values, chunk.num_rows)[skipped : run.stop - chunk.first_row]
+                yield start + chunk.first_row + skipped - run.first, values
 
     def _drop_replaced(self, by_step: bool) -> None:
         launches = defaultdict(set)
         for span in self.spans:
             launches[span.table, by_step and span.step].add(span.launch)
-        again = [at for at, span in enumerate(self.spans) if len(launches[span.table, by_step and span.step]) > 1]
+        again = [
+            (at, span) for at, span in enumerate(self.spans) if len(launches[span.table, by_step and span.step]) > 1
+        ]
         if not again:
             return
         replaced = parts.is_replaced("p.table_index, p.moment" if by_step else "p.table_index")
@@ -126,7 +178,7 @@ class TableRows:
         for index, number in fetch(self.conn, f"SELECT span, number FROM ({rows}) r WHERE replaced ORDER BY 1, 2"):
             gaps[index].append(number)
         self.spans = [
-            span._replace(first=before + 1, stop=after, place=span.place + before + 1 - span.first)
+            span.cut(before + 1, after)
             for index, span in enumerate(self.spans)
             for before, after in itertools.pairwise([span.first - 1, *gaps[index], span.stop])
             if before + 1 < after
@@ -161,15 +213,13 @@ def _given(source: bytes | Path, _: Connection) -> bytes | Path:
 
 
 def _spans(table: int, logged: Sequence[Part]) -> list[Span]:
-    spans: list[Span] = []
+    runs: list[list[Any]] = []
     place = 0
     for part in logged:
-        span = Span(
-            table, part.step, part.launch, part.sheet or 0, part.first_row, part.first_row + part.num_rows, place
-        )
-        if spans and spans[-1][:4] == span[:4] and spans[-1].stop == span.first:
-            spans[-1] = spans[-1]._replace(stop=span.stop)
+        whose = [table, part.step, part.launch, part.sheet]
+        if runs and runs[-1][:4] == whose and runs[-1][5] == part.first_row:
+            runs[-1][5] += part.num_rows
         elif part.num_rows:
-            spans.append(span)
+            runs.append([*whose, part.first_row, part.first_row + part.num_rows, place])
         place += part.num_rows
-    return spans
+    return list(map(Span._make, runs))

@@ -91,7 +91,7 @@ class Pairing:
         pairs = np.arange(len(self.of_a))
         if self.a.rows.conn is self.b.rows.conn:  # Cells that are stored alike are equal, and need not be read.
             of_a, of_b = (
-                np.array([one.rows.stored(name, part)[one.first_rows[its]] for part in "vt"])
+                np.array([one.rows.numbers(name), one.rows.text_ids(name)])[:, one.first_rows[its]]
                 for one, its in ((self.a, self.of_a), (self.b, self.of_b))
             )
             pairs = np.flatnonzero(~((of_a == of_b) | np.isnan(of_a) & np.isnan(of_b)).all(axis=0))

@@ -1,7 +1,6 @@
 """One table's score for each example, and an account of the rows that give none."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +27,7 @@ class ExampleScores:
         self.check_has(column)
         if not len(self.rows):
             raise InvalidValueError(f"There are no rows in {self.where}.")
-        scores = self.rows.stored(column, "v")
+        scores = self.rows.numbers(column)
         if self.rows.kinds[column] & TEXT:
             self._refuse_text(scores)
         self.by_place = not any(sheet.id for sheet in self.rows.sheets.values())
@@ -44,18 +43,9 @@ class ExampleScores:
         if column not in self.rows.kinds:
             raise not_found("column", column, self.rows.kinds, self.where)
 
-    @cached_property
-    def _starts(self) -> NDArray[np.int64]:
-        return np.cumsum([0, *(len(span.numbers) for span in self.rows.spans)])
-
     def places(self, examples: NDArray[np.intp]) -> list[Place]:
         """Of the first row of each of these."""
-        return self._places_of(self.first_rows[examples])
-
-    def _places_of(self, rows: NDArray[np.intp]) -> list[Place]:
-        spans = self._starts.searchsorted(rows, "right") - 1
-        numbers = rows - self._starts[spans] + np.array([span.first for span in self.rows.spans])[spans]
-        return list(zip(spans.tolist(), numbers.tolist(), strict=True))
+        return self.rows.places_of(self.first_rows[examples])
 
     def notes(self) -> Iterator[str]:
         if self.without_id:
@@ -71,7 +61,8 @@ class ExampleScores:
         has_id = np.flatnonzero(list(map(bool, self.ids)))
         codes: dict[str, int] = {}
         examples = np.array([codes.setdefault(id, len(codes)) for id in self.ids if id], dtype=np.intp)
-        steps = np.repeat([span.step or 0 for span in self.rows.spans], np.diff(self._starts))[has_id]
+        spans = self.rows.spans
+        steps = np.repeat([span.step or 0 for span in spans], [len(span.numbers) for span in spans])[has_id]
         latest = np.zeros(len(codes), dtype=steps.dtype)
         np.maximum.at(latest, examples, steps)
         rows, examples = (part[steps == latest[examples]] for part in (has_id, examples))
@@ -84,10 +75,10 @@ class ExampleScores:
             self.scores = np.bincount(examples, np.nan_to_num(scores)) / np.bincount(examples, is_scored)
 
     def _refuse_text(self, scores: Floats) -> None:
-        texts = np.where(np.isnan(scores), self.rows.stored(self.column, "t"), np.nan)
+        texts = np.where(np.isnan(scores), self.rows.text_ids(self.column), np.nan)
         # A NaN has a text too, and all of a stretch's NaNs have the same.
         distinct, rows = np.unique(texts, return_index=True)
-        found = self.rows.cells(self._places_of(rows[~np.isnan(distinct)][:1000]), [self.column])[self.column]
+        found = self.rows.cells(self.rows.places_of(rows[~np.isnan(distinct)][:1000]), [self.column])[self.column]
         if examples := [shortened(repr(value), 40) for value in found if type(value) is not float]:
             numeric = [repr(name) for name, kinds in self.rows.kinds.items() if kinds and not kinds & TEXT]
             raise InvalidValueError(

@@ -48,6 +48,15 @@ rows = Table(
     *(column for slot in range(SLOTS) for column in (Column(f"v{slot}", Double), Column(f"t{slot}", ID))),
     **CLUSTERED,
 )
+chunks = Table(
+    "_rs_sheet_chunk",
+    Base.metadata,
+    Column("sheet_id", ID, primary_key=True, autoincrement=False),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("first_row", ID, primary_key=True, autoincrement=False),
+    Column("num_rows", Integer, nullable=False),
+    Column("numbers", LargeBinary, nullable=False),
+)
 tables = Table(
     "_rs_table",
     Base.metadata,
@@ -77,7 +86,7 @@ text_contents = Table(
     Column("text_id", ID, primary_key=True, autoincrement=False),
     **CLUSTERED,
 )
-EVERY_TABLE = sheets, columns, rows, tables, texts, text_contents
+EVERY_TABLE = sheets, columns, rows, chunks, tables, texts, text_contents
 
 
 class Range(NamedTuple):

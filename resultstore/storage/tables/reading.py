@@ -2,20 +2,21 @@
 
 import hashlib
 import json
+import struct
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from resultstore.core.attachments import reading_from
-from resultstore.core.cells import from_cell, unescape
+from resultstore.core.cells import from_cell, to_cell, unescape
 from resultstore.core.rich import table_json
 from resultstore.db import dialect
 from resultstore.errors import NotFoundError
 from resultstore.storage import blobs
 from resultstore.storage.rows import fetch, id_list
+from resultstore.storage.tables import chunks
 from resultstore.storage.tables.layout import SLOTS, Range
 
 _CELLS_AT_ONCE = 10_000
@@ -42,23 +43,23 @@ def sheets(conn: Connection, ids: Collection[int]) -> dict[int, Sheet]:
 
 
 def ids(conn: Connection, sheet: int, numbers: range) -> list[str | None]:
-    """Still escaped. They come as one value, which is several times quicker than a row for each."""
+    """Still escaped."""
+    return _whole(conn, sheet, 0, numbers, "example")
+
+
+def text_ids(conn: Connection, sheet: int, position: int, numbers: range) -> list[int | None]:
+    return _whole(conn, sheet, position // SLOTS, numbers, f"t{position % SLOTS}")
+
+
+def _whole(conn: Connection, sheet: int, block: int, numbers: range, column: str) -> list[Any]:
+    """A column of text or integers comes as one value, which is several times quicker than a row for each."""
     whole = (
-        "json_group_array(example)" if dialect.is_sqlite(conn) else "CAST(json_agg(example ORDER BY number) AS text)"
+        f"json_group_array({column})"
+        if dialect.is_sqlite(conn)
+        else f"CAST(json_agg({column} ORDER BY number) AS text)"
     )
-    found: list[str | None] = json.loads(
-        fetch(conn, f"SELECT {whole} FROM ({_query(sheet, 0, numbers, 'number, example')}) r")[0][0]
-    )
-    return found
-
-
-def slots(conn: Connection, sheet: int, position: int, numbers: range, part: str) -> Iterator[float | None]:
-    """The `v` or the `t` at a position."""
-    sql = _query(sheet, position // SLOTS, numbers, f"{part}{position % SLOTS}")
-    # In small steps, as many tuples at once would keep the garbage collector busy.
-    return chain.from_iterable(
-        chain.from_iterable(dialect.stream(conn, sql, 500 if dialect.is_sqlite(conn) else 50_000))
-    )
+    ((found,),) = fetch(conn, f"SELECT {whole} FROM ({_query(sheet, block, numbers, f'number, {column}')}) r")
+    return list(json.loads(found))
 
 
 def _query(sheet: int, block: int, numbers: Sequence[int], selected: str) -> str:
@@ -93,7 +94,7 @@ def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Colle
     return found
 
 
-def json_pieces(conn: Connection, sha256: str) -> Iterator[bytes]:
+def json_pieces(conn: Connection, sha256: str, check_chunks: bool = False) -> Iterator[bytes]:
     """A table's bytes. Nothing, unless it has all its rows."""
     sql = (
         "SELECT x.sheet_id, x.first_row, x.first_row + x.num_rows, s.header FROM _rs_table x "
@@ -102,25 +103,24 @@ def json_pieces(conn: Connection, sha256: str) -> Iterator[bytes]:
     for sheet, first, stop, stored_header in fetch(conn, sql):
         yield (header := unescape(stored_header).encode())
         positions = range(len(table_json.named_in(header)[0]))
-        for numbers in in_steps(Range(sheet, first, stop), len(positions)):
+        size = max(_CELLS_AT_ONCE // (len(positions) or 1), 1)
+        for numbers in (range(start, min(start + size, stop)) for start in range(first, stop, size)):
             with reading_from(partial(_content, conn)):
                 found = cells(conn, sheet, numbers, positions)
-            yield b"," * (numbers[0] > first) + table_json.rows_json([found[at] for at in positions], len(numbers))
+            for at in positions if check_chunks else ():
+                copied = chunks.values(conn, Range(sheet, numbers.start, numbers.stop), at)
+                if copied != [to_cell(one).value if isinstance(one, int | float) else None for one in found[at]]:
+                    raise ValueError("the chunks differ")
+            yield b"," * (numbers.start > first) + table_json.rows_json([found[at] for at in positions], len(numbers))
         yield table_json.END
-
-
-def in_steps(rows: Range, width: int) -> Iterator[range]:
-    """The rows' numbers, as many at a time as take little memory."""
-    size = max(_CELLS_AT_ONCE // (width or 1), 1)
-    return (range(start, min(start + size, rows.stop)) for start in range(rows.first, rows.stop, size))
 
 
 def is_intact(conn: Connection, sha256: str) -> bool:
     found = hashlib.sha256()
     try:
-        for piece in json_pieces(conn, sha256):
+        for piece in json_pieces(conn, sha256, check_chunks=True):
             found.update(piece)
-    except (LookupError, ValueError, TypeError, NotFoundError):
+    except (LookupError, ValueError, TypeError, struct.error, NotFoundError):
         return False
     return found.hexdigest() == sha256
 

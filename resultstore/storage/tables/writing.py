@@ -21,11 +21,11 @@ from resultstore.core.text import unused_name
 from resultstore.db import dialect
 from resultstore.errors import FileChangedError, NotFoundError
 from resultstore.storage import blobs
-from resultstore.storage.tables import layout
+from resultstore.storage.tables import chunks, layout
 from resultstore.storage.tables.layout import SLOTS, STRETCH_BITS
 
 # A transaction takes about this many bytes of JSON, a cell counting as `_CELL_BYTES` more.
-TRANSACTION_BYTES, _CELL_BYTES = 4_000_000, 100
+TRANSACTION_BYTES, _CELL_BYTES = 2_500_000, 100
 
 _UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, OSError, FileChangedError, NotFoundError)
 
@@ -77,6 +77,7 @@ class _Sheet:
         self.names, id = table_json.named_in(self.header)
         self.id_position = self.names.index(id) if id in self.names else None
         self.kinds = self.kinds or [0] * len(self.names)
+        self.first_new = self.num_rows
 
 
 def whole(conn: Connection, digests: Iterable[str]) -> set[str]:
@@ -189,6 +190,12 @@ class _Work:
                 by_width.setdefault(len(packed[0]) if packed else 0, []).extend(packed)
         for width, packed in by_width.items():
             dialect.insert_rows(conn, layout.rows, packed, layout.rows.c.keys()[:width])
+        copies = (
+            chunks.of(sheet.id, position, sheet.first_new, [cell.value for cell in cells])
+            for sheet in sheets
+            for position, cells in enumerate(zip(*sheet.new_rows, strict=True))
+        )
+        dialect.insert_rows(conn, layout.chunks, list(itertools.chain.from_iterable(copies)))
         headers = [(sheet.id, escape(sheet.header.decode()), sheet.num_rows) for sheet in sheets]
         dialect.insert_rows(conn, layout.sheets, headers, replace=True)
         dialect.insert_rows(conn, layout.columns, [row for sheet in sheets for row in _columns(sheet)], replace=True)
@@ -199,7 +206,7 @@ class _Work:
         used = dict.fromkeys(
             (number >> STRETCH_BITS, cell)
             for sheet in sheets
-            for number, row in enumerate(sheet.new_rows, sheet.num_rows - len(sheet.new_rows))
+            for number, row in enumerate(sheet.new_rows, sheet.first_new)
             for cell in row
             if cell.text is not None
         )
@@ -219,9 +226,7 @@ class _Work:
 
 def _packed(sheet: _Sheet, block: int, text_ids: dict[tuple[int, Cell], int]) -> list[list[Any]]:
     packed, start = [], block * SLOTS
-    for number, example, cells in zip(
-        itertools.count(sheet.num_rows - len(sheet.new_rows)), sheet.new_ids, sheet.new_rows
-    ):
+    for number, example, cells in zip(itertools.count(sheet.first_new), sheet.new_ids, sheet.new_rows):
         row: list[Any] = [sheet.id, block, number, example, 0, 0]
         for slot, cell in enumerate(cells[start : start + SLOTS]):
             row += cell.value, None if cell.text is None else text_ids[number >> STRETCH_BITS, cell]
