@@ -257,8 +257,7 @@ def test_half_stored_rows_are_unseen_hold_no_logger_up_and_survive_a_delete(
 
 
 def test_texts_are_found_in_every_stretch(store, log, monkeypatch):
-    for module in (layout, writing):
-        monkeypatch.setattr(module, "STRETCH_BITS", 2)
+    monkeypatch.setattr(layout, "STRETCH_BITS", 2)
     log("a", [{"t": Table({"text": ["x", "y"] * 6})}])
     assert (count(store, "_rs_text"), len(store.table("t", where="text = 'y'"))) == (6, 6)
 

@@ -105,8 +105,12 @@ class RowColumns(Columns):
         numbers = [
             self._literal(cell.value) for cell in stored if cell.value is not None and cell.text in (None, "-0.0")
         ]
-        digests = [layout.digest(cell) for cell in stored if cell.text is not None]
-        keys = [layout.in_stretch(digest, stretch) for digest in digests for stretch in stretches]
+        keys = [
+            layout.digest(at, type, text, exact)
+            for _, text, type, exact in stored
+            if text is not None
+            for at in stretches
+        ]
         ids = [id for _, id in blobs.looked_up(self._rows.conn, layout.texts.c.digest, keys, layout.texts.c.id)]
         tests = [f"{number} IN ({', '.join(numbers)})"] if numbers else []
         tests += [f"{text} IN {id_list(ids)}"] if ids else []

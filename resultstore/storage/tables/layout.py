@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, Connection, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
 
-from resultstore.core.cells import BOOL, FLOAT, NUMERIC, TEXT, Cell
+from resultstore.core.cells import BOOL, FLOAT, NUMERIC, TEXT
 from resultstore.db import dialect
 from resultstore.storage.models import CLUSTERED, ID, Base
 
@@ -97,13 +97,9 @@ class Range(NamedTuple):
     stop: int
 
 
-def digest(cell: Cell) -> str:
-    content = f"{cell.type} {cell.text}".encode(errors="surrogatepass") + (cell.exact or b"")
-    return base64.b64encode(hashlib.sha256(content).digest()[:15]).decode()
-
-
-def in_stretch(digest: str, stretch: int) -> str:
-    return f"{stretch:02x}{digest}"
+def digest(stretch: int, type: str, text: str, exact: bytes | None) -> str:
+    found = hashlib.sha256(f"{type} {text}".encode(errors="surrogatepass") + (exact or b"")).digest()
+    return f"{stretch:02x}{base64.b64encode(found[:15]).decode()}"
 
 
 def slot(part: str, position: str, row: str = "r") -> str:

@@ -3,29 +3,25 @@
 import hashlib
 import io
 import itertools
-import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
-from functools import reduce
-from operator import or_
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
 from sqlalchemy import Connection, Table, func, select
 
 from resultstore.core import filecopies
-from resultstore.core.attachments import Attachment, attachments_in, table_cell
-from resultstore.core.cells import Cell, escape, to_cell, unescape
+from resultstore.core.cells import escape, unescape
 from resultstore.core.rich import table_json
-from resultstore.core.text import unused_name
 from resultstore.db import dialect
 from resultstore.errors import FileChangedError, NotFoundError
 from resultstore.storage import blobs
-from resultstore.storage.tables import chunks, layout
-from resultstore.storage.tables.layout import SLOTS, STRETCH_BITS
+from resultstore.storage.tables import layout
+from resultstore.storage.tables.packing import OpenSheet, Texts
 
 # A transaction takes about this many bytes of JSON, a cell counting as `_CELL_BYTES` more.
-TRANSACTION_BYTES, _CELL_BYTES = 2_500_000, 100
+TRANSACTION_BYTES, _CELL_BYTES = 2_000_000, 50
 
 _UNREADABLE = (ValueError, LookupError, TypeError, RecursionError, OSError, FileChangedError, NotFoundError)
 
@@ -62,22 +58,6 @@ class _Stored:
     @property
     def is_whole(self) -> bool:
         return self.stored >= self.size
-
-
-@dataclass
-class _Sheet:
-    id: int
-    header: bytes
-    num_rows: int
-    kinds: list[int]
-    new_rows: list[list[Cell]] = field(default_factory=list)
-    new_ids: list[str | None] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.names, id = table_json.named_in(self.header)
-        self.id_position = self.names.index(id) if id in self.names else None
-        self.kinds = self.kinds or [0] * len(self.names)
-        self.first_new = self.num_rows
 
 
 def whole(conn: Connection, digests: Iterable[str]) -> set[str]:
@@ -120,13 +100,13 @@ class _Work:
         self._conn, self._room = conn, TRANSACTION_BYTES
         self._tables = _stored(conn, {sha256 for one in wanted for sha256 in (one.sha256, one.after) if sha256})
         self._changed: dict[str, _Stored] = {}
-        self._contents: dict[Cell, list[Attachment]] = {}
+        self._texts = Texts()
         ids, c = {table.sheet_id for table in self._tables.values()}, layout.columns.c
         kinds: dict[int, list[int]] = {id: [] for id in ids}
         for id, _, held in sorted(blobs.looked_up(conn, c.sheet_id, ids, c.position, c.kinds)):
             kinds[id].append(held)
         self._sheets = {
-            id: _Sheet(id, unescape(header).encode(), count, kinds[id])
+            id: OpenSheet(id, unescape(header).encode(), count, kinds[id])
             for id, header, count in blobs.looked_up(conn, layout.sheets.c.id, ids, *layout.sheets.c[1:])
         }
         self._sheet_ids = _new_ids(conn, layout.sheets)
@@ -142,7 +122,7 @@ class _Work:
             table = table or self._placed(new, file)
             sheet = self._sheets[table.sheet_id]
             for rows, offset in table_json.read_rows(file, table.stored, len(sheet.names)):
-                self._append(sheet, rows)
+                sheet.append(rows, self._texts)
                 self._room -= offset - table.stored + _CELL_BYTES * len(rows) * len(sheet.names)
                 table.num_rows, table.stored = table.num_rows + len(rows), offset
                 self._tables[new.sha256] = self._changed[new.sha256] = table
@@ -161,100 +141,42 @@ class _Work:
                     return _Stored(new.sha256, sheet.id, sheet.num_rows, 0, new.size, len(header))
                 if _starts_with(file, earlier):
                     return replace(earlier, sha256=new.sha256, size=new.size, stored=earlier.size - len(table_json.END))
-        sheet = _Sheet(next(self._sheet_ids), header, 0, [])
+        sheet = OpenSheet(next(self._sheet_ids), header, 0, [])
         self._sheets[sheet.id] = sheet
         return _Stored(new.sha256, sheet.id, 0, 0, new.size, len(header))
 
-    def _append(self, sheet: _Sheet, rows: list[list[Any]]) -> None:
-        cells = [
-            [self._rich(value) if type(value) in (list, dict) else to_cell(value) for value in row] for row in rows
-        ]
-        at = sheet.id_position
-        sheet.new_ids += [None if at is None else _id_text(row[at]) for row in cells]
-        sheet.new_rows += cells
-        sheet.num_rows += len(rows)
-
-    def _rich(self, encoded: Any) -> Cell:
-        cell = to_cell(value := table_cell(encoded))
-        if '"sha256"' in (cell.text or ""):
-            self._contents[cell] = [one for one in attachments_in(value) if one.sha256]
-        return cell
-
     def insert(self) -> None:
         conn, sheets = self._conn, [self._sheets[id] for id in {table.sheet_id for table in self._changed.values()}]
-        text_ids = self._insert_texts(sheets)
-        by_width: dict[int, list[list[Any]]] = {}
-        for sheet in sheets:
-            for block in range(-(-len(sheet.names) // SLOTS)):
-                packed = _packed(sheet, block, text_ids)
-                by_width.setdefault(len(packed[0]) if packed else 0, []).extend(packed)
-        for width, packed in by_width.items():
-            dialect.insert_rows(conn, layout.rows, packed, layout.rows.c.keys()[:width])
-        copies = (
-            chunks.of(sheet.id, position, sheet.first_new, [cell.value for cell in cells])
-            for sheet in sheets
-            for position, cells in enumerate(zip(*sheet.new_rows, strict=True))
-        )
-        dialect.insert_rows(conn, layout.chunks, list(itertools.chain.from_iterable(copies)))
+        text_ids = self._insert_texts(dict.fromkeys(digest for sheet in sheets for digest in sheet.digests()))
+        by_width: defaultdict[int, list[tuple[Any, ...]]] = defaultdict(list)
+        for rows in filter(None, (rows for sheet in sheets for rows in sheet.rows(text_ids))):
+            by_width[len(rows[0])] += rows
+        for width, rows in by_width.items():
+            dialect.insert_rows(conn, layout.rows, rows, layout.rows.c.keys()[:width])
+        dialect.insert_rows(conn, layout.chunks, [chunk for sheet in sheets for chunk in sheet.chunks()])
         headers = [(sheet.id, escape(sheet.header.decode()), sheet.num_rows) for sheet in sheets]
         dialect.insert_rows(conn, layout.sheets, headers, replace=True)
-        dialect.insert_rows(conn, layout.columns, [row for sheet in sheets for row in _columns(sheet)], replace=True)
+        dialect.insert_rows(conn, layout.columns, [row for sheet in sheets for row in sheet.columns()], replace=True)
         dialect.insert_rows(conn, layout.tables, list(map(astuple, self._changed.values())), replace=True)
 
-    def _insert_texts(self, sheets: list[_Sheet]) -> dict[tuple[int, Cell], int]:
-        """The id of each text in each stretch."""
-        used = dict.fromkeys(
-            (number >> STRETCH_BITS, cell)
-            for sheet in sheets
-            for number, row in enumerate(sheet.new_rows, sheet.first_new)
-            for cell in row
-            if cell.text is not None
+    def _insert_texts(self, digests: Collection[str]) -> dict[str | None, int | None]:
+        """Returns the id for each digest, and None for none."""
+        conn, c, cells = self._conn, layout.texts.c, self._texts.cells
+        known = {digest: id for digest, id in blobs.looked_up(conn, c.digest, digests, c.id)}
+        new = dict(
+            zip((digest for digest in digests if digest not in known), _new_ids(conn, layout.texts), strict=False)
         )
-        digests = {layout.in_stretch(layout.digest(cell), stretch): (stretch, cell) for stretch, cell in used}
-        ids: dict[str, int] = dict(
-            map(tuple, blobs.looked_up(self._conn, layout.texts.c.digest, digests, layout.texts.c.id))
+        rows = [
+            (id, digest, cells[digest][0], escape(cells[digest][1]), cells[digest][2]) for digest, id in new.items()
+        ]
+        dialect.insert_rows(conn, layout.texts, rows)
+        contents = (
+            (one, new[digest]) for digest, held in self._texts.contents.items() if digest in new for one in held
         )
-        fresh = _new_ids(self._conn, layout.texts)
-        new = [(ids.setdefault(key, next(fresh)), key, cell) for key, (_, cell) in digests.items() if key not in ids]
-        rows = [(id, key, cell.type, escape(cell.text or ""), cell.exact) for id, key, cell in new]
-        dialect.insert_rows(self._conn, layout.texts, rows)
-        if rich := {(str(one.sha256), id): one for id, _, cell in new for one in self._contents.get(cell, ())}:
-            blobs.put(self._conn, {sha256: one for (sha256, _), one in rich.items()})
-            dialect.insert_rows(self._conn, layout.text_contents, list(rich))
-        return {place: ids[key] for key, place in digests.items()}
-
-
-def _packed(sheet: _Sheet, block: int, text_ids: dict[tuple[int, Cell], int]) -> list[list[Any]]:
-    packed, start = [], block * SLOTS
-    for number, example, cells in zip(itertools.count(sheet.first_new), sheet.new_ids, sheet.new_rows):
-        row: list[Any] = [sheet.id, block, number, example, 0, 0]
-        for slot, cell in enumerate(cells[start : start + SLOTS]):
-            row += cell.value, None if cell.text is None else text_ids[number >> STRETCH_BITS, cell]
-            if cell.type == "int":
-                row[4] |= 1 << slot
-            elif cell.type == "bool":
-                row[5] |= 1 << slot
-        packed.append(row)
-    return packed
-
-
-def _columns(sheet: _Sheet) -> list[tuple[int, int, str, int]]:
-    taken: set[str] = set()
-    rows = []
-    for position, (name, kinds) in enumerate(zip(sheet.names, sheet.kinds, strict=True)):
-        taken.add(name := unused_name(name, taken.__contains__))
-        unlike = {(cell.type, cell.text is None): cell for cell in (row[position] for row in sheet.new_rows)}
-        rows.append((sheet.id, position, escape(name), reduce(or_, (cell.kind for cell in unlike.values()), kinds)))
-    return rows
-
-
-def _id_text(cell: Cell) -> str:
-    """7, 7.0 and "7" are one id, as a DataFrame or a file may turn one into another."""
-    if cell.type == "none" or (cell.type, cell.text) == ("float", "NaN"):
-        return ""
-    if cell.text is not None or cell.value is None:
-        return escape(cell.text or "")
-    return str(int(cell.value)) if cell.value.is_integer() else json.dumps(cell.value)
+        if rich := {(str(one.sha256), id): one for one, id in contents}:
+            blobs.put(conn, {sha256: one for (sha256, _), one in rich.items()})
+            dialect.insert_rows(conn, layout.text_contents, list(rich))
+        return dict([(None, None), *known.items(), *new.items()])
 
 
 def _starts_with(file: IO[bytes], earlier: _Stored) -> bool:
