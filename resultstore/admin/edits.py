@@ -26,6 +26,7 @@ from resultstore.journal import events
 from resultstore.journal.secrets import masked_event
 from resultstore.query.selection import Names, find_trial
 from resultstore.storage import models
+from resultstore.storage.tables import writing
 
 
 class Editor:
@@ -95,11 +96,12 @@ def add_result(database: Database, trial: str, experiment: Names, result: object
         if attachment.is_large and isinstance(source := attachment.source(), Path)
     }
     late = events.Result(events.now(), None if step is None else values.checked_step(step), flat)
-    if large:
+    long = [one for one in attachments_in(flat) if one.kind == "table" and (one.size or 0) > writing.TRANSACTION_BYTES]
+    if large or long:
         with database.read() as conn:
             find_trial(conn, trial, experiment)  # Raises before anything is copied.
-        for sha256 in tables.store_ahead(database, attachments_in(flat), store_timeout()):
-            large.pop(sha256, None)
+        as_rows = tables.store_ahead(database, long, store_timeout())
+        large = {sha256: source for sha256, source in large.items() if sha256 not in as_rows}
         large_files.copy_in(database, large)
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)

@@ -88,11 +88,10 @@ def store_in_steps(database: Database, waiting: list[NewTable], timeout: float, 
             return
 
 
-def store_ahead(database: Database, attachments: Iterable[Attachment], timeout: float) -> set[str]:
+def store_ahead(database: Database, tables: Iterable[Attachment], timeout: float) -> set[str]:
     """For a caller with a transaction of its own. Returns the SHA-256 of the tables that have their rows."""
     with database.read() as conn:
-        tables = [one for one in attachments if one.kind == "table" and has_format_0003(conn)]
-    wanted = [_new_table(database.location, table, None, False) for table in tables]
+        wanted = [_new_table(database.location, table, None, False) for table in tables if has_format_0003(conn)]
     store_in_steps(database, list(wanted), timeout)
     return {table.sha256 for table in wanted if not table.is_unreadable}
 

@@ -169,6 +169,13 @@ def test_rows_are_paired_by_place_where_only_the_answers_differ_and_few_rows_cla
     assert "one example allows no test" in versus({"s": [0.5]}, {"s": [2]}).verdict
 
 
+def test_rows_are_never_those_of_tables_that_came_later(versus):
+    found = versus({"s": [0, 1]}, {"s": [1, 1]})
+    versus({"s": [2, 3]}, {"s": [4, 5]})
+    with pytest.raises(NotFoundError, match="deleted since"):
+        _ = found.rows
+
+
 def test_checkpoints_of_one_trial_are_compared_and_never_averaged(store, logger, url):
     with logger() as log:
         for step in (1, 2):

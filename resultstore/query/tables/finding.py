@@ -2,8 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection
 
 from resultstore.core.cells import unescape
 from resultstore.core.values import checked_step
@@ -11,8 +13,10 @@ from resultstore.core.wording import listed
 from resultstore.db import dialect
 from resultstore.errors import InvalidValueError, NotFoundError, not_found
 from resultstore.query.selection import Selection, as_names
+from resultstore.storage import blobs
+from resultstore.storage.models import attachments, has_format_0003
 from resultstore.storage.rows import fetch
-from resultstore.storage.tables import parts
+from resultstore.storage.tables import layout, parts
 
 ALL = "all"
 
@@ -41,6 +45,12 @@ class LoggedTable(NamedTuple):
     @property
     def step(self) -> int | None:
         return self.parts[-1].step
+
+    def with_rows(self, ranges: Mapping[str, Sequence[Any]]) -> "LoggedTable":
+        """`ranges` has each part's sheet, first row and number of rows, by its SHA-256."""
+        return self._replace(
+            parts=[Part._make((*part[:-3], *ranges.get(part.sha256, (None, 0, 0)))) for part in self.parts]
+        )
 
 
 def table_keys(selection: Selection) -> list[str]:
@@ -93,6 +103,16 @@ def find_tables(selection: Selection, pattern: str, step: Step) -> list[LoggedTa
     steps = sorted({part.step for own in every for table in own for part in table.parts if part.step is not None})
     known = f"Its steps are {listed(list(map(str, steps)), 10)}." if steps else "It was logged with no step."
     raise NotFoundError(f"No chosen trial has the table {pattern!r} at step {step}. {known}")
+
+
+def found_again(conn: Connection, table: LoggedTable) -> LoggedTable:
+    """A table of an earlier snapshot. Its parts are known by their SHA-256, and may lie elsewhere by now."""
+    digests, c = {part.sha256 for part in table.parts}, layout.tables.c
+    if len({sha256 for (sha256,) in blobs.looked_up(conn, attachments.c.sha256, digests)}) < len(digests):
+        raise NotFoundError(f"The table {table.key!r} of trial {table.trial!r} has been deleted since.")
+    columns = c.size, c.stored, c.sheet_id, c.first_row, c.num_rows
+    stored = blobs.looked_up(conn, c.sha256, digests, *columns) if has_format_0003(conn) else ()
+    return table.with_rows({sha256: rows for sha256, size, done, *rows in stored if done == size})
 
 
 def up_to(tables: list[LoggedTable], step: int | None) -> LoggedTable | None:

@@ -201,10 +201,7 @@ class TableRows:
                 raise CorruptStoreError(f"The table {table.key!r} of trial {table.trial!r} cannot be read as rows.")
         sql = "SELECT sha256, sheet_id, first_row, num_rows FROM _rs_table"
         ranges = {sha256: rest for sha256, *rest in fetch(self.conn, sql)}
-        self.tables = [
-            table._replace(parts=[Part(*part[:-3], *ranges[part.sha256]) for part in table.parts])
-            for table in self.tables
-        ]
+        self.tables = [table.with_rows(ranges) for table in self.tables]
         self._contents = {sha256: data for sha256, data in self.conn.execute(select(contents))}
 
 

@@ -16,7 +16,7 @@ from resultstore.errors import InvalidValueError
 from resultstore.query.diff import Named, find_named
 from resultstore.query.equality import identity
 from resultstore.query.selection import Names, as_names, selection_of
-from resultstore.query.tables.finding import LoggedTable, find_tables
+from resultstore.query.tables.finding import LoggedTable, find_tables, found_again
 from resultstore.query.trials import Columns, trial_rows
 from resultstore.scoring.examples.pairing import Pairing, is_same
 from resultstore.scoring.examples.scores import ExampleScores
@@ -125,7 +125,7 @@ def number_text(value: float, test: Paired) -> str:
 
 def differing_rows(conn: Connection, outcome: Outcome) -> Columns:
     """The largest differences first. A column in which these rows all agree is there once."""
-    pairing = _pairing(conn, outcome.tables, outcome.column, outcome.names)
+    pairing = _pairing(conn, [found_again(conn, table) for table in outcome.tables], outcome.column, outcome.names)
     a, b = pairing.a, pairing.b
     scores = a.scores[pairing.of_a], b.scores[pairing.of_b]
     changes = np.nan_to_num(differences(*scores))
