@@ -96,7 +96,6 @@ def add_rows_of_tables() -> None:
         "_rs_sheet_column",
         filled(ID, "sheet_id") + filled(sa.Integer(), "position"),
         *filled(sa.Text(), "name"),
-        *filled(sa.Integer(), "kinds"),
     )
     create(
         "_rs_sheet_row",
@@ -112,7 +111,13 @@ def add_rows_of_tables() -> None:
         *filled(sa.LargeBinary(), "numbers"),
         clustered=False,
     )
-    create("_rs_table", filled(sa.Text(), "sha256"), *filled(ID, "sheet_id", "first_row", "num_rows", "size", "stored"))
+    create(
+        "_rs_table",
+        filled(sa.Text(), "sha256"),
+        *filled(ID, "sheet_id", "first_row", "num_rows"),
+        *filled(sa.Text(), "kinds"),
+        *filled(ID, "size", "stored"),
+    )
     create(
         "_rs_text",
         filled(ID, "id"),

@@ -109,6 +109,6 @@ def compare_examples(
 
 
 def _layout(frame: pd.DataFrame, names: list[str], asked: list[str]) -> Layout:
-    """Scores come before long text, which would leave them no room."""
-    numbers = list(frame.select_dtypes(["number", "bool"]).columns)
-    return Layout(names, asked, [numbers, [name for name in frame.columns if name not in numbers]])
+    """Scores come before long text, which would leave them no room, and columns such as `doc/title` come last."""
+    numbers = frame.select_dtypes(["number", "bool"]).columns
+    return Layout(names, asked, [sorted(frame.columns, key=lambda name: ("/" in name, name not in numbers))])

@@ -21,6 +21,7 @@ from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Edit, Experiment, Opening, Trial
+from resultstore.storage.tables.writing import NewTable
 from resultstore.storage.writing.supersession import count_results
 
 _CACHED = 256
@@ -75,6 +76,7 @@ class Applier:
 
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.table_transactions = 0
         self._keys: defaultdict[str, KeyTable] = defaultdict(KeyTable)
         self._summaries: defaultdict[int, SummaryCache] = defaultdict(SummaryCache)
         self._sealer = Sealer()  # Survives `forget`: it checks each chunk builder against the store.
@@ -103,8 +105,13 @@ class Applier:
             except tables.TablesFirst as first:
                 if not patient:
                     raise
-                tables.store_in_steps(self.database, first.tables, timeout)
+                while first.tables:
+                    self.store_some_rows(first.tables, timeout)
         return outcomes
+
+    def store_some_rows(self, waiting: list[NewTable], timeout: float) -> None:
+        tables.store_in_steps(self.database, waiting, timeout, seconds=0)
+        self.table_transactions += 1
 
     def apply_what_can_be(
         self, batch: Batch, timeout: float, reject: Callable[[Numbered, Exception], None]

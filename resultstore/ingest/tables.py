@@ -42,12 +42,12 @@ class Intake:
 
     def __init__(self, location: Location) -> None:
         self._location, self._defers = location, False
-        self._deferred: list[NewTable] = []
+        self._unreadable: set[str] = set()
 
     @contextmanager
     def deferring(self) -> Iterator[None]:
         """Meanwhile large tables raise `TablesFirst`."""
-        self._defers, self._deferred = True, [table for table in self._deferred if table.is_unreadable is not False]
+        self._defers = True
         try:
             yield
         finally:
@@ -60,16 +60,15 @@ class Intake:
             return set()
         blobs.lock(conn, shared=True)
         digests = {str(link.attachment.sha256) for link in links}
-        done = writing.whole(conn, digests) | {table.sha256 for table in self._deferred if table.is_unreadable}
+        done = writing.whole(conn, digests) | self._unreadable
         latest, wanted = {key: _latest(conn, trial_id, key) for key in {link.key for link in links}}, []
         for link in links:
             table = _new_table(self._location, link.attachment, latest[link.key], link.seq is None)
-            latest[link.key] = table.sha256
+            latest[link.key], table.unreadable = table.sha256, self._unreadable
             wanted += [] if table.sha256 in done else [table]
         if not self._defers:
             writing.store_all(conn, wanted)
         elif sum(table.size for table in wanted) > TRANSACTION_BYTES or writing.store(conn, wanted):
-            self._deferred += wanted
             raise TablesFirst(wanted)
         return writing.whole(conn, digests)
 
@@ -78,6 +77,9 @@ def store_in_steps(database: Database, waiting: list[NewTable], timeout: float, 
     """Work for about `seconds`, and at least one transaction. Tables leave `waiting` as they are done."""
     end = time.monotonic() + seconds
     while waiting:
+        if waiting[0].size > TRANSACTION_BYTES:
+            with database.read() as conn:
+                waiting[0].read_ahead(conn)
         with database.write(timeout) as conn:
             left = writing.store(conn, waiting[:_TABLES_AT_ONCE])
         waiting[:_TABLES_AT_ONCE] = left
@@ -93,7 +95,7 @@ def store_ahead(database: Database, tables: Iterable[Attachment], timeout: float
     with database.read() as conn:
         wanted = [_new_table(database.location, table, None, False) for table in tables if has_format_0003(conn)]
     store_in_steps(database, list(wanted), timeout)
-    return {table.sha256 for table in wanted if not table.is_unreadable}
+    return {table.sha256 for table in wanted if not table.unreadable}
 
 
 def backfill(database: Database, timeout: float, seconds: float = math.inf) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ class Journal:
         self.dropped = 0
         self.has_files = False  # Whether this attempt's large files may be waiting beside the journal.
         self.replaced: list[str] = []  # The SHA-256 of each attachment that a later attachment replaces.
+        self.tables = Counter[str]()  # By SHA-256, how many records count on a large table's file.
         self._unsynced: list[Path] = []
         self._location, self._folders = location, location.journal_folders
         self._folder = 0
@@ -89,6 +91,7 @@ class Journal:
                     if self._sealed:
                         raise LoggerClosedError("The logger was closed during this call, which stored nothing.")
                     permissions = self._make_folder(folder)
+                    self.tables.update([str(attachment.sha256)] if attachment.kind == "table" else [])
                 path = put_beside_journal(attachment, folder, self.attempt, permissions)
                 # A table's rows are committed before its event, so the store never counts on its file.
                 self._unsynced += [path] if self.offline or attachment.kind != "table" else []
@@ -121,7 +124,7 @@ class Journal:
         current = self._current
         lost = not current.is_on_disk()
         # Not during a backlog: an open file outlives the deletion of its folder, and descriptors are few.
-        large = len(self.segments) == 1 and not self.offline and current.size() >= SEGMENT_BYTES
+        large = len(self.segments) == 1 and not self.offline and (current.size() >= SEGMENT_BYTES or bool(self.tables))
         # A signal handler may have interrupted an append, and be waiting for this thread.
         if (lost or large) and self.appending.acquire(timeout=0.1):
             try:
@@ -137,7 +140,12 @@ class Journal:
                 self.segments[index] = self._copied_to_disk(segment)
 
     def reclaim_oldest(self, damaged: bool) -> None:
-        self.segments.pop(0).discard(damaged)
+        oldest = self.segments.pop(0)
+        if self.tables:
+            data = oldest.read(0, oldest.size())
+            with self.appending:
+                self.tables -= Counter({sha256: data.count(sha256.encode()) for sha256 in self.tables})
+        oldest.discard(damaged)
 
     def touch(self) -> None:
         with suppress(OSError):
@@ -156,6 +164,7 @@ class Journal:
                 segment.discard(damaged)
             elif isinstance(segment, FileSegment):
                 segment.close()
+        self.tables.clear()
         for lock in self._locks.values():
             lock.release()
             with suppress(OSError):

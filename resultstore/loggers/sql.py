@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from resultstore.core import redirection, values
+from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
 from resultstore.core.rich.table import as_more_rows, rows_to_add
@@ -73,6 +74,7 @@ class SQLLogger(Logger):
     _watch: ConfigWatch | None = None
     _given_config: Any = None
     _closed = False
+    _id_columns: Mapping[str, object] = {}
     _stated: Mapping[str, Any] = {}  # Fields of its `Started` that no argument gives.
 
     def __init__(
@@ -237,11 +239,13 @@ class SQLLogger(Logger):
             key: The table's name.
             rows: What `Table` takes, a `Table`, or one row as a dict.
             step: Add to this step's table. Default: add to the key's latest table, at the latest step.
-            columns, id: As for `Table`.
+            columns, id: As for `Table`. This logger's later rows for the key keep that `id`.
         """
         live, key = self._open(), values.checked_name(key, "table")
         step = None if step is None else values.checked_step(step)
-        if table := rows_to_add(rows, columns, id):
+        known_id = None if isinstance(rows, Attachment) else self._id_columns.get(key)
+        if table := rows_to_add(rows, columns, known_id if id is None else id):
+            self._id_columns = self._id_columns if id is None else {**self._id_columns, key: id}
             table = as_more_rows(table) if step is None else table
             live.append(frame((_ATTACHED, time.time_ns() // 1000, key, table, step), live.keep))
 

@@ -135,6 +135,10 @@ class Columns:
     def sql(self, column: Column) -> str:
         return column.sql
 
+    def truth(self, column: Column) -> str:
+        """For a column that stands alone as a condition."""
+        return self.sql(column)
+
     def values(self, column: Column) -> dict[int, Any]:
         """By trial id, each value as it was logged, so that it is compared by one rule on either database."""
         if column.path not in self._values:

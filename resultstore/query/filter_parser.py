@@ -18,6 +18,7 @@ KEYWORDS |= {"TRUE": "v", "FALSE": "v", "SELECT": "S", "WITH": "S", "AS": ":", "
 KEYWORDS |= dict.fromkeys(("IS", "NULL", "LIKE", "ILIKE", "GLOB", "ESCAPE", "CASE", "ELSE", "DISTINCT", "FROM"), "?")
 KEYWORDS |= {sign: sign for sign in "(),"}
 _COMPARISON = re.compile(r"(?:^|(?<=[(AO]))N*(?P<whole>nsv|vsn|nN?I\(v(?:,v)*\)|nN?BvAv)(?=$|[)AO])")
+_LONE = re.compile(r"B[^A]*A.|(?:^|(?<=[AON])|(?<=\()(?=n[AO]))(?P<lone>n)(?=$|[)AO])")  # Not the end of a BETWEEN.
 _MIRRORED = {"=": "=", "==": "=", "!=": "=", "<>": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _BARE_VALUE = re.compile(r"""[^\s,()'"]+""")
 _LONGEST_NAME = 40  # In tokens.
@@ -97,6 +98,12 @@ def comparisons_in(terms: Sequence[Term]) -> Iterator[Comparison]:
         values = [term.meaning for term in own if term.letter == "v"]
         negated = "N" in shape or written in ("!=", "<>")
         yield Comparison(own[0].start, own[-1].end, own[shape.index("n")].meaning, sign, values, negated)
+
+
+def lone_columns(terms: Sequence[Term]) -> Iterator[Term]:
+    """Those that are a whole condition, as in `not correct`."""
+    letters = "".join("?" if term.letter == "O" and term.meaning == "THEN" else term.letter for term in terms)
+    return (terms[match.start("lone")] for match in _LONE.finditer(letters) if match["lone"])
 
 
 def _term(tokens: list[Token], at: int, columns: Columns) -> Term:

@@ -30,7 +30,7 @@ from resultstore.query.filter_columns import (
     is_among,
     kind_of,
 )
-from resultstore.query.filter_parser import AmbiguousName, Comparison, comparisons_in, terms_of
+from resultstore.query.filter_parser import AmbiguousName, Comparison, comparisons_in, lone_columns, terms_of
 from resultstore.query.selection import Names, Selection, as_names, find_experiments, find_trial, selection_of
 from resultstore.storage.names import ARCHIVED, RESULT_PREFIX, TABLE_PREFIX, TRIAL_COLUMNS, fits, folded
 from resultstore.storage.rows import id_list
@@ -217,6 +217,7 @@ class Condition:
     def __init__(self, columns: Columns, text: str, decide: Callable[[Comparison], str | None]) -> None:
         self._columns, self._text, self.terms = columns, text, terms_of(text, columns)
         outcomes = {one.start: (one.end, sql) for one in comparisons_in(self.terms) if (sql := decide(one))}
+        alone = {term.start for term in lone_columns(self.terms)}
         self._paths: dict[str, str] = {}  # By their aliases.
         sql, done, aliases = "", 0, dict[str, str]()
 
@@ -229,7 +230,9 @@ class Condition:
             if start in outcomes:
                 end, written = outcomes[start][0], alias(outcomes[start][1])
             elif letter == "n":
-                self._paths[written := alias(columns.sql(meaning))] = meaning.path
+                self._paths[written := alias((columns.truth if start in alone else columns.sql)(meaning))] = (
+                    meaning.path
+                )
             elif letter == "f":
                 written = alias(is_among(columns.trial_id, columns.search(meaning)))
             elif letter == "v" and type(meaning) is str:

@@ -76,6 +76,8 @@ def query(conn: Connection, sql: str, params: Parameters = None, take: Take | No
     )
     driver: Any = conn.connection.driver_connection
     with closing(driver.cursor()) as cursor:
+        if not dialect.is_sqlite(conn):
+            cursor.execute("SET LOCAL jit = off")  # To compile the views' long expressions can take ten seconds.
         if dialect.is_sqlite(conn):
             _add_aggregates(conn, driver)
             with _sqlite_errors(conn), _reading_only(driver):

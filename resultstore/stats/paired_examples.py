@@ -14,6 +14,7 @@ from resultstore.storage.series import Floats
 
 POWER = 0.8
 MCNEMAR, STUDENT, CLUSTERED = "McNemar's exact test", "paired t-test", "paired t-test with clustered errors"
+SIGN = "sign test"
 
 # McNemar's test needs 6 examples that all go one way, and has them four times in five where this many are expected.
 _FEWEST_DISCORDANT = 8
@@ -33,13 +34,25 @@ class Paired(NamedTuple):
     test: str
 
 
+def is_binary(scores: Floats) -> bool:
+    return bool(((scores == 0) | (scores == 1)).all())
+
+
+def share_interval(scores: Floats) -> tuple[float, float]:
+    """Wilson's 95% interval, for scores of 0 and 1."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(scores.sum()), len(scores)).proportion_ci(1 - ALPHA, "wilson")
+    return low, high
+
+
 def stderr(scores: Floats, clusters: Clusters = None) -> float:
     """Of the mean. Clusters get the small-sample correction that statsmodels and Stata make."""
-    deviations = scores - scores.mean() if np.ptp(scores) else np.zeros(len(scores))
+    deviations = differences(scores, np.full(len(scores), scores.mean()))
     sums = deviations if clusters is None else np.bincount(clusters, deviations)
     if len(sums) < 2:
         return math.nan
-    return float(np.linalg.norm(sums)) * math.sqrt(len(sums) / (len(sums) - 1)) / len(scores)
+    return float(np.hypot.reduce(sums)) * math.sqrt(len(sums) / (len(sums) - 1)) / len(scores)
 
 
 def paired(a: Floats, b: Floats, clusters: Clusters = None) -> Paired:
@@ -47,12 +60,13 @@ def paired(a: Floats, b: Floats, clusters: Clusters = None) -> Paired:
 
     changes = differences(a, b)
     mean, error = float(changes.mean()), stderr(changes, clusters)
-    if clusters is None and all(((scores == 0) | (scores == 1)).all() for scores in (a, b)):
+    if clusters is None and is_binary(a) and is_binary(b):
         return _mcnemar(int((changes > 0).sum()), int((changes < 0).sum()), len(changes), error)
     freedom = len(changes) - 1 if clusters is None else int(clusters.max())
     critical, powerful = stdtrit(freedom, [1 - ALPHA / 2, POWER]).tolist()
-    p = float(2 * stdtr(freedom, -abs(mean / error))) if error else float(mean == 0)
-    test, margin = STUDENT if clusters is None else CLUSTERED, critical * error
+    # Differences that are all alike have no t. They get the sign test.
+    p = float(2 * stdtr(freedom, -abs(mean / error))) if error else 0.5**freedom if mean else 1.0
+    test, margin = SIGN if mean and not error else STUDENT if clusters is None else CLUSTERED, critical * error
     return Paired(mean, error, mean - margin, mean + margin, p, (critical + powerful) * error, test)
 
 

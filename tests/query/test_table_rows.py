@@ -40,6 +40,8 @@ def test_filter_names_the_tables_columns_and_the_trials(filled):
         ("model = base and score between -2 and 0.5", [0, 2]),
         ("trial like 'b%' or score is null", [1, 10]),
         ("not archived and lr * 2 > 1", [10]),
+        ("not c0 or (c3 and c4)", [10]),
+        ("c1 between -1 and c2", [10]),
         ("answer = 7", [1]),
         ("answer = '7' or abs(score) = 2", [0, 2]),
         ("step = 2 or table/step = 72 or row = 3", [2, 3, 10]),

@@ -166,6 +166,8 @@ def test_rows_are_paired_by_place_where_only_the_answers_differ_and_few_rows_cla
     assert (
         (same.p, len(same.rows)) == (1, 0) and same.ci_low < 0 < same.ci_high and "the same s on each" in same.verdict
     )
+    assert "sign test, p = 0.5" in versus({"s": [0.3, 0.7]}, {"s": [0.2, 0.6]}).verdict
+    assert versus({"s": [1e-170, 3e-170]}, {"s": [2e-170, 1e-170]}).p > 0.5
     assert "one example allows no test" in versus({"s": [0.5]}, {"s": [2]}).verdict
 
 
@@ -246,8 +248,38 @@ def test_compare_of_tables_chooses_steps_and_averages_seeds_but_never_configs(st
     with pytest.raises(InvalidValueError, match="differ in 'seed'"):
         compare()
     found = compare(over="seed")
-    assert found.cells["mean"].tolist() == [3.5, 3.5] and "(3/4)" in str(found) and "only a0 has them" in str(found)
+    assert (
+        found.cells["mean"].tolist() == [3.5, 3.5]
+        and "(3/4)" in str(found)
+        and "only the 3 of 4 examples" in str(found)
+    )
     assert compare(over="seed", max_step=1).cells["mean"][0] == 1.5
     assert compare(over="seed", select=("val", "max"), scope="best").cells["mean"][0] == 2.5
     with pytest.raises(InvalidValueError, match="leave out `across`"):
         compare(across="seed")
+
+
+def test_compare_of_tables_ranks_on_shared_examples_and_names_a_lacking_seed(store, log):
+    full, part = (
+        Table({"id": range(200), "c": [1] * 100 + [0] * 100}),
+        Table({"id": range(100), "c": [1] * 70 + [0] * 30}),
+    )
+    for model, seed in ((model, seed) for model in ("full", "part") for seed in (0, 1)):
+        tables = {"s/x": full if model == "full" else part} | ({} if (model, seed) == ("part", 1) else {"s/y": part})
+        log(f"{model}{seed}", [tables], {"model": model, "seed": seed})
+    found = store.compare("c", "max", by="model", over="seed", table="s/*")
+    assert (
+        "x: full has the best mean, and beats part." in found.verdict
+        and "Fewer than 2 seeds: part on y (1)." in found.notes
+    )
+    best = found.cells.iloc[0]
+    assert (best["mean"], best["n"], best["missing"]) == (1, 100, 100)
+    assert (best["ci_low"], best["ci_high"]) == pytest.approx(sm.stats.proportion_confint(100, 100, method="wilson"))
+
+
+def test_a_table_of_two_launches_or_of_one_batch_says_so(store, logger):
+    for trial, ids, step in ("a", range(9), None), ("a", range(2), None), ("b", range(5), 1), ("b", range(5, 9), 2):
+        with logger(trial) as log:
+            log.add_rows("t", {"id": ids, "s": 1}, step)
+    verdict = store.compare_examples("a", "b", "t", "s").verdict
+    assert "a later one replaced 2 of them" in verdict and "Only step 2 of b counts" in verdict

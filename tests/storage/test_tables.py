@@ -21,7 +21,7 @@ from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.ingest import tables as intake
 from resultstore.integrations import wandb
 from resultstore.storage.tables import layout, writing
-from tests.support import cli, crash, exact, run_forked, run_python
+from tests.support import cli, crash, exact, run_forked, run_python, wait_until
 
 ODD = [
     *(0, -1, 2**53 + 1, -(10**30), 0.5, 1.0, -0.0, 1e-7, 1e22, math.nan, math.inf, True, False, None),
@@ -292,7 +292,7 @@ def test_wide_view_has_each_column_whatever_its_place_type_or_name(store, log, u
     log("a", [{"s/x": Table({"id": [1], "ok": [True], "step": [7], "mixed": [2], **many, 'q"': ["it's"]})}])
     log("b", [{"s/x": Table({"OK": [0.5], "mixed": ["two"], "ok": [False], "c16": [-1], "id": ["1"]})}])
     assert "s/x_table" in cli("views", "--table", "s/*", "--store", url).stdout
-    found = store.sql('SELECT trial, id, "table/step", mixed, c16, "q""" FROM "s/x_table" ORDER BY trial')
+    found = store.sql('SELECT trial, id, "table/step", CAST(mixed AS text), c16, "q""" FROM "s/x_table" ORDER BY trial')
     assert found.fillna({"table/step": 0, 'q"': ""}).values.tolist() == [
         ["a", "1", 7, "2", 16, "it's"],
         ["b", "1", 0, "two", -1, ""],
@@ -374,3 +374,41 @@ def test_an_earlier_releases_tables_are_read_at_once_and_become_rows(url, previo
         # That release knows nothing of the images in rows, and must not delete them as unused.
         run_python("from resultstore import Store; Store(sys.argv[1]).delete('later')", url, env=previous_release)
         assert store.table("t", "new")["i"][0].load().getpixel((0, 0)) == 9
+
+
+def test_a_large_tables_file_stays_until_its_own_event_is_stored(store, log, logger, small_limits, monkeypatch):
+    table, store_some, is_stuck = Table(numbered(range(1500))), writing.store, [True]
+    log("a", [{"t": table}])
+    monkeypatch.setattr(writing, "store", lambda conn, wanted: list(wanted) if is_stuck else store_some(conn, wanted))
+    late, other = logger("b"), logger("other")
+    try:
+        late.log({"first": Table(numbered(range(2000, 4000)))}), late.log({"t": table})
+        other.flush(), other.flush(), store.delete("a")
+    finally:
+        is_stuck.clear()
+    late.flush()
+    wait_until(lambda: not list(Path().rglob("*.file")))
+    assert len(store.table("t")) == 1500 and store.check() == []
+
+
+def test_a_columns_type_is_that_of_the_chosen_tables_alone(store, logger):
+    with logger() as log:
+        log.add_rows("t", {"v": [9, 10, 100, 2]}, 1), log.add_rows("t", {"v": ["n/a", 10, 0.1 + 0.2, "10"]}, 2)
+    assert store.table("t", step=1, order_by="v")["v"].tolist() == [2, 9, 10, 100]
+    assert store.table("t", order_by="v")["v"].tolist() == [0.1 + 0.2, 10, "10", "n/a"]
+    store.export("t.parquet", table="t", step=1)
+    assert pd.read_parquet("t.parquet")["v"].dtype == int
+
+
+def test_added_rows_keep_their_id_column_and_spread_single_values(store, logger):
+    with logger() as log:
+        log.add_rows("t", {"q": [10, 11], "id": [0, 1], "model": "x"}, id="q")
+        log.add_rows("e", {"id": 1}), log.add_rows("e", [{}]), log.add_rows("e", {"id": 2})
+        log.add_rows("u", {"q": 12, "v": [1, 2]}, id="q"), log.add_rows("u", {"q": 13, "v": []})
+        with pytest.raises(InvalidValueError, match="has its columns and its id already"):
+            log.add_rows("t", Table({"q": [1]}), id="q")
+    assert store.table("u", where="id = 13")["q"].tolist() == [13] == store.table("u", where={"id": "13"})["q"].tolist()
+    assert store.table("e", where="row > 0")["id"].isna().tolist() == [True, False]
+    store.create_table_views("t")
+    found = store.sql("SELECT id, \"table/id\", model FROM t_table WHERE id IN ('10', '11') ORDER BY id")
+    assert found.values.tolist() == [["10", 0, "x"], ["11", 1, "x"]]

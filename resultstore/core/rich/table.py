@@ -66,9 +66,15 @@ def as_more_rows(table: Attachment) -> Attachment:
 def rows_to_add(rows: Any, columns: Iterable[object] | None, id: object) -> Attachment | None:
     """What `add_rows` is given, as a table. None for no rows."""
     if isinstance(rows, Attachment) and rows.kind == "table":
+        if columns is not None or id is not None:
+            raise InvalidValueError("A Table has its columns and its id already. Give them to Table(...) instead.")
         return rows
     if isinstance(rows, Mapping) and not all(map(_is_list, rows.values())):
-        rows = [rows]
+        ids: Any = rows.get(table_json.ID if id is None else id)
+        if _is_list(ids):  # One value then stands for every row.
+            rows = {name: cells if _is_list(cells) else [cells] * len(ids) for name, cells in rows.items()}
+        else:
+            rows = [rows]
     elif isinstance(rows, Iterator):
         rows = _listed(rows, "rows")
     return None if type(rows) in (list, tuple, dict) and not rows else Table(rows, columns, id=id)

@@ -34,12 +34,17 @@ class Delivery:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.outage_warnings = OutageWarnings(database)
-        self.batches = 0
+        self._batches = 0
         self.behind: list[JournalCursor] = []  # Those that the latest round left waiting for a large table.
         self.prepared = self.reached = self.look_for_journals = False
         self._applier = Applier(database)
         self._has_recovered = self._has_old_tables = False
         self._files_due = 0.0
+
+    @property
+    def progress(self) -> int:
+        """Rises with each transaction that has stored something."""
+        return self._batches + self._applier.table_transactions
 
     def run(self, cursors: list[JournalCursor], timeout: float, urgent: bool) -> None:
         """`urgent` says that a caller is waiting."""
@@ -61,7 +66,7 @@ class Delivery:
         while work := self._gather(cursors):
             has_news = any(cursor.pending_bytes for cursor, _ in work)
             self._apply(work, timeout)
-            self.batches += has_news
+            self._batches += has_news
         self._store_tables(cursors, timeout, urgent and not ending)
         for cursor, (digests, count) in zip(cursors, replaced, strict=True):
             if count and cursor not in self.behind:
@@ -79,7 +84,7 @@ class Delivery:
         is_due = urgent or time.monotonic() >= self._files_due or any(cursor.ending for cursor in cursors)
         if not (self._has_recovered or (journals and is_due)):
             return
-        self._has_recovered, own = False, {journal.attempt for journal in journals}
+        self._has_recovered, own = False, {journal.attempt: journal.tables for journal in journals}
         for journal in journals:
             journal.has_files = False
         try:
@@ -141,8 +146,9 @@ class Delivery:
         """One transaction a round, so that the process's other loggers need not wait for a large table."""
         self.behind = [cursor for cursor in cursors if cursor.tables]
         for cursor in self.behind:
-            tables.store_in_steps(self.database, cursor.tables, timeout, seconds=0)
-            self.batches += 1
+            self._applier.store_some_rows(cursor.tables, timeout)
+            if heartbeat := cursor.heartbeat():
+                self._applier.apply([heartbeat], timeout)
         if self._has_old_tables and not hurried:
             with suppress(StoreUnavailableError):
                 self._has_old_tables = not tables.backfill(self.database, timeout, seconds=0)

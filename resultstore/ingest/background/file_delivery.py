@@ -3,7 +3,7 @@
 No transaction is open while a file is copied. Until a file has moved, readers take it from where it waits.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Container, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +19,14 @@ from resultstore.storage import contents, files_folder
 from resultstore.storage.models import has_format_0003
 
 
-def deliver(database: Database, timeout: float, own: Collection[str] = (), everything: bool = False) -> list[str]:
-    """Move the files of attempts in `own` and of dead attempts or, with `everything`, of all. Returns the problems."""
+def deliver(
+    database: Database, timeout: float, own: Mapping[str, Container[str]] = {}, everything: bool = False
+) -> list[str]:
+    """Move the files of attempts in `own` and of dead attempts or, with `everything`, of all. Returns the problems.
+
+    A table that has its rows needs no file in the store. Its own stays while a journal could still ask for it:
+    `own` has those tables for each attempt.
+    """
     location = database.location
     for folder in location.journal_folders:
         filecopies.remove_abandoned(folder)
@@ -40,7 +46,10 @@ def deliver(database: Database, timeout: float, own: Collection[str] = (), every
         try:
             if file in kept:
                 files_folder.put(file.path, location, folder, file.sha256, may_link=True)
-            if file in used or _is_abandoned(file):
+            if file.sha256 in as_rows:
+                if file.sha256 not in own[file.attempt] if file.attempt in own else not _has_journal(file):
+                    file.path.unlink()
+            elif file in used or _is_abandoned(file):
                 file.path.unlink()
         except OSError as error:
             if file.path.exists():  # Or another process has moved it.
@@ -67,10 +76,13 @@ def _has_ended(file: WaitingFile) -> bool:
 
 def _is_abandoned(file: WaitingFile) -> bool:
     """Whether the file's logging call never returned, or its trial is deleted. Another host's journal may yet come."""
+    return file.host == filecopies.this_host() and not _has_journal(file)
+
+
+def _has_journal(file: WaitingFile) -> bool:
     with suppress(OSError):
-        others = (path for path in file.path.parent.glob(f"{file.attempt}.*") if path.suffix != ".file")
-        return file.host == filecopies.this_host() and next(others, None) is None
-    return False
+        return any(path.suffix != ".file" for path in file.path.parent.glob(f"{file.attempt}.*"))
+    return True
 
 
 def ensure_folder(database: Database, timeout: float) -> Path:

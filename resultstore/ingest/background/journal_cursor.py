@@ -90,6 +90,14 @@ class JournalCursor:
             numbered.append((events.UNNUMBERED, events.Heartbeat(events.now())))
         return events.Batch(self.journal.attempt, numbered, True, self._applied, self._origin)
 
+    def heartbeat(self) -> events.Batch | None:
+        """One by itself if it is due, for while the pending events wait."""
+        if not self.stored or time.monotonic() - self._heartbeat_at < HEARTBEAT_SECONDS:
+            return None
+        self._heartbeat_at = time.monotonic()
+        numbered = [(events.UNNUMBERED, event) for event in (self.journal.started, events.Heartbeat(events.now()))]
+        return events.Batch(self.journal.attempt, numbered, True)
+
     def applied(self) -> None:
         self._pending, self.pending_bytes, self._heartbeat_at, self._confirmed = [], 0, time.monotonic(), True
 

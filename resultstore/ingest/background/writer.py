@@ -77,12 +77,12 @@ class Writer:
         with self._changed, self._queueing() as ticket:
             self._delivery.look_for_journals |= ending
             began = progressed = time.monotonic()
-            batches, others = self._delivery.batches, self.database.activity()
+            batches, others = self._delivery.progress, self.database.activity()
             while not is_served() and self._thread:
                 self._changed.wait(0.05)
                 moment = time.monotonic()
-                if batches != self._delivery.batches or self._is_copying:
-                    batches, began, progressed = self._delivery.batches, moment, moment
+                if batches != self._delivery.progress or self._is_copying:
+                    batches, began, progressed = self._delivery.progress, moment, moment
                 elif isinstance(self._failure, QueuedError) and others != (others := self.database.activity()):
                     progressed = moment
                 late = moment - progressed > timeout or moment - began > timeout * _QUEUE_FACTOR

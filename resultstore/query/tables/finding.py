@@ -33,6 +33,7 @@ class Part(NamedTuple):
     sheet: int | None  # None while it has only its JSON.
     first_row: int
     num_rows: int
+    kinds: str
 
 
 class LoggedTable(NamedTuple):
@@ -41,15 +42,16 @@ class LoggedTable(NamedTuple):
     trial: str
     key: str
     parts: list[Part]
+    before: "LoggedTable | None" = None  # For a trial's last table, the one before it.
 
     @property
     def step(self) -> int | None:
         return self.parts[-1].step
 
     def with_rows(self, ranges: Mapping[str, Sequence[Any]]) -> "LoggedTable":
-        """`ranges` has each part's sheet, first row and number of rows, by its SHA-256."""
+        """`ranges` has each part's sheet, first row, number of rows and kinds, by its SHA-256."""
         return self._replace(
-            parts=[Part._make((*part[:-3], *ranges.get(part.sha256, (None, 0, 0)))) for part in self.parts]
+            parts=[Part._make((*part[:-4], *ranges.get(part.sha256, (None, 0, 0, "")))) for part in self.parts]
         )
 
 
@@ -74,7 +76,7 @@ def tables_under(selection: Selection, keys: list[str]) -> list[list[LoggedTable
     where = f"{selection.sql('t')} AND x.key IN ({', '.join(map(dialect.literal, keys))})"
     sql = (
         "SELECT trial_id, experiment, trial, key, step, moment, since, launch, sha256, size, sheet_id, first_row, "
-        f"num_rows FROM ({parts.current(selection.conn, where)}) part ORDER BY trial_id, key, {parts.ORDER}"
+        f"num_rows, kinds FROM ({parts.current(selection.conn, where)}) part ORDER BY trial_id, key, {parts.ORDER}"
     )
     return [
         [
@@ -93,7 +95,7 @@ def find_tables(selection: Selection, pattern: str, step: Step) -> list[LoggedTa
     if step == ALL:
         found = [table for own in every for table in own]
     elif step is None:
-        found = [own[-1] for own in every]
+        found = [own[-1]._replace(before=own[-2] if own[1:] else None) for own in every]
     else:
         found = [table for own in every for table in _at(own, checked_step(step))]
     if found:
@@ -110,7 +112,7 @@ def found_again(conn: Connection, table: LoggedTable) -> LoggedTable:
     digests, c = {part.sha256 for part in table.parts}, layout.tables.c
     if len({sha256 for (sha256,) in blobs.looked_up(conn, attachments.c.sha256, digests)}) < len(digests):
         raise NotFoundError(f"The table {table.key!r} of trial {table.trial!r} has been deleted since.")
-    columns = c.size, c.stored, c.sheet_id, c.first_row, c.num_rows
+    columns = c.size, c.stored, c.sheet_id, c.first_row, c.num_rows, c.kinds
     stored = blobs.looked_up(conn, c.sha256, digests, *columns) if has_format_0003(conn) else ()
     return table.with_rows({sha256: rows for sha256, size, done, *rows in stored if done == size})
 

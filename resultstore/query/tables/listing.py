@@ -7,7 +7,6 @@ from typing import Any
 
 from resultstore.core.cells import INT, TEXT
 from resultstore.core.text import unused_name
-from resultstore.db import dialect
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.query import filter_columns, filters, usersql
 from resultstore.query.filters import Where
@@ -93,12 +92,12 @@ class RowListing:
         chosen = "TRUE" if isinstance(where, str) else self._by_dict(where or {})
         selected, order = ["p.span AS _rs_span", "r.number AS _rs_number", *condition.selected], list[str]()
         direction = " DESC" if asked.descending else ""
-        for number, name in enumerate(as_names(asked.order_by, "column")):
+        for name in as_names(asked.order_by, "column"):
             if not (meant := columns.meanings(name)):
                 raise columns.unknown(name)
-            is_text = columns.kinds(meant[0]) & {filter_columns.TEXT} and not dialect.is_sqlite(self.rows.conn)
-            selected.append(f"{columns.sql(meant[0])} AS _rs_order_{number}")
-            order += f"_rs_order_{number} IS NULL", f"_rs_order_{number}" + ' COLLATE "C"' * bool(is_text) + direction
+            for key in columns.sort_keys(meant[0]):
+                selected.append(f"{key} AS {(alias := f'_rs_order_{len(selected)}')}")
+                order += f"{alias} IS NULL", alias + direction
         order += (name + ("" if asked.order_by else direction) for name in ("_rs_span", "_rs_number"))
         limit = 2**62 if asked.limit is None else asked.limit
 

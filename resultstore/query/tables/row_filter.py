@@ -18,6 +18,7 @@ from resultstore.storage import blobs
 from resultstore.storage.names import TABLE_PREFIX
 from resultstore.storage.rows import fetch, id_list
 from resultstore.storage.tables import layout, parts
+from resultstore.storage.tables.packing import id_text
 
 _OURS = {"step": "nullif(p.moment, -1)", "row": parts.PLACE}
 _SUGGESTED_TEXT = 200
@@ -85,11 +86,27 @@ class RowColumns(Columns):
         cases = (f"WHEN {id} THEN {value if type(value) is bool else self._literal(value)}" for id, value in found)
         return f"CASE {self.trial_id} {' '.join(cases)} END"
 
+    def truth(self, column: Column) -> str:
+        """PostgreSQL takes no number for true or false."""
+        name = self._named.get(column.path)
+        return self.sql(column) if name is None else f"{layout.cell('v', self._position(name))} <> 0"
+
+    def sort_keys(self, column: Column) -> list[str]:
+        """Each is NULL where it does not apply. Numbers come before text, which goes by its bytes."""
+        text = "({})" if dialect.is_sqlite(self._rows.conn) else '({}) COLLATE "C"'
+        if (name := self._named.get(column.path)) is None:
+            return [text.format(self.sql(column)) if self.kinds(column) == {TEXT} else self.sql(column)]
+        position, has_text = self._position(name), self._rows.kinds[name] & cells.TEXT
+        of_text = [text.format(layout.typed_cell(self._rows.conn, position, cells.TEXT))] if has_text else []
+        return [layout.cell("v", position), *of_text]
+
     def decided(self, comparison: Comparison) -> str | None:
         """Numbers are compared with numbers and text with text, by one rule on either database."""
         *_, column, sign, given, negated = comparison
         if not _is_of_rows(column):
             return filters.decided(self, comparison)
+        if sign == "=" and column == self._own["id"]:
+            return f"{'NOT ' * negated}({self.equals(column, given)})"
         wanted = filters.checked(self, column, self.kinds(column), given, None)
         if (name := self._named.get(column.path)) is None or not (sign == "=" or TEXT not in map(kind_of, wanted)):
             return None
@@ -124,6 +141,10 @@ class RowColumns(Columns):
     def equals(self, column: Column, given: Any) -> str:
         """For an entry of a dict, in which a list means any of its values."""
         wanted = value if isinstance(value := plain_value(given), list) else [value]
+        if column == self._own["id"]:
+            return (
+                f"{parts.ID} IN ({', '.join(self._literal(id_text(cells.to_cell(one))) for one in wanted) or 'NULL'})"
+            )
         wanted = filters.checked(self, column, self.kinds(column), wanted, None)
         if (name := self._named.get(column.path)) is not None:
             return self._is_among(name, wanted)
@@ -144,7 +165,7 @@ class RowColumns(Columns):
     def _position(self, name: str) -> int | str:
         by_position = defaultdict(list)
         for id, sheet in self._rows.sheets.items():
-            by_position[sheet.columns[name].position if name in sheet.columns else None].append(id)
+            by_position[sheet.positions.get(name)].append(id)
         if len(by_position) == 1 and (only := next(iter(by_position))) is not None:
             return only
         cases = (f"WHEN r.sheet_id IN {id_list(ids)} THEN {at}" for at, ids in by_position.items() if at is not None)

@@ -56,16 +56,15 @@ class TableRows:
         used = list(dict.fromkeys(part.sheet or 0 for table in self.tables for part in table.parts))
         found = reading.sheets(self.conn, used)
         self.sheets = {id: found[id] for id in used}
+        logged = len(self)
         self._drop_replaced(by_step)
+        self.replaced = logged - len(self)
 
     @cached_property
     def kinds(self) -> dict[str, int]:
         """Of each column, in the order in which they were first logged."""
-        kinds: dict[str, int] = {}
-        for sheet in self.sheets.values():
-            for name, column in sheet.columns.items():
-                kinds[name] = kinds.get(name, 0) | column.kinds
-        return kinds
+        logged = ((part.sheet or 0, part.kinds) for table in self.tables for part in table.parts)
+        return reading.column_kinds(self.sheets, logged)
 
     def __len__(self) -> int:
         return sum(span.stop - span.first for span in self.spans)
@@ -92,7 +91,7 @@ class TableRows:
         for at, (span, _) in enumerate(places):
             by_sheet[self.spans[span].sheet].append(at)
         for id, own in by_sheet.items():
-            positions = {name: column.position for name, column in self.sheets[id].columns.items() if name in found}
+            positions = {name: at for name, at in self.sheets[id].positions.items() if name in found}
             numbers = sorted({places[at][1] for at in own})
             index = {number: at for at, number in enumerate(numbers)}
             with nullcontext() if self._contents is None else reading_from(self._contents.__getitem__):
@@ -111,10 +110,10 @@ class TableRows:
         """Of every row, with NaN for none."""
         found: list[int | None] = []
         for span in self.spans:
-            column = self.sheets[span.sheet].columns.get(name)
+            at = self.sheets[span.sheet].positions.get(name)
             found += (
-                reading.text_ids(self.conn, span.sheet, column.position, span.numbers)
-                if column
+                reading.text_ids(self.conn, span.sheet, at, span.numbers)
+                if at is not None
                 else [None] * len(span.numbers)
             )
         return np.array(found, dtype=float)
@@ -156,8 +155,8 @@ class TableRows:
             else:
                 runs.append((start, Range(span.sheet, span.first, span.stop)))
         for start, run in runs:
-            column = self.sheets[run.sheet].columns.get(name)
-            for chunk in chunks.read(self.conn, run, column.position) if column else ():
+            at = self.sheets[run.sheet].positions.get(name)
+            for chunk in chunks.read(self.conn, run, at) if at is not None else ():
                 values = np.frombuffer(chunk.numbers[:-1], f"<{chr(chunk.numbers[-1])}").astype(float)
                 skipped = max(run.first - chunk.first_row, 0)
                 values = np.broadcast_to(values, chunk.num_rows)[skipped : run.stop - chunk.first_row]
@@ -197,9 +196,9 @@ class TableRows:
                 wanted.append(writing.NewTable(part.sha256, part.size, partial(_given, logged.source()), after, True))
                 after = part.sha256
             writing.store_all(self.conn, wanted)
-            if any(one.is_unreadable for one in wanted):
+            if any(one.unreadable for one in wanted):
                 raise CorruptStoreError(f"The table {table.key!r} of trial {table.trial!r} cannot be read as rows.")
-        sql = "SELECT sha256, sheet_id, first_row, num_rows FROM _rs_table"
+        sql = "SELECT sha256, sheet_id, first_row, num_rows, kinds FROM _rs_table"
         ranges = {sha256: rest for sha256, *rest in fetch(self.conn, sql)}
         self.tables = [table.with_rows(ranges) for table in self.tables]
         self._contents = {sha256: data for sha256, data in self.conn.execute(select(contents))}

@@ -34,10 +34,13 @@ class Analysis:
         self._shape = len(study.methods), len(study.tasks)
         self._cells = [cell for row in study.cells for cell in row]
         found = spread_of([cell.scores for cell in self._cells])
+        for at, cell in enumerate(self._cells):
+            if cell.examples and paired_examples.is_binary(scores := np.array(cell.scores)):
+                found.ci_low[at], found.ci_high[at] = paired_examples.share_interval(scores)
         self.spread = Spread._make(part.reshape(self._shape) for part in found)
         # How many seeds a cell should have, or how many examples, by task.
-        most = max(cell.expected for cell in self._cells)
-        self.expected = np.full(self._shape[1], most) if study.design.table is None else self.spread.n.max(axis=0)
+        expected = np.array([[cell.expected for cell in row] for row in study.cells]).max(axis=0)
+        self.expected = np.full_like(expected, expected.max()) if study.design.table is None else expected
         self.diverged = np.array([[cell.diverged for cell in row] for row in study.cells])
         merit = np.where(self.diverged, math.nan, significance.settled(self.spread.mean) * study.design.sign)
         self.best: NDArray[np.bool_] = merit == np.fmax.reduce(merit, axis=0)
@@ -47,7 +50,7 @@ class Analysis:
     def test(self) -> str:
         """The name of the test between two cells."""
         design = self.study.design
-        names = dict.fromkeys(name for *_, name in self._on_examples if name) if design.table is not None else ()
+        names = dict.fromkeys(name for *_, name in self._on_examples) if design.table is not None else ()
         return " or ".join(names) or (paired_examples.STUDENT if design.paired else "Welch's t-test")
 
     def cells(self) -> Columns:
@@ -155,7 +158,7 @@ class Analysis:
         """The study's, then those on its statistics."""
         study, notes, unit = self.study, list(self.study.notes), self.study.design.unit
         if study.design.paired and any(len(set(map(frozenset, task)) - {frozenset()}) > 1 for task in self._seeds):
-            notes.append(f"A paired test uses only the {unit}s that both methods have.")
+            notes.append("A paired test uses only the seeds that both methods have.")
         if not self.shared_tasks:
             return [*notes, "No task has a score for every method, so there are no overall figures."]
         if lacking := [task.name for index, task in enumerate(study.tasks) if index not in self.shared_tasks]:
@@ -206,11 +209,8 @@ class Analysis:
         found = []
         for task, a, b in zip(*self._tested, strict=True):
             of_a, of_b = self._seeds[task][a], self._seeds[task][b]
-            if shared := [(score, of_b[id]) for id, score in of_a.items() if id in of_b]:
-                one = paired_examples.paired((scores := np.array(shared))[:, 0], scores[:, 1])
-                found.append((one.difference, one.ci_low, one.ci_high, one.p, one.test))
-            else:
-                found.append((math.nan, math.nan, math.nan, math.nan, ""))
+            one = paired_examples.paired(np.array(list(of_a.values())), np.array([of_b[id] for id in of_a]))
+            found.append((one.difference, one.ci_low, one.ci_high, one.p, one.test))
         return found
 
     @cached_property

@@ -11,7 +11,7 @@ from resultstore.query.dimensions import Level, levels
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, find_metric
-from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of
+from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of, short_cells
 from resultstore.scoring.comparison.design import Cell, Design, Run, Study
 from resultstore.scoring.rankings import lacking
 from resultstore.scoring.reported import at_scored_steps, is_finite
@@ -68,7 +68,7 @@ class _StudyBuilder:
         notes = [
             *self._chooser.warnings,
             *self._table.notes(named),
-            *_short_cells({places[key]: cell for key, cell in cells.items()}, expected),
+            *short_cells({places[key]: cell for key, cell in cells.items()}, expected),
             *_summed("Unequal budgets, by each trial's last step", list(filter(None, budgets))),
             *_summed("Unequal tuning, by the configs that a method tried", tuning),
             *self._notes_on_choices(any(len(groups) > 1 for groups in ranked.values())),
@@ -140,13 +140,6 @@ class _StudyBuilder:
 
     def _on(self, task: Level) -> str:
         return f" on {task.name}" if self._across else ""
-
-
-def _short_cells(cells: dict[str, Cell], expected: int) -> Iterator[str]:
-    if empty := [place for place, cell in cells.items() if not cell.runs]:
-        yield f"No score: {listed(empty)}."
-    if short := [f"{place} ({len(cell.runs)})" for place, cell in cells.items() if 0 < len(cell.runs) < expected]:
-        yield f"Fewer than {expected} seeds: {listed(short)}."
 
 
 def _summed(heading: str, items: list[str]) -> list[str]:

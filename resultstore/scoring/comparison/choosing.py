@@ -12,7 +12,7 @@ from resultstore.query.dimensions import Level, dimension
 from resultstore.query.equality import identity
 from resultstore.query.selection import as_names
 from resultstore.query.trials import trial_rows
-from resultstore.scoring.comparison.design import Design
+from resultstore.scoring.comparison.design import Cell, Design
 from resultstore.scoring.seed_groups import Group, Grouping, seed_keys
 from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrial, ScoredTrials
 
@@ -110,6 +110,13 @@ class ConfigChooser:
     def notes(self) -> Iterator[str]:
         if self.ignored:
             yield f"Config keys that differ among seeds, and did not count: {listed(list(self.ignored), 20)}."
+
+
+def short_cells(cells: dict[str, Cell], expected: int) -> Iterator[str]:
+    if empty := [place for place, cell in cells.items() if not cell.runs]:
+        yield f"No score: {listed(empty)}."
+    if short := [f"{place} ({len(cell.runs)})" for place, cell in cells.items() if 0 < len(cell.runs) < expected]:
+        yield f"Fewer than {expected} seeds: {listed(short)}."
 
 
 def scales_of(design: Design, tasks: list[Level]) -> list[tuple[float, float]] | None:

@@ -1,5 +1,6 @@
 """A study whose tasks are tables, and whose samples are their examples."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -7,20 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from resultstore.core.wording import listed
-from resultstore.errors import NotFoundError, not_found
+from resultstore.errors import InvalidValueError, NotFoundError, not_found
 from resultstore.query.dimensions import Level, levels
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, find_metric
 from resultstore.query.tables.finding import LoggedTable, matching_keys, tables_under, up_to
 from resultstore.query.tables.rows import TableRows
-from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of
+from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of, short_cells
 from resultstore.scoring.comparison.design import TASK, Cell, Design, Run, Study
 from resultstore.scoring.examples.pairing import Pairing
 from resultstore.scoring.examples.scores import ExampleScores
 from resultstore.scoring.scores import Rule
 from resultstore.scoring.table import Reason, ScoredTrial, ScoredTrials
 
-_MOST_NOTES = 8
+_MOST_NOTES = 6
 
 
 def study_of_examples(selection: Selection, design: Design) -> Study:
@@ -38,7 +39,9 @@ class _Builder:
         self._logged = {(own[0].trial_id, own[0].key): own for own in tables_under(selection, self._keys)}
         self._columns: dict[str, None] = {}
         self._seen: list[ScoredTrial] = []  # A trial has a copy for each task, as it may count on only some.
+        self._places: dict[str, Cell] = {}
         self._notes: list[str] = []
+        self._doubts: list[str] = []  # The notes that may void a test.
 
     def study(self) -> Study:
         chooser, design = self._chooser, self._design
@@ -46,7 +49,7 @@ class _Builder:
         if not members:
             raise not_found("column", design.metric, self._columns, f"the tables {design.table!r}")
         methods = levels(chooser.by.values[own[0][0].id] for found in members.values() for own in found.values())
-        prefix = (design.table or "").partition("*")[0] if self._keys != [design.table] else ""
+        prefix = re.sub(r"[^/]*\*.*", "", design.table or "") if self._keys != [design.table] else ""
         tasks = [Level(name, name) for name in (key.removeprefix(prefix) or key for key in members)]
         by_task = [self._cells(methods, found, task) for found, task in zip(members.values(), tasks, strict=True)]
         if not any(cell.runs for cells in by_task for cell in cells):
@@ -58,13 +61,13 @@ class _Builder:
         others = (trial for trial in self._table.trials if trial.id not in with_tables)
         named = list({(one.id, one.reason): one for one in (*self._seen, *others, *chooser.archived())}.values())
         lacking = [repr(key) for key in self._keys if key not in members]
-        more = [f"{len(self._notes) - _MOST_NOTES:,} more such notes are in the cells' `note`."]
         notes = [
             *chooser.warnings,
             *self._table.notes(one for one in named if one.left_out or one.id in counted),
             *([f"Left out, no column {design.metric}: {listed(lacking)}."] if lacking else []),
-            *self._notes[:_MOST_NOTES],
-            *(more if self._notes[_MOST_NOTES:] else []),
+            *short_cells(self._places, max(len(cell.runs) for cell in self._places.values())),
+            *_first(self._doubts),
+            *_first(self._notes),
             *chooser.notes(),
         ]
         if design.over:
@@ -106,23 +109,57 @@ class _Builder:
     ) -> list[Cell]:
         cells, first = [], None
         for method, level in methods.items():
-            if method not in members:
-                cells.append(Cell([], {}, ["no trial"]))
-                self._notes.append(f"No score: {level.name} on {task.name}.")
-                continue
-            tables = {trial.id: table for trial, table in members[method]}
-            group = self._chooser.ranked([trial for trial, _ in members[method]], f"{level.name} on {task.name}")[0]
+            place = f"{level.name} on {task.name}"
+            tables = {trial.id: table for trial, table in members.get(method, ())}
+            group = self._chooser.ranked([trial for trial, _ in members[method]], place)[0] if tables else None
             runs, notes = [], list[str]()
-            for trial in group.counted:
+            for trial in group.counted if group else ():
                 scores = ExampleScores(self._selection.conn, tables[trial.id], self._design.metric, trial.name)
                 first = first or scores
-                notes += [*scores.notes(), *(() if first is scores else Pairing(first, scores).notes())]
+                notes += scores.notes()
+                if first is not scores:
+                    (pairing := Pairing(first, scores)).check_shared()
+                    self._doubts += (f"{task.name}, {first.name} and {trial.name}: {one}" for one in pairing.doubts())
                 runs.append((trial, tables[trial.id].step or 0, scores))
-            self._notes += [f"{task.name}: {note}" for note in notes if f"{task.name}: {note}" not in self._notes]
-            drawn = [trial for trial in group.drawn if trial.diverged or not trial.left_out]
-            cell = Cell(list(_runs(runs)), group.config, group.caveats() + notes, 0, len(group.diverged), drawn)
-            cells.append(cell._replace(examples=_means([scores for *_, scores in runs])))
-        return cells
+            self._notes += (f"{task.name}: {note}" for note in notes)
+            cell = Cell([], {}, ["no trial"])
+            if group:
+                drawn = [trial for trial in group.drawn if trial.diverged or not trial.left_out]
+                examples = _means([scores for *_, scores in runs])
+                caveats = group.caveats() + notes
+                cell = Cell(
+                    list(_runs(runs)), group.config, caveats, len(examples), len(group.diverged), drawn, examples
+                )
+            cells.append(cell)
+            self._places[place] = cell
+        return self._on_shared_examples(cells, task)
+
+    def _on_shared_examples(self, cells: list[Cell], task: Level) -> list[Cell]:
+        """Means of different examples could rank the methods otherwise than their paired test does."""
+        scored = [cell.examples for cell in cells if cell.examples]
+        shared, most = set(scored[0]).intersection(*scored[1:]) if scored else set(), max(map(len, scored), default=0)
+        if len(shared) == most:
+            return cells
+        if not shared:
+            raise InvalidValueError(
+                f"No example of {task.name} has a score for every method. Choose fewer with `where`."
+            )
+        self._doubts.append(
+            f"{task.name}: only the {len(shared):,} of {most:,} examples that every method has a score for count."
+        )
+        return [
+            cell._replace(examples={id: score for id, score in cell.examples.items() if id in shared})
+            if cell.examples
+            else cell
+            for cell in cells
+        ]
+
+
+def _first(notes: list[str]) -> list[str]:
+    more = len(notes) - _MOST_NOTES
+    return notes[:_MOST_NOTES] + (
+        [f"And {more:,} more of that kind. Compare one table to see its own."] if more > 0 else []
+    )
 
 
 def _runs(runs: list[tuple[ScoredTrial, int, ExampleScores]]) -> Iterator[Run]:

@@ -53,6 +53,9 @@ class Pairing:
         for one, paired in ((self.a, self.of_a), (self.b, self.of_b)) if self.unmatched else ():
             if alone := [one.ids[at] for at in np.setdiff1d(np.arange(len(one.ids)), paired, True).tolist()]:
                 yield f"Left out, as only {one.name} has them: {counted(len(alone), 'example')} ({_some(alone)})."
+        yield from self.doubts()
+
+    def doubts(self) -> Iterator[str]:
         if self.a.by_place or self.b.by_place:
             yield "Rows are paired by their place, for lack of ids."
             return

@@ -48,6 +48,8 @@ class ExampleScores:
         return self.rows.places_of(self.first_rows[examples])
 
     def notes(self) -> Iterator[str]:
+        if self.rows.replaced and len({span.launch for span in self.rows.spans}) > 1:
+            yield f"{self.name} has rows of several launches: a later one replaced {self.rows.replaced:,} of them."
         if self.without_id:
             yield f"Left out, no id: {counted(self.without_id, 'row')} of {self.name}."
         if self.unscored:

@@ -17,6 +17,7 @@ from resultstore.query.diff import Named, find_named
 from resultstore.query.equality import identity
 from resultstore.query.selection import Names, as_names, selection_of
 from resultstore.query.tables.finding import LoggedTable, find_tables, found_again
+from resultstore.query.tables.rows import TableRows
 from resultstore.query.trials import Columns, trial_rows
 from resultstore.scoring.examples.pairing import Pairing, is_same
 from resultstore.scoring.examples.scores import ExampleScores
@@ -48,7 +49,7 @@ def compare(
 ) -> Outcome:
     found = [_table(conn, *side, key, experiment) for side in sides]
     a, b = (table for table, _ in found)
-    if a == b:
+    if a._replace(before=None) == b._replace(before=None):
         raise InvalidValueError(f"Both mean the table of {a.trial!r} at step {a.step}. Name two trials, or two steps.")
     names = _names(a, b, [step is not None for _, step in sides])
     (column,) = as_names([column], "column")
@@ -61,6 +62,8 @@ def compare(
     notes = [*pairing.a.notes(), *pairing.b.notes(), *pairing.notes()]
     for name, (_, status) in zip(names, found, strict=True):
         notes += [] if status == TERMINATED else [f"{name} is {status}, so its table may be unfinished."]
+    for (_, step), scores in zip(sides, (pairing.a, pairing.b), strict=True):
+        notes += _other_batches(conn, scores) if step is None and not scores.by_place else []
     clusters = None if cluster is None else _clusters(pairing, as_names([cluster], "column")[0], scored, notes)
     of_a, of_b, unscored = of_a[scored], of_b[scored], len(of_a) - len(scored)
     changes = differences(of_a, of_b)
@@ -165,6 +168,17 @@ def _table(conn: Connection, named: Named, step: int | None, key: str, experimen
             f"{key!r} matches {keys}. Name one of them, or take them as tasks with compare(table=...)."
         )
     return table, trial_rows(selection)[0].status
+
+
+def _other_batches(conn: Connection, scores: ExampleScores) -> list[str]:
+    """Where each batch was given a step of its own, the last table is only the last batch."""
+    table = scores.rows.tables[0]
+    if table.before is None or not set(TableRows(conn, [table.before]).ids()).isdisjoint(scores.ids):
+        return []
+    return [
+        f"Only step {table.step} of {scores.name} counts, and its step {table.before.step} has other examples. "
+        "To make one table of batches, add them at one step, or with none."
+    ]
 
 
 def _names(a: LoggedTable, b: LoggedTable, has_step: list[bool]) -> tuple[str, str]:

@@ -33,7 +33,6 @@ columns = Table(
     Column("sheet_id", ID, primary_key=True, autoincrement=False),
     Column("position", Integer, primary_key=True, autoincrement=False),
     Column("name", Text, nullable=False),  # Numbered where the table has it twice.
-    Column("kinds", Integer, nullable=False),
     **CLUSTERED,
 )
 rows = Table(
@@ -64,6 +63,7 @@ tables = Table(
     Column("sheet_id", ID, nullable=False),
     Column("first_row", ID, nullable=False),
     Column("num_rows", ID, nullable=False),
+    Column("kinds", Text, nullable=False),  # Those of each column, as a hexadecimal digit.
     Column("size", ID, nullable=False),
     Column("stored", ID, nullable=False),  # How many of its bytes are rows by now.
     **CLUSTERED,
@@ -120,13 +120,15 @@ def cell(part: str, position: int | str) -> str:
 
 
 def typed_cell(conn: Connection, position: int | str, kinds: int) -> str:
-    """A cell as a column of one type: text, a whole number, a float or a boolean."""
+    """A cell as one SQL value. Among text a number is a number on SQLite, and text on PostgreSQL."""
     number, is_sqlite = cell("v", position), dialect.is_sqlite(conn)
+    text = f"(SELECT x.text FROM {texts.name} x WHERE x.id = {cell('t', position)} AND x.type <> 'float')"
+    if kinds & TEXT and not kinds & NUMERIC:
+        return text
+    if is_sqlite and not kinds & FLOAT:  # A view may get to see a fraction later.
+        number = (
+            f"(SELECT CASE WHEN n = CAST(n AS integer) THEN CAST(n AS integer) ELSE n END FROM (SELECT {number} AS n))"
+        )
     if kinds & TEXT:
-        text = f"(SELECT x.text FROM {texts.name} x WHERE x.id = {cell('t', position)})"
-        whole = f"CAST({number} AS integer)"  # SQLite would write 2 as 2.0.
-        shown = f"CASE WHEN {number} = {whole} THEN {whole} ELSE {number} END" if is_sqlite else number
-        return f"coalesce({text}, CAST({shown} AS text))" if kinds & NUMERIC else text
-    if kinds == BOOL and not is_sqlite:
-        return f"({number} <> 0)"
-    return number if kinds & FLOAT else f"CAST({number} AS bigint)"
+        return f"coalesce({number if is_sqlite else f'CAST({number} AS text)'}, {text})"
+    return f"({number} <> 0)" if kinds == BOOL and not is_sqlite else number

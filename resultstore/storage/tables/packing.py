@@ -30,56 +30,57 @@ class Texts:
 
 
 class _Column:
-    def __init__(self, kinds: int) -> None:
-        self.kinds = kinds
+    def __init__(self) -> None:
         self.values: list[float | None] = []
         self.types: list[str] = []
         self.digests: list[str | None] = []
 
-    def extend(self, encoded: Sequence[Any], first: int, texts: Texts) -> None:
+    def extend(self, encoded: Sequence[Any], first: int, texts: Texts) -> int:
+        """Returns the kinds of these values."""
         if set(map(type, encoded)) == {str}:
-            self.kinds |= TEXT
             self.values += [None] * len(encoded)
             self.types += ["str"] * len(encoded)
             self.digests += [texts.add(number, "str", text) for number, text in enumerate(encoded, first)]
-            return
+            return TEXT
+        kinds = 0
         for number, one in enumerate(encoded, first):
             cell = to_cell(value := table_cell(one))
             digest = None if cell.text is None else texts.add(number, cell.type, cell.text, cell.exact)
             if digest and '"sha256"' in (cell.text or ""):
                 texts.contents[digest] = [held for held in attachments_in(value) if held.sha256]
-            self.kinds |= cell.kind
+            kinds |= cell.kind
             self.values.append(cell.value)
             self.types.append(cell.type)
             self.digests.append(digest)
+        return kinds
 
 
 class OpenSheet:
-    """`kinds` has those of its columns so far, and is empty for a new sheet."""
-
-    def __init__(self, id: int, header: bytes, num_rows: int, kinds: Sequence[int]) -> None:
+    def __init__(self, id: int, header: bytes, num_rows: int) -> None:
         self.id, self.header, self.num_rows, self._first = id, header, num_rows, num_rows
         self.names, id_name = table_json.named_in(header)
         self._id_position = self.names.index(id_name) if id_name in self.names else None
-        self._columns = [_Column(held) for held in kinds or [0] * len(self.names)]
+        self._columns = [_Column() for _ in self.names]
         self._ids: list[str | None] = []
 
-    def append(self, rows: list[list[Any]], texts: Texts) -> None:
-        """If this raises, the sheet is as it was."""
+    def append(self, rows: list[list[Any]], texts: Texts) -> list[int]:
+        """Returns the kinds of each column in these rows. If this raises, the sheet is as it was."""
         try:
-            for position, column in enumerate(self._columns):
-                column.extend([row[position] for row in rows], self.num_rows, texts)
+            kinds = [
+                one.extend([row[at] for row in rows], self.num_rows, texts) for at, one in enumerate(self._columns)
+            ]
         except Exception:
             for column in self._columns:
                 del column.values[len(self._ids) :], column.types[len(self._ids) :], column.digests[len(self._ids) :]
             raise
         at = self._id_position
-        self._ids += [None if at is None else _id_text(to_cell(table_cell(row[at]))) for row in rows]
+        self._ids += [None if at is None else id_text(to_cell(table_cell(row[at]))) for row in rows]
         self.num_rows += len(rows)
+        return kinds
 
     def rows(self, text_ids: Mapping[str | None, int | None]) -> Iterator[list[tuple[Any, ...]]]:
         """Each block's, without the slots that no column has."""
-        for block, start in enumerate(range(0, len(self._columns), SLOTS)):
+        for block, start in enumerate(range(0, len(self._columns) or 1, SLOTS)):
             columns = self._columns[start : start + SLOTS]
             masks = [_mask(columns, type, len(self._ids)) for type in ("int", "bool")]
             slots = (part for one in columns for part in (one.values, map(text_ids.__getitem__, one.digests)))
@@ -93,11 +94,11 @@ class OpenSheet:
         for position, column in enumerate(self._columns):
             yield from chunks.of(self.id, position, self._first, column.values)
 
-    def columns(self) -> Iterator[tuple[int, int, str, int]]:
+    def columns(self) -> Iterator[tuple[int, int, str]]:
         taken: set[str] = set()
-        for position, (name, column) in enumerate(zip(self.names, self._columns, strict=True)):
+        for position, name in enumerate(self.names):
             taken.add(name := unused_name(name, taken.__contains__))
-            yield self.id, position, escape(name), column.kinds
+            yield self.id, position, escape(name)
 
 
 def _mask(columns: Sequence[_Column], type: str, count: int) -> list[int]:
@@ -108,7 +109,7 @@ def _mask(columns: Sequence[_Column], type: str, count: int) -> list[int]:
     return masks
 
 
-def _id_text(cell: Cell) -> str:
+def id_text(cell: Cell) -> str:
     """7, 7.0 and "7" are one id, as a DataFrame or a file may turn one into another."""
     if cell.type == "none" or (cell.type, cell.text) == ("float", "NaN"):
         return ""

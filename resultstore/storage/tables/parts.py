@@ -34,9 +34,10 @@ def current(conn: Connection, where: str = "TRUE") -> str:
 
     `where` is on the trial `t` and the attachment `x`. A part that has no rows yet has no `sheet_id`.
     """
-    stored, joins = "x.attempt AS launch, NULL AS sheet_id, NULL AS first_row, NULL AS num_rows", ""
+    stored, joins = "x.attempt AS launch, NULL AS sheet_id, NULL AS first_row, NULL AS num_rows, NULL AS kinds", ""
     if has_format_0003(conn):
-        stored = "coalesce(jo.follows, o.follows, 0) AS launch, s.sheet_id, s.first_row, s.num_rows"
+        launch = "CASE WHEN o.if_exists IS NULL THEN x.attempt - 1 ELSE coalesce(jo.follows, o.follows) END"
+        stored = f"{launch} AS launch, s.sheet_id, s.first_row, s.num_rows, s.kinds"
         joins = """
             LEFT JOIN _rs_table s ON s.sha256 = x.sha256 AND s.stored = s.size
             LEFT JOIN _rs_opening o ON o.attempt_id = x.attempt_id

@@ -1,10 +1,11 @@
 """Read sheets' cells, and give a table's JSON again."""
 
 import hashlib
+import itertools
 import json
 import struct
-from collections.abc import Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -19,26 +20,31 @@ from resultstore.storage.rows import fetch, id_list
 from resultstore.storage.tables import chunks
 from resultstore.storage.tables.layout import SLOTS, Range
 
-_CELLS_AT_ONCE = 10_000
-
-
-class SheetColumn(NamedTuple):
-    position: int
-    kinds: int
+_CELLS_AT_ONCE, _FEWEST_ROWS = 10_000, 50
 
 
 class Sheet(NamedTuple):
-    columns: dict[str, SheetColumn]
+    positions: dict[str, int]  # Of its columns.
     id: str | None  # The column with its ids.
 
 
 def sheets(conn: Connection, ids: Collection[int]) -> dict[int, Sheet]:
-    named = fetch(conn, f"SELECT id, header FROM _rs_sheet WHERE id IN {id_list(ids)}")
-    ids_in = {header: table_json.named_in(unescape(header).encode()) for header in {header for _, header in named}}
-    found = {id: Sheet({}, name if name in names else None) for id, (names, name) in ((i, ids_in[h]) for i, h in named)}
-    sql = f"SELECT sheet_id, position, name, kinds FROM _rs_sheet_column WHERE sheet_id IN {id_list(ids)} ORDER BY 1, 2"
-    for id, position, name, kinds in fetch(conn, sql):
-        found[id].columns[unescape(name)] = SheetColumn(position, kinds)
+    found, named_in = {}, cache(lambda header: table_json.named_in(unescape(header).encode()))
+    for id, header in fetch(conn, f"SELECT id, header FROM _rs_sheet WHERE id IN {id_list(ids)}"):
+        names, id_name = named_in(header)
+        found[id] = Sheet({}, id_name if id_name in names else None)
+    sql = f"SELECT sheet_id, position, name FROM _rs_sheet_column WHERE sheet_id IN {id_list(ids)} ORDER BY 1, 2"
+    for id, position, name in fetch(conn, sql):
+        found[id].positions[unescape(name)] = position
+    return found
+
+
+def column_kinds(sheets: Mapping[int, Sheet], tables: Iterable[tuple[int, str]]) -> dict[str, int]:
+    """In the order in which the columns come, from the sheet and the `kinds` of each table."""
+    found: dict[str, int] = {}
+    for sheet, kinds in dict.fromkeys(tables):
+        for name, position in sheets[sheet].positions.items():
+            found[name] = found.get(name, 0) | int(kinds[position], 16)
     return found
 
 
@@ -72,23 +78,15 @@ def _query(sheet: int, block: int, numbers: Sequence[int], selected: str) -> str
 def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Collection[int]) -> dict[int, list[Any]]:
     """The values at some positions, as they were logged, for rows whose numbers rise."""
     found = {}
-    for block in {position // SLOTS for position in positions}:
-        own = [position % SLOTS for position in positions if position // SLOTS == block]
+    for block, its in itertools.groupby(sorted(positions), lambda position: position // SLOTS):
+        own = [position % SLOTS for position in its]
         selected = ", ".join(f"v{slot}, t{slot}" for slot in own)
         ints, bools, *held = zip(*fetch(conn, _query(sheet, block, numbers, f"ints, bools, {selected}")), strict=True)
         texts = _texts(conn, set().union(*held[1::2]) - {None})
         for slot, values, ids in zip(own, held[::2], held[1::2], strict=True):
             bit = 1 << slot
             found[block * SLOTS + slot] = [
-                texts[id]
-                if id
-                else value
-                if value is None
-                else int(value)
-                if whole & bit
-                else value != 0
-                if flag & bit
-                else value
+                texts[id] if id else _number(value, whole & bit, flag & bit)
                 for value, id, whole, flag in zip(values, ids, ints, bools, strict=True)
             ]
     return found
@@ -103,7 +101,7 @@ def json_pieces(conn: Connection, sha256: str, check_chunks: bool = False) -> It
     for sheet, first, stop, stored_header in fetch(conn, sql):
         yield (header := unescape(stored_header).encode())
         positions = range(len(table_json.named_in(header)[0]))
-        size = max(_CELLS_AT_ONCE // (len(positions) or 1), 1)
+        size = max(_CELLS_AT_ONCE // (len(positions) or 1), _FEWEST_ROWS)
         for numbers in (range(start, min(start + size, stop)) for start in range(first, stop, size)):
             with reading_from(partial(_content, conn)):
                 found = cells(conn, sheet, numbers, positions)
@@ -123,6 +121,10 @@ def is_intact(conn: Connection, sha256: str) -> bool:
     except (LookupError, ValueError, TypeError, struct.error, NotFoundError):
         return False
     return found.hexdigest() == sha256
+
+
+def _number(value: Any, is_int: int, is_bool: int) -> Any:
+    return int(value) if is_int else bool(value) if is_bool else value
 
 
 def _texts(conn: Connection, ids: Collection[int]) -> dict[int, Any]:

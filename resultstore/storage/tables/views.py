@@ -2,12 +2,12 @@
 
 from sqlalchemy import Connection, select
 
-from resultstore.core.cells import escape, unescape
+from resultstore.core.cells import escape
 from resultstore.db import dialect, relations
 from resultstore.storage.models import has_format_0003, settings
 from resultstore.storage.names import TABLE_PREFIX, folded, usable_name
 from resultstore.storage.rows import fetch
-from resultstore.storage.tables import layout, parts
+from resultstore.storage.tables import layout, parts, reading
 from resultstore.storage.tables.layout import SLOTS
 
 _ROW_AND_ID = f'{parts.PLACE} AS "row", {parts.ID} AS id'
@@ -47,12 +47,16 @@ def refresh(conn: Connection, key: str) -> dict[str, str | None]:
         stem = f"_{key}" if folded(f"{key}_").startswith(b"sqlite_") else key
         view = usable_name(conn, stem, set(map(folded, dialect.relation_names(conn))), "_table")
         dialect.insert_rows(conn, settings, [(escape(_SETTING + key), escape(view))])
-    where, kinds = f"x.key = {dialect.literal(key)}", dict[str, int]()
-    used = f"SELECT s.sheet_id FROM _rs_attachment x JOIN _rs_table s USING (sha256) WHERE x.kind = 'table' AND {where}"
-    sql = f"SELECT name, kinds FROM _rs_sheet_column WHERE sheet_id IN ({used}) ORDER BY sheet_id, position"
-    for name, held in fetch(conn, sql):
-        kinds[unescape(name)] = kinds.get(unescape(name), 0) | held
-    kinds.pop("id", None)
+    where = f"x.key = {dialect.literal(key)}"
+    logged = f"FROM _rs_attachment x JOIN _rs_table s USING (sha256) WHERE x.kind = 'table' AND {where}"
+    tables, used = (
+        fetch(conn, f"SELECT DISTINCT s.sheet_id, s.kinds {logged} ORDER BY 1"),
+        f"SELECT s.sheet_id {logged}",
+    )
+    sheets = reading.sheets(conn, {sheet for sheet, _ in tables})
+    kinds = reading.column_kinds(sheets, tables)
+    if all(sheet.id == "id" for sheet in sheets.values() if "id" in sheet.positions):
+        kinds.pop("id", None)
     selected, positions, taken = f"p.experiment, p.trial, p.step, {_ROW_AND_ID}", "", set(map(folded, _OURS))
     for number, name in enumerate(list(kinds)[:_MOST_COLUMNS]):
         heading = usable_name(conn, TABLE_PREFIX + name if name in _OURS else name, taken)

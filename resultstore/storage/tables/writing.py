@@ -5,7 +5,8 @@ import io
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import astuple, dataclass, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,8 +34,9 @@ class NewTable:
     find: Callable[[Connection], bytes | Path]  # Its JSON, or the file with that.
     after: str | None = None  # The table that its key had before.
     adds: bool = False  # Whether it has further rows for that table, and not all rows.
-    is_unreadable: bool | None = None  # Known once it is done. It is then kept as any other attachment.
+    unreadable: set[str] = field(default_factory=set)  # Gets its SHA-256 if it is. It then stays an attachment.
     _source: bytes | Path | None = None
+    _is_longer: bool | None = None
 
     def open(self, conn: Connection) -> IO[bytes]:
         self._source = self._source or self.find(conn)
@@ -42,6 +44,23 @@ class NewTable:
 
     def close(self) -> None:
         self._source = None
+
+    def starts_with(self, file: IO[bytes], earlier: "_Stored") -> bool:
+        if self._is_longer is None:
+            file.seek(0)
+            found, size = hashlib.sha256(), earlier.size - len(table_json.END)
+            for start in range(0, size, filecopies.BLOCK):
+                found.update(file.read(min(filecopies.BLOCK, size - start)))
+            found.update(table_json.END)
+            self._is_longer = found.hexdigest() == earlier.sha256
+        return self._is_longer
+
+    def read_ahead(self, conn: Connection) -> None:
+        """Do what takes time by the table's size, before the store is locked."""
+        if self._source is None:
+            with suppress(*_UNREADABLE), self.open(conn) as file:
+                for earlier in _stored(conn, [self.after]).values() if self.after and not self.adds else ():
+                    self.starts_with(file, earlier)
 
 
 @dataclass
@@ -52,6 +71,7 @@ class _Stored:
     sheet_id: int
     first_row: int
     num_rows: int
+    kinds: str
     size: int
     stored: int
 
@@ -74,9 +94,8 @@ def store(conn: Connection, wanted: Sequence[NewTable]) -> list[NewTable]:
         try:
             if not work.add(table):
                 break
-            table.is_unreadable = False
         except _UNREADABLE:
-            table.is_unreadable = True
+            table.unreadable.add(table.sha256)
         table.close()
         done += 1
     work.insert()
@@ -101,12 +120,9 @@ class _Work:
         self._tables = _stored(conn, {sha256 for one in wanted for sha256 in (one.sha256, one.after) if sha256})
         self._changed: dict[str, _Stored] = {}
         self._texts = Texts()
-        ids, c = {table.sheet_id for table in self._tables.values()}, layout.columns.c
-        kinds: dict[int, list[int]] = {id: [] for id in ids}
-        for id, _, held in sorted(blobs.looked_up(conn, c.sheet_id, ids, c.position, c.kinds)):
-            kinds[id].append(held)
+        ids = {table.sheet_id for table in self._tables.values()}
         self._sheets = {
-            id: OpenSheet(id, unescape(header).encode(), count, kinds[id])
+            id: OpenSheet(id, unescape(header).encode(), count)
             for id, header, count in blobs.looked_up(conn, layout.sheets.c.id, ids, *layout.sheets.c[1:])
         }
         self._sheet_ids = _new_ids(conn, layout.sheets)
@@ -116,13 +132,14 @@ class _Work:
         table = self._tables.get(new.sha256)
         if table and table.is_whole:
             return True
-        if self._room <= 0:
+        if self._room <= 0 or (self._changed and new.size > TRANSACTION_BYTES):
             return False
         with new.open(self._conn) as file:
             table = table or self._placed(new, file)
             sheet = self._sheets[table.sheet_id]
             for rows, offset in table_json.read_rows(file, table.stored, len(sheet.names)):
-                sheet.append(rows, self._texts)
+                kinds = itertools.zip_longest(sheet.append(rows, self._texts), table.kinds, fillvalue="0")
+                table.kinds = "".join(f"{int(now) | int(before, 16):x}" for now, before in kinds)
                 self._room -= offset - table.stored + _CELL_BYTES * len(rows) * len(sheet.names)
                 table.num_rows, table.stored = table.num_rows + len(rows), offset
                 self._tables[new.sha256] = self._changed[new.sha256] = table
@@ -138,12 +155,12 @@ class _Work:
             sheet = self._sheets[earlier.sheet_id]
             if sheet.header == header and earlier.first_row + earlier.num_rows == sheet.num_rows:
                 if new.adds:
-                    return _Stored(new.sha256, sheet.id, sheet.num_rows, 0, new.size, len(header))
-                if _starts_with(file, earlier):
+                    return _Stored(new.sha256, sheet.id, sheet.num_rows, 0, "", new.size, len(header))
+                if new.starts_with(file, earlier):
                     return replace(earlier, sha256=new.sha256, size=new.size, stored=earlier.size - len(table_json.END))
-        sheet = OpenSheet(next(self._sheet_ids), header, 0, [])
+        sheet = OpenSheet(next(self._sheet_ids), header, 0)
         self._sheets[sheet.id] = sheet
-        return _Stored(new.sha256, sheet.id, 0, 0, new.size, len(header))
+        return _Stored(new.sha256, sheet.id, 0, 0, "", new.size, len(header))
 
     def insert(self) -> None:
         conn, sheets = self._conn, [self._sheets[id] for id in {table.sheet_id for table in self._changed.values()}]
@@ -177,15 +194,6 @@ class _Work:
             blobs.put(conn, {sha256: one for (sha256, _), one in rich.items()})
             dialect.insert_rows(conn, layout.text_contents, list(rich))
         return dict([(None, None), *known.items(), *new.items()])
-
-
-def _starts_with(file: IO[bytes], earlier: _Stored) -> bool:
-    file.seek(0)
-    found, size = hashlib.sha256(), earlier.size - len(table_json.END)
-    for start in range(0, size, filecopies.BLOCK):
-        found.update(file.read(min(filecopies.BLOCK, size - start)))
-    found.update(table_json.END)
-    return found.hexdigest() == earlier.sha256
 
 
 def _new_ids(conn: Connection, table: Table) -> "itertools.count[int]":
