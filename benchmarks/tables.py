@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -130,9 +131,9 @@ def against_json_lines(folder, count):
     show([f"{count:,} rows", "resultstore", "JSON Lines", "ratio", "target", ""], rows)
 
 
-def costs(path, count):
+def costs(path, count, repeats):
     """Of storing a table beside two other loggers, and of reading it."""
-    rows, waits = samples(count, 0), []
+    waits = []
     command = [sys.executable, "-c", OTHER_LOGGER, path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
         other.stdout.readline()
@@ -143,11 +144,11 @@ def costs(path, count):
                 waits.append(timed(near.flush))
         waits.append(float(other.communicate("\n")[0]))
 
-    def store_it():
-        with SQLLogger(store=path, trial="m0") as log:
+    def store_it(model, rows):
+        with SQLLogger(store=path, trial=f"m{model}") as log:
             log_whole(log, rows)
 
-    storing = timed(store_it)
+    storing = np.median([timed(partial(store_it, model, samples(count, model))) for model in (0, 1, 3)[:repeats]])
     with Store(path) as store:
         assert store.compare_examples("m0", "m2", "samples", "correct").n == count
         pair, page = median_times([lambda: our_pair(store), lambda: our_page(store)], 5)
@@ -159,7 +160,10 @@ def costs(path, count):
 
 
 def growth(folder, count):
-    (few, small, short), (many, large, long) = (costs(folder / f"{n}.db", n) for n in (count, 10 * count))
+    (few, small, short), (many, large, long) = (
+        costs(folder / "few.db", count, 3),
+        costs(folder / "many.db", 10 * count, 1),
+    )
     rows = [
         [
             name,

@@ -38,7 +38,7 @@ class Delivery:
         self.behind: list[JournalCursor] = []  # Those that the latest round left waiting for a large table.
         self.prepared = self.reached = self.look_for_journals = False
         self._applier = Applier(database)
-        self._has_recovered = self._has_old_tables = False
+        self._has_recovered = self._has_old_tables = self._gives_way = False
         self._files_due = 0.0
 
     @property
@@ -63,10 +63,13 @@ class Delivery:
         replaced = [(cursor.journal.replaced, len(cursor.journal.replaced)) for cursor in cursors]
         for cursor in cursors:
             cursor.set_goal()
+        batches = self._batches
         while work := self._gather(cursors):
             has_news = any(cursor.pending_bytes for cursor, _ in work)
             self._apply(work, timeout)
             self._batches += has_news
+        # A caller whose results have just been stored is let go first, but not twice in a row.
+        self._gives_way = urgent and self._batches > batches and not self._gives_way
         self._store_tables(cursors, timeout, urgent and not ending)
         for cursor, (digests, count) in zip(cursors, replaced, strict=True):
             if count and cursor not in self.behind:
@@ -145,7 +148,7 @@ class Delivery:
     def _store_tables(self, cursors: list[JournalCursor], timeout: float, hurried: bool) -> None:
         """One transaction a round, so that the process's other loggers need not wait for a large table."""
         self.behind = [cursor for cursor in cursors if cursor.tables]
-        for cursor in self.behind:
+        for cursor in () if self._gives_way else self.behind:
             self._applier.store_some_rows(cursor.tables, timeout)
             if heartbeat := cursor.heartbeat():
                 self._applier.apply([heartbeat], timeout)
