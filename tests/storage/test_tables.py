@@ -248,7 +248,8 @@ def test_half_stored_rows_are_unseen_hold_no_logger_up_and_survive_a_delete(
         large.log({"t": Table(numbered(range(1500)))})
         other.log({"x": 1}), other.flush()
         assert len(store.progress("other")) == 1
-        assert 0 < count(store, "_rs_sheet_row") < 1500 and not count(store, "table_cells")
+        wait_until(lambda: count(store, "_rs_sheet_row"))
+        assert count(store, "_rs_sheet_row") < 1500 and not count(store, "table_cells")
         store.delete("doomed")
     finally:
         is_stuck.clear()
