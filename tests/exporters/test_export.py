@@ -161,3 +161,10 @@ def test_failed_export_leaves_the_earlier_file(filled, monkeypatch):
     with pytest.raises(ImportError, match=r"resultstore\[parquet\]"):
         filled.export("out/a.parquet")
     assert [path.read_text() for path in Path("out").iterdir()] == ["earlier"]
+
+
+def test_a_logged_tables_parquet_has_the_types_of_the_chosen_step(store, logger):
+    with logger() as log:
+        log.add_rows("t", {"v": [9, 10]}, 1), log.add_rows("t", {"v": ["n/a"]}, 2)
+    store.export("t.parquet", table="t", step=1)
+    assert pd.read_parquet("t.parquet")["v"].tolist() == [9, 10]

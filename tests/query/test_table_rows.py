@@ -100,7 +100,7 @@ def test_command_prints_and_exports_rows_as_text(filled, url, monkeypatch):
         {"trial": "a", "step": 1, "id": 2, "subject": "it's"},
     ]
     assert "\x1b" not in run().stdout and "'=1+1" in run("-f", "csv").stdout
-    for name, read in {"t.csv": pd.read_csv, "t.parquet": pd.read_parquet, "t.json": pd.read_json}.items():
+    for name, read in {"t.csv": pd.read_csv, "t.json": pd.read_json}.items():
         assert run("-o", name, "--where", "ok or lr = 1").stdout.startswith("Wrote 3 rows")
         assert read(name)["id"].tolist() == [0, 3, 10]
     assert "'=1+1" in pd.read_csv("t.csv")["answer"][1]

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from scipy import stats
 
 from resultstore import Table
@@ -57,6 +56,7 @@ def test_other_scores_get_the_paired_t_test_after_repeats_are_averaged(versus):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_clustered_errors_are_those_of_statsmodels(versus, binary):
+    sm = pytest.importorskip("statsmodels.api")  # The run on the lowest dependencies lacks it.
     rng = np.random.default_rng(1)
     groups = rng.integers(12, size=200)
     a, b = rng.normal(size=(2, 12))[:, groups] + rng.normal(size=(2, 200))
@@ -274,7 +274,7 @@ def test_compare_of_tables_ranks_on_shared_examples_and_names_a_lacking_seed(sto
     )
     best = found.cells.iloc[0]
     assert (best["mean"], best["n"], best["missing"]) == (1, 100, 100)
-    assert (best["ci_low"], best["ci_high"]) == pytest.approx(sm.stats.proportion_confint(100, 100, method="wilson"))
+    assert (best["ci_low"], best["ci_high"]) == pytest.approx((100 / (100 + stats.norm.ppf(0.975) ** 2), 1))
 
 
 def test_a_table_of_two_launches_or_of_one_batch_says_so(store, logger):

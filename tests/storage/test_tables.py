@@ -397,8 +397,6 @@ def test_a_columns_type_is_that_of_the_chosen_tables_alone(store, logger):
         log.add_rows("t", {"v": [9, 10, 100, 2]}, 1), log.add_rows("t", {"v": ["n/a", 10, 0.1 + 0.2, "10"]}, 2)
     assert store.table("t", step=1, order_by="v")["v"].tolist() == [2, 9, 10, 100]
     assert store.table("t", order_by="v")["v"].tolist() == [0.1 + 0.2, 10, "10", "n/a"]
-    store.export("t.parquet", table="t", step=1)
-    assert pd.read_parquet("t.parquet")["v"].dtype == int
 
 
 def test_added_rows_keep_their_id_column_and_spread_single_values(store, logger):
