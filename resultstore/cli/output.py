@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import pandas as pd
 
 from resultstore.cli.options import Format
 from resultstore.core.cells import json_safe
-from resultstore.core.text import printable
+from resultstore.core.text import printable, star_matcher
 from resultstore.errors import not_found
 from resultstore.render.fitting import Layout, fitted, paragraphs, terminal_width
 from resultstore.render.rows import as_text, plain_rows, write_csv
@@ -56,9 +55,8 @@ def matching(given: Sequence[str], names: Sequence[str]) -> list[str]:
     """The names that patterns with `*` mean, in the order given. A config key needs no `config/`."""
     found = []
     for pattern in (part for one in given for part in ([one] if one in names else map(str.strip, one.split(",")))):
-        shape = ".*".join(map(re.escape, pattern.split("*")))
-        matches = [name for name in names if re.fullmatch(shape, name, re.DOTALL)]
-        matches = matches or [name for name in names if re.fullmatch(CONFIG_PREFIX + shape, name, re.DOTALL)]
+        matches = list(filter(star_matcher(pattern), names))
+        matches = matches or list(filter(star_matcher(CONFIG_PREFIX + pattern), names))
         if not matches:
             raise not_found("column", pattern, names, "this table")
         found += matches

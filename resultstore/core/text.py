@@ -30,6 +30,11 @@ def shortened(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
+def star_matcher(pattern: str) -> Callable[[str], object]:
+    """Tells whether a whole name fits a pattern in which `*` stands for any text."""
+    return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL).fullmatch
+
+
 def unused_name(name: str, is_taken: Callable[[str], bool], form: str = "{}-{}") -> str:
     """The first of `name`, `name-2`, `name-3`... that is not taken. `form` joins the name and the number."""
     candidate, number = name, 1

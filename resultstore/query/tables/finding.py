@@ -1,13 +1,13 @@
 """Find the trials' tables under a key, each as the parts that were logged."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from resultstore.core.cells import unescape
+from resultstore.core.text import star_matcher
 from resultstore.core.values import checked_step
 from resultstore.core.wording import listed
 from resultstore.db import dialect
@@ -65,8 +65,7 @@ def matching_keys(selection: Selection, pattern: str) -> list[str]:
     if fetch(selection.conn, f"SELECT 1 {_logged(selection)} AND x.key = {dialect.literal(pattern)} LIMIT 1"):
         return [pattern]
     keys = table_keys(selection)
-    shape = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
-    if found := list(filter(shape.fullmatch, keys)):
+    if found := list(filter(star_matcher(pattern), keys)):
         return found
     raise not_found("table", pattern, keys, selection.place if selection.trial_ids is None else _chosen(selection))
 

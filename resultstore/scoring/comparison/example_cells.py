@@ -12,7 +12,7 @@ from resultstore.errors import InvalidValueError, NotFoundError, not_found
 from resultstore.query.dimensions import Level, levels
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, find_metric
-from resultstore.query.tables.finding import LoggedTable, matching_keys, tables_under, up_to
+from resultstore.query.tables.finding import matching_keys, tables_under, up_to
 from resultstore.query.tables.rows import TableRows
 from resultstore.scoring.comparison.choosing import ConfigChooser, scales_of, short_cells
 from resultstore.scoring.comparison.design import TASK, Cell, Design, Run, Study
@@ -84,7 +84,7 @@ class _Builder:
             list(chooser.warnings),
         )
 
-    def _members(self, key: str) -> dict[Hashable, list[tuple[ScoredTrial, LoggedTable]]]:
+    def _members(self, key: str) -> dict[Hashable, list[tuple[ScoredTrial, TableRows]]]:
         """By method, the trials that have this table with the metric's column."""
         members, by, design = defaultdict(list), self._chooser.by, self._design
         for trial in self._table.trials:
@@ -96,7 +96,7 @@ class _Builder:
             if design.metric in rows.kinds and len(rows):
                 self._seen.append(copy := replace(trial))
                 if trial.id in by.values:
-                    members[identity(by.values[trial.id])].append((copy, table))
+                    members[identity(by.values[trial.id])].append((copy, rows))
                 else:
                     copy.leave_out(Reason.NO_VALUE, by.name)
         return members
@@ -104,7 +104,7 @@ class _Builder:
     def _cells(
         self,
         methods: dict[Hashable, Level],
-        members: dict[Hashable, list[tuple[ScoredTrial, LoggedTable]]],
+        members: dict[Hashable, list[tuple[ScoredTrial, TableRows]]],
         task: Level,
     ) -> list[Cell]:
         cells, first = [], None
@@ -114,13 +114,13 @@ class _Builder:
             group = self._chooser.ranked([trial for trial, _ in members[method]], place)[0] if tables else None
             runs, notes = [], list[str]()
             for trial in group.counted if group else ():
-                scores = ExampleScores(self._selection.conn, tables[trial.id], self._design.metric, trial.name)
+                scores = ExampleScores(tables[trial.id], self._design.metric, trial.name)
                 first = first or scores
                 notes += scores.notes()
                 if first is not scores:
                     (pairing := Pairing(first, scores)).check_shared()
                     self._doubts += (f"{task.name}, {first.name} and {trial.name}: {one}" for one in pairing.doubts())
-                runs.append((trial, tables[trial.id].step or 0, scores))
+                runs.append((trial, scores.rows.tables[0].step or 0, scores))
             self._notes += (f"{task.name}: {note}" for note in notes)
             cell = Cell([], {}, ["no trial"])
             if group:

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection
 
 from resultstore.core.cells import TEXT
 from resultstore.core.text import shortened
 from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidValueError, not_found
-from resultstore.query.tables.finding import LoggedTable
 from resultstore.query.tables.rows import Place, TableRows
 from resultstore.storage.series import Floats
 
@@ -21,9 +19,9 @@ class ExampleScores:
     Where an id comes again at a later step of the table, only that step's rows count: they may be another model's.
     """
 
-    def __init__(self, conn: Connection, table: LoggedTable, column: str, name: str) -> None:
-        self.rows, self.column, self.name = TableRows(conn, [table]), column, name
-        self.where = f"the table {table.key!r} of {name}"
+    def __init__(self, rows: TableRows, column: str, name: str) -> None:
+        self.rows, self.column, self.name = rows, column, name
+        self.where = f"the table {rows.tables[0].key!r} of {name}"
         self.check_has(column)
         if not len(self.rows):
             raise InvalidValueError(f"There are no rows in {self.where}.")

@@ -192,7 +192,9 @@ def _names(a: LoggedTable, b: LoggedTable, has_step: list[bool]) -> tuple[str, s
 
 
 def _pairing(conn: Connection, tables: Sequence[LoggedTable], column: str, names: Sequence[str]) -> Pairing:
-    return Pairing(*(ExampleScores(conn, table, column, name) for table, name in zip(tables, names, strict=True)))
+    return Pairing(
+        *(ExampleScores(TableRows(conn, [table]), column, name) for table, name in zip(tables, names, strict=True))
+    )
 
 
 def _clusters(pairing: Pairing, column: str, pairs: Any, notes: list[str]) -> Clusters:

@@ -1,12 +1,12 @@
 """Mark the results that a resume will do again, and record why."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Table, func, insert, literal, or_, select, update
 
+from resultstore.core.text import star_matcher
 from resultstore.db import dialect
 from resultstore.storage.chunks.sealing import unseal
 from resultstore.storage.models import ID, Attempt, attachments, supersessions
@@ -111,7 +111,7 @@ def _past(conn: Connection, experiment_id: int, trial_id: int, cut: Cut) -> Iter
 
 
 def _masks(pattern: str, names: Mapping[int, str]) -> dict[int, int]:
-    fits = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL).fullmatch
+    fits = star_matcher(pattern)
     masks: defaultdict[int, int] = defaultdict(int)
     for position, name in names.items():
         if fits(name):
