@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from resultstore.core import redirection, values
-from resultstore.core.attachments import Attachment
 from resultstore.core.masking import Masker
 from resultstore.core.pickling import pickle_under, public
 from resultstore.core.rich.table import as_more_rows, rows_to_add
@@ -74,7 +73,6 @@ class SQLLogger(Logger):
     _watch: ConfigWatch | None = None
     _given_config: Any = None
     _closed = False
-    _id_columns: Mapping[str, object] = {}
     _stated: Mapping[str, Any] = {}  # Fields of its `Started` that no argument gives.
 
     def __init__(
@@ -128,6 +126,7 @@ class SQLLogger(Logger):
         self._offline, self._keeps_console = offline, bool(console)
         self._config_fingerprint: bytes | None = None
         self._warn_once = WarnOnce()
+        self._id_columns: dict[str, object] = {}
         self._name = self._started.trial
         super().__init__(config, logdir)
         try:
@@ -243,9 +242,7 @@ class SQLLogger(Logger):
         """
         live, key = self._open(), values.checked_name(key, "table")
         step = None if step is None else values.checked_step(step)
-        known_id = None if isinstance(rows, Attachment) else self._id_columns.get(key)
-        if table := rows_to_add(rows, columns, known_id if id is None else id):
-            self._id_columns = self._id_columns if id is None else {**self._id_columns, key: id}
+        if table := rows_to_add(key, rows, columns, id, self._id_columns):
             table = as_more_rows(table) if step is None else table
             live.append(frame((_ATTACHED, time.time_ns() // 1000, key, table, step), live.keep))
 

@@ -59,6 +59,7 @@ class UnifiedLogger(FileLogger):
         super().__init__(config, logdir)
 
     def _init(self) -> None:
+        self._id_columns: dict[str, object] = {}
         super()._init()
         self._syncer = None if self._sync_function is None else Syncer(self._folder, self._sync_function)
         self._closed = False
@@ -119,7 +120,7 @@ class UnifiedLogger(FileLogger):
     ) -> None:
         """`SQLLogger.add_rows` with `key`, `rows`, `step`, `columns` and `id`, for the loggers that have it."""
         key, step = values.checked_name(key, "table"), None if step is None else values.checked_step(step)
-        if table := rows_to_add(rows, columns, id):
+        if table := rows_to_add(key, rows, columns, id, self._id_columns):
             self._pass_on("add_rows", key, table, step)
 
     def tag(self, tags: Mapping[str, Any]) -> None:

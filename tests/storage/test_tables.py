@@ -345,6 +345,8 @@ def test_wandbs_incremental_table_appends_also_within_a_step_and_after_a_resume(
 def test_unified_logger_passes_rows_on():
     with UnifiedLogger({}, "runs/a") as log:
         log.add_rows("t", iter(numbered([3])))
+        log.add_rows("u", {"q": 10}, id="q"), log.add_rows("u", {"q": 11})
+    assert Store("runs").sql("SELECT id FROM table_cells WHERE key = 'u' ORDER BY id")["id"].tolist() == ["10", "11"]
     assert Store("runs").table("t")["id"].tolist() == [3]
 
 

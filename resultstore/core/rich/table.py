@@ -63,12 +63,15 @@ def as_more_rows(table: Attachment) -> Attachment:
     return more
 
 
-def rows_to_add(rows: Any, columns: Iterable[object] | None, id: object) -> Attachment | None:
-    """What `add_rows` is given, as a table. None for no rows."""
+def rows_to_add(
+    key: str, rows: Any, columns: Iterable[object] | None, id: object, id_columns: dict[str, object]
+) -> Attachment | None:
+    """What `add_rows` is given, as a table. None for no rows. `id_columns` remembers each key's `id` for a logger."""
     if isinstance(rows, Attachment) and rows.kind == "table":
         if columns is not None or id is not None:
             raise InvalidValueError("A Table has its columns and its id already. Give them to Table(...) instead.")
         return rows
+    id = id_columns.get(key) if id is None else id
     if isinstance(rows, Mapping) and not all(map(_is_list, rows.values())):
         ids: Any = rows.get(table_json.ID if id is None else id)
         if _is_list(ids):  # One value then stands for every row.
@@ -77,7 +80,10 @@ def rows_to_add(rows: Any, columns: Iterable[object] | None, id: object) -> Atta
             rows = [rows]
     elif isinstance(rows, Iterator):
         rows = _listed(rows, "rows")
-    return None if type(rows) in (list, tuple, dict) and not rows else Table(rows, columns, id=id)
+    if type(rows) in (list, tuple, dict) and not rows:
+        return None
+    table, id_columns[key] = Table(rows, columns, id=id), id
+    return table
 
 
 def _pieces(columns: Sequence[Sequence[Any]], count: int) -> Iterator[bytes]:
