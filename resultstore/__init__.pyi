@@ -40,6 +40,7 @@ from .errors import (
     StoreVersionError as StoreVersionError,
     SyncError as SyncError,
     TrialExistsError as TrialExistsError,
+    TrialStoppedError as TrialStoppedError,
     TuneError as TuneError,
 )
 from .loggers.base import Logger as Logger, NoopLogger as NoopLogger

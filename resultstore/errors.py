@@ -47,6 +47,10 @@ class LoggerClosedError(InvalidValueError, RuntimeError):
     """A logger was used after `close()`."""
 
 
+class TrialStoppedError(LoggerClosedError):
+    """A claimed trial is to log no more results: it was stopped early, or another worker has taken it over."""
+
+
 class StoreNotFoundError(ResultStoreError, FileNotFoundError):
     """There is no store at the location."""
 

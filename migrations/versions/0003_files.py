@@ -1,4 +1,4 @@
-"""Add stamps, settings, trials' histories and tables' rows. Format 0002's releases go on writing to such a store."""
+"""Add stamps, settings, histories, tables' rows, sweeps and alerts. Format 0002's releases go on writing to it."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ down_revision = "0002"
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
-def owner(table: str, column: str, parent: str) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
+def owner(table: str, column: str, parent: str, nullable: bool = False) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
     key = sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"{table}_{column}_fk", ondelete="CASCADE")
-    return sa.Column(column, ID, nullable=False), key
+    return sa.Column(column, ID, nullable=nullable), key
 
 
 def upgrade() -> None:
@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("stated_role", sa.Text()),
         sa.Column("joins", sa.Text()),
         sa.Column("job", sa.Text()),
+        sa.Column("claim", sa.Text()),
         sa.Column("request", sa.LargeBinary()),
         sa.Column("later_config", sa.LargeBinary()),
         sa.Column("counted_until", ID),
@@ -80,6 +81,45 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     add_rows_of_tables()
+    add_sweeps_and_alerts()
+
+
+def add_sweeps_and_alerts() -> None:
+    op.create_index("_rs_trial_status_ix", "_rs_trial", ["status", "experiment_id", "started_at"])
+    op.create_table(
+        "_rs_sweep",
+        *owner("_rs_sweep", "experiment_id", "_rs_experiment"),
+        sa.Column("definition", sa.Text(), nullable=False),
+        sa.Column("method", sa.Text(), nullable=False),
+        sa.Column("cap", ID),
+        sa.Column("planned", ID, nullable=False),
+        sa.Column("draws", ID, nullable=False),
+        sa.Column("is_drawing", sa.Boolean(), nullable=False),
+        sa.Column("has_reached_target", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("experiment_id", name="_rs_sweep_pk"),
+    )
+    op.create_table(
+        "_rs_alert",
+        sa.Column("key", sa.Text(), nullable=False),
+        *owner("_rs_alert", "experiment_id", "_rs_experiment", nullable=True),
+        *owner("_rs_alert", "trial_id", "_rs_trial", nullable=True),
+        sa.Column("logged_at", ID, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("level", ID, nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("held_until", ID),
+        sa.Column("sent_at", ID),
+        sa.PrimaryKeyConstraint("key", name="_rs_alert_pk"),
+    )
+    op.create_index("_rs_alert_trial_id_ix", "_rs_alert", ["trial_id"])
+    op.create_table(
+        "_rs_alert_rule",
+        sa.Column("id", ID, nullable=False),
+        *owner("_rs_alert_rule", "experiment_id", "_rs_experiment", nullable=True),
+        sa.Column("condition", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="_rs_alert_rule_pk"),
+    )
 
 
 def add_rows_of_tables() -> None:

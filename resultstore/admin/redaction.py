@@ -25,7 +25,7 @@ _ROWS_IN_A_TRANSACTION = 1000
 _TABLES = (
     *(models.experiments, models.saved_views, models.attempts, models.configs, models.params, models.param_changes),
     *(models.tags, models.edits, models.sources, models.log_entries, models.contents),
-    *(models.openings, models.attempt_tags),
+    *(models.openings, models.attempt_tags, models.alerts),
 )
 
 
@@ -95,7 +95,7 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
     def entry(row: Any) -> dict[str, Any]:
         if row.kind == "console":
             return {"message": masker.lines([row.message])[0]}
-        return {name: (text := getattr(row, name)) and masker.text(text) for name in ("traceback", "message")}
+        return {name: (text := getattr(row, name)) and masker.text(text) for name in ("traceback", "message", "type")}
 
     def tag(row: Any) -> dict[str, Any]:
         ((key, value),) = masker.tags({row.key: row.value}).items()
@@ -131,6 +131,7 @@ def _trial_changes(conn: Connection, trial_id: int, experiment_id: int) -> Itera
         its_attempts = select(models.attempts.c.id).where(models.attempts.c.trial_id == trial_id)
         yield from _changes(conn, models.openings, opening, models.openings.c.attempt_id.in_(its_attempts))
         yield from of(models.attempt_tags, tag)
+        yield from of(models.alerts, lambda row: {"title": masker.text(row.title), "text": masker.text(row.text)})
     yield from configs
     yield from of(models.params, param)
     yield from of(models.param_changes, param)

@@ -30,13 +30,13 @@ _SECRET_NAME = re.compile(
     re.VERBOSE,
 )
 # These name a secret or something else, such as a piece of text or a dict's key. The value tells which.
-_AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key)$")
+_AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key|notify)$")
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 # A quick look: every secret's name has one of these, in lower case.
 _HINT = re.compile(
     r"(?:pass(?:wo?r?ds?|phrases?)?|pwd?|secrets?|cred(?:s|entials?)|auth(?:orization)?|key(?:s|id|base)?|token"
-    r"|webhook(?:url)?)(?![a-z])"
+    r"|webhook(?:url)?|notify)(?![a-z])"
 )
 _NOT_A_SECRET = re.compile(r"(?i)(?:Bearer )?(?:\*+|none|null|true|false|yes|no|\?\?\?|\$\w+|\$?\{[^{}]*\})")
 _SPECIAL_TOKEN = re.compile(r"<(?!hidden>).*>|\[.*\]")  # An earlier release wrote <hidden> for a secret.
@@ -290,6 +290,8 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if name.lower().endswith("token") and _SPECIAL_TOKEN.fullmatch(value):
         return False
+    if name.lower().endswith("notify"):  # As in `--notify URL`.
+        return "://" in value
     if _secrecy(name):
         is_pwd = name.lower().rpartition("/")[2].lstrip("-") == "pwd"
         return not (is_pwd and (_PATH.fullmatch(value) or value == os.environ.get("PWD")))  # The working directory.

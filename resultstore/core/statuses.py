@@ -13,6 +13,12 @@ CRASHED = "CRASHED"
 WORST_FIRST = (ERROR, CRASHED, INTERRUPTED, RUNNING, PAUSED, PENDING, TERMINATED)
 END_STATUSES = [status for status in WORST_FIRST if status != RUNNING]
 
+UNEXPLAINED = {
+    CRASHED: "The process vanished: it was killed, ran out of memory or lost its machine.",
+    ERROR: "The trial failed and left no message.",
+}
+ENDED_BADLY = "{} ended in NaN or an infinity."
+
 TRAINING, FOLLOW_UP = "training", "follow-up"
 
 HEARTBEAT_SECONDS = 30

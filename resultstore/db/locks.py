@@ -31,6 +31,11 @@ class Lock:
                 os.close(descriptor)
         return self._descriptor == descriptor
 
+    def share_with_children(self) -> None:
+        """Programs that this process starts hold it too, until it is released."""
+        if self._descriptor is not None:
+            os.set_inheritable(self._descriptor, True)
+
     def release(self) -> None:
         if self._descriptor is not None:
             try:

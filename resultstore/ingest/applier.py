@@ -16,7 +16,7 @@ from resultstore.ingest import attempts, edits, forks, naming, tables, withdrawa
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import RUN, UNNUMBERED, Batch, Ended, Numbered, Started
+from resultstore.journal.events import RUN, TAKEN_OVER, UNNUMBERED, Batch, Ended, Numbered, Started
 from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
@@ -53,6 +53,7 @@ class Outcome(NamedTuple):
     applied: int = 0
     base_step: int | None = None
     previous_step: int | None = None
+    is_taken_over: bool = False  # Another worker has claimed the trial.
 
 
 class _Known(NamedTuple):
@@ -288,7 +289,7 @@ class Applier:
 
 def _outcome(experiment: Experiment, trial: Trial, attempt: Attempt) -> Outcome:
     steps = attempt.base_step, attempt.previous_step
-    return Outcome(experiment.name, trial.name, 0, None, None, trial.uid, attempt.applied, *steps)
+    return Outcome(experiment.name, trial.name, 0, None, None, trial.uid, attempt.applied, *steps, attempt.ended_by == TAKEN_OVER)
 
 
 def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> list[str]:

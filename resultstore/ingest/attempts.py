@@ -9,7 +9,7 @@ from resultstore.core.statuses import FOLLOW_UP, PENDING, RUNNING, TERMINATED
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.db.mounts import clock_lead
-from resultstore.ingest import forks, lifecycle, naming, openings
+from resultstore.ingest import claims, forks, lifecycle, naming, openings
 from resultstore.ingest.history import is_status_edit, opening_of
 from resultstore.journal.events import CHILD, LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
@@ -40,7 +40,7 @@ def start(
         session.flush()
     else:
         experiment = session.get_one(Experiment, trial.experiment_id)
-    is_late = started.kind == LATE
+    is_late, started = started.kind == LATE, claims.as_training(trial, started)
     trial.num_attempts += not is_late
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir
@@ -71,6 +71,8 @@ def start(
     if stored:
         session.add(stored)
         session.flush()
+        if stored.claim:
+            claims.admit(session, trial, stored, started.skew is None)
     if is_recorded:
         forks.add(session, trial, attempt, started, batch.live)
     elif trial.status == TERMINATED and started.if_exists == "auto" and started.resume_from is None:

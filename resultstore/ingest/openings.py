@@ -9,7 +9,7 @@ from resultstore.journal.events import LATE, Configured, Joined, Numbered, Resul
 from resultstore.storage.models import Attempt, Opening
 
 FIRST_CONFIG = True  # In a request, for the config that is stored as the trial's first.
-ASKED = ("if_exists", "stated_role", "joins", "job", "request")
+ASKED = ("if_exists", "stated_role", "joins", "job", "claim", "request")
 LOGGED = ("later_config", "counted_until", "resumed_at", "finals")
 _KEPT_CONFIGS = 20  # Later changes are taken from the trial's own history.
 _REQUEST = ("experiment", "trial", "config", "logdir", "resume_from", "settled", "source_id", "fork_from")
@@ -41,6 +41,7 @@ def _asked(started: Started) -> dict[str, Any]:
         "stated_role": started.role or (TRAINING if started.fork_from else None),
         "joins": started.joins,
         "job": job_of(started),
+        "claim": started.claim,
         "request": None if started.kind == LATE else request,
     }
 

@@ -227,5 +227,5 @@ def _entry(entry: Row[Any], more: list[Row[Any]]) -> events.Event:
     if entry.kind == "error":
         return events.Failed(entry.logged_at, entry.type, entry.message, entry.traceback, entry.step)
     if entry.kind == "message":
-        return events.Message(entry.logged_at, entry.message, entry.level, entry.step)
+        return events.Message(entry.logged_at, entry.message, entry.level, entry.step, entry.type)
     return events.Rewound(entry.logged_at, from_json(entry.message, None) if entry.message else entry.step)

@@ -15,7 +15,7 @@ from resultstore.core.cells import escape
 from resultstore.core.statuses import FOLLOW_UP, RUNNING
 from resultstore.core.values import whole_number
 from resultstore.db import dialect
-from resultstore.ingest import configs, edits, final_scores, joining, launches, lifecycle, openings, steps
+from resultstore.ingest import claims, configs, edits, final_scores, joining, launches, lifecycle, openings, steps
 from resultstore.ingest.history import UNSETTLED, History, Rewind
 from resultstore.ingest.superseding import Superseder
 from resultstore.ingest.tables import Intake
@@ -96,12 +96,15 @@ class TrialUpdate:
             from_step = (started.copied or {}).get("from_step")
             # The logger may not know the keys that were added since the trial began, and may only be evaluating.
             may_follow_up = self.opening.if_exists == "auto" and self.opening.resumed_at is None and self.trial.last_seq
-            adds = started.source_id is not None or bool(may_follow_up and not self._is_copy)
+            adds = bool(started.source_id or started.claim or (may_follow_up and not self._is_copy))
             self._configure(events.UNNUMBERED, started.at, started.config or {}, from_step, adds)
         if self._is_copy:
             self._unsettle()
 
     def apply(self, batch: Sequence[events.Numbered]) -> None:
+        is_fenced = self.attempt.ended_by == events.TAKEN_OVER
+        if is_fenced and not self._is_copy:
+            batch = list(claims.fenced(self.attempt, batch))
         numbered: Iterable[events.Numbered] = batch
         if self.opening.counted_until is None and not self._is_copy:
             openings.note_first_step(self.opening, batch)
@@ -134,6 +137,8 @@ class TrialUpdate:
             self._unsettle()
         self.attempt.applied = applied
         self.attempt.heartbeat_at = max(latest, changed_at)
+        if is_fenced:  # Or it would count as running beside its successor.
+            self.attempt.heartbeat_at = min(self.attempt.heartbeat_at, self.attempt.ended_at or 0)
         self.trial.updated_at = max(self.trial.updated_at, changed_at, self.attempt.ended_at or 0)
         self._finish()
 
@@ -163,8 +168,8 @@ class TrialUpdate:
                 if not self._is_copy:
                     openings.note_config(self.opening, seq, event)
                 self._configure(seq, at, config, step, adds)
-            case events.Message(at, text, level, step):
-                self._entry("message", seq, at, step, level=level, message=text)
+            case events.Message(at, text, level, step, title):
+                self._entry("message", seq, at, step, level=level, type=title, message=text)
             case events.Failed():
                 self._fail(seq, event)
             case events.Rewound(at, step):

@@ -147,6 +147,11 @@ class Journal:
                 self.tables -= Counter({sha256: data.count(sha256.encode()) for sha256 in self.tables})
         oldest.discard(damaged)
 
+    def share_with_children(self) -> None:
+        """The attempt then counts as alive while a program that this process starts is."""
+        for lock in self._locks.values():
+            lock.share_with_children()
+
     def touch(self) -> None:
         with suppress(OSError):
             if self._current.path:

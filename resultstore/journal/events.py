@@ -18,10 +18,11 @@ from resultstore.errors import InvalidTypeError
 UNNUMBERED = 0
 
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
-IDLE, RECOVERY = "idle", "recovery"  # Two of the things that can end an attempt.
+IDLE, RECOVERY, TAKEN_OVER = "idle", "recovery", "takeover"  # Some of the things that can end an attempt.
 NAME, EXPERIMENT, ARCHIVED = "name", "experiment", "archived"
 STATUS = "status/"  # Before the uid of the attempt whose status a user corrected.
 IMPORTED = "00"  # How the id of an imported attempt starts.
+AFTER_TITLE = ": "
 IF_EXISTS = ("auto", "append", "replace", "new", "error")
 
 
@@ -45,6 +46,7 @@ class Started(NamedTuple):
     source_id: str | None = None  # Continue the experiment's trial that has this id in another tool.
     role: str | None = None  # Where the logger knows it.
     fork_from: Sequence[Any] | None = None  # The parent's name, the step, and whether that name is a `source_id`.
+    claim: str | None = None  # The attempt that has claimed the trial from the queue, which may be this one.
 
 
 class Result(NamedTuple):
@@ -68,6 +70,7 @@ class Message(NamedTuple):
     text: str
     level: int
     step: int | None = None
+    title: str | None = None  # Makes it an alert, whose `text` starts with the title and `AFTER_TITLE`.
 
 
 class Failed(NamedTuple):

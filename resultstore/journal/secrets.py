@@ -43,8 +43,8 @@ def _changes(event: events.Event, masker: Masker) -> dict[str, Any]:
             return {"config": masker.config(config)}
         case events.Tagged(tags=tags):
             return {"tags": masker.tags(tags)}
-        case events.Message(text=text):
-            return {"text": masker.text(text)}
+        case events.Message(text=text, title=title):
+            return {"text": masker.text(text), "title": title and masker.text(title)}
         case events.Failed(message=message, traceback=traceback):
             return {"traceback": traceback and masker.text(traceback), "message": masker.text(message)}
         case events.Printed(lines=lines):

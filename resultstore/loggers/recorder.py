@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from resultstore.core import filecopies, values
 from resultstore.core.attachments import Attachment
@@ -17,7 +17,8 @@ from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.db.database import store_timeout
 from resultstore.db.location import Location
 from resultstore.db.mounts import Mount, clock_lead, mount_of
-from resultstore.errors import StoreBusyError, StoreUnavailableError, say
+from resultstore.errors import StoreBusyError, StoreUnavailableError, TrialStoppedError, say
+from resultstore.ingest.applier import Outcome
 from resultstore.ingest.background.journal_cursor import JournalCursor
 from resultstore.ingest.background.outage_warnings import where_results_wait
 from resultstore.ingest.background.writer import Writer, writer_for
@@ -27,7 +28,9 @@ from resultstore.journal.secrets import masked_event
 from resultstore.loggers import supervision
 from resultstore.loggers.provenance import provenance
 from resultstore.storage import versions
-from resultstore.storage.names import ERROR_FILE
+from resultstore.storage.names import ERROR_FILE, PRUNED_TAG
+
+TAKEN_OVER = "This worker was taken for dead, and another has claimed its trial."
 
 _IDLE_CHILDREN = 8
 
@@ -38,6 +41,8 @@ _finalizer_pid: int | None = None
 opening_lock = threading.RLock()
 
 _Event = TypeVar("_Event", bound=events.Event)
+# Chooses a trial for a new journal, starts the journal, and stores its attempt.
+Grant = Callable[[Journal], Outcome | None]
 
 
 class Recorder:
@@ -47,12 +52,14 @@ class Recorder:
     """
 
     def __init__(
-        self, location: Location, started: events.Started, offline: bool, masker: Masker | None = None
+        self, location: Location, started: events.Started, offline: bool, masker: Masker | None = None, grant: Grant | None = None
     ) -> None:
         store_timeout()  # Raises for a bad setting now, not when closing.
         self.writer = writer_for(location)
         self.location = location
         self.ended = False
+        self.stopped: str | None = None  # Why it takes no more results.
+        self.is_preempted = False  # However it ends, it then counts as interrupted.
         # For a framework that does not always say when its training ends: while `in_training`, an end with no
         # exception counts as an interruption, unless `has_finished` says otherwise.
         self.in_training = False
@@ -73,10 +80,11 @@ class Recorder:
             self.masker.learn(password)
         started = masked_event(started._replace(skew=skew), self.masker)
         self.journal = Journal(location, attempt, started, offline)
-        self.append, self.keep = self.journal.append, self.journal.keep
+        self.append: Callable[[bytes], None] = self.journal.append  # For results.
+        self.keep = self.journal.keep
         filecopies.staging_folders[:] = location.journal_folders
         self._tell_secrets()
-        self._start()
+        self._start(grant)
 
     @property
     def trial(self) -> str:
@@ -97,7 +105,7 @@ class Recorder:
         self.masker.learn_environment()
         event = masked_event(event, self.masker)
         self._tell_secrets()
-        self.append(records.encode(event, self.keep), droppable=not isinstance(event, events.Rewound))
+        self.journal.append(records.encode(event, self.keep), droppable=not isinstance(event, events.Rewound))
         return event
 
     def configure(self, config: dict[str, Any], step: int | None = None) -> None:
@@ -119,6 +127,17 @@ class Recorder:
 
     def message(self, text: str, level: int) -> None:
         self.log(events.Message(events.now(), _cut(text), level))
+
+    def alert(self, title: str, text: str, level: int) -> None:
+        self.log(events.Message(events.now(), _cut(title + events.AFTER_TITLE + text), level, title=title))
+
+    def stop(self, reason: str) -> None:
+        """From any thread. The training learns of it when it next logs a result."""
+
+        def refuse(record: bytes) -> NoReturn:
+            raise TrialStoppedError(reason)
+
+        self.stopped, self.append = reason, refuse
 
     def sample(self, values: dict[str, float]) -> None:
         self.log(events.Sampled(events.now(), values))
@@ -170,11 +189,15 @@ class Recorder:
 
     def status_after(self, error: BaseException | None) -> str:
         """The status of an attempt that this exception, or none, ends. A failure is stored on the way."""
-        if self.has_finished and self.has_finished():
+        if isinstance(error, TrialStoppedError) or (self.has_finished and self.has_finished()):
+            return TERMINATED
+        if isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ())):
+            if not self.ended:
+                self.tag(PRUNED_TAG)
             return TERMINATED
         if error is None or isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code):
             return INTERRUPTED if self.in_training else TERMINATED
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt) or self.is_preempted:
             return INTERRUPTED
         if not self.ended and not self.has_stored(error):
             self.fail(error)
@@ -185,6 +208,7 @@ class Recorder:
         ended, self.ended = self.ended, True
         if ended:
             return
+        status = INTERRUPTED if self.is_preempted else status
         _open.pop(self, None)
         _unawaited[self.writer] = self
         for finish in list(self.before_end):
@@ -231,17 +255,21 @@ class Recorder:
                     self.log(events.Reopened(events.now()))
             return not self.ended
 
-    def _start(self) -> None:
+    def _start(self, grant: Grant | None) -> None:
         """Whatever interrupts this, the attempt has either ended or left no trace."""
         cursor = None
         try:
-            self.journal.start()
+            granted = (grant or Journal.start)(self.journal)
             started, where = self.journal.started, (str(self.location), list(map(str, self.location.journal_folders)))
             about = started.at, started.experiment, started.trial, started.kind
             supervision.tell(
                 supervision.OPENED, self.journal.attempt, os.getpid(), *where, self.journal.offline, *about
             )
             cursor = self.cursor = JournalCursor(self.journal)
+            if granted:
+                cursor.record_outcome(granted)
+            if started.claim:
+                cursor.on_takeover = lambda: self.stop(TAKEN_OVER)
             _end_attempts_with_this_process()
             self.writer.open(cursor)
             self.notice = cursor.stop_waiting()
@@ -289,6 +317,10 @@ def child_recorder(location: Location, started: events.Started, offline: bool) -
             _children.pop(joins).end(TERMINATED, "drop")
         _children[started.joins] = recorder
         return recorder
+
+
+def open_under(claim: str) -> list[Recorder]:
+    return [recorder for recorder in list(_open) if recorder.journal.started.claim == claim]
 
 
 def open_logdirs() -> set[str | None]:

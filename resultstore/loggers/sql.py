@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import logging
 import os
 import time
 import weakref
@@ -23,7 +24,7 @@ from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosed
 from resultstore.journal import events
 from resultstore.journal.records import frame
 from resultstore.journal.secrets import masked_event
-from resultstore.loggers import jobs, recorder as recording
+from resultstore.loggers import claims, jobs, recorder as recording
 from resultstore.loggers.base import Logger
 from resultstore.loggers.config_watch import ConfigWatch
 from resultstore.loggers.monitors import code as code_state, console as printing, system as sampling
@@ -34,6 +35,8 @@ from resultstore.storage.names import RERUN_TAG
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED, _ATTACHED = map(events.KINDS.index, (events.Result, events.Joined, events.Attached))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
+_LEVELS = {"INFO": logging.INFO, "WARN": logging.WARNING, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
+_LONGEST_TITLE = 200
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
@@ -107,18 +110,24 @@ class SQLLogger(Logger):
             experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
         if trial is None:
             trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        experiment, trial = values.checked_name(experiment, "experiment"), values.checked_name(trial, "trial")
+        if claim := self._claim_for(experiment, trial):
+            experiment, trial, config = claim.experiment, claim.trial, claim.config if config is None else config
+            if_exists = if_exists if if_exists in ("append", "replace") else "auto"
         masker = Masker.of_process()
         self._stored_config = None if config is None else values.plain_config(config, masker)
         self._started = events.Started(
             at=events.now(),
-            experiment=values.checked_name(experiment, "experiment"),
-            trial=values.checked_name(trial, "trial"),
+            experiment=experiment,
+            trial=trial,
             config=self._stored_config,
             logdir=str(folder) if folder else None,
             if_exists=if_exists,
             resume_from=None if resume_from is None else events.checked_cut(resume_from, "resume_from"),
             provenance=provenance(),
             fork_from=None if fork_from is None else events.checked_fork(fork_from),
+            settled=claim and (claim.trial_uid, claim.trial),
+            claim=claim and claim.uid,
         )
         first_tags = None if tags is None else events.checked_tags(tags)
         interval = sampling.checked_interval(system)
@@ -299,9 +308,15 @@ class SQLLogger(Logger):
 
     def on_message(self, text: str, level: int = 20) -> None:
         """Store a line of `text`, at a `level` of the `logging` module."""
-        if not isinstance(level, int) or abs(level) >= 2**31:
-            raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
-        self._open().message(values.plain_value(str(text)), int(level))
+        self._open().message(values.plain_value(str(text)), _checked_level(level))
+
+    def alert(self, title: str, text: str = "", level: int | str = "WARN") -> None:
+        """Raise an alert, with a short `title` and any `text`. This sends nothing, and waits for nothing.
+
+        Args:
+            level: "INFO", "WARN" or "ERROR", or a number of the `logging` module.
+        """
+        self._open().alert(*checked_alert(title, text, level))
 
     def flush(self, timeout: float | None = None) -> None:
         """Return once every earlier call is visible to any SQL client; if offline, once it is on disk.
@@ -378,7 +393,7 @@ class SQLLogger(Logger):
                 with suppress(ResultStoreError):  # So that it knows the config's secrets in other text.
                     self._live.masker.config(values.plain_config(self._given_config, self._live.masker))
             else:
-                self._live = _first_recorder(self._location, self._start_event(self._started), self._offline, masker)
+                self._live = self._first_recorder(self._start_event(self._started), masker)
             _loggers.add(self)
             if self._keeps_console:
                 with recording.opening_lock:
@@ -387,6 +402,21 @@ class SQLLogger(Logger):
             if notice:
                 warn(notice, stacklevel=3)
         return self._live
+
+    def _claim_for(self, experiment: str, trial: str) -> claims.Claim | None:
+        return claims.taken_by(self._location, experiment, trial)
+
+    def _first_recorder(self, started: events.Started, masker: Masker | None) -> Recorder:
+        """Under `rerun`, whatever would go on in a stored trial gets a new one, the same for all ranks and openings."""
+        if not ((launch := redirection.current()) and launch.rerun_of):
+            return Recorder(self._location, started, self._offline, masker)
+        if not started.joins and started.if_exists != "new":
+            uid = hashlib.sha256(repr((launch.id, started.experiment, started.trial)).encode()).hexdigest()[:32]
+            if_exists = "append" if started.if_exists == "replace" else started.if_exists
+            started = started._replace(settled=(uid, started.trial), if_exists=if_exists)
+        recorder = Recorder(self._location, started, self._offline, masker)
+        recorder.tag({RERUN_TAG: launch.rerun_of})
+        return recorder
 
     def _start_event(self, started: events.Started) -> events.Started:
         """For a subclass that knows more of its trial than a name."""
@@ -406,6 +436,7 @@ class SQLLogger(Logger):
             kind=events.CHILD,
             joins=self._started.joins or self._live.journal.attempt,
             settled=own.settled,
+            claim=own.claim,
             parent=None if own.settled else own.parent or tuple(own),
         )
         return {"_live": None, "_watch": None, "_started": started, "_name": self.trial}
@@ -439,17 +470,18 @@ class SQLLogger(Logger):
             self._warn_once(notice, key, stacklevel=3)
 
 
-def _first_recorder(location: Location, started: events.Started, offline: bool, masker: Masker | None) -> Recorder:
-    """Under `rerun`, whatever would go on in a stored trial gets a new one, the same for all ranks and openings."""
-    if not ((launch := redirection.current()) and launch.rerun_of):
-        return Recorder(location, started, offline, masker)
-    if not started.joins and started.if_exists != "new":
-        uid = hashlib.sha256(repr((launch.id, started.experiment, started.trial)).encode()).hexdigest()[:32]
-        if_exists = "append" if started.if_exists == "replace" else started.if_exists
-        started = started._replace(settled=(uid, started.trial), if_exists=if_exists)
-    recorder = Recorder(location, started, offline, masker)
-    recorder.tag({RERUN_TAG: launch.rerun_of})
-    return recorder
+def _checked_level(level: object) -> int:
+    number = _LEVELS.get(level.upper()) if isinstance(level, str) else level
+    if not isinstance(number, int) or abs(number) >= 2**31:
+        raise InvalidTypeError(f"level must be a number such as logging.INFO (20), or INFO, WARN or ERROR, not {level!r}.")
+    return int(number)
+
+
+def checked_alert(title: object, text: object, level: object) -> tuple[str, str, int]:
+    """`level` may be one of W&B's `AlertLevel`."""
+    if not (title := values.plain_value(str(title)).strip()) or len(title) > _LONGEST_TITLE:
+        raise InvalidValueError(f"An alert's title must have 1 to {_LONGEST_TITLE} characters. Put the rest in its text.")
+    return title, values.plain_value(str(text)), _checked_level(getattr(level, "value", level))
 
 
 def open_in_launch(joins: str | None, role: str | None, **options: Any) -> SQLLogger:

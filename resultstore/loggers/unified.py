@@ -15,7 +15,7 @@ from resultstore.journal import events
 from resultstore.loggers.csvfile import CSVLogger
 from resultstore.loggers.files import FileLogger, Folder
 from resultstore.loggers.jsonlines import JsonLogger
-from resultstore.loggers.sql import SQLLogger
+from resultstore.loggers.sql import SQLLogger, checked_alert
 from resultstore.loggers.syncing import Syncer, SyncFunction
 from resultstore.loggers.tensorboard.events import TFLogger
 
@@ -134,6 +134,10 @@ class UnifiedLogger(FileLogger):
     def on_message(self, text: str, level: int = 20) -> None:
         """`SQLLogger.on_message` with `text` and `level`, for the loggers that have it."""
         self._pass_on("on_message", text, level)
+
+    def alert(self, title: str, text: str = "", level: int | str = "WARN") -> None:
+        """`SQLLogger.alert` with `title`, `text` and `level`, for the loggers that have it."""
+        self._pass_on("alert", *checked_alert(title, text, level))
 
     def flush(self) -> None:
         if not self._closed:

@@ -1,12 +1,12 @@
 """Which trials diverged: the ranked metric, or a key with `loss` in its name, ends in NaN or an infinity."""
 
 import math
-import sys
 
 from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
 from resultstore.storage import generations, series
+from resultstore.storage.alerts import ENDS_BADLY, IS_LOSS
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 
@@ -20,14 +20,14 @@ def diverged(selection: Selection, ranked: str | None = None, max_step: int | No
     )
     objectives = [unescape(tag).rpartition(":")[0] for (tag,) in stated if tag]
     named = "".join(f" OR k.name = {dialect.literal(name)}" for name in (ranked, selection.ranked, *objectives) if name)
-    watched = f"NOT k.is_param AND (lower(k.name) LIKE '%loss%'{named})"
+    watched = f"NOT k.is_param AND ({IS_LOSS}{named})"
     # In this order, only the summaries of the watched keys are looked up.
     found = fetch(
         selection.conn,
         "SELECT t.id, k.name, x.last_step FROM _rs_key k CROSS JOIN _rs_trial t CROSS JOIN _rs_summary x "
         f"WHERE k.experiment_id IN {id_list(selection.experiments)} AND {watched} AND {selection.sql('t')} "
         "AND t.experiment_id = k.experiment_id AND x.trial_id = t.id AND x.position = k.position "
-        f"AND x.type = 'float' AND (x.value IS NULL OR abs(x.value) > {sys.float_info.max!r}) ORDER BY k.position DESC",
+        f"AND {ENDS_BADLY} ORDER BY k.position DESC",
     )
     return {
         id: unescape(key)

@@ -18,17 +18,12 @@ from resultstore.query.trials import trial_rows
 from resultstore.storage.models import attempts, log_entries, trials
 from resultstore.storage.names import CONFIG_PREFIX
 
-_UNEXPLAINED = {
-    statuses.CRASHED: "The process vanished: it was killed, ran out of memory or lost its machine.",
-    statuses.ERROR: "The trial failed and left no message.",
-}
 # What differs between two failures of one cause: paths, ids, and numbers with their units of size.
 _PARTICULARS = re.compile(
     r"(?<![\w.])(?:[A-Za-z]:|\.{0,2})[/\\][^\s'\"]+|[^\s'\"/]+/[^\s'\"]+/[^\s'\"]+"
     r"|0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{5,}\b|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?: ?(?:[KMGT]i?B|bytes))?"
 )
 _COMPARED_LENGTH = 500
-_ENDED_BADLY = "{} ended in NaN or an infinity."
 
 
 class Failure(NamedTuple):
@@ -75,8 +70,8 @@ def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     for when, trial_id, experiment_id, name, ended_as in selection.conn.execute(
         silent.order_by(at.desc()).limit(latest)
     ):
-        kind = ended_as if ended_as in _UNEXPLAINED else statuses.CRASHED
-        found.append(Failure(when, trial_id, experiment_id, name, kind, _UNEXPLAINED[kind], None))
+        kind = ended_as if ended_as in statuses.UNEXPLAINED else statuses.CRASHED
+        found.append(Failure(when, trial_id, experiment_id, name, kind, statuses.UNEXPLAINED[kind], None))
     return sorted(found, key=lambda failure: failure.at)[-(latest or 0) :]
 
 
@@ -86,7 +81,7 @@ def causes(selection: Selection) -> list[Cause]:
     keys = diverged(selection)
     divergences = [
         Failure(
-            row.updated_at, row.id, row.experiment_id, row.name, "DIVERGED", _ENDED_BADLY.format(keys[row.id]), None
+            row.updated_at, row.id, row.experiment_id, row.name, "DIVERGED", statuses.ENDED_BADLY.format(keys[row.id]), None
         )
         for row in trial_rows(selection.only(keys))
     ]

@@ -12,8 +12,9 @@ from resultstore.core import statuses
 from resultstore.errors import InvalidValueError
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection
+from resultstore.query.sweeps import IS_PRUNED, Progress, progress
 from resultstore.query.trials import Trial, load_trials
-from resultstore.storage.models import experiments, tags, trials
+from resultstore.storage.models import experiments, trials
 from resultstore.storage.rows import among
 
 PRUNED = "PRUNED"  # No status in the store: it is shown in place of one, for a trial that is tagged so.
@@ -37,6 +38,7 @@ class Overview:
     failed: list[Trial]
     several_experiments: bool
     num_diverged: int
+    sweeps: list[Progress]
 
 
 def in_order(counts: Mapping[str, int]) -> dict[str, int]:
@@ -85,13 +87,13 @@ def overview(selection: Selection, max_rows: int | None, max_error_rows: int | N
         failed=[loaded[id] for id in failed],
         several_experiments=len(selection.experiments) > 1,
         num_diverged=len(diverged(selection)),
+        sweeps=progress(selection),
     )
 
 
 def pruned(selection: Selection, counts: Mapping[str, int]) -> tuple[set[int], dict[str, int]]:
     """The trials that a study pruned, and the counts by status with those set apart."""
-    query = select(trials.c.id, selection.status).join(tags).where(tags.c.key == "pruned", tags.c.value == "yes")
-    found = selection.conn.execute(query.where(selection.condition)).all()
+    found = selection.conn.execute(select(trials.c.id, selection.status).where(selection.condition, IS_PRUNED)).all()
     apart = Counter(counts) - Counter(status for _, status in found) + Counter({PRUNED: len(found)})
     return {id for id, _ in found}, in_order(apart)
 

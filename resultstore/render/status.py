@@ -95,9 +95,10 @@ def trial_errors_str(trials: Iterable[Any], fmt: str = "psql", max_rows: int | N
 
 def stored_progress_str(overview: Overview, metric_columns: MetricColumns, fmt: str) -> str:
     shown = list(overview.shown.values())
-    return _progress(
+    table = _progress(
         overview.counts, overview.num_diverged, shown, shown, metric_columns, fmt, overview.several_experiments
     )
+    return join_lines([*(line(str(sweep), fmt) for sweep in overview.sweeps), table], fmt)
 
 
 def stored_errors_str(overview: Overview, fmt: str) -> str:
@@ -127,6 +128,7 @@ def fitted_report(overview: Overview, metrics: Sequence[str], asked: bool, width
     heading = [
         "== Status ==",
         memory_debug_str(),
+        *map(str, overview.sweeps),
         *(_summary(overview.counts, overview.num_diverged, shown, shown) or ["Number of trials: 0"]),
     ]
     parts = [paragraphs("\n".join(map(printable, heading)), width)]

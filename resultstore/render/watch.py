@@ -23,6 +23,7 @@ from resultstore.query.failures import failures, headline
 from resultstore.query.overview import PRUNED, overview, pruned
 from resultstore.query.selection import Names, Selection, find_metric
 from resultstore.query.snapshot import Cursor, Snapshot
+from resultstore.query.sweeps import progress
 from resultstore.query.trials import Trial, load_trials
 from resultstore.render.shortening import clipped, told_apart, widest
 from resultstore.render.status import status_of
@@ -39,7 +40,7 @@ _STYLES = {
     statuses.INTERRUPTED: "yellow",
     PRUNED: "dim",
 }
-_FAILURES = 3
+_FAILURES = _SWEEPS = 3
 _SPARK, _NAME, _SHORT_NAME, _CONFIG, _SHORT_HEADING = 12, 40, 12, 12, 6
 # Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
 _REST = 9
@@ -108,6 +109,7 @@ class Screen:
         failed = [Text("Latest failures", "bold"), *failed] if failed else []
         notes = itertools.chain(*lacking(selection, find_metric(selection, choice.metric))) if choice else ()
         footer = [*(Text(printable(note), "yellow") for note in notes), *failed]
+        best_lines = [*(Text(printable(str(sweep))) for sweep in progress(selection)[-_SWEEPS:]), *best_lines]
         seen = overview(selection, max(height - len(best_lines) - len(footer) - 5, 1), 1)
         cut_short, counted = pruned(selection, seen.counts)
         shown = {id: replace(trial, status=PRUNED) if id in cut_short else trial for id, trial in seen.shown.items()}

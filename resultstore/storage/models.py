@@ -102,6 +102,7 @@ class Trial(Base):
         UniqueConstraint("name", "experiment_id"),
         Index(None, "experiment_id", "requested_name"),
         Index(None, "requested_name", "recency"),
+        Index(None, "status", "experiment_id", "started_at"),  # The queue. Format 0002 lacks it.
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -191,6 +192,7 @@ class Opening(Base):
     stated_role: Mapped[str | None]
     joins: Mapped[str | None]  # The uid of an earlier attempt of its launch.
     job: Mapped[str | None]  # What the ranks of one launch have in common.
+    claim: Mapped[str | None]  # The uid of the attempt that claimed the trial for it.
     # The other fields of its `Started` that choose a trial; and its first changes of config, as it gave them.
     request: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
     later_config: Mapped[Any] = mapped_column(Packed, nullable=True, deferred=True)
@@ -368,7 +370,10 @@ class Source(Base):
 
 
 class LogEntry(Base):
-    """An `error`, a `message`, a `rewind`, a `console` line, or a `system` sample as JSON."""
+    """An `error`, a `message`, a `rewind`, a `console` line, or a `system` sample as JSON.
+
+    A message with a `type` is an alert, and that is its title.
+    """
 
     __tablename__ = "_rs_remark"
     __table_args__ = (Index(None, "trial_id", "kind"),)
@@ -443,6 +448,48 @@ class Setting(Base):
     value: Mapped[str]
 
 
+class Sweep(Base):
+    """What an experiment's trials are planned from. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_sweep"
+
+    experiment_id: Mapped[int] = owner_column("experiment", primary_key=True)
+    definition: Mapped[str]  # JSON, in W&B's format.
+    method: Mapped[str]
+    cap: Mapped[int | None]  # The most trials to plan.
+    planned: Mapped[int]
+    draws: Mapped[int]  # Of configs, also those that were drawn twice and not planned.
+    is_drawing: Mapped[bool]  # Whether a worker that finds nothing waiting plans another trial.
+    has_reached_target: Mapped[bool]
+
+
+class Alert(Base):
+    """An alert that someone has seen, and may have sent. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_alert"
+
+    key: Mapped[str] = key_column()  # The same for everyone who finds the alert.
+    experiment_id: Mapped[int | None] = mapped_column(ForeignKey("_rs_experiment.id", ondelete="CASCADE"))  # Or:
+    trial_id: Mapped[int | None] = mapped_column(ForeignKey("_rs_trial.id", ondelete="CASCADE"), index=True)
+    logged_at: Mapped[int]
+    kind: Mapped[str]
+    level: Mapped[int]
+    title: Mapped[str]
+    text: Mapped[str]
+    held_until: Mapped[int | None]  # By a process that is sending it.
+    sent_at: Mapped[int | None]
+
+
+class AlertRule(Base):
+    """A condition that raises an alert for each trial that meets it. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_alert_rule"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    experiment_id: Mapped[int | None] = mapped_column(ForeignKey("_rs_experiment.id", ondelete="CASCADE"))  # Or all.
+    condition: Mapped[str]
+
+
 # One row: the oldest revision whose code may use this store, and whether old results still wait for chunks.
 formats = Table(
     "_rs_format",
@@ -463,6 +510,7 @@ configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
 tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
 attachments, contents, saved_views, settings = map(table_of, (Attachment, Content, SavedView, Setting))
 openings, supersessions, forks, attempt_tags = map(table_of, (Opening, Supersession, Fork, AttemptTag))
+sweeps, alerts, alert_rules = map(table_of, (Sweep, Alert, AlertRule))
 
 
 def has_format_0003(conn: Connection) -> bool:

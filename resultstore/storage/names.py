@@ -16,6 +16,7 @@ SUMMARY_PREFIX = "summary/"  # Of a final score that has the key of a curve.
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 DIFF_KEY, PACKAGES_KEY, COMMAND_KEY = "code/diff", "code/packages", "code/command"
 RERUN_TAG = "rerun_of"
+PRUNED_TAG = {"pruned": "yes"}
 OBJECTIVE_TAG = "objective"  # Its value is `<metric>:<mode>`.
 AXIS_TAG, GOAL_TAG = "axis/", "goal/"  # Before a pattern of keys: their x axis, and whether "min" or "max" is better.
 SCOPE_TAG = "scope/"  # Likewise: which of a trial's values is its score, where a ranking is not told.

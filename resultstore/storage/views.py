@@ -4,6 +4,7 @@ from sqlalchemy import Connection
 
 from resultstore.core.statuses import TRAINING
 from resultstore.db import dialect, relations
+from resultstore.storage import alerts
 from resultstore.storage.models import has_format_0003
 from resultstore.storage.names import CONFIG_PREFIX, FORK_STEP, PARENT
 from resultstore.storage.packed import SLOTS
@@ -149,7 +150,7 @@ def definitions(conn: Connection) -> dict[str, str]:
         "console": f"""
             SELECT {_NAMES}, x.attempt, {time("x.logged_at")}, x.type AS stream, x.message AS line
             FROM {log_entries} WHERE x.kind = 'console'""",
-    } | ({"table_cells": table_views.cells(conn)} if has_format_0003(conn) else {})
+    } | ({"table_cells": table_views.cells(conn), "alerts": alerts.view(conn)} if has_format_0003(conn) else {})
 
 
 def create_all(conn: Connection) -> list[str]:

@@ -16,7 +16,7 @@ from resultstore.importers.parsers.databases import columns, rows_by, summaries
 from resultstore.importers.parsers.diagnostics import BadFileError, Diagnostics
 from resultstore.importers.parsers.files import modified_at
 from resultstore.importers.parsers.runs import Bookmark, Failure, Row, Run, microseconds
-from resultstore.storage.names import OBJECTIVE_TAG
+from resultstore.storage.names import OBJECTIVE_TAG, PRUNED_TAG
 
 LOOKS_FOR = "Optuna studies (SQLite)"
 TABLES = frozenset({"studies", "trials", "trial_params"})
@@ -75,7 +75,7 @@ class _Storage:
         run.config = plain_config(dict(map(_config_item, self.configs[id])))
         run.started_at, run.ended_at = began, ended_at
         run.summary = self.reported.get(id), self._objectives(trial), self.of_user[id]
-        run.tags = self._objective_tag(trial["study_id"]) | ({"pruned": "yes"} if state == "PRUNED" else {})
+        run.tags = self._objective_tag(trial["study_id"]) | (PRUNED_TAG if state == "PRUNED" else {})
         if state == "FAIL" and (reason := _attributes(self.of_system[id]).get("fail_reason")):
             run.failures = [Failure(ended_at or began, None, str(reason), None)]
         return run

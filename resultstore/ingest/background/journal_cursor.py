@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from resultstore.core.statuses import HEARTBEAT_SECONDS
 from resultstore.errors import ResultStoreError
@@ -21,6 +22,7 @@ class JournalCursor:
         self.awaited = True  # The logger's constructor is still waiting for the trial's name.
         self.ending = False
         self.stored = False  # A batch of this journal has been committed.
+        self.on_takeover: Callable[[], object] | None = None
         self._named = self._warned = False
         self._opener_lock = threading.Lock()
         self.damaged = False
@@ -107,6 +109,8 @@ class JournalCursor:
             self._notice = outcome.notice
             self._warned = True
         self.trial, self._named = outcome.trial, True
+        if outcome.is_taken_over and self.on_takeover:
+            self.on_takeover()
         if outcome.trial_uid:
             self.stored, self._applied, self._previous_step = True, outcome.applied, outcome.previous_step
             if (

@@ -50,6 +50,8 @@ class Writer:
         with self._changed:
             self.cursors.append(cursor)
             self._start_thread()
+            if cursor.stored:
+                return
             if cursor.journal.offline:
                 if any(other.ending for other in self.cursors):
                     self._take_ticket()  # So that a quick loop of loggers does not pile up descriptors.

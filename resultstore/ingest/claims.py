@@ -1,0 +1,69 @@
+"""What a claim on a queued trial means for the trial's attempts.
+
+A claim is an attempt, whose `Opening.claim` is its own uid. The attempts that a worker opens under it have that uid too.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from resultstore.core.statuses import CRASHED, FOLLOW_UP, TERMINATED, TRAINING
+from resultstore.ingest import lifecycle
+from resultstore.journal import events
+from resultstore.storage.models import Attempt, Opening, Trial
+
+_KEPT = (events.Started, events.Message, events.Failed, events.Printed, events.Sampled)
+
+
+def as_training(trial: Trial, started: events.Started) -> events.Started:
+    """Whatever opens under a claim is there to train, until the trial has finished."""
+    trains = started.claim and started.kind == events.RUN and not started.joins and trial.status != TERMINATED
+    return started._replace(role=TRAINING) if trains else started
+
+
+def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
+    """For a new attempt under a claim. Only the latest claim holds the trial."""
+    found = select(Opening).join(Attempt).where(Attempt.trial_id == trial.id, Opening.claim.is_not(None))
+    attempt = new.attempt
+    is_plain = new.if_exists == "auto" and new.resumed_at is None and new.counted_until is None
+    if new.stated_role == TRAINING and is_plain and not (new.joins or is_copy):
+        # Unless it names a checkpoint or gives its steps, it starts over, and supersedes what earlier claims logged.
+        attempt.previous_step, new.counted_until = 0 if trial.last_seq else None, 0
+    if trial.num_attempts == 1:
+        return
+    everyone = session.scalars(found).all()
+    claims = [one for one in everyone if one.claim == one.attempt.uid]
+    for claim in claims:
+        if claim.claim == new.claim and claim is not new and attempt.kind == events.RUN:
+            _step_aside(trial, claim, new)
+    if claims and not is_copy:
+        latest = max(claims, key=lambda one: lifecycle.start(one.attempt))
+        taken_at = lifecycle.start(latest.attempt)
+        if new.claim != latest.claim:
+            attempt.skew = min(attempt.skew, taken_at - 2 - attempt.started_at)
+        for other in (one.attempt for one in everyone if one.claim != latest.claim and one.attempt.ended_at is None):
+            other.status, other.ended_by, other.ended_at = CRASHED, events.TAKEN_OVER, taken_at - 1 - other.skew
+    session.flush()
+
+
+def _step_aside(trial: Trial, claim: Opening, new: Opening) -> None:
+    """An agent's attempt stands for the training only until that opens one. It then is just the lease, in no view."""
+    lease = claim.attempt
+    if lease.kind == events.RUN and lease.base_step is None:
+        if new.attempt.number == lease.number + 1:
+            trial.num_attempts = new.attempt.number = new.generation = lease.number
+        lease.kind, lease.number, claim.role = events.LATE, 0, FOLLOW_UP
+
+
+def fenced(attempt: Attempt, batch: Sequence[events.Numbered]) -> Iterator[events.Numbered]:
+    """The events of a worker that has lost its trial. What it has logged since is kept, as superseded."""
+    for seq, event in batch:
+        is_late = event.at > (attempt.ended_at or 0)
+        if isinstance(event, events.Result | events.Joined) and is_late:
+            event = events.Result(event.at, event.step, event.values, superseded=True)
+        elif isinstance(event, events.Attached) and is_late:
+            event = event._replace(superseded=True, replaces=False)
+        elif isinstance(event, events.Ended | events.Reopened) or (is_late and not isinstance(event, _KEPT)):
+            event = events.Heartbeat(attempt.started_at)
+        yield seq, event

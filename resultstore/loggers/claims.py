@@ -1,0 +1,44 @@
+"""The claim that an agent hands to a training, whose logger then writes to the claimed trial."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from resultstore.db.location import Location
+
+VARIABLE = "RESULTSTORE_CLAIM"
+
+
+class Claim(NamedTuple):
+    uid: str  # That of the agent's attempt.
+    store: str  # With no password.
+    experiment: str
+    trial: str
+    trial_uid: str
+    config: dict[str, Any]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(self._asdict())}
+
+
+# The latest claim in this process, and the names that its first logger asked for.
+_first: dict[str, tuple[str, str]] = {}
+
+
+def current(location: Location) -> Claim | None:
+    """The claim that this process runs under, if it is on a trial of this store."""
+    if not (text := os.environ.get(VARIABLE)):
+        return None
+    claim = Claim(**{name: value for name, value in json.loads(text).items() if name in Claim._fields})
+    return claim if claim.store == str(location) else None
+
+
+def taken_by(location: Location, experiment: str, trial: str) -> Claim | None:
+    """A process's first logger takes the claim, whatever its names. Later ones with other names are other trials."""
+    if not (claim := current(location)):
+        return None
+    if claim.uid not in _first:
+        _first.clear()
+    first = _first.setdefault(claim.uid, (experiment, trial))
+    return claim if (experiment, trial) in (first, (claim.experiment, claim.trial)) else None
