@@ -12,6 +12,7 @@ from sqlalchemy import Engine
 
 from resultstore.admin import (
     access,
+    alerts,
     backup,
     deletion,
     edits,
@@ -35,7 +36,9 @@ from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locat
 from resultstore.errors import InvalidValueError, StoreVersionError, not_found, warn
 from resultstore.ingest import tables
 from resultstore.ingest.background import recovery
-from resultstore.query import failures, progress, usersql
+from resultstore.loggers.monitors.system import DEFAULT_SECONDS
+from resultstore.loggers.sql import SQLLogger
+from resultstore.query import alerts as alert_listing, failures, progress, usersql
 from resultstore.query.filters import Where
 from resultstore.query.overview import overview
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
@@ -57,6 +60,7 @@ from resultstore.scoring.rankings import Best
 from resultstore.storage import views, wide
 from resultstore.storage.files_folder import folder_of
 from resultstore.storage.models import has_format_0003
+from resultstore.storage.names import DEFAULT_EXPERIMENT
 from resultstore.storage.tables import views as table_views
 
 if TYPE_CHECKING:
@@ -438,6 +442,29 @@ class Store:
         """Return the `messages` view, for the trials that `trial`, `experiment` and `where` choose."""
         return self._view("messages", trial, experiment, where)
 
+    def alerts(self, trial: Names = None, experiment: Names = None, *, where: Where = None) -> pd.DataFrame:
+        """Return the alerts of the trials that `trial`, `experiment` and `where` choose, oldest first.
+
+        They are those of the `alerts` view, and the stalls, rules and sweeps' ends that nobody has recorded yet.
+        """
+        with self.snapshot() as now:
+            return frames.of_alerts(alert_listing.listed(now.select(experiment, where, trial)))
+
+    def alert_rules(self, experiment: Names = None) -> pd.DataFrame:
+        """Return the `experiment` and `condition` of each rule. One with no experiment holds for all."""
+        with self.snapshot() as now:
+            alert_listing.check_format(selection := now.select(experiment))
+            rules = [(id and selection.experiments[id], condition) for id, condition in alert_listing.rules(selection)]
+        return frames.of_rows(["experiment", "condition"], rules)
+
+    def add_alert_rule(self, when: str, experiment: Names = None) -> None:
+        """Raise an alert, once, for each trial of an `experiment`, or of any, `when` it meets this SQL condition."""
+        alerts.add_rule(self._open.writable, when, experiment)
+
+    def remove_alert_rule(self, when: str, experiment: Names = None) -> None:
+        """Remove the rule with the condition `when`, from an `experiment` or from all."""
+        alerts.remove_rule(self._open.writable, when, experiment)
+
     def attachments(
         self, trial: Names = None, *, key: Names = None, experiment: Names = None, where: Where = None
     ) -> pd.DataFrame:
@@ -664,10 +691,54 @@ class Store:
             return frames.of_rows(*now.sql(query, params))
 
     def add_trial(self, name: str, config: Any, experiment: str | None = None) -> None:
-        """Register a `PENDING` trial with a `config` in an `experiment`. A logger of that `name` then runs it."""
-        if experiment is None:
-            experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or self._default_experiment()
-        edits.add_trial(self._open.writable, experiment, name, config)
+        """Register a `PENDING` trial with a `config` in an `experiment`, for `claim` or a logger of that `name`."""
+        edits.add_trial(self._open.writable, self._experiment_or_default(experiment), name, config)
+
+    def add_sweep(
+        self,
+        sweep: str | os.PathLike[str] | Mapping[str, Any],
+        experiment: str | None = None,
+        *,
+        count: int | None = None,
+    ) -> str:
+        """Queue the configs of a `sweep` in W&B's format, as a file or a dict, and return its experiment's name.
+
+        Args:
+            experiment: Default: the sweep's `name`, else its file's stem. Configs that it has already are not added.
+            count: The most trials that the sweep has in all. Default: its `run_cap`.
+        """
+        from resultstore.sweeps import planning
+        from resultstore.sweeps.definition import parse_sweep, read_sweep
+
+        defined = read_sweep(sweep) if isinstance(sweep, str | os.PathLike) else parse_sweep(sweep)
+        if not (name := experiment or defined.name):
+            raise InvalidValueError("The sweep has no `name`. Give it one, or pass `experiment`.")
+        return planning.add(self._open.writable, defined, name, count).experiment
+
+    def claim(
+        self,
+        experiment: str | None = None,
+        *,
+        where: Where = None,
+        folder: str | os.PathLike[str] | None = None,
+        tags: Mapping[str, Any] | None = None,
+        system: float | bool = DEFAULT_SECONDS,
+        console: bool | None = None,
+        code: bool | None = None,
+    ) -> SQLLogger | None:
+        """Return an open logger on a waiting trial of an `experiment`, which no other worker gets; None if none waits.
+
+        Its `config` is the trial's. Use it in a `with` block, which a trial that is stopped early leaves quietly.
+
+        Args:
+            where: Take only such trials.
+            folder: The trial's `logdir` is the folder of its name in this one.
+            tags, system, console, code: As for `SQLLogger`.
+        """
+        from resultstore.sweeps.queue import Queue
+
+        queue = Queue(self._open, self._experiment_or_default(experiment), where)
+        return queue.claim(folder, {"tags": tags, "system": system, "console": console, "code": code})
 
     def add_result(
         self, trial: str, result: Mapping[str, Any], step: int | None = None, experiment: Names = None
@@ -828,15 +899,17 @@ class Store:
         with self.snapshot() as now:
             return frames.of_view(view, *now.view(view, now.select(experiment, where, trial)))
 
-    def _default_experiment(self) -> str:
+    def _experiment_or_default(self, given: str | None) -> str:
         """The store's one experiment; else the one that a logger would use, given a logdir beside the file."""
+        if given is not None or (given := os.environ.get("RESULTSTORE_EXPERIMENT")):
+            return given
         with self.snapshot() as now:
             names = list(now.select().experiments.values())
         path = self.path
         if len(names) == 1:
             return names[0]
         beside = path and path.name == DEFAULT_FILE and path.parent != Path.cwd()
-        return (path and beside and path.parent.name) or "default"
+        return (path and beside and path.parent.name) or DEFAULT_EXPERIMENT
 
 
 def merge_sources(stores: "Sequence[Store | StoreLocation | list[Store | StoreLocation]]") -> list[Location]:

@@ -11,7 +11,9 @@ down_revision = "0002"
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
-def owner(table: str, column: str, parent: str, nullable: bool = False) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
+def owner(
+    table: str, column: str, parent: str, nullable: bool = False
+) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
     key = sa.ForeignKeyConstraint([column], [f"{parent}.id"], name=f"{table}_{column}_fk", ondelete="CASCADE")
     return sa.Column(column, ID, nullable=nullable), key
 

@@ -7,9 +7,10 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from resultstore.core.masking import Masker
 from resultstore.db import dialect
 from resultstore.db.database import Database, store_timeout
-from resultstore.errors import InvalidValueError, NotFoundError, not_found, warn
+from resultstore.errors import InvalidValueError, not_found, warn
 from resultstore.journal.events import now
 from resultstore.query import alerts as listing, secrets
+from resultstore.query.filter_parser import UnknownName
 from resultstore.query.filters import narrowed
 from resultstore.query.selection import Names, Selection, find_experiments
 from resultstore.storage.models import alert_rules, alerts, trials
@@ -24,19 +25,17 @@ _KEYS_IN_A_QUERY = 900
 def add_rule(database: Database, condition: str, experiment: Names) -> None:
     if not isinstance(condition, str) or not (condition := condition.strip()):
         raise InvalidValueError("A rule is a SQL condition on trials, such as 'val/loss > 10'.")
-    with database.write(store_timeout()) as conn:
+    with database.read() as conn:
         listing.check_format(selection := find_experiments(conn, experiment))
+        try:
+            narrowed(selection, condition)
+        except UnknownName as error:  # A rule often comes before the keys that it names.
+            warn(f"The rule raises nothing until its keys are logged. {error}", 3)
+    with database.write(store_timeout()) as conn:
+        selection = find_experiments(conn, experiment)
         for id in [None] if experiment is None else selection.experiments:
             if (id, condition) not in listing.rules(selection):
                 conn.execute(insert(alert_rules).values(experiment_id=id, condition=condition))
-
-
-def check_rule(selection: Selection, condition: str) -> None:
-    """A rule often comes before the keys that it names."""
-    try:
-        narrowed(selection, condition)
-    except NotFoundError as error:
-        warn(f"The rule raises nothing until its keys are logged. {error}", 3)
 
 
 def remove_rule(database: Database, condition: str, experiment: Names) -> None:

@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, exists, func, insert, select, update
+from sqlalchemy import Connection, Table, exists, func, insert, select, update
+from sqlalchemy.orm import Session
 
 from resultstore.admin import large_files
 from resultstore.core.attachments import reading_from
@@ -19,6 +20,7 @@ from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, StoreVersionError
 from resultstore.ingest import content_search
 from resultstore.ingest.applier import Applier
+from resultstore.ingest.attempts import experiment_named
 from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
 from resultstore.ingest.replay import Stream, trial_events
@@ -26,6 +28,7 @@ from resultstore.journal import events
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage.equal_configs import masked_digest
 from resultstore.storage.models import (
+    alert_rules,
     attempts,
     configs,
     experiments,
@@ -34,6 +37,7 @@ from resultstore.storage.models import (
     openings,
     saved_views,
     supersessions,
+    sweeps,
     trials,
 )
 from resultstore.storage.rows import among, key_names
@@ -93,6 +97,10 @@ def merge(
             # Again: deleting another trial meanwhile may have removed a shared file.
             large_files.copy_in(target, {sha256: path for sha256, path in large.items() if os.path.exists(path)})
             views = [] if choose else conn.execute(select(saved_views)).mappings().all()
+            planned = _sweeps_and_rules(selection, not choose) if is_upgraded and has_format_0003(conn) else []
+        if planned:
+            with target.write(store_timeout()) as conn:
+                _add_missing(conn, planned)
         for view in views:
             with target.write(store_timeout()) as conn:
                 if conn.scalar(select(saved_views.c.name).where(saved_views.c.name == view["name"])) is None:
@@ -102,6 +110,31 @@ def merge(
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
     target.checkpoint()
     return report
+
+
+def _sweeps_and_rules(selection: Selection, is_whole: bool) -> list[tuple[Table, str | None, dict[str, Any]]]:
+    """Each row's table, its experiment's name, and its other values."""
+    return [
+        (
+            table,
+            selection.experiments.get(row.experiment_id),
+            {k: v for k, v in row._asdict().items() if k not in ("id", "experiment_id")},
+        )
+        for table in (sweeps, alert_rules)
+        for row in selection.conn.execute(select(table))
+        if is_whole or (selection.trial_ids is None and row.experiment_id in selection.experiments)
+    ]
+
+
+def _add_missing(conn: Connection, rows: Sequence[tuple[Table, str | None, dict[str, Any]]]) -> None:
+    """An experiment that is a sweep already keeps its own."""
+    for table, experiment, values in rows:
+        id = experiment and experiment_named(Session(conn), experiment).id
+        alike = select(table).where(table.c.experiment_id.is_not_distinct_from(id))
+        if not conn.execute(
+            alike if table is sweeps else alike.where(table.c.condition == values["condition"])
+        ).first():
+            conn.execute(insert(table).values(experiment_id=id, **values))
 
 
 def _needs_format_0003(conn: Connection) -> bool:

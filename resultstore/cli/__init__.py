@@ -20,6 +20,7 @@ _LAUNCHING = (["run"], ["env"])  # These must not wait for pandas and SQLAlchemy
 def program(whole: bool = True) -> Callable[..., object]:
     if whole:
         from resultstore.cli import (  # noqa: F401
+            alerts,
             care,
             comparisons,
             contents,
@@ -30,6 +31,7 @@ def program(whole: bool = True) -> Callable[..., object]:
             pictures,
             rankings,
             rerunning,
+            sweeps,
             transfers,
         )
     return get_command(app)

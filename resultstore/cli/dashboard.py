@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
-from resultstore.cli import options
+from resultstore.cli import launching, options
 from resultstore.cli.app import OPEN_STORES, SEE, app, complain
 from resultstore.cli.stores import one_store, open_store
+from resultstore.errors import InvalidValueError
+from resultstore.query.selection import find_experiments
 from resultstore.store import Store
 
 
@@ -25,10 +27,19 @@ def ui(
     follow: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Keep importing another tool's logs. May be repeated.")
     ] = None,
+    notify: launching.Notify = None,
 ) -> None:
     """Serve the live dashboard, until Ctrl-C."""
+    destination = launching.destination_of(notify)
     opened = OPEN_STORES.enter_context(Store.create(one_store(store))) if follow else open_store(store)
+    if destination and (read_only or opened._open.union):
+        if notify:
+            raise InvalidValueError("--notify marks alerts as sent, so it needs one store, and no --read-only.")
+        destination = None
     with (
+        launching.notifying(
+            destination, one_store(store) if destination else None, lambda conn: find_experiments(conn, None)
+        ),
         opened.ui(
             port, host=host, browser=not no_browser, read_only=read_only, allow_hosts=allow_host or (), follow=follow
         ) as dashboard,

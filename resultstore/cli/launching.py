@@ -4,14 +4,21 @@ import os
 import shlex
 import signal
 import sys
-from contextlib import suppress
-from typing import Annotated, NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from resultstore.cli.app import LAUNCH, app, complain
 from resultstore.core import redirection
+from resultstore.core.masking import Masker
 from resultstore.launch import running
+from resultstore.launch.notifying import Destination, Notifier
+from resultstore.launch.outcome import Attempt
+
+if TYPE_CHECKING:
+    from resultstore.admin.alerts import Choose
 
 _NOTHING = "Nothing was logged on this machine while the command ran."
 _FLAG = " It may need a flag to log to W&B or TensorBoard, such as --report_to wandb."
@@ -30,6 +37,12 @@ Experiment = Annotated[
     str | None,
     typer.Option("--experiment", "-e", metavar="NAME", help="Default: the W&B project, or the writer's parent folder."),
 ]
+Notify = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="Send alerts to this Apprise URL, such as ntfy://TOPIC. Default: RESULTSTORE_NOTIFY."
+    ),
+]
 
 
 class CommandEnded(BaseException):
@@ -40,7 +53,8 @@ class CommandEnded(BaseException):
         if status < 0 and sys.platform != "win32":
             import resource
 
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core file stays.
             with suppress(OSError):
                 signal.signal(-status, signal.SIG_DFL)
@@ -53,9 +67,22 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="Such as: python train.py --lr 0.1")],
     store: Store = None,
     experiment: Experiment = None,
+    notify: Notify = None,
 ) -> None:
     """Run any command, and store what it gives to W&B or TensorBoard."""
-    raise CommandEnded(run_and_report(command, store, experiment).status)
+    destination, heard = destination_of(notify), dict[str, Attempt]()
+
+    def its_trials(conn: Any) -> Any:
+        from resultstore.launch.stored import trials_of
+
+        return trials_of(conn, set(heard))
+
+    with notifying(destination, store, its_trials):
+        ran = run_and_report(command, store, experiment, heard=heard)
+    if destination and ran.status and not any(one.trials for one in ran.stored):  # No trial has an alert for it.
+        shown = shlex.join(Masker.of_process().arguments(command))
+        destination.send("A command failed", f"It logged nothing, and ended with status {ran.status}: {shown}", "ERROR")
+    raise CommandEnded(ran.status)
 
 
 @app.command(rich_help_panel=LAUNCH)
@@ -65,7 +92,26 @@ def env(store: Store = None, experiment: Experiment = None) -> None:
         print(f"export {name}={shlex.quote(value)}")
 
 
-def run_and_report(command: list[str], store: str | None, experiment: str | None, **options: str) -> running.Ran:
+def destination_of(notify: str | None) -> Destination | None:
+    return Destination(url) if (url := notify or os.environ.get("RESULTSTORE_NOTIFY")) else None
+
+
+@contextmanager
+def notifying(to: Destination | None, store: str | None, choose: "Choose", must_send: bool = False) -> Iterator[None]:
+    """Sends the chosen trials' alerts as they come, and the rest on leaving."""
+    if not to:
+        yield
+        return
+    notifier = Notifier(to, store, choose, complain)
+    with notifier.in_background():
+        yield
+    if not notifier.send_the_rest():
+        complain("Alerts wait in the store. Send them with: resultstore alerts --notify URL")
+        if must_send:
+            raise CommandEnded(1)
+
+
+def run_and_report(command: list[str], store: str | None, experiment: str | None, **options: Any) -> running.Ran:
     try:
         ran = running.run(command, store, experiment, **options)
     except running.CannotStartError as error:

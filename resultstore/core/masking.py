@@ -30,7 +30,9 @@ _SECRET_NAME = re.compile(
     re.VERBOSE,
 )
 # These name a secret or something else, such as a piece of text or a dict's key. The value tells which.
-_AMBIGUOUS_NAME = re.compile(r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key|notify)$")
+_AMBIGUOUS_NAME = re.compile(
+    r"(?:^|_)(?:token|(?:account|app|aws|azure|client|google|master|subscription)_key|notify)$"
+)
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD})$")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 # A quick look: every secret's name has one of these, in lower case.

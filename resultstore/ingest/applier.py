@@ -289,7 +289,9 @@ class Applier:
 
 def _outcome(experiment: Experiment, trial: Trial, attempt: Attempt) -> Outcome:
     steps = attempt.base_step, attempt.previous_step
-    return Outcome(experiment.name, trial.name, 0, None, None, trial.uid, attempt.applied, *steps, attempt.ended_by == TAKEN_OVER)
+    return Outcome(
+        experiment.name, trial.name, 0, None, None, trial.uid, attempt.applied, *steps, attempt.ended_by == TAKEN_OVER
+    )
 
 
 def _refresh_shared_views(conn: Connection, experiment_id: int, key_revision: int) -> list[str]:

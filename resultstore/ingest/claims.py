@@ -1,6 +1,6 @@
 """What a claim on a queued trial means for the trial's attempts.
 
-A claim is an attempt, whose `Opening.claim` is its own uid. The attempts that a worker opens under it have that uid too.
+A claim is an attempt, whose `Opening.claim` is its own uid. Those that a worker opens under it have that uid too.
 """
 
 from collections.abc import Iterator, Sequence

@@ -7,12 +7,15 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from resultstore.core.masking import masked_config
-from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
-from resultstore.db.location import StoreLocation, portable
+from resultstore.core.statuses import ERROR, FOLLOW_UP, INTERRUPTED, TERMINATED
+from resultstore.db.location import StoreLocation, locate, portable
+from resultstore.importers.formats.wandb.values import NO_PROJECT
 from resultstore.integrations._configs import storable
 from resultstore.integrations._recording import needs_extra, sweep_config
-from resultstore.loggers.sql import SQLLogger
-from resultstore.storage.names import OBJECTIVE_TAG
+from resultstore.journal import events
+from resultstore.loggers import jobs
+from resultstore.loggers.sql import SQLLogger, add_final, open_in_launch
+from resultstore.storage.names import DEFAULT_EXPERIMENT, OBJECTIVE_TAG, PRUNED_TAG
 
 with needs_extra("optuna"):
     from optuna import Study, Trial, TrialPruned
@@ -20,6 +23,7 @@ with needs_extra("optuna"):
     from optuna.trial import FrozenTrial, TrialState
 
 _Value = TypeVar("_Value")
+_STORED = "A failure that the objective's own logger has stored."
 _NO_TRACEBACK = (
     "The objective raised an exception or returned no usable value. "
     "To store its traceback, optimize callback.wrap(objective)."
@@ -28,6 +32,8 @@ _NO_TRACEBACK = (
 
 class ResultStoreCallback:
     """Stores each trial of a study as it ends: `study.optimize(objective, callbacks=[ResultStoreCallback()])`.
+
+    If the objective logs to a trial of its own, that one gets the parameters and the outcome.
 
     Args:
         config: Added to every trial's parameters.
@@ -80,16 +86,70 @@ class ResultStoreCallback:
     def _store(self, study: Study, trial: FrozenTrial, failure: BaseException | str | None) -> None:
         experiment = self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or study.study_name
         config = storable({**self._config, **trial.params})
-        with SQLLogger(config, experiment=experiment, trial=f"trial_{trial.number}", **self._options) as logger:
+        name, inside = f"trial_{trial.number}", self._logged_inside(trial)
+        if inside:
+            _add_to(inside, study, trial, failure, config, experiment, name)
+            return
+        with SQLLogger(config, experiment=experiment, trial=name, **self._options) as logger:
             logger.tag(_tags(study, trial))
-            for step, value in sorted(trial.intermediate_values.items()):
-                logger.on_result({"intermediate_value": value}, step)
-            logger.on_result(_outcome(study, trial, failure is not None), max(trial.intermediate_values, default=0))
-            if isinstance(failure, KeyboardInterrupt):
-                logger.close(INTERRUPTED)
-            elif failure is not None:
-                logger.on_error(failure)
-            logger.close(TERMINATED if failure is None else ERROR)
+            _log_outcome(logger, study, trial, failure, max(trial.intermediate_values, default=0))
+
+    def _logged_inside(self, trial: FrozenTrial) -> jobs.Opened | None:
+        """The first attempt of the one trial that the objective has logged to, in this callback's store."""
+        opened = jobs.opened_since(int(trial.datetime_start.timestamp() * 1e6)) if trial.datetime_start else []
+        given = self._options["store"]
+        opened = [one for one in opened if given is None or one.recorder.location == locate(given)]
+        return opened[0] if len({(one.recorder.location, one.recorder.trial) for one in opened}) == 1 else None
+
+
+def _add_to(
+    inside: jobs.Opened,
+    study: Study,
+    trial: FrozenTrial,
+    failure: BaseException | str | None,
+    config: dict[str, Any],
+    experiment: str,
+    name: str,
+) -> None:
+    """The trial keeps the names that the script gave it, and gets the study's in place of those that were made up."""
+    own, started = inside.recorder, inside.recorder.journal.started
+    if (isinstance(failure, BaseException) and own.has_stored(failure)) or (
+        failure is _NO_TRACEBACK and own.has_failed
+    ):
+        failure = _STORED
+    place = {
+        "store": own.location,
+        "experiment": started.experiment,
+        "trial": own.trial,
+        "offline": own.journal.offline,
+    }
+    role = FOLLOW_UP if failure is None else None
+    with open_in_launch(own.journal.attempt, role, **place, if_exists="append", system=False, code=False) as logger:
+        logger.add_config(config)
+        logger.tag(_tags(study, trial) | {"optuna": f"{study.study_name}/{name}"})
+        if not inside.has_own_name:
+            if started.experiment in (DEFAULT_EXPERIMENT, NO_PROJECT):
+                logger.recorder.log(events.Edited(events.now(), events.EXPERIMENT, experiment))
+            logger.recorder.log(events.Edited(events.now(), events.NAME, name))
+        _log_outcome(logger, study, trial, failure, None)
+
+
+def _log_outcome(
+    logger: SQLLogger, study: Study, trial: FrozenTrial, failure: BaseException | str | None, step: int | None
+) -> None:
+    """With no `step`, the outcome is a final score, which stays off the script's own curves."""
+    for at, value in sorted(trial.intermediate_values.items()):
+        logger.on_result({"intermediate_value": value}, at)
+    outcome = _outcome(study, trial, failure is not None)
+    if step is None:
+        add_final(logger, outcome, max(trial.intermediate_values, default=None))
+    else:
+        logger.on_result(outcome, step)
+    if isinstance(failure, KeyboardInterrupt):
+        logger.close(INTERRUPTED)
+    elif failure not in (None, _STORED):
+        logger.on_error(failure)
+    logger.close(TERMINATED if failure is None else ERROR)
 
 
 def _objective_keys(study: Study) -> list[str]:
@@ -100,7 +160,7 @@ def _objective_keys(study: Study) -> list[str]:
 def _tags(study: Study, trial: FrozenTrial) -> dict[str, str]:
     mode = "max" if study.directions[0] == StudyDirection.MAXIMIZE else "min"
     tags = {OBJECTIVE_TAG: f"{_objective_keys(study)[0]}:{mode}"}
-    return {**tags, "pruned": "yes"} if trial.state == TrialState.PRUNED else tags
+    return tags | PRUNED_TAG if trial.state == TrialState.PRUNED else tags
 
 
 def _outcome(study: Study, trial: FrozenTrial, failed: bool) -> dict[str, Any]:

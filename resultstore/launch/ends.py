@@ -12,6 +12,7 @@ from sqlalchemy import select
 from resultstore.admin import access
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, TERMINATED
+from resultstore.core.values import failure_in
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
 from resultstore.errors import ResultStoreError, StoreUnavailableError
@@ -29,6 +30,7 @@ ENDED_BY = "run"
 
 _LAST_SEGMENT = 999_999  # Its events follow all that the attempt's own process wrote.
 _LAST_LINES = BURST // LEAST_COST
+_LAST_WORDS = 10_000
 _SHELL_SIGNALS = 128  # A shell adds the signal that killed its last command to this.
 _INTERRUPTING = {signal.SIGINT, signal.SIGTERM}
 # Programs that run one other, and fail only if it does.
@@ -54,13 +56,43 @@ def settle(outcome: Outcome, store: str, command: Sequence[str]) -> dict[Locatio
         masker.learn(secret)
     pids = {attempt.pid for attempt in outcome.attempts.values() if attempt.kind == events.RUN}
     wrapped = pids if len(pids) == 1 and os.path.basename(command[0]) in _WRAPPERS else set()
+    claimed = claimed_attempts(outcome)
     for attempt in outcome.attempts.values():
         by_store[location := default if attempt.store == str(default) else locate(attempt.store)].append(attempt)
         added = list(_last_lines(attempt.output))
-        added += _true_end(attempt, outcome, attempt.pid in wrapped) if attempt.kind == events.RUN else ()
+        if attempt in claimed and outcome.verdict:
+            added.append(events.Ended(events.now(), outcome.verdict, ENDED_BY))
+        elif attempt in claimed[:1] and outcome.status and all(one.end and one.end[1] == TERMINATED for one in claimed):
+            added += _end_by_status(outcome, attempt.pid == outcome.pid)  # A trial is the whole of its command.
+        elif attempt.kind == events.RUN:
+            added += _true_end(attempt, outcome, attempt.pid in wrapped)
         if added and not is_alive(attempt, location) and _can_go_on(attempt, location):
             _append(attempt, location, [masked_event(event, masker) for event in added])
     return by_store
+
+
+def claimed_attempts(outcome: Outcome) -> list[Attempt]:
+    return [
+        one
+        for one in outcome.attempts.values()
+        if one.kind == events.RUN and (one.experiment, one.trial) == outcome.claimed
+    ]
+
+
+def of_command(outcome: Outcome) -> list[events.Event]:
+    """For an attempt that stands for a command that opened none: its last lines, any failure, and its end."""
+    told = list(_last_lines(outcome.unheard))
+    if outcome.verdict:
+        return [*told, events.Ended(events.now(), outcome.verdict)]
+    *failures, ended = _end_by_status(outcome, is_command=False)
+    printed = "".join(text for _, text in outcome.unheard)[-_LAST_WORDS:].strip()
+    for failure in failures:
+        if printed and isinstance(failure, events.Failed) and failure.type == "SystemExit":
+            kind, message = failure_in(printed)
+            message = message if kind else f"{failure.message} It last printed: {printed.splitlines()[-1]}"
+            failure = failure._replace(type=kind or failure.type, message=message, traceback=printed)
+        told.append(failure)
+    return [*told, ended]
 
 
 def is_alive(attempt: Attempt, location: Location) -> bool:
@@ -82,13 +114,18 @@ def _can_go_on(attempt: Attempt, location: Location) -> bool:
 
 def _true_end(attempt: Attempt, outcome: Outcome, is_wrapped: bool) -> list[events.Event]:
     """The command's end says nothing of a process that had gone before the command started another."""
-    status, is_command, now = outcome.status, attempt.pid == outcome.pid, events.now()
+    status, is_command = outcome.status, attempt.pid == outcome.pid
     if attempt.end:
         # An exit handler is not told the exit code.
         if not ((is_command or is_wrapped) and status > 0 and attempt.end[1:] == [TERMINATED, "exit"]):
             return []
     elif not is_command and (not status or attempt.pid not in outcome.latest):
         return []
+    return _end_by_status(outcome, is_command)
+
+
+def _end_by_status(outcome: Outcome, is_command: bool) -> list[events.Event]:
+    status, now = outcome.status, events.now()
     number = -status if status < 0 else 0 if is_command else max(status - _SHELL_SIGNALS, 0)
     number = number if number in signal.valid_signals() else 0
     if not status:

@@ -34,6 +34,9 @@ class Outcome:
     secrets: list[str] = field(default_factory=list)
     latest: set[int] = field(default_factory=set)  # The logging processes that were there when the last attempt opened.
     watched: set[int] = field(default_factory=set)  # Those below the command that have not been seen to end.
+    unheard: list[tuple[str, str]] = field(default_factory=list)  # The output of a command that opened no attempt.
+    claimed: tuple[str, str] | None = None  # For an agent's command: its experiment and trial,
+    verdict: str | None = None  # and the trial's status, if the agent knows better than the exit code.
     _listener: Attempt | None = None  # The attempt that the command's output belongs to.
 
     def hear(self, kind: str, subject: str, *fields: Any) -> None:
@@ -61,8 +64,8 @@ class Outcome:
         return bool(gone) and not (self._listener and _exists(self._listener.pid))
 
     def keep(self, output: Iterable[tuple[str, str]]) -> None:
-        """With no listener, it is that of a job that wanted none kept."""
-        (self._listener.output if self._listener else []).extend(output)
+        """Where there are attempts and no listener, it is that of a job that wanted none kept."""
+        (self._listener.output if self._listener else [] if self.attempts else self.unheard).extend(output)
 
 
 def _exists(pid: int) -> bool:

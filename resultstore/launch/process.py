@@ -12,14 +12,14 @@ import tempfile
 import termios
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from resultstore.core import redirection
 from resultstore.launch import relay
-from resultstore.launch.outcome import Outcome
+from resultstore.launch.outcome import Attempt, Outcome
 from resultstore.loggers import supervision
 from resultstore.loggers.monitors.cgroups import kills_for_memory
 
@@ -31,7 +31,14 @@ _WITNESS_SECONDS, _WATCH_SECONDS = 0.1, 0.05
 _OUTPUT_SECONDS = 1.0  # A process that the command left running may keep its output open.
 
 
-def run(command: Sequence[str], store: str, launch: redirection.Launch, on_first_news: Callable[[], object]) -> Outcome:
+def run(
+    command: Sequence[str],
+    store: str,
+    launch: redirection.Launch,
+    variables: Mapping[str, str],
+    attempts: dict[str, Attempt],
+    on_first_news: Callable[[], object],
+) -> Outcome:
     """The command stays in this process's group and keeps its input, so a terminal treats it as it would anyway."""
     # One that is ignored, as under nohup, stays so for the command.
     signals = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
@@ -53,12 +60,12 @@ def run(command: Sequence[str], store: str, launch: redirection.Launch, on_first
             process = subprocess.Popen(
                 command,
                 cwd=launch.folder,
-                env=os.environ | added,
+                env={**os.environ, **added, **variables},
                 stdout=streams.get(1),
                 stderr=streams.get(2),
                 close_fds=False,
             )
-        outcome = Outcome(process.pid)
+        outcome = Outcome(process.pid, attempts=attempts)
         passing = _Signals(process, received, witness, outcome.signals)
         while process.poll() is None:
             timeout = _WATCH_SECONDS if outcome.watched or passing.is_waiting else None

@@ -6,14 +6,14 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from resultstore.core import redirection
 from resultstore.core.masking import Masker
 from resultstore.errors import ResultStoreError
-from resultstore.launch.outcome import Outcome
+from resultstore.launch.outcome import Attempt, Outcome
 from resultstore.loggers import supervision
 
 if TYPE_CHECKING:
@@ -52,26 +52,42 @@ def run(
     experiment: str | None = None,
     folder: str | None = None,
     rerun_of: str | None = None,
+    heard: dict[str, Attempt] | None = None,
 ) -> Ran:
     """Call it in the main thread, which alone can take signals."""
-    shown, store = shlex.join(Masker.of_process().arguments(command)), redirection.shared_store(store)
-    outer = redirection.current() or redirection.Launch()
+    store = redirection.shared_store(store)
+    _check(store)
+    outcome = started(command, store, experiment, folder, rerun_of, heard=heard)
+    is_whole = sys.platform != "win32" and not outcome.has_nested_run
+    return Ran(outcome.status, _stored(outcome, store, command) if outcome.attempts else [], is_whole)
+
+
+def started(
+    command: Sequence[str],
+    store: str,
+    experiment: str | None,
+    folder: str | None = None,
+    rerun_of: str | None = None,
+    variables: Mapping[str, str] = {},
+    heard: dict[str, Attempt] | None = None,
+) -> Outcome:
+    """Run the command to its end, with these `variables` too. `heard` gains its attempts as they open."""
+    shown, outer = shlex.join(Masker.of_process().arguments(command)), redirection.current() or redirection.Launch()
     launch = redirection.Launch(experiment or outer.experiment, os.urandom(8).hex(), shown, folder or os.getcwd())
     launch = launch._replace(rerun_of=rerun_of or outer.rerun_of)
-    _check(store)
     supervision.tell(supervision.NESTED, launch.id)
     try:
         if sys.platform == "win32":  # It has no signals and no named pipes of this kind.
-            variables = os.environ | redirection.variables(store, launch)
-            return Ran(subprocess.call(command, cwd=folder, env=variables), [], False)
+            whole = {**os.environ, **redirection.variables(store, launch), **variables}
+            return Outcome(0, subprocess.call(command, cwd=folder, env=whole))
         from resultstore.launch import process
 
-        outcome = process.run(command, store, launch, threading.Thread(target=_load_the_rest).start)
+        attempts = {} if heard is None else heard
+        return process.run(command, store, launch, variables, attempts, threading.Thread(target=_load_the_rest).start)
     except OSError as error:
         if error.filename != command[0]:
             raise
         raise CannotStartError(command, error) from None
-    return Ran(outcome.status, _stored(outcome, store, command) if outcome.attempts else [], not outcome.has_nested_run)
 
 
 def _check(store: str) -> None:

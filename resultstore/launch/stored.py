@@ -2,10 +2,11 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Connection, select
 
 from resultstore.admin import access
 from resultstore.core.wording import counted
@@ -14,6 +15,7 @@ from resultstore.errors import ResultStoreError
 from resultstore.ingest.background import recovery
 from resultstore.launch.ends import is_alive
 from resultstore.launch.outcome import Attempt
+from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage.models import attempts, experiments, trials
 
 _LOCK_WAIT = 3.0
@@ -40,13 +42,24 @@ def in_store(location: Location, opened: list[Attempt]) -> Stored:
         with suppress(ResultStoreError), closing(access.open_existing(location)) as database:
             access.recover(database, _LOCK_WAIT)
             columns = experiments.c.name, *trials.c["name", "status", "num_results"], attempts.c.git_commit
-            ours = attempts.c.uid.between(min(uids := {one.uid for one in opened}), max(uids))
+            ours = _among(uids := {one.uid for one in opened})
             query = select(attempts.c.uid, *columns).select_from(attempts)
             with access.readable(database).read() as conn:
                 rows = conn.execute(query.join(trials).join(experiments).where(ours).order_by(attempts.c.uid))
                 found = list({row[1:3]: Trial(*row[1:]) for row in rows if row.uid in uids}.values())
     waiting = recovery.waiting_journals(location)
     return Stored(location, found, any(one.uid in waiting and not is_alive(one, location) for one in opened))
+
+
+def trials_of(conn: Connection, uids: Collection[str]) -> Selection:
+    """The trials that have these attempts."""
+    found = select(attempts.c.uid, attempts.c.trial_id).where(_among(uids))
+    return find_experiments(conn, None).only({id for uid, id in conn.execute(found) if uid in uids})
+
+
+def _among(uids: Collection[str]) -> ColumnElement[bool]:
+    """Holds for a few others too, as there may be more uids than a statement can take."""
+    return attempts.c.uid.between(min(uids, default=""), max(uids, default=""))
 
 
 def described(stored: Stored) -> list[str]:

@@ -19,7 +19,11 @@ class Claim(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps(self._asdict())}
+        return {
+            VARIABLE: json.dumps(self._asdict()),
+            "RESULTSTORE_TRIAL": self.trial,
+            "WANDB_SWEEP_ID": self.experiment,
+        }
 
 
 # The latest claim in this process, and the names that its first logger asked for.

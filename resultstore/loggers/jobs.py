@@ -1,13 +1,17 @@
 """A launcher's job that is under way in this process: the defaults that it gives loggers, and how it ends them."""
 
+import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from resultstore.db.location import StoreLocation
 from resultstore.loggers.recorder import Recorder
+
+_REMEMBERED = 8
 
 
 @dataclass
@@ -26,7 +30,28 @@ class Job:
         return self.trial if folder == self.folder else f"{self.trial}/{folder.name}"
 
 
+class _Opened(threading.local):
+    """The latest attempts that this thread has opened, for a sweep that is told only afterwards of a trial's end."""
+
+    def __init__(self) -> None:
+        self.latest: deque[Opened] = deque(maxlen=_REMEMBERED)
+
+
+class Opened(NamedTuple):
+    recorder: Recorder
+    has_own_name: bool  # Whether the script named its trial.
+
+
 current: Job | None = None
+_opened = _Opened()
+
+
+def note_opened(recorder: Recorder, has_own_name: bool) -> None:
+    _opened.latest.append(Opened(recorder, has_own_name))
+
+
+def opened_since(moment: int) -> list[Opened]:
+    return [one for one in _opened.latest if one.recorder.journal.started.at >= moment]
 
 
 def filled(config: Any, logdir: Any, store: StoreLocation | None, experiment: Any, trial: Any) -> tuple[Any, ...]:

@@ -52,7 +52,12 @@ class Recorder:
     """
 
     def __init__(
-        self, location: Location, started: events.Started, offline: bool, masker: Masker | None = None, grant: Grant | None = None
+        self,
+        location: Location,
+        started: events.Started,
+        offline: bool,
+        masker: Masker | None = None,
+        grant: Grant | None = None,
     ) -> None:
         store_timeout()  # Raises for a bad setting now, not when closing.
         self.writer = writer_for(location)
@@ -170,6 +175,10 @@ class Recorder:
             with suppress(OSError), open(path, "a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(trace.rstrip("\n") + "\n")
 
+    @property
+    def has_failed(self) -> bool:
+        return self._last_error is not None
+
     def has_stored(self, error: BaseException) -> bool:
         """Whether this error is the attempt's latest stored failure."""
         return _identity(error) == self._last_error
@@ -213,6 +222,7 @@ class Recorder:
         _unawaited[self.writer] = self
         for finish in list(self.before_end):
             finish()
+        self.before_end, self.has_finished = [], None  # They may hold a model.
         self.journal.seal(records.encode(events.Ended(events.now(), status, ended_by)))
         if self.journal.offline:
             with suppress(OSError):

@@ -30,7 +30,7 @@ from resultstore.loggers.config_watch import ConfigWatch
 from resultstore.loggers.monitors import code as code_state, console as printing, system as sampling
 from resultstore.loggers.provenance import provenance
 from resultstore.loggers.recorder import Recorder
-from resultstore.storage.names import RERUN_TAG
+from resultstore.storage.names import DEFAULT_EXPERIMENT, RERUN_TAG
 
 _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED, _ATTACHED = map(events.KINDS.index, (events.Result, events.Joined, events.Attached))
@@ -76,6 +76,7 @@ class SQLLogger(Logger):
     _watch: ConfigWatch | None = None
     _given_config: Any = None
     _closed = False
+    _has_own_name = True  # False where a subclass has made up the name that it passes.
     _stated: Mapping[str, Any] = {}  # Fields of its `Started` that no argument gives.
 
     def __init__(
@@ -107,7 +108,10 @@ class SQLLogger(Logger):
         if folder and self._location.path in (folder, *folder.parents):  # A folder that is yet to be made.
             self._location = locate(f"{self._location.path}{os.sep}")
         if experiment is None:
-            experiment = os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or "default"
+            experiment = (
+                os.environ.get("RESULTSTORE_EXPERIMENT") or (folder and folder.parent.name) or DEFAULT_EXPERIMENT
+            )
+        has_own_name = self._has_own_name and (trial is not None or folder is not None)
         if trial is None:
             trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
         experiment, trial = values.checked_name(experiment, "experiment"), values.checked_name(trial, "trial")
@@ -140,6 +144,7 @@ class SQLLogger(Logger):
         super().__init__(config, logdir)
         try:
             recorder = self._open(masker)
+            jobs.note_opened(recorder, has_own_name or bool(claim))
             if jobs.current:
                 jobs.current.opened.append((weakref.ref(self), recorder))
             if first_tags:
@@ -473,14 +478,18 @@ class SQLLogger(Logger):
 def _checked_level(level: object) -> int:
     number = _LEVELS.get(level.upper()) if isinstance(level, str) else level
     if not isinstance(number, int) or abs(number) >= 2**31:
-        raise InvalidTypeError(f"level must be a number such as logging.INFO (20), or INFO, WARN or ERROR, not {level!r}.")
+        raise InvalidTypeError(
+            f"level must be a number such as logging.INFO (20), or INFO, WARN or ERROR, not {level!r}."
+        )
     return int(number)
 
 
 def checked_alert(title: object, text: object, level: object) -> tuple[str, str, int]:
     """`level` may be one of W&B's `AlertLevel`."""
     if not (title := values.plain_value(str(title)).strip()) or len(title) > _LONGEST_TITLE:
-        raise InvalidValueError(f"An alert's title must have 1 to {_LONGEST_TITLE} characters. Put the rest in its text.")
+        raise InvalidValueError(
+            f"An alert's title must have 1 to {_LONGEST_TITLE} characters. Put the rest in its text."
+        )
     return title, values.plain_value(str(text)), _checked_level(getattr(level, "value", level))
 
 

@@ -69,8 +69,10 @@ def listed(selection: Selection) -> list[Listed]:
     made = []
     for key, experiment_id, trial_id, at, kind, level, title, detail, sent_at in sorted(found, key=lambda row: row[3]):
         experiment_id, trial = places.get(trial_id, (experiment_id, None))
-        word = "ERROR" if level >= logging.ERROR else "WARN" if level >= logging.WARNING else "INFO"
-        made.append(Listed(key, selection.experiments[experiment_id], trial, at, kind, word, text(title), text(detail), sent_at))
+        word = stored.level_name(level)
+        made.append(
+            Listed(key, selection.experiments[experiment_id], trial, at, kind, word, text(title), text(detail), sent_at)
+        )
     return made
 
 
@@ -82,7 +84,10 @@ def rules(selection: Selection) -> list[tuple[int | None, str]]:
     """Each rule's experiment, or None for all, and its condition."""
     c = alert_rules.c
     applies = c.experiment_id.is_(None) | among(c.experiment_id, selection.experiments)
-    return [(id, text) for id, text in selection.conn.execute(select(c.experiment_id, c.condition).where(applies).order_by(c.id))]
+    return [
+        (id, text)
+        for id, text in selection.conn.execute(select(c.experiment_id, c.condition).where(applies).order_by(c.id))
+    ]
 
 
 def _read(selection: Selection, source: str) -> Iterator[tuple[Any, ...]]:
@@ -105,7 +110,9 @@ def _stalls(selection: Selection, known: set[str]) -> Iterator[Alert]:
     c, moment = trials.c, now()
     skew = select(func.max(attempts.c.skew)).where(attempts.c.trial_id == c.id, attempts.c.ended_at.is_(None))
     running = select(c.id, c.uid, c.last_seq, c.updated_at + skew.scalar_subquery())
-    running = running.where(selection.condition, c.status == RUNNING, selection.status == RUNNING, c.num_results > _FEWEST_GAPS)
+    running = running.where(
+        selection.condition, c.status == RUNNING, selection.status == RUNNING, c.num_results > _FEWEST_GAPS
+    )
     for id, uid, seq, updated_at in selection.conn.execute(running).all():
         key, silence = f"stall/{uid}/{seq}", (moment - (updated_at or moment)) / 1e6
         if key in known or silence < SHORTEST_STALL:
@@ -142,4 +149,6 @@ def _ended_sweeps(selection: Selection) -> Iterator[Alert]:
             latest, at = selection.conn.execute(claims.where(trials.c.experiment_id == sweep.experiment_id)).one()
             level = logging.WARNING if sweep.failed or sweep.diverged else logging.INFO
             if latest:
-                yield Alert(f"sweep/{latest}", sweep.experiment_id, None, at, "sweep", level, "Sweep ended", sweep.counts)
+                yield Alert(
+                    f"sweep/{latest}", sweep.experiment_id, None, at, "sweep", level, "Sweep ended", sweep.counts
+                )

@@ -81,7 +81,13 @@ def causes(selection: Selection) -> list[Cause]:
     keys = diverged(selection)
     divergences = [
         Failure(
-            row.updated_at, row.id, row.experiment_id, row.name, "DIVERGED", statuses.ENDED_BADLY.format(keys[row.id]), None
+            row.updated_at,
+            row.id,
+            row.experiment_id,
+            row.name,
+            "DIVERGED",
+            statuses.ENDED_BADLY.format(keys[row.id]),
+            None,
         )
         for row in trial_rows(selection.only(keys))
     ]

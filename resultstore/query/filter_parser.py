@@ -42,6 +42,14 @@ class Comparison(NamedTuple):
     negated: bool
 
 
+class UnknownName(QueryError):
+    def __init__(self, columns: Columns, name: str) -> None:
+        super().__init__(f"{columns.unknown(name)} Put text in 'single quotes'.")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return QueryError, self.args
+
+
 class AmbiguousName(QueryError):
     def __init__(self, name: str, paths: Sequence[str] = (), start: int = 0) -> None:
         super().__init__(name)
@@ -138,7 +146,7 @@ def _term(tokens: list[Token], at: int, columns: Columns) -> Term:
 def _only_meaning(name: str, start: int, after: Sequence[Token], columns: Columns) -> Column:
     """A metric wins over config keys and tags that hold no number, as in `loss < 1` beside a config's `loss="mse"`."""
     if not (found := columns.meanings(name)):
-        raise QueryError(f"{columns.unknown(name)} Put text in 'single quotes'.")
+        raise UnknownName(columns, name)
     operand = after[1] if found[1:] and len(after) == 2 and after[0].lastgroup == "sign" else None
     against_text = operand and (
         operand.lastgroup == "text" or any(_bare_value(operand, one, columns) for one in found[1:])

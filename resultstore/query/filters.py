@@ -30,7 +30,14 @@ from resultstore.query.filter_columns import (
     is_among,
     kind_of,
 )
-from resultstore.query.filter_parser import AmbiguousName, Comparison, comparisons_in, lone_columns, terms_of
+from resultstore.query.filter_parser import (
+    AmbiguousName,
+    Comparison,
+    UnknownName,
+    comparisons_in,
+    lone_columns,
+    terms_of,
+)
 from resultstore.query.selection import Names, Selection, as_names, find_experiments, find_trial, selection_of
 from resultstore.storage.names import ARCHIVED, RESULT_PREFIX, TABLE_PREFIX, TRIAL_COLUMNS, fits, folded
 from resultstore.storage.rows import id_list
@@ -253,7 +260,7 @@ class Condition:
             for letter, start, end, meaning in self.terms:
                 word = self._text[start:end].lower()
                 if letter == "u" and any(one in str(error).lower() for one in (f"column: {word}.", f'"{word}')):
-                    raise QueryError(f"{self._columns.unknown(meaning)} Put text in 'single quotes'.") from None
+                    raise UnknownName(self._columns, meaning) from None
             if "_rs_column_" in str(error) or "syntax error" in str(error):
                 said = re.sub(r"_rs_column_\d+", lambda alias: self._paths.get(alias[0], "a comparison"), str(error))
                 raise QueryError(f"{said} Join conditions with `and` or `or`.") from None

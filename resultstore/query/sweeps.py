@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, func, literal_column, select
+from sqlalchemy import Boolean, ColumnElement, func, literal_column, select
 
 from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, PAUSED, PENDING, RUNNING, TERMINATED
 from resultstore.journal.events import STATUS
@@ -15,7 +15,7 @@ from resultstore.storage.rows import among
 RETRIES = 3
 
 IS_CLAIM = openings.c.claim == attempts.c.uid
-IS_PRUNED: ColumnElement[bool] = literal_column(alerts.IS_PRUNED.format(trials.name))
+IS_PRUNED: ColumnElement[bool] = literal_column(alerts.IS_PRUNED.format(trials.name), Boolean)
 _SET_AT = select(func.max(edits.c.updated_at)).where(edits.c.trial_id == trials.c.id, edits.c.field.startswith(STATUS))
 # How often a trial has been claimed since a user last set its status.
 CLAIMS = (

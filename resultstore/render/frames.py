@@ -8,6 +8,7 @@ import pandas as pd
 
 from resultstore.core.cells import BOOL, FLOAT, INT
 from resultstore.core.values import MAX_EXACT_INT
+from resultstore.query.alerts import Listed
 from resultstore.query.failures import Cause
 from resultstore.query.trials import ByKey, Columns
 from resultstore.storage.names import frame_columns
@@ -73,6 +74,13 @@ def of_view(view: str, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> p
         elif name in _OPTIONAL:
             frame[name] = frame[name].astype(_OPTIONAL[name])
     return frame.sort_values(_ORDER.get(view, "logged_at"), kind="stable", ignore_index=True)
+
+
+def of_alerts(alerts: Sequence[Listed]) -> pd.DataFrame:
+    frame = of_rows(Listed._fields, alerts).drop(columns="key")
+    for name in ("logged_at", "sent_at"):
+        frame[name] = pd.to_datetime(frame[name].astype("Int64"), unit="us", utc=True).dt.as_unit("us").dt.floor("ms")
+    return frame
 
 
 def of_diff(ids: Mapping[str, int], rows: ByKey) -> pd.DataFrame:

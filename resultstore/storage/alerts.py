@@ -10,6 +10,7 @@ from resultstore.db import dialect
 from resultstore.storage.names import OBJECTIVE_TAG
 
 COLUMNS = ("key", "experiment_id", "trial_id", "logged_at", "kind", "level", "title", "text")
+_LEVELS = {logging.ERROR: "ERROR", logging.WARNING: "WARN"}
 
 # On the key `k` and its summary `x`.
 IS_LOSS = "lower(k.name) LIKE '%loss%'"
@@ -18,10 +19,16 @@ ENDS_BADLY = f"x.type = 'float' AND (x.value IS NULL OR abs(x.value) > {sys.floa
 IS_PRUNED = "EXISTS (SELECT 1 FROM _rs_tag g WHERE g.trial_id = {}.id AND g.key = 'pruned' AND g.value = 'yes')"
 
 
+def level_name(level: int) -> str:
+    return next((word for least, word in _LEVELS.items() if level >= least), "INFO")
+
+
 def implied(conn: Connection) -> str:
     """Those not yet recorded, with `COLUMNS`. What was imported is old news, and raises none."""
     is_crashed = f"(a.status = '{CRASHED}' OR (a.ended_at IS NULL AND {dialect.is_stale(conn, 'a.heartbeat_at')}))"
-    last_error = "SELECT max(r.id) FROM _rs_remark r WHERE r.trial_id = t.id AND r.kind = 'error' AND r.attempt_id = a.id"
+    last_error = (
+        "SELECT max(r.id) FROM _rs_remark r WHERE r.trial_id = t.id AND r.kind = 'error' AND r.attempt_id = a.id"
+    )
     is_objective = (
         f"EXISTS (SELECT 1 FROM _rs_tag g WHERE g.trial_id = t.id AND g.key = '{OBJECTIVE_TAG}' "
         "AND g.value IN (k.name || ':min', k.name || ':max'))"
@@ -33,7 +40,8 @@ def implied(conn: Connection) -> str:
             FROM _rs_trial t CROSS JOIN _rs_remark x JOIN _rs_attempt a ON a.id = x.attempt_id
             WHERE x.trial_id = t.id AND x.kind = 'message' AND x.type IS NOT NULL
             UNION ALL
-            SELECT CASE WHEN {is_crashed} THEN 'crash/' || a.uid ELSE 'failure/' || a.uid || '/' || coalesce(x.event, 0) END,
+            SELECT CASE WHEN {is_crashed} THEN 'crash/' || a.uid
+                        ELSE 'failure/' || a.uid || '/' || coalesce(x.event, 0) END,
                    NULL, t.id, coalesce(x.logged_at, a.ended_at, a.heartbeat_at),
                    CASE WHEN {is_crashed} THEN 'crash' ELSE 'failure' END, {logging.ERROR},
                    CASE WHEN {is_crashed} THEN 'Crashed' ELSE 'Failed' END,
@@ -60,9 +68,10 @@ def everything(conn: Connection) -> str:
 
 
 def view(conn: Connection) -> str:
-    level = f"CASE WHEN x.level >= {logging.ERROR} THEN 'ERROR' WHEN x.level >= {logging.WARNING} THEN 'WARN' ELSE 'INFO' END"
+    level = " ".join(f"WHEN x.level >= {least} THEN '{word}'" for least, word in _LEVELS.items())
     return f"""
         SELECT e.name AS experiment, t.name AS trial, {dialect.readable_time(conn, "x.logged_at")} AS logged_at, x.kind,
-               {level} AS level, x.title, x.text, {dialect.readable_time(conn, "x.sent_at")} AS sent_at
+               CASE {level} ELSE 'INFO' END AS level, x.title, x.text,
+               {dialect.readable_time(conn, "x.sent_at")} AS sent_at
         FROM ({everything(conn)}) x LEFT JOIN _rs_trial t ON t.id = x.trial_id
         JOIN _rs_experiment e ON e.id = coalesce(t.experiment_id, x.experiment_id)"""

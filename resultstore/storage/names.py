@@ -15,6 +15,7 @@ TABLE_PREFIX = "table/"  # Of a table's column that has the name of one of ours.
 SUMMARY_PREFIX = "summary/"  # Of a final score that has the key of a curve.
 CODE_PREFIX = "code/"  # Of the attachments that hold source files and the diff.
 DIFF_KEY, PACKAGES_KEY, COMMAND_KEY = "code/diff", "code/packages", "code/command"
+DEFAULT_EXPERIMENT = "default"
 RERUN_TAG = "rerun_of"
 PRUNED_TAG = {"pruned": "yes"}
 OBJECTIVE_TAG = "objective"  # Its value is `<metric>:<mode>`.

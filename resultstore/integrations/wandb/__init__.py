@@ -25,6 +25,7 @@ from resultstore.integrations.wandb import (
     syncing,
     watching,
 )
+from resultstore.integrations.wandb.alerts import AlertLevel
 from resultstore.integrations.wandb.attaching import SharedSteps
 from resultstore.integrations.wandb.data_types import (
     Audio,
@@ -42,7 +43,8 @@ from resultstore.integrations.wandb.errors import CommError, Error, UsageError, 
 from resultstore.integrations.wandb.files import Artifact
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.opening import Settings, generate_id
-from resultstore.integrations.wandb.runs import AlertLevel, Run
+from resultstore.integrations.wandb.runs import Run
+from resultstore.integrations.wandb.sweeps import agent, sweep
 
 __all__ = [
     "AlertLevel", "Api", "Artifact", "Audio", "CommError", "Config", "Error", "Histogram", "Html", "Image", "Molecule",
@@ -134,6 +136,7 @@ def init(
         return earlier
     if earlier and chosen.reinit == "finish_previous":
         earlier.finish()
+    opening.join_sweep(chosen)
     opened = Run(chosen, opening.first_config(config, config_include_keys, config_exclude_keys), _forget)
     if monitor_gym and not opened.disabled:
         errors.warn_once("monitor_gym is ignored. To keep a recording, log wandb.Video(its path).")
@@ -216,9 +219,8 @@ def termlog(string: str = "", *arguments: object, **options: object) -> None:
 setup = teardown = require = ensure_configured = login
 termwarn = termerror = termlog
 
-_SWEEPS = "Launch each config yourself, or with Optuna, Ray Tune or Hydra's --multirun, which resultstore supports."
 Api = unavailable("Api", "Read results with resultstore.Store: its trials(), progress(), best() and sql().")
-sweep, agent, controller = (unavailable(name, _SWEEPS) for name in ("sweep", "agent", "controller"))
+controller = unavailable("controller", "Use wandb.sweep and wandb.agent, which need no server.")
 plot_table = plot.plot_table
 
 api = SimpleNamespace(api_key="local", default_entity=None)  # Libraries refuse to log where there is no key.
@@ -236,6 +238,8 @@ def _as_json(value: Any) -> str:
 
 def _command_line() -> None:
     """What the real package's command `wandb` runs. Job scripts log in before they train."""
+    if sys.argv[1:2] in (["sweep"], ["agent"]):
+        sys.exit(f"Under resultstore, run `resultstore {sys.argv[1]}` instead. Nothing is sent to W&B.")
     if sys.argv[1:2] not in (["login"], ["online"], ["offline"], ["enabled"], ["status"]):
         sys.exit(f"Under resultstore, `wandb {' '.join(sys.argv[1:2])}` does nothing. Nothing is sent to W&B.")
 

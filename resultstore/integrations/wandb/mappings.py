@@ -57,6 +57,7 @@ class Config(_Watched):
     _lent: dict[str, Any]  # A copy of each dict and list that the script has read, and so may change in place.
     _on_lending: Callable[[], object]
     _written: set[str]
+    _locked: dict[str, Any]  # A sweep's values, which win over the script's.
 
     def __init__(
         self,
@@ -64,15 +65,20 @@ class Config(_Watched):
         changed: Callable[[dict[str, Any]], object] = len,
         before: Callable[[dict[str, Any], bool], object] | None = None,
         on_lending: Callable[[], object] = int,
+        locked: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(items, changed)
-        vars(self).update(_before=before, _lent={}, _written=set(), _on_lending=on_lending)
+        vars(self).update(_before=before, _lent={}, _written=set(), _on_lending=on_lending, _locked=locked or {})
 
     def _start_with(self, stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         """Without telling the run."""
         self._items.clear()
         self._lent.clear()
         self._items.update({**stored, **_undashed(given)})
+        self._lock()
+
+    def _lock(self) -> None:
+        merge_into(self._items, _copied(self._locked))
 
     def __getitem__(self, key: str) -> Any:
         if type(value := self._items[key]) in (dict, list):
@@ -94,6 +100,7 @@ class Config(_Watched):
         for key in self._written.intersection(flatten(given) if self._written else ()):
             self._items.pop(key, None)
         self._items.update(given)
+        self._lock()
         self.persist()
 
     def _add_written(self, config: Mapping[str, Any]) -> None:

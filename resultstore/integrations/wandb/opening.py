@@ -18,7 +18,7 @@ from resultstore.importers.formats.wandb.values import NO_PROJECT, unwrapped
 from resultstore.integrations.wandb.errors import UsageError
 from resultstore.integrations.wandb.resuming import Lookup, UnfinishedRuns, look_up
 from resultstore.journal import events
-from resultstore.loggers import jobs
+from resultstore.loggers import claims, jobs
 from resultstore.loggers.provenance import launch_folder
 from resultstore.loggers.sql import SQLLogger
 
@@ -47,6 +47,7 @@ _MOMENT = re.compile(r"([^?]+)\?_step=(\d+)(?:\.0*)?")
 _DEFAULTS_FILE = "config-defaults.yaml"
 
 preset: dict[str, Any] = {}  # Settings that a call before `init` has asked for.
+_sweep_run: dict[str, str] = {}  # The latest claim that a run of this process has taken.
 
 
 class Settings:
@@ -77,15 +78,23 @@ class RunLogger(SQLLogger):
     add_checked, join = SQLLogger._add_checked, SQLLogger._join
 
     def __init__(
-        self, config: dict[str, Any] | None, uid: str | None, source_id: str | None, parent: str | None, **options: Any
+        self,
+        config: dict[str, Any] | None,
+        uid: str | None,
+        source_id: str | None,
+        parent: str | None,
+        has_own_name: bool,
+        **options: Any,
     ) -> None:
-        self._uid, self._source_id = uid, source_id
+        self._uid, self._source_id, self._has_own_name = uid, source_id, has_own_name
         self._stated = {"fork_from": (*parse_run_and_step(parent, "fork_from"), True)} if parent else {}
         super().__init__(config, **options)
 
     def _start_event(self, started: events.Started) -> events.Started:
         started = super()._start_event(started)
-        return started._replace(settled=(self._uid, started.trial), source_id=self._source_id) if self._uid else started
+        if not self._uid or started.claim:
+            return started
+        return started._replace(settled=(self._uid, started.trial), source_id=self._source_id)
 
 
 def generate_id(length: int = 8) -> str:
@@ -162,6 +171,20 @@ def location_of(settings: Settings) -> Location:
     return location
 
 
+def join_sweep(settings: Settings) -> None:
+    """Under an agent, every run has the sweep's values, and the first of a process is the claimed trial.
+
+    That one has the same id whenever the trial is claimed, so `resume` finds it.
+    """
+    if not (claim := claims.current(location_of(settings))):
+        return
+    vars(settings).update(sweep_id=claim.experiment, sweep_config=claim.config, project=claim.experiment)
+    if claim.uid != _sweep_run.get("claim"):
+        _sweep_run["claim"] = claim.uid
+        resume = "allow" if settings.resume not in (None, "never") else None
+        vars(settings).update(claimed_trial=claim.trial, run_id=claim.trial_uid[-8:], resume=resume)
+
+
 def parse_run_and_step(text: str, argument: str) -> tuple[str, int]:
     if not (match := _MOMENT.fullmatch(text)):
         raise UsageError(f"{argument} must be a run's id and a step, such as 'a1b2c3d4?_step=200', not {text!r}.")
@@ -203,9 +226,10 @@ def open_logger(settings: Settings, config: dict[str, Any], earlier: ResumePoint
         found.uid if found else None if settings.resume in (None, "never") else uid,
         None if earlier.is_sure else settings.run_id,
         None if found else settings.fork_from,
+        bool(settings.run_name or settings.resume),
         store=location_of(settings),
         experiment=found.trial.experiment if found else settings.project,
-        trial=found.trial.name if found else str(settings.run_name or settings.run_id),
+        trial=settings.claimed_trial or (found.trial.name if found else str(settings.run_name or settings.run_id)),
         if_exists="new",
         resume_from=earlier.cut,
         tags=tags,

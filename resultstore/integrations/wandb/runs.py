@@ -1,10 +1,8 @@
 """`wandb.Run`: one attempt at a trial, with W&B's way of counting steps."""
 
 import copy
-import enum
 import fnmatch
 import glob as globbing
-import logging
 import os
 import pickle
 import sys
@@ -24,7 +22,7 @@ from resultstore.errors import LoggerClosedError, NotFoundError, StoreUnavailabl
 from resultstore.importers.formats.wandb.values import definition_tags, status_of
 from resultstore.integrations import _exits
 from resultstore.integrations._configs import storable
-from resultstore.integrations.wandb import files, modules, opening, syncing, watching
+from resultstore.integrations.wandb import alerts, files, modules, opening, syncing, watching
 from resultstore.integrations.wandb.attaching import SharedSteps
 from resultstore.integrations.wandb.data_types import converted
 from resultstore.integrations.wandb.definitions import Definitions
@@ -44,14 +42,10 @@ _SOURCE_NAMES = ("*.py", "requirements.txt", "Dockerfile*")
 _step_lock = threading.RLock()  # Not a run's own, which could not be pickled.
 
 
-class AlertLevel(enum.Enum):
-    INFO, WARN, ERROR = "INFO", "WARN", "ERROR"
-
-
 class Run:
     """Made by `wandb.init`. A copy in another process logs to the same trial, and counts its own steps from there."""
 
-    sweep_id = url = project_url = sweep_url = None
+    url = project_url = sweep_url = None
     offline = False
     on_log: Callable[[Mapping[str, Any], int], Mapping[str, Any]] | None = None
     _shared: SharedSteps | None = None
@@ -67,9 +61,11 @@ class Run:
         self._on_finish, self._finished = on_finish, False
         self._last: dict[str, Any] = {}
         self._definitions = Definitions()
+        self.sweep_id: str | None = settings.sweep_id
+        self._alerted: dict[str, float] = {}
         self._hooks: dict[int, list[Any]] = {}
         self._given = dict(config)  # The part of the config that this launch has given.
-        self.config = Config({}, self._configure, self._before_config, self._note_lending)
+        self.config = Config({}, self._configure, self._before_config, self._note_lending, settings.sweep_config)
         self.summary = Summary(self._last, self._summarize, self._definitions.summary_of)
         self._begin(opening.ResumePoint() if self.disabled else opening.earlier_run(settings, config))
 
@@ -79,7 +75,7 @@ class Run:
         is_requeued = settings.resume == "must" or earlier.is_guess or os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
         self.resumed = bool(found or (is_requeued and not earlier.is_sure))
         self._increments = Increments(self.resumed)
-        self._name: str = settings.run_name or (found.trial.name if found else self.id)
+        self._name: str = settings.run_name or (found.trial.name if found else settings.claimed_trial or self.id)
         if settings.fork_from and not found:
             cut = opening.parse_run_and_step(settings.fork_from, "fork_from")[1]
         # The step that a call without one goes to, and the highest that has a result.
@@ -116,8 +112,8 @@ class Run:
         _exits.at_job_end(lambda error: self.__exit__(None, error, None))
         modules.watch_for_real_client(recorder)
         is_primary = settings.mode == "shared" and settings.x_primary is not False
-        if is_primary and settings.run_name and self._logger.trial == self.id:
-            self.name = settings.run_name  # A worker was first to open the trial.
+        if settings.run_name and self._logger.trial == (self.id if is_primary else settings.claimed_trial):
+            self.name = settings.run_name  # A worker was first to open the trial, or a sweep planned it.
         if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
             self._files().store(files.named([script], os.path.dirname(script), CODE_PREFIX))
         if settings.code_dir:
@@ -211,7 +207,7 @@ class Run:
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         status = status_of(exit_code or 0)
-        if status == ERROR and self._logger and not self._finished:
+        if status == ERROR and self._logger and not (self._finished or self._logger.recorder.is_preempted):
             self._logger.on_error(sys.exc_info()[1] or f"The run ended with exit code {exit_code}.")
         self._end(status)
 
@@ -365,9 +361,11 @@ class Run:
 
     def alert(self, title: str, text: str, level: Any = None, wait_duration: object = None) -> None:
         if self._logger:
-            warn_once("An alert is stored as a message of the trial, and is sent to nobody.")
-            number = {"WARN": logging.WARNING, "ERROR": logging.ERROR}.get(getattr(level, "value", level), logging.INFO)
-            self._logger.on_message(f"{title}: {text}", number)
+            alerts.alert(self._logger, self._alerted, title, text, level, wait_duration)
+
+    def mark_preempting(self) -> None:
+        if self._logger:
+            self._logger.recorder.is_preempted = True
 
     def project_name(self) -> str:
         return self.project
@@ -375,7 +373,7 @@ class Run:
     def get_url(self, *arguments: object, **options: object) -> None:
         """Like the other calls that only have meaning on W&B's servers, it does nothing."""
 
-    get_project_url = get_sweep_url = mark_preempting = pin_config_keys = display = _label = get_url
+    get_project_url = get_sweep_url = pin_config_keys = display = _label = get_url
 
     def __enter__(self) -> "Run":
         return self
@@ -395,7 +393,9 @@ class Run:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.config = Config(self.config.as_dict(), self._configure, None, self._note_lending)
+        self.config = Config(
+            self.config.as_dict(), self._configure, None, self._note_lending, self.settings.sweep_config
+        )
         self.summary = Summary(self._last, self._summarize, self._definitions.summary_of)
 
     @property

@@ -1,0 +1,79 @@
+"""The command that lists alerts, sends them, and keeps their rules."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from resultstore.cli import launching, options
+from resultstore.cli.app import LOOK, app, complain
+from resultstore.cli.options import Format
+from resultstore.cli.output import print_frame
+from resultstore.cli.stores import one_store, open_for_writing, open_store
+from resultstore.errors import StoreUnavailableError
+from resultstore.launch.notifying import line_of
+from resultstore.query import alerts as listing
+from resultstore.query.filters import chosen_trials
+from resultstore.render.fitting import Layout
+from resultstore.store import Store
+
+_LOOK_SECONDS, _REST = 2.0, 9
+
+
+@app.command(rich_help_panel=LOOK)
+def alerts(
+    store: options.Store = None,
+    experiment: options.Experiments = None,
+    where: options.Where = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Go on printing and sending new ones, until Ctrl-C.")
+    ] = False,
+    notify: launching.Notify = None,
+    when: Annotated[
+        str | None,
+        typer.Option(metavar="SQL", help="Add a rule, such as 'val/loss > 10': an alert for each such trial."),
+    ] = None,
+    remove: Annotated[str | None, typer.Option(metavar="SQL", help="Remove this rule.")] = None,
+    rules: Annotated[bool, typer.Option("--rules", help="List the rules instead.")] = False,
+    format: options.OutputFormat = Format.table,
+    columns: options.Columns = None,
+    wide: options.Wide = False,
+) -> None:
+    """List failures, crashes, divergences, stalls and other alerts, and send them."""
+    destination = launching.destination_of(notify)
+    opened = (open_for_writing if destination or when is not None or remove else open_store)(store)
+    if when is not None:
+        opened.add_alert_rule(when, experiment)
+        complain("Added the rule.")
+    if remove:
+        opened.remove_alert_rule(remove, experiment)
+    if rules or remove:
+        print_frame(opened.alert_rules(experiment), format, columns, wide, Layout([], ["experiment", "condition"]))
+        return
+    with opened.snapshot() as now:
+        listing.check_format(now.select(experiment, where))
+    place = one_store(store) if destination else None
+    with launching.notifying(destination, place, lambda conn: chosen_trials(conn, None, experiment, where), True):
+        if follow:
+            with suppress(KeyboardInterrupt):
+                _follow(opened, experiment, where)
+            return
+    layout = Layout(
+        ["experiment", "trial", "level", "title"], ["text"], [["logged_at", "kind", "sent_at"]], prose=["text"]
+    )
+    print_frame(opened.alerts(experiment=experiment, where=where), format, columns, wide, layout)
+
+
+def _follow(store: Store, experiment: list[str] | None, where: str | None) -> None:
+    printed: set[str] = set()
+    complain("Waiting for alerts. Ctrl-C stops.")
+    while True:
+        began = time.monotonic()
+        with suppress(StoreUnavailableError), store.snapshot() as now:
+            for alert in listing.listed(now.select(experiment, where)):
+                if alert.key not in printed:
+                    printed.add(alert.key)
+                    at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(alert.logged_at / 1e6))
+                    print(f"{at} {alert.level:5} {line_of(alert)}", flush=True)
+        time.sleep(max(_LOOK_SECONDS, _REST * (time.monotonic() - began)))

@@ -1,0 +1,116 @@
+"""`wandb.sweep` and `wandb.agent`, on the store's queue."""
+
+import os
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+from resultstore.core.masking import masked
+from resultstore.core.text import printable
+from resultstore.errors import NotFoundError, TrialStoppedError
+from resultstore.integrations.wandb import opening
+from resultstore.integrations.wandb.errors import Error, UsageError
+from resultstore.loggers import jobs
+from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.loggers.sql import open_in_launch
+
+
+def sweep(
+    sweep: Mapping[str, Any] | Callable[[], Mapping[str, Any]],
+    entity: str | None = None,
+    project: str | None = None,
+    prior_runs: object = None,
+) -> str:
+    """Returns the name of its experiment, which is its `name` or a new one."""
+    from resultstore.admin import access
+    from resultstore.admin.open_store import OpenStore
+    from resultstore.sweeps import planning
+    from resultstore.sweeps.definition import parse_sweep
+
+    defined = parse_sweep(sweep() if callable(sweep) else sweep, numbers_from_text=True)
+    name = defined.name or f"{project or defined.project or 'sweep'}-{opening.generate_id()}"
+    access.create(location := opening.location_of(opening.resolve_settings(None)))
+    with closing(OpenStore(location).writable) as database:
+        added = planning.add(database, defined, name, None)
+    _say(f"Sweep {name} is in {location}." + (f" It had {added.known:,} configs already." if added.known else ""))
+    return name
+
+
+def agent(
+    sweep_id: str,
+    function: Callable[[], object] | None = None,
+    entity: str | None = None,
+    project: str | None = None,
+    count: int | None = None,
+    forward_signals: object = None,
+) -> None:
+    """Call `function` for each trial, whose config `wandb.init` then has. With none, run the sweep's command."""
+    from resultstore.admin.open_store import OpenStore
+    from resultstore.sweeps.agent import GAVE_UP, Agent, Tally
+    from resultstore.sweeps.queue import Queue
+
+    store = OpenStore(location := opening.location_of(opening.resolve_settings(None)))
+    try:
+        queue = Queue(store, sweep_id)
+    except NotFoundError:
+        queue = Queue(store, sweep_id.rpartition("/")[2])  # As in entity/project/id.
+    with closing(queue.database):
+        if function is None:
+            command = [sys.executable, "-m", "resultstore", "agent", *([f"--count={count}"] if count else [])]
+            place = str(location.path or location.url.render_as_string(hide_password=False))
+            if subprocess.call([*command, "--", queue.name], env=os.environ | {"RESULTSTORE_URL": place}):
+                raise Error("The agent stopped before the sweep had ended. Its output says why.")
+            return
+        if not callable(function):
+            raise UsageError(
+                "Pass the training function itself, as in wandb.agent(sweep_id, train), without calling it."
+            )
+        Agent(queue, tally := Tally(count or None), _say).work(lambda lease: _train(function, lease))
+        if tally.has_given_up:
+            raise Error(GAVE_UP)
+        _say(str(queue.progress() or f"No trial of {queue.name} is waiting."))
+
+
+def _train(function: Callable[[], object], lease: ClaimedLogger) -> None:
+    """Ends the run that the function has left open, by its exception if it raised one."""
+    from resultstore.integrations import wandb
+
+    wandb.finish()  # Or `wandb.init` would return that run.
+    error: BaseException | None = None
+    os.environ.update(lease.claim.variables)  # For the processes that the function starts too.
+    try:
+        function()
+    except BaseException as raised:
+        error = raised
+    for name in lease.claim.variables:
+        os.environ.pop(name, None)
+    if wandb.run:
+        wandb.run.__exit__(None, error, None)
+    if error and not isinstance(error, TrialStoppedError | KeyboardInterrupt | SystemExit):
+        _say("".join(traceback.format_exception(error)).rstrip())
+    _end(lease, error)
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+
+
+def _end(lease: ClaimedLogger, error: BaseException | None) -> None:
+    """A function that calls `wandb.finish` in a `finally` block has ended its run well, whatever it then raised."""
+    since = jobs.opened_since(lease.recorder.journal.started.at)
+    opened = [one for one, _ in since if one.journal.started.claim == lease.claim.uid and one is not lease.recorder]
+    for recorder in opened:
+        recorder.end(recorder.status_after(error))  # If it is still open.
+    if not opened:
+        lease.close(lease.recorder.status_after(error))
+    elif isinstance(error, Exception | KeyboardInterrupt) and not isinstance(error, TrialStoppedError):
+        first = opened[0]
+        if not any(recorder.has_stored(error) for recorder in opened):
+            names = {"store": first.location, "experiment": lease.experiment, "trial": first.trial}
+            failed = open_in_launch(first.journal.attempt, None, **names, if_exists="append", system=False)
+            failed.close(failed.recorder.status_after(error))
+
+
+def _say(text: str) -> None:
+    print(printable(masked(f"resultstore: {text}"), keep_lines=True), file=sys.stderr)

@@ -1,0 +1,188 @@
+"""`resultstore agent`: run a sweep's command on each trial that it claims, as `run` would."""
+
+import json
+import multiprocessing
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from resultstore.admin.open_store import OpenStore
+from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
+from resultstore.errors import InvalidValueError, StoreUnavailableError
+from resultstore.journal import events
+from resultstore.launch import ends, running, stored
+from resultstore.launch.outcome import Outcome
+from resultstore.loggers import claims
+from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.sweeps.agent import Agent, Tally
+from resultstore.sweeps.command import check_runnable, command_line
+from resultstore.sweeps.definition import Sweep
+from resultstore.sweeps.queue import Queue
+
+_STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
+_WATCH_SECONDS, _GRACE_SECONDS = 0.05, 30.0
+
+
+class Work(NamedTuple):
+    """What each worker is given."""
+
+    store: str  # As a command's environment names it.
+    experiment: str
+    where: str | None
+    number: int | None  # Of the one trial to run.
+    tally: Tally
+    say: Callable[[str], object]
+
+    def queue(self) -> Queue:
+        return Queue(OpenStore(self.store), self.experiment, self.where, self.number)
+
+
+def runnable_sweep(queue: Queue) -> Sweep:
+    """Raises for what every trial would fail on."""
+    if not (sweep := queue.sweep):
+        raise InvalidValueError(
+            f"Experiment {queue.name!r} is no sweep, so it has no command. Add one with `resultstore sweep`, "
+            "or take its PENDING trials in Python with `store.claim`."
+        )
+    check_runnable(sweep, os.environ)
+    if (
+        "${program}" in sweep.command
+        and str(sweep.program).endswith((".py", ".sh"))
+        and not os.path.exists(str(sweep.program))
+    ):
+        raise InvalidValueError(
+            f"The sweep's program, {sweep.program}, is not in {os.getcwd()}. Start the agent where it is."
+        )
+    return sweep
+
+
+@contextmanager
+def workers(work: Work, count: int) -> Iterator[Callable[[], int]]:
+    """Starts them, and gives a call that waits for them and returns the signal that stopped the agent, or 0."""
+    if count == 1:
+        yield lambda: _work(work)
+        return
+    # Each needs a main thread of its own, to take the signals of its command.
+    processes = [multiprocessing.Process(target=_work, args=(work,)) for _ in range(count)]
+    for process in processes:
+        process.start()
+
+    def pass_on(number: int) -> None:
+        for process in processes:
+            if process.pid and process.is_alive():
+                os.kill(process.pid, number)
+
+    def wait() -> int:
+        for process in processes:
+            process.join()
+        if not received and any(process.exitcode for process in processes):
+            raise InvalidValueError("A worker ended before its work did. Start the agent again to go on.")
+        return next(iter(received), 0)
+
+    with _noting_signals(pass_on) as received:
+        yield wait
+
+
+@contextmanager
+def _noting_signals(then: Callable[[int], object]) -> Iterator[list[int]]:
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        then(number)
+
+    earlier = {one: signal.signal(one, note) for one in _STOPPING if signal.getsignal(one) != signal.SIG_IGN}
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _work(work: Work) -> int:
+    queue = work.queue()
+    agent = Agent(queue, work.tally, work.say)
+
+    def train(lease: ClaimedLogger) -> None:
+        if not agent.stopping.is_set():
+            received.extend(_train(queue, lease, work.store))
+        lease.close(INTERRUPTED)  # If it is still open, the command never started.
+        if received or ((parent := multiprocessing.parent_process()) and not parent.is_alive()):
+            agent.stopping.set()
+
+    with _noting_signals(lambda _: agent.stopping.set()) as received:
+        agent.work(train)
+    queue.database.close()
+    return next(iter(received), 0)
+
+
+def _train(queue: Queue, lease: ClaimedLogger, store: str) -> set[int]:
+    """Returns the signals that ask the agent to stop."""
+    claim, recorder = lease.claim, lease.recorder
+    recorder.journal.share_with_children()  # So that a training that outlives a killed agent keeps its trial.
+    with tempfile.TemporaryDirectory(prefix="sweep-") as folder, _stopping_on_demand(lease):
+        (config := Path(folder, "config.json")).write_text(json.dumps(claim.config))
+        command = command_line(runnable_sweep(queue), claim.config, json_file=lambda: str(config), environ=os.environ)
+        try:
+            outcome = running.started(command, store, claim.experiment, variables=claim.variables)
+        except (running.CannotStartError, ValueError) as error:
+            lease.on_error(str(error))
+            lease.close(ERROR)
+            return set()
+    signals = outcome.signals & set(_STOPPING)
+    if outcome.status < 0 or recorder.stopped:
+        _signal(claim, signal.SIGKILL)  # What it has left behind must not run beside the next claim's.
+    outcome.claimed = claim.experiment, claim.trial
+    outcome.verdict = TERMINATED if recorder.stopped else INTERRUPTED if signals else None
+    for location, opened in ends.settle(outcome, store, command).items():
+        stored.in_store(location, opened)  # Which brings their ends in.
+    _end_lease(lease, outcome)
+    return signals
+
+
+def _end_lease(lease: ClaimedLogger, outcome: Outcome) -> None:
+    """Where the command opened no logger, the lease is the trial's attempt, and gets its output and its end."""
+    *told, ended = ends.of_command(outcome)
+    for event in () if ends.claimed_attempts(outcome) else told:
+        lease.recorder.log(event)
+    assert isinstance(ended, events.Ended)
+    lease.close(ended.status)
+
+
+@contextmanager
+def _stopping_on_demand(lease: ClaimedLogger) -> Iterator[None]:
+    """Ends the command once its trial is stopped early, or taken over."""
+    recorder, ended = lease.recorder, threading.Event()
+
+    def watch() -> None:
+        while not recorder.stopped:
+            if ended.wait(_WATCH_SECONDS):
+                return
+        with suppress(StoreUnavailableError):
+            recorder.flush(1.0)  # Its tag, so that nobody takes the command's end for a crash.
+        _signal(lease.claim, signal.SIGTERM)
+        if not ended.wait(_GRACE_SECONDS):
+            _signal(lease.claim, signal.SIGKILL)
+
+    watcher = threading.Thread(target=watch, name="resultstore agent", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _signal(claim: claims.Claim, number: int) -> None:
+    """To each process that was started under the claim, whoever its parent is by now."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if claim.uid in process.environ().get(claims.VARIABLE, ""):
+                process.send_signal(number)

@@ -1,0 +1,134 @@
+"""Send a store's alerts through Apprise, from a thread that no training waits for."""
+
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from resultstore.core.masking import given_secrets
+from resultstore.core.text import printable, shortened
+from resultstore.core.wording import counted
+from resultstore.errors import InvalidValueError, MissingExtraError, ResultStoreError
+
+if TYPE_CHECKING:
+    from resultstore.admin.alerts import Choose
+    from resultstore.query.alerts import Listed
+
+_LOOK_SECONDS, _LONGEST_PAUSE = 2.0, 300.0
+_REST = 9  # Times as long as a look took, which keeps it to a tenth of one core however large the store.
+_ANSWER_SECONDS = 30.0  # Apprise's own 4 s would take a slow server for a failed one, and repeat the message.
+_LAST_TRIES = 3
+_MOST_LINES, _LINE, _TITLE = 10, 300, 150
+_TYPES = {"ERROR": "failure", "WARN": "warning", "INFO": "info"}
+_MENTION = re.compile(r"(?<!\w)@(?=\S)")
+
+
+class Destination:
+    """Any of Apprise's URLs, or several. None of them is ever stored or shown."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import apprise
+        except ImportError as error:
+            raise MissingExtraError.of("Sending alerts", "notify") from error
+        given_secrets.add(url)
+        self._services: list[Any] = []
+        if not (parsed := apprise.Apprise()).add(url):
+            raise InvalidValueError(
+                "The URL to notify is none that Apprise knows. Give one such as slack://TOKEN_A/TOKEN_B/TOKEN_C, "
+                "ntfy://TOPIC or, for a webhook of your own, jsons://HOST/PATH."
+            )
+        for service in parsed:
+            if "rto=" not in url:
+                service.socket_read_timeout = _ANSWER_SECONDS
+            self._services.append((apprise.Apprise(service), "markdown" in str(service.notify_format).lower()))
+
+    def send(self, title: str, body: str, level: str) -> bool:
+        """Whether any service took it."""
+        taken = []
+        for sender, is_chat in self._services:
+            # Apprise escapes markup in what is declared as text, but a chat would still ring for `@everyone`.
+            texts = [_MENTION.sub("@\N{ZERO WIDTH SPACE}", text) if is_chat else text for text in (body, title)]
+            taken.append(bool(sender.notify(*texts, _TYPES[level], body_format="text", interpret_escapes=False)))
+        return any(taken)
+
+
+def line_of(alert: "Listed") -> str:
+    place = "/".join(filter(None, (alert.experiment, alert.trial)))
+    return printable(": ".join(filter(None, (place, alert.title, " ".join(alert.text[: 4 * _LINE].split())))))
+
+
+def message_of(alerts: "Sequence[Listed]") -> tuple[str, str, str]:
+    """The title, body and level of one message for them all. The end of a sweep is never among those left out."""
+    level = min((alert.level for alert in alerts), key=list(_TYPES).index)
+    shown = sorted(alerts, key=lambda alert: alert.kind != "sweep")[:_MOST_LINES]
+    lines = [shortened(line_of(alert), _LINE) for alert in shown]
+    if len(alerts) > len(shown):
+        lines.append(f"And {len(alerts) - len(shown):,} more. List them with `resultstore alerts`.")
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(alert.kind for alert in alerts).most_common())
+    title = line_of(alerts[0]._replace(text="")) if len(alerts) == 1 else f"{counted(len(alerts), 'alert')}: {kinds}"
+    return shortened(title, _TITLE), "\n".join(lines), level
+
+
+class Notifier:
+    def __init__(self, to: Destination, store: str | None, choose: "Choose", say: Callable[[str], object]) -> None:
+        self._to, self._store, self._choose, self._say = to, store, choose, say
+        self._problem: str | None = None
+
+    def send_unsent(self) -> int | None:
+        """Returns how many were sent, or None if that failed."""
+        from resultstore.admin import access, alerts
+        from resultstore.db.location import locate
+
+        try:
+            with closing(access.open_existing(locate(self._store))) as database:
+                access.before_writing(database)
+                if held := alerts.hold_unsent(database, self._choose):
+                    is_sent = False
+                    try:
+                        is_sent = self._to.send(*message_of(held))
+                    finally:
+                        alerts.release(database, held, is_sent)
+                    if not is_sent:
+                        raise ResultStoreError("The service did not take them. Check that it is up, and its URL.")
+        except FileNotFoundError:  # The first logger has yet to make the store.
+            return 0
+        except ResultStoreError as error:
+            if str(error) != self._problem:
+                self._say(f"warning: Alerts could not be sent, and will be tried again. {error}")
+            self._problem = str(error)
+            return None
+        self._problem = None
+        return len(held)
+
+    def send_the_rest(self) -> bool:
+        for pause in (*[1.0] * (_LAST_TRIES - 1), 0):
+            began = time.monotonic()
+            if self.send_unsent() is not None:
+                return True
+            if time.monotonic() - began > _LOOK_SECONDS:
+                break
+            time.sleep(pause)
+        return False
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        stop = threading.Event()
+        thread = threading.Thread(target=self._follow, args=(stop,), name="resultstore alerts", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+        thread.join()
+
+    def _follow(self, stop: threading.Event) -> None:
+        """While alerts keep coming, or keep failing, each pause is twice the last, and their messages grow instead."""
+        pause = rest = _LOOK_SECONDS
+        while not stop.wait(max(pause, rest)):
+            began = time.thread_time()
+            pause = _LOOK_SECONDS if self.send_unsent() == 0 else min(2 * pause, _LONGEST_PAUSE)
+            rest = min(_REST * (time.thread_time() - began), _LONGEST_PAUSE)
