@@ -54,6 +54,7 @@ bench: $(call needs,test) $(call needs,browser)
 	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/drop_ins.py
 	$(BIN)/python benchmarks/launching.py
+	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/rich_values.py
 	$(BIN)/python benchmarks/tables.py

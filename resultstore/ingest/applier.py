@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, exists, null, or_, select
+from sqlalchemy import Connection, bindparam, exists, null, select
 from sqlalchemy.orm import Session, aliased
 
 from resultstore.db import dialect
@@ -16,7 +16,7 @@ from resultstore.ingest import attempts, edits, forks, naming, tables, withdrawa
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import RUN, TAKEN_OVER, UNNUMBERED, Batch, Ended, Numbered, Started
+from resultstore.journal.events import LATE, RUN, TAKEN_OVER, UNNUMBERED, Batch, Ended, Numbered, Started
 from resultstore.storage import versions, wide
 from resultstore.storage.chunks.sealing import Sealer, reseal
 from resultstore.storage.keytable import KeyTable
@@ -26,16 +26,16 @@ from resultstore.storage.writing.supersession import count_results
 
 _CACHED = 256
 _OTHER = aliased(Attempt)
-_HAS_COMPANY = or_(
-    exists().where(_OTHER.trial_id == Trial.id, _OTHER.id != Attempt.id),
-    exists().where(Edit.trial_id == Trial.id, is_status_edit()),
-)
+_OTHERS = exists().where(_OTHER.trial_id == Trial.id, _OTHER.id != Attempt.id)
+_IS_CORRECTED = exists().where(Edit.trial_id == Trial.id, is_status_edit())
+# Under a claim, the attempt that planned the trial and an agent's lease are no company.
+_OTHERS_THAT_COUNT = _OTHERS.where(Opening.claim.is_(None) | (_OTHER.kind != LATE) | _OTHER.base_step.is_not(None))
 _KNOWN, _KNOWN_IN_0002 = (
-    select(Experiment, Trial, Attempt, opening, _HAS_COMPANY)
+    select(Experiment, Trial, Attempt, opening, others | _IS_CORRECTED)
     .join_from(Attempt, Trial)
     .join(Experiment)
     .where(Attempt.uid == bindparam("uid"))
-    for opening in (Opening, null())
+    for opening, others in ((Opening, _OTHERS_THAT_COUNT), (null(), _OTHERS))
 )
 _KNOWN = _KNOWN.outerjoin(Opening, Opening.attempt_id == Attempt.id)
 _LOCK_TRIAL = (
@@ -261,7 +261,8 @@ class Applier:
             experiment, trial, opening, notice = attempts.start(
                 self.database, session, batch, first, awaited, self._is_recorded
             )
-            attempt, has_company = opening.attempt, bool(trial.config_number)
+            is_first_claim = first.claim and trial.num_attempts == 1 and not trial.last_seq
+            attempt, has_company = opening.attempt, bool(trial.config_number and not is_first_claim)
         else:
             raise LookupError(f"the store has no attempt {batch.attempt}")
         if not self._is_recorded:

@@ -128,10 +128,10 @@ def _train(queue: Queue, lease: ClaimedLogger, store: str) -> set[int]:
     claim, recorder = lease.claim, lease.recorder
     recorder.journal.share_with_children()  # So that a training that outlives a killed agent keeps its trial.
     with tempfile.TemporaryDirectory(prefix="sweep-") as folder, _stopping_on_demand(lease):
-        (config := Path(folder, "config.json")).write_text(json.dumps(claim.config))
-        command = command_line(runnable_sweep(queue), claim.config, json_file=lambda: str(config), environ=os.environ)
+        (config := Path(folder, "config.json")).write_text(json.dumps(lease.config))
+        command = command_line(runnable_sweep(queue), lease.config, json_file=lambda: str(config), environ=os.environ)
         try:
-            outcome = running.started(command, store, claim.experiment, variables=claim.variables)
+            outcome = running.started(command, store, claim.experiment, variables=claim.variables(lease.config))
         except (running.CannotStartError, ValueError) as error:
             lease.on_error(str(error))
             lease.close(ERROR)

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 _LOOK_SECONDS, _LONGEST_PAUSE = 2.0, 300.0
 _REST = 9  # Times as long as a look took, which keeps it to a tenth of one core however large the store.
 _ANSWER_SECONDS = 30.0  # Apprise's own 4 s would take a slow server for a failed one, and repeat the message.
-_LAST_TRIES = 3
+_LAST_TRIES, _RETRY_SECONDS = 3, 1.0
 _MOST_LINES, _LINE, _TITLE = 10, 300, 150
 _TYPES = {"ERROR": "failure", "WARN": "warning", "INFO": "info"}
+_NO_CHATS = ("NotifyEmail", "NotifyForm", "NotifyJSON", "NotifyXML")
 _MENTION = re.compile(r"(?<!\w)@(?=\S)")
 
 
@@ -44,7 +45,7 @@ class Destination:
         for service in parsed:
             if "rto=" not in url:
                 service.socket_read_timeout = _ANSWER_SECONDS
-            self._services.append((apprise.Apprise(service), "markdown" in str(service.notify_format).lower()))
+            self._services.append((apprise.Apprise(service), type(service).__name__ not in _NO_CHATS))
 
     def send(self, title: str, body: str, level: str) -> bool:
         """Whether any service took it."""
@@ -62,9 +63,9 @@ def line_of(alert: "Listed") -> str:
 
 
 def message_of(alerts: "Sequence[Listed]") -> tuple[str, str, str]:
-    """The title, body and level of one message for them all. The end of a sweep is never among those left out."""
+    """The title, body and level of one message for them all. A sweep's end comes first, and then the gravest."""
     level = min((alert.level for alert in alerts), key=list(_TYPES).index)
-    shown = sorted(alerts, key=lambda alert: alert.kind != "sweep")[:_MOST_LINES]
+    shown = sorted(alerts, key=lambda alert: (alert.kind != "sweep", list(_TYPES).index(alert.level)))[:_MOST_LINES]
     lines = [shortened(line_of(alert), _LINE) for alert in shown]
     if len(alerts) > len(shown):
         lines.append(f"And {len(alerts) - len(shown):,} more. List them with `resultstore alerts`.")
@@ -105,7 +106,7 @@ class Notifier:
         return len(held)
 
     def send_the_rest(self) -> bool:
-        for pause in (*[1.0] * (_LAST_TRIES - 1), 0):
+        for pause in (*[_RETRY_SECONDS] * (_LAST_TRIES - 1), 0):
             began = time.monotonic()
             if self.send_unsent() is not None:
                 return True

@@ -18,9 +18,11 @@ from resultstore.core.masking import MASK
 from resultstore.core.statuses import TRAINING
 from resultstore.errors import InvalidValueError, NotFoundError
 from resultstore.journal.events import RUN
+from resultstore.loggers import claims
 from resultstore.loggers.monitors.code import packages
 from resultstore.loggers.provenance import GIT
 from resultstore.query.selection import Names, TrialRef
+from resultstore.query.sweeps import planned_config
 from resultstore.query.trial_details import records
 from resultstore.storage import models
 from resultstore.storage.names import COMMAND_KEY, DIFF_KEY, PACKAGES_KEY
@@ -44,6 +46,7 @@ class Rerun:
     folder: Path  # Where the command started, from the top.
     command: list[str]
     notes: list[str]
+    sweep_values: dict[str, Any] | None  # What an agent gave its `wandb.config`.
 
     @property
     def has_secret(self) -> bool:
@@ -93,6 +96,7 @@ class Rerun:
             for one in given + roots
         )
         found = {"PYTHONPATH": os.pathsep.join(map(str, moved)), "PWD": str(into / self.folder)}
+        found |= {} if self.sweep_values is None else {claims.VALUES: json.dumps(self.sweep_values)}
         return found | {"RESULTSTORE_WORKING_TREE": str(self.repository), "RESULTSTORE_WORKTREE": str(into)}
 
 
@@ -101,7 +105,7 @@ def find(store: Store, name: str, experiment: Names) -> Rerun:
         trial = now.trial(name, experiment)
         conn = now.select().conn
         attempt, notes = _training(conn, trial)
-        kept = _code_of(conn, trial, attempt["attempt"])
+        kept, values = _code_of(conn, trial, attempt["attempt"]), _sweep_values(conn, trial, attempt["attempt"])
         of_launch = kept.get(COMMAND_KEY)
         code = {key: store.read_attachment(sha256) for key, sha256 in kept.items()}
         about: dict[str, Any] = {}
@@ -133,7 +137,7 @@ def find(store: Store, name: str, experiment: Names) -> Rerun:
         raise NotFoundError(f"Trial {name!r} was started in {folder}, which is not within {top}. It ran: {command}")
     notes += _changed_packages(code.get(PACKAGES_KEY))
     folder = Path(os.path.normpath(folder)).relative_to(top)
-    return Rerun(trial, commit, diff, top, repository, folder, shlex.split(command), notes)
+    return Rerun(trial, commit, diff, top, repository, folder, shlex.split(command), notes, values)
 
 
 def _training(conn: Connection, trial: TrialRef) -> tuple[dict[str, Any], list[str]]:
@@ -151,6 +155,21 @@ def _training(conn: Connection, trial: TrialRef) -> tuple[dict[str, Any], list[s
     attempt = next((one for one in reversed(own) if _code_of(conn, trial, one["attempt"])), chosen[0])
     is_resumed = any(one["command"] != attempt["command"] for one in found if one["attempt"] > chosen[0]["attempt"])
     return attempt, ["Later attempts trained it with other commands. This is the first."] * is_resumed
+
+
+def _sweep_values(conn: Connection, trial: TrialRef, attempt: int) -> dict[str, Any] | None:
+    own, lease = models.attempts, models.attempts.alias()
+    claimed = select(own.c.host, own.c.pid, lease.c.host, lease.c.pid).select_from(own.join(models.openings))
+    claimed = claimed.join(lease, lease.c.uid == models.openings.c.claim)
+    its = own.c.trial_id == trial.id, own.c.number == attempt
+    if not (models.has_format_0003(conn) and (found := conn.execute(claimed.where(*its)).first())):
+        return None
+    if found[:2] == found[2:]:
+        raise NotFoundError(
+            f"The command of trial {trial.name!r} is a worker, which would take other trials from the queue. "
+            "To have it trained again, set its status to PENDING, and start a worker."
+        )
+    return planned_config(conn, trial.id)
 
 
 def _code_of(conn: Connection, trial: TrialRef, attempt: int) -> dict[str, str]:

@@ -43,7 +43,7 @@ class ClaimedLogger(SQLLogger):
         self._init()
 
     def take(self, journal: Journal, uid: str, name: str, config: dict[str, Any]) -> None:
-        self.claim = Claim(journal.attempt, str(self._location), self.experiment, name, uid, config)
+        self.claim = Claim(journal.attempt, str(self._location), self.experiment, name, uid)
         self._folder = self.logdir = self._parent and self._parent / name
         logdir = self._folder and str(self._folder)
         journal.amend(at=events.now(), trial=name, settled=(uid, name), claim=journal.attempt, logdir=logdir)

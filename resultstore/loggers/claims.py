@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from resultstore.db.location import Location
 
-VARIABLE = "RESULTSTORE_CLAIM"
+VARIABLE, VALUES = "RESULTSTORE_CLAIM", "RESULTSTORE_SWEEP_VALUES"
 
 
 class Claim(NamedTuple):
@@ -15,19 +15,19 @@ class Claim(NamedTuple):
     experiment: str
     trial: str
     trial_uid: str
-    config: dict[str, Any]
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return {
-            VARIABLE: json.dumps(self._asdict()),
-            "RESULTSTORE_TRIAL": self.trial,
-            "WANDB_SWEEP_ID": self.experiment,
-        }
+    def variables(self, config: dict[str, Any]) -> dict[str, str]:
+        names = {"RESULTSTORE_TRIAL": self.trial, "WANDB_SWEEP_ID": self.experiment}
+        return {VARIABLE: json.dumps(self._asdict()), VALUES: json.dumps(config), **names}
 
 
 # The latest claim in this process, and the names that its first logger asked for.
 _first: dict[str, tuple[str, str]] = {}
+
+
+def sweep_values() -> dict[str, Any] | None:
+    """The config that a sweep has planned for this process's trial, or had for the one that it repeats."""
+    return json.loads(text) if (text := os.environ.get(VALUES)) else None
 
 
 def current(location: Location) -> Claim | None:

@@ -76,7 +76,7 @@ class Recorder:
         self._secrets_told: tuple[str, ...] = ()
         self._last_error: int | None = None
         self._earlier_exception = getattr(sys, "last_value", None)
-        if location.path and not offline:
+        if location.path and not (offline or grant):
             offline = self._check_file(location)
         skew = clock_lead(location.journal_folders[0], create=True)
         attempt = events.new_attempt_id(skew)

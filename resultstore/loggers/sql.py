@@ -116,8 +116,10 @@ class SQLLogger(Logger):
             trial = (folder and folder.name) or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
         experiment, trial = values.checked_name(experiment, "experiment"), values.checked_name(trial, "trial")
         if claim := self._claim_for(experiment, trial):
-            experiment, trial, config = claim.experiment, claim.trial, claim.config if config is None else config
+            experiment, trial = claim.experiment, claim.trial
             if_exists = if_exists if if_exists in ("append", "replace") else "auto"
+        if config is None and (claim or (redirection.current() or redirection.Launch()).rerun_of):
+            config = claims.sweep_values()
         masker = Masker.of_process()
         self._stored_config = None if config is None else values.plain_config(config, masker)
         self._started = events.Started(

@@ -21,6 +21,7 @@ from resultstore.query.filters import columns_in, narrowed
 from resultstore.query.selection import Selection
 from resultstore.storage import alerts as stored, models, series
 from resultstore.storage.models import alert_rules, attempts, openings, trials
+from resultstore.storage.names import RESULT_PREFIX
 from resultstore.storage.rows import among, fetch, id_list
 
 STALL_GAPS, SHORTEST_STALL = 10, 60.0
@@ -134,7 +135,7 @@ def _met_rules(selection: Selection, known: set[str]) -> Iterator[Alert]:
                 new = {row: key for row in rows if (key := f"rule/{digest(condition)}/{row.uid}") not in known}
                 columns = Columns(whole.only(row.id for row in new))
                 named = filter(None, map(columns.exact, columns_in(whole, condition))) if new else ()
-                values = {column.path: columns.values(column) for column in named}
+                values = {column.path.removeprefix(RESULT_PREFIX): columns.values(column) for column in named}
                 for row, key in new.items():
                     text = described({path: held[row.id] for path, held in values.items() if row.id in held})
                     yield Alert(key, None, row.id, row.updated_at, "rule", logging.WARNING, condition, text)

@@ -1,15 +1,16 @@
 """Which trials wait in the queue, and how far each sweep is."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, ColumnElement, func, literal_column, select
+from sqlalchemy import Boolean, ColumnElement, Connection, bindparam, func, literal_column, select
 
+from resultstore.core.cells import from_json
 from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, PAUSED, PENDING, RUNNING, TERMINATED
-from resultstore.journal.events import STATUS
+from resultstore.journal.events import LATE, STATUS
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection
 from resultstore.storage import alerts
-from resultstore.storage.models import attempts, edits, has_format_0003, openings, sweeps, trials
+from resultstore.storage.models import attempts, configs, edits, has_format_0003, openings, sweeps, trials
 from resultstore.storage.rows import among
 
 RETRIES = 3
@@ -28,6 +29,13 @@ CLAIMS = (
 )
 CUT_SHORT = (CRASHED, INTERRUPTED)
 HAS_RETRIES = CLAIMS.between(1, RETRIES) & ~IS_PRUNED
+_PLANNED_CONFIG = (
+    select(configs.c.json, configs.c.exact)
+    .join(attempts, attempts.c.id == configs.c.attempt_id)
+    .where(configs.c.trial_id == bindparam("trial"))
+    .order_by(attempts.c.kind != LATE, configs.c.number.desc())
+    .limit(1)
+)
 
 
 class Progress(NamedTuple):
@@ -68,6 +76,11 @@ class Progress(NamedTuple):
 
     def __str__(self) -> str:
         return f"Sweep {self.experiment} ({self.method}): {self.counts}"
+
+
+def planned_config(conn: Connection, trial_id: int) -> dict[str, Any]:
+    """As it was planned, or corrected since, without what a training has added."""
+    return dict(from_json(*conn.execute(_PLANNED_CONFIG, {"trial": trial_id}).one()))
 
 
 def progress(selection: Selection) -> list[Progress]:

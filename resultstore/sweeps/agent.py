@@ -63,7 +63,7 @@ class Agent:
     def work(self, train: Callable[[ClaimedLogger], object]) -> None:
         """`train` closes the logger."""
         while not self.stopping.is_set() and self._tally.take_turn() and (lease := self._claim()):
-            self._say(f"Starting {lease.experiment}/{lease.trial}: {described(lease.claim.config)}")
+            self._say(f"Starting {lease.experiment}/{lease.trial}: {described(lease.config)}")
             with lease:
                 train(lease)
             if self._queue.is_offline:

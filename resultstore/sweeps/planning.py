@@ -191,9 +191,8 @@ def _new_draws(sweep: Sweep, name: str, start: int, known: set[str]) -> Iterator
 def _first_configs(conn: Connection, experiment_id: int) -> dict[str, str]:
     """The digest of the config that each trial began with, and that trial's status."""
     query = select(configs.c.digest, trials.c.status).join(trials)
-    return dict(
-        conn.execute(query.where(trials.c.experiment_id == experiment_id, configs.c.number == 1)).tuples().all()
-    )
+    found = conn.execute(query.where(trials.c.experiment_id == experiment_id, configs.c.number == 1))
+    return {its: status for its, status in found}
 
 
 def _history(selection: Selection, sweep: Sweep) -> list[Tried]:

@@ -25,7 +25,6 @@ from sqlalchemy import (
 from resultstore.admin import access, alerts
 from resultstore.admin.edits import editing
 from resultstore.admin.open_store import OpenStore
-from resultstore.core.cells import from_json
 from resultstore.core.statuses import ERROR, HEARTBEAT_SECONDS, PENDING, RUNNING, TERMINATED
 from resultstore.db import dialect
 from resultstore.db.database import store_timeout
@@ -41,8 +40,8 @@ from resultstore.loggers.claimed import ClaimedLogger, NothingToClaim
 from resultstore.query.alerts import check_format
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_CLAIM, IS_PRUNED, Progress, progress
-from resultstore.storage.models import attempts, configs, openings, sweeps, trials
+from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_CLAIM, IS_PRUNED, Progress, planned_config, progress
+from resultstore.storage.models import attempts, openings, sweeps, trials
 from resultstore.storage.names import PRUNED_TAG
 from resultstore.sweeps import planning
 from resultstore.sweeps.definition import Sweep
@@ -55,14 +54,6 @@ _WAITING = _TRIALS.where(trials.c.experiment_id == bindparam("experiment"), ~tri
 _PENDING = _WAITING.where(trials.c.status == PENDING).order_by(trials.c.started_at).limit(1)
 _CUT_SHORT = _WAITING.where(trials.c.status.in_(CUT_SHORT), HAS_RETRIES)
 _SWEEP = select(sweeps).where(sweeps.c.experiment_id == bindparam("experiment"))
-# As it was planned, or corrected since: a training may have added to it.
-_PLANNED_CONFIG = (
-    select(configs.c.json, configs.c.exact)
-    .join(attempts, attempts.c.id == configs.c.attempt_id)
-    .where(configs.c.trial_id == bindparam("trial"))
-    .order_by(attempts.c.kind != events.LATE, configs.c.number.desc())
-    .limit(1)
-)
 
 
 class Queue:
@@ -214,6 +205,6 @@ def _is_stale(conn: Connection) -> ColumnElement[bool]:
 def _begin(conn: Connection, trial: Row[Any] | None, journal: Journal, logger: ClaimedLogger) -> Row[Any]:
     if trial is None:
         raise NothingToClaim
-    logger.take(journal, trial.uid, trial.name, from_json(*conn.execute(_PLANNED_CONFIG, {"trial": trial.id}).one()))
+    logger.take(journal, trial.uid, trial.name, planned_config(conn, trial.id))
     journal.start()
     return trial

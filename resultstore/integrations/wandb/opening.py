@@ -176,9 +176,10 @@ def join_sweep(settings: Settings) -> None:
 
     That one has the same id whenever the trial is claimed, so `resume` finds it.
     """
-    if not (claim := claims.current(location_of(settings))):
+    vars(settings)["sweep_config"] = claims.sweep_values()
+    if settings.sweep_config is None or not (claim := claims.current(location_of(settings))):
         return
-    vars(settings).update(sweep_id=claim.experiment, sweep_config=claim.config, project=claim.experiment)
+    vars(settings).update(sweep_id=claim.experiment, project=claim.experiment)
     if claim.uid != _sweep_run.get("claim"):
         _sweep_run["claim"] = claim.uid
         resume = "allow" if settings.resume not in (None, "never") else None

@@ -80,12 +80,13 @@ def _train(function: Callable[[], object], lease: ClaimedLogger) -> None:
 
     wandb.finish()  # Or `wandb.init` would return that run.
     error: BaseException | None = None
-    os.environ.update(lease.claim.variables)  # For the processes that the function starts too.
+    variables = lease.claim.variables(lease.config)
+    os.environ.update(variables)  # For the processes that the function starts too.
     try:
         function()
     except BaseException as raised:
         error = raised
-    for name in lease.claim.variables:
+    for name in variables:
         os.environ.pop(name, None)
     if wandb.run:
         wandb.run.__exit__(None, error, None)
