@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
-from resultstore import Audio, CLIReporter, File, Histogram, Image, SQLLogger, Store, Table, Video
+from resultstore import Audio, CLIReporter, File, Histogram, Image, Store, Table, Video
 
 EXPERIMENT = "digits"
 FOLDER = Path("runs", EXPERIMENT)
@@ -42,16 +43,16 @@ def configs():
     return {f"lr{lr:g}-h{hidden}-s{seed}": {"lr": lr, "hidden": hidden, "seed": seed} for lr, hidden, seed in grid}
 
 
-def train(name, config):
+def train(log):
+    name, config = log.trial, log.config
     x, y = load_digits(return_X_y=True)
     x_train, x_rest, y_train, y_rest = train_test_split(x / 16, y, test_size=0.4, random_state=0)
     x_val, x_test, y_val, y_test = train_test_split(x_rest, y_rest, test_size=0.5, random_state=0)
     network = MLPClassifier(
         [config["hidden"]], solver="sgd", learning_rate_init=config["lr"], batch_size=64, random_state=config["seed"]
     )
-    logger = SQLLogger(config, FOLDER / name, store=FOLDER, experiment=EXPERIMENT, system=0.25, console=True)
     losses, frames = [], []
-    with logger as log, threadpool_limits(1), np.errstate(all="ignore"):
+    with threadpool_limits(1), np.errstate(all="ignore"):
         for epoch in range(1, EPOCHS + 1):
             network.partial_fit(x_train, y_train, classes=range(10))
             result = {
@@ -76,6 +77,14 @@ def train(name, config):
             log.on_result(result)
 
 
+def work():
+    """Train the queue's next trial, until none waits."""
+    with Store(FOLDER) as store:
+        while log := store.claim(EXPERIMENT, folder=FOLDER, system=0.25, console=True):
+            with suppress(ValueError), log:  # The trial has the error, and the sweep goes on.
+                train(log)
+
+
 def filters(network):
     """The input weights of the first 16 hidden units, as four rows of four pictures."""
     weights = np.nan_to_num(network.coefs_[0].T[:16])
@@ -95,7 +104,7 @@ def melody(losses):
 
 
 def register(store, trials):
-    """Make each trial PENDING, in place of what an earlier run of this script left under its name."""
+    """Put each trial in the queue, in place of what an earlier run of this script left under its name."""
     stored = store.sql("SELECT trial FROM trials WHERE experiment = ?", [EXPERIMENT])["trial"]
     if earlier := [name for name in stored if name in trials]:
         store.delete(earlier, EXPERIMENT)
@@ -104,20 +113,18 @@ def register(store, trials):
         store.add_trial(name, config, EXPERIMENT)
 
 
-def sweep(store, trials):
+def sweep(store):
     reporter = CLIReporter(
         ["loss", "val/acc", "step"], 6, max_error_rows=0, max_report_frequency=3, experiment=EXPERIMENT
     )
     with ProcessPoolExecutor(WORKERS, get_context("spawn")) as pool:
-        futures = {name: pool.submit(train, name, config) for name, config in trials.items()}
-        while not all(future.done() for future in futures.values()):
+        futures = [pool.submit(work) for _ in range(WORKERS)]
+        while not all(future.done() for future in futures):
             if reporter.should_report(store):
                 reporter.report(store)
             time.sleep(0.1)
-    for name, future in futures.items():
-        # A failure in training is in the store. Any other is this script's own.
-        if future.exception() and store.trial(name, EXPERIMENT).status != "ERROR":
-            raise future.exception()
+    for future in futures:
+        future.result()
 
 
 def show(store):
@@ -156,10 +163,9 @@ def show(store):
 
 
 def main():
-    trials = configs()
     with Store.create(FOLDER / "results.db") as store:
-        register(store, trials)
-        sweep(store, trials)
+        register(store, configs())
+        sweep(store)
         show(store)
 
 

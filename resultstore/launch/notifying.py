@@ -24,7 +24,7 @@ _LAST_TRIES, _RETRY_SECONDS = 3, 1.0
 _MOST_LINES, _LINE, _TITLE = 10, 300, 150
 _TYPES = {"ERROR": "failure", "WARN": "warning", "INFO": "info"}
 _NO_CHATS = ("NotifyEmail", "NotifyForm", "NotifyJSON", "NotifyXML")
-_MENTION = re.compile(r"(?<!\w)@(?=\S)")
+_CHAT_MARKUP = re.compile(r"(?<!\w)@(?=\S)|\](?=\()|<(?=\S)")  # The starts of mentions and links.
 
 
 class Destination:
@@ -51,8 +51,8 @@ class Destination:
         """Whether any service took it."""
         taken = []
         for sender, is_chat in self._services:
-            # Apprise escapes markup in what is declared as text, but a chat would still ring for `@everyone`.
-            texts = [_MENTION.sub("@\N{ZERO WIDTH SPACE}", text) if is_chat else text for text in (body, title)]
+            # Apprise escapes text for the services that it knows to render it. A space of no width stops the others.
+            texts = [_CHAT_MARKUP.sub("\\g<0>\u200b", text) if is_chat else text for text in (body, title)]
             taken.append(bool(sender.notify(*texts, _TYPES[level], body_format="text", interpret_escapes=False)))
         return any(taken)
 

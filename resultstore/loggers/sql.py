@@ -36,7 +36,7 @@ _Self = TypeVar("_Self", bound="SQLLogger")
 _RESULT, _JOINED, _ATTACHED = map(events.KINDS.index, (events.Result, events.Joined, events.Attached))
 _LATEST_TIME = 253_402_300_800  # The year 10000.
 _LEVELS = {"INFO": logging.INFO, "WARN": logging.WARNING, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
-_LONGEST_TITLE = 200
+LONGEST_TITLE = 200
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
@@ -488,9 +488,9 @@ def _checked_level(level: object) -> int:
 
 def checked_alert(title: object, text: object, level: object) -> tuple[str, str, int]:
     """`level` may be one of W&B's `AlertLevel`."""
-    if not (title := values.plain_value(str(title)).strip()) or len(title) > _LONGEST_TITLE:
+    if not (title := values.plain_value(str(title)).strip()) or len(title) > LONGEST_TITLE:
         raise InvalidValueError(
-            f"An alert's title must have 1 to {_LONGEST_TITLE} characters. Put the rest in its text."
+            f"An alert's title must have 1 to {LONGEST_TITLE} characters. Put the rest in its text."
         )
     return title, values.plain_value(str(text)), _checked_level(getattr(level, "value", level))
 
