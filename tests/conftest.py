@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import uuid
+from contextlib import contextmanager
 
 import pytest
 from sqlalchemy import create_engine, make_url
@@ -59,30 +60,56 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def new_url(tmp_path):
-    """Makes the location of one more store that does not exist yet."""
-    if not POSTGRES:
-        yield lambda: str(tmp_path / f"store-{uuid.uuid4().hex[:8]}.db")
-        return
+@pytest.fixture(scope="session")
+def postgres_server():
     server = create_engine(locate(POSTGRES).url, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
+    yield server
+    server.dispose()
+
+
+@contextmanager
+def databases_on(server):
+    """Makes databases, and drops them at the end. Each is empty, or a copy of the one at the URL `like`."""
     names = []
 
-    def make():
+    def make(like=None):
         names.append(f"test_{uuid.uuid4().hex}")
+        template = make_url(like).database if like else "DEFAULT"
         with server.connect() as conn:
-            conn.exec_driver_sql(f"CREATE DATABASE {names[-1]}")
+            # From version 15, the default is to write the whole copy to the WAL too.
+            strategy = "STRATEGY FILE_COPY" if conn.dialect.server_version_info >= (15,) else ""
+            conn.exec_driver_sql(f"CREATE DATABASE {names[-1]} TEMPLATE {template} {strategy}")
         return make_url(POSTGRES).set(database=names[-1]).render_as_string(hide_password=False)
 
     yield make
     with server.connect() as conn:
         for name in names:
             conn.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-    server.dispose()
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server):
+    """The URL of an empty store. A server copies one far faster than it creates the tables and views."""
+    with databases_on(postgres_server) as make:
+        Store.create(url := make()).close()
+        yield url
 
 
 @pytest.fixture
-def url(new_url):
+def new_url(request, tmp_path):
+    """Makes the location of one more store that does not exist yet."""
+    if not POSTGRES:
+        yield lambda: str(tmp_path / f"store-{uuid.uuid4().hex[:8]}.db")
+        return
+    with databases_on(request.getfixturevalue("postgres_server")) as make:
+        yield make
+
+
+@pytest.fixture
+def url(request, new_url):
+    """Where the test's store goes. On a server it is there from the start if the test takes `store`."""
+    if POSTGRES and "store" in request.fixturenames:
+        return new_url(like=request.getfixturevalue("postgres_template"))
     return new_url()
 
 
