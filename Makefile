@@ -17,10 +17,10 @@ test: $(call needs,test)
 	$(pytest) -n 3 --dist worksteal -m "not browser and not slow"
 
 test-slow: $(call needs,test)
-	$(pytest) -n 2 -m slow
+	$(pytest) -n 2 --dist worksteal -m slow
 
 test-postgres: $(call needs,test)
-	scripts/with-postgres $(pytest) -n 2 -m "not browser and not outage"
+	scripts/with-postgres $(pytest) -n 3 --dist worksteal -m "not browser and not outage"
 	scripts/with-postgres $(pytest) -m outage
 
 test-browser: $(call needs,test) $(call needs,browser)
