@@ -18,7 +18,7 @@ from resultstore.core.masking import masked
 from resultstore.dashboard import page
 from resultstore.dashboard.backend import Backend, as_json
 from resultstore.dashboard.guards import SESSION
-from resultstore.dashboard.routes import compare, curves, failures, media, sql, trial, trials, views
+from resultstore.dashboard.routes import compare, curves, failures, media, sql, sweeps, trial, trials, views
 
 _DOCUMENTED: list[Callable[[Backend, Any], object]] = [
     *(trials.experiments, trials.trials, trials.edit, curves.curves, trial.trial, failures.failures),
@@ -29,6 +29,7 @@ _DOCUMENTED: list[Callable[[Backend, Any], object]] = [
 ROUTES = {f"/api/v1/{function.__name__}": function for function in _DOCUMENTED}
 # Only the page may rely on these.
 ROUTES |= {"/api/page/matching": trials.matching, "/api/page/counting": trials.counting}
+ROUTES |= {"/api/page/sweeps": sweeps.sweeps, "/api/page/alerts": sweeps.alerts}
 
 _BODY_BYTES = 4 * 2**20
 _STATUSES = (

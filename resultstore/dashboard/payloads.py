@@ -169,6 +169,31 @@ class Failures(TypedDict):
     texts: list[str]
 
 
+class Sweep(TypedDict):
+    experiment: str
+    method: str
+    counts: str  # In words.
+    segments: dict[str, int]  # Trials by their state, in the bar's order.
+
+
+class Alert(TypedDict):
+    experiment: str
+    trial: str | None  # A sweep's own alert has none.
+    id: str | None  # The trial's.
+    at: int  # Seconds since 1970.
+    kind: str
+    level: str
+    title: str
+    text: str
+    sent: bool
+
+
+class Alerts(TypedDict):
+    newest: list[Alert]
+    total: int
+    more: int
+
+
 class Tail(TypedDict):
     lines: list[Fields]
     earlier: int
@@ -251,6 +276,7 @@ class Part(TypedDict):
     board: Leaderboard
     seeds: Seeds | None
     counting: Counting
+    sweeps: list[Sweep]
     comparison: Comparison | None  # Only the part that the report opens on has these two.
     importance: Importances | None
 

@@ -16,7 +16,7 @@ from resultstore.curves import engine, thinning
 from resultstore.curves.line import STEP, TIME, Line
 from resultstore.dashboard.payloads import Extras, Failures, Importances, Leaderboard, Part, Report, Seeds
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
-from resultstore.dashboard.routes import compare, media
+from resultstore.dashboard.routes import compare, media, sweeps
 from resultstore.dashboard.routes.failures import by_cause
 from resultstore.errors import InvalidValueError
 from resultstore.query import metric_keys
@@ -138,6 +138,7 @@ def _part(found: RankedTrials, kept: set[int], parts: int, left_out: list[str]) 
         "board": board,
         "seeds": seeds and _fit_seeds(seeds, left_out),
         "counting": counting,
+        "sweeps": sweeps.bars(found.selection),
         "comparison": None,
         "importance": None,
     }

@@ -470,3 +470,21 @@ def test_saved_figure_has_its_own_size_and_colours(log, served, visit):
     expect(chart(page, "loss")).to_contain_text("Thinned")
     figure = saved(page, "loss", "SVG").decode()
     assert "Thinned" not in figure and 'fill="#fff"' in figure and figure.count("L") > 2900
+
+
+def test_sweep_and_its_alerts_are_live_even_where_no_trial_changes(store, log, served, visit):
+    log("a", [{"loss": 1}])
+    store.add_sweep({"name": "grid", "method": "grid", "parameters": {"lr": {"values": [1, 2]}}})
+    page = visit(served.url, "experiment=grid&screen=alerts")
+    expect(page.locator("main")).to_contain_text("No alerts")
+    with store.claim("grid") as claimed:
+        claimed.alert(HOSTILE, HOSTILE)
+    expect(page.get_by_role("img", name="Sweep (grid): 1 finished, 1 waiting")).to_be_visible()
+    expect(page.locator("article h2, article p")).to_have_text([HOSTILE, HOSTILE])
+    store.add_alert_rule("lr = 1", "grid")
+    expect(page.get_by_role("link", name="Alerts")).to_have_text("Alerts2")
+    page.locator("article a").first.click()
+    expect(page).to_have_url(re.compile("screen=trial.*trial="))
+    expect(page.locator(".sweeps")).to_contain_text("1 of 2 done, 1 waiting")
+    page.get_by_label("Experiment").select_option("exp")
+    expect(page.locator(".sweeps, .badge")).to_have_text(["", ""])

@@ -286,3 +286,21 @@ def test_query_stops_fetching_at_a_limit_on_bytes(api, log, monkeypatch):
     finally:
         tracemalloc.stop()
     assert "too large" in api.post("sql", json={"query": "SELECT * FROM contents", "format": "csv"}).json()["error"]
+
+
+def test_sweep_has_its_progress_and_the_newest_alerts_are_listed_with_secrets_masked(store, log, api, monkeypatch):
+    monkeypatch.setattr("resultstore.dashboard.routes.sweeps._ALERTS", 2)
+    log("a", [{"loss": 1}])
+    store.add_sweep({"name": "grid", "method": "grid", "parameters": {"lr": {"values": [1, 2, 3]}}})
+    with store.claim("grid") as claimed:
+        for title in ("first", "second", "third"):
+            claimed.alert(title, "At postgresql://me:hunter2hunter2@db/runs")
+    (sweep,) = api.get("../page/sweeps").json()
+    assert (sweep["experiment"], sweep["counts"]) == ("grid", "1 of 3 done, 2 waiting")
+    assert sweep["segments"] == {"finished": 1, "failed": 0, "running": 0, "waiting": 2}
+    alerts = api.get("../page/alerts").json()
+    assert ([one["title"] for one in alerts["newest"]], alerts["total"], alerts["more"]) == (["third", "second"], 3, 1)
+    assert alerts["newest"][0]["id"] == ids(api)[alerts["newest"][0]["trial"]]
+    assert "hunter2" not in str(alerts)
+    assert api.get("../page/sweeps?experiment=exp").json() == []
+    assert api.get("../page/alerts?experiment=exp").json()["total"] == 0

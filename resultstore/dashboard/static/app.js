@@ -29,6 +29,8 @@ export class App {
   listing;
   /** Counts outages, so that whatever failed during one is asked again. */
   recoveries = 0;
+  /** Counts up while the page is in view and live. */
+  ticks = 0;
   #lastTyped = { what: "", at: 0 };
 
   /** @param {Report | null} report @param {() => void} draw */
@@ -106,6 +108,11 @@ export class App {
   get version() {
     const chosen = this.store?.experiments.filter(({ name }) => this.state.pooled || name === this.state.experiment);
     return [this.recoveries, chosen?.map((one) => one.version)].join();
+  }
+
+  /** Also changes with the clock, since a stall, a sent alert or a sweep's new limit changes no version. */
+  get moment() {
+    return `${this.version} ${this.ticks}`;
   }
 
   get writable() {

@@ -3,6 +3,7 @@
 import { App } from "./app.js";
 import { Card } from "./charts/card.js";
 import { button, el, loading, notice, patch, Picker, place } from "./dom.js";
+import { Alerts } from "./screens/alerts.js";
 import { Compare } from "./screens/compare.js";
 import { Curves } from "./screens/curves.js";
 import { Failures } from "./screens/failures.js";
@@ -11,14 +12,19 @@ import { Sql } from "./screens/sql.js";
 import { Trial } from "./screens/trial.js";
 import { openViews } from "./screens/views.js";
 import { spell } from "./state.js";
+import { Sweeps } from "./sweeps.js";
 import { counted } from "./text.js";
 import { Panel } from "./trials/panel.js";
 
 /** @import {Listing} from "./trials/listing.js" */
 /** @typedef {{node: HTMLElement, show: (listing: Listing) => void}} Screen */
 
+const TICK = 2000;
+
 const app = new App(JSON.parse(document.getElementById("data")?.textContent ?? "null"), draw);
 const { report, server } = app;
+const sweeps = new Sweeps(app);
+const alerts = server && new Alerts(app, server);
 
 /** @type {[string, string, Screen | null][]} */
 const every = [
@@ -27,6 +33,7 @@ const every = [
   ["media", "Media", !report || report.media.keys.length ? new Media(app) : null],
   ["trial", "Trial", new Trial(app)],
   ["failures", "Failures", new Failures(app)],
+  ["alerts", "Alerts", alerts],
   ["sql", "SQL", server && new Sql(app, server)],
 ];
 const screens = every.flatMap(([name, label, screen]) => {
@@ -36,7 +43,7 @@ const screens = every.flatMap(([name, label, screen]) => {
     document.body.classList.remove("listing");
     app.set({ screen: name });
   };
-  return screen ? [{ name, screen, tab: el("a", { onclick }, label) }] : [];
+  return screen ? [{ name, screen, tab: el("a", { onclick }, label, screen === alerts && alerts.badge) }] : [];
 });
 
 const panel = new Panel(app);
@@ -91,6 +98,19 @@ function absence() {
   );
 }
 
+/** These show beside every screen. */
+function drawSweepsAndAlerts() {
+  if (!app.store?.experiments.length) return;
+  sweeps.show();
+  alerts?.count();
+}
+
+function tick() {
+  if (document.hidden || app.outage) return;
+  app.ticks++;
+  drawSweepsAndAlerts();
+}
+
 function draw() {
   const { state, store, listing, outage } = app;
   const experiments = store?.experiments ?? [];
@@ -117,7 +137,8 @@ function draw() {
   document.body.classList.toggle("wide", state.wide);
   panel.node.hidden = listToggle.hidden = !listing;
   patch(message, [absent]);
-  place(main, [absent ? message : current.screen.node]);
+  place(main, [sweeps.node, absent ? message : current.screen.node]);
+  drawSweepsAndAlerts();
   if (!listing) return;
   listToggle.textContent = counted(listing.rows.length, "trial");
   panel.show(listing);
@@ -143,3 +164,4 @@ if (theme) document.documentElement.dataset.theme = theme;
 dark.addEventListener("change", Card.repaintAll);
 draw();
 app.start();
+if (server) setInterval(tick, TICK);

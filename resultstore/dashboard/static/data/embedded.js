@@ -47,6 +47,11 @@ export class Embedded {
   }
 
   /** @param {Chosen} asked */
+  async sweeps(asked) {
+    return this.#part(asked).sweeps;
+  }
+
+  /** @param {Chosen} asked */
   async comparison(asked) {
     return this.#part(asked).comparison;
   }

@@ -1,5 +1,7 @@
 // One answer that is kept up to date: asked again when its question or the store changes, never twice at once.
 
+const SPARING = { times: 10, longest: 30_000 };
+
 /** @template T */
 export class Resource {
   /** @type {T | undefined} */
@@ -12,9 +14,10 @@ export class Resource {
   /** Ends the rest that follows an answer. */
   #wake = () => {};
 
-  /** @param {() => void} changed */
-  constructor(changed) {
+  /** A sparing one rests far longer, except after a first answer, which a busy page delays. @param {() => void} changed */
+  constructor(changed, { sparing = false } = {}) {
     this.changed = changed;
+    this.sparing = sparing;
   }
 
   /** Whether the value, if there is one, answers an earlier question. */
@@ -50,9 +53,10 @@ export class Resource {
       queueMicrotask(this.changed);
       // Resting as long as it took leaves the cores to the training. A new question does not wait.
       if (this.busy) continue;
+      const took = performance.now() - started;
       await new Promise((resolve) => {
         this.#wake = () => resolve(null);
-        setTimeout(resolve, performance.now() - started);
+        setTimeout(resolve, this.sparing && !isNew ? Math.min(SPARING.times * took, SPARING.longest) : took);
       });
     }
     this.#asking = false;

@@ -2,7 +2,7 @@
 
 import { changed } from "./trial_list_delta.js";
 
-/** @import {AtStep, Chart, Chosen, Compared, Comparison, Counting, Details, Failures, Filtered, Histograms, Importances, Matching, MediaKey, OneKey, Ranked, Seeds, Shown, StoreState, Weighed} from "payloads" */
+/** @import {AtStep, Chart, Chosen, Compared, Comparison, Counting, Details, Failures, Filtered, Histograms, Importances, Matching, MediaKey, OneKey, Ranked, Seeds, Shown, StoreState, Sweep, Weighed} from "payloads" */
 /** @import {Leaderboard, Curve} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
@@ -86,6 +86,11 @@ export class Server {
   /** @param {Ranked} asked @returns {Promise<Counting>} */
   counting(asked) {
     return this.ask("page/counting", asked);
+  }
+
+  /** @param {Chosen} asked @returns {Promise<Sweep[]>} */
+  sweeps(asked) {
+    return this.ask("page/sweeps", asked);
   }
 
   /** @param {Filtered} asked @returns {Promise<Seeds | null>} */
