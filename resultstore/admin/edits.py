@@ -3,7 +3,7 @@
 Names are looked up in the transaction that writes, so a change never reaches another trial than the named one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,15 @@ class Editor:
         self._applier.apply_in(
             self._session, events.Batch(events.new_attempt_id(self.skew), numbered, live=True), awaited=True
         )
+
+    def plan(self, experiment: str, configs: Mapping[str, dict[str, Any]], tags: Mapping[str, str]) -> None:
+        """Add a `PENDING` trial for each of these free names, in this order."""
+        planned = [
+            events.Started(at, experiment, name, config, if_exists="error", kind=events.LATE, skew=self.skew)
+            for at, (name, config) in enumerate(configs.items(), events.now())
+        ]
+        if planned:
+            self._applier.plan_in(self._session, [masked_event(one, self.masker) for one in planned], tags)
 
     def change(self, trial_id: int, event: events.Event) -> None:
         """Apply an event that concerns the trial, whichever of its attempts carries it."""

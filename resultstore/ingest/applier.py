@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, aliased
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import ResultStoreError, StoreUnavailableError
-from resultstore.ingest import attempts, edits, forks, naming, tables, withdrawal
+from resultstore.ingest import attempts, edits, forks, naming, planned, tables, withdrawal
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
@@ -212,6 +212,18 @@ class Applier:
             return _outcome(*moved[:3])._replace(new_results=outcome.new_results, notice=outcome.notice)
         return outcome
 
+    def plan_in(self, session: Session, trials: Sequence[Started], tags: Mapping[str, str]) -> None:
+        """Many times quicker than applying each of these late additions, which are new trials of one experiment."""
+        experiment = attempts.experiment_named(session, trials[0].experiment)
+        skew = (trials[0].skew or 0) + self.database.clock_lead(session.connection())
+        planned.add(session, experiment, self._keys[experiment.uid], trials, tags, skew)
+        self._note_keys(experiment)
+
+    def _note_keys(self, experiment: Experiment) -> None:
+        revision = experiment.key_revision
+        if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
+            self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
+
     def _find(self, session: Session, uid: str) -> _Known | None:
         is_shared = not dialect.is_sqlite(session.connection())
         while True:
@@ -281,9 +293,7 @@ class Applier:
             source, experiment = experiment, edits.apply(session, experiment, trial, attempt, edit)
             if experiment is not source:  # The trial's keys have other positions in the new experiment.
                 reseal(session, trial)
-        revision = experiment.key_revision
-        if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
-            self._stale_views[experiment.id] = self._tried_views[experiment.uid] = revision
+        self._note_keys(experiment)
         outcome = _outcome(experiment, trial, attempt)
         return update, outcome._replace(new_results=update.new_results, notice=notice, warning=update.warning)
 

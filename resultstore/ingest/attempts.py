@@ -2,7 +2,7 @@
 
 import os
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import FOLLOW_UP, PENDING, RUNNING, TERMINATED
@@ -13,9 +13,11 @@ from resultstore.ingest import claims, forks, lifecycle, naming, openings
 from resultstore.ingest.history import is_status_edit, opening_of
 from resultstore.journal.events import CHILD, LATE, RUN, Batch, Started, now
 from resultstore.storage import wide
-from resultstore.storage.models import Attempt, Edit, Experiment, Opening, Trial
+from resultstore.storage.models import Attempt, Experiment, Opening, Trial, edits
 
 PROVENANCE = ("host", "pid", "rank", "command", "cwd", "git_commit", "git_dirty", "job_id")
+_ATTEMPTS = select(Attempt).where(Attempt.trial_id == bindparam("trial"))
+_CORRECTED_AT = select(func.max(edits.c.updated_at)).where(edits.c.trial_id == bindparam("trial"), is_status_edit())
 _NOT_UPGRADED = (
     "Trial {!r} has finished, and these results are appended to it. "
     "To tell reruns from evaluations, this store needs `resultstore upgrade`."
@@ -35,7 +37,7 @@ def start(
     trial = choice.trial
     if trial is None:
         experiment = experiment_named(session, choice.experiment or started.experiment)
-        trial = _new_trial(experiment, choice.name, uid, started)
+        trial = new_trial(experiment, choice.name, uid, started)
         session.add(trial)
         session.flush()
     else:
@@ -44,22 +46,10 @@ def start(
     trial.num_attempts += not is_late
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir
-    provenance, copied = started.provenance or {}, started.copied or {}
+    copied = started.copied or {}
     skew = copied.get("skew", 0) if started.skew is None else _skew(database, session, choice.trial, started, batch)
-    attempt = Attempt(
-        uid=uid,
-        trial_id=trial.id,
-        number=_late_attempt_number(session, trial, started, is_recorded) if is_late else trial.num_attempts,
-        kind=started.kind,
-        applied=0,
-        status=TERMINATED if is_late else RUNNING,
-        started_at=started.at,
-        heartbeat_at=started.at,
-        ended_at=started.at if is_late else None,
-        skew=skew,
-        replaces=started.if_exists == "replace",
-        **{name: provenance.get(name) for name in PROVENANCE},
-    )
+    number = _late_attempt_number(session, trial, started, is_recorded) if is_late else trial.num_attempts
+    attempt = new_attempt(uid, trial, number, started, skew)
     if started.resume_from is not None:
         lifecycle.resume(attempt, started.resume_from)
     attempt.resume_cuts = copied.get("resume_cuts", attempt.resume_cuts)
@@ -98,14 +88,14 @@ def _skew(database: Database, session: Session, trial: Trial | None, started: St
     # A time in the future comes from a clock that was set during a run, and then only arrival can tell the order.
     future = now() + clock_lead(database.location.journal_folders[0]) + lead + 10**6
     rank = (started.provenance or {}).get("rank")
-    for other in session.scalars(select(Attempt).where(Attempt.trial_id == trial.id)):
+    for other in session.scalars(_ATTEMPTS, {"trial": trial.id}):
         # Another rank may have run at the same time, and only been quicker to reach the store.
         may_be_sibling = None not in (rank, other.rank) and rank != other.rank
         # This one may have waited for the store while a later launch got in.
         began_later = other.uid > batch.attempt and lifecycle.start(other) > started.at + skew
         if (heard := lifecycle.last_heard(other)) > future or (batch.live and not may_be_sibling and not began_later):
             skew = max(skew, heard + 1 - started.at)
-    corrected = session.scalar(select(func.max(Edit.updated_at)).where(Edit.trial_id == trial.id, is_status_edit()))
+    corrected = session.connection().scalar(_CORRECTED_AT, {"trial": trial.id})
     return max(skew, corrected + 1 - started.at) if corrected and corrected > future - 10**6 else skew
 
 
@@ -143,7 +133,25 @@ def experiment_named(session: Session, name: str) -> Experiment:
     return experiment
 
 
-def _new_trial(experiment: Experiment, name: str, uid: str, started: Started) -> Trial:
+def new_attempt(uid: str, trial: Trial, number: int, started: Started, skew: int) -> Attempt:
+    is_late, provenance = started.kind == LATE, started.provenance or {}
+    return Attempt(
+        uid=uid,
+        trial_id=trial.id,
+        number=number,
+        kind=started.kind,
+        applied=0,
+        status=TERMINATED if is_late else RUNNING,
+        started_at=started.at,
+        heartbeat_at=started.at,
+        ended_at=started.at if is_late else None,
+        skew=skew,
+        replaces=started.if_exists == "replace",
+        **{name: provenance.get(name) for name in PROVENANCE},
+    )
+
+
+def new_trial(experiment: Experiment, name: str, uid: str, started: Started) -> Trial:
     copied = started.copied or {}
     return Trial(
         experiment_id=experiment.id,

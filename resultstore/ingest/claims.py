@@ -24,7 +24,6 @@ def as_training(trial: Trial, started: events.Started) -> events.Started:
 
 def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
     """For a new attempt under a claim. Only the latest claim holds the trial."""
-    found = select(Opening).join(Attempt).where(Attempt.trial_id == trial.id, Opening.claim.is_not(None))
     attempt = new.attempt
     is_plain = new.if_exists == "auto" and new.resumed_at is None and new.counted_until is None
     if new.stated_role == TRAINING and is_plain and not (new.joins or is_copy):
@@ -32,6 +31,7 @@ def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
         attempt.previous_step, new.counted_until = 0 if trial.last_seq else None, 0
     if trial.num_attempts == 1:
         return
+    found = select(Opening).join(Attempt).where(Attempt.trial_id == trial.id, Opening.claim.is_not(None))
     everyone = session.scalars(found).all()
     claims = [one for one in everyone if one.claim == one.attempt.uid]
     for claim in claims:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, exists, func, select
+from sqlalchemy import ColumnElement, Select, bindparam, exists, func, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.statuses import FOLLOW_UP, PENDING, TERMINATED
@@ -16,6 +16,7 @@ from resultstore.storage.writing.supersession import would_supersede
 
 CHOICES = 'Choose with if_exists="append", "replace", "new" or "error", or pass resume_from.'
 _NAMED_KEYS = 10
+_WITH_UID = select(Trial).where(Trial.uid == bindparam("uid"))
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,7 @@ def choose(session: Session, attempt: str, started: Started, strict: bool) -> Ch
     uid, name = started.settled or (attempt, started.trial)
     # The attempt that it joins may have left the trial that was settled.
     known = session.scalar(select(Trial).join(Attempt).where(Attempt.uid == started.joins)) if started.joins else None
-    known = known or session.scalar(select(Trial).where(Trial.uid == uid))
+    known = known or session.scalar(_WITH_UID, {"uid": uid})
     if (
         not known
         and started.source_id

@@ -315,7 +315,9 @@ class SQLLogger(Logger):
 
     def on_message(self, text: str, level: int = 20) -> None:
         """Store a line of `text`, at a `level` of the `logging` module."""
-        self._open().message(values.plain_value(str(text)), _checked_level(level))
+        if not isinstance(level, int) or abs(level) >= 2**31:
+            raise InvalidTypeError(f"level must be a number such as logging.INFO (20), not {level!r}.")
+        self._open().message(values.plain_value(str(text)), int(level))
 
     def alert(self, title: str, text: str = "", level: int | str = "WARN") -> None:
         """Raise an alert, with a short `title` and any `text`. This sends nothing, and waits for nothing.
@@ -477,22 +479,17 @@ class SQLLogger(Logger):
             self._warn_once(notice, key, stacklevel=3)
 
 
-def _checked_level(level: object) -> int:
-    number = _LEVELS.get(level.upper()) if isinstance(level, str) else level
-    if not isinstance(number, int) or abs(number) >= 2**31:
-        raise InvalidTypeError(
-            f"level must be a number such as logging.INFO (20), or INFO, WARN or ERROR, not {level!r}."
-        )
-    return int(number)
-
-
 def checked_alert(title: object, text: object, level: object) -> tuple[str, str, int]:
     """`level` may be one of W&B's `AlertLevel`."""
     if not (title := values.plain_value(str(title)).strip()) or len(title) > LONGEST_TITLE:
         raise InvalidValueError(
             f"An alert's title must have 1 to {LONGEST_TITLE} characters. Put the rest in its text."
         )
-    return title, values.plain_value(str(text)), _checked_level(getattr(level, "value", level))
+    word = getattr(level, "value", level)
+    number = _LEVELS.get(word.upper()) if isinstance(word, str) else word
+    if not isinstance(number, int) or abs(number) >= 2**31:
+        raise InvalidValueError(f"An alert's level must be INFO, WARN or ERROR, not {level!r}.")
+    return title, values.plain_value(str(text)), int(number)
 
 
 def open_in_launch(joins: str | None, role: str | None, **options: Any) -> SQLLogger:

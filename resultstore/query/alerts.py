@@ -122,7 +122,7 @@ def _stalls(selection: Selection, known: set[str]) -> Iterator[Alert]:
         gaps = np.diff(np.sort(results.logged_at[results.attempt == results.attempt.max()])) / 1e6
         if len(gaps) >= _FEWEST_GAPS and silence > max(STALL_GAPS * (usual := float(np.median(gaps))), 2 * gaps.max()):
             text = f"It has logged nothing for {silence:,.0f} s. Its usual gap is {usual:.3g} s."
-            yield Alert(key, None, id, moment, "stall", logging.WARNING, "Stalled", text)
+            yield Alert(key, None, id, updated_at, "stall", logging.WARNING, "Stalled", text)
 
 
 def _met_rules(selection: Selection, known: set[str]) -> Iterator[Alert]:

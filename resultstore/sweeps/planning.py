@@ -19,7 +19,6 @@ from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.attempts import experiment_named
-from resultstore.journal import events
 from resultstore.query.alerts import check_format
 from resultstore.query.selection import Selection, find_key
 from resultstore.query.sweeps import IS_PRUNED
@@ -35,7 +34,7 @@ from resultstore.sweeps.studies import import_optuna
 
 MAX_TRIALS = 100_000
 
-_TRIALS_IN_A_TRANSACTION = 100
+_TRIALS_IN_A_TRANSACTION = 300
 _MOST_REPEATS = 10_000  # So many draws in a row of configs that were tried mean that there is no other.
 
 Config = dict[str, Any]
@@ -217,22 +216,28 @@ def _stop_drawing(conn: Connection, experiment_id: int) -> None:
 
 def _plan(editor: Editor, sweep: Sweep, id: int, name: str, drawn: list[tuple[int, Config]]) -> int:
     """Returns how many of the configs were new."""
-    conn, row, new = editor.conn, _locked(editor, id), 0
-    number, cap = row.planned, None if sweep.method == "grid" else row.cap
-    digests = [config_digest(config) for _, config in drawn]
-    alike = select(configs.c.digest, trials.c.experiment_id).join(trials).where(configs.c.digest.in_(digests))
+    conn, row = editor.conn, _locked(editor, id)
+    cap = None if sweep.method == "grid" else row.cap
+    by_digest = {config_digest(config): config for _, config in drawn}
+    alike = select(configs.c.digest, trials.c.experiment_id).join(trials).where(configs.c.digest.in_(by_digest))
     known = {its for its, experiment_id in conn.execute(alike.where(configs.c.number == 1)) if experiment_id == id}
-    tags = {OBJECTIVE_TAG: f"{sweep.metric}:{sweep.mode}"} if sweep.metric and sweep.mode else None
-    for (_, config), its in zip(drawn, digests, strict=True):
-        if its in known or (cap and number >= cap):
-            continue
-        while conn.scalar(select(trials.c.id).where(trials.c.experiment_id == id, trials.c.name == trial_name(number))):
-            number += 1
-        more = [events.Tagged(events.now(), dict(tags))] if tags else []
-        editor.add(events.Started(events.now(), name, trial_name(number), config, if_exists="error"), *more)
-        number, new = number + 1, new + 1
-    counts = {"planned": number, "draws": max(row.draws, drawn[-1][0])}
+    new = [config for its, config in by_digest.items() if its not in known][: cap and max(cap - row.planned, 0)]
+    free = _free_numbers(conn, id, row.planned, len(new))
+    tags = {OBJECTIVE_TAG: f"{sweep.metric}:{sweep.mode}"} if sweep.metric and sweep.mode else {}
+    editor.plan(name, dict(zip(map(trial_name, free), new, strict=True)), tags)
+    counts = {"planned": max(free, default=row.planned - 1) + 1, "draws": max(row.draws, drawn[-1][0])}
     conn.execute(update(sweeps).where(sweeps.c.experiment_id == id).values(counts))
-    if cap and number >= cap:
+    if cap and counts["planned"] >= cap:
         _stop_drawing(conn, id)
-    return new
+    return len(new)
+
+
+def _free_numbers(conn: Connection, experiment_id: int, start: int, count: int) -> list[int]:
+    """The experiment may have trials of such names that no sweep has planned."""
+    if not count:
+        return []
+    numbers = {trial_name(number): number for number in range(start, start + count)}
+    named = select(trials.c.name, trials.c.experiment_id).where(trials.c.name.in_(numbers))
+    taken = {numbers[name] for name, id in conn.execute(named) if id == experiment_id}
+    free = [number for number in numbers.values() if number not in taken]
+    return free + _free_numbers(conn, experiment_id, start + count, len(taken))

@@ -319,8 +319,7 @@ def test_log_code_keeps_sources_outside_environments(store):
     ("call", "advice"),
     [
         (lambda: wandb.Api(), "resultstore.Store"),
-        (lambda: wandb.sweep({}), "Optuna"),
-        (lambda: wandb.agent("id"), "Optuna"),
+        (lambda: wandb.controller("id"), "wandb.agent"),
         (lambda: wandb.init().use_artifact("data:latest"), "resultstore files"),
         (lambda: wandb.log({"x": 1}), "wandb.init"),
         (lambda: wandb.config.lr, "wandb.init"),

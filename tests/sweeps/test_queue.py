@@ -249,3 +249,19 @@ def test_a_sweep_follows_a_rename_and_a_backup(store):
         assert copy.alert_rules().values.tolist() == [["t", "n > 0"]]
     assert "Sweep t (grid): 1 of 2 done" in cli("watch", "--once", "-s", "copy.db").stdout
     assert store.delete(experiment="t") == 2 and store.alert_rules().empty
+
+
+def test_a_sweeps_trials_are_as_if_each_were_added_and_tagged_by_hand(store, new_url):
+    configs = [{"a": a, "b": {"c": None}} for a in (1, 0.5, "x", [1, 2])]
+    space = {"a": {"values": [one["a"] for one in configs]}, "b": {"parameters": {"c": {"value": None}}}}
+    with Store.create(new_url()) as by_hand:
+        for one in (store, by_hand):
+            one.add_trial("trial_1", {"other": 1}, "s")
+        store.add_sweep({"method": "grid", "parameters": space, "metric": {"name": "y", "goal": "max"}}, "s")
+        for number, config in zip((0, 2, 3, 4), configs, strict=True):
+            by_hand.add_trial(f"trial_{number}", config, "s")
+            by_hand.tag(f"trial_{number}", {"objective": "y:max"})
+        for view in ("trials", "s_trials", "params", "param_history", "tags", "keys", "attempts"):
+            ours, theirs = (one.sql(f"SELECT * FROM {view} ORDER BY 1, 2, 3") for one in (store, by_hand))
+            assert ours.filter(regex="(?<!_at)$").equals(theirs.filter(regex="(?<!_at)$")), view
+    assert not store.check()

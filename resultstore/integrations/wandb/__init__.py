@@ -22,6 +22,7 @@ from resultstore.integrations.wandb import (
     modules,
     opening,
     plot,
+    sweeps,
     syncing,
     watching,
 )
@@ -44,7 +45,7 @@ from resultstore.integrations.wandb.files import Artifact
 from resultstore.integrations.wandb.mappings import Config, Summary
 from resultstore.integrations.wandb.opening import Settings, generate_id
 from resultstore.integrations.wandb.runs import Run
-from resultstore.integrations.wandb.sweeps import agent, sweep
+from resultstore.integrations.wandb.sweeps import sweep
 
 __all__ = [
     "AlertLevel", "Api", "Artifact", "Audio", "CommError", "Config", "Error", "Histogram", "Html", "Image", "Molecule",
@@ -152,6 +153,18 @@ def install(store: str | os.PathLike[str] | None = None, experiment: str | None 
         sys.path.insert(0, redirection.SITE)
     importlib.import_module("resultstore_hooks").install()
     modules.register()
+
+
+def agent(
+    sweep_id: str,
+    function: Callable[[], object] | None = None,
+    entity: str | None = None,
+    project: str | None = None,
+    count: int | None = None,
+    forward_signals: object = None,
+) -> None:
+    """Call `function` for each trial, whose values `wandb.init` then has. With none, run the sweep's command."""
+    sweeps.agent(sweep_id, function, count, lambda error: run.__exit__(None, error, None) if run else None)
 
 
 def _attach(attach_id: bytes) -> Run:

@@ -17,6 +17,8 @@ from resultstore.loggers import jobs
 from resultstore.loggers.claimed import ClaimedLogger
 from resultstore.loggers.sql import open_in_launch
 
+EndRun = Callable[[BaseException | None], object]  # Ends `wandb.run`, if there is one.
+
 
 def sweep(
     sweep: Mapping[str, Any] | Callable[[], Mapping[str, Any]],
@@ -39,15 +41,7 @@ def sweep(
     return name
 
 
-def agent(
-    sweep_id: str,
-    function: Callable[[], object] | None = None,
-    entity: str | None = None,
-    project: str | None = None,
-    count: int | None = None,
-    forward_signals: object = None,
-) -> None:
-    """Call `function` for each trial, whose config `wandb.init` then has. With none, run the sweep's command."""
+def agent(sweep_id: str, function: Callable[[], object] | None, count: int | None, end_run: EndRun) -> None:
     from resultstore.admin.open_store import OpenStore
     from resultstore.sweeps.agent import GAVE_UP, Agent, Tally
     from resultstore.sweeps.queue import Queue
@@ -68,17 +62,15 @@ def agent(
             raise UsageError(
                 "Pass the training function itself, as in wandb.agent(sweep_id, train), without calling it."
             )
-        Agent(queue, tally := Tally(count or None), _say).work(lambda lease: _train(function, lease))
+        Agent(queue, tally := Tally(count or None), _say).work(lambda lease: _train(function, lease, end_run))
         if tally.has_given_up:
             raise Error(GAVE_UP)
         _say(str(queue.progress() or f"No trial of {queue.name} is waiting."))
 
 
-def _train(function: Callable[[], object], lease: ClaimedLogger) -> None:
+def _train(function: Callable[[], object], lease: ClaimedLogger, end_run: EndRun) -> None:
     """Ends the run that the function has left open, by its exception if it raised one."""
-    from resultstore.integrations import wandb
-
-    wandb.finish()  # Or `wandb.init` would return that run.
+    end_run(None)  # Or `wandb.init` would return that run.
     error: BaseException | None = None
     variables = lease.claim.variables(lease.config)
     os.environ.update(variables)  # For the processes that the function starts too.
@@ -88,8 +80,7 @@ def _train(function: Callable[[], object], lease: ClaimedLogger) -> None:
         error = raised
     for name in variables:
         os.environ.pop(name, None)
-    if wandb.run:
-        wandb.run.__exit__(None, error, None)
+    end_run(error)
     if error and not isinstance(error, TrialStoppedError | KeyboardInterrupt | SystemExit):
         _say("".join(traceback.format_exception(error)).rstrip())
     _end(lease, error)
