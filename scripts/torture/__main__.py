@@ -2,7 +2,7 @@
 
 Writers are killed, fork, copy and read the store's files, open a Store, have clocks that lag, and resume with equal,
 changed and no configs or go back unannounced, while other programs read or lock the store. Between them, trials are
-evaluated, corrected and branched.
+evaluated, corrected and branched. Before that, a sweep is run by agents that are killed, as are their trainings.
 Exits with 1 on any difference from the model. A seed fixes the choices, but not the instant at which a kill lands.
 """
 
@@ -22,6 +22,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from unittest import mock
 
+import sweep
 from audit import KINDS, Auditor, Fault
 from events import Round
 from processes import Process, ProcessError, connect
@@ -88,18 +89,23 @@ def audit(location: str, played: Round) -> Iterator[Fault]:
             auditor.kill()
 
 
+def report(name: str, faults: list[Fault], folder: Path, options: argparse.Namespace) -> None:
+    for kind, count in Counter(fault.kind for fault in faults).items():
+        first = next(fault.detail for fault in faults if fault.kind == kind)
+        print(f"store {name}: {kind} {count:,}, first: {first.strip().splitlines()[-1][:300]}", flush=True)
+    if faults and options.keep:
+        (folder / "faults.txt").write_text("".join(f"{kind}: {detail}\n" for kind, detail in faults))
+        pipes = shutil.ignore_patterns("run-*")
+        shutil.copytree(folder, options.keep / f"{options.seed}-{name}", ignore=pipes, dirs_exist_ok=True)
+
+
 def play(number: int, events: int, options: argparse.Namespace) -> tuple[Round, list[Fault]]:
     with new_store(options.server) as (folder, location):
         played = Round(folder, location, options.writers, random.Random(f"{options.seed}/{number}"))
         played.run(events)
         faults = [*played.faults, *audit(location, played)]
-        for kind, count in Counter(fault.kind for fault in faults).items():
-            first = next(fault.detail for fault in faults if fault.kind == kind)
-            print(f"store {number}: {kind} {count:,}, first: {first.strip().splitlines()[-1][:300]}", flush=True)
-        if faults and options.keep:
-            (folder / "events.txt").write_text("\n".join(played.history) + "\n")
-            (folder / "faults.txt").write_text("".join(f"{kind}: {detail}\n" for kind, detail in faults))
-            shutil.copytree(folder, options.keep / f"{options.seed}-{number}", dirs_exist_ok=True)
+        (folder / "events.txt").write_text("\n".join(played.history) + "\n")
+        report(str(number), faults, folder, options)
     return played, faults
 
 
@@ -107,6 +113,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("torture", description=__doc__)
     parser.add_argument("--events", type=int, default=10_000, help=f"in all; each store gets {EVENTS_PER_STORE}")
     parser.add_argument("--writers", type=int, default=3, help="how many run at once")
+    parser.add_argument("--configs", type=int, default=1_000, help="in the sweep")
+    parser.add_argument("--agents", type=int, default=32, help="how many work on the sweep at once")
+    parser.add_argument("--only", choices=("sweep", "writers"), help="default: both parts")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--server",
@@ -116,15 +125,24 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--keep", type=Path, help="a folder for each failed store's files, events and faults")
     parser.add_argument("--no-recovery", action="store_true", help="ignore dead writers' journals, to see this fail")
     options = parser.parse_args()
-    if min(options.events, options.writers) < 1:
-        parser.error("--events and --writers must be at least 1.")
+    if min(options.events, options.writers, options.configs, options.agents) < 1:
+        parser.error("--events, --writers, --configs and --agents must be at least 1.")
     return options
 
 
-def main() -> None:
-    options = arguments()
-    warnings.simplefilter("ignore", ResultStoreWarning)
-    warm_up(options.server)
+def torture_sweep(options: argparse.Namespace) -> int:
+    with new_store(options.server) as (folder, location):
+        played = sweep.Sweep(folder, location, options.configs, random.Random(options.seed))
+        played.run(options.agents)
+        report("sweep", played.faults, folder, options)
+        print(f"configs {options.configs:,}; agents {options.agents:,}; trainings started {len(played.starts()):,}")
+    found = Counter(fault.kind for fault in played.faults)
+    print(f"kills {played.kills.total():,}: " + ", ".join(f"{how} {n:,}" for how, n in played.kills.most_common()))
+    print(f"faults {found.total():,}: " + ", ".join(f"{kind} {found[kind]:,}" for kind in sweep.KINDS), flush=True)
+    return found.total()
+
+
+def torture_writers(options: argparse.Namespace) -> int:
     for name, value in TUNING.items():
         set_private(name, value)
     if options.no_recovery:
@@ -139,7 +157,15 @@ def main() -> None:
     print(f"events {done.total():,}: " + ", ".join(f"{kind.replace('_', ' ')} {n:,}" for kind, n in done.most_common()))
     print(f"results acknowledged {acknowledged:,}; stores {stores:,}, of which with faults {failed:,}")
     print(f"faults {found.total():,}: " + ", ".join(f"{kind} {found[kind]:,}" for kind in KINDS))
-    sys.exit(bool(found))
+    return found.total()
+
+
+def main() -> None:
+    options = arguments()
+    warnings.simplefilter("ignore", ResultStoreWarning)
+    warm_up(options.server)
+    parts = {"sweep": torture_sweep, "writers": torture_writers}  # The sweep first, as the writers change settings.
+    sys.exit(bool(sum(part(options) for name, part in parts.items() if options.only in (None, name))))
 
 
 if __name__ == "__main__":
