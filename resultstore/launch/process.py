@@ -30,6 +30,8 @@ _PASSED_ON = (
 _WITNESS_SECONDS, _WATCH_SECONDS = 0.1, 0.05
 _OUTPUT_SECONDS = 1.0  # A process that the command left running may keep its output open.
 
+_relays: list[int] = []  # The pids of those that are not reaped yet.
+
 
 def run(
     command: Sequence[str],
@@ -178,9 +180,17 @@ def _start_relay(pipes: Path, signals: Sequence[int], given: ExitStack) -> tuple
             pass_fds=passed,
         )
         started.returncode = 0  # It may outlast `run`, and nobody waits for it.
+        _relays[:] = [*filter(_is_running, _relays), started.pid]
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return streams, witness
+
+
+def _is_running(child: int) -> bool:
+    """Reaps a child that has ended, or an agent would gather a zombie for each trial."""
+    with suppress(ChildProcessError):
+        return not os.waitpid(child, os.WNOHANG)[0]
+    return False
 
 
 def _terminal_like(stream: int) -> tuple[int, int]:
