@@ -27,7 +27,7 @@ def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
     attempt = new.attempt
     is_plain = new.if_exists == "auto" and new.resumed_at is None and new.counted_until is None
     if new.stated_role == TRAINING and is_plain and not (new.joins or is_copy):
-        # Unless it names a checkpoint or gives its steps, it starts over, and supersedes what earlier claims logged.
+        # Unless it names a checkpoint or gives its steps, it starts over, and so goes back over the stored steps.
         attempt.previous_step, new.counted_until = 0 if trial.last_seq else None, 0
     if trial.num_attempts == 1:
         return

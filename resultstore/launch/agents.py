@@ -17,7 +17,7 @@ from resultstore.admin.open_store import OpenStore
 from resultstore.core.statuses import ERROR, INTERRUPTED, TERMINATED
 from resultstore.errors import InvalidValueError, StoreUnavailableError
 from resultstore.journal import events
-from resultstore.launch import ends, running, stored
+from resultstore.launch import ends, running
 from resultstore.launch.outcome import Outcome
 from resultstore.loggers import claims
 from resultstore.loggers.claimed import ClaimedLogger
@@ -141,8 +141,7 @@ def _train(queue: Queue, lease: ClaimedLogger, store: str) -> set[int]:
         _signal(claim, signal.SIGKILL)  # What it has left behind must not run beside the next claim's.
     outcome.claimed = claim.experiment, claim.trial
     outcome.verdict = TERMINATED if recorder.stopped else INTERRUPTED if signals else None
-    for location, opened in ends.settle(outcome, store, command).items():
-        stored.in_store(location, opened)  # Which brings their ends in.
+    ends.settle(outcome, store, command)  # Closing the lease brings these ends in.
     _end_lease(lease, outcome)
     return signals
 

@@ -12,7 +12,7 @@ from resultstore.errors import StoreBusyError, StoreUnavailableError, not_found
 from resultstore.loggers.claimed import ClaimedLogger
 from resultstore.query.configs import brief, described
 from resultstore.query.selection import Selection, all_keys
-from resultstore.query.sweeps import HAS_RETRIES, IS_PRUNED
+from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED
 from resultstore.storage.models import trials
 from resultstore.sweeps import planning
 from resultstore.sweeps.queue import Queue
@@ -106,7 +106,7 @@ class Agent:
             found = select(*trials.c["id", "name", "status"], IS_PRUNED.label("is_pruned"), HAS_RETRIES.label("is_due"))
             if not (trial := conn.execute(found.where(trials.c.uid == lease.claim.trial_uid)).first()):
                 return
-            is_cut_short = trial.status not in (TERMINATED, ERROR) and trial.is_due
+            is_cut_short = trial.status in CUT_SHORT and trial.is_due
             ended = "stopped early" if trial.is_pruned else trial.status + ", to be claimed again" * is_cut_short
             own = self._queue.selection(conn).only([trial.id])
             self._say(f"{self._queue.name}/{trial.name}: {ended}{self._score(own, trial.status)}")

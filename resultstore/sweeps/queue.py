@@ -31,7 +31,7 @@ from resultstore.db.database import store_timeout
 from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
-from resultstore.errors import InvalidValueError, NotFoundError
+from resultstore.errors import InvalidValueError, NotFoundError, StoreBusyError
 from resultstore.ingest.applier import Applier, Outcome
 from resultstore.journal import events
 from resultstore.journal.appender import Journal
@@ -80,7 +80,17 @@ class Queue:
             planning.check_extra(self.sweep)
 
     def claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
-        """`options` are those of `SQLLogger`."""
+        """`options` are those of `SQLLogger`. In a crowd it waits for as long as other workers get their turns."""
+        turn = None
+        while True:
+            try:
+                return self._claim(folder, options)
+            except StoreBusyError:
+                with self.database.read() as conn:
+                    if turn == (turn := conn.scalar(select(func.max(attempts.c.id)))):
+                        raise
+
+    def _claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
         if not self.is_offline:
             self._catch_up()
         while not self._has_reached_target():
