@@ -1,14 +1,15 @@
 """The pieces of SQL that SQLite and PostgreSQL spell differently."""
 
+import functools
 import itertools
 import json
 import sqlite3
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, SelectBase, Table, Text, cast, func, select
+from sqlalchemy import Connection, Select, SelectBase, Table, Text, cast, func, select
 
 from resultstore.core.cells import escape
 from resultstore.core.statuses import STALE_MICROSECONDS
@@ -105,16 +106,18 @@ def brief_lock_waits(conn: Connection) -> Iterator[None]:
     run(conn, f"SET LOCAL lock_timeout = {literal(before)}")
 
 
-def fetch_at_once(conn: Connection, query: SelectBase) -> list[list[Any]]:
+def fetch_at_once(conn: Connection, query: SelectBase, values: Mapping[str, Any] | None = None) -> list[list[Any]]:
     """Rows of integers and still escaped text, fetched as one: SQLite retakes the GIL for each row."""
-    columns = query.subquery().c
-    whole: ColumnElement[Any]
-    if is_sqlite(conn):
-        whole = func.json_group_array(func.json_array(*columns))
-    else:
-        whole = cast(func.json_agg(func.json_build_array(*columns)), Text)
-    found: list[list[Any]] = json.loads(conn.scalar(select(whole)) or "[]")
+    found: list[list[Any]] = json.loads(conn.scalar(_as_one_value(query, is_sqlite(conn)), values) or "[]")
     return found
+
+
+@functools.lru_cache(maxsize=8)
+def _as_one_value(query: SelectBase, for_sqlite: bool) -> Select[Any]:
+    columns = query.subquery().c
+    if for_sqlite:
+        return select(func.json_group_array(func.json_array(*columns)))
+    return select(cast(func.json_agg(func.json_build_array(*columns)), Text))
 
 
 def insert_rows(

@@ -53,6 +53,8 @@ def start(
     if started.resume_from is not None:
         lifecycle.resume(attempt, started.resume_from)
     attempt.resume_cuts = copied.get("resume_cuts", attempt.resume_cuts)
+    if claims.starts_over(started) and trial.last_seq:
+        attempt.previous_step = 0
     session.add(attempt)
     session.flush()
     if started.fork_from and attempt.previous_step is None:

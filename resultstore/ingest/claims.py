@@ -22,13 +22,15 @@ def as_training(trial: Trial, started: events.Started) -> events.Started:
     return started._replace(role=TRAINING) if trains else started
 
 
+def starts_over(started: events.Started) -> bool:
+    """Whether steps that it does not give are counted from the start, so that it goes back over the stored ones."""
+    is_plain = started.if_exists == "auto" and started.resume_from is None and not (started.joins or started.fork_from)
+    return bool(started.claim) and started.role == TRAINING and is_plain
+
+
 def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
     """For a new attempt under a claim. Only the latest claim holds the trial."""
     attempt = new.attempt
-    is_plain = new.if_exists == "auto" and new.resumed_at is None and new.counted_until is None
-    if new.stated_role == TRAINING and is_plain and not (new.joins or is_copy):
-        # Unless it names a checkpoint or gives its steps, it starts over, and so goes back over the stored steps.
-        attempt.previous_step, new.counted_until = 0 if trial.last_seq else None, 0
     if trial.num_attempts == 1:
         return
     found = select(Opening).join(Attempt).where(Attempt.trial_id == trial.id, Opening.claim.is_not(None))

@@ -5,6 +5,7 @@ from typing import Any
 
 from resultstore.core.statuses import FOLLOW_UP, TRAINING
 from resultstore.core.values import own_step
+from resultstore.ingest import claims
 from resultstore.journal.events import LATE, Configured, Joined, Numbered, Result, Started
 from resultstore.storage.models import Attempt, Opening
 
@@ -29,7 +30,7 @@ def new(attempt: Attempt, started: Started, is_first: bool) -> Opening | None:
         "generation": attempt.number,
         "follows": 0,
         "resumed_at": 0 if has_checkpoint else None,
-        "counted_until": 0 if started.fork_from else None,
+        "counted_until": 0 if started.fork_from or claims.starts_over(started) else None,
     }
     return Opening(attempt_id=attempt.id, **known | asked)
 

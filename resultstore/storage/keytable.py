@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape, unescape
@@ -11,6 +11,10 @@ from resultstore.db import dialect
 from resultstore.storage import wide
 from resultstore.storage.models import Experiment, keys
 from resultstore.storage.names import CONFIG_PREFIX, OUR_COLUMNS, RESULT_PREFIX, folded, usable_name
+
+_NEW_KEYS = select(*keys.c["is_param", "name", "position", "kinds", "column_name"]).where(
+    keys.c.experiment_id == bindparam("experiment"), keys.c.revision > bindparam("revision")
+)
 
 
 def lock_experiment(session: Session, experiment: Experiment) -> None:
@@ -58,10 +62,8 @@ class KeyTable:
     def _catch_up(self, session: Session, experiment: Experiment) -> None:
         if experiment.key_revision <= self._revision:
             return
-        query = select(keys.c.is_param, keys.c.name, keys.c.position, keys.c.kinds, keys.c.column_name).where(
-            keys.c.experiment_id == experiment.id, keys.c.revision > self._revision
-        )
-        for is_param, name, position, kinds, column in dialect.fetch_at_once(session.connection(), query):
+        since = {"experiment": experiment.id, "revision": self._revision}
+        for is_param, name, position, kinds, column in dialect.fetch_at_once(session.connection(), _NEW_KEYS, since):
             self._keys[bool(is_param)][unescape(name)] = _Key(position, kinds, column and unescape(column))
             if column:
                 self._columns.add(folded(unescape(column)))

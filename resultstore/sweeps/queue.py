@@ -51,8 +51,10 @@ _OVERDUE = 2 * HEARTBEAT_SECONDS * 10**6
 
 _TRIALS = select(*trials.c["id", "uid", "name", "status", "num_attempts"])
 _WAITING = _TRIALS.where(trials.c.experiment_id == bindparam("experiment"), ~trials.c.archived)
-_PENDING = _WAITING.where(trials.c.status == PENDING).order_by(trials.c.started_at).limit(1)
-_CUT_SHORT = _WAITING.where(trials.c.status.in_(CUT_SHORT), HAS_RETRIES)
+# On PostgreSQL a trial that has changed by the time it is locked is passed over.
+_LOCKING = _WAITING.with_for_update(key_share=True, of=trials)
+_PENDING = _LOCKING.where(trials.c.status == PENDING).order_by(trials.c.started_at).limit(1)
+_CUT_SHORT = _LOCKING.where(trials.c.status.in_(CUT_SHORT), HAS_RETRIES)
 _SWEEP = select(sweeps).where(sweeps.c.experiment_id == bindparam("experiment"))
 
 
@@ -191,13 +193,11 @@ class Queue:
 
     def _free(self, conn: Connection) -> Iterator[Row[Any]]:
         """Those that were cut short come first. Those that are only silent come last, as they may be heard again."""
-        chosen, given = self._chosen(conn), {"experiment": self.id}
-        is_silent = (trials.c.status == RUNNING) & (self.selection(conn).status != RUNNING) & HAS_RETRIES
-        for query in (_CUT_SHORT, _PENDING, _WAITING.where(is_silent)):
-            if self._where or self._index is not None:
-                query = query.where(chosen)
-            # On PostgreSQL a trial that has changed by the time it is locked is passed over.
-            for trial in conn.execute(query.with_for_update(key_share=True, of=trials), given).all():
+        chosen = self._chosen(conn) if self._where or self._index is not None else None
+        for query in (_CUT_SHORT, _PENDING, None):
+            if query is None:
+                query = _LOCKING.where(trials.c.status == RUNNING, self.selection(conn).status != RUNNING, HAS_RETRIES)
+            for trial in conn.execute(query if chosen is None else query.where(chosen), {"experiment": self.id}).all():
                 if trial.status == PENDING or not self._is_alive(conn, trial):
                     yield trial
 

@@ -133,6 +133,8 @@ class Delivery:
         if self.database.was_replaced(timeout):
             self._recheck_store(cursors)
         if self.prepared:
+            if path and not self.reached:  # A new connection parses every view, which should not hold the lock.
+                self.reached = versions.version_of(self.database, wait=False) is not None
             return
         if path and not os.path.isdir(path.parent):
             if not urgent:

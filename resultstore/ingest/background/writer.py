@@ -50,7 +50,7 @@ class Writer:
         with self._changed:
             self.cursors.append(cursor)
             self._start_thread()
-            if cursor.stored:
+            if cursor.stored:  # As a claim is.
                 return
             if cursor.journal.offline:
                 if any(other.ending for other in self.cursors):
