@@ -25,6 +25,8 @@ _KEYS_IN_A_QUERY = 900
 def add_rule(database: Database, condition: str, experiment: Names) -> None:
     if not isinstance(condition, str) or not (condition := condition.strip()):
         raise InvalidValueError("A rule is a SQL condition on trials, such as 'val/loss > 10'.")
+    if Masker.of_process().text(condition) != condition:
+        raise InvalidValueError("The rule holds a secret, which a store never keeps. Compare another key.")
     with database.read() as conn:
         listing.check_format(selection := find_experiments(conn, experiment))
         try:

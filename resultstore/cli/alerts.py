@@ -41,8 +41,8 @@ def alerts(
     wide: options.Wide = False,
 ) -> None:
     """List failures, crashes, divergences, stalls and other alerts, and send them."""
-    destination = launching.destination_of(notify)
-    opened = (open_for_writing if destination or when is not None or remove else open_store)(store)
+    opened = (open_for_writing if when is not None or remove else open_store)(store)
+    destination = launching.destination_of(notify, not opened._open.union)
     if when is not None:
         opened.add_alert_rule(when, experiment)
         complain("Added the rule.")

@@ -9,7 +9,6 @@ import typer
 from resultstore.cli import launching, options
 from resultstore.cli.app import OPEN_STORES, SEE, app, complain
 from resultstore.cli.stores import one_store, open_store
-from resultstore.errors import InvalidValueError
 from resultstore.query.selection import find_experiments
 from resultstore.store import Store
 
@@ -30,12 +29,8 @@ def ui(
     notify: launching.Notify = None,
 ) -> None:
     """Serve the live dashboard, until Ctrl-C."""
-    destination = launching.destination_of(notify)
     opened = OPEN_STORES.enter_context(Store.create(one_store(store))) if follow else open_store(store)
-    if destination and (read_only or opened._open.union):
-        if notify:
-            raise InvalidValueError("--notify marks alerts as sent, so it needs one store, and no --read-only.")
-        destination = None
+    destination = launching.destination_of(notify, not (read_only or opened._open.union))
     with (
         launching.notifying(
             destination, one_store(store) if destination else None, lambda conn: find_experiments(conn, None)

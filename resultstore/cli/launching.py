@@ -13,6 +13,7 @@ import typer
 from resultstore.cli.app import LAUNCH, app, complain
 from resultstore.core import redirection
 from resultstore.core.masking import Masker
+from resultstore.errors import InvalidValueError
 from resultstore.launch import running
 from resultstore.launch.notifying import Destination, Notifier
 from resultstore.launch.outcome import Attempt
@@ -92,7 +93,11 @@ def env(store: Store = None, experiment: Experiment = None) -> None:
         print(f"export {name}={shlex.quote(value)}")
 
 
-def destination_of(notify: str | None) -> Destination | None:
+def destination_of(notify: str | None, can_write: bool = True) -> Destination | None:
+    if notify and not can_write:
+        raise InvalidValueError("--notify marks alerts as sent, so it needs one store that it may change.")
+    if not can_write:
+        return None
     return Destination(url) if (url := notify or os.environ.get("RESULTSTORE_NOTIFY")) else None
 
 

@@ -89,13 +89,12 @@ def agent(
     notify: launching.Notify = None,
 ) -> None:
     """Run a sweep's waiting trials, beside any number of other agents."""
-    destination, shared = launching.destination_of(notify), redirection.shared_store(one_store(store))
+    shared = redirection.shared_store(one_store(store))
     queue = Queue(OpenStore(shared), name, where, index)
     agents.runnable_sweep(queue)
-    if queue.is_offline and (retry or destination):
-        raise InvalidValueError(
-            "--retry and --notify write to the store. On this mount, use them on the node that syncs."
-        )
+    destination = launching.destination_of(notify, not queue.is_offline)
+    if queue.is_offline and retry:
+        raise InvalidValueError("On this mount, use `resultstore set-status TRIAL PENDING` on the node that syncs.")
     if retry:
         complain(f"Put {counted(queue.retry(), 'failed trial')} back in the queue.")
     queue.database.close()

@@ -42,7 +42,7 @@ def start(
         session.flush()
     else:
         experiment = session.get_one(Experiment, trial.experiment_id)
-    is_late, started = started.kind == LATE, claims.as_training(trial, started)
+    is_late, started = started.kind == LATE, claims.as_training(session, trial, uid, started)
     trial.num_attempts += not is_late
     if started.kind == RUN:
         trial.logdir = started.logdir or trial.logdir

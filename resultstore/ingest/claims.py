@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from resultstore.core.statuses import CRASHED, FOLLOW_UP, TERMINATED, TRAINING
+from resultstore.core.statuses import CRASHED, FOLLOW_UP, TRAINING
 from resultstore.ingest import lifecycle
 from resultstore.journal import events
 from resultstore.storage.models import Attempt, Opening, Trial
@@ -16,10 +16,16 @@ from resultstore.storage.models import Attempt, Opening, Trial
 _KEPT = (events.Started, events.Message, events.Failed, events.Printed, events.Sampled)
 
 
-def as_training(trial: Trial, started: events.Started) -> events.Started:
-    """Whatever opens under a claim is there to train, until the trial has finished."""
-    trains = started.claim and started.kind == events.RUN and not started.joins and trial.status != TERMINATED
-    return started._replace(role=TRAINING) if trains else started
+def as_training(session: Session, trial: Trial, uid: str, started: events.Started) -> events.Started:
+    """A claim is there to train, and so is the first launch under it. Later ones are judged as any are."""
+    if not started.claim or started.kind != events.RUN or started.joins:
+        return started
+    ranks = select(Attempt.rank).join(Opening).where(Attempt.trial_id == trial.id, Opening.claim == started.claim)
+    others = ranks.where(Attempt.kind == events.RUN, Attempt.uid != started.claim)
+    earlier = set() if uid == started.claim else set(session.scalars(others))
+    rank = (started.provenance or {}).get("rank")
+    is_first = not earlier or (rank is not None and earlier.isdisjoint((None, rank)))
+    return started._replace(role=TRAINING) if is_first else started
 
 
 def starts_over(started: events.Started) -> bool:
@@ -44,8 +50,10 @@ def admit(session: Session, trial: Trial, new: Opening, is_copy: bool) -> None:
         taken_at = lifecycle.start(latest.attempt)
         if new.claim != latest.claim:
             attempt.skew = min(attempt.skew, taken_at - 2 - attempt.started_at)
-        for other in (one.attempt for one in everyone if one.claim != latest.claim and one.attempt.ended_at is None):
-            other.status, other.ended_by, other.ended_at = CRASHED, events.TAKEN_OVER, taken_at - 1 - other.skew
+        for other in (one.attempt for one in everyone if one.claim != latest.claim):
+            if other.ended_at is None or other.ended_by == events.IDLE:  # An idle worker could go on.
+                other.status = CRASHED if other.ended_at is None else other.status
+                other.ended_by, other.ended_at = events.TAKEN_OVER, taken_at - 1 - other.skew
     session.flush()
 
 

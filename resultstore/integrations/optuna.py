@@ -86,20 +86,24 @@ class ResultStoreCallback:
     def _store(self, study: Study, trial: FrozenTrial, failure: BaseException | str | None) -> None:
         experiment = self._experiment or os.environ.get("RESULTSTORE_EXPERIMENT") or study.study_name
         config = storable({**self._config, **trial.params})
-        name, inside = f"trial_{trial.number}", self._logged_inside(trial)
+        name, inside = f"trial_{trial.number}", _logged_inside(trial)
         if inside:
             _add_to(inside, study, trial, failure, config, experiment, name)
-            return
+            if inside.recorder.location == locate(self._options["store"]):
+                return
         with SQLLogger(config, experiment=experiment, trial=name, **self._options) as logger:
             logger.tag(_tags(study, trial))
             _log_outcome(logger, study, trial, failure, max(trial.intermediate_values, default=0))
 
-    def _logged_inside(self, trial: FrozenTrial) -> jobs.Opened | None:
-        """The first attempt of the one trial that the objective has logged to, in this callback's store."""
-        opened = jobs.opened_since(int(trial.datetime_start.timestamp() * 1e6)) if trial.datetime_start else []
-        given = self._options["store"]
-        opened = [one for one in opened if given is None or one.recorder.location == locate(given)]
-        return opened[0] if len({(one.recorder.location, one.recorder.trial) for one in opened}) == 1 else None
+
+def _logged_inside(trial: FrozenTrial) -> jobs.Opened | None:
+    """The first attempt of the one trial that the objective has made."""
+    opened = jobs.opened_since(int(trial.datetime_start.timestamp() * 1e6)) if trial.datetime_start else []
+    if len({(one.recorder.location, one.recorder.trial) for one in opened}) != 1:
+        return None
+    journal = opened[0].recorder.journal
+    is_new = (journal.started.settled or [journal.attempt])[0] == journal.attempt
+    return opened[0] if is_new and journal.started.if_exists != "append" else None
 
 
 def _add_to(

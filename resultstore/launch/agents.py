@@ -6,6 +6,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -112,9 +113,9 @@ def _work(work: Work) -> int:
 
     def train(lease: ClaimedLogger) -> None:
         if not agent.stopping.is_set():
-            received.extend(_train(queue, lease, work.store))
+            _train(queue, lease, work.store, agent.stopping)
         lease.close(INTERRUPTED)  # If it is still open, the command never started.
-        if received or ((parent := multiprocessing.parent_process()) and not parent.is_alive()):
+        if (parent := multiprocessing.parent_process()) and not parent.is_alive():
             agent.stopping.set()
 
     with _noting_signals(lambda _: agent.stopping.set()) as received:
@@ -123,8 +124,7 @@ def _work(work: Work) -> int:
     return next(iter(received), 0)
 
 
-def _train(queue: Queue, lease: ClaimedLogger, store: str) -> set[int]:
-    """Returns the signals that ask the agent to stop."""
+def _train(queue: Queue, lease: ClaimedLogger, store: str, stopping: threading.Event) -> None:
     claim, recorder = lease.claim, lease.recorder
     recorder.journal.share_with_children()  # So that a training that outlives a killed agent keeps its trial.
     with tempfile.TemporaryDirectory(prefix="sweep-") as folder, _stopping_on_demand(lease):
@@ -135,15 +135,13 @@ def _train(queue: Queue, lease: ClaimedLogger, store: str) -> set[int]:
         except (running.CannotStartError, ValueError) as error:
             lease.on_error(str(error))
             lease.close(ERROR)
-            return set()
-    signals = outcome.signals & set(_STOPPING)
-    if outcome.status < 0 or recorder.stopped:
-        _signal(claim, signal.SIGKILL)  # What it has left behind must not run beside the next claim's.
+            return
+    if outcome.status < 0 or recorder.stopped or stopping.is_set():
+        _end_leftovers(claim, were_asked=bool(recorder.stopped or outcome.group_signals.intersection(_STOPPING)))
     outcome.claimed = claim.experiment, claim.trial
-    outcome.verdict = TERMINATED if recorder.stopped else INTERRUPTED if signals else None
+    outcome.verdict = TERMINATED if recorder.stopped else INTERRUPTED if stopping.is_set() else None
     ends.settle(outcome, store, command)  # Closing the lease brings these ends in.
     _end_lease(lease, outcome)
-    return signals
 
 
 def _end_lease(lease: ClaimedLogger, outcome: Outcome) -> None:
@@ -179,9 +177,22 @@ def _stopping_on_demand(lease: ClaimedLogger) -> Iterator[None]:
         watcher.join()
 
 
-def _signal(claim: claims.Claim, number: int) -> None:
-    """To each process that was started under the claim, whoever its parent is by now."""
+def _end_leftovers(claim: claims.Claim, were_asked: bool) -> None:
+    """A wrapper may end long before its training has saved a checkpoint. That must not run beside the next claim's."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    is_left = _signal(claim, None if were_asked else signal.SIGTERM)
+    while is_left and (late := time.monotonic() - deadline) < _GRACE_SECONDS:
+        time.sleep(4 * _WATCH_SECONDS)
+        is_left = _signal(claim, signal.SIGKILL if late > 0 else None)
+
+
+def _signal(claim: claims.Claim, number: int | None) -> bool:
+    """To each process that was started under the claim, whoever its parent is by now. Returns whether there is any."""
+    is_any = False
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             if claim.uid in process.environ().get(claims.VARIABLE, ""):
-                process.send_signal(number)
+                is_any = True
+                if number:
+                    process.send_signal(number)
+    return is_any

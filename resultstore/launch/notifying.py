@@ -78,6 +78,7 @@ class Notifier:
     def __init__(self, to: Destination, store: str | None, choose: "Choose", say: Callable[[str], object]) -> None:
         self._to, self._store, self._choose, self._say = to, store, choose, say
         self._problem: str | None = None
+        self._is_upgraded = False
 
     def send_unsent(self) -> int | None:
         """Returns how many were sent, or None if that failed."""
@@ -86,7 +87,11 @@ class Notifier:
 
         try:
             with closing(access.open_existing(locate(self._store))) as database:
-                access.before_writing(database)
+                if self._is_upgraded:
+                    access.recover(database, _LOOK_SECONDS)
+                else:
+                    access.before_writing(database)
+                    self._is_upgraded = True
                 if held := alerts.hold_unsent(database, self._choose):
                     is_sent = False
                     try:

@@ -28,6 +28,7 @@ class Outcome:
     pid: int
     status: int = 0  # Negative for a signal.
     signals: set[int] = field(default_factory=set)  # Those that `run` was sent.
+    group_signals: set[int] = field(default_factory=set)  # Those that its whole process group was sent.
     ran_out_of_memory: bool = False
     has_nested_run: bool = False
     attempts: dict[str, Attempt] = field(default_factory=dict)

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from types import FrameType
 from typing import BinaryIO
 
 from resultstore.core import redirection
@@ -68,7 +69,7 @@ def run(
                 close_fds=False,
             )
         outcome = Outcome(process.pid, attempts=attempts)
-        passing = _Signals(process, received, witness, outcome.signals)
+        passing = _Signals(process, received, witness, outcome)
         while process.poll() is None:
             timeout = _WATCH_SECONDS if outcome.watched or passing.is_waiting else None
             if news.fileno() in select.select([news.fileno(), *passing.descriptors], [], [], timeout)[0]:
@@ -82,7 +83,7 @@ def run(
             passing.pass_on()
         outcome.status, outcome.ran_out_of_memory = process.returncode, kills_for_memory() > kills
         _take_news(news, outcome)
-        outcome.keep(_rest_of_output(output, witness))
+        outcome.keep(_rest_of_output(output, witness, outcome.group_signals))
     return outcome
 
 
@@ -99,8 +100,8 @@ class _Signals:
     clean-up short. The relay is in the group, so it tells which kind a signal was.
     """
 
-    def __init__(self, process: "subprocess.Popen[bytes]", received: int, witness: int, seen: set[int]) -> None:
-        self._process, self._received, self._witness, self._seen = process, received, witness, seen
+    def __init__(self, process: "subprocess.Popen[bytes]", received: int, witness: int, outcome: Outcome) -> None:
+        self._process, self._received, self._witness, self._outcome = process, received, witness, outcome
         self.descriptors = [received, witness]
         self._waiting: deque[tuple[float, int]] = deque()
         self._witnessed: dict[int, float] = {}
@@ -116,8 +117,9 @@ class _Signals:
                 self.descriptors.remove(descriptor)
             elif descriptor == self._witness:
                 self._witnessed |= dict.fromkeys(numbers, now)
+                self._outcome.group_signals.update(numbers)
             else:
-                self._seen.update(numbers)
+                self._outcome.signals.update(numbers)
                 self._waiting.extend((now, number) for number in numbers if number != signal.SIGCHLD)
         while self._waiting and self._waiting[0][0] + _WITNESS_SECONDS <= now:
             at, number = self._waiting.popleft()
@@ -130,11 +132,18 @@ class _Signals:
 
 @contextmanager
 def _receiving(signals: Sequence[int]) -> Iterator[int]:
-    """A descriptor from which the number of each signal is read."""
+    """A descriptor from which the number of each signal is read. A handler of the program's own is still called."""
+
+    def receive(number: int, frame: FrameType | None) -> None:
+        if callable(own := handlers.get(number)) and own is not signal.default_int_handler:
+            own(number, frame)
+
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     earlier = signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    handlers = {number: signal.signal(number, lambda *_: None) for number in signals}
+    handlers = {number: signal.getsignal(number) for number in signals}
+    for number in signals:
+        signal.signal(number, receive)
     try:
         yield reading
     finally:
@@ -202,12 +211,15 @@ def _terminal_like(stream: int) -> tuple[int, int]:
     return source, terminal
 
 
-def _rest_of_output(output: supervision.Output, witness: int) -> list[tuple[str, str]]:
+def _rest_of_output(output: supervision.Output, witness: int, witnessed: set[int]) -> list[tuple[str, str]]:
     """Waits until the relay has passed everything on."""
     pieces, deadline = [], time.monotonic() + _OUTPUT_SECONDS
     while (left := deadline - time.monotonic()) > 0:
-        has_ended = witness in select.select([witness, output.fileno()], [], [], left)[0] and not os.read(witness, 1024)
+        numbers = (
+            os.read(witness, 1024) if witness in select.select([witness, output.fileno()], [], [], left)[0] else None
+        )
         pieces += list(output.take())
-        if has_ended:
+        witnessed.update(numbers or ())
+        if numbers == b"":
             break
     return pieces

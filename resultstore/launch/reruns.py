@@ -144,8 +144,8 @@ def _training(conn: Connection, trial: TrialRef) -> tuple[dict[str, Any], list[s
     """The attempt that the trial's results start with: a restart, but not a resume from a checkpoint."""
     whose, c = (trial.experiment, trial.name), models.attempts.c
     runs = set(conn.scalars(select(c.number).where(c.trial_id == trial.id, c.kind == RUN)))
-    found = records(conn, "attempts", "*", whose, "AND role = :role ORDER BY attempt", role=TRAINING)
-    if not (found := [attempt for attempt in found if attempt["attempt"] in runs]):
+    found = records(conn, "attempts", "*", whose, "ORDER BY attempt")  # Format 0002 has no roles.
+    if not (found := [one for one in found if one["attempt"] in runs and one.get("role", TRAINING) == TRAINING]):
         raise NotFoundError(f"Trial {trial.name!r} has not trained, so there is nothing to run again.")
     ((first,),) = (row.values() for row in records(conn, "metrics", "min(attempt)", whose))
     chosen = [attempt for attempt in found if first is None or attempt["attempt"] <= first][-1:] or found[:1]

@@ -5,6 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from resultstore.db.location import Location
+from resultstore.loggers.recorder import Recorder
 
 VARIABLE, VALUES = "RESULTSTORE_CLAIM", "RESULTSTORE_SWEEP_VALUES"
 
@@ -23,6 +24,7 @@ class Claim(NamedTuple):
 
 # The latest claim in this process, and the names that its first logger asked for.
 _first: dict[str, tuple[str, str]] = {}
+opened: list[Recorder] = []  # Under that claim.
 
 
 def sweep_values() -> dict[str, Any] | None:
@@ -44,5 +46,6 @@ def taken_by(location: Location, experiment: str, trial: str) -> Claim | None:
         return None
     if claim.uid not in _first:
         _first.clear()
+        opened.clear()
     first = _first.setdefault(claim.uid, (experiment, trial))
     return claim if (experiment, trial) in (first, (claim.experiment, claim.trial)) else None

@@ -146,7 +146,8 @@ class SQLLogger(Logger):
         super().__init__(config, logdir)
         try:
             recorder = self._open(masker)
-            jobs.note_opened(recorder, has_own_name or bool(claim))
+            jobs.note_opened(recorder, has_own_name)
+            claims.opened += [recorder] if claim else []
             if jobs.current:
                 jobs.current.opened.append((weakref.ref(self), recorder))
             if first_tags:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from resultstore.journal.events import now
 from resultstore.query import secrets, sweeps
 from resultstore.query.configs import described
 from resultstore.query.filter_columns import Columns
+from resultstore.query.filter_parser import UnknownName
 from resultstore.query.filters import columns_in, narrowed
 from resultstore.query.selection import Selection
 from resultstore.storage import alerts as stored, models, series
@@ -128,17 +128,27 @@ def _stalls(selection: Selection, known: set[str]) -> Iterator[Alert]:
 def _met_rules(selection: Selection, known: set[str]) -> Iterator[Alert]:
     for experiment_id, condition in rules(selection):
         for id in selection.experiments if experiment_id is None else [experiment_id]:
-            whole = selection.whole(id)
-            with suppress(InvalidValueError):  # The experiment has not logged its keys, or not yet.
-                met = select(*trials.c["id", "uid", "updated_at"]).where(narrowed(whole, condition).condition)
-                rows = selection.conn.execute(met.where(selection.condition))
-                new = {row: key for row in rows if (key := f"rule/{digest(condition)}/{row.uid}") not in known}
-                columns = Columns(whole.only(row.id for row in new))
-                named = filter(None, map(columns.exact, columns_in(whole, condition))) if new else ()
-                values = {column.path.removeprefix(RESULT_PREFIX): columns.values(column) for column in named}
-                for row, key in new.items():
-                    text = described({path: held[row.id] for path, held in values.items() if row.id in held})
-                    yield Alert(key, None, row.id, row.updated_at, "rule", logging.WARNING, condition, text)
+            try:
+                yield from _meeting(selection, selection.whole(id), condition, known)
+            except UnknownName:  # The experiment has not logged its keys, or not yet.
+                pass
+            except InvalidValueError as error:
+                key, text = (
+                    f"rule/{digest(condition, selection.experiments[id])}",
+                    f"The rule cannot be checked. {error}",
+                )
+                yield Alert(key, id, None, now(), "rule", logging.WARNING, condition, text)
+
+
+def _meeting(selection: Selection, whole: Selection, condition: str, known: set[str]) -> Iterator[Alert]:
+    met = select(*trials.c["id", "uid", "updated_at"]).where(narrowed(whole, condition).condition, selection.condition)
+    new = {row: key for row in whole.conn.execute(met) if (key := f"rule/{digest(condition)}/{row.uid}") not in known}
+    columns = Columns(whole.only(row.id for row in new))
+    named = filter(None, map(columns.exact, columns_in(whole, condition))) if new else ()
+    values = {column.path.removeprefix(RESULT_PREFIX): columns.values(column) for column in named}
+    for row, key in new.items():
+        text = described({path: held[row.id] for path, held in values.items() if row.id in held})
+        yield Alert(key, None, row.id, row.updated_at, "rule", logging.WARNING, condition, text)
 
 
 def _ended_sweeps(selection: Selection) -> Iterator[Alert]:

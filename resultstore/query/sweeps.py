@@ -27,6 +27,10 @@ CLAIMS = (
     .correlate(trials)
     .scalar_subquery()
 )
+WAS_CLAIMED = (
+    select(attempts.c.id).join(openings).where(attempts.c.trial_id == trials.c.id, IS_CLAIM).correlate(trials).exists()
+)
+IS_QUEUED = (trials.c.status == PENDING) | WAS_CLAIMED  # Unlike a trial that was run by hand, or a script's own.
 CUT_SHORT = (CRASHED, INTERRUPTED)
 HAS_RETRIES = CLAIMS.between(1, RETRIES) & ~IS_PRUNED
 _PLANNED_CONFIG = (
@@ -39,7 +43,7 @@ _PLANNED_CONFIG = (
 
 
 class Progress(NamedTuple):
-    """Archived trials are left out."""
+    """Of the trials that wait or were claimed, and are not archived."""
 
     experiment_id: int
     experiment: str
@@ -90,7 +94,7 @@ def progress(selection: Selection) -> list[Progress]:
     for sweep in conn.execute(chosen).all() if has_format_0003(conn) else ():
         name = selection.experiments[sweep.experiment_id]
         own = Selection(conn, {sweep.experiment_id: name}, archived=False)
-        counted = select(func.count()).select_from(trials).where(own.condition)
+        counted = select(func.count()).select_from(trials).where(own.condition, IS_QUEUED)
         count = dict.fromkeys((PENDING, RUNNING, PAUSED, TERMINATED, ERROR, *CUT_SHORT), 0)
         count |= {status: n for n, status in conn.execute(counted.add_columns(own.status).group_by(own.status))}
         retried = conn.scalar(counted.where(own.status.in_(CUT_SHORT), HAS_RETRIES)) or 0
@@ -104,7 +108,7 @@ def progress(selection: Selection) -> list[Progress]:
                 total=None if undrawn is None else sum(count.values()) + undrawn,
                 finished=count[TERMINATED] + count[PAUSED],
                 pruned=conn.scalar(counted.where(IS_PRUNED)) or 0,
-                diverged=len(diverged(own)),
+                diverged=conn.scalar(counted.where(among(trials.c.id, diverged(own)))) or 0,
                 failed=count[ERROR] + count[CRASHED] + count[INTERRUPTED] - retried,
                 running=count[RUNNING],
                 waiting=count[PENDING] + retried + (undrawn or 0),

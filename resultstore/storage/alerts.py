@@ -25,7 +25,9 @@ def level_name(level: int) -> str:
 
 def implied(conn: Connection) -> str:
     """Those not yet recorded, with `COLUMNS`. What was imported is old news, and raises none."""
-    is_crashed = f"(a.status = '{CRASHED}' OR (a.ended_at IS NULL AND {dialect.is_stale(conn, 'a.heartbeat_at')}))"
+    is_crashed = (
+        f"(a.status = '{CRASHED}' OR (a.ended_at IS NULL AND {dialect.is_stale(conn, 'a.heartbeat_at + a.skew')}))"
+    )
     last_error = (
         "SELECT max(r.id) FROM _rs_remark r WHERE r.trial_id = t.id AND r.kind = 'error' AND r.attempt_id = a.id"
     )

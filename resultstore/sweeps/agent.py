@@ -72,8 +72,12 @@ class Agent:
         self._patiently(self._queue.record_alerts)
 
     def _claim(self) -> ClaimedLogger | None:
+        def claim() -> ClaimedLogger | None:
+            self._queue.refresh()
+            return self._queue.claim(None, _LEASE)
+
         has_said = False
-        while not (lease := self._patiently(lambda: self._queue.claim(None, _LEASE))):
+        while not (lease := self._patiently(claim)):
             if not self._patiently(self._queue.may_get_more):
                 return None
             if not has_said:

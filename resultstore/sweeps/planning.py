@@ -21,13 +21,14 @@ from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.attempts import experiment_named
 from resultstore.query.alerts import check_format
 from resultstore.query.selection import Selection, find_key
-from resultstore.query.sweeps import IS_PRUNED
+from resultstore.query.sweeps import IS_PRUNED, IS_QUEUED
 from resultstore.scoring.defaults import rule_for
 from resultstore.scoring.scores import scores
 from resultstore.storage.models import configs, sweeps, trials
 from resultstore.storage.names import OBJECTIVE_TAG, SUMMARY_PREFIX
 from resultstore.storage.rows import Key
 from resultstore.sweeps.definition import Sweep, parse_sweep
+from resultstore.sweeps.distributions import Choice
 from resultstore.sweeps.parameters import grid_config, grid_size, random_config
 from resultstore.sweeps.search import Tried, propose
 from resultstore.sweeps.studies import import_optuna
@@ -82,9 +83,12 @@ def check_extra(sweep: Sweep) -> None:
 def check(sweep: Sweep) -> None:
     """Raise for a missing extra, and for a secret, which would reach the command as its mask."""
     check_extra(sweep)
-    masker, sample = Masker.of_process(), values.flatten(next(listed(sweep, "", 1)))
-    secret = [f"parameters.{key}" for key, value in sample.items() if masker.value(value, key) != value]
-    secret += [key for key, value in sweep.source.items() if masker.value(value) != value]
+    masker, secret = Masker.of_process(), []
+    for parameter in sweep.parameters:
+        choices = list(parameter.distribution.values) if isinstance(parameter.distribution, Choice) else []
+        if repr(masker.value(choices, "/".join(parameter.path))) != repr(choices):
+            secret.append(".".join(("parameters", *parameter.path)))
+    secret += [key for key, value in sweep.source.items() if repr(masker.value(value)) != repr(value)]
     if secret:
         raise InvalidValueError(
             f"The sweep's {secret[0]} holds a secret, which a store never keeps. Put it in an environment variable, "
@@ -196,12 +200,13 @@ def _first_configs(conn: Connection, experiment_id: int) -> dict[str, str]:
 
 def _history(selection: Selection, sweep: Sweep) -> list[Tried]:
     scored, history = scores_of(selection, sweep), []
-    query = select(trials.c.id, selection.status, IS_PRUNED, configs.c.json, configs.c.exact).join(configs)
-    for id, status, is_pruned, *config in selection.conn.execute(
+    query = select(trials.c.id, selection.status, IS_PRUNED, IS_QUEUED, configs.c.json, configs.c.exact).join(configs)
+    for id, status, is_pruned, is_queued, *config in selection.conn.execute(
         query.where(selection.condition, configs.c.number == 1).order_by(trials.c.id)
     ):
         state: Any = "running" if status in (PENDING, RUNNING) else "finished" if status == TERMINATED else "failed"
-        history.append(Tried(from_json(*config), scored.get(id), "pruned" if is_pruned else state))
+        if is_queued or id in scored:
+            history.append(Tried(from_json(*config), scored.get(id), "pruned" if is_pruned else state))
     return history
 
 
@@ -225,7 +230,7 @@ def _plan(editor: Editor, sweep: Sweep, id: int, name: str, drawn: list[tuple[in
     free = _free_numbers(conn, id, row.planned, len(new))
     tags = {OBJECTIVE_TAG: f"{sweep.metric}:{sweep.mode}"} if sweep.metric and sweep.mode else {}
     editor.plan(name, dict(zip(map(trial_name, free), new, strict=True)), tags)
-    counts = {"planned": max(free, default=row.planned - 1) + 1, "draws": max(row.draws, drawn[-1][0])}
+    counts = {"planned": row.planned + len(new), "draws": max(row.draws, drawn[-1][0])}
     conn.execute(update(sweeps).where(sweeps.c.experiment_id == id).values(counts))
     if cap and counts["planned"] >= cap:
         _stop_drawing(conn, id)
@@ -234,10 +239,13 @@ def _plan(editor: Editor, sweep: Sweep, id: int, name: str, drawn: list[tuple[in
 
 def _free_numbers(conn: Connection, experiment_id: int, start: int, count: int) -> list[int]:
     """The experiment may have trials of such names that no sweep has planned."""
-    if not count:
-        return []
-    numbers = {trial_name(number): number for number in range(start, start + count)}
-    named = select(trials.c.name, trials.c.experiment_id).where(trials.c.name.in_(numbers))
-    taken = {numbers[name] for name, id in conn.execute(named) if id == experiment_id}
-    free = [number for number in numbers.values() if number not in taken]
-    return free + _free_numbers(conn, experiment_id, start + count, len(taken))
+    free: list[int] = []
+    while len(free) < count:
+        numbers = {trial_name(number): number for number in range(start, start + max(count, 100))}
+        start += len(numbers)
+        for name in (trials.c.name, trials.c.requested_name):
+            for taken, id in conn.execute(select(name, trials.c.experiment_id).where(name.in_(list(numbers)))):
+                if id == experiment_id:
+                    numbers.pop(taken, None)
+        free += numbers.values()
+    return free[:count]

@@ -40,8 +40,8 @@ from resultstore.loggers.claimed import ClaimedLogger, NothingToClaim
 from resultstore.query.alerts import check_format
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_CLAIM, IS_PRUNED, Progress, planned_config, progress
-from resultstore.storage.models import attempts, openings, sweeps, trials
+from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED, WAS_CLAIMED, Progress, planned_config, progress
+from resultstore.storage.models import attempts, sweeps, trials
 from resultstore.storage.names import PRUNED_TAG
 from resultstore.sweeps import planning
 from resultstore.sweeps.definition import Sweep
@@ -55,7 +55,7 @@ _WAITING = _TRIALS.where(trials.c.experiment_id == bindparam("experiment"), ~tri
 _LOCKING = _WAITING.with_for_update(key_share=True, of=trials)
 _PENDING = _LOCKING.where(trials.c.status == PENDING).order_by(trials.c.started_at).limit(1)
 _CUT_SHORT = _LOCKING.where(trials.c.status.in_(CUT_SHORT), HAS_RETRIES)
-_SWEEP = select(sweeps).where(sweeps.c.experiment_id == bindparam("experiment"))
+_DEFINITION = select(sweeps.c.definition).where(sweeps.c.experiment_id == bindparam("experiment"))
 
 
 class Queue:
@@ -76,10 +76,7 @@ class Queue:
         with store.readable.read() as conn:
             check_format(selection := find_experiments(conn, [experiment]))
             ((self.id, self.name),) = selection.experiments.items()
-            row = conn.execute(_SWEEP, {"experiment": self.id}).first()
-        self.sweep: Sweep | None = planning.stored(row.definition) if row else None
-        if self.sweep:
-            planning.check_extra(self.sweep)
+            self._read_sweep(conn)
 
     def claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
         """`options` are those of `SQLLogger`. In a crowd it waits for as long as other workers get their turns."""
@@ -116,10 +113,9 @@ class Queue:
 
     def retry(self) -> int:
         """Put the trials that failed under a claim back in the queue. Returns their number."""
-        was_claimed = select(attempts.c.id).join(openings).where(attempts.c.trial_id == trials.c.id, IS_CLAIM).exists()
         with editing(self._store.writable) as editor:
             planning.lock_queue(editor.conn, self.id)
-            has_failed = self.selection(editor.conn).status.in_((ERROR, *CUT_SHORT)) & was_claimed & ~IS_PRUNED
+            has_failed = self.selection(editor.conn).status.in_((ERROR, *CUT_SHORT)) & WAS_CLAIMED & ~IS_PRUNED
             failed = editor.conn.execute(_WAITING.where(has_failed, self._chosen(editor.conn)), {"experiment": self.id})
             ids = [trial.id for trial in failed.all() if not self._is_alive(editor.conn, trial)]
             for id in ids:
@@ -141,6 +137,17 @@ class Queue:
 
     def selection(self, conn: Connection) -> Selection:
         return Selection(conn, {self.id: self.name})
+
+    def refresh(self) -> None:
+        """Its file may have been given again."""
+        with self.database.read() as conn:
+            self._read_sweep(conn)
+
+    def _read_sweep(self, conn: Connection) -> None:
+        self._definition: str | None = conn.scalar(_DEFINITION, {"experiment": self.id})
+        self.sweep: Sweep | None = planning.stored(self._definition) if self._definition else None
+        if self.sweep:
+            planning.check_extra(self.sweep)
 
     def _catch_up(self) -> None:
         """Dead workers' journals free their trials."""
@@ -172,7 +179,8 @@ class Queue:
         is_reached = best is not None and (best >= target if self.sweep.mode == "max" else best <= target)
         if is_reached and not self.is_offline:
             with self.database.write(store_timeout()) as conn:
-                conn.execute(update(sweeps).where(sweeps.c.experiment_id == self.id).values(has_reached_target=True))
+                unchanged = sweeps.c.experiment_id == self.id, sweeps.c.definition == self._definition
+                conn.execute(update(sweeps).where(*unchanged).values(has_reached_target=True))
         return is_reached
 
     def _grant(self, journal: Journal, logger: ClaimedLogger) -> Outcome | None:
@@ -209,7 +217,7 @@ class Queue:
 
 
 def _is_stale(conn: Connection) -> ColumnElement[bool]:
-    return literal_column(dialect.is_stale(conn, f"{attempts.name}.heartbeat_at"), Boolean)
+    return literal_column(dialect.is_stale(conn, f"{attempts.name}.heartbeat_at + {attempts.name}.skew"), Boolean)
 
 
 def _begin(conn: Connection, trial: Row[Any] | None, journal: Journal, logger: ClaimedLogger) -> Row[Any]:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import operator
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -32,7 +33,8 @@ def propose(sweep: Sweep, history: Sequence[Tried], seed: int, index: int) -> di
     """The next config. It repeats one of `history`, which is oldest first, only if no other turns up."""
     known = [(point, tried) for tried in history if (point := _point(sweep, tried.config)) is not None]
     taken = {point for point, _ in known}
-    with quiet_optuna() as optuna:
+    with quiet_optuna() as optuna, warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         has_model = sum(tried.state != "running" for _, tried in known) >= _STARTUP
         candidates = itertools.chain(
             _tpe_configs(optuna, sweep, known, int(digest(f"{seed} {index}"), 16) % 2**32) if has_model else (),

@@ -1,6 +1,5 @@
 """Short-lived Optuna studies in memory, for the sampler and the pruner."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,13 +17,11 @@ def import_optuna() -> Any:
 
 @contextmanager
 def quiet_optuna() -> Iterator[Any]:
-    """Optuna, without its log lines and warnings. The program's own settings come back afterwards."""
+    """Optuna, without its log lines. The program's own setting comes back afterwards."""
     optuna = import_optuna()
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-            yield optuna
+        yield optuna
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -116,3 +116,12 @@ def test_a_rule_raises_an_alert_for_each_trial_that_meets_it(store, url, log):
         store.remove_alert_rule("val/loss > 6")
     assert cli("alerts", "-s", url, "--remove", "val/loss > 5 and lr < 1").returncode == 0
     assert store.alerts().empty and len(store.alert_rules()) == 1
+
+
+def test_a_rule_that_cannot_be_checked_says_so_and_one_with_a_secret_is_refused(store, log):
+    with pytest.warns(ResultStoreWarning):
+        store.add_alert_rule("lr > 1")
+    log("a", [{"x": 1}], {"lr": "high"})
+    assert "cannot be checked" in store.alerts()["text"].item()
+    with pytest.raises(InvalidValueError, match="secret"):
+        store.add_alert_rule("lr = 'postgres://me:hunter22@db/runs'")

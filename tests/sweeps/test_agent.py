@@ -8,7 +8,7 @@ import pytest
 
 from resultstore import Store
 from tests.launch.commands import git
-from tests.support import cli, cli_process, rows, run_forked, start_cli, wait_until
+from tests.support import cli, cli_process, rows, run_forked, start_cli, start_forked, wait_until
 from tests.sweeps.queues import grid, statuses, sweep_file
 
 pytestmark = pytest.mark.posix
@@ -180,3 +180,16 @@ def test_rerun_gives_a_sweeps_trial_the_sweeps_values(store, url):
     store.add_trial("a", {}, "plain")
     store.claim("plain").close()
     assert "would take other trials" in cli("rerun", "a", "-s", url, "--yes").stderr
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("to_group", [False, True])
+def test_a_training_below_a_wrapper_is_asked_once_and_gets_time_to_save(store, url, to_group):
+    saves = "trap 'echo asked >> saved; sleep 1.3; echo whole >> saved; exit' TERM; echo $$ > pid"
+    Path("inner.sh").write_text(f"{saves}; while :; do sleep 0.05; done")
+    queue(url, grid(n=[0]), "sh inner.sh; echo after")
+    agent = start_forked("os.setsid(); from resultstore.cli import main; main()", "agent", "s", "-s", url)
+    pid()
+    (os.killpg if to_group else os.kill)(agent.pid, signal.SIGTERM)
+    agent.communicate()
+    assert Path("saved").read_text() == "asked\nwhole\n" and statuses(store) == {"trial_0": "INTERRUPTED"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resultstore import SQLLogger
+from resultstore import SQLLogger, Store
 from resultstore.integrations import wandb
 from tests.support import rows
 
@@ -57,3 +57,18 @@ def test_a_trial_keeps_the_names_that_the_script_gave_it(store, optimize):
     assert store.trials()[["experiment", "trial", "value", "tag/optuna"]].values.tolist() == [
         ["mine", f"run{n}", n, f"study/trial_{n}"] for n in range(2)
     ]
+
+
+@pytest.mark.sqlite_only
+def test_the_study_keeps_its_own_trials_beside_a_shared_trial_or_another_store(store, optimize, new_url):
+    def objective(trial):
+        where = {"store": other} if trial.number == 2 else {"trial": "shared", "if_exists": "append"}
+        with SQLLogger(**where) as log:
+            log.log({"loss": 1})
+        return trial.number
+
+    other = new_url()
+    optimize(objective)
+    assert list(store.trials("study")["value"]) == [0, 1, 2] and "value" not in store.trials("default")
+    with Store(other) as its_own:
+        assert list(its_own.trials()["value"]) == [2]

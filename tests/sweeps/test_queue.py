@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import update
 
 from resultstore import (
     InvalidValueError,
@@ -13,7 +14,9 @@ from resultstore import (
     ResultStoreWarning,
     Store,
 )
+from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.mounts import Mount
+from resultstore.storage.models import attempts
 from tests.support import cli, crash, rows, start_forked, wait_until
 from tests.sweeps.queues import cut_off, grid, statuses, sweep_file
 
@@ -86,7 +89,7 @@ def test_a_trial_is_claimed_again_three_times_and_never_after_it_raised(store, l
     seen = []
     drain(store, lambda log: (seen.append(log.trial), log.close("ERROR" if log.config["n"] else "INTERRUPTED")))
     assert seen == ["trial_0"] * 4 + ["trial_1"]
-    assert "Sweep s (grid): 3 of 3 done (3 failed)" in store.status()
+    assert "Sweep s (grid): 2 of 2 done (2 failed)" in store.status()
     store.set_status("trial_0", "PENDING")
     drain(store, lambda log: (seen.append(log.trial), log.close("INTERRUPTED" if len(seen) < 7 else None)))
     assert seen[5:] == ["trial_0"] * 2 and statuses(store)["trial_0"] == "TERMINATED"
@@ -221,7 +224,8 @@ def test_a_grid_past_the_limit_is_refused_unless_it_is_capped(store):
     ("added", "key"),
     [
         ({"parameters": {"hf_token": {"value": "abcdefgh"}}}, "parameters.hf_token"),
-        ({"parameters": {"x": {"values": ["a", "hf_" + "a1B2" * 9]}}}, "parameters"),
+        ({"parameters": {"x": {"values": ["a", "hf_" + "a1B2" * 9]}}}, "parameters.x"),
+        ({"parameters": {"token": {"values": ["cls", "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P"]}}}, "parameters.token"),
         ({"command": ["train", "--password", "hunter22"]}, "command"),
     ],
 )
@@ -265,3 +269,36 @@ def test_a_sweeps_trials_are_as_if_each_were_added_and_tagged_by_hand(store, new
             ours, theirs = (one.sql(f"SELECT * FROM {view} ORDER BY 1, 2, 3") for one in (store, by_hand))
             assert ours.filter(regex="(?<!_at)$").equals(theirs.filter(regex="(?<!_at)$")), view
     assert not store.check()
+
+
+def test_a_cap_counts_the_sweeps_own_trials_whatever_names_are_taken(store):
+    for number in range(3):
+        store.add_trial(f"trial_{number}", {"other": number}, "s")
+    store.rename("trial_2", "renamed")
+    space = {"method": "random", "parameters": {"x": {"min": 0.0, "max": 1.0}, "y": {"value": float("nan")}}}
+    for count in (2, 3):
+        store.add_sweep(space, "s", count=count)
+    assert list(statuses(store)) == ["renamed", *(f"trial_{number}" for number in (0, 1, 3, 4, 5))]
+
+
+def test_an_idle_helper_of_a_worker_that_was_taken_over_is_fenced_too(store):
+    store.add_sweep(grid(n=[0]))
+    dead = store.claim("s")
+    copied = pickle.dumps(dead)
+    pickle.loads(copied).log({"x": 1}, 1)
+    dead.flush()
+    crash(dead)
+    with store.claim("s") as successor, pickle.loads(copied) as helper:
+        successor.log({"x": 10}, 1)
+        helper.log({"x": 2}, 2)
+    assert rows(store, "trial_0") == [{"step": 1, "x": 10}] and statuses(store) == {"trial_0": "TERMINATED"}
+
+
+def test_a_worker_whose_clock_is_slow_keeps_its_trial(store):
+    store.add_sweep(grid(n=[0]))
+    with store.claim("s") as slow:
+        come_back = cut_off(store, slow)
+        with store._open.database.write(30) as conn:
+            conn.execute(update(attempts).values(skew=STALE_MICROSECONDS))
+        assert store.claim("s") is None and "crash" not in set(store.alerts()["kind"])
+        come_back()

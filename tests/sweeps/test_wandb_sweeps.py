@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from resultstore import SQLLogger
 from resultstore.integrations import wandb
 from tests.support import rows
 from tests.sweeps.queues import grid, statuses
@@ -75,12 +76,14 @@ def test_a_run_that_marks_itself_as_preempting_is_claimed_again_and_starts_over(
 
 def test_a_functions_later_runs_are_trials_of_their_own_with_the_sweeps_values(store):
     def train():
-        for fold in range(2):
+        for fold in range(10):
             with wandb.init(config={"fold": fold}) as run:
                 run.log({"x": fold})
+        wandb.agent("s", print)
 
     wandb.agent(wandb.sweep(grid(n=[7])), train)
-    assert store.trials("s")[["config/n", "config/fold", "x"]].values.tolist() == [[7, 0, 0], [7, 1, 1]]
+    assert store.trials("s")[["config/n", "config/fold", "x"]].values.tolist() == [[7, n, n] for n in range(10)]
+    assert "1 of 1 done (1 failed)" in store.status() and "one agent at a time" in store.errors()["message"].item()
 
 
 @pytest.mark.slow
@@ -89,3 +92,16 @@ def test_a_functions_later_runs_are_trials_of_their_own_with_the_sweeps_values(s
 def test_an_agent_with_no_function_runs_the_command(store):
     wandb.agent(wandb.sweep(grid(n=[1]) | {"command": ["touch", "${args_no_hyphens}"]}))
     assert Path("n=1").exists() and statuses(store) == {"trial_0": "TERMINATED"}
+
+
+def test_an_evaluation_under_a_claim_leaves_a_failed_training_as_it_is(store):
+    def train_and_evaluate():
+        with pytest.raises(ValueError), SQLLogger(trial="mine") as log:
+            for _ in range(3):
+                log.log({"loss": 1, "acc": 0.5})
+            raise ValueError
+        with SQLLogger(trial="mine") as log:
+            log.log({"acc": 0.7})
+
+    wandb.agent(wandb.sweep(grid(n=[0])), train_and_evaluate)
+    assert statuses(store) == {"trial_0": "ERROR"} and list(store.progress()["acc"]) == [0.5, 0.5, 0.5, 0.7]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -13,11 +14,13 @@ from resultstore.core.text import printable
 from resultstore.errors import NotFoundError, TrialStoppedError
 from resultstore.integrations.wandb import opening
 from resultstore.integrations.wandb.errors import Error, UsageError
-from resultstore.loggers import jobs
+from resultstore.loggers import claims
 from resultstore.loggers.claimed import ClaimedLogger
 from resultstore.loggers.sql import open_in_launch
 
 EndRun = Callable[[BaseException | None], object]  # Ends `wandb.run`, if there is one.
+
+_working = threading.Lock()
 
 
 def sweep(
@@ -62,7 +65,12 @@ def agent(sweep_id: str, function: Callable[[], object] | None, count: int | Non
             raise UsageError(
                 "Pass the training function itself, as in wandb.agent(sweep_id, train), without calling it."
             )
-        Agent(queue, tally := Tally(count or None), _say).work(lambda lease: _train(function, lease, end_run))
+        if not _working.acquire(blocking=False):
+            raise UsageError("A process has one wandb.run, and so one agent at a time. Start the others as processes.")
+        try:
+            Agent(queue, tally := Tally(count or None), _say).work(lambda lease: _train(function, lease, end_run))
+        finally:
+            _working.release()
         if tally.has_given_up:
             raise Error(GAVE_UP)
         _say(str(queue.progress() or f"No trial of {queue.name} is waiting."))
@@ -90,8 +98,7 @@ def _train(function: Callable[[], object], lease: ClaimedLogger, end_run: EndRun
 
 def _end(lease: ClaimedLogger, error: BaseException | None) -> None:
     """A function that calls `wandb.finish` in a `finally` block has ended its run well, whatever it then raised."""
-    since = jobs.opened_since(lease.recorder.journal.started.at)
-    opened = [one for one, _ in since if one.journal.started.claim == lease.claim.uid and one is not lease.recorder]
+    opened = [one for one in claims.opened if one.journal.started.claim == lease.claim.uid]
     for recorder in opened:
         recorder.end(recorder.status_after(error))  # If it is still open.
     if not opened:
