@@ -32,7 +32,7 @@ def add_rule(database: Database, condition: str, experiment: Names) -> None:
         try:
             narrowed(selection, condition)
         except UnknownName as error:  # A rule often comes before the keys that it names.
-            warn(f"The rule raises nothing until its keys are logged. {error}", 3)
+            warn(f"The rule raises nothing until its keys are logged. {error.cause}", 3)
     with database.write(store_timeout()) as conn:
         selection = find_experiments(conn, experiment)
         for id in [None] if experiment is None else selection.experiments:

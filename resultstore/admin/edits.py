@@ -3,7 +3,7 @@
 Names are looked up in the transaction that writes, so a change never reaches another trial than the named one.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from resultstore.errors import StoreVersionError, warn
 from resultstore.ingest import lifecycle, tables
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.history import History
+from resultstore.ingest.tags import copy_tags
 from resultstore.journal import events
 from resultstore.journal.secrets import masked_event
 from resultstore.query.selection import Names, find_trial
@@ -62,6 +63,12 @@ class Editor:
         self._applier.apply_in(
             self._session, events.Batch(str(uid), [(events.UNNUMBERED, masked_event(event, self.masker))])
         )
+
+    def tag_all(self, trial_ids: Sequence[int], tags: Mapping[str, str]) -> None:
+        """For very many trials of one experiment."""
+        if trial_ids:
+            self.change(trial_ids[0], events.Tagged(at := self.time_after(models.tags, trial_ids[0]), dict(tags)))
+            copy_tags(self.conn, trial_ids[1:], tags, at)
 
     def set_status(self, trial_id: int, status: str) -> None:
         """The correction belongs to the latest training, and follows all that has been heard of it."""

@@ -55,7 +55,9 @@ def sweep(
         ]
         columns = {key: [one.get(key) for one in configs] for one in configs for key in one}
         named = {"trial": list(map(planning.trial_name, range(len(configs))))} if "trial" not in columns else {}
-        print_frame(frames.frame(named | columns), format, None, wide, Layout(list(named), list(columns)))
+        varying = [key for key, held in columns.items() if len(set(map(repr, held))) > 1]
+        layout = Layout(list(named), varying, advice="Get everything with --wide or --format csv.")
+        print_frame(frames.frame(named | columns), format, None, wide, layout)
         if not is_whole:
             complain(f"These are only the first few. A sweep by {defined.method} draws its configs as it goes.")
         return
@@ -73,6 +75,9 @@ def sweep(
     if added.outdated:
         say(f"The file no longer has the configs of {counted(added.outdated, 'waiting trial')}. To skip, archive them.")
     say(str(progress))
+    if not defined.program and "${program}" in defined.command:
+        say(f"It names no `program`, so run it from Python, with wandb.agent({name!r}, train) or store.claim.")
+        return
     place = f" --store {shlex.quote(opened.url if not opened.path else store[0])}" if store else ""
     say(f"Run it with: resultstore agent {shlex.quote(name)}{place}")
 
@@ -105,8 +110,9 @@ def agent(
         signal = wait()
     if queue.is_offline:
         complain(f"Bring the results in from one node with: resultstore sync --store {shlex.quote(shared)}")
-    elif not signal and (progress := queue.progress()):
-        complain(str(progress))
+    elif not signal:
+        queue.refresh()
+        complain(queue.summary())
     queue.database.close()
     if work.tally.has_given_up:
         complain(f"error: {GAVE_UP}")

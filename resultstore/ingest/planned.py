@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy.orm import Session
 
-from resultstore.core.cells import escape
-from resultstore.db import dialect
 from resultstore.ingest import attempts, configs, openings
-from resultstore.ingest.tags import set_tags
+from resultstore.ingest.tags import copy_tags, set_tags
 from resultstore.journal import events
 from resultstore.storage import models
 from resultstore.storage.keytable import KeyTable
@@ -33,8 +31,6 @@ def add(
     for trial, note, one in zip(trials, notes, planned, strict=True):
         change = configs.Change(events.UNNUMBERED, one.at, 0, one.config or {}, adds=False)
         configs.store(conn, trial, note, [change], lambda kinds: keys.positions(session, experiment, kinds, True))
-    at = planned[0].at + skew
-    set_tags(session, experiment, trials[0].id, tags, at)
-    rows = [(trial.id, escape(key), escape(value), at) for trial in trials[1:] for key, value in tags.items()]
-    dialect.insert_rows(conn, models.tags, rows)
+    set_tags(session, experiment, trials[0].id, tags, at := planned[0].at + skew)
+    copy_tags(conn, [trial.id for trial in trials[1:]], tags, at)
     session.flush()

@@ -38,6 +38,12 @@ def set_tags(
     dialect.insert_rows(conn, tags, rows, replace=True)
 
 
+def copy_tags(conn: Connection, trial_ids: Collection[int], changes: Mapping[str, str], at: int) -> None:
+    """For many trials of an experiment, once one of its trials has got these keys from `set_tags`."""
+    rows = [(id, escape(key), escape(value), at) for id in trial_ids for key, value in changes.items()]
+    dialect.insert_rows(conn, tags, rows, replace=True)
+
+
 def note_owner(conn: Connection, trial_id: int, attempt_id: int, changes: Mapping[str, str | None], at: int) -> None:
     """Before `set_tags` on a trial with several attempts, any of which may yet leave it with its own tags."""
     known = [tag for tag in by_attempt(conn, trial_id) if tag.key in changes]

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import tempfile
 import threading
@@ -53,6 +54,11 @@ def runnable_sweep(queue: Queue) -> Sweep:
             "or take its PENDING trials in Python with `store.claim`."
         )
     check_runnable(sweep, os.environ)
+    first = next((word for word in sweep.command if word != "${env}" and "=" not in word), "${")
+    if "${" not in first and not first.startswith("-") and not shutil.which(first):
+        raise InvalidValueError(
+            f"The sweep's command {first!r} was not found, or is not executable. Check that its environment is active."
+        )
     if (
         "${program}" in sweep.command
         and str(sweep.program).endswith((".py", ".sh"))

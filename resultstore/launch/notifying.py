@@ -5,15 +5,18 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from resultstore.core.masking import given_secrets
 from resultstore.core.text import printable, shortened
 from resultstore.core.wording import counted
-from resultstore.errors import InvalidValueError, MissingExtraError, ResultStoreError
+from resultstore.errors import InvalidValueError, MissingExtraError, NotFoundError, ResultStoreError
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from resultstore.admin.alerts import Choose
     from resultstore.query.alerts import Listed
 
@@ -62,14 +65,31 @@ def line_of(alert: "Listed") -> str:
     return printable(": ".join(filter(None, (place, alert.title, " ".join(alert.text[: 4 * _LINE].split())))))
 
 
-def message_of(alerts: "Sequence[Listed]") -> tuple[str, str, str]:
+def _about(conn: "Connection", alert: "Listed") -> str:
+    """What someone away from the store would ask next: a sweep's best trial, or a trial's config and step."""
+    from resultstore.query.configs import described
+    from resultstore.query.filters import chosen_trials
+    from resultstore.query.trials import load_trials
+    from resultstore.sweeps import outcomes, planning
+
+    with suppress(NotFoundError):  # It has been renamed since.
+        chosen = chosen_trials(conn, alert.trial, alert.experiment, None)
+        if alert.trial is None:
+            return outcomes.best_in_words(chosen, planning.sweep_of(conn, *chosen.experiments))
+        (trial,) = load_trials(chosen).values()
+        step = "" if trial.last_step is None else f"last step {trial.last_step}"
+        return f"({details})" if (details := "; ".join(filter(None, (described(trial.evaluated_params), step)))) else ""
+    return ""
+
+
+def message_of(alerts: "Sequence[Listed]", about: "Callable[[Listed], str]") -> tuple[str, str, str]:
     """The title, body and level of one message for them all. A sweep's end comes first, and then the gravest."""
     level = min((alert.level for alert in alerts), key=list(_TYPES).index)
     shown = sorted(alerts, key=lambda alert: (alert.kind != "sweep", list(_TYPES).index(alert.level)))[:_MOST_LINES]
-    lines = [shortened(line_of(alert), _LINE) for alert in shown]
+    lines = [shortened(text, _LINE) for alert in shown for text in (line_of(alert), printable(about(alert))) if text]
     if len(alerts) > len(shown):
         lines.append(f"And {len(alerts) - len(shown):,} more. List them with `resultstore alerts`.")
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(alert.kind for alert in alerts).most_common())
+    kinds = ", ".join(kind for kind, _ in Counter(alert.kind for alert in alerts).most_common())
     title = line_of(alerts[0]._replace(text="")) if len(alerts) == 1 else f"{counted(len(alerts), 'alert')}: {kinds}"
     return shortened(title, _TITLE), "\n".join(lines), level
 
@@ -84,6 +104,7 @@ class Notifier:
         """Returns how many were sent, or None if that failed."""
         from resultstore.admin import access, alerts
         from resultstore.db.location import locate
+        from resultstore.query import secrets
 
         try:
             with closing(access.open_existing(locate(self._store))) as database:
@@ -95,7 +116,10 @@ class Notifier:
                 if held := alerts.hold_unsent(database, self._choose):
                     is_sent = False
                     try:
-                        is_sent = self._to.send(*message_of(held))
+                        with database.read() as conn:
+                            secrets.mask_on(conn)
+                            message = message_of(held, partial(_about, conn))
+                        is_sent = self._to.send(*message)
                     finally:
                         alerts.release(database, held, is_sent)
                     if not is_sent:

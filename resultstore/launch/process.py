@@ -70,10 +70,12 @@ def run(
             )
         outcome = Outcome(process.pid, attempts=attempts)
         passing = _Signals(process, received, witness, outcome)
+        has_news = False
         while process.poll() is None:
             timeout = _WATCH_SECONDS if outcome.watched or passing.is_waiting else None
             if news.fileno() in select.select([news.fileno(), *passing.descriptors], [], [], timeout)[0]:
-                if not (outcome.attempts or outcome.secrets):
+                if not has_news:
+                    has_news = True
                     on_first_news()
                 _take_news(news, outcome)
             if outcome.has_a_job_ended():

@@ -44,7 +44,8 @@ class Comparison(NamedTuple):
 
 class UnknownName(QueryError):
     def __init__(self, columns: Columns, name: str) -> None:
-        super().__init__(f"{columns.unknown(name)} Put text in 'single quotes'.")
+        self.cause = columns.unknown(name)
+        super().__init__(f"{self.cause} Put text in 'single quotes'.")
 
     def __reduce__(self) -> tuple[object, ...]:
         return QueryError, self.args

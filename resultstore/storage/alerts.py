@@ -47,7 +47,7 @@ def implied(conn: Connection) -> str:
                    NULL, t.id, coalesce(x.logged_at, a.ended_at, a.heartbeat_at),
                    CASE WHEN {is_crashed} THEN 'crash' ELSE 'failure' END, {logging.ERROR},
                    CASE WHEN {is_crashed} THEN 'Crashed' ELSE 'Failed' END,
-                   coalesce(coalesce(x.type || ': ', '') || x.message,
+                   coalesce(CASE WHEN {is_crashed} THEN '' ELSE coalesce(x.type || ': ', '') END || x.message,
                             CASE WHEN {is_crashed} THEN '{UNEXPLAINED[CRASHED]}' ELSE '{UNEXPLAINED[ERROR]}' END)
             FROM _rs_attempt a JOIN _rs_trial t ON t.id = a.trial_id
             LEFT JOIN _rs_remark x ON x.id = CASE WHEN t.num_failures > 0 THEN ({last_error}) END

@@ -11,10 +11,11 @@ from resultstore.core.statuses import CRASHED, ERROR, HEARTBEAT_SECONDS, TERMINA
 from resultstore.errors import StoreBusyError, StoreUnavailableError, not_found
 from resultstore.loggers.claimed import ClaimedLogger
 from resultstore.query.configs import brief, described
+from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, all_keys
 from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED
 from resultstore.storage.models import trials
-from resultstore.sweeps import planning
+from resultstore.sweeps import outcomes
 from resultstore.sweeps.queue import Queue
 
 MOST_FAILURES = 5
@@ -93,7 +94,7 @@ class Agent:
         while True:
             try:
                 if was_away:
-                    self._queue.progress()
+                    self._queue.refresh()
                     # Every worker seems dead after an outage, until its heartbeat has got through.
                     if self.stopping.wait(_AFTER_OUTAGE):
                         return None
@@ -120,8 +121,10 @@ class Agent:
     def _score(self, own: Selection, status: str) -> str:
         if not (sweep := self._queue.sweep) or not sweep.metric:
             return ""
-        if status == TERMINATED and not planning.metric_of(own, sweep) and not self._has_missed_metric:
+        if status == TERMINATED and not outcomes.metric_of(own, sweep) and not self._has_missed_metric:
             self._has_missed_metric = True
             missing = not_found("metric", sweep.metric, all_keys(own, of_config=False).values(), own.place)
             self._say(f"warning: No trial has logged the sweep's metric to this store. {missing}")
-        return "".join(f", {sweep.metric} {brief(score)}" for score in planning.scores_of(own, sweep).values())
+        if diverged(own):
+            return ", diverged"
+        return "".join(f", {sweep.metric} {brief(score)}" for score in outcomes.scores_of(own, sweep).values())

@@ -15,7 +15,7 @@ from resultstore.storage.models import experiments, summaries, trials
 from resultstore.storage.names import PRUNED_TAG
 from resultstore.sweeps import pruning
 from resultstore.sweeps.definition import Sweep
-from resultstore.sweeps.planning import metric_of
+from resultstore.sweeps.outcomes import metric_of
 
 PRUNED = "The sweep has stopped this trial early."
 
@@ -33,17 +33,18 @@ class EarlyStopper:
         self._seen: int | None = None  # The trial's latest result when it was last looked at.
 
     def start(self) -> None:
+        with suppress(StoreUnavailableError):
+            self._should_stop()  # To see what the trial has before its training logs.
         self._recorder.before_end.append(self._ended.set)
         threading.Thread(target=self._watch, name="resultstore early stopping", daemon=True).start()
 
     def _watch(self) -> None:
-        while not self._ended.is_set():
+        while not self._ended.wait(_INTERVAL):
             with suppress(StoreUnavailableError, LoggerClosedError):
                 if self._should_stop():
                     self._recorder.tag(PRUNED_TAG)
                     self._stop(PRUNED)
                     return
-            self._ended.wait(_INTERVAL)
 
     def _should_stop(self) -> bool:
         with self._database.fork_lock, self._database.read(wait=False) as conn:

@@ -3,10 +3,12 @@
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Iterable, Iterator, Set
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 from sqlalchemy.orm import Session
 
 from resultstore.admin.edits import Editor, editing
@@ -14,29 +16,28 @@ from resultstore.core import values
 from resultstore.core.cells import config_digest, from_json
 from resultstore.core.masking import Masker
 from resultstore.core.scalars import digest
-from resultstore.core.statuses import PENDING, RUNNING, TERMINATED
+from resultstore.core.statuses import PENDING
 from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.attempts import experiment_named
 from resultstore.query.alerts import check_format
-from resultstore.query.selection import Selection, find_key
-from resultstore.query.sweeps import IS_PRUNED, IS_QUEUED
-from resultstore.scoring.defaults import rule_for
-from resultstore.scoring.scores import scores
+from resultstore.query.selection import Selection
+from resultstore.query.sweeps import IS_QUEUED
 from resultstore.storage.models import configs, sweeps, trials
-from resultstore.storage.names import OBJECTIVE_TAG, SUMMARY_PREFIX
-from resultstore.storage.rows import Key
+from resultstore.storage.names import OBJECTIVE_TAG
+from resultstore.sweeps import outcomes
 from resultstore.sweeps.definition import Sweep, parse_sweep
 from resultstore.sweeps.distributions import Choice
-from resultstore.sweeps.parameters import grid_config, grid_size, random_config
-from resultstore.sweeps.search import Tried, propose
+from resultstore.sweeps.parameters import grid_config, grid_size, nested, random_config
+from resultstore.sweeps.search import propose
 from resultstore.sweeps.studies import import_optuna
 
 MAX_TRIALS = 100_000
 
 _TRIALS_IN_A_TRANSACTION = 300
 _MOST_REPEATS = 10_000  # So many draws in a row of configs that were tried mean that there is no other.
+_DEFINITION = select(sweeps.c.definition).where(sweeps.c.experiment_id == bindparam("experiment"))
 
 Config = dict[str, Any]
 
@@ -60,7 +61,7 @@ def cap_of(sweep: Sweep, count: int | None) -> int | None:
         raise InvalidValueError(f"count must be a whole number above 0, not {count!r}.")
     cap = count or sweep.run_cap
     cap = min(grid_size(sweep), cap or grid_size(sweep)) if sweep.method == "grid" else cap
-    if cap and cap > MAX_TRIALS and (sweep.method == "grid" or count):
+    if cap and cap > MAX_TRIALS and sweep.method == "grid":
         raise LimitError(
             f"The sweep has {cap:,} configs, and the limit is {MAX_TRIALS:,}. "
             "Give fewer values, or use `method: random`, or take the first ones with --count."
@@ -99,17 +100,13 @@ def check(sweep: Sweep) -> None:
 def add(database: Database, sweep: Sweep, name: str, count: int | None) -> Added:
     """Safe to repeat, to interrupt, and for many processes at once."""
     name, cap = values.checked_new_name(name, "experiment"), cap_of(sweep, count)
-    is_listed = sweep.method == "grid" or (sweep.method == "random" and (cap or MAX_TRIALS + 1) <= MAX_TRIALS)
     check(sweep)
     with editing(database) as editor:
         check_format(Selection(editor.conn, {}))
         id = experiment_named(Session(editor.conn), name).id
-        lock_queue(editor.conn, id)
-        stated = {"definition": json.dumps(sweep.source), "method": sweep.method, "cap": cap}
-        stated |= {"is_drawing": True, "has_reached_target": False}
-        if not editor.conn.execute(update(sweeps).where(sweeps.c.experiment_id == id).values(stated)).rowcount:
-            editor.conn.execute(insert(sweeps).values(experiment_id=id, planned=0, draws=0, **stated))
-        row, known = _locked(editor, id), _first_configs(editor.conn, id)
+        row = _define(editor, id, sweep, cap)
+        cap, known = row.cap, _known_configs(editor.conn, id, sweep)
+    is_listed = sweep.method == "grid" or (sweep.method == "random" and (cap or MAX_TRIALS + 1) <= MAX_TRIALS)
     wanted, new = set(), 0
     if sweep.method == "grid":
         drawn: Iterator[tuple[int, Config]] = zip(itertools.repeat(row.draws), listed(sweep, name, cap or 0))
@@ -134,8 +131,8 @@ def draw(database: Database, id: int, name: str) -> bool:
         row = conn.execute(select(sweeps).where(sweeps.c.experiment_id == id)).first()
         if not row or not row.is_drawing or row.has_reached_target:
             return False
-        sweep, known = stored(row.definition), set(_first_configs(conn, id))
-        history = _history(Selection(conn, {id: name}), sweep) if sweep.method == "bayes" else None
+        known = set(_known_configs(conn, id, sweep := _parsed(row.definition)))
+        history = outcomes.history(Selection(conn, {id: name}), sweep) if sweep.method == "bayes" else None
     if sweep.method == "grid":  # It is still being added, or that was cut short.
         drawn: Iterable[tuple[int, Config]] = zip(itertools.repeat(0), listed(sweep, name, row.cap))
     else:
@@ -151,28 +148,17 @@ def draw(database: Database, id: int, name: str) -> bool:
     return True
 
 
+def sweep_of(conn: Connection, experiment_id: int) -> Sweep | None:
+    return _parsed(definition) if (definition := conn.scalar(_DEFINITION, {"experiment": experiment_id})) else None
+
+
 @functools.lru_cache(maxsize=8)
-def stored(definition: str) -> Sweep:
+def _parsed(definition: str) -> Sweep:
     return parse_sweep(json.loads(definition))
 
 
 def lock_queue(conn: Connection, experiment_id: int) -> None:
     dialect.lock_name(conn, f"resultstore queue {experiment_id}")
-
-
-def metric_of(selection: Selection, sweep: Sweep) -> Key | None:
-    """W&B joins a nested key's parts with dots."""
-    names = [sweep.metric, sweep.metric.replace(".", "/")] if sweep.metric else []
-    return next(
-        filter(None, (find_key(selection, start + name) for start in ("", SUMMARY_PREFIX) for name in names)), None
-    )
-
-
-def scores_of(selection: Selection, sweep: Sweep) -> dict[int, float]:
-    if not (metric := metric_of(selection, sweep)):
-        return {}
-    rule = rule_for(selection, metric.name, sweep.mode or "min", None, None)
-    return {score.trial_id: score.value for score in scores(selection, metric, rule)}
 
 
 def _seed(name: str) -> int:
@@ -191,23 +177,47 @@ def _new_draws(sweep: Sweep, name: str, start: int, known: set[str]) -> Iterator
             yield index + 1, config
 
 
-def _first_configs(conn: Connection, experiment_id: int) -> dict[str, str]:
-    """The digest of the config that each trial began with, and that trial's status."""
-    query = select(configs.c.digest, trials.c.status).join(trials)
-    found = conn.execute(query.where(trials.c.experiment_id == experiment_id, configs.c.number == 1))
-    return {its: status for its, status in found}
+def _known_configs(conn: Connection, experiment_id: int, sweep: Sweep) -> dict[str, str]:
+    """The digest of each config that the experiment has, and its trial's status.
+
+    A trial has the config that it began with. If the sweep has since gained a parameter, it also has the one with the
+    value that its script gave that.
+    """
+    query = select(trials.c.id, trials.c.status, *configs.c["number", "digest", "json", "exact"]).join(configs)
+    its = (
+        trials.c.experiment_id == experiment_id,
+        (configs.c.number == 1) | (configs.c.number == trials.c.config_number),
+    )
+    known, first_keys = {}, dict[int, Set[str]]()
+    for id, status, number, its_digest, *stored_config in conn.execute(query.where(*its).order_by(configs.c.number)):
+        config = from_json(*stored_config)
+        if number == 1:
+            known[its_digest], first_keys[id] = status, values.flatten(config).keys()
+            continue
+        with suppress(KeyError, TypeError):
+            swept = nested(sweep, [functools.reduce(operator.getitem, one.path, config) for one in sweep.parameters])
+            if first_keys[id] < values.flatten(swept).keys():
+                known.setdefault(config_digest(swept), status)
+    return known
 
 
-def _history(selection: Selection, sweep: Sweep) -> list[Tried]:
-    scored, history = scores_of(selection, sweep), []
-    query = select(trials.c.id, selection.status, IS_PRUNED, IS_QUEUED, configs.c.json, configs.c.exact).join(configs)
-    for id, status, is_pruned, is_queued, *config in selection.conn.execute(
-        query.where(selection.condition, configs.c.number == 1).order_by(trials.c.id)
-    ):
-        state: Any = "running" if status in (PENDING, RUNNING) else "finished" if status == TERMINATED else "failed"
-        if is_queued or id in scored:
-            history.append(Tried(from_json(*config), scored.get(id), "pruned" if is_pruned else state))
-    return history
+def _define(editor: Editor, id: int, sweep: Sweep, cap: int | None) -> Row[Any]:
+    """A sweep that draws keeps its cap unless it is given another. Its trials follow a change of its goal."""
+    lock_queue(conn := editor.conn, id)
+    stated: dict[str, Any] = {"definition": json.dumps(sweep.source), "method": sweep.method}
+    stated |= {"is_drawing": True, "has_reached_target": False}
+    if not (earlier := sweep_of(conn, id)):
+        conn.execute(insert(sweeps).values(experiment_id=id, cap=cap, planned=0, draws=0, **stated))
+        return _locked(editor, id)
+    kept = None if earlier.method == "grid" else sweeps.c.cap
+    conn.execute(update(sweeps).where(sweeps.c.experiment_id == id).values(cap=cap or kept, **stated))
+    if (tags := _tags(sweep)) and tags != _tags(earlier):
+        editor.tag_all(conn.scalars(select(trials.c.id).where(trials.c.experiment_id == id, IS_QUEUED)).all(), tags)
+    return _locked(editor, id)
+
+
+def _tags(sweep: Sweep) -> dict[str, str]:
+    return {OBJECTIVE_TAG: f"{sweep.metric}:{sweep.mode}"} if sweep.metric and sweep.mode else {}
 
 
 def _locked(editor: Editor, experiment_id: int) -> Row[Any]:
@@ -228,8 +238,7 @@ def _plan(editor: Editor, sweep: Sweep, id: int, name: str, drawn: list[tuple[in
     known = {its for its, experiment_id in conn.execute(alike.where(configs.c.number == 1)) if experiment_id == id}
     new = [config for its, config in by_digest.items() if its not in known][: cap and max(cap - row.planned, 0)]
     free = _free_numbers(conn, id, row.planned, len(new))
-    tags = {OBJECTIVE_TAG: f"{sweep.metric}:{sweep.mode}"} if sweep.metric and sweep.mode else {}
-    editor.plan(name, dict(zip(map(trial_name, free), new, strict=True)), tags)
+    editor.plan(name, dict(zip(map(trial_name, free), new, strict=True)), _tags(sweep))
     counts = {"planned": row.planned + len(new), "draws": max(row.draws, drawn[-1][0])}
     conn.execute(update(sweeps).where(sweeps.c.experiment_id == id).values(counts))
     if cap and counts["planned"] >= cap:

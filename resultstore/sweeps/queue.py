@@ -3,6 +3,7 @@
 A claim is an attempt, which is stored in the transaction that chose the trial. It holds for as long as it is alive.
 """
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -40,11 +41,10 @@ from resultstore.loggers.claimed import ClaimedLogger, NothingToClaim
 from resultstore.query.alerts import check_format
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED, WAS_CLAIMED, Progress, planned_config, progress
-from resultstore.storage.models import attempts, sweeps, trials
+from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED, WAS_CLAIMED, planned_config, progress
+from resultstore.storage.models import attempts, experiments, sweeps, trials
 from resultstore.storage.names import PRUNED_TAG
-from resultstore.sweeps import planning
-from resultstore.sweeps.definition import Sweep
+from resultstore.sweeps import outcomes, planning
 from resultstore.sweeps.early_stopping import EarlyStopper
 
 _OVERDUE = 2 * HEARTBEAT_SECONDS * 10**6
@@ -55,7 +55,6 @@ _WAITING = _TRIALS.where(trials.c.experiment_id == bindparam("experiment"), ~tri
 _LOCKING = _WAITING.with_for_update(key_share=True, of=trials)
 _PENDING = _LOCKING.where(trials.c.status == PENDING).order_by(trials.c.started_at).limit(1)
 _CUT_SHORT = _LOCKING.where(trials.c.status.in_(CUT_SHORT), HAS_RETRIES)
-_DEFINITION = select(sweeps.c.definition).where(sweeps.c.experiment_id == bindparam("experiment"))
 
 
 class Queue:
@@ -131,21 +130,24 @@ class Queue:
             found = _WAITING.where(trials.c.status.in_((RUNNING, *CUT_SHORT)), overdue.exists(), HAS_RETRIES)
             return bool(conn.execute(found.where(self._chosen(conn)).limit(1), {"experiment": self.id}).first())
 
-    def progress(self) -> Progress | None:
+    def summary(self) -> str:
+        """How far the sweep is, and its best trial."""
         with self.database.read() as conn:
-            return next(iter(progress(self.selection(conn))), None)
+            whole = self.selection(conn)
+            lines = [*map(str, progress(whole)), outcomes.best_in_words(whole, self.sweep)]
+        return "\n".join(filter(None, lines)) or f"No trial of {self.name} is waiting."
 
     def selection(self, conn: Connection) -> Selection:
         return Selection(conn, {self.id: self.name})
 
     def refresh(self) -> None:
-        """Its file may have been given again."""
+        """Its file may have been given again, or its experiment renamed."""
         with self.database.read() as conn:
+            self.name = conn.scalar(select(experiments.c.name).where(experiments.c.id == self.id)) or self.name
             self._read_sweep(conn)
 
     def _read_sweep(self, conn: Connection) -> None:
-        self._definition: str | None = conn.scalar(_DEFINITION, {"experiment": self.id})
-        self.sweep: Sweep | None = planning.stored(self._definition) if self._definition else None
+        self.sweep = planning.sweep_of(conn, self.id)
         if self.sweep:
             planning.check_extra(self.sweep)
 
@@ -173,13 +175,11 @@ class Queue:
         if not self.sweep or (target := self.sweep.target) is None:
             return False
         with self.database.read() as conn:
-            whole = self.selection(conn)
-            finished = conn.scalars(select(trials.c.id).where(whole.condition, trials.c.status == TERMINATED))
-            best = next(iter(planning.scores_of(whole.only(finished), self.sweep).values()), None)
-        is_reached = best is not None and (best >= target if self.sweep.mode == "max" else best <= target)
+            best = outcomes.best_finished(self.selection(conn), self.sweep)
+        is_reached = best is not None and (best[1] >= target if self.sweep.mode == "max" else best[1] <= target)
         if is_reached and not self.is_offline:
             with self.database.write(store_timeout()) as conn:
-                unchanged = sweeps.c.experiment_id == self.id, sweeps.c.definition == self._definition
+                unchanged = sweeps.c.experiment_id == self.id, sweeps.c.definition == json.dumps(self.sweep.source)
                 conn.execute(update(sweeps).where(*unchanged).values(has_reached_target=True))
         return is_reached
 

@@ -68,7 +68,7 @@ def test_a_burst_is_one_message_that_goes_once_however_many_send(store, url, log
     senders = [start_cli("alerts", "-s", url, "--notify", service.url) for _ in range(3)]
     assert [(sender.communicate()[1], sender.returncode) for sender in senders] == [("", 0)] * 3
     ((message),) = service.taken
-    assert (message["title"], message["type"]) == ("31 alerts: 30 alert, 1 failure", "failure")
+    assert (message["title"], message["type"]) == ("31 alerts: alert, failure", "failure")
     assert message["message"].startswith("exp/b: Failed: ValueError: bad batch\nexp/a: Spike 0\n")
     assert message["message"].endswith("And 21 more. List them with `resultstore alerts`.")
     assert store.sql("SELECT count(sent_at), count(*) FROM alerts").values.tolist() == [[31, 31]]
@@ -123,11 +123,15 @@ def test_run_sends_only_its_own_commands_alerts_also_if_that_logged_nothing(stor
 
 @pytest.mark.posix
 def test_an_agent_sends_its_sweeps_end_and_the_url_is_never_stored(store, url, service, monkeypatch):
-    cli("sweep", sweep_file(grid(n=[0, 1]), 'echo "to $RESULTSTORE_NOTIFY"; [ "$1" = n=0 ]', "train.sh"), "-s", url)
+    definition = grid(n=[0, 1, 2]) | {"metric": {"name": "y", "goal": "max"}}
+    cli("sweep", sweep_file(definition, 'echo "to $RESULTSTORE_NOTIFY"; [ "$1" = n=1 ]', "train.sh"), "-s", url)
+    with store.claim("s") as log:
+        log.log({"y": 0.5})
     monkeypatch.setenv("RESULTSTORE_NOTIFY", service.url)
     assert cli_process("agent", "s", "-s", url, "--notify", service.url).returncode == 0
     lines = [line for one in service.taken for line in one["message"].splitlines()]
-    assert "s: Sweep ended: 2 of 2 done (1 failed)" in lines and len(lines) == 2
+    assert {"s: Sweep ended: 3 of 3 done (1 failed)", "Best: trial_0 (n=0), with y 0.5", "(n=2)"} < set(lines)
+    assert len(lines) == 4
     assert list(store.console()["line"]) == ["to ***"] * 2
     assert SECRET.encode() not in store.backup("copy.db").read_bytes()
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ def pid():
     return int(Path("pid").read_text())
 
 
+@pytest.mark.slow
 def test_values_reach_the_command_as_arguments_and_never_a_shell(store, url):
     values = ["a b", "$(touch hacked)", "; touch hacked", "${program}", "'\"\\"]
     queue(url, grid(v=values), 'printf "%s %s\\n" $# "$1" >> seen')
@@ -163,6 +165,8 @@ def test_an_agent_claims_nothing_that_it_cannot_start(store, url):
     queue(url, grid(n=[0]), "", "train.py")
     Path("train.py").unlink()
     assert "train.py, is not in" in cli("agent", "s", "-s", url).stderr
+    store.add_sweep(grid(n=[0]) | {"command": ["${env}", "A=1", "no-such-launcher", "${args}"]})
+    assert "'no-such-launcher' was not found" in cli("agent", "s", "-s", url).stderr
     store.add_trial("a", {}, "plain")
     assert "is no sweep" in cli("agent", "plain", "-s", url).stderr
     assert set(statuses(store).values()) == {"PENDING"}
@@ -182,6 +186,7 @@ def test_rerun_gives_a_sweeps_trial_the_sweeps_values(store, url):
     assert "would take other trials" in cli("rerun", "a", "-s", url, "--yes").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("to_group", [False, True])
 def test_a_training_below_a_wrapper_is_asked_once_and_gets_time_to_save(store, url, to_group):
@@ -193,3 +198,15 @@ def test_a_training_below_a_wrapper_is_asked_once_and_gets_time_to_save(store, u
     (os.killpg if to_group else os.kill)(agent.pid, signal.SIGTERM)
     agent.communicate()
     assert Path("saved").read_text() == "asked\nwhole\n" and statuses(store) == {"trial_0": "INTERRUPTED"}
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite_only
+def test_a_script_with_an_agent_of_its_own_works_under_run(store, url):
+    script = """if 1:
+        import wandb
+        sweep_id = wandb.sweep({"method": "random", "parameters": {"a": {"min": 0.0, "max": 1.0}}})
+        wandb.agent(sweep_id, lambda: wandb.init().log({"x": 1}), count=2)
+    """
+    done = cli_process("run", "-s", url, sys.executable, "-c", script)
+    assert done.returncode == 0 and "Stored 2 trials" in done.stderr and list(store.trials()["x"]) == [1, 1]

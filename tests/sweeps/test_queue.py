@@ -191,7 +191,6 @@ def test_early_stopping_saves_steps_and_keeps_the_best_trial(store):
     store.add_sweep(grid(n=[2, 3, 1]) | stopping)
 
     def train(log):
-        time.sleep(0.05)
         for step in range(5):
             log.log({"loss": log.config["n"] / (step + 1)})
             if step == 2:
@@ -302,3 +301,19 @@ def test_a_worker_whose_clock_is_slow_keeps_its_trial(store):
             conn.execute(update(attempts).values(skew=STALE_MICROSECONDS))
         assert store.claim("s") is None and "crash" not in set(store.alerts()["kind"])
         come_back()
+
+
+def test_an_edited_sweep_takes_a_new_goal_and_knows_a_former_default(store):
+    store.add_sweep(grid(lr=[1, 2]) | {"metric": {"name": "y", "goal": "min"}})
+    with store.claim("s") as log:
+        log.add_config({"batch": 2, "epochs": 9})
+    store.add_sweep(grid(lr=[1], batch=[2, 4]) | {"metric": {"name": "y", "goal": "max"}})
+    found = store.trials().fillna({"config/batch": 0})[["config/lr", "config/batch", "tag/objective"]]
+    assert sorted(found.values.tolist()) == [[1, 2, "y:max"], [1, 4, "y:max"], [2, 0, "y:max"]]
+
+
+@pytest.mark.sqlite_only
+def test_a_random_sweep_keeps_its_cap_when_it_is_given_again(store):
+    for count in (2, None):
+        store.add_sweep(grid(n=range(9)) | {"method": "random"}, count=count)
+    assert "0 of 2 done" in store.status()

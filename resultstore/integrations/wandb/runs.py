@@ -33,6 +33,7 @@ from resultstore.integrations.wandb.mappings import Config, Summary, merge_into
 from resultstore.integrations.wandb.opening import Settings
 from resultstore.integrations.wandb.resuming import UnfinishedRuns, conflicts, look_up
 from resultstore.journal import events
+from resultstore.loggers.provenance import rank
 from resultstore.loggers.sql import SQLLogger, add_final
 from resultstore.storage.names import CODE_PREFIX, SUMMARY_PREFIX
 
@@ -112,7 +113,9 @@ class Run:
         _exits.at_job_end(lambda error: self.__exit__(None, error, None))
         modules.watch_for_real_client(recorder)
         is_primary = settings.mode == "shared" and settings.x_primary is not False
-        if settings.run_name and self._logger.trial == (self.id if is_primary else settings.claimed_trial):
+        if settings.run_name and self._logger.trial == (
+            self.id if is_primary else not rank() and settings.claimed_trial
+        ):
             self.name = settings.run_name  # A worker was first to open the trial, or a sweep planned it.
         if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
             self._files().store(files.named([script], os.path.dirname(script), CODE_PREFIX))

@@ -73,7 +73,7 @@ def agent(sweep_id: str, function: Callable[[], object] | None, count: int | Non
             _working.release()
         if tally.has_given_up:
             raise Error(GAVE_UP)
-        _say(str(queue.progress() or f"No trial of {queue.name} is waiting."))
+        _say(queue.summary())
 
 
 def _train(function: Callable[[], object], lease: ClaimedLogger, end_run: EndRun) -> None:
