@@ -79,7 +79,8 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _snapshot(self, conn: Connection) -> Iterator[None]:
-        dialect.run(conn, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        # A subquery for each of many trials looks costly enough to compile, which takes far longer than running it.
+        dialect.run(conn, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off")
         yield
 
     @contextmanager

@@ -9,6 +9,7 @@ import pytest
 
 from resultstore.errors import MissingExtraError
 from resultstore.sweeps.definition import parse_sweep
+from resultstore.sweeps.parameters import random_config
 from resultstore.sweeps.search import Tried, propose
 
 optuna = pytest.importorskip("optuna")
@@ -55,6 +56,8 @@ def test_bayes_does_as_well_as_optuna_alone(function, x, y):
         study.optimize(objective, n_trials=40)
         theirs.append(study.best_value)
     assert statistics.median(ours) <= max(theirs)  # The best of a search varies tenfold between seeds.
+    blind = [min(function(**random_config(sweep_of(x=x, y=y), seed, n)) for n in range(40)) for seed in range(7)]
+    assert statistics.median(ours) < statistics.median(blind) / 2
 
 
 @pytest.mark.parametrize(("goal", "low"), [("minimize", True), ("maximize", False)])
