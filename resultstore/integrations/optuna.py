@@ -23,7 +23,6 @@ with needs_extra("optuna"):
     from optuna.trial import FrozenTrial, TrialState
 
 _Value = TypeVar("_Value")
-_STORED = "A failure that the objective's own logger has stored."
 _NO_TRACEBACK = (
     "The objective raised an exception or returned no usable value. "
     "To store its traceback, optimize callback.wrap(objective)."
@@ -93,7 +92,8 @@ class ResultStoreCallback:
                 return
         with SQLLogger(config, experiment=experiment, trial=name, **self._options) as logger:
             logger.tag(_tags(study, trial))
-            _log_outcome(logger, study, trial, failure, max(trial.intermediate_values, default=0))
+            logger.on_result(_outcome(study, trial, failure is not None), _log_reports(logger, trial) or 0)
+            _close(logger, failure)
 
 
 def _logged_inside(trial: FrozenTrial) -> jobs.Opened | None:
@@ -117,17 +117,15 @@ def _add_to(
 ) -> None:
     """The trial keeps the names that the script gave it, and gets the study's in place of those that were made up."""
     own, started = inside.recorder, inside.recorder.journal.started
-    if (isinstance(failure, BaseException) and own.has_stored(failure)) or (
-        failure is _NO_TRACEBACK and own.has_failed
-    ):
-        failure = _STORED
+    is_stored = own.has_stored(failure) if isinstance(failure, BaseException) else own.has_failed
+    unstored = None if is_stored else failure
     place = {
         "store": own.location,
         "experiment": started.experiment,
         "trial": own.trial,
         "offline": own.journal.offline,
     }
-    role = FOLLOW_UP if failure is None else None
+    role = FOLLOW_UP if unstored is None else None
     with open_in_launch(own.journal.attempt, role, **place, if_exists="append", system=False, code=False) as logger:
         logger.add_config(config)
         logger.tag(_tags(study, trial) | {"optuna": f"{study.study_name}/{name}"})
@@ -135,23 +133,22 @@ def _add_to(
             if started.experiment in (DEFAULT_EXPERIMENT, NO_PROJECT):
                 logger.recorder.log(events.Edited(events.now(), events.EXPERIMENT, experiment))
             logger.recorder.log(events.Edited(events.now(), events.NAME, name))
-        _log_outcome(logger, study, trial, failure, None)
+        # As a final score, it stays off the script's own curves.
+        add_final(logger, _outcome(study, trial, failure is not None), _log_reports(logger, trial))
+        _close(logger, unstored)
 
 
-def _log_outcome(
-    logger: SQLLogger, study: Study, trial: FrozenTrial, failure: BaseException | str | None, step: int | None
-) -> None:
-    """With no `step`, the outcome is a final score, which stays off the script's own curves."""
-    for at, value in sorted(trial.intermediate_values.items()):
-        logger.on_result({"intermediate_value": value}, at)
-    outcome = _outcome(study, trial, failure is not None)
-    if step is None:
-        add_final(logger, outcome, max(trial.intermediate_values, default=None))
-    else:
-        logger.on_result(outcome, step)
+def _log_reports(logger: SQLLogger, trial: FrozenTrial) -> int | None:
+    """Returns the last one's step."""
+    for step, value in sorted(trial.intermediate_values.items()):
+        logger.on_result({"intermediate_value": value}, step)
+    return max(trial.intermediate_values, default=None)
+
+
+def _close(logger: SQLLogger, failure: BaseException | str | None) -> None:
     if isinstance(failure, KeyboardInterrupt):
         logger.close(INTERRUPTED)
-    elif failure not in (None, _STORED):
+    elif failure is not None:
         logger.on_error(failure)
     logger.close(TERMINATED if failure is None else ERROR)
 

@@ -9,19 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import (
-    Boolean,
-    ColumnElement,
-    Connection,
-    Row,
-    and_,
-    bindparam,
-    func,
-    literal_column,
-    select,
-    true,
-    update,
-)
+from sqlalchemy import Boolean, ColumnElement, Connection, Row, bindparam, func, literal_column, select, true, update
 
 from resultstore.admin import access, alerts
 from resultstore.admin.edits import editing
@@ -32,7 +20,7 @@ from resultstore.db.database import store_timeout
 from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
-from resultstore.errors import InvalidValueError, NotFoundError, StoreBusyError
+from resultstore.errors import InvalidValueError, NotFoundError, StoreBusyError, StoreVersionError
 from resultstore.ingest.applier import Applier, Outcome
 from resultstore.journal import events
 from resultstore.journal.appender import Journal
@@ -49,6 +37,7 @@ from resultstore.sweeps.early_stopping import EarlyStopper
 
 _OVERDUE = 2 * HEARTBEAT_SECONDS * 10**6
 
+_UID = select(experiments.c.uid).where(experiments.c.id == bindparam("experiment"))
 _TRIALS = select(*trials.c["id", "uid", "name", "status", "num_attempts"])
 _WAITING = _TRIALS.where(trials.c.experiment_id == bindparam("experiment"), ~trials.c.archived)
 # On PostgreSQL a trial that has changed by the time it is locked is passed over.
@@ -72,10 +61,11 @@ class Queue:
                 f"{self.database.location} is on a mount whose locks other nodes cannot see, so two workers could "
                 "claim one trial. Give each worker its config with `resultstore agent --index N`, or use PostgreSQL."
             )
-        with store.readable.read() as conn:
-            check_format(selection := find_experiments(conn, [experiment]))
-            ((self.id, self.name),) = selection.experiments.items()
-            self._read_sweep(conn)
+        try:
+            self._find(experiment)
+        except StoreVersionError:
+            access.before_writing(self.database)  # Which upgrades a SQLite store.
+            self._find(experiment)
 
     def claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
         """`options` are those of `SQLLogger`. In a crowd it waits for as long as other workers get their turns."""
@@ -90,7 +80,7 @@ class Queue:
 
     def _claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
         if not self.is_offline:
-            self._catch_up()
+            access.recover(self.database, store_timeout())  # Dead workers' journals free their trials.
         while not self._has_reached_target():
             with suppress(NothingToClaim):
                 logger = ClaimedLogger(
@@ -143,20 +133,18 @@ class Queue:
     def refresh(self) -> None:
         """Its file may have been given again, or its experiment renamed."""
         with self.database.read() as conn:
-            self.name = conn.scalar(select(experiments.c.name).where(experiments.c.id == self.id)) or self.name
-            self._read_sweep(conn)
+            name = conn.scalar(select(experiments.c.name).where(experiments.c.uid == self._uid))
+        if name is None:
+            raise NotFoundError(f"Experiment {self.name!r} has been deleted.")
+        self._find(name)
 
-    def _read_sweep(self, conn: Connection) -> None:
-        self.sweep = planning.sweep_of(conn, self.id)
+    def _find(self, name: str) -> None:
+        with self.database.read() as conn:
+            check_format(Selection(conn, {}))
+            ((self.id, self.name),) = find_experiments(conn, [name]).experiments.items()
+            self._uid, self.sweep = conn.scalar(_UID, {"experiment": self.id}), planning.sweep_of(conn, self.id)
         if self.sweep:
             planning.check_extra(self.sweep)
-
-    def _catch_up(self) -> None:
-        """Dead workers' journals free their trials."""
-        if self._store.readable is self.database:
-            access.recover(self.database, store_timeout())
-        else:
-            access.before_writing(self.database)
 
     def _chosen(self, conn: Connection) -> ColumnElement[bool]:
         chosen = narrowed(self.selection(conn), self._where).condition if self._where else true()
@@ -169,7 +157,7 @@ class Queue:
                 f"Give an index from 0 to {planned - 1}." if planned else "Only a sweep with listed configs has them."
             )
             raise NotFoundError(f"Experiment {self.name!r} has no config {self._index}. {advice}")
-        return and_(chosen, trials.c.id == id)
+        return chosen & (trials.c.id == int(id))
 
     def _has_reached_target(self) -> bool:
         if not self.sweep or (target := self.sweep.target) is None:

@@ -44,6 +44,7 @@ def test_each_config_is_one_trial_with_its_curve_and_its_outcome(store, optimize
     ]
     assert list(found["config/lr"]) == [trial.params["lr"] for trial in study.trials] == list(2 * found["loss"])
     assert store.best("value", "min").value == study.best_value and list(store.errors()["message"]) == ["no"]
+    assert list(store.alerts()["text"]) == ["ValueError: no"]
     assert [row["step"] for row in rows(store, "trial_0") if "loss" in row] == [1, 2] and not store.check()
 
 

@@ -1,6 +1,7 @@
 """`store.claim` and `store.add_sweep`."""
 
 import pickle
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,7 @@ from resultstore import (
 from resultstore.core.statuses import STALE_MICROSECONDS
 from resultstore.db.mounts import Mount
 from resultstore.storage.models import attempts
-from tests.support import cli, crash, rows, start_forked, wait_until
+from tests.support import ROOT, cli, crash, rows, start_forked, wait_until
 from tests.sweeps.queues import cut_off, grid, statuses, sweep_file
 
 WORKER = """
@@ -317,3 +318,13 @@ def test_a_random_sweep_keeps_its_cap_when_it_is_given_again(store):
     for count in (2, None):
         store.add_sweep(grid(n=range(9)) | {"method": "random"}, count=count)
     assert "0 of 2 done" in store.status()
+
+
+@pytest.mark.sqlite_only
+def test_a_claim_upgrades_a_store_of_the_previous_release():
+    shutil.copy(ROOT / "tests/frozen/store-0002.db", "results.db")
+    with Store() as store:
+        name = store.experiments()["experiment"][0]
+        waiting = list(store.trials(name, where="status = 'PENDING'")["trial"])
+        assert [log.trial for log in iter(lambda: store.claim(name), None) if not log.close()] == waiting
+        assert "kind" in store.sql("SELECT * FROM alerts")
