@@ -25,8 +25,8 @@ from resultstore.loggers import claims
 from resultstore.loggers.claimed import ClaimedLogger
 from resultstore.sweeps.agent import Agent, Tally
 from resultstore.sweeps.command import check_runnable, command_line
-from resultstore.sweeps.definition import Sweep
 from resultstore.sweeps.queue import Queue
+from resultstore.sweeps.sweep import Sweep
 
 _STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name)]
 _WATCH_SECONDS, _GRACE_SECONDS = 0.05, 30.0

@@ -4,13 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resultstore.errors import InvalidValueError
 from resultstore.sweeps.section import Section, did_you_mean
-
-if TYPE_CHECKING:
-    from resultstore.sweeps.definition import Sweep
+from resultstore.sweeps.sweep import Sweep
 
 _DEFAULT = ("${env}", "${interpreter}", "${program}", "${args}")
 _PREFIXES = {"${args}": "--", "${args_no_hyphens}": "", "${args_append_hydra}": "+", "${args_override_hydra}": "++"}
@@ -33,7 +31,7 @@ def read_command(sweep: Section) -> tuple[str, ...]:
     return tuple(map(str, words))
 
 
-def check_runnable(sweep: "Sweep", environ: Mapping[str, str]) -> None:
+def check_runnable(sweep: Sweep, environ: Mapping[str, str]) -> None:
     """Raise if the command needs a program or an environment variable that is not there."""
     if sweep.program is None and "${program}" in sweep.command:
         raise InvalidValueError("The sweep names no program to run. Add one, such as `program: train.py`.")
@@ -44,7 +42,7 @@ def check_runnable(sweep: "Sweep", environ: Mapping[str, str]) -> None:
 
 
 def command_line(
-    sweep: "Sweep", config: Mapping[str, Any], *, json_file: Callable[[], str], environ: Mapping[str, str]
+    sweep: Sweep, config: Mapping[str, Any], *, json_file: Callable[[], str], environ: Mapping[str, str]
 ) -> list[str]:
     """The words to run, without a shell. `json_file` gives the path of the config as JSON, if that is needed."""
     check_runnable(sweep, environ)

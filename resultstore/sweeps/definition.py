@@ -3,51 +3,19 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from resultstore.core.values import plain_config
 from resultstore.errors import InvalidTypeError, InvalidValueError
 from resultstore.sweeps import file
 from resultstore.sweeps.command import read_command
-from resultstore.sweeps.parameters import Parameter, read_parameters
+from resultstore.sweeps.parameters import read_parameters
 from resultstore.sweeps.section import Section, shown
-
-Method = Literal["grid", "random", "bayes"]
-Mode = Literal["min", "max"]
+from resultstore.sweeps.sweep import Hyperband, Method, Mode, Sweep
 
 _READ = ("name", "project", "method", "program", "command", "metric", "run_cap", "early_terminate", "parameters")
 _UNUSED = ("entity", "description", "controller", "apiVersion", "kind", "job", "image_uri", "scheduler", "metrics")
-
-
-@dataclass(frozen=True)
-class Hyperband:
-    """Either `min_iter`, or `max_iter` with `s`. Both count the metric's logged values."""
-
-    min_iter: int | None = None
-    max_iter: int | None = None
-    s: int | None = None
-    eta: float = 3
-    strict: bool = True
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """`parse_sweep(source)` gives the sweep again, also after a trip through JSON that keeps the order of keys."""
-
-    name: str | None
-    project: str | None
-    method: Method
-    program: str | None
-    command: tuple[str, ...]
-    metric: str | None
-    mode: Mode | None
-    target: float | None
-    run_cap: int | None
-    early_terminate: Hyperband | None
-    parameters: tuple[Parameter, ...]
-    source: dict[str, Any] = field(repr=False)
 
 
 def read_sweep(path: str | os.PathLike[str]) -> Sweep:

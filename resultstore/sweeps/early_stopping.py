@@ -14,8 +14,8 @@ from resultstore.storage import series
 from resultstore.storage.models import experiments, summaries, trials
 from resultstore.storage.names import PRUNED_TAG
 from resultstore.sweeps import pruning
-from resultstore.sweeps.definition import Sweep
 from resultstore.sweeps.outcomes import metric_of
+from resultstore.sweeps.sweep import Sweep
 
 PRUNED = "The sweep has stopped this trial early."
 

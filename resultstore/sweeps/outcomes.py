@@ -15,8 +15,8 @@ from resultstore.scoring.scores import scores
 from resultstore.storage.models import configs, trials
 from resultstore.storage.names import SUMMARY_PREFIX
 from resultstore.storage.rows import Key
-from resultstore.sweeps.definition import Sweep
 from resultstore.sweeps.search import Tried
+from resultstore.sweeps.sweep import Sweep
 
 
 def metric_of(selection: Selection, sweep: Sweep) -> Key | None:

@@ -4,16 +4,13 @@ import copy
 import json
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from resultstore.core.scalars import digest
 from resultstore.errors import InvalidValueError, warn
 from resultstore.sweeps.distributions import Choice, Continuous, Steps, exact, identity
 from resultstore.sweeps.section import Section, as_number, did_you_mean
-
-if TYPE_CHECKING:
-    from resultstore.sweeps.definition import Sweep
+from resultstore.sweeps.sweep import Parameter, Sweep
 
 _RANGE, _NORMAL = ("min", "max"), ("mu", "sigma")
 _ROUNDABLE = {"uniform": _RANGE, "log_uniform": _RANGE, "log_uniform_values": _RANGE}
@@ -30,19 +27,11 @@ _ALL_KEYS = {"distribution", "parameters", *(key for keys in _KEYS.values() for 
 _MAX_LOG = 700  # Near the natural log of the largest float.
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """`path` leads to its value in a nested config. A dot in a name does not nest."""
-
-    path: tuple[str, ...]
-    distribution: Choice | Steps | Continuous
-
-
-def grid_size(sweep: "Sweep") -> int:
+def grid_size(sweep: Sweep) -> int:
     return math.prod(map(_count, sweep.parameters))
 
 
-def grid_config(sweep: "Sweep", index: int) -> dict[str, Any]:
+def grid_config(sweep: Sweep, index: int) -> dict[str, Any]:
     """The config at `index`, from 0. The last parameter changes fastest."""
     if not 0 <= index < (size := grid_size(sweep)):
         raise InvalidValueError(f"The grid has no config {index}. Give an index from 0 to {size - 1}.")
@@ -54,13 +43,13 @@ def grid_config(sweep: "Sweep", index: int) -> dict[str, Any]:
     return nested(sweep, reversed(values))
 
 
-def random_config(sweep: "Sweep", seed: int, index: int) -> dict[str, Any]:
+def random_config(sweep: Sweep, seed: int, index: int) -> dict[str, Any]:
     """Each value depends only on the seed, the index and its own parameter."""
     shares = (int(digest(json.dumps([seed, index, each.path])), 16) / 2**64 for each in sweep.parameters)
     return nested(sweep, (each.distribution.quantile(at) for each, at in zip(sweep.parameters, shares, strict=True)))
 
 
-def nested(sweep: "Sweep", values: Iterable[Any]) -> dict[str, Any]:
+def nested(sweep: Sweep, values: Iterable[Any]) -> dict[str, Any]:
     """The config with one value for each parameter, which the caller is free to change."""
     config: dict[str, Any] = {}
     for parameter, value in zip(sweep.parameters, values, strict=True):

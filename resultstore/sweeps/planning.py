@@ -27,11 +27,12 @@ from resultstore.query.sweeps import IS_QUEUED
 from resultstore.storage.models import configs, sweeps, trials
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.sweeps import outcomes
-from resultstore.sweeps.definition import Sweep, parse_sweep
+from resultstore.sweeps.definition import parse_sweep
 from resultstore.sweeps.distributions import Choice
 from resultstore.sweeps.parameters import grid_config, grid_size, nested, random_config
 from resultstore.sweeps.search import propose
 from resultstore.sweeps.studies import import_optuna
+from resultstore.sweeps.sweep import Sweep
 
 MAX_TRIALS = 100_000
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from resultstore.sweeps.definition import Sweep
 from resultstore.sweeps.studies import quiet_optuna
+from resultstore.sweeps.sweep import Sweep
 
 
 def rungs(sweep: Sweep, up_to: int) -> list[int]:

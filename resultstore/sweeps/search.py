@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from resultstore.core.scalars import digest
-from resultstore.sweeps.definition import Sweep
 from resultstore.sweeps.distributions import Choice
 from resultstore.sweeps.parameters import nested, random_config
 from resultstore.sweeps.studies import quiet_optuna
+from resultstore.sweeps.sweep import Sweep
 
 _STARTUP = 10  # Configs are random until this many trials have ended, as in Optuna.
 _TPE_DRAWS, _RANDOM_DRAWS = 8, 100  # In search of a config that has not been tried.

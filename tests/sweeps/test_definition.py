@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from resultstore.errors import InvalidValueError, LimitError, ResultStoreWarning
-from resultstore.sweeps.definition import Hyperband, parse_sweep, read_sweep
+from resultstore.sweeps.definition import parse_sweep, read_sweep
 from resultstore.sweeps.parameters import grid_config, grid_size
+from resultstore.sweeps.sweep import Hyperband
 
 FULL = """\
 program: train.py
