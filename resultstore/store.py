@@ -62,6 +62,7 @@ from resultstore.storage.files_folder import folder_of
 from resultstore.storage.models import has_format_0003
 from resultstore.storage.names import DEFAULT_EXPERIMENT
 from resultstore.storage.tables import views as table_views
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 
 if TYPE_CHECKING:
     import altair
@@ -453,7 +454,7 @@ class Store:
     def alert_rules(self, experiment: Names = None) -> pd.DataFrame:
         """Return the `experiment` and `condition` of each rule. One with no experiment holds for all."""
         with self.snapshot() as now:
-            alert_listing.check_format(selection := now.select(experiment))
+            check_has_sweeps_and_alerts((selection := now.select(experiment)).conn)
             rules = [(id and selection.experiments[id], condition) for id, condition in alert_listing.rules(selection)]
         return frames.of_rows(["experiment", "condition"], rules)
 

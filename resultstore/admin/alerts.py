@@ -15,6 +15,7 @@ from resultstore.query.filters import narrowed
 from resultstore.query.selection import Names, Selection, find_experiments
 from resultstore.storage.models import alert_rules, alerts, trials
 from resultstore.storage.rows import among
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 
 Choose = Callable[[Connection], Selection]
 
@@ -28,7 +29,8 @@ def add_rule(database: Database, condition: str, experiment: Names) -> None:
     if Masker.of_process().text(condition) != condition:
         raise InvalidValueError("The rule holds a secret, which a store never keeps. Compare another key.")
     with database.read() as conn:
-        listing.check_format(selection := find_experiments(conn, experiment))
+        check_has_sweeps_and_alerts(conn)
+        selection = find_experiments(conn, experiment)
         try:
             narrowed(selection, condition)
         except UnknownName as error:  # A rule often comes before the keys that it names.
@@ -42,7 +44,8 @@ def add_rule(database: Database, condition: str, experiment: Names) -> None:
 
 def remove_rule(database: Database, condition: str, experiment: Names) -> None:
     with database.write(store_timeout()) as conn:
-        listing.check_format(selection := find_experiments(conn, experiment))
+        check_has_sweeps_and_alerts(conn)
+        selection = find_experiments(conn, experiment)
         chosen = delete(alert_rules).where(alert_rules.c.condition == str(condition).strip())
         if experiment is not None:
             chosen = chosen.where(among(alert_rules.c.experiment_id, selection.experiments))
@@ -54,7 +57,8 @@ def remove_rule(database: Database, condition: str, experiment: Names) -> None:
 def record(database: Database, choose: Choose) -> None:
     """Once recorded, an alert stays when its cause has passed."""
     with database.read() as conn:
-        listing.check_format(selection := choose(conn))
+        check_has_sweeps_and_alerts(conn)
+        selection = choose(conn)
         found = listing.unrecorded(selection)
     masker = Masker.of_process()
     for start in range(0, len(found), _KEYS_IN_A_QUERY):
@@ -73,10 +77,8 @@ def hold_unsent(database: Database, choose: Choose) -> list[listing.Listed]:
     record(database, choose)
     c = alerts.c
     with database.read() as conn:
-        if not conn.scalar(select(func.count()).where(c.sent_at.is_(None))):
-            return []
         secrets.mask_on(conn)
-        unsent = [one for one in listing.listed(choose(conn)) if one.sent_at is None]
+        unsent = listing.unsent(choose(conn))
     if not unsent:
         return []
     with database.write(store_timeout()) as conn:

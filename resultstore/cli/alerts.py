@@ -11,14 +11,14 @@ from resultstore.cli.app import LOOK, app, complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame
 from resultstore.cli.stores import one_store, open_for_writing, open_store
+from resultstore.core.pacing import rest_after
 from resultstore.errors import StoreUnavailableError
-from resultstore.launch.notifying import line_of
+from resultstore.launch.notifying import LOOK_SECONDS, line_of
 from resultstore.query import alerts as listing
 from resultstore.query.filters import chosen_trials
 from resultstore.render.fitting import Layout
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 from resultstore.store import Store
-
-_LOOK_SECONDS, _REST = 2.0, 9
 
 
 @app.command(rich_help_panel=LOOK)
@@ -52,7 +52,7 @@ def alerts(
         print_frame(opened.alert_rules(experiment), format, columns, wide, Layout([], ["experiment", "condition"]))
         return
     with opened.snapshot() as now:
-        listing.check_format(now.select(experiment, where))
+        check_has_sweeps_and_alerts(now.select(experiment, where).conn)
     place = one_store(store) if destination else None
     with launching.notifying(destination, place, lambda conn: chosen_trials(conn, None, experiment, where), True):
         if follow:
@@ -76,4 +76,4 @@ def _follow(store: Store, experiment: list[str] | None, where: str | None) -> No
                     printed.add(alert.key)
                     at = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(alert.logged_at / 1e6))
                     print(f"{at} {alert.level:5} {line_of(alert)}", flush=True)
-        time.sleep(max(_LOOK_SECONDS, _REST * (time.monotonic() - began)))
+        time.sleep(max(LOOK_SECONDS, rest_after(time.monotonic() - began)))

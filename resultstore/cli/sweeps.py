@@ -53,7 +53,8 @@ def sweep(
             flatten(one)
             for one in planning.listed(defined, name, cap if cap and is_whole else min(cap or _SAMPLE, _SAMPLE))
         ]
-        columns = {key: [one.get(key) for one in configs] for one in configs for key in one}
+        keys = dict.fromkeys(key for one in configs for key in one)
+        columns = {key: [one.get(key) for one in configs] for key in keys}
         named = {"trial": list(map(planning.trial_name, range(len(configs))))} if "trial" not in columns else {}
         varying = [key for key, held in columns.items() if len(set(map(repr, held))) > 1]
         layout = Layout(list(named), varying, advice="Get everything with --wide or --format csv.")

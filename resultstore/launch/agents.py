@@ -22,7 +22,7 @@ from resultstore.journal import events
 from resultstore.launch import ends, running
 from resultstore.launch.outcome import Outcome
 from resultstore.loggers import claims
-from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.loggers.claimed_logger import ClaimedLogger
 from resultstore.sweeps.agent import Agent, Tally
 from resultstore.sweeps.command import check_runnable, command_line
 from resultstore.sweeps.queue import Queue

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from resultstore.core.masking import given_secrets
+from resultstore.core.pacing import rest_after
 from resultstore.core.text import printable, shortened
 from resultstore.core.wording import counted
 from resultstore.errors import InvalidValueError, MissingExtraError, NotFoundError, ResultStoreError
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
     from resultstore.admin.alerts import Choose
     from resultstore.query.alerts import Listed
 
-_LOOK_SECONDS, _LONGEST_PAUSE = 2.0, 300.0
-_REST = 9  # Times as long as a look took, which keeps it to a tenth of one core however large the store.
+LOOK_SECONDS, _LONGEST_PAUSE = 2.0, 300.0
 _ANSWER_SECONDS = 30.0  # Apprise's own 4 s would take a slow server for a failed one, and repeat the message.
 _LAST_TRIES, _RETRY_SECONDS = 3, 1.0
 _MOST_LINES, _LINE, _TITLE = 10, 300, 150
@@ -109,7 +109,7 @@ class Notifier:
         try:
             with closing(access.open_existing(locate(self._store))) as database:
                 if self._is_upgraded:
-                    access.recover(database, _LOOK_SECONDS)
+                    access.recover(database, LOOK_SECONDS)
                 else:
                     access.before_writing(database)
                     self._is_upgraded = True
@@ -139,7 +139,7 @@ class Notifier:
             began = time.monotonic()
             if self.send_unsent() is not None:
                 return True
-            if time.monotonic() - began > _LOOK_SECONDS:
+            if time.monotonic() - began > LOOK_SECONDS:
                 break
             time.sleep(pause)
         return False
@@ -157,8 +157,8 @@ class Notifier:
 
     def _follow(self, stop: threading.Event) -> None:
         """While alerts keep coming, or keep failing, each pause is twice the last, and their messages grow instead."""
-        pause = rest = _LOOK_SECONDS
+        pause = rest = LOOK_SECONDS
         while not stop.wait(max(pause, rest)):
             began = time.thread_time()
-            pause = _LOOK_SECONDS if self.send_unsent() == 0 else min(2 * pause, _LONGEST_PAUSE)
-            rest = min(_REST * (time.thread_time() - began), _LONGEST_PAUSE)
+            pause = LOOK_SECONDS if self.send_unsent() == 0 else min(2 * pause, _LONGEST_PAUSE)
+            rest = min(rest_after(time.thread_time() - began), _LONGEST_PAUSE)

@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from resultstore.core.cells import unescape
 from resultstore.core.scalars import digest
 from resultstore.core.statuses import RUNNING
-from resultstore.errors import InvalidValueError, StoreVersionError
+from resultstore.errors import InvalidValueError
 from resultstore.journal.events import now
 from resultstore.query import secrets, sweeps
 from resultstore.query.configs import described
@@ -23,6 +23,7 @@ from resultstore.storage import alerts as stored, models, series
 from resultstore.storage.models import alert_rules, attempts, openings, trials
 from resultstore.storage.names import RESULT_PREFIX
 from resultstore.storage.rows import among, fetch, id_list
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 
 STALL_GAPS, SHORTEST_STALL = 10, 60.0
 _FEWEST_GAPS = 2
@@ -53,16 +54,20 @@ class Listed(NamedTuple):
     sent_at: int | None
 
 
-def check_format(selection: Selection) -> None:
-    if not models.has_format_0003(selection.conn):
-        raise StoreVersionError("This store has an older format, without sweeps and alerts. Run `resultstore upgrade`.")
-
-
 def listed(selection: Selection) -> list[Listed]:
     """Oldest first. A sweep's own alerts count unless only some trials are chosen."""
-    check_format(selection)
+    check_has_sweeps_and_alerts(selection.conn)
+    in_view = _read(selection, stored.everything(selection.conn))
+    return _named(selection, [*in_view, *((*alert, None) for alert in _of_the_moment(selection))])
+
+
+def unsent(selection: Selection) -> list[Listed]:
+    """Among those that are recorded."""
+    return _named(selection, list(_read(selection, f"{stored.RECORDED} WHERE sent_at IS NULL")))
+
+
+def _named(selection: Selection, found: list[tuple[Any, ...]]) -> list[Listed]:
     conn = selection.conn
-    found = [*_read(selection, stored.everything(conn)), *((*alert, None) for alert in _of_the_moment(selection))]
     its_trials = selection.only({row[2] for row in found} - {None})
     named = select(*trials.c["id", "experiment_id", "name"]).where(its_trials.condition)
     places = {id: (experiment_id, name) for id, experiment_id, name in conn.execute(named)}

@@ -6,7 +6,7 @@ from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
 from resultstore.storage import generations, series
-from resultstore.storage.alerts import ENDS_BADLY, IS_LOSS
+from resultstore.storage.conditions import ENDS_BADLY, IS_LOSS
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 

@@ -65,8 +65,10 @@ def fair_shares(counts: Mapping[str, int], max_rows: int | None) -> dict[str, in
     return shares
 
 
-def overview(selection: Selection, max_rows: int | None, max_error_rows: int | None) -> Overview:
-    """Only the rows that are shown leave the database."""
+def overview(
+    selection: Selection, max_rows: int | None, max_error_rows: int | None, sweeps: list[Progress] | None = None
+) -> Overview:
+    """Only the rows that are shown leave the database. `sweeps` is for a caller that has read their progress."""
     shown_status = selection.status
     by_status = select(shown_status, func.count()).select_from(trials).where(selection.condition).group_by(shown_status)
     counts = in_order({name: count for name, count in selection.conn.execute(by_status)})
@@ -87,7 +89,7 @@ def overview(selection: Selection, max_rows: int | None, max_error_rows: int | N
         failed=[loaded[id] for id in failed],
         several_experiments=len(selection.experiments) > 1,
         num_diverged=len(diverged(selection)),
-        sweeps=progress(selection),
+        sweeps=progress(selection) if sweeps is None else sweeps,
     )
 
 

@@ -9,14 +9,14 @@ from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, PAUSED, PENDI
 from resultstore.journal.events import LATE, STATUS
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection
-from resultstore.storage import alerts
+from resultstore.storage import conditions
 from resultstore.storage.models import attempts, configs, edits, has_format_0003, openings, sweeps, trials
 from resultstore.storage.rows import among
 
 RETRIES = 3
 
 IS_CLAIM = openings.c.claim == attempts.c.uid
-IS_PRUNED: ColumnElement[bool] = literal_column(alerts.IS_PRUNED.format(trials.name), Boolean)
+IS_PRUNED: ColumnElement[bool] = literal_column(conditions.IS_PRUNED.format(trials.name), Boolean)
 _SET_AT = select(func.max(edits.c.updated_at)).where(edits.c.trial_id == trials.c.id, edits.c.field.startswith(STATUS))
 # How often a trial has been claimed since a user last set its status.
 CLAIMS = (

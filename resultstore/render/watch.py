@@ -14,6 +14,7 @@ from rich.live import Live
 from rich.text import Text
 
 from resultstore.core import statuses
+from resultstore.core.pacing import rest_after
 from resultstore.core.text import printable, shortened
 from resultstore.curves import engine
 from resultstore.curves.thinning import Window
@@ -42,8 +43,6 @@ _STYLES = {
 }
 _FAILURES = _SWEEPS = 3
 _SPARK, _NAME, _SHORT_NAME, _CONFIG, _SHORT_HEADING = 12, 40, 12, 12, 6
-# Resting this many times as long as a refresh took keeps it to a tenth of one core, however large the store.
-_REST = 9
 
 
 def watch(
@@ -69,7 +68,7 @@ def watch(
             except (NotFoundError, StoreNotFoundError, StoreUnavailableError) as error:
                 shown = Text(f"Waiting. {printable(str(error))}")
             live.update(shown, refresh=True)
-            time.sleep(max(interval, _REST * (time.monotonic() - began)))
+            time.sleep(max(interval, rest_after(time.monotonic() - began)))
 
 
 class Screen:
@@ -109,8 +108,9 @@ class Screen:
         failed = [Text("Latest failures", "bold"), *failed] if failed else []
         notes = itertools.chain(*lacking(selection, find_metric(selection, choice.metric))) if choice else ()
         footer = [*(Text(printable(note), "yellow") for note in notes), *failed]
-        best_lines = [*(Text(printable(str(sweep))) for sweep in progress(selection)[-_SWEEPS:]), *best_lines]
-        seen = overview(selection, max(height - len(best_lines) - len(footer) - 5, 1), 1)
+        sweeps = progress(selection)
+        best_lines = [*(Text(printable(str(sweep))) for sweep in sweeps[-_SWEEPS:]), *best_lines]
+        seen = overview(selection, max(height - len(best_lines) - len(footer) - 5, 1), 1, sweeps)
         cut_short, counted = pruned(selection, seen.counts)
         shown = {id: replace(trial, status=PRUNED) if id in cut_short else trial for id, trial in seen.shown.items()}
         total = sum(seen.counts.values())

@@ -1,22 +1,17 @@
 """SQL for every alert that needs nobody to be watching: those that the tables imply, and those that are recorded."""
 
 import logging
-import sys
 
 from sqlalchemy import Connection
 
 from resultstore.core.statuses import CRASHED, ENDED_BADLY, ERROR, UNEXPLAINED
 from resultstore.db import dialect
+from resultstore.storage.conditions import ENDS_BADLY, IS_LOSS, IS_PRUNED
 from resultstore.storage.names import OBJECTIVE_TAG
 
-COLUMNS = ("key", "experiment_id", "trial_id", "logged_at", "kind", "level", "title", "text")
+COLUMNS = "key, experiment_id, trial_id, logged_at, kind, level, title, text"
+RECORDED = f"SELECT {COLUMNS}, sent_at FROM _rs_alert"
 _LEVELS = {logging.ERROR: "ERROR", logging.WARNING: "WARN"}
-
-# On the key `k` and its summary `x`.
-IS_LOSS = "lower(k.name) LIKE '%loss%'"
-ENDS_BADLY = f"x.type = 'float' AND (x.value IS NULL OR abs(x.value) > {sys.float_info.max!r})"
-
-IS_PRUNED = "EXISTS (SELECT 1 FROM _rs_tag g WHERE g.trial_id = {}.id AND g.key = 'pruned' AND g.value = 'yes')"
 
 
 def level_name(level: int) -> str:
@@ -65,8 +60,7 @@ def implied(conn: Connection) -> str:
 
 def everything(conn: Connection) -> str:
     """With `COLUMNS` and `sent_at`."""
-    columns = ", ".join(COLUMNS)
-    return f"SELECT {columns}, sent_at FROM _rs_alert UNION ALL SELECT {columns}, NULL FROM ({implied(conn)}) implied"
+    return f"{RECORDED} UNION ALL SELECT {COLUMNS}, NULL FROM ({implied(conn)}) implied"
 
 
 def view(conn: Connection) -> str:

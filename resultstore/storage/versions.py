@@ -14,7 +14,7 @@ from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.errors import NotAStoreError, StoreBusyError, StoreVersionError
 from resultstore.storage import views, wide
-from resultstore.storage.models import Base, formats, trials
+from resultstore.storage.models import Base, formats, has_format_0003, trials
 from resultstore.storage.names import folded
 from resultstore.storage.rows import fetch
 
@@ -66,6 +66,11 @@ def checked_version(conn: Connection, name: str) -> str | None:
 def is_usable(version: str | None) -> bool:
     """Whether this release works on such a store with no upgrade."""
     return version == REVISIONS[-1] or version in _USED_AS_THEY_ARE.get(REVISIONS[-1], ())
+
+
+def check_has_sweeps_and_alerts(conn: Connection) -> None:
+    if not has_format_0003(conn):
+        raise StoreVersionError("This store has an older format, without sweeps and alerts. Run `resultstore upgrade`.")
 
 
 def version_of(database: Database, wait: bool = True) -> str | None:

@@ -1,1 +1,1 @@
-"""Read a sweep in W&B's format, choose its configs, and decide which trials stop early."""
+"""Sweeps in W&B's format: their files and configs, the queue of their trials, and an agent's loop."""

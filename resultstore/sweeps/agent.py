@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from resultstore.core.statuses import CRASHED, ERROR, HEARTBEAT_SECONDS, TERMINATED
 from resultstore.errors import StoreBusyError, StoreUnavailableError, not_found
-from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.loggers.claimed_logger import ClaimedLogger
 from resultstore.query.configs import brief, described
 from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, all_keys

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from resultstore.core.values import plain_config
 from resultstore.errors import InvalidTypeError, InvalidValueError
-from resultstore.sweeps import file
+from resultstore.sweeps import yaml_file
 from resultstore.sweeps.command import read_command
 from resultstore.sweeps.parameters import read_parameters
 from resultstore.sweeps.section import Section, shown
@@ -22,7 +22,7 @@ def read_sweep(path: str | os.PathLike[str]) -> Sweep:
     """The sweep in a YAML or JSON file. Without a `name`, it has the file's stem."""
     path = Path(path)
     try:
-        content = file.load(path)
+        content = yaml_file.load(path)
         if isinstance(content, dict) and content.get("name") in (None, ""):
             content["name"] = path.stem
         return parse_sweep(content)
@@ -36,7 +36,7 @@ def parse_sweep(mapping: Mapping[str, Any], *, numbers_from_text: bool = False) 
         raise InvalidTypeError(f"The sweep is {shown(mapping)}. Give a mapping with `method` and `parameters`.")
     sweep = Section(plain_config(mapping))
     if numbers_from_text and sweep.has("parameters"):
-        sweep.content["parameters"] = file.with_numbers(sweep.content["parameters"])
+        sweep.content["parameters"] = yaml_file.with_numbers(sweep.content["parameters"])
     sweep.drop_unknown(_READ + _UNUSED)
     method = cast(Method, sweep.one_of("method", ("grid", "random", "bayes")))
     early_terminate = _hyperband(sweep.child("early_terminate")) if sweep.has("early_terminate") else None

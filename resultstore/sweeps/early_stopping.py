@@ -8,7 +8,7 @@ from sqlalchemy import select
 from resultstore.core.statuses import RUNNING
 from resultstore.db.database import Database
 from resultstore.errors import LoggerClosedError, StoreUnavailableError
-from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.loggers.claimed_logger import ClaimedLogger
 from resultstore.query.selection import Selection
 from resultstore.storage import series
 from resultstore.storage.models import experiments, summaries, trials

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import operator
 from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -21,17 +20,17 @@ from resultstore.db import dialect
 from resultstore.db.database import Database
 from resultstore.errors import InvalidValueError, LimitError
 from resultstore.ingest.attempts import experiment_named
-from resultstore.query.alerts import check_format
 from resultstore.query.selection import Selection
 from resultstore.query.sweeps import IS_QUEUED
 from resultstore.storage.models import configs, sweeps, trials
 from resultstore.storage.names import OBJECTIVE_TAG
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 from resultstore.sweeps import outcomes
 from resultstore.sweeps.definition import parse_sweep
 from resultstore.sweeps.distributions import Choice
+from resultstore.sweeps.optuna_import import import_optuna
 from resultstore.sweeps.parameters import grid_config, grid_size, nested, random_config
 from resultstore.sweeps.search import propose
-from resultstore.sweeps.studies import import_optuna
 from resultstore.sweeps.sweep import Sweep
 
 MAX_TRIALS = 100_000
@@ -103,7 +102,7 @@ def add(database: Database, sweep: Sweep, name: str, count: int | None) -> Added
     name, cap = values.checked_new_name(name, "experiment"), cap_of(sweep, count)
     check(sweep)
     with editing(database) as editor:
-        check_format(Selection(editor.conn, {}))
+        check_has_sweeps_and_alerts(editor.conn)
         id = experiment_named(Session(editor.conn), name).id
         row = _define(editor, id, sweep, cap)
         cap, known = row.cap, _known_configs(editor.conn, id, sweep)
@@ -196,7 +195,7 @@ def _known_configs(conn: Connection, experiment_id: int, sweep: Sweep) -> dict[s
             known[its_digest], first_keys[id] = status, values.flatten(config).keys()
             continue
         with suppress(KeyError, TypeError):
-            swept = nested(sweep, [functools.reduce(operator.getitem, one.path, config) for one in sweep.parameters])
+            swept = nested(sweep, [one.value_in(config) for one in sweep.parameters])
             if first_keys[id] < values.flatten(swept).keys():
                 known.setdefault(config_digest(swept), status)
     return known

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from resultstore.sweeps.studies import quiet_optuna
+from resultstore.sweeps.optuna_import import quiet_optuna
 from resultstore.sweeps.sweep import Sweep
 
 

@@ -25,13 +25,13 @@ from resultstore.ingest.applier import Applier, Outcome
 from resultstore.journal import events
 from resultstore.journal.appender import Journal
 from resultstore.journal.segments import lock_path
-from resultstore.loggers.claimed import ClaimedLogger, NothingToClaim
-from resultstore.query.alerts import check_format
+from resultstore.loggers.claimed_logger import ClaimedLogger, NothingToClaim
 from resultstore.query.filters import Where, narrowed
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.query.sweeps import CUT_SHORT, HAS_RETRIES, IS_PRUNED, WAS_CLAIMED, planned_config, progress
 from resultstore.storage.models import attempts, experiments, sweeps, trials
 from resultstore.storage.names import PRUNED_TAG
+from resultstore.storage.versions import check_has_sweeps_and_alerts
 from resultstore.sweeps import outcomes, planning
 from resultstore.sweeps.early_stopping import EarlyStopper
 
@@ -140,7 +140,7 @@ class Queue:
 
     def _find(self, name: str) -> None:
         with self.database.read() as conn:
-            check_format(Selection(conn, {}))
+            check_has_sweeps_and_alerts(conn)
             ((self.id, self.name),) = find_experiments(conn, [name]).experiments.items()
             self._uid, self.sweep = conn.scalar(_UID, {"experiment": self.id}), planning.sweep_of(conn, self.id)
         if self.sweep:

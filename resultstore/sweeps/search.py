@@ -1,9 +1,7 @@
 """Propose a `bayes` sweep's next config with Optuna's TPE, from the trials so far."""
 
-import functools
 import itertools
 import math
-import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,8 +9,8 @@ from typing import Any, Literal
 
 from resultstore.core.scalars import digest
 from resultstore.sweeps.distributions import Choice
+from resultstore.sweeps.optuna_import import quiet_optuna
 from resultstore.sweeps.parameters import nested, random_config
-from resultstore.sweeps.studies import quiet_optuna
 from resultstore.sweeps.sweep import Sweep
 
 _STARTUP = 10  # Configs are random until this many trials have ended, as in Optuna.
@@ -49,7 +47,7 @@ def _point(sweep: Sweep, config: Mapping[str, Any]) -> _Point | None:
     point = []
     for parameter in sweep.parameters:
         try:
-            place = parameter.distribution.locate(functools.reduce(operator.getitem, parameter.path, config))
+            place = parameter.distribution.locate(parameter.value_in(config))
         except (KeyError, TypeError):
             return None
         if place is None:

@@ -1,5 +1,8 @@
 """A sweep, once its definition has been read."""
 
+import functools
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +18,10 @@ class Parameter:
 
     path: tuple[str, ...]
     distribution: Choice | Steps | Continuous
+
+    def value_in(self, config: Mapping[str, Any]) -> Any:
+        """Raises `KeyError` or `TypeError` for a config that lacks it."""
+        return functools.reduce(operator.getitem, self.path, config)
 
 
 @dataclass(frozen=True)

@@ -113,10 +113,10 @@ class Run:
         _exits.at_job_end(lambda error: self.__exit__(None, error, None))
         modules.watch_for_real_client(recorder)
         is_primary = settings.mode == "shared" and settings.x_primary is not False
-        if settings.run_name and self._logger.trial == (
-            self.id if is_primary else not rank() and settings.claimed_trial
-        ):
-            self.name = settings.run_name  # A worker was first to open the trial, or a sweep planned it.
+        # A worker that was first to open the trial has given it this name, or the sweep that planned it.
+        provisional = self.id if is_primary else None if rank() else settings.claimed_trial
+        if settings.run_name and self._logger.trial == provisional:
+            self.name = settings.run_name
         if settings.save_code and os.path.isfile(script := os.path.abspath(sys.argv[0])):
             self._files().store(files.named([script], os.path.dirname(script), CODE_PREFIX))
         if settings.code_dir:

@@ -15,7 +15,7 @@ from resultstore.errors import NotFoundError, TrialStoppedError
 from resultstore.integrations.wandb import opening
 from resultstore.integrations.wandb.errors import Error, UsageError
 from resultstore.loggers import claims
-from resultstore.loggers.claimed import ClaimedLogger
+from resultstore.loggers.claimed_logger import ClaimedLogger
 from resultstore.loggers.sql import open_in_launch
 
 EndRun = Callable[[BaseException | None], object]  # Ends `wandb.run`, if there is one.

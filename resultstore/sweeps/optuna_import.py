@@ -1,4 +1,4 @@
-"""Short-lived Optuna studies in memory, for the sampler and the pruner."""
+"""Import Optuna for the sampler and the pruner, and keep it quiet."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
