@@ -5,7 +5,7 @@ import typing
 
 import msgspec
 
-from resultstore.dashboard import arguments, payloads
+from resultstore.dashboard import arguments, payloads, table_payloads
 
 PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null", typing.Any: "any"}
 
@@ -27,7 +27,7 @@ def declared(kind: typing.Any) -> str:
 
 print(f"export type Cell = {declared(payloads.Cell)};")
 print(f"export type Fields = {declared(payloads.Fields)};")
-for module in (payloads, arguments):
+for module in (payloads, arguments, table_payloads):
     for name, kind in vars(module).items():
         if not (isinstance(kind, type) and kind.__module__ == module.__name__):
             continue
