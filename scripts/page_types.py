@@ -5,7 +5,8 @@ import typing
 
 import msgspec
 
-from resultstore.dashboard import arguments, payloads, table_payloads
+from resultstore.dashboard import arguments, payloads
+from resultstore.dashboard.tables import payloads as table_payloads
 
 PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null", typing.Any: "any"}
 

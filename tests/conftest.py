@@ -56,6 +56,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name in ("RANK", "LOCAL_RANK", "COLUMNS") or (name.startswith("RESULTSTORE_") and "_TEST_" not in name):
             monkeypatch.delenv(name)
+        if name.startswith(("JUPYTERHUB_", "JPY_")):
+            monkeypatch.delenv(name)
     monkeypatch.setenv("RESULTSTORE_JOURNAL_DIR", str(tmp_path_factory.mktemp("spare")))
     monkeypatch.chdir(tmp_path)
 

@@ -1,7 +1,7 @@
 """Rename, move, correct, tag and archive trials. Each call is one transaction, which also looks the names up."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import select, update
 
@@ -17,7 +17,7 @@ from resultstore.journal import events
 from resultstore.query import trial_list
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names, find_experiments, find_trial
-from resultstore.query.trials import current_configs, trial_rows
+from resultstore.query.trials import by_trial, current_configs, tag_values, trial_rows
 from resultstore.storage import models, saved_views, wide
 from resultstore.storage.models import experiments, trials
 from resultstore.storage.names import CONFIG_PREFIX
@@ -48,20 +48,64 @@ def rename(database: Database, trial: str, experiment: Names, name: str) -> None
         _edit(editor, found.id, events.NAME, name)
 
 
-def edit(database: Database, uids: Sequence[str], name: str | None, tags: object, archived: bool | None) -> None:
-    """Several changes to the trials with these uids. None of them is made unless all can be."""
-    changes, name = events.checked_tags(tags), None if name is None else values.checked_new_name(name, "trial")
+class Edit(NamedTuple):
+    """Of one trial. None changes nothing, but for a tag, which it removes."""
+
+    uid: str
+    name: str | None = None
+    tags: Mapping[str, str | None] = {}
+    archived: bool | None = None
+    experiment: str | None = None
+
+
+def edit(database: Database, edits: Sequence[Edit]) -> list[Edit]:
+    """None of them is made unless all can be. Gives the edits that undo them."""
+    undoing = []
     with editing(database) as editor:
-        selection, found = trial_list.by_uid(editor.conn, uids)
-        for uid in dict.fromkeys(uids):
+        selection, found = trial_list.by_uid(editor.conn, [one.uid for one in edits])
+        tagged = by_trial(tag_values(selection))
+        for uid, name, tags, archived, to in map(_checked, edits):
             trial = found.get(uid) or trial_list.one_by_uid(editor.conn, uid)[1]
-            if name is not None and name != trial.name:
-                _check_free(editor, selection.experiments[trial.experiment_id], name, trial.id)
-                _edit(editor, trial.id, events.NAME, name)
-            if changes:
-                editor.change(trial.id, events.Tagged(editor.time_after(models.tags, trial.id), changes))
-            if archived is not None:
-                _edit(editor, trial.id, events.ARCHIVED, archived)
+            experiment, held = selection.experiments[trial.experiment_id], tagged[trial.id]
+            name, to = None if name == trial.name else name, None if to == experiment else to
+            if name is not None or to is not None:
+                _check_free(editor, to or experiment, name or trial.name, trial.id)
+            if tags:
+                editor.change(trial.id, events.Tagged(editor.time_after(models.tags, trial.id), dict(tags)))
+            for field, value in {events.NAME: name, events.ARCHIVED: archived, events.EXPERIMENT: to}.items():
+                if value is not None:
+                    _edit(editor, trial.id, field, value)
+            was_archived = None if archived is None else trial.archived
+            undoing.append(
+                Edit(uid, name and trial.name, {key: held.get(key) for key in tags}, was_archived, to and experiment)
+            )
+    return undoing
+
+
+def check_edits(database: Database, edits: Sequence[Edit]) -> None:
+    """Before edits that take several transactions: refuse a move that would give two trials one name."""
+    moves = [one for one in edits if one.experiment is not None]
+    if not (edits and _checked(edits[0]).experiment):
+        return
+    with database.read() as conn:
+        found = trial_list.by_uid(conn, [one.uid for one in moves])[1]
+        there = select(experiments.c.name, trials.c.name, trials.c.uid).join_from(trials, experiments)
+        there = there.where(experiments.c.name.in_({one.experiment for one in moves}))
+        holders = {(experiment, name): uid for experiment, name, uid in conn.execute(there)}
+    for one in moves:
+        if one.uid in found and holders.setdefault((one.experiment, found[one.uid].name), one.uid) != one.uid:
+            raise TrialExistsError(
+                f"Experiment {one.experiment!r} would have two trials {found[one.uid].name!r}, so nothing changed. "
+                "Rename one of the two first."
+            )
+
+
+def _checked(given: Edit) -> Edit:
+    name, to = (
+        None if one is None else values.checked_new_name(one, kind)
+        for one, kind in ((given.name, "trial"), (given.experiment, "experiment"))
+    )
+    return given._replace(name=name, tags=events.checked_tags(given.tags), experiment=to)
 
 
 def move(database: Database, names: Names, experiment: Names, where: Where, to: str) -> int:

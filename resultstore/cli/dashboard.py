@@ -1,13 +1,14 @@
 """The command that serves the dashboard."""
 
 import gc
+import sys
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from resultstore.cli import launching, options
-from resultstore.cli.app import OPEN_STORES, SEE, app, complain
+from resultstore.cli.app import OPEN_STORES, SEE, app
 from resultstore.cli.stores import one_store, open_store
 from resultstore.query.selection import find_experiments
 from resultstore.store import Store
@@ -29,6 +30,8 @@ def ui(
     notify: launching.Notify = None,
 ) -> None:
     """Serve the live dashboard, until Ctrl-C."""
+    from resultstore.dashboard.notebook import how_to_open
+
     opened = OPEN_STORES.enter_context(Store.create(one_store(store))) if follow else open_store(store)
     destination = launching.destination_of(notify, not (read_only or opened._open.union))
     with (
@@ -42,5 +45,5 @@ def ui(
     ):
         gc.freeze()  # Or the first long list of trials pays for walking all that was imported, several times.
         print(dashboard.url, flush=True)
-        complain("Open that link. Ctrl-C stops the dashboard.")
+        print(how_to_open(dashboard.url), file=sys.stderr)  # Not `complain`, which would mask the token.
         dashboard.wait()

@@ -9,6 +9,9 @@ _HIGHER |= {"precision", "recall", "eprewmean"}
 _COUNTERS = {"pid", "time", "timestamp", "timesteps", "epoch", "iter", "iteration", "iterations", "step", "steps"}
 _TIMINGS = {"time", "timestamp", "runtime", "elapsed", "duration", "latency", "pid", "speed", "throughput"}
 _TIMINGS |= {"second", "seconds", "sec", "secs", "ms", "minutes", "hours", "fps", "sps", "dt", "eta", "mfu"}
+_BOOKKEEPING = _COUNTERS | {"runtime", "elapsed", "timers", "perf", "counters", "epochs", "timestep", "restore"}
+_BOOKKEEPING |= {"worker", "workers", "ms", "unix", "walltime"}
+_RATES = {"per", "fps", "sps", "throughput", "lr", "len", "length", "size", "norm"}
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
@@ -34,3 +37,9 @@ def is_counter(name: str) -> bool:
 def is_timing(name: str) -> bool:
     """Whether two runs of the same code are expected to differ in it."""
     return bool(words_of(name) & _TIMINGS)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether its curve only counts steps or time, or tells of the process: `pid`, `timestamp`, `info/num_steps`."""
+    words = words_of(name)
+    return bool(words & _BOOKKEEPING) and not (mode_of(name) or words & _RATES)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from resultstore.curves.formulas import Formula
 from resultstore.curves.line import STEP, TIME, Line
 from resultstore.curves.reading import trial_lines
 from resultstore.curves.thinning import Window, kept
@@ -27,7 +28,7 @@ class Request(NamedTuple):
 
 
 def lines(
-    selection: Selection, key: str, subjects: Mapping[int, Sequence[int]], request: Request
+    selection: Selection, key: str | Formula, subjects: Mapping[int, Sequence[int]], request: Request
 ) -> Iterator[tuple[int, Line]]:
     """The line of each subject that has the key. A subject is the id of one trial, or those of several to average.
 

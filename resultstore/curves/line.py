@@ -10,7 +10,8 @@ import numpy as np
 from resultstore.core.wording import listed
 from resultstore.storage.series import Floats, Indexes
 
-STEP, TIME = "step", "time"
+STEP, TIME, CLOCK = "step", "time", "clock"  # The last two count seconds: since the trial started, and since 1970.
+FORK, RESUME = "fork", "resume"
 BANDS = {"std": "± one standard deviation", "ci": "its 95% confidence interval", "range": "the lowest to the highest"}
 # By what a line counts. The page is given these too, and fills in the sum of the counts and the lines' names.
 NOTES = {
@@ -18,6 +19,7 @@ NOTES = {
     "not_finite": "A line breaks at NaN or an infinity: {count} in all.",
     "uneven": "Means that lack a seed for some or all of their length: {count}.",
     "unplaced": "Values not drawn, as their step has no {x}: {count}, of {names}.",
+    "unmatched": "No step has all the keys of the expression: {names}.",
     "untimed": "Not drawn, as their logs hold no times: {names}.",
     "merged": "Values at the same {x} are averaged.",
     "winding": "As {x} does not only rise, points are joined in logged order.",
@@ -37,6 +39,8 @@ class Line(NamedTuple):
     low: Floats | None = None  # A mean's band, or the range of a trial's values at each x.
     high: Floats | None = None
     ends: Sequence[float] = ()  # In a mean, each x at which a seed ends early.
+    marks: Sequence[tuple[float, str]] = ()  # Each x at which the trial was forked or resumed.
+    origin: float | None = None  # Along a time: when the trial started, by the clock.
 
     @property
     def parts(self) -> dict[str, Floats]:

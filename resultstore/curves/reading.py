@@ -4,37 +4,70 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from resultstore.curves.line import STEP, TIME, Line
-from resultstore.query.inherited import Family
+from resultstore.curves.formulas import Formula
+from resultstore.curves.line import CLOCK, FORK, RESUME, STEP, TIME, Line
+from resultstore.query.inherited import Family, generation
 from resultstore.query.selection import Selection, find_key
+from resultstore.query.trial_details import training_attempts
 from resultstore.query.trials import trial_rows
 from resultstore.storage.names import RESULT_PREFIX
 from resultstore.storage.series import Floats, Indexes, Request, Series
 from resultstore.storage.writing import corrections
 
+Mask = NDArray[np.bool_]
 
-def trial_lines(selection: Selection, key: str, x: str, max_step: int | None) -> Iterator[tuple[int, Line]]:
-    """For each trial that has the key. `x` is `STEP`, `TIME` (seconds since the trial started) or `result/<key>`."""
-    family = Family(selection)
-    if not (found := find_key(family.everyone, key)):
+
+def trial_lines(selection: Selection, key: str | Formula, x: str, max_step: int | None) -> Iterator[tuple[int, Line]]:
+    """For each trial that has the key, or a formula's first. `x` is `STEP`, `TIME`, `CLOCK` or `result/<key>`."""
+    family, name = Family(selection), key if isinstance(key, str) else key.keys[0]
+    if not (found := find_key(family.everyone, name)):
         return
-    started = {row.id: row.started_at for row in trial_rows(selection)} if x == TIME else {}
+    by_time = x in (TIME, CLOCK)
+    started = {row.id: row.started_at for row in trial_rows(selection)} if by_time else {}
     request = Request([found], max_step=max_step, numbers_only=True)
     for batch in family.batches(selection, request):
         batch = _in_place(selection, _only_numbers(family, batch, request))
-        every_x = batch.step if x == STEP else batch.logged_at if x == TIME else _joined(family, batch, x)
-        for id, rows in batch.by_trial():
-            xs, ys, steps = every_x[rows].astype(float), batch.columns[key].numbers[rows], batch.step[rows]
-            if x == TIME and xs.min() == xs.max() and steps.min() < steps.max():
-                yield id, Line(xs[:0], ys[:0], steps[:0], Counter(untimed=len(xs)))
+        every_x = batch.step if x == STEP else batch.logged_at if by_time else _joined(family, batch, x)[0]
+        every_y, is_whole = (
+            (batch.columns[name].numbers, None) if isinstance(key, str) else _worked_out(family, batch, key)
+        )
+        for id, own in batch.by_trial():
+            rows = own if is_whole is None else own.start + np.flatnonzero(is_whole[own])
+            xs, ys, steps, attempts = every_x[rows].astype(float), every_y[rows], batch.step[rows], batch.attempt[rows]
+            if not len(xs) or (by_time and xs.min() == xs.max() and steps.min() < steps.max()):
+                yield id, Line(xs[:0], ys[:0], steps[:0], Counter(untimed=len(xs), unmatched=int(not len(xs))))
                 continue
-            if x == TIME:
-                xs = (xs - min(started[id], xs.min())) / 1e6
+            origin = min(started[id], xs.min()) if by_time else None
+            if origin is not None:
+                xs = (xs - origin * (x == TIME)) / 1e6
             if _rises(steps) and (x == STEP or (_rises(xs) and np.isfinite(xs[[0, -1]]).all())):
-                yield id, Line(xs, ys, steps, _not_finite(ys))
+                line = Line(xs, ys, steps, _not_finite(ys))
             else:
-                yield id, _ordered(xs, ys, steps, batch.attempt[rows], by_time=x == TIME)
+                line = _ordered(xs, ys, steps, attempts, by_time)
+            yield id, line._replace(marks=list(_marks(selection, id, xs, attempts)), origin=origin and origin / 1e6)
+
+
+def _worked_out(family: Family, batch: Series, formula: Formula) -> tuple[Floats, Mask]:
+    """For each result with the first key: the formula's value, and whether its step has the other keys."""
+    first, *others = formula.keys
+    joined = {key: _joined(family, batch, RESULT_PREFIX + key) for key in others}
+    values = formula.values({first: batch.columns[first].numbers} | {key: one[0] for key, one in joined.items()})
+    return values, np.all([np.ones(len(values), dtype=bool), *(has for _, has in joined.values())], axis=0)
+
+
+def _marks(selection: Selection, id: int, xs: Floats, attempts: Indexes) -> Iterator[tuple[float, str]]:
+    """Where a fork leaves its parent, and where a training goes on after the ones before it have stopped."""
+    if attempts[0] == attempts[-1]:
+        return
+    changes = np.flatnonzero(attempts[1:] != attempts[:-1]) + 1
+    earlier, later = np.maximum.accumulate(attempts), np.minimum.accumulate(attempts[::-1])[::-1]
+    trainings = training_attempts(selection.conn, id)
+    for at in changes[later[changes] > earlier[changes - 1]].tolist():
+        is_fork = generation(attempts[at]) != generation(attempts[at - 1])
+        if (is_fork or attempts[at] in trainings) and np.isfinite(x := xs[at - is_fork]):
+            yield float(x), FORK if is_fork else RESUME
 
 
 def _in_place(selection: Selection, batch: Series) -> Series:
@@ -92,18 +125,18 @@ def _not_finite(y: Floats) -> Counter[str]:
     return Counter(not_finite=count, diverged=int(not np.isfinite(y[-1]))) if count else Counter()
 
 
-def _joined(family: Family, batch: Series, x: str) -> Floats:
-    """For each result, the x key's value at the same attempt and step. Another step's never stands in."""
-    xs, ours = np.full(len(batch.step), np.nan), dict(batch.by_trial())
+def _joined(family: Family, batch: Series, x: str) -> tuple[Floats, Mask]:
+    """For each result, a key's value at the same attempt and step, and whether that step has one."""
+    xs, has, ours = np.full(len(batch.step), np.nan), np.zeros(len(batch.step), dtype=bool), dict(batch.by_trial())
     if not (key := find_key(family.everyone, x.removeprefix(RESULT_PREFIX))):
-        return xs
+        return xs, has
     other = _in_place(family.everyone, family.read(family.everyone.only(ours), Request([key], numbers_only=True)))
     for id, theirs in other.by_trial():
         rows, values = ours[id], other.columns[key.name].numbers[theirs]
         # Complex numbers sort by their real part, then by the imaginary one.
         wanted, held = (one.attempt[at] + 1j * one.step[at] for one, at in ((batch, rows), (other, theirs)))
         if np.array_equal(wanted, held):
-            xs[rows] = values
+            xs[rows], has[rows] = values, True
             continue
         order = np.lexsort((other.logged_at[theirs], held))
         held, times = held[order], other.logged_at[theirs][order]
@@ -111,4 +144,5 @@ def _joined(family: Family, batch: Series, x: str) -> Floats:
         # Of a step's several values of x: that of the same result, else the next, else the last.
         places = (held.searchsorted(held) + 1j * times).searchsorted(first + 1j * batch.logged_at[rows])
         xs[rows] = np.where(first < end, values[order][np.minimum(places, end - 1)], np.nan)
-    return xs
+        has[rows] = first < end
+    return xs, has

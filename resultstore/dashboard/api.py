@@ -14,11 +14,23 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from resultstore import errors
-from resultstore.core.masking import masked
 from resultstore.dashboard import page
 from resultstore.dashboard.backend import Backend, as_json
 from resultstore.dashboard.guards import SESSION
-from resultstore.dashboard.routes import compare, curves, failures, media, sql, sweeps, trial, trials, views
+from resultstore.dashboard.routes import (
+    compare,
+    curves,
+    failures,
+    listing,
+    media,
+    sql,
+    sweeps,
+    tables,
+    trial,
+    trials,
+    views,
+)
+from resultstore.dashboard.wording import for_the_page
 
 _DOCUMENTED: list[Callable[[Backend, Any], object]] = [
     *(trials.experiments, trials.trials, trials.edit, curves.curves, trial.trial, failures.failures),
@@ -28,8 +40,13 @@ _DOCUMENTED: list[Callable[[Backend, Any], object]] = [
 ]
 ROUTES = {f"/api/v1/{function.__name__}": function for function in _DOCUMENTED}
 # Only the page may rely on these.
-ROUTES |= {"/api/page/matching": trials.matching, "/api/page/counting": trials.counting}
-ROUTES |= {"/api/page/sweeps": sweeps.sweeps, "/api/page/alerts": sweeps.alerts}
+_PRIVATE: list[Callable[[Backend, Any], object]] = [
+    *(listing.listing, listing.rows, listing.points, listing.side_by_side, listing.members, listing.offers),
+    *(trials.change, trials.progress, trials.undo, media.shelves, sweeps.sweeps, sweeps.alerts),
+    *(tables.table_rows, tables.table_verdicts, tables.table_file, sql.cancel),
+]
+ROUTES |= {f"/api/page/{function.__name__}": function for function in _PRIVATE}
+_CHANGING = trials.edit, trials.change, trials.undo, views.save_view, sql.cancel
 
 _BODY_BYTES = 4 * 2**20
 _STATUSES = (
@@ -43,7 +60,7 @@ _STATUSES = (
 def application(backend: Backend) -> Starlette:
     routes = [Route("/", lambda _: HTMLResponse(page.dashboard())), Route(SESSION, lambda _: Response())]
     for path, function in ROUTES.items():
-        methods = ["POST"] if function in (trials.edit, views.save_view) else ["GET", "POST"]
+        methods = ["POST"] if function in _CHANGING else ["GET", "POST"]
         routes.append(Route(path, _endpoint(backend, function), methods=methods))
     return Starlette(routes=routes)
 
@@ -69,7 +86,7 @@ def _endpoint(backend: Backend, function: Callable[[Backend, Any], object]) -> C
             return _part(await run_in_threadpool(answer, given), request.headers.get("range", ""))
         except (errors.ResultStoreError, PermissionError, msgspec.ValidationError, ClientDisconnect) as error:
             status = next(status for kinds, status in _STATUSES if isinstance(error, kinds))
-            return Response(as_json({"error": masked(str(error))}), status, media_type="application/json")
+            return Response(as_json({"error": for_the_page(str(error))}), status, media_type="application/json")
         except (json.JSONDecodeError, UnicodeError) as error:
             return Response(as_json({"error": f"The body must be JSON: {error}"}), 400, media_type="application/json")
 

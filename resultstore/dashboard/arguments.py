@@ -24,12 +24,62 @@ class Ranked(Chosen, frozen=True):
 
 
 class Listed(Ranked, frozen=True):
-    since: str | None = None
+    since: str | None = None  # An answer may leave out what has not changed since that version, and none does.
 
 
-class Filtered(Ranked, frozen=True):
+class Brushed(Ranked, frozen=True):
+    brushes: tuple[str, ...] = ()  # Each is a JSON list: a field, then `range` and two ends, or `levels` and values.
+    hidden: bool = False  # Whether trials are hidden, but for the exceptions.
+    exceptions: tuple[str, ...] = ()
+
+
+class View(Brushed, frozen=True):
+    """All of a page's state that its list of trials depends on. Columns are named by their fields' ids."""
+
+    sort: str = ""
+    descending: bool = False
+    group: tuple[str, ...] = ()
+    folded: bool = False  # Whether groups are, but for those whose labels are toggled.
+    toggled: tuple[str, ...] = ()
+    all_selected: bool = False  # Then `selected` has the listed trials that are not.
+    selected: tuple[str, ...] = ()
+    limit: Annotated[int, msgspec.Meta(ge=0)] = 100
+    trial: str = ""
+
+
+class Stretch(View, frozen=True):
+    first: Annotated[int, msgspec.Meta(ge=0)] = 0
+    count: Annotated[int, msgspec.Meta(ge=1)] = 100
+
+
+class ListRows(Stretch, frozen=True):
+    added: tuple[str, ...] = ()  # Columns beside the default ones.
+    dropped: tuple[str, ...] = ()
+    exactly: tuple[str, ...] | None = None  # These columns in place of any other.
+    trials: tuple[str, ...] | None = None  # These in place of the list.
+    baseline: str = ""
+    whole: bool = False  # Otherwise long text is cut.
+
+
+class Change(View, frozen=True):
+    only: str = ""  # This trial in place of the selected ones.
+    name: str | None = None
+    tags: dict[str, str | None] | None = None
+    archive: bool | None = None
+    move_to: str | None = None
+
+
+class OneChange(Nothing, frozen=True):
+    id: str
+
+
+class Filtered(Brushed, frozen=True):
     trials: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
+
+
+class Averaged(Filtered, frozen=True):
+    most: Annotated[int, msgspec.Meta(ge=1)] | None = None  # Configs.
 
 
 class Compared(Filtered, frozen=True):
@@ -48,10 +98,15 @@ class Exported(Compared, frozen=True):
     media_keys: tuple[str, ...] | None = None
     x: str = ""
     view: str = ""
+    charts: tuple[tuple[str, str, bool], ...] = ()  # With an x or an expression of their own: the key, x, and which.
 
 
 class OneTrial(Nothing, frozen=True):
     id: str
+
+
+class Scored(OneTrial, frozen=True):
+    step: int | None = None  # That of its score.
 
 
 class OneKey(OneTrial, frozen=True):
@@ -62,6 +117,8 @@ class AtStep(Nothing, frozen=True):
     trials: Annotated[tuple[str, ...], msgspec.Meta(max_length=100)]
     key: str
     step: int | None = None
+    kind: str = ""  # Only values of this kind.
+    first: Annotated[int, msgspec.Meta(ge=0)] = 0  # Of each trial's values at the step.
 
 
 class Content(Nothing, frozen=True):
@@ -72,6 +129,11 @@ class Content(Nothing, frozen=True):
 class Query(Nothing, frozen=True):
     query: str
     format: Literal["json", "csv"] = "json"
+    ticket: Annotated[str, msgspec.Meta(max_length=100)] = ""  # To cancel it by. The caller makes one up.
+
+
+class Cancel(Nothing, frozen=True):
+    ticket: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
 
 
 class Edit(Nothing, frozen=True):
@@ -92,6 +154,7 @@ class Chart(msgspec.Struct, forbid_unknown_fields=True):
 
     keys: Annotated[list[str], msgspec.Meta(max_length=50)]
     subjects: Annotated[list[list[str]], msgspec.Meta(max_length=5_000)]
+    formula: str = ""  # An expression of keys, which is drawn beside them.
     x: str = "step"
     width: Annotated[int, msgspec.Meta(ge=1, le=10**9)] = 500
     range: tuple[float, float] | None = None

@@ -3,33 +3,44 @@
 import json
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
 from resultstore.admin.open_store import OpenStore
-from resultstore.dashboard.arguments import Chosen, Filtered, Ranked
+from resultstore.dashboard.arguments import Brushed, Chosen, Filtered, Ranked, View
+from resultstore.dashboard.changes import Changes
 from resultstore.dashboard.filter_box import as_condition
 from resultstore.dashboard.line_cache import LineCache
+from resultstore.dashboard.listing.fields import Path
+from resultstore.dashboard.listing.held import HeldTrials, remembered
+from resultstore.dashboard.listing.ranking import HeldRanking
+from resultstore.dashboard.listing.view import SQL_SECONDS, ListedTrials
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
-from resultstore.dashboard.trial_list_delta import SentLists
+from resultstore.errors import ResultStoreError
 from resultstore.query import trial_list
+from resultstore.query.filter_columns import searched
 from resultstore.query.filters import narrowed
-from resultstore.query.limited_sql import time_limit
+from resultstore.query.limited_sql import Cancellation, time_limit
 from resultstore.query.selection import Names, Selection
+from resultstore.query.tables.cache import TableCache
 
-SQL_SECONDS = 10.0
 _POLL_REST, _LONGEST_REST = 20, 0.3  # Times what it took, however many pages ask; and seconds.
+_HELD_LISTS, _TICKETS = 4, 1_000
+_PREPARED_FROM, _PREPARED_COLUMNS, _PREPARING_REST = 10_000, 20, 0.05  # Trials, columns and seconds.
 
 
 class Backend:
     def __init__(self, store: OpenStore, read_only: bool, following: Callable[[], str | None]) -> None:
         self.store, self.read_only, self.following = store, read_only, following
-        self.lines, self.lists = LineCache(), SentLists()
+        self.lines, self.tables, self.changes = LineCache(), TableCache(), Changes(self.changing)
+        self._cancellations: OrderedDict[str, Cancellation] = OrderedDict()
         self._states: tuple[float, list[trial_list.ExperimentState]] = 0.0, []
-        self._polling = threading.Lock()
+        self._held: OrderedDict[tuple[tuple[str, ...], bool], HeldTrials] = OrderedDict()
+        self._polling, self._holding = threading.Lock(), threading.Lock()
 
     def experiment_states(self) -> list[trial_list.ExperimentState]:
         # Unlocked, an older reading could replace a newer one, and a page get an old list for a new version.
@@ -48,11 +59,57 @@ class Backend:
         with self.store.snapshot(masked=True) as now:
             yield now.select().conn
 
+    def states_of(self, asked: Chosen) -> list[trial_list.ExperimentState]:
+        return [one for one in self.experiment_states() if one.name in asked.experiment or not asked.experiment]
+
+    @contextmanager
+    def held(self, asked: Chosen) -> Iterator[HeldTrials]:
+        name = asked.experiment, asked.archived
+        with self._holding:
+            held = remembered(self._held, _HELD_LISTS, name, HeldTrials)
+        with held.lock:
+            version = self.states_of(asked)
+            with self.store.snapshot(masked=True) as now:
+                held.refresh(now.select(asked.experiment or None, archived=asked.archived), version)
+                yield held
+
+    @contextmanager
+    def listed(self, asked: View) -> Iterator[ListedTrials]:
+        with self.held(asked) as held:
+            yield ListedTrials(HeldRanking(held, asked), asked)
+
+    def prepare(self, asked: View, paths: Sequence[Path]) -> None:
+        """Read a long list's columns ahead, between other requests, so that the first sort or search need not wait."""
+
+        def read() -> None:
+            with suppress(ResultStoreError):
+                for path in (Path("trial", "name"), *paths[:_PREPARED_COLUMNS], None):
+                    time.sleep(_PREPARING_REST)
+                    with self.listed(asked) as listed:
+                        if path:
+                            listed.ranking.column(path).order(listed.listed[:1], False)
+                        else:
+                            listed.held.by_trial("searched", searched)
+
+        held = self._held.get((asked.experiment, asked.archived))
+        if (
+            held
+            and sum(one.trials for one in self.states_of(asked)) >= _PREPARED_FROM
+            and held.preparing.acquire(False)
+        ):
+            threading.Thread(target=read, name="resultstore-prepare", daemon=True).start()
+
     @contextmanager
     def selected(self, asked: Chosen) -> Iterator[Selection]:
+        ids = None
+        if isinstance(asked, Brushed) and (asked.brushes or asked.hidden or asked.exceptions):
+            with self.listed(View(**{name: getattr(asked, name) for name in Brushed.__struct_fields__})) as listed:
+                ids = [listed.held.ids[place] for place in listed.shown.tolist()]
         with self.store.snapshot(masked=True) as now:
             selection = now.select(asked.experiment or None, archived=asked.archived)
-            if asked.where:
+            if ids is not None:
+                selection = selection.only(ids)
+            elif asked.where:
                 selection = replace(selection, ranked=asked.metric if isinstance(asked, Ranked) else None)
                 with time_limit(selection.conn, SQL_SECONDS):
                     selection = narrowed(selection, as_condition(asked.where))
@@ -66,6 +123,11 @@ class Backend:
         """`keys` are those to list beside the ranked one, or None for all."""
         with self.selected(asked) as selection:
             yield RankedTrials(selection, question_of(asked, keys))
+
+    def cancellation(self, ticket: str) -> Cancellation:
+        """A query and its cancel get the same one, whichever comes first."""
+        with self._holding:
+            return remembered(self._cancellations, _TICKETS, ticket, Cancellation)
 
     @contextmanager
     def changing(self) -> Iterator[OpenStore]:

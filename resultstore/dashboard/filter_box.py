@@ -6,7 +6,6 @@ from resultstore.db.dialect import literal, quote
 from resultstore.errors import InvalidValueError
 from resultstore.query.filter_columns import Columns
 from resultstore.query.filter_parser import KEYWORDS, terms_of
-from resultstore.query.selection import Selection
 
 _OPERATOR = re.compile(
     r"[<>=!~(]|(?:^|\s)(?:and|or|not|in|is|isnull|notnull|i?like|glob|between)(?:\s|$)", re.IGNORECASE
@@ -24,9 +23,9 @@ def as_condition(typed: str) -> str:
     return " and ".join(f"search({literal(unquoted(word))})" for word in re.findall(rf"{QUOTED}|\S+", typed))
 
 
-def completions(selection: Selection, typed: str) -> list[str]:
+def completions(columns: Columns, typed: str) -> list[str]:
     """Whole texts for the box, in which the last word has become a key, or a value of the key before it."""
-    columns, last = Columns(selection), _TYPED.search(typed)
+    last = _TYPED.search(typed)
     before, word = (typed[: last.start()], last[0].strip("'\"").lower()) if last else (typed, "")
     try:
         terms = terms_of(before, columns)

@@ -14,11 +14,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 SESSION = "/session"
 
 _HEADERS = {"x-content-type-options": "nosniff", "referrer-policy": "same-origin", "cache-control": "no-store"}
+_HEADERS["x-resultstore"] = "1"  # By this a notebook tells our refusal from its own server's.
 
 
 class Guards:
-    def __init__(self, app: ASGIApp, token: str, bound: str, allow_hosts: Iterable[str]) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, token: str, bound: str, allow_hosts: Iterable[str], proxied: bool) -> None:
+        self._app, self._token, self._proxied = app, token, proxied
         self._named = {_place(name)[0] for name in allow_hosts}
         self._hosts = {"localhost", "127.0.0.1", "::1", bound.lower(), *self._named}
         # An address cannot be rebound to us as a name can, and a server that is open to the network has several.
@@ -31,6 +32,11 @@ class Guards:
         cookie = f"resultstore-{port or 0}"
         in_link = self._is_token(request.query_params.get("token", ""))
         given = in_link or self._is_token(request.headers.get("authorization", "").removeprefix("Bearer "))
+        ours = host in self._hosts or (self._any_address and _is_address(host))
+        # We cannot know the name of a notebook's proxy. Another site's page, even one whose name was rebound to us,
+        # can make the browser send a cookie but cannot give the token. So there the token alone is enough.
+        # It gets no cookie under an unknown name, where that would be refused, and the page then keeps its token.
+        vouched = self._proxied and given and request.scope["path"] != SESSION
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -39,16 +45,16 @@ class Guards:
                     headers.setdefault(name, value)
                 if not in_link:
                     headers["x-frame-options"] = "SAMEORIGIN"
-                elif message["status"] == 200 and (path := _cookie_path(request)) is not None:
+                elif ours and message["status"] == 200 and (path := _cookie_path(request)) is not None:
                     headers.append("set-cookie", f"{cookie}={self._token}; HttpOnly; SameSite=Lax{path}")
             await send(message)
 
         answer: ASGIApp = self._app
-        if not host or not (host in self._hosts or (self._any_address and _is_address(host))):
+        if not host or not (ours or vouched):
             answer = _refusal(request, 403, f"This server is not {host!r}. If it is, start it with --allow-host {host}")
         elif not (given or self._is_token(request.cookies.get(cookie, ""))):
             answer = _refusal(request, 401, "Open the link that `resultstore ui` printed: it holds the token.")
-        elif request.method not in ("GET", "HEAD") and not self._from_our_page(request, given):
+        elif request.method not in ("GET", "HEAD") and not (vouched or self._from_our_page(request, given)):
             answer = _refusal(request, 403, "This request came from another page. Behind a proxy, use --allow-host.")
         await answer(scope, receive, send_with_headers)
 

@@ -32,6 +32,8 @@ class Trials(TypedDict):
     step: list[int | None]  # That of the score, or else the last.
     started: list[int]  # Seconds since 1970.
     revision: list[int]  # Changes with its curves.
+    duration: list[float]  # Seconds.
+    parent: list[str | None]
 
 
 class Ranking(TypedDict):
@@ -42,7 +44,7 @@ class Ranking(TypedDict):
 
 
 class Leaderboard(TypedDict):
-    """The ranked list of trials that stands beside every screen."""
+    """The ranked list of trials whole, as a report holds it."""
 
     experiments: list[str]
     counts: dict[str, int]
@@ -71,13 +73,112 @@ class StoreState(TypedDict):
     following: str | None  # What the last import of a followed folder skipped.
 
 
-class Matching(TypedDict):
+class Field(TypedDict):
+    """What trials can be sorted, filtered, grouped or plotted by."""
+
+    id: str  # Its path and, for a result, its basis.
+    kind: str  # `trial`, `config`, `tag` or `result`.
+    name: str
+    basis: str
+
+
+class Catalog(TypedDict):
+    """The names of the fields that some trials have."""
+
+    keys: list[str]  # Those with numbers, the most telling first.
+    bookkeeping: list[str]  # Among them.
+    modes: list[tuple[str, str]]  # A key, and whether `min` or `max` is better.
+    own: list[str]
+    varying: list[str]  # Config keys.
+    constants: list[str]
+    tags: list[str]
+    defaults: list[str]  # The ids of the columns that follow the score.
+
+
+class GroupCounts(TypedDict):
+    size: int
+    shown: int
+    selected: int
+    counted: list[int | None]  # For each cell that is a mean, of how many values.
+    folded: bool
+
+
+class _Row(TypedDict):
+    id: str  # A trial's, or a group's label.
+    name: str
+    line: str  # The id of the row whose colour it has: its own, or its group's.
+    color: int  # From 1.
+    cells: list[Cell]
+
+
+class Row(_Row, total=False):
+    """A group has only `group` of these, and a trial all the others."""
+
+    group: GroupCounts
+    status: str
+    rank: int | None
+    step: int | None  # That of the score, or else the last.
+    revision: int  # Changes with its curves.
+    archived: bool
+    diverged: str | None  # The key that ended in NaN or an infinity.
+    tags: list[tuple[str, str]]
+    listed: bool
+    drawn: bool
+
+
+class Rows(TypedDict):
+    columns: list[Field]
+    rows: list[Row]
+    first: int
+    count: int  # Of all, of which `rows` are some.
+
+
+class Subject(TypedDict):
+    """One line in the charts: a trial, or a group's mean."""
+
+    label: str
+    line: str  # These two are as in a row.
+    color: int
     ids: list[str]
-    columns: list[str]  # Those that the filter names.
-    axes: list[tuple[str, str, str]] | None  # As in `Leaderboard`, by the matching trials' tags.
-    problem: str
+    revision: int
+
+
+class Listing(TypedDict):
+    """All about a list of trials but its rows."""
+
+    experiments: list[str]
+    catalog: Catalog
+    ranking: Ranking | None
+    score: str  # The id of its field.
+    axes: list[tuple[str, str, str]]  # As in `Leaderboard`, by the drawn trials' tags.
+    notes: list[str]
+    counts: dict[str, int]  # By status.
+    total: int
+    listed: int
+    shown: int
+    selected: int
+    diverged: int
+    unscored: int
+    grouped: bool
+    seedless: bool  # It is to be grouped across seeds, and has none.
+    unfinished: bool  # Whether such trials count in means.
+    left_out: int  # Shown trials that are in no mean.
+    subjects: list[Subject]
+    wanted: int  # How many there would be with no limit.
+    running: int  # How many are past the limit, and drawn because they run.
+    current: Row | None  # The trial that was asked for, or else the first.
+    problem: str  # With the filter.
     choices: list[str]  # The filter, with each meaning of an ambiguous name.
-    completions: list[str]
+
+
+class Progress(TypedDict):
+    """Of a change to trials."""
+
+    id: str
+    done: int
+    total: int
+    ended: bool
+    problem: str
 
 
 class Counting(TypedDict):
@@ -94,6 +195,8 @@ class LineHeader(TypedDict):
     parts: list[str]
     starts: list[int]
     ends: list[float]
+    marks: list[tuple[float, str]]  # An x, and `fork` or `resume`.
+    origin: float | None  # Along a time: when the trial started, in seconds since 1970.
 
 
 class Extras(TypedDict, total=False):
@@ -102,7 +205,9 @@ class Extras(TypedDict, total=False):
     x: str  # Unless it is the step.
     notes: dict[str, int]
     starts: list[int]
-    steps: list[float]  # Where x is a key, since seeds are averaged by step if it does not only rise.
+    steps: list[float]  # Unless x is the step. Seeds are averaged by step if a key as x does not only rise.
+    marks: list[tuple[float, str]]
+    origin: float
     low: list[float | str]
     high: list[float | str]
     means: list[float | str]  # Where it is thinned: of the finite values since the point before,
@@ -115,6 +220,7 @@ class Seeds(TypedDict):
     members: list[list[str]]
     figures: list[tuple[str, list[Cell]]]
     note: list[str]
+    more: int  # Configs that were left out.
 
 
 class Entry(TypedDict):
@@ -205,7 +311,32 @@ class Samples(TypedDict):
     y: list[Cell]
 
 
+class Ending(TypedDict):
+    """Why a trial, or a later job on it, did not end well."""
+
+    title: str
+    when: str
+    message: str
+    traceback: str
+
+
+class Relative(TypedDict):
+    id: str | None  # None for a parent that the store lacks.
+    experiment: str | None
+    name: str
+    step: int | None  # A report lacks it.
+
+
 class Details(TypedDict):
+    name: str
+    experiment: str
+    endings: list[Ending]
+    command: str
+    parent: Relative | None
+    forks: list[Relative]
+    checkpoints: list["Item"]  # At the step that was asked for, or else at the latest before it.
+    files: list["Item"]
+    more_files: int
     tags: dict[str, str]  # Whole, unlike the list's.
     config: list[tuple[str, Cell]]
     history: list[tuple[str, int, Cell]]
@@ -229,6 +360,7 @@ class _Logged(TypedDict):
 
 
 class Item(_Logged, total=False):
+    key: str
     caption: str | None
     media_type: str | None
     size: int | None
@@ -248,6 +380,15 @@ class TrialItems(Items):
 
 class StepItems(Items):
     step: int | None
+
+
+class Shelf(TypedDict):
+    """A key's values of one kind."""
+
+    key: str
+    kind: str
+    having: int  # How many of the shown or selected trials.
+    trials: list[Row]  # The first of them, the selected ones before the others.
 
 
 class Shown(TypedDict):
@@ -274,6 +415,7 @@ class Part(TypedDict):
     """A report's data on one experiment, or on all of them pooled."""
 
     board: Leaderboard
+    catalog: Catalog
     seeds: Seeds | None
     counting: Counting
     sweeps: list[Sweep]
@@ -289,11 +431,13 @@ class Report(TypedDict):
     curves: dict[
         str, dict[str, tuple[list[float], list[float | str], Extras]]
     ]  # By key and trial: x's differences, and y.
+    own_curves: dict[str, dict[str, tuple[list[float], list[float | str], Extras]]]  # Likewise, by x, a space and key.
+    tables: Any  # The `TableViews`.
     notes: list[str]  # What did not fit.
     view: str  # The state that it opens in.
 
 
-def cell(value: Any) -> Cell:
+def cell(value: Any, whole: bool = False) -> Cell:
     """A number that JavaScript holds exactly, or text."""
     if type(value) is float and math.isfinite(value):
         return value
@@ -307,6 +451,8 @@ def cell(value: Any) -> Cell:
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ", "milliseconds")
     text = brief(value)
+    if whole:
+        return printable(text.replace("\r\n", "\n"), keep_lines=True)
     if len(text) > _CELL:
         # Trials are grouped by these, so two that differ only in the part that is cut must stay apart.
         text = f"{shortened(text, _CELL)} #{hashlib.sha256(ascii(text).encode()).hexdigest()[:6]}"

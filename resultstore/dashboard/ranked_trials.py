@@ -1,30 +1,27 @@
-"""Rank a selection's trials, for the list that stands beside every screen and for the table across seeds."""
+"""Rank a selection's trials whole, for a report and for the table across seeds."""
 
 import math
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row
-
-from resultstore.core.text import printable
 from resultstore.dashboard.payloads import Column, Counting, Leaderboard, Ranking, Seeds, cell
+from resultstore.dashboard.wording import for_the_page
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query import trial_list
 from resultstore.query.configs import described, digits_for
 from resultstore.query.divergence import diverged
 from resultstore.query.overview import PRUNED, pruned
 from resultstore.query.selection import Names, Selection, as_names, find_metric
-from resultstore.query.trials import ByKey, config_values, tag_values, varying_keys
+from resultstore.query.trial_list import TrialRow
+from resultstore.query.trials import ByKey, config_values, fork_values, tag_values, varying_keys
 from resultstore.scoring import rankings
 from resultstore.scoring.defaults import Choice, axes, by_interest, choose, scope_of
 from resultstore.scoring.scores import Rule, Score, scores
 from resultstore.scoring.seed_groups import Group, default_over
 from resultstore.scoring.table import ScoredTrials
-from resultstore.storage.names import CONFIG_PREFIX, OBJECTIVE_TAG
+from resultstore.storage.names import CONFIG_PREFIX, OBJECTIVE_TAG, PARENT
 
 _SCOPES = {"last": "its last value", "best": "its best value", "all": "its best value", "avg": "its average"}
 
@@ -44,36 +41,19 @@ class Question(NamedTuple):
     scope_can_wait: bool = False  # A page keeps its scope while it shows a metric that has no mode.
 
 
-class Layout(NamedTuple):
-    """What the list takes from all of its trials together."""
-
-    choice: Choice | None
-    keys: list[str]
-    varying: list[str]
-    tags: list[str]
-    scope: str
-
-
 class RankedTrials:
     """Making one checks the question. What is costly to read waits until it is asked for."""
 
-    def __init__(self, selection: Selection, asked: Question, layout: Layout | None = None) -> None:
-        """With the `layout` of more trials, these few are shown as they would be among those."""
+    def __init__(self, selection: Selection, asked: Question) -> None:
         self.selection, self.asked = selection, asked
         self.tags = tag_values(selection)
-        if layout:
-            self.tags = {name: self.tags.get(name, {}) for name in layout.tags}
-            self.varying, telling, choice = layout.varying, layout.keys, layout.choice
-        else:
-            telling = by_interest(selection, self.tags) if asked.metrics is None else []
-            # With thousands of keys, their order is too costly for `choose` to work out again.
-            first = telling[0] if telling and OBJECTIVE_TAG not in self.tags else None
-            choice = choose(selection, first if asked.metric is None else asked.metric, asked.mode, self.tags)
+        telling = by_interest(selection, self.tags) if asked.metrics is None else []
+        choice = chosen(selection, asked.metric, asked.mode, telling, self.tags)
         self.choice = choice
         self._rule = Rule.of("min", asked.scope or "last", asked.max_step)
         self.ranks, self.scope = bool(choice and choice.mode), "last"  # With no mode there is no best value.
         if choice and choice.mode:
-            self.scope = scope_of(selection, choice.metric, choice.mode, asked.scope or (layout and layout.scope))
+            self.scope = scope_of(selection, choice.metric, choice.mode, asked.scope)
             self._rule = Rule.of(choice.mode, self.scope, asked.max_step)
         needs_mode = asked.scope not in (None, "last") and not asked.scope_can_wait
         if not self.ranks and (needs_mode or asked.over or asked.report or asked.max_step is not None):
@@ -91,34 +71,24 @@ class RankedTrials:
         return {score.trial_id: score for score in ranked}
 
     @cached_property
-    def trials(self) -> list[Row[Any]]:
+    def trials(self) -> list[TrialRow]:
         """The best first, then those with no score in the order in which they started."""
         places = {id: place for place, id in enumerate(self.scored)}
-        return sorted(trial_list.listed(self.selection), key=lambda row: places.get(row[0], math.inf))
+        return sorted(trial_list.listed(self.selection), key=lambda row: places.get(row.id, math.inf))
 
     @cached_property
     def varying(self) -> list[str]:
         return varying_keys(self.selection)
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.choice, self.keys, self.varying, list(self.tags), self.scope)
-
-    def sort_keys(self) -> dict[int, tuple[Any, ...]]:
-        """By trial id, what puts `trials` in their order, and then the uid."""
-        sign, scored = 1 if self._rule.mode == "min" else -1, self.scored
-        return {
-            id: (0, sign * scored[id].value, started, id, uid) if id in scored else (1, 0, started, id, uid)
-            for id, uid, started in map(itemgetter(0, 1, 4), self.trials)
-        }
-
-    def board(self, rows: Sequence[Row[Any]], statistics: Sequence[tuple[str, str]]) -> Leaderboard:
+    def board(
+        self, rows: Sequence[TrialRow], statistics: Sequence[tuple[str, str]], whole: bool = False
+    ) -> Leaderboard:
         """Of some of `trials`, with a column for each pair of one of `trial_list.STATISTICS` and a key."""
         selection, scored = self.selection, self.scored
-        ids, uids, experiment_ids, names, started, last_steps, seqs, attempts, archived, revisions, statuses = (
-            zip(*rows, strict=True) if rows else [()] * 11
+        ids, uids, experiment_ids, names, started, _, last_steps, _, _, archived, _, statuses = (
+            zip(*rows, strict=True) if rows else [()] * 12
         )
-        cut_short, counts = pruned(selection, Counter(row[-1] for row in self.trials))
+        cut_short, counts = pruned(selection, Counter(row.status for row in self.trials))
         config, varying = config_values(selection), set(self.varying)
         experiments = {id: place for place, id in enumerate(dict.fromkeys(experiment_ids))}
         ranks = {id: rank for rank, id in enumerate(scored, start=1)}
@@ -126,7 +96,7 @@ class RankedTrials:
         metric = find_metric(selection, self.choice.metric) if self.choice else None
 
         def column(kind: str, name: str, values: dict[int, Any], basis: str = "") -> Column:
-            cells = [cell(values[id]) if id in values else None for id in ids]
+            cells = [cell(values[id], whole) if id in values else None for id in ids]
             return {"kind": kind, "name": name, "basis": basis, "values": cells}
 
         results = self._scores(ids)
@@ -136,7 +106,7 @@ class RankedTrials:
         return {
             "experiments": [selection.experiments[id] for id in experiments],
             "counts": counts,
-            "ranking": self._ranking(),
+            "ranking": ranking_of(self.choice, self.scope, self._cap),
             "trials": {
                 "id": list(uids),
                 "color": list(ids),
@@ -146,7 +116,9 @@ class RankedTrials:
                 "rank": list(map(ranks.get, ids)),
                 "step": [scored[id].step if id in scored else last for id, last in zip(ids, last_steps, strict=True)],
                 "started": [at // 10**6 for at in started],
-                "revision": [zlib.crc32(repr(one).encode()) for one in zip(seqs, attempts, revisions, strict=True)],
+                "revision": [row.curves_revision for row in rows],
+                "duration": [row.duration for row in rows],
+                "parent": list(map(fork_values(selection).get(PARENT, {}).get, ids)),
             },
             "archived": [place for place, is_archived in enumerate(archived) if is_archived],
             "diverged": [(place, ended_badly[id]) for place, id in enumerate(ids) if id in ended_badly],
@@ -155,7 +127,9 @@ class RankedTrials:
                 *(column("config", key, config.get(key, {})) for key in self.varying),
                 *(column("tag", key, values) for key, values in self.tags.items()),
             ],
-            "constants": [(key, cell(next(iter(held.values())))) for key, held in config.items() if key not in varying],
+            "constants": [
+                (key, cell(next(iter(held.values())), whole)) for key, held in config.items() if key not in varying
+            ],
             "keys": self.keys,
             "axes": [(key, *axis) for key, axis in axes(selection, self.keys, self.tags).items()],
             "notes": rankings.lacking(selection, metric, only_misspelt=True)[1] if metric else [],
@@ -172,7 +146,8 @@ class RankedTrials:
             "config": labels,
             "members": [[uids[trial.id] for trial in group.trials] for group in groups],
             "figures": [(name, [cell(v) if v == v else None for v in columns[name].tolist()]) for name in figures],
-            "note": [printable(note) if self.ranks else "" for note in columns["note"]],
+            "note": [for_the_page(note) if self.ranks else "" for note in columns["note"]],
+            "more": 0,
         }
 
     def counting(self) -> Counting:
@@ -233,11 +208,17 @@ class RankedTrials:
             found.setdefault((key, basis), reported)
         return found
 
-    def _ranking(self) -> Ranking | None:
-        if not (choice := self.choice):
-            return None
-        scope = self.scope
-        taken = _SCOPES.get(scope) or f"the average of its last {scope.split('-')[1]} values"
-        text = f"Ranked by {choice.metric} ({choice.direction}). A trial's score is {taken}{self._cap}."
-        unranked = f"Not ranked: nothing says whether less or more {choice.metric} is better."
-        return {"metric": choice.metric, "mode": choice.mode, "scope": scope, "text": text if self.ranks else unranked}
+
+def chosen(selection: Selection, metric: str | None, mode: str | None, keys: list[str], tags: ByKey) -> Choice | None:
+    """With thousands of keys, their order is too costly for `choose` to work out again."""
+    first = keys[0] if keys and OBJECTIVE_TAG not in tags else None
+    return choose(selection, first if metric is None else metric, mode, tags)
+
+
+def ranking_of(choice: Choice | None, scope: str, cap: str = "") -> Ranking | None:
+    if not choice:
+        return None
+    taken = _SCOPES.get(scope) or f"the average of its last {scope.split('-')[1]} values"
+    text = f"Ranked by {choice.metric} ({choice.direction}). A trial's score is {taken}{cap}."
+    unranked = f"Not ranked: nothing says whether less or more {choice.metric} is better."
+    return {"metric": choice.metric, "mode": choice.mode, "scope": scope, "text": text if choice.mode else unranked}

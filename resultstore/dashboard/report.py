@@ -4,23 +4,27 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any, cast
 
 import numpy as np
-from sqlalchemy import Row
 
 from resultstore.core.cells import json_safe
 from resultstore.core.text import shortened
 from resultstore.core.wording import counted
 from resultstore.curves import engine, thinning
-from resultstore.curves.line import STEP, TIME, Line
+from resultstore.curves.line import STEP, Line
+from resultstore.dashboard.listing.fields import catalog
 from resultstore.dashboard.payloads import Extras, Failures, Importances, Leaderboard, Part, Report, Seeds
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.routes import compare, media, sweeps
+from resultstore.dashboard.routes.curves import formula_of
 from resultstore.dashboard.routes.failures import by_cause
+from resultstore.dashboard.tables.report import report_tables
 from resultstore.errors import InvalidValueError
 from resultstore.query import metric_keys
 from resultstore.query.selection import Selection, as_names, find_key
+from resultstore.query.trial_list import TrialRow
 from resultstore.storage.series import Floats
 
 _TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
@@ -28,7 +32,7 @@ _TRACEBACK, _NAMES_IN_A_LIST = 8_000, 20
 _CONFIG_BYTES, _TRACEBACK_BYTES = 1_000_000, 1_000_000
 # A point of a thinned curve takes about 22 bytes.
 _POINTS, _FEWEST_POINTS, _MOST_POINTS = 200_000, 36, 1_000
-_LEADERS, _LEADER_POINTS = 10, 40_000
+_LEADERS, _LEADER_POINTS, _OWN_POINTS = 10, 40_000, 50_000
 _WEIGHED_KEYS, _WEIGHED_VALUES = 20, 5_000
 
 Points = tuple[list[float], list[float | str], Extras]
@@ -40,6 +44,7 @@ def payload(
     view: str = "",
     choices: compare.Choices | None = None,
     media_keys: Collection[str] | None = None,
+    charts: Sequence[tuple[str, str, bool]] = (),
 ) -> Report:
     """With several experiments, each has a part of its own, and a last part pools them.
 
@@ -77,6 +82,8 @@ def payload(
         "failures": _failures(by_cause(found.selection), left_out),
         "x": x,
         "curves": _curves(found.selection, keys, rows, x, axes, left_out),
+        "own_curves": _own_curves(found.selection, charts, rows, left_out),
+        "tables": report_tables(found.selection, rows, media_keys),
         "media": media.gallery(found.selection, rows, media_keys),
         "notes": list(dict.fromkeys(left_out)),
         "view": view or ("group=seeds" if found.asked.over else ""),
@@ -128,14 +135,17 @@ def _within(selection: Selection, asked: Question) -> RankedTrials:
 
 def _part(found: RankedTrials, kept: set[int], parts: int, left_out: list[str]) -> Part:
     keys = _first(found.keys, _METRICS, "Metrics", left_out)
-    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys])
+    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys], True)
     board["keys"], board["axes"] = keys, [axis for axis in board["axes"] if axis[0] in keys]
     _fit_config(board, _CONFIG_BYTES // parts, left_out)
+    named = {kind: [one["name"] for one in board["columns"] if one["kind"] == kind] for kind in ("config", "tag")}
+    tags = {name: found.tags[name] for name in named["tag"]}
     seeds, counting, ids = found.across_seeds(), found.counting(), set(board["trials"]["id"])
     counting["runs"] = [runs for runs in counting["runs"] if not ids.isdisjoint(runs)]
     counting["configs"] = [config for config in counting["configs"] if not ids.isdisjoint(config[1])]
     return {
         "board": board,
+        "catalog": catalog(found.selection, keys, named["config"], [key for key, _ in board["constants"]], tags),
         "seeds": seeds and _fit_seeds(seeds, left_out),
         "counting": counting,
         "sweeps": sweeps.bars(found.selection),
@@ -156,16 +166,10 @@ def _fit_config(board: Leaderboard, budget: int, left_out: list[str]) -> None:
 
 
 def _fit_seeds(seeds: Seeds, left_out: list[str]) -> Seeds:
-    most = _TRIALS // 2
-    if (past := len(seeds["config"]) - most) > 0:
-        left_out.append(f"{past:,} configs across seeds, past the best {most:,}.")
-    return {
-        "over": seeds["over"],
-        "config": seeds["config"][:most],
-        "members": seeds["members"][:most],
-        "figures": [(name, values[:most]) for name, values in seeds["figures"]],
-        "note": seeds["note"][:most],
-    }
+    fitted = compare.best_configs(seeds, _TRIALS // 2)
+    if fitted["more"]:
+        left_out.append(f"{fitted['more']:,} configs across seeds, past the best {_TRIALS // 2:,}.")
+    return fitted
 
 
 def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list[str]:
@@ -178,7 +182,7 @@ def _first(names: list[str], limit: int, kind: str, left_out: list[str]) -> list
 def _curves(
     selection: Selection,
     keys: list[str],
-    rows: Sequence[Row[Any]],
+    rows: Sequence[TrialRow],
     x: str,
     axes: dict[tuple[str, str], str],
     left_out: list[str],
@@ -210,13 +214,29 @@ def _curves(
     return made
 
 
+def _own_curves(
+    selection: Selection, charts: Sequence[tuple[str, str, bool]], rows: Sequence[TrialRow], left_out: list[str]
+) -> dict[str, dict[str, Points]]:
+    """For the charts that have an x or an expression of their own."""
+    charts = charts[: len(_first([key for key, *_ in charts], _METRICS, "The charts of", left_out))]
+    most = min(max(_OWN_POINTS // (len(charts) * len(rows) or 1), _FEWEST_POINTS), _MOST_POINTS)
+    uids, made = {row.id: row.uid for row in rows}, {}
+    for key, x, is_formula in charts:
+        with suppress(InvalidValueError):  # Its chart says that it is not in the file.
+            what = formula_of(selection, key) if is_formula else key
+            lines = engine.lines(selection, what, {id: [id] for id in uids}, engine.Request(x=x))
+            made[f"{x} {key}"] = {uids[id]: _points(line, x, most) for id, line in lines}
+    return made
+
+
 def _points(line: Line, x: str, most: int) -> Points:
     """The page smooths and averages a thinned line from its means and counts, as the kept points are extremes."""
     places, thinned = thinning.kept(line, thinning.Window(most // 2))
     shown, finite = line.take(places), np.isfinite(line.y)
     extras: Any = {name: _rounded(part) for name, part in shown.parts.items() if name != "y"}
     extras |= {"x": x != STEP and x, "notes": line.notes + Counter(thinned=int(thinned)), "starts": shown.starts}
-    if x not in (STEP, TIME):
+    extras |= {"marks": shown.marks, "origin": shown.origin}
+    if x != STEP:
         extras["steps"] = shown.steps.tolist()
     if thinned:
         firsts = np.concatenate([[0], places[:-1] + 1])

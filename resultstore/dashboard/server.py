@@ -1,7 +1,6 @@
 """Run the dashboard on threads of this process."""
 
 import errno
-import html
 import os
 import re
 import secrets
@@ -14,6 +13,7 @@ import uvicorn
 
 from resultstore.admin.open_store import OpenStore, Paths
 from resultstore.core.text import printable
+from resultstore.dashboard import notebook
 from resultstore.dashboard.api import application
 from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.guards import Guards
@@ -27,13 +27,20 @@ class Dashboard:
     """A running dashboard. `url` opens it, token included. It ends with `stop()`, or with the process."""
 
     def __init__(
-        self, store: OpenStore, listener: socket.socket, host: str, token: str, read_only: bool, allow_hosts: list[str]
+        self,
+        store: OpenStore,
+        listener: socket.socket,
+        host: str,
+        token: str,
+        read_only: bool,
+        allow_hosts: list[str],
+        proxied: bool,
     ) -> None:
         shown = _LOOPBACK.get(host, host)
         self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/?token={token}"
         self._store, self._stopped = store, threading.Event()
         self._following: str | None = None
-        app = Guards(application(Backend(store, read_only, lambda: self._following)), token, host, allow_hosts)
+        app = Guards(application(Backend(store, read_only, lambda: self._following)), token, host, allow_hosts, proxied)
         # An access log would hold the token. Uvicorn's own set-up of logging would change the caller's.
         config = uvicorn.Config(
             app,
@@ -69,8 +76,7 @@ class Dashboard:
         return f"Dashboard({self.url!r})"
 
     def _repr_html_(self) -> str:
-        look = "width: 100%; height: 720px; border: 0"
-        return f'<iframe src="{html.escape(self.url)}" title="resultstore" style="{look}"></iframe>'
+        return notebook.frame(self.url)
 
     def _follow(self, paths: Paths) -> None:
         from resultstore.importers.following import follow
@@ -97,8 +103,8 @@ def start(
     follow: Paths | None = None,
 ) -> Dashboard:
     """Requests wait at the socket until the server is up, so the URL works as soon as this returns."""
-    token, allowed = _token(), as_names(allow_hosts, "host")
-    dashboard = Dashboard(store, _listen(host, port), host, token, read_only, allowed)
+    token, allowed, proxied = _token(), as_names(allow_hosts, "host"), notebook.may_be_proxied()
+    dashboard = Dashboard(store, _listen(host, port), host, token, read_only, allowed, proxied)
     if follow:
         dashboard._following = "Importing…"
         threading.Thread(target=dashboard._follow, args=(follow,), name="resultstore-follow", daemon=True).start()

@@ -1,6 +1,7 @@
 """Which trials diverged: the ranked metric, or a key with `loss` in its name, ends in NaN or an infinity."""
 
 import math
+from collections.abc import Iterable
 
 from resultstore.core.cells import unescape
 from resultstore.db import dialect
@@ -11,14 +12,19 @@ from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 
 
-def diverged(selection: Selection, ranked: str | None = None, max_step: int | None = None) -> dict[int, str]:
-    """By trial id, a key that ends so. An `objective` tag names a ranked metric too. Only up to `max_step` counts."""
+def diverged(
+    selection: Selection, ranked: str | None = None, max_step: int | None = None, also: Iterable[str] = ()
+) -> dict[int, str]:
+    """By trial id, a key that ends so. Only up to `max_step` counts.
+
+    An `objective` tag names a ranked metric too. `also` has those that other trials of their ranking name.
+    """
     stated = fetch(
         selection.conn,
         "SELECT DISTINCT x.value FROM _rs_tag x JOIN _rs_trial t ON t.id = x.trial_id "
         f"WHERE x.key = '{OBJECTIVE_TAG}' AND {selection.sql('t')}",
     )
-    objectives = [unescape(tag).rpartition(":")[0] for (tag,) in stated if tag]
+    objectives = [unescape(tag).rpartition(":")[0] for (tag,) in stated if tag] + list(also)
     named = "".join(f" OR k.name = {dialect.literal(name)}" for name in (ranked, selection.ranked, *objectives) if name)
     watched = f"NOT k.is_param AND ({IS_LOSS}{named})"
     # In this order, only the summaries of the watched keys are looked up.

@@ -1,6 +1,7 @@
 """The columns that a filter can name, which are those of `Store.trials()`, and the values that they hold."""
 
 import datetime
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -48,6 +49,29 @@ class Column(NamedTuple):
     @property
     def is_time(self) -> bool:
         return self.path in ("started_at", "updated_at")
+
+
+class Searched(NamedTuple):
+    """What a search for a word looks at in a trial."""
+
+    text: str  # In lower case, with a NUL between any two parts.
+    numbers: tuple[float, ...]
+
+
+def searched(selection: Selection) -> dict[int, Searched]:
+    experiments = selection.experiments
+    texts = {row.id: [row.name, row.status, experiments[row.experiment_id]] for row in trial_rows(selection)}
+    numbers: dict[int, list[float]] = {id: [] for id in texts}
+    for name, values in tag_values(selection).items():
+        for id, value in () if name.startswith((AXIS_TAG, GOAL_TAG)) else values.items():
+            texts[id] += name, value
+    for values in config_values(selection).values():
+        for id, value in values.items():
+            if (kind := kind_of(value)) == NUMBER:
+                numbers[id].append(value)
+            elif kind in (TEXT, LIST):
+                texts[id].append(str(value))
+    return {id: Searched("\0".join(own).lower(), tuple(numbers[id])) for id, own in texts.items()}
 
 
 def kind_of(value: Any) -> str:
@@ -145,6 +169,10 @@ class Columns:
             self._values[column.path] = self._read(self.selection, column)
         return self._values[column.path]
 
+    def distinct(self, column: Column) -> list[Any]:
+        """Of all the experiments' trials: at least one of each value that is no number."""
+        return list(self._read(self._everything, column).values())
+
     def kinds(self, column: Column) -> set[str]:
         """The kinds of value that the column has had."""
         if column.path == FORK_STEP:
@@ -154,19 +182,19 @@ class Columns:
         bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL}
         kinds = {kind for kind, bit in bits.items() if column.key.kinds & bit}
         if column.key.kinds & cells.TEXT:
-            now = {kind_of(value) for value in self._read(self._everything, column).values() if value is not None}
+            now = {kind_of(value) for value in self.distinct(column) if value is not None}
             kinds |= now & {TEXT, LIST} or {TEXT, LIST}
         return kinds
 
     def texts(self, column: Column) -> list[str]:
-        held = self._read(self._everything, column).values() if not column.key or column.key.kinds & cells.TEXT else ()
+        held = self.distinct(column) if not column.key or column.key.kinds & cells.TEXT else ()
         known = statuses.WORST_FIRST if column.path == "status" else ()
         return list(dict.fromkeys([*known, *(value for value in held if type(value) is str)]))
 
     def shown_values(self, column: Column) -> list[Any]:
         """The distinct plain values to suggest, numbers first. A masked snapshot gives no secret."""
         if column.path.startswith(CONFIG_PREFIX):
-            by_id = self._configs.get(column.path.removeprefix(CONFIG_PREFIX), {})
+            by_id = config_values(self.selection).get(column.path.removeprefix(CONFIG_PREFIX), {})
         elif column.path.startswith(TAG_PREFIX):
             by_id = tag_values(self.selection).get(column.path.removeprefix(TAG_PREFIX), {})
         else:
@@ -180,30 +208,16 @@ class Columns:
     def search(self, word: str) -> set[int]:
         """The trials with the word, in any case, in their name, status, experiment, tags or config values."""
         word = word.lower()
-        found = {id for id, texts in self._searched.items() if any(word in text for text in texts)}
         try:
             number = float(word)
         except ValueError:
-            return found | set(diverged(self.selection) if word == DIVERGED else ())
-        held = (item for values in self._configs.values() for item in values.items())
-        return found | {id for id, value in held if type(value) is not bool and value == number}
+            number = math.nan
+        found = {id for id, (text, numbers) in self._searched.items() if word in text or number in numbers}
+        return found | set(diverged(self.selection) if word == DIVERGED else ())
 
     @cached_property
-    def _configs(self) -> dict[str, dict[int, Any]]:
-        return config_values(self.selection)
-
-    @cached_property
-    def _searched(self) -> dict[int, list[str]]:
-        experiments = self.selection.experiments
-        texts = {row.id: [row.name, row.status, experiments[row.experiment_id]] for row in trial_rows(self.selection)}
-        for name, values in tag_values(self.selection).items():
-            for id, value in () if name.startswith((AXIS_TAG, GOAL_TAG)) else values.items():
-                texts[id] += name, value
-        for values in self._configs.values():
-            for id, value in values.items():
-                if kind_of(value) in (TEXT, LIST):
-                    texts[id].append(str(value))
-        return {id: [text.lower() for text in own] for id, own in texts.items()}
+    def _searched(self) -> dict[int, Searched]:
+        return searched(self.selection)
 
     @cached_property
     def _fork_columns(self) -> list[str]:

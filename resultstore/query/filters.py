@@ -74,7 +74,7 @@ def columns_in(selection: Selection, condition: str) -> list[str]:
 
 def narrowed(selection: Selection, where: Where) -> Selection:
     if isinstance(where, str):
-        return selection.only(_by_condition(Columns(selection), where)) if where.strip() else selection
+        return selection.only(by_condition(Columns(selection), where)) if where.strip() else selection
     check_type(where)
     for column, wanted in _dict_terms(Columns(selection), where) if where else ():
         columns = Columns(selection)
@@ -204,7 +204,7 @@ def decided(columns: Columns, comparison: Comparison) -> str | None:
     return f"(CASE {' '.join(cases)} END)"
 
 
-def _by_condition(columns: Columns, text: str) -> list[int]:
+def by_condition(columns: Columns, text: str) -> list[int]:
     selection, condition = columns.selection, Condition(columns, text, partial(decided, columns))
     # A subquery can refer to the trial's columns under their own names.
     selected: dict[bytes, str] = {}

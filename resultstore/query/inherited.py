@@ -15,6 +15,11 @@ from resultstore.storage.series import Column, Request, Series
 _ATTEMPTS = 2**32  # More than a trial has.
 
 
+def generation(attempt: int) -> int:
+    """For an attempt as `Family` numbers it: 0 if it is the trial's own, -1 for its parent's, and so on."""
+    return int(attempt) // _ATTEMPTS
+
+
 class Family:
     """Some trials and their ancestors. Look keys up in `everyone`, since an ancestor may be in another experiment."""
 

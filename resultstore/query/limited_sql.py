@@ -1,9 +1,9 @@
-"""A user's SQL, under limits of time, rows and bytes."""
+"""A user's SQL, under limits of time, rows and bytes, and open to being cancelled."""
 
-import re
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,11 +12,9 @@ from sqlalchemy import Connection
 from resultstore.db import dialect
 from resultstore.errors import LimitError, QueryError
 from resultstore.query import usersql
-from resultstore.query.sql_tokens import names_in
+from resultstore.query.sql_tokens import tokens
 
-_GIVES_ROWS = ("select", "with", "values", "table")
 _LIMIT_LENGTH, _LONGEST_VALUE = 0, 2**27
-_ENDING = re.compile(r";(?:\s|--[^\n']*(?:\n|\Z))*\Z")
 
 
 class Limits(NamedTuple):
@@ -25,8 +23,50 @@ class Limits(NamedTuple):
     size: int  # About how many bytes the rows take in memory.
 
 
+class Cancellation:
+    """Lets one thread stop the queries of others, before they start or while they run."""
+
+    def __init__(self) -> None:
+        self._cancelled = False
+        self._interrupts: list[Callable[[], None]] = []
+        self._changed = threading.Condition()
+
+    def cancel(self) -> None:
+        """Returns when they have stopped."""
+        with self._changed:
+            self._cancelled = True
+            # A database ignores an interrupt that comes between two statements, so it is repeated.
+            while self._interrupts:
+                for interrupt in self._interrupts:
+                    interrupt()
+                self._changed.wait(0.05)
+
+    @contextmanager
+    def watching(self, conn: Connection) -> Iterator[None]:
+        driver: Any = conn.connection.driver_connection
+        interrupt = driver.interrupt if dialect.is_sqlite(conn) else driver.cancel_safe
+        with self._changed:
+            self._check()
+            self._interrupts.append(interrupt)
+        try:
+            yield
+        finally:
+            with self._changed:  # From here on no interrupt can reach the connection's next user.
+                self._interrupts.remove(interrupt)
+                self._changed.notify_all()
+            self._check()
+
+    def _check(self) -> None:
+        if self._cancelled:
+            raise QueryError("The query was cancelled.") from None
+
+
 def limited(conn: Connection, sql: str, limits: Limits) -> tuple[list[str], list[tuple[Any, ...]], bool]:
     """The columns, the first rows, and whether there are more."""
+    if all(token[0] == ";" for token in tokens(sql)):
+        raise QueryError("The query is empty. Write one, such as SELECT * FROM trials.")
+    if "\0" in sql:  # PostgreSQL would run only the text before it.
+        raise QueryError("The query has a null character. Remove it.")
     more = False
 
     def take(rows: Iterator[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
@@ -40,11 +80,9 @@ def limited(conn: Connection, sql: str, limits: Limits) -> tuple[list[str], list
             kept.append(row)
         return kept
 
-    if gives_rows := next(names_in(sql), "").lower() in _GIVES_ROWS:
-        sql = f"SELECT * FROM (\n{_ENDING.sub('', sql)}\n) AS query LIMIT {limits.rows + 1}"
     with time_limit(conn, limits.seconds):
-        names, found = usersql.query(conn, sql, take=take if gives_rows else None)
-    return names, found if gives_rows else take(iter(found)), more
+        names, found = usersql.query(conn, sql, take=take)
+    return names, found, more
 
 
 @contextmanager

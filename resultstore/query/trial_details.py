@@ -3,17 +3,31 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from resultstore.core.cells import TEXT
+from resultstore.core.statuses import FOLLOW_UP
 from resultstore.query import usersql
 from resultstore.query.selection import Selection, find_key
 from resultstore.storage import series
-from resultstore.storage.models import keys, log_entries, summaries, trials
+from resultstore.storage.models import (
+    attempts,
+    experiments,
+    forks,
+    has_format_0003,
+    keys,
+    log_entries,
+    openings,
+    summaries,
+    trials,
+)
 
 Record = dict[str, Any]
 Named = tuple[str, str]  # An experiment and a trial.
 
+ITEM = "step, kind, caption, media_type, size, sha256, path"  # The columns of an attachment that a page shows.
+
+_OF_KEY = "AND key = :key AND :kind IN ('', kind)"
 _OF_TRIAL = "experiment = :experiment AND trial = :trial"
 
 
@@ -31,6 +45,30 @@ def latest(conn: Connection, trial_id: int, kind: str, most: int) -> tuple[Seque
     query = select(*c["step", "logged_at", "level", "type", "message"]).where(its).order_by(c.id.desc()).limit(most)
     found = conn.execute(query).all()[::-1]
     return found, (conn.scalar(select(func.count()).where(its)) or 0) - len(found)
+
+
+def training_attempts(conn: Connection, trial_id: int) -> set[int]:
+    """The numbers of a trial's attempts, but for follow-ups and late results."""
+    c = attempts.c
+    query = select(c.number).where(c.trial_id == trial_id, c.kind != "note")
+    if has_format_0003(conn):
+        query = query.where(~exists().where(openings.c.attempt_id == c.id, openings.c.role == FOLLOW_UP))
+    return set(conn.scalars(query))
+
+
+def relatives(conn: Connection, trial_id: int) -> tuple[Sequence[Any], Sequence[Any]]:
+    """A trial's parent, if it has one, and its forks: each one's uid, experiment and name, and the step of the fork."""
+    if not has_format_0003(conn):
+        return [], []
+    c, its_parent = forks.c, attempts.c.uid == forks.c.parent_attempt
+    above = forks.outerjoin(attempts, its_parent).outerjoin(trials, trials.c.id == attempts.c.trial_id)
+    parent = select(trials.c.uid, experiments.c.name, func.coalesce(trials.c.name, c.parent_name), c.step)
+    parent = parent.select_from(above.outerjoin(experiments, experiments.c.id == trials.c.experiment_id))
+    below = forks.join(attempts, its_parent).join(trials, trials.c.id == c.trial_id)
+    children = select(trials.c.uid, experiments.c.name, trials.c.name, c.step).order_by(c.step, trials.c.id)
+    children = children.select_from(below.join(experiments, experiments.c.id == trials.c.experiment_id))
+    found = parent.where(c.trial_id == trial_id), children.where(attempts.c.trial_id == trial_id)
+    return conn.execute(found[0]).all(), conn.execute(found[1]).all()
 
 
 def media_keys(conn: Connection, experiments: Sequence[str]) -> list[tuple[Any, ...]]:
@@ -60,12 +98,13 @@ def text_changes(selection: Selection, key: str) -> Iterator[tuple[int, list[tup
             yield trial_id, changes
 
 
-def media_steps(conn: Connection, whose: Named, key: str) -> list[int]:
-    found = records(conn, "attachments", "DISTINCT step", whose, "AND key = :key AND step IS NOT NULL", key=key)
+def media_steps(conn: Connection, whose: Named, key: str, kind: str = "") -> list[int]:
+    rest = f"{_OF_KEY} AND step IS NOT NULL"
+    found = records(conn, "attachments", "DISTINCT step", whose, rest, key=key, kind=kind)
     return sorted(record["step"] for record in found)
 
 
-def media_at(conn: Connection, whose: Named, key: str, step: int | None) -> list[Record]:
-    rest = "AND key = :key AND " + ("step IS NULL" if step is None else f"step = {step:d}")
-    columns = "step, kind, caption, media_type, size, sha256, path"
-    return records(conn, "attachments", columns, whose, f"{rest} ORDER BY attempt, logged_at, position", key=key)
+def media_at(conn: Connection, whose: Named, key: str, step: int | None, kind: str = "") -> list[Record]:
+    rest = f"{_OF_KEY} AND " + ("step IS NULL" if step is None else f"step = {step:d}")
+    rest += " ORDER BY attempt, logged_at, position"
+    return records(conn, "attachments", ITEM, whose, rest, key=key, kind=kind)

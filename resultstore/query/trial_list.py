@@ -1,6 +1,7 @@
 """Experiments and trials as a page lists them, with versions that change when they do."""
 
 import hashlib
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from resultstore.core.cells import from_cell
 from resultstore.core.statuses import RUNNING
 from resultstore.errors import NotFoundError
 from resultstore.query.selection import Selection, find_experiments
-from resultstore.storage.models import edits, keys, summaries, tags, trials
+from resultstore.storage.models import edits, keys, params, summaries, tags, trials
 
 STATISTICS = {"last": "value", "min": "min", "max": "max", "mean": "mean"}
 _WRAP = 2**31  # Keeps a sum of times within 64 bits.
@@ -54,18 +55,45 @@ def experiment_states(conn: Connection) -> list[ExperimentState]:
     ]
 
 
-def listed(selection: Selection) -> Sequence[Row[Any]]:
+class TrialRow(NamedTuple):
+    id: int
+    uid: str
+    experiment_id: int
+    name: str
+    started_at: int
+    updated_at: int
+    last_step: int | None
+    last_seq: int
+    num_attempts: int
+    archived: bool
+    revision: int
+    status: str
+
+    @property
+    def curves_revision(self) -> int:
+        return zlib.crc32(repr((self.last_seq, self.num_attempts, self.revision)).encode())
+
+    @property
+    def duration(self) -> float:
+        """The seconds from its start to the last that was heard of it."""
+        return max(round((self.updated_at - self.started_at) / 1e6, 1), 0.0)
+
+
+def listed(selection: Selection) -> list[TrialRow]:
     """In the order in which they started."""
     c = trials.c
-    columns = c["id", "uid", "experiment_id", "name", "started_at", "last_step", "last_seq", "num_attempts", "archived"]
-    query = select(*columns, c.revision, selection.status.label("status")).where(selection.condition)
-    found: Sequence[Any] = selection.conn.execute(query.order_by(c.started_at, c.id)).all()
-    return found
+    query = select(*c[TrialRow._fields[:-1]], selection.status).where(selection.condition)
+    return list(map(TrialRow._make, selection.conn.execute(query.order_by(c.started_at, c.id)).all()))
+
+
+def earliest(selection: Selection, count: int) -> Selection:
+    query = select(trials.c.id).where(selection.condition).order_by(trials.c.id).limit(count)
+    return selection.only(selection.conn.scalars(query))
 
 
 def by_uid(conn: Connection, uids: Sequence[str]) -> tuple[Selection, dict[str, Row[Any]]]:
     """Those of the trials that still exist."""
-    query = select(*trials.c["id", "uid", "experiment_id", "name", "started_at", "revision", "last_seq"])
+    query = select(*trials.c["id", "uid", "experiment_id", "name", "started_at", "revision", "last_seq", "archived"])
     found = {
         row.uid: row
         for start in range(0, len(uids), _UIDS_IN_A_QUERY)
@@ -92,3 +120,11 @@ def statistic(selection: Selection, key: str, which: str) -> dict[int, Any]:
     if which == "last":
         return {id: from_cell(*parts) for id, *parts in found}
     return {id: value for id, value in found if value is not None}
+
+
+def config_value(selection: Selection, key: str) -> dict[int, Any]:
+    """By trial id, with no mask on a secret."""
+    c, its_key = params.c, (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.name == key)
+    query = select(trials.c.id, *c["value", "text", "type", "exact"]).join(keys, its_key)
+    query = query.join(params, (c.trial_id == trials.c.id) & (c.position == keys.c.position))
+    return {id: from_cell(*parts) for id, *parts in selection.conn.execute(query.where(selection.condition))}

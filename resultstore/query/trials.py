@@ -245,8 +245,8 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
     selection = replace(
         selection, experiments={row.experiment_id: selection.experiments[row.experiment_id] for row in found}
     )
-    last, tagged = _by_trial(last_values(selection)), _by_trial(tag_values(selection))
-    config_of, forked = current_configs(selection), _by_trial(fork_values(selection))
+    last, tagged = by_trial(last_values(selection)), by_trial(tag_values(selection))
+    config_of, forked = current_configs(selection), by_trial(fork_values(selection))
     varying = {id: varying_keys(selection.whole(id)) for id in selection.experiments}
     locations = _locations(selection.conn, (row.id for row in found if row.shown == RUNNING))
     errors = _last_errors(selection.conn, (row.id for row in found if row.num_failures))
@@ -295,12 +295,12 @@ def _cell_values(selection: Selection, table: Table) -> ByKey:
     return by_key
 
 
-def _by_trial(by_key: ByKey) -> defaultdict[int, dict[str, Any]]:
-    by_trial: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+def by_trial(by_key: ByKey) -> defaultdict[int, dict[str, Any]]:
+    found: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     for key, values in by_key.items():
         for trial_id, value in values.items():
-            by_trial[trial_id][key] = value
-    return by_trial
+            found[trial_id][key] = value
+    return found
 
 
 def _locations(conn: Connection, trial_ids: Iterable[int]) -> dict[int, str]:

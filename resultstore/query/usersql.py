@@ -1,5 +1,6 @@
 """Run SQL that a user wrote: read-only, and with no misspelt name passing for text."""
 
+import bisect
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -56,6 +57,7 @@ _SQLITE_CAUSES: dict[str, str | tuple[str, ...]] = {
     "function": ("no such function", "wrong number of arguments", "user-defined aggregate"),
 }
 _POSTGRES_CAUSES = {"25006": "write", "42P01": "table", "42703": "column", "42883": "function"}
+_TWO_STATEMENTS = ("You can only execute one statement", "cannot insert multiple commands")
 
 Parameters = Mapping[str, Any] | Sequence[Any] | None
 Take = Callable[[Iterator[tuple[Any, ...]]], list[tuple[Any, ...]]]
@@ -65,7 +67,8 @@ Rows = tuple[list[str], list[tuple[Any, ...]]]  # With the names of their column
 def query(conn: Connection, sql: str, params: Parameters = None, take: Take | None = None) -> Rows:
     """The column names and rows of one statement. Parameters are `:name` or `?` on either database.
 
-    `take` gets the rows one at a time, as they are fetched, and returns those to keep.
+    `take` gets the rows one at a time, as they are fetched, and returns those to keep. It is for the SQL screen,
+    where all of `sql` is the user's own text, so an error then names its line.
     """
     if not isinstance(sql, str) or not sql.strip():
         raise InvalidTypeError("The query must be SQL text, such as 'SELECT * FROM trials'.")
@@ -76,29 +79,70 @@ def query(conn: Connection, sql: str, params: Parameters = None, take: Take | No
     )
     driver: Any = conn.connection.driver_connection
     with closing(driver.cursor()) as cursor:
-        if not dialect.is_sqlite(conn):
-            cursor.execute("SET LOCAL jit = off")  # To compile the views' long expressions can take ten seconds.
         if dialect.is_sqlite(conn):
             _add_aggregates(conn, driver)
-            with _sqlite_errors(conn), _reading_only(driver):
-                # SQLite takes a double-quoted name that it does not know for text, but never a backticked one.
-                if '"' in sql and (strict := replaced(sql, "quoted", _backticked)) != sql:
-                    explained = next(names_in(sql), "").lower() == "explain"
-                    cursor.execute(strict if explained else f"EXPLAIN {strict}", bound)
+            sql = _without_outer_semicolons(sql)
+            with _sqlite_errors(conn, sql if take else ""), _reading_only(driver):
+                _check_quoted_names(cursor, sql, bound)
                 found = (take or list)(cursor.execute(sql, bound))
-        elif take:
-            with _postgres_errors(conn):
-                with closing(cursor.stream(_with_median(sql), binary=True)) as rows:
-                    found = take(rows)
-                if not found:  # A stream with no rows names no columns.
-                    cursor.execute(f"SELECT * FROM ({_with_median(sql)}) AS query LIMIT 0", binary=True)
         else:
-            with _postgres_errors(conn):
+            cursor.execute("SET LOCAL jit = off")  # To compile the views' long expressions can take ten seconds.
+            with _postgres_errors(conn, sql if take else ""):
+                if take:
+                    return _streamed(cursor, _with_median(sql), take)
                 # A prepared statement is one statement, so no COMMIT can end the read-only transaction first.
                 cursor.execute(_for_psycopg(_with_median(sql), bound), bound or None, binary=True)
                 found = cursor.fetchall() if cursor.description else []
-        names = [unescape(column[0]) for column in cursor.description or ()]
-    return names, [tuple(map(_fetched, row)) for row in found]
+        return _unescaped([column[0] for column in cursor.description or ()], found)
+
+
+def _streamed(cursor: Any, sql: str, take: Take) -> Rows:
+    """Closing the stream stops the server, so the rows that `take` leaves are not fetched."""
+    import psycopg
+
+    no_rows = ValueError("only a query that returns rows can run here")
+    if next(names_in(sql), "").lower() == "copy":  # It would leave the connection in the middle of a transfer.
+        raise no_rows
+    try:
+        with closing(cursor.stream(sql, binary=True)) as rows:
+            found = take(rows)
+    except psycopg.ProgrammingError as error:
+        if error.sqlstate:
+            raise
+        raise no_rows from None
+    if found:
+        return _unescaped([column[0] for column in cursor.description or ()], found)
+    # A stream with no rows names no columns. The statement that it has just run does.
+    described = cursor.connection.pgconn.describe_prepared(b"")
+    return _unescaped([described.fname(i).decode() for i in range(described.nfields)], [])
+
+
+def _without_outer_semicolons(sql: str) -> str:
+    """Python's sqlite3 takes a second one for a second statement. Lines keep their numbers."""
+    found = [token for token in tokens(sql) if token[0] != ";"] if ";" in sql else []
+    if not found:
+        return sql
+    start, end = found[0].start(), found[-1].end()
+    return sql[:start].replace(";", " ") + sql[start:end] + sql[end:].replace(";", " ")
+
+
+def _check_quoted_names(cursor: sqlite3.Cursor, sql: str, bound: Any) -> None:
+    """SQLite takes a double-quoted name that it does not know for text, but never a backticked one."""
+    if '"' in sql and (strict := replaced(sql, "quoted", _backticked)) != sql:
+        try:
+            cursor.execute(_explained(strict), bound)
+        except sqlite3.OperationalError as error:
+            if "`" in str(error):
+                cursor.execute(_explained(sql), bound)  # The same error, in the user's spelling.
+            raise
+
+
+def _explained(sql: str) -> str:
+    return sql if next(names_in(sql), "").lower() == "explain" else f"EXPLAIN {sql}"
+
+
+def _unescaped(names: list[str], found: list[tuple[Any, ...]]) -> Rows:
+    return list(map(unescape, names)), [tuple(map(_fetched, row)) for row in found]
 
 
 def _bound(value: Any) -> Any:
@@ -130,9 +174,9 @@ def _with_median(sql: str) -> str:
     """PostgreSQL has it under another name, and a reader cannot define functions there."""
     found = tokens(sql) if "median" in sql.lower() else []
     for token in reversed([token for token in found if token[0].lower() == "median"]):
-        before, after = sql[: token.start()], sql[token.end() :].lstrip()
-        if after.startswith("(") and not before.endswith("."):
-            sql = f"{before}percentile_cont(0.5) WITHIN GROUP (ORDER BY {after[1:]}"
+        before, after = sql[: token.start()], sql[token.end() :]
+        if after.lstrip().startswith("(") and not before.endswith("."):
+            sql = f"{before}percentile_cont(0.5) WITHIN GROUP (ORDER BY {after.replace('(', '', 1)}"
     return sql
 
 
@@ -181,7 +225,7 @@ def _reading_only(driver: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def _sqlite_errors(conn: Connection) -> Iterator[None]:
+def _sqlite_errors(conn: Connection, typed: str) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, sqlite3.Warning, ValueError, OverflowError) as error:
@@ -189,11 +233,28 @@ def _sqlite_errors(conn: Connection) -> Iterator[None]:
         if code & 0xFF in _SQLITE_FAULTS if code else any(map(reason.startswith, _SQLITE_FAULTS.values())):
             raise
         cause = next((cause for cause, start in _SQLITE_CAUSES.items() if reason.startswith(start)), None)
-        raise _refused(conn, reason, cause) from None
+        if "\n" in typed and reason.endswith("syntax error"):
+            reason += f", on line {_sqlite_line(conn.connection.driver_connection, typed, reason)}"
+        raise _refused(conn, reason, cause, typed) from None
+
+
+def _sqlite_line(driver: Any, sql: str, reason: str) -> int:
+    """Python does not give a syntax error's place. It is on the first line up to which the text fails in that way."""
+    lines = sql.split("\n")
+
+    def fails(count: int) -> bool:
+        try:
+            driver.execute(_explained("\n".join(lines[:count]))).close()
+        except (sqlite3.Error, sqlite3.Warning) as error:
+            return str(error) == reason
+        return False
+
+    with _reading_only(driver):
+        return bisect.bisect_left(range(len(lines)), True, key=fails)
 
 
 @contextmanager
-def _postgres_errors(conn: Connection) -> Iterator[None]:
+def _postgres_errors(conn: Connection, typed: str) -> Iterator[None]:
     import psycopg
 
     try:
@@ -203,16 +264,27 @@ def _postgres_errors(conn: Connection) -> Iterator[None]:
         if state.startswith(_POSTGRES_FAULTS) or (not state and isinstance(error, psycopg.OperationalError)):
             raise
         conn.rollback()  # A transaction that has failed takes no more queries, and the advice needs some.
-        raise _refused(conn, error.diag.message_primary or str(error), _POSTGRES_CAUSES.get(state)) from None
+        reason = error.diag.message_primary or str(error)
+        if typed and "percentile_cont" not in typed.lower():
+            reason = reason.replace("percentile_cont(numeric, ", "median(").replace("percentile_cont", "median")
+        if "\n" in typed and (place := error.diag.statement_position):
+            line = _with_median(typed).rstrip()[: int(place) - 1].count("\n") + 1
+            reason += f", on line {line}"
+        raise _refused(conn, reason, _POSTGRES_CAUSES.get(state), typed) from None
     except (ValueError, TypeError) as error:
-        raise _refused(conn, str(error), None) from None
+        raise _refused(conn, str(error), None, typed) from None
 
 
-def _refused(conn: Connection, reason: str, cause: str | None) -> QueryError:
+def _refused(conn: Connection, reason: str, cause: str | None, typed: str) -> QueryError:
+    """`typed` is the text on the SQL screen, or empty for a query from elsewhere."""
+    if cause == "write" and typed:
+        return QueryError("The query would change the store, and this screen is read-only.")
     if cause == "write":
         return QueryError(
             "The query would change the store, and `sql` is read-only. Use `tag`, `add_result` or `delete`."
         )
+    if typed and reason.startswith(_TWO_STATEMENTS):
+        return QueryError("The query has more than one statement. Run one at a time.")
     advice = """Write text in 'single quotes' and names such as "val/acc" in double quotes."""
     if cause == "table":
         wide = conn.execute(

@@ -25,7 +25,7 @@ def as_text(value: Any) -> str:
     return value.isoformat() if isinstance(value, datetime.datetime) else str(value)
 
 
-def write_csv(frame: pd.DataFrame, file: IO[str]) -> None:
+def write_csv(frame: pd.DataFrame, file: IO[str], header: bool = True) -> None:
     on_terminal = file.isatty()
 
     def cell(value: Any) -> Any:
@@ -39,5 +39,6 @@ def write_csv(frame: pd.DataFrame, file: IO[str]) -> None:
         return spreadsheet_safe(printable(value, keep_lines=True) if on_terminal else value)
 
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(cell, map(str, frame.columns)))
+    if header:
+        writer.writerow(map(cell, map(str, frame.columns)))
     writer.writerows(map(cell, row) for row in plain_rows(frame))

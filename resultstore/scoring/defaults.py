@@ -32,10 +32,12 @@ class Axis(NamedTuple):
     note: str
 
 
-def axes(selection: Selection, keys: Iterable[str], tagged: ByKey | None = None) -> dict[str, Axis]:
-    """For the keys that have an axis tag, the x that most trials define."""
+def axes(
+    selection: Selection, keys: Iterable[str], tagged: ByKey | None = None, every_key: Iterable[str] = ()
+) -> dict[str, Axis]:
+    """For the keys that have an axis tag, the x that most trials define. `every_key` has the numeric ones."""
     defined, found = stated(tag_values(selection) if tagged is None else tagged, AXIS_TAG, keys), {}
-    numeric = set(numeric_keys(selection) if defined else ())
+    numeric = set((every_key or numeric_keys(selection)) if defined else ())
     for key, votes in defined.items():
         x, *others = sorted(votes.keys() - {key, ""}, key=lambda name: (-votes[name], name)) or ["step"]
         if x not in numeric and (nested := x.replace(".", "/")) in numeric:

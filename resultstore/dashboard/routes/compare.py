@@ -7,10 +7,11 @@ from typing import NamedTuple
 from resultstore.core.text import printable, shortened
 from resultstore.core.wording import counted, listed
 from resultstore.curves.labels import Labels
-from resultstore.dashboard.arguments import Compared, Filtered, Weighed
+from resultstore.dashboard.arguments import Averaged, Compared, Weighed
 from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.payloads import Comparison, Entry, Importances, Seeds, Table
 from resultstore.dashboard.ranked_trials import RankedTrials
+from resultstore.dashboard.wording import for_the_page
 from resultstore.errors import InvalidValueError, LimitError, MissingExtraError
 from resultstore.query import launch_keys
 from resultstore.query.configs import described
@@ -48,9 +49,21 @@ def choices_of(asked: Compared) -> Choices:
     return Choices(asked.by, asked.across, over, asked.select, asked.ignore)
 
 
-def seeds(backend: Backend, asked: Filtered) -> Seeds | None:
+def seeds(backend: Backend, asked: Averaged) -> Seeds | None:
     with backend.ranked(asked) as ranked:
-        return ranked.across_seeds()
+        found = ranked.across_seeds()
+    return best_configs(found, asked.most) if found and asked.most else found
+
+
+def best_configs(found: Seeds, most: int) -> Seeds:
+    return {
+        "over": found["over"],
+        "config": found["config"][:most],
+        "members": found["members"][:most],
+        "figures": [(name, values[:most]) for name, values in found["figures"]],
+        "note": found["note"][:most],
+        "more": max(len(found["config"]) - most, 0),
+    }
 
 
 def comparison(backend: Backend, asked: Compared) -> Comparison:
@@ -100,12 +113,12 @@ def compared(found: RankedTrials, given: Choices) -> Comparison:
                 f"page shows up to {_MOST_METHODS} on {_MOST_TASKS}. Filter the trials, or use `resultstore compare`."
             )
     except InvalidValueError as error:
-        made["problem"] = printable(str(error))
+        made["problem"] = for_the_page(str(error))
         return made
     analysis = Analysis(study)
     cells, *overall = paper.tables_of(analysis, Labels(None), paper.Options())
     made["tables"] = [_table(cells, study.cells), *map(_table, overall)]
-    made["verdict"], made["notes"] = list(map(printable, verdict(analysis))), list(map(printable, analysis.notes))
+    made["verdict"], made["notes"] = list(map(printable, verdict(analysis))), list(map(for_the_page, analysis.notes))
     return made
 
 
@@ -115,14 +128,14 @@ def importances(found: RankedTrials, within: str, ignore: tuple[str, ...] = ()) 
         rule = Rule.of(mode, found.scope, found.asked.max_step)
         made = weighed(found.selection, metric, rule, within or None, found.asked.unfinished, ignore)
     except (InvalidValueError, MissingExtraError) as error:
-        return no_importances(printable(str(error)))
+        return no_importances(for_the_page(str(error)))
     keys, shares, correlations = (made.columns[name] for name in ("key", "importance", "correlation"))
     where = f", within each {within.removeprefix(CONFIG_PREFIX)}" if within else ""
     ignored = [f"Config keys that vary, and did not count: {listed(made.ignored, 20)}."] if made.ignored else []
     return {
         "bars": [(key, float(share), _number(r)) for key, share, r in zip(keys, shares, correlations, strict=True)],
         "legend": f"for {metric}{where}, from {counted(made.trials, 'trial')}; R² {made.r2:.2f} on held-out ones.",
-        "notes": list(map(printable, [*made.warnings, *ignored])),
+        "notes": list(map(for_the_page, [*made.warnings, *ignored])),
         "problem": "",
     }
 

@@ -1,7 +1,7 @@
 """The Failures screen: failures by cause, each with its own traceback."""
 
 from resultstore.core.text import printable, shortened
-from resultstore.dashboard.arguments import Chosen
+from resultstore.dashboard.arguments import Brushed
 from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.payloads import Cause, Failures, cell
 from resultstore.query import trial_list
@@ -11,7 +11,7 @@ from resultstore.query.selection import Selection
 from resultstore.storage.names import CONFIG_PREFIX
 
 
-def failures(backend: Backend, asked: Chosen) -> Failures:
+def failures(backend: Backend, asked: Brushed) -> Failures:
     with backend.selected(asked) as selection:
         return by_cause(selection)
 

@@ -7,18 +7,21 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import Connection, Row
+import numpy as np
+from sqlalchemy import Connection
 from starlette.responses import FileResponse, Response
 
 from resultstore.core.wording import counted
-from resultstore.dashboard.arguments import AtStep, Chosen, Content, OneKey
+from resultstore.dashboard.arguments import AtStep, Chosen, Content, OneKey, Stretch
 from resultstore.dashboard.backend import Backend
-from resultstore.dashboard.payloads import Gallery, Histograms, Item, Items, MediaKey, Shown, TrialItems, plain
+from resultstore.dashboard.listing.rows import trial_rows
+from resultstore.dashboard.payloads import Gallery, Histograms, Item, Items, MediaKey, Shelf, Shown, TrialItems, plain
 from resultstore.errors import NotFoundError
 from resultstore.query import trial_details, trial_list
 from resultstore.query.secrets import masked_content
 from resultstore.query.selection import Selection
 from resultstore.query.trial_details import Named
+from resultstore.query.trial_list import TrialRow
 from resultstore.stats.thinning import evenly
 from resultstore.storage import contents
 
@@ -31,13 +34,20 @@ _REPORT_BYTES, _REPORT_KEYS, _REPORT_TRIALS, _REPORT_STEPS, _REPORT_HISTOGRAMS =
 
 
 def media_keys(backend: Backend, asked: Chosen) -> list[MediaKey]:
-    """Those with rich values, then those with plain text."""
     with backend.selected(asked) as selection:
-        found, with_text = _rich_keys(selection), dict[str, MediaKey]()
-        for key, uid in trial_details.text_keys(selection):
-            if key not in found:
-                with_text.setdefault(key, {"key": key, "kind": PLAIN_TEXT, "trials": []})["trials"].append(uid)
-    return [some[key] for some in (found, with_text) for key in sorted(some)]
+        return _every_key(selection)
+
+
+def shelves(backend: Backend, asked: Stretch) -> list[Shelf]:
+    """Each key, with its first `count` trials."""
+    with backend.listed(asked) as listed:
+        held, made = listed.held, list[Shelf]()
+        order = np.concatenate([listed.selected, listed.shown[~listed.is_selected[listed.shown]]])
+        for about in held.derived("media", lambda: _every_key(held.selection)):
+            having = order[np.isin(order, [held.places[uid] for uid in about["trials"] if uid in held.places])]
+            trials = trial_rows(listed, having[: asked.count].tolist())
+            made.append({"key": about["key"], "kind": about["kind"], "having": len(having), "trials": trials})
+        return made
 
 
 def media(backend: Backend, asked: AtStep) -> Shown:
@@ -45,9 +55,11 @@ def media(backend: Backend, asked: AtStep) -> Shown:
     steps, shown = set[int](), list[TrialItems]()
     with backend.reading() as conn:
         for uid, whose in _named(conn, asked.trials).items():
-            steps.update(own := trial_details.media_steps(conn, whose, asked.key))
-            reached = [one for one in own if asked.step is None or one <= asked.step]
-            shown.append({"id": uid, **_items(conn, whose, asked.key, reached[-1] if reached else None)})
+            steps.update(own := trial_details.media_steps(conn, whose, asked.key, asked.kind))
+            step = next((one for one in reversed(own) if asked.step is None or one <= asked.step), None)
+            shown.append(
+                {"id": uid, **_items(trial_details.media_at(conn, whose, asked.key, step, asked.kind), asked.first)}
+            )
     return {"steps": sorted(steps), "trials": shown}
 
 
@@ -58,8 +70,8 @@ def texts(backend: Backend, asked: AtStep) -> Shown:
         changes, shown = dict(trial_details.text_changes(selection, asked.key)), list[TrialItems]()
     for uid in filter(rows.__contains__, asked.trials):
         reached = [one for one in changes.get(rows[uid].id, ()) if asked.step is None or one[0] <= asked.step]
-        items = [{"step": at, "kind": PLAIN_TEXT, "text": text} for at, text in reversed(reached[-_ITEMS:])]
-        shown.append({"id": uid, "items": cast(list[Item], plain(items)), "more": len(reached) - len(items)})
+        items = [{"step": at, "kind": PLAIN_TEXT, "text": text} for at, text in reversed(reached)]
+        shown.append({"id": uid, **_items(items, asked.first)})
     return {"steps": _spread(sorted({at for some in changes.values() for at, _ in some}), _TEXT_STEPS), "trials": shown}
 
 
@@ -94,28 +106,33 @@ def _histograms(conn: Connection, uid: str, key: str, most: int) -> Histograms:
     return {"histograms": shown, "total": len(found)}
 
 
-def gallery(selection: Selection, rows: Sequence[Row[Any]], wanted: Collection[str] | None) -> Gallery:
+def gallery(selection: Selection, rows: Sequence[TrialRow], wanted: Collection[str] | None) -> Gallery:
     """For a report: the rich values of the first of `rows` that have each key, as far as they fit."""
-    conn, found = selection.conn, _rich_keys(selection)
-    chosen: list[MediaKey] = []
-    for key in sorted(found.keys() if wanted is None else found.keys() & wanted):
-        having = set(found[key]["trials"])
+    conn, chosen = selection.conn, list[MediaKey]()
+    for about in _rich_keys(selection):
+        having = set(about["trials"] if wanted is None or about["key"] in wanted else ())
         if uids := [row.uid for row in rows if row.uid in having]:
-            chosen.append({**found[key], "trials": uids})
+            chosen.append({**about, "trials": uids})
     made: Gallery = {"keys": chosen[:_REPORT_KEYS], "steps": {}, "histograms": {}, "contents": {}, "notes": []}
 
     queue, logged = [], 0
-    for about in made["keys"]:
-        key, drawn = about["key"], about["kind"] == "histogram"
+    for about in (one for one in made["keys"] if one["kind"] != "table"):
+        key, kind, drawn = about["key"], about["kind"], about["kind"] == "histogram"
         for place, (uid, whose) in enumerate(_named(conn, about["trials"][:_REPORT_TRIALS]).items()):
-            steps: Sequence[int | None] = [None] if drawn else trial_details.media_steps(conn, whose, key) or [None]
+            steps: Sequence[int | None] = (
+                [None] if drawn else trial_details.media_steps(conn, whose, key, kind) or [None]
+            )
             logged += len(steps)
             # Every last value comes before any earlier one.
             for turn, step in enumerate(reversed(_spread(steps, _REPORT_STEPS))):
-                queue.append((turn, place, key, drawn, uid, whose, step))
+                queue.append((turn, place, key, kind, uid, whose, step))
     room, held = _REPORT_BYTES, 0
-    for _, _, key, drawn, uid, whose, step in sorted(queue, key=lambda one: one[:3]):
-        entry: Any = _histograms(conn, uid, key, _REPORT_HISTOGRAMS) if drawn else _items(conn, whose, key, step)
+    for _, _, key, kind, uid, whose, step in sorted(queue, key=lambda one: one[:3]):
+        entry: Any
+        if drawn := kind == "histogram":
+            entry = _histograms(conn, uid, key, _REPORT_HISTOGRAMS)
+        else:
+            entry = _items(trial_details.media_at(conn, whose, key, step, kind))
         items = entry.get("items", ())
         sizes = {one["sha256"]: one["size"] for one in items if one["sha256"] and one["sha256"] not in made["contents"]}
         if (size := len(json.dumps(entry)) + sum(sizes.values()) * 4 // 3) > room:
@@ -148,20 +165,31 @@ def _content(conn: Connection, sha256: str) -> bytes:
     return data
 
 
-def _rich_keys(selection: Selection) -> dict[str, MediaKey]:
+def _every_key(selection: Selection) -> list[MediaKey]:
+    """Those with rich values, then those with plain text."""
+    with_text = dict[str, MediaKey]()
+    for key, uid in sorted(trial_details.text_keys(selection)):
+        with_text.setdefault(key, {"key": key, "kind": PLAIN_TEXT, "trials": []})["trials"].append(uid)
+    return [*_rich_keys(selection), *with_text.values()]
+
+
+def _rich_keys(selection: Selection) -> list[MediaKey]:
+    """A key is there once for each kind of value that it has."""
     listed = trial_details.media_keys(selection.conn, list(selection.experiments.values()))
     rows = trial_list.listed(selection) if listed else ()
     uids = {(selection.experiments[row.experiment_id], row.name): row.uid for row in rows}
-    found: dict[str, MediaKey] = {}
+    found: dict[tuple[str, str], MediaKey] = {}
     for key, kind, *whose in listed:
         if uid := uids.get((whose[0], whose[1])):
-            found.setdefault(key, {"key": key, "kind": kind, "trials": []})["trials"].append(uid)
-    return found
+            found.setdefault((key, kind), {"key": key, "kind": kind, "trials": []})["trials"].append(uid)
+    return [found[both] for both in sorted(found)]
 
 
-def _items(conn: Connection, whose: Named, key: str, step: int | None) -> Items:
-    items = trial_details.media_at(conn, whose, key, step)
-    return {"items": cast(list[Item], plain(items[:_ITEMS])), "more": max(len(items) - _ITEMS, 0)}
+def _items(every: list[dict[str, Any]], first: int = 0) -> Items:
+    return {
+        "items": cast(list[Item], plain(every[first : first + _ITEMS])),
+        "more": max(len(every) - first - _ITEMS, 0),
+    }
 
 
 def _spread(items: Sequence[Any], most: int) -> list[Any]:

@@ -42,7 +42,7 @@ def alerts(backend: Backend, asked: Chosen) -> Alerts:
         {
             "experiment": one.experiment,
             "trial": one.trial,
-            "id": uids.get((one.experiment, one.trial)),
+            "id": uids.get((one.experiment, one.trial or "")),
             "at": one.logged_at // 10**6,
             "kind": one.kind,
             "level": one.level,

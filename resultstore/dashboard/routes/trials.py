@@ -1,19 +1,12 @@
-"""The list of trials that stands beside every screen: its rows, its filter, its groups and its edits."""
-
-from starlette.responses import Response
+"""The store's experiments, their ranked trials whole, and edits to those."""
 
 from resultstore.admin import housekeeping
-from resultstore.core.masking import masked
-from resultstore.dashboard.arguments import Chosen, Edit, Listed, Nothing, Ranked
-from resultstore.dashboard.backend import Backend, as_json, question_of
-from resultstore.dashboard.filter_box import as_condition, completions, written_name
-from resultstore.dashboard.payloads import Counting, Matching, StoreState
+from resultstore.dashboard.arguments import Change, Edit, Listed, Nothing, OneChange
+from resultstore.dashboard.backend import Backend
+from resultstore.dashboard.payloads import Progress, StoreState
 from resultstore.errors import InvalidValueError
-from resultstore.query import trial_list
-from resultstore.query.filter_parser import AmbiguousName
-from resultstore.query.filters import columns_in
-from resultstore.query.metric_keys import numeric_keys
-from resultstore.scoring.defaults import axes
+
+_WAIT = 0.25  # Most changes end within it, and need no second request.
 
 
 def experiments(backend: Backend, _: Nothing) -> StoreState:
@@ -21,44 +14,38 @@ def experiments(backend: Backend, _: Nothing) -> StoreState:
     return {"experiments": listed, "read_only": backend.read_only, "following": backend.following()}  # type: ignore[typeddict-item]
 
 
-def trials(backend: Backend, asked: Listed) -> Response:
-    def read() -> bytes:
-        statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
-        with backend.selected(asked) as selection:
-            return as_json(backend.lists.answer(selection, question_of(asked), statistics, asked.since))
-
-    states = tuple(one for one in backend.experiment_states() if one.name in asked.experiment or not asked.experiment)
-    return Response(backend.lists.remembered((asked, states), read), media_type="application/json")
-
-
-def matching(backend: Backend, asked: Ranked) -> Matching:
-    """A filter that cannot be used matches no trial, and says why."""
-    typed = asked.where
-    with backend.selected(Chosen(asked.experiment, asked.archived)) as selection:
-        offered = completions(selection, typed)
-    found: Matching = {"ids": [], "columns": [], "axes": None, "problem": "", "choices": [], "completions": offered}
-    try:
-        with backend.selected(asked) as selection:
-            found["columns"] = columns_in(selection, as_condition(typed))
-            found["ids"] = [row.uid for row in trial_list.listed(selection)]
-            found["axes"] = [(key, *axis) for key, axis in axes(selection, numeric_keys(selection)).items()]
-    except AmbiguousName as error:
-        before, after = typed[: error.start], typed[error.start :].partition(error.name)[2].removeprefix('"')
-        found["problem"], found["choices"] = str(error), [before + written_name(path) + after for path in error.paths]
-    except InvalidValueError as error:
-        found["problem"] = masked(str(error))
-    return found
-
-
-def counting(backend: Backend, asked: Ranked) -> Counting:
+def trials(backend: Backend, asked: Listed) -> object:
+    version = "".join(state.version for state in backend.states_of(asked))
+    statistics = [(which, key) for which, _, key in (column.partition(":") for column in asked.columns)]
     with backend.ranked(asked) as ranked:
-        return ranked.counting()
+        return {**ranked.board(ranked.trials, statistics), "version": version}
 
 
 def edit(backend: Backend, asked: Edit) -> object:
     if asked.name is not None and len(asked.trials) != 1:
         raise InvalidValueError("A name is for one trial. Give one id in `trials`.")
     tags = (asked.tags or {}) | ({} if asked.note is None else {"note": asked.note or None})
+    edits = [housekeeping.Edit(uid, asked.name, tags, asked.archived) for uid in dict.fromkeys(asked.trials)]
     with backend.changing() as store:
-        housekeeping.edit(store.writable, asked.trials, asked.name, tags, asked.archived)
+        housekeeping.edit(store.writable, edits)
     return {}
+
+
+def change(backend: Backend, asked: Change) -> Progress:
+    """Of one trial, or else of the selected ones."""
+    uids = [asked.only]
+    if not asked.only:
+        with backend.listed(asked) as listed:
+            uids = [listed.held.rows[place].uid for place in listed.selected.tolist()]
+    edits = [housekeeping.Edit(uid, asked.name, asked.tags or {}, asked.archive, asked.move_to) for uid in uids]
+    with backend.changing() as store:
+        housekeeping.check_edits(store.writable, edits)
+    return backend.changes.start(edits).progress(_WAIT)
+
+
+def progress(backend: Backend, asked: OneChange) -> Progress:
+    return backend.changes.find(asked.id).progress(_WAIT)
+
+
+def undo(backend: Backend, asked: OneChange) -> Progress:
+    return backend.changes.undo(asked.id).progress(_WAIT)

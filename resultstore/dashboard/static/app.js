@@ -6,25 +6,20 @@ import { RouteError, Server } from "./data/server.js";
 import { parse, spell } from "./state.js";
 import { Listing } from "./trials/listing.js";
 
-/** @import {Counting, Matching, Ranked, StoreState} from "payloads" */
-/** @import {Leaderboard, Report, Source} from "./data/types.js" */
+/** @import {Brushed, Listing as Found, StoreState, View} from "payloads" */
+/** @import {Report, Source} from "./data/types.js" */
 /** @import {State} from "./state.js" */
 
 const POLL = { running: 250, idle: 500 };
 const TYPING_PAUSE = 1500;
-const NO_MATCH = { ids: [], columns: [], axes: null, problem: "", choices: [], completions: [] };
 
 export class App {
   /** @type {StoreState | undefined} */
   store;
   /** Why the page is not live, if it is not. */
   outage = "";
-  /** @type {Resource<Leaderboard>} */
-  board = new Resource(() => this.update());
-  /** @type {Resource<Matching>} */
-  matching = new Resource(() => this.update());
-  /** @type {Resource<Counting>} */
-  counting = new Resource(() => this.update());
+  /** @type {Resource<Found>} */
+  found = new Resource(() => this.update(), { lasting: true });
   /** @type {Listing | undefined} */
   listing;
   /** Counts outages, so that whatever failed during one is asked again. */
@@ -74,7 +69,9 @@ export class App {
   /** @param {Partial<State>} changes @param {boolean} [typed] A run of such changes is one entry in the history. */
   set(changes, typed = false) {
     const [before, what, at] = [spell(this.state), typed ? Object.keys(changes).join() : "", performance.now()];
-    this.state = { ...this.state, ...changes };
+    // "All listed trials" must not grow with the list, unseen, into others than were selected.
+    const relists = this.state.all && ["where", "brushes", "archived"].some((name) => name in changes);
+    this.state = { ...this.state, ...(relists ? { all: false, selected: [] } : {}), ...changes };
     if (spell(this.state) === before) return;
     const goesOn = typed && what === this.#lastTyped.what && at - this.#lastTyped.at < TYPING_PAUSE;
     this.#lastTyped = { what, at };
@@ -84,19 +81,37 @@ export class App {
 
   /** Keys and trials mean nothing in another experiment. @param {Partial<State>} kept */
   reset(kept) {
-    const { screen, wide, smooth, query } = this.state;
-    this.set({ ...parse(""), screen, wide, smooth, query, ...kept });
+    const { screen, alone, smooth, query } = this.state;
+    this.set({ ...parse(""), screen, alone, smooth, query, ...kept });
+  }
+
+  /** @param {Partial<State>} changes */
+  link(changes) {
+    return `#${spell({ ...this.state, ...changes })}`;
   }
 
   get chosen() {
     const { pooled, experiment, archived } = this.state;
-    return { experiment: pooled || !experiment ? [] : [experiment], archived };
+    return { experiment: pooled ? [] : experiment, archived };
   }
 
-  /** @returns {Ranked} */
-  get ranked() {
-    const { metric, mode, scope, unfinished } = this.state;
-    return { ...this.chosen, metric: metric || null, mode: mode || null, scope: scope || null, unfinished: unfinished ? unfinished === "1" : null };
+  /** Whether trials of more than one experiment may be listed. */
+  get several() {
+    return this.chosen.experiment.length !== 1;
+  }
+
+  /** The listed trials, whether shown or hidden. @returns {Brushed} */
+  get filtered() {
+    const { metric, mode, scope, unfinished, where, brushes } = this.state;
+    const ranked = { metric: metric || null, mode: mode || null, scope: scope || null, unfinished: unfinished ? unfinished === "1" : null };
+    return { ...this.chosen, ...ranked, where, brushes };
+  }
+
+  /** @returns {View} */
+  get view() {
+    const { hidden, except, sort, descending, group, closed, toggled, all, selected, limit } = this.state;
+    const chosen = { hidden, exceptions: except, all_selected: all, selected, limit: Math.min(Math.floor(limit), 1e6) };
+    return { ...this.filtered, ...chosen, sort, descending, group, folded: closed, toggled };
   }
 
   /** Whether the page shows anything across seeds. */
@@ -106,7 +121,8 @@ export class App {
 
   /** Changes when anything in the chosen experiments does. */
   get version() {
-    const chosen = this.store?.experiments.filter(({ name }) => this.state.pooled || name === this.state.experiment);
+    const { experiment } = this.chosen;
+    const chosen = this.store?.experiments.filter(({ name }) => !experiment.length || experiment.includes(name));
     return [this.recoveries, chosen?.map((one) => one.version)].join();
   }
 
@@ -119,17 +135,11 @@ export class App {
     return this.store?.read_only === false;
   }
 
-  /** @param {string} route @param {object} change */
-  async change(route, change) {
-    await this.server?.ask(route, change);
-    await this.poll();
-  }
-
   update() {
     const experiments = this.store?.experiments ?? [];
-    if (experiments.length && !this.state.experiment && !this.state.pooled) {
+    if (experiments.length && !this.state.experiment.length && !this.state.pooled) {
       // Written down, so that a job that starts in another experiment does not take the page away.
-      this.state.experiment = experiments.reduce((a, b) => (b.updated_at > a.updated_at ? b : a)).name;
+      this.state.experiment = [experiments.reduce((a, b) => (b.updated_at > a.updated_at ? b : a)).name];
       history.replaceState(null, "", `#${spell(this.state)}`);
     }
     if (experiments.length) this.#list();
@@ -138,19 +148,10 @@ export class App {
   }
 
   #list() {
-    const { board, counting, matching, state, source, version } = this;
-    if (this.averages) counting.want(this.ranked, version, (asked) => source.counting(asked));
-    // The ranked metric decides which trials have diverged.
-    const metric = /diverged/i.test(state.where) ? (board.value?.ranking?.metric ?? null) : null;
-    if (state.where) matching.want({ ...this.chosen, metric, where: state.where }, version, (asked) => source.matching(asked));
-    else matching.forget();
+    const { found, state, source } = this;
+    found.want({ ...this.view, trial: state.screen === "trial" ? state.trial : "" }, this.version, (asked) => source.listing(asked));
     const { experiment } = this.chosen;
-    const held = experiment.length && board.value?.experiments.some((name) => name !== experiment[0]) ? undefined : board.value;
-    // A link with a filter must not draw every trial first.
-    const waits = state.where && !this.listing && !matching.value && !matching.error;
-    this.listing =
-      held && !waits ? Listing.of(held, matching.value ?? (matching.error ? NO_MATCH : undefined), counting.value, state, this.listing) : undefined;
-    const named = matching.value?.columns.flatMap((path) => (path.startsWith("result/") ? `last:${path.slice(7)}` : [])) ?? [];
-    board.want({ ...this.ranked, unfinished: null, columns: [...new Set([...state.columns, ...named])] }, version, (asked) => source.trials(asked));
+    const isOfOthers = experiment.length && found.value?.experiments.some((name) => !experiment.includes(name));
+    this.listing = found.value && !isOfOthers ? Listing.of(found.value, state, this.listing) : undefined;
   }
 }

@@ -42,13 +42,31 @@ export function patch(parent, children) {
 /** @param {Child} label @param {(event: MouseEvent & {currentTarget: HTMLElement}) => void} onclick @param {Attributes} [more] */
 export const button = (label, onclick, more = {}) => el("button", { type: "button", onclick, ...more }, label);
 
+/** The style sheet draws the icon. With no `onclick`, a grid handles its `data-action`.
+ * @param {string} icon @param {string} label @param {((event: MouseEvent & {currentTarget: HTMLElement}) => void) | null} onclick @param {Attributes} [more] */
+export const iconButton = (icon, label, onclick, more = {}) =>
+  el("button", { type: "button", onclick, "data-icon": icon, "aria-label": label, title: label, ...more });
+
+/** @param {string} label @param {(typed: string) => void} typed @param {string} [placeholder] */
+export function searchBox(label, typed, placeholder = label) {
+  const box = el("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false", autocomplete: "off", oninput: () => typed(box.value) });
+  return box;
+}
+
 /** @param {string} text @param {Child[]} more */
 export const labelled = (text, ...more) => el("label", {}, el("span", {}, text), ...more);
 
 /** @param {string} title @param {Child[]} advice */
 export const notice = (title, ...advice) => el("div", { class: "notice" }, el("h2", {}, title), ...advice.map((one) => one && el("p", {}, one)));
 
+/** @param {string} title @param {string} detail */
+export const heading = (title, detail) => el("h2", {}, title, el("small", {}, detail));
+
 export const loading = () => el("div", { class: "notice loading", role: "status" }, "Loading…");
+
+/** What a report did not have room for. @param {string[]} [notes] */
+export const leftOut = (notes = []) =>
+  notes.length > 0 && el("section", { class: "left-out" }, el("h2", {}, "Left out of this file"), ...notes.map((note) => el("p", {}, note)));
 
 const EAGER_OPTIONS = 300;
 
@@ -94,7 +112,15 @@ export function showValue(input, value) {
 export function menu(anchor, ...items) {
   const node = el("div", { class: "menu", popover: "auto" }, ...items);
   node.addEventListener("toggle", () => node.matches(":popover-open") || node.remove());
-  node.addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && node.hidePopover());
+  node.addEventListener("click", ({ target }) => target instanceof HTMLButtonElement && node.hidePopover(), true);
+  node.addEventListener("keydown", (event) => {
+    const [way, buttons] = [["ArrowUp", "", "ArrowDown"].indexOf(event.key) - 1, [...node.querySelectorAll("button")]];
+    if (way < -1 || !(event.target instanceof HTMLButtonElement)) return;
+    event.preventDefault();
+    buttons.at((buttons.indexOf(event.target) + way) % buttons.length)?.focus();
+  });
+  // Closing gives the focus back to whatever has it now.
+  anchor.focus({ preventScroll: true });
   document.body.append(node);
   node.showPopover();
   const { right, bottom } = anchor.getBoundingClientRect();
@@ -127,21 +153,65 @@ export function ask(title, fields, save, verb = "Save") {
   dialog.showModal();
 }
 
-/** Say something that has no place of its own, for a few seconds. With `undo`, it stays until it is closed.
- * @param {string} text @param {() => unknown} [undo] */
-export function toast(text, undo) {
-  const close = () => node.remove();
-  const buttons = undo ? [button("Undo", () => (close(), undo())), button("Close", close, { class: "plain" })] : [];
-  const node = el("div", { class: "toast", role: "status" }, el("span", {}, text), ...buttons);
-  (document.querySelector(".toasts") ?? document.body.appendChild(el("div", { class: "toasts" }))).append(node);
-  if (!undo) setTimeout(close, 6000);
+/** A dialog whose controls act at once. @param {string} title @param {Child[]} content @param {Child[]} buttons */
+export function inform(title, content, ...buttons) {
+  const bar = el(
+    "div",
+    { class: "bar end" },
+    ...buttons,
+    button("Done", () => dialog.close(), { class: "primary" }),
+  );
+  const form = el("form", { onsubmit: (event) => event.preventDefault() }, el("h2", {}, title), ...content, bar);
+  /** @type {HTMLDialogElement} */
+  const dialog = el("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  document.body.appendChild(dialog).showModal();
+  return dialog;
 }
+
+const [TOASTS, TOAST_TIME] = [3, 6000];
+
+/** Say something that has no place of its own, for a few seconds. One with an action stays until it is closed, and
+ * one that is `lasting` until the function that this gives is called.
+ * @param {Child[]} content @param {[string, () => unknown] | []} [action] */
+export function toast(content, [label, act] = [], lasting = false) {
+  const close = () => node.remove();
+  const buttons = [label && button(label, () => (close(), act?.())), label && !lasting && iconButton("close", "Close", close)];
+  const node = el("div", { class: `toast ${lasting ? "lasting" : ""}`, role: "status" }, el("div", {}, ...content), ...buttons);
+  // A row that is open in full would cover it.
+  const layer = document.querySelector("dialog.row") ?? document.body;
+  const holder = layer.querySelector(":scope > .toasts") ?? layer.appendChild(el("div", { class: "toasts" }));
+  holder.append(node);
+  for (const old of [...holder.querySelectorAll(".toast:not(.lasting)")].slice(0, -TOASTS)) old.remove();
+  if (!label && !lasting) setTimeout(close, TOAST_TIME);
+  return close;
+}
+
+/** @template T @param {string} text @param {Promise<T>} work */
+export const waiting = (text, work) => work.finally(toast([el("span", {}, text), el("progress")], [], true));
+
+/** @param {Error} error @returns {undefined} */
+export const complain = (error) => void toast([error.message]);
+
+/** @param {string | Promise<Blob>} content */
+export async function copy(content) {
+  try {
+    const text = typeof content === "string" ? content : await (await content).text();
+    if (!navigator.clipboard) throw new Error("The browser lets a page copy only on localhost or over HTTPS.");
+    await navigator.clipboard.writeText(text);
+    toast(["Copied."]);
+  } catch (error) {
+    complain(/** @type {Error} */ (error));
+  }
+}
+
+/** @param {string} name */
+export const fileName = (name) => name.replace(/[^\p{L}\p{N}.=-]+/gu, "_").slice(-120);
 
 /** @param {string} name @param {Blob} content */
 export function download(name, content) {
   // With its own type, an SVG that was opened and not saved would be a document of our origin.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-  el("a", { href, download: name.replace(/[^\p{L}\p{N}.=-]+/gu, "_").slice(-120) }).click();
+  el("a", { href, download: fileName(name) }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 

@@ -1,24 +1,34 @@
 // What the page shows, as the part of its URL after the #. Only what differs from these defaults is written.
 
+/** @type {string[]} */
+const NONE = [];
 const DEFAULTS = {
   screen: "curves",
-  experiment: "",
+  experiment: NONE,
   pooled: false,
   archived: false,
+  // The list of trials.
   metric: "",
   mode: "",
   scope: "",
   unfinished: "",
-  columns: /** @type {string[]} */ ([]),
+  columns: NONE,
   where: "",
-  brushes: /** @type {string[]} */ ([]),
+  brushes: NONE,
   sort: "",
   descending: false,
-  group: /** @type {string[]} */ ([]),
+  group: NONE,
+  closed: false,
+  toggled: NONE,
   hidden: false,
-  except: /** @type {string[]} */ ([]),
+  except: NONE,
+  all: false,
+  selected: NONE,
+  colors: NONE,
+  grids: NONE,
   limit: 100,
-  wide: false,
+  alone: false,
+  // Curves.
   search: "",
   x: "",
   logx: false,
@@ -28,18 +38,31 @@ const DEFAULTS = {
   band: "std",
   zoom: "",
   zoomed: "",
-  pinned: /** @type {string[]} */ ([]),
-  large: /** @type {string[]} */ ([]),
-  logged: /** @type {string[]} */ ([]),
-  folded: /** @type {string[]} */ ([]),
+  charts: NONE,
+  order: NONE,
+  folded: NONE,
+  // Compare.
+  baseline: "",
   y: "",
   by: "",
   across: "",
-  over: /** @type {string[]} */ ([]),
+  over: NONE,
   select: "",
-  ignore: /** @type {string[]} */ ([]),
+  ignore: NONE,
+  // Tables.
+  table: "",
+  sides: NONE,
+  score: "",
+  find: "",
+  rows: "",
+  only: "",
+  rowsort: "",
+  rowsdown: false,
+  lines: 0,
+  // The other screens.
   step: "",
   trial: "",
+  tab: "",
   query: "",
   plot: "",
 };
@@ -48,15 +71,32 @@ const DEFAULTS = {
 
 /** @param {string} text @returns {State} */
 export function parse(text) {
-  const given = new URLSearchParams(text.replace(/^#/, ""));
-  const entries = Object.entries(DEFAULTS).map(([name, otherwise]) => {
-    const value = given.get(name) ?? (name === "where" ? given.get("filter") : null);
+  const given = migrated(new URLSearchParams(text.replace(/^#/, "")));
+  const values = Object.entries(DEFAULTS).map(([name, otherwise]) => {
+    const value = given.get(name);
     if (value === null) return [name, otherwise];
-    if (Array.isArray(otherwise)) return [name, given.getAll(name)];
+    if (Array.isArray(otherwise)) return [name, given.getAll(name).filter((item) => item || name === "folded")];
     if (typeof otherwise === "number") return [name, Number(value) >= 0 ? Number(value) : otherwise];
     return [name, typeof otherwise === "boolean" ? value === "1" : value];
   });
-  return Object.fromEntries(entries);
+  return Object.fromEntries(values);
+}
+
+/** Saved views and links of earlier releases spell the filter, added columns and charts' settings otherwise.
+ * @param {URLSearchParams} given */
+function migrated(given) {
+  if (given.has("filter") && !given.has("where")) given.set("where", given.get("filter") ?? "");
+  const columns = given.getAll("columns").map((one) => one.replace(/^(last|min|max|mean):(.*)/s, "result/$2:$1"));
+  given.delete("columns");
+  for (const column of columns) given.append("columns", column);
+  const [large, logged] = [given.getAll("large"), given.getAll("logged")];
+  const looks = (/** @type {string} */ title) => ({
+    size: large.includes(title) ? "large" : undefined,
+    log: logged.includes(title) ? given.get("logy") !== "1" : undefined,
+  });
+  lists(given.getAll("pinned")).forEach((keys, at) => given.append("charts", JSON.stringify([`own:${at + 1}`, { keys, ...looks(keys.join(", ")) }])));
+  for (const title of new Set([...large, ...logged])) given.append("charts", JSON.stringify([`key:${title}`, looks(title)]));
+  return given;
 }
 
 /** @param {State} state */
@@ -84,4 +124,20 @@ export function lists(items) {
       return [];
     }
   });
+}
+
+/** A list whose items are each a name and its value. @param {string[]} items @returns {Map<string, any>} */
+export const entries = (items) => new Map(lists(items).map(([name, value]) => [String(name), value]));
+
+/** @param {string[]} items @param {string} name @param {unknown} value Undefined takes the entry out. */
+export function withEntry(items, name, value) {
+  return [...entries(items).set(name, value)].filter((entry) => entry[1] !== undefined).map((entry) => JSON.stringify(entry));
+}
+
+/** For a set that is written as all or nothing, and its exceptions: those after some ids go in or out.
+ * @param {boolean} all @param {string[]} exceptions @param {string[]} ids @param {boolean} inside */
+export function excepting(all, exceptions, ids, inside) {
+  const made = new Set(exceptions);
+  for (const id of ids) made[inside === all ? "delete" : "add"](id);
+  return [...made];
 }

@@ -25,7 +25,7 @@ export class Sweeps {
 
   /** @param {Sweep} sweep */
   #row({ experiment, method, counts, segments }) {
-    const name = `Sweep ${this.app.state.pooled ? `${experiment} ` : ""}(${method})`;
+    const name = `Sweep ${this.app.several ? `${experiment} ` : ""}(${method})`;
     const some = Object.entries(segments).filter(([, count]) => count);
     const label = `${name}: ${some.map(([state, count]) => `${count} ${state}`).join(", ")}`;
     const parts = some.map(([state, count]) => el("i", { class: state, style: `flex-grow: ${count}`, title: `${count} ${state}` }));

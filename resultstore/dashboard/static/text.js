@@ -4,9 +4,11 @@
 
 export const FONT = 'system-ui, -apple-system, "Segoe UI", sans-serif';
 const CONTROLS = /[^\P{Cc}\n\t]|[\u2028-\u202e\u2066-\u2069]/gu;
+const LONGEST_NAME = 240;
 const collator = new Intl.Collator("en");
 /** @type {CanvasRenderingContext2D | undefined} */
 let ruler;
+let rulerSize = 0;
 
 /** @param {unknown} value @returns {value is number} */
 export const isNumber = (value) => typeof value === "number";
@@ -55,6 +57,18 @@ export function duration(seconds) {
   return `${format(seconds / unit, 3)} ${name}`;
 }
 
+/** Hours, minutes and seconds, with as many decimals as asked for. @param {number} seconds */
+export function elapsed(seconds, decimals = 0) {
+  const rounded = Number(Math.abs(seconds).toFixed(decimals));
+  const [minutes, rest] = [String(Math.floor(rounded / 60) % 60), (rounded % 60).toFixed(decimals)];
+  return `${seconds < 0 ? "-" : ""}${Math.floor(rounded / 3600)}:${minutes.padStart(2, "0")}:${rounded % 60 < 10 ? "0" : ""}${rest}`;
+}
+
+const CLOCK = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
+
+/** The date and time where the browser is. @param {number} seconds Since 1970. */
+export const clock = (seconds) => (Math.abs(seconds) < 8e12 ? CLOCK.format(seconds * 1000) : "");
+
 /** @param {number} bytes */
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
@@ -62,13 +76,13 @@ export function size(bytes) {
 }
 
 /** What to sort by: `lr0.05` comes before `lr0.1`, and `lr1e-4` before both. @param {Cell} value @returns {Cell[]} */
-export function sortKey(value) {
+function sortKey(value) {
   if (typeof value !== "string") return [value];
   return value.split(/(\d+(?:\.\d+)?(?:e[-+]\d+)?)/).map((part, at) => (at % 2 ? Number(part) : part));
 }
 
 /** @param {Cell[]} a @param {Cell[]} b */
-export function compareKeys(a, b) {
+function compareKeys(a, b) {
   for (let at = 0; at < Math.min(a.length, b.length); at++) {
     const [one, other] = [a[at], b[at]];
     if (one === other) continue;
@@ -82,10 +96,21 @@ export function compareKeys(a, b) {
 /** @param {Cell} a @param {Cell} b */
 export const compare = (a, b) => compareKeys(sortKey(a), sortKey(b));
 
+/** Either way round, numbers and infinities come first, then text such as NaN, then gaps.
+ * @param {number[]} rows @param {{values: Cell[]} | undefined} column @param {boolean} descending */
+export function sorted(rows, column, descending) {
+  if (!column) return rows;
+  const values = column.values.map((value) => (/^-?Infinity$/.test(String(value)) ? Number(value) : value));
+  const keys = values.map(sortKey);
+  const tiers = values.map((value) => (isNumber(value) ? 0 : value === null ? 2 : 1));
+  return rows.sort((a, b) => tiers[a] - tiers[b] || (descending ? -1 : 1) * compareKeys(keys[a], keys[b]) || a - b);
+}
+
 /** @param {string} text */
 export function width(text, pixels = 12) {
   ruler ??= /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
-  ruler.font = `${pixels}px ${FONT}`;
+  // Setting a font is slow, even to what it is.
+  if (rulerSize !== (rulerSize = pixels)) ruler.font = `${pixels}px ${FONT}`;
   return ruler.measureText(text).width;
 }
 
@@ -123,6 +148,8 @@ export function shortener(names, pixels = 12) {
 
   /** @param {string} name @param {number} room */
   function cut(name, room) {
+    // To fit a long text word by word would take far longer than it is worth.
+    if (name.length > LONGEST_NAME) return name.slice(0, LONGEST_NAME);
     const parts = words(name);
     let end = 0;
     const ends = parts.map((word) => (end += word.length));
@@ -150,11 +177,11 @@ export function shortener(names, pixels = 12) {
 }
 
 /** Text that a spreadsheet would run as a formula gets an apostrophe. @param {Iterable<(Cell | undefined)[]>} rows */
-export function csv(rows) {
+export function csv(rows, separator = ",") {
   const spelt = (/** @type {Cell | undefined} */ value) => {
     if (typeof value !== "string") return String(value ?? "");
     const safe = /^ *[=+\-@\t\r]/.test(value) && value !== "-Infinity" ? `'${value}` : value;
-    return /[",\n\r]/.test(safe) ? `"${safe.replaceAll('"', '""')}"` : safe;
+    return /["\n\r]/.test(safe) || safe.includes(separator) ? `"${safe.replaceAll('"', '""')}"` : safe;
   };
-  return new Blob(Array.from(rows, (row) => `${row.map(spelt).join(",")}\n`));
+  return new Blob(Array.from(rows, (row) => `${row.map(spelt).join(separator)}\n`));
 }

@@ -94,7 +94,7 @@ def find_tables(selection: Selection, pattern: str, step: Step) -> list[LoggedTa
     if step == ALL:
         found = [table for own in every for table in own]
     elif step is None:
-        found = [own[-1]._replace(before=own[-2] if own[1:] else None) for own in every]
+        found = list(map(last_of, every))
     else:
         found = [table for own in every for table in _at(own, checked_step(step))]
     if found:
@@ -114,6 +114,10 @@ def found_again(conn: Connection, table: LoggedTable) -> LoggedTable:
     columns = c.size, c.stored, c.sheet_id, c.first_row, c.num_rows, c.kinds
     stored = blobs.looked_up(conn, c.sha256, digests, *columns) if has_format_0003(conn) else ()
     return table.with_rows({sha256: rows for sha256, size, done, *rows in stored if done == size})
+
+
+def last_of(tables: list[LoggedTable]) -> LoggedTable:
+    return tables[-1]._replace(before=tables[-2] if tables[1:] else None)
 
 
 def up_to(tables: list[LoggedTable], step: int | None) -> LoggedTable | None:

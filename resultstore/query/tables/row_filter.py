@@ -25,13 +25,18 @@ _SUGGESTED_TEXT = 200
 
 
 class RowColumns(Columns):
-    """Their SQL is on the spans `p` and the rows `r` of `parts.rows_of`. `headings` gives each column's own name."""
+    """Their SQL is on the spans `p` and the rows `r` of `parts.rows_of`. `headings` gives each column's own name.
+
+    `kinds` are given where the condition is for other tables too. A column that only those have is empty here.
+    """
 
     trial_id = "p.trial_id"
 
-    def __init__(self, selection: Selection, rows: TableRows, headings: Mapping[str, str]) -> None:
+    def __init__(
+        self, selection: Selection, rows: TableRows, headings: Mapping[str, str], kinds: Mapping[str, int] | None = None
+    ) -> None:
         super().__init__(selection)
-        self._rows = rows
+        self._rows, self._kinds = rows, kinds or rows.kinds
         self._named = {TABLE_PREFIX + heading: name for heading, name in headings.items()}  # By their columns' paths.
         self._own = {name: Column(TABLE_PREFIX + name, sql) for name, sql in _OURS.items()}
         has_ids = any(sheet.id for sheet in rows.sheets.values())
@@ -41,7 +46,7 @@ class RowColumns(Columns):
     def own(self, name: str) -> Column | None:
         if (stored := self._headings.get(name)) is None:
             return self._own.get(name)
-        sql = layout.typed_cell(self._rows.conn, self._position(stored), self._rows.kinds[stored])
+        sql = layout.typed_cell(self._rows.conn, self._position(stored), self._kinds[stored])
         return Column(TABLE_PREFIX + name, sql)
 
     def exact(self, name: str) -> Column | None:
@@ -60,7 +65,7 @@ class RowColumns(Columns):
     def kinds(self, column: Column) -> set[str]:
         if (name := self._named.get(column.path)) is not None:
             bits = {NUMBER: cells.FLOAT | cells.INT, BOOLEAN: cells.BOOL, TEXT: cells.TEXT}
-            return {kind for kind, bit in bits.items() if self._rows.kinds[name] & bit}
+            return {kind for kind, bit in bits.items() if self._kinds[name] & bit}
         if _is_of_rows(column):
             return self._id_kinds if column == self._own["id"] else {NUMBER}
         return super().kinds(column)
@@ -96,7 +101,7 @@ class RowColumns(Columns):
         text = "({})" if dialect.is_sqlite(self._rows.conn) else '({}) COLLATE "C"'
         if (name := self._named.get(column.path)) is None:
             return [text.format(self.sql(column)) if self.kinds(column) == {TEXT} else self.sql(column)]
-        position, has_text = self._position(name), self._rows.kinds[name] & cells.TEXT
+        position, has_text = self._position(name), self._kinds[name] & cells.TEXT
         of_text = [text.format(layout.typed_cell(self._rows.conn, position, cells.TEXT))] if has_text else []
         return [layout.cell("v", position), *of_text]
 
@@ -132,9 +137,9 @@ class RowColumns(Columns):
         tests = [f"{number} IN ({', '.join(numbers)})"] if numbers else []
         tests += [f"{text} IN {id_list(ids)}"] if ids else []
         wants_missing = any(value is None or value != value for value in wanted)
-        if numbers and not wants_missing and not self._rows.kinds[name] & cells.TEXT:
+        if numbers and not wants_missing and not self._kinds[name] & cells.TEXT:
             return tests[0]
-        is_missing = f"{number} IS NULL" + (f" AND {text} IS NULL" if self._rows.kinds[name] & cells.TEXT else "")
+        is_missing = f"{number} IS NULL" + (f" AND {text} IS NULL" if self._kinds[name] & cells.TEXT else "")
         missing = "TRUE" if wants_missing else "NULL"
         return f"CASE WHEN {' OR '.join(tests) or 'FALSE'} THEN TRUE WHEN {is_missing} THEN {missing} ELSE FALSE END"
 
@@ -166,8 +171,8 @@ class RowColumns(Columns):
         by_position = defaultdict(list)
         for id, sheet in self._rows.sheets.items():
             by_position[sheet.positions.get(name)].append(id)
-        if len(by_position) == 1 and (only := next(iter(by_position))) is not None:
-            return only
+        if len(by_position) == 1:
+            return "CAST(NULL AS integer)" if (only := next(iter(by_position))) is None else only
         cases = (f"WHEN r.sheet_id IN {id_list(ids)} THEN {at}" for at, ids in by_position.items() if at is not None)
         return f"(CASE {' '.join(cases)} END)"
 

@@ -22,6 +22,8 @@ from resultstore.storage.series import Floats
 from resultstore.storage.tables import chunks, layout, parts, reading, writing
 from resultstore.storage.tables.layout import Range
 
+Indexes = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 Place = tuple[int, int]  # Of a row: the index of its span, and its number in the sheet.
 
 
@@ -45,9 +47,14 @@ class Span(NamedTuple):
 
 
 class TableRows:
-    """Without the rows that a later launch has given again: anywhere in their table or, `by_step`, at their step."""
+    """Without the rows that a later launch has given again: anywhere in their table or, `by_step`, at their step.
 
-    def __init__(self, conn: Connection, tables: Sequence[LoggedTable], by_step: bool = False) -> None:
+    To find those takes a scan, which `spans` saves: they are those of an earlier reading of the same parts.
+    """
+
+    def __init__(
+        self, conn: Connection, tables: Sequence[LoggedTable], by_step: bool = False, spans: list[Span] | None = None
+    ) -> None:
         self.conn, self.tables = conn, tables
         self._contents: dict[str, bytes] | None = None
         if any(part.sheet is None for table in tables for part in table.parts):
@@ -57,7 +64,10 @@ class TableRows:
         found = reading.sheets(self.conn, used)
         self.sheets = {id: found[id] for id in used}
         logged = len(self)
-        self._drop_replaced(by_step)
+        if spans is None:
+            self._drop_replaced(by_step)
+        else:
+            self.spans = spans
         self.replaced = logged - len(self)
 
     @cached_property
@@ -65,6 +75,15 @@ class TableRows:
         """Of each column, in the order in which they were first logged."""
         logged = ((part.sheet or 0, part.kinds) for table in self.tables for part in table.parts)
         return reading.column_kinds(self.sheets, logged)
+
+    @property
+    def id_column(self) -> str | None:
+        return next((sheet.id for sheet in self.sheets.values() if sheet.id), None)
+
+    @property
+    def is_from_json(self) -> bool:
+        """If so, the store does not have the rich values of its cells as contents."""
+        return self._contents is not None
 
     def __len__(self) -> int:
         return sum(span.stop - span.first for span in self.spans)
@@ -136,7 +155,7 @@ class TableRows:
                 kept, rows, bound = kept[order], rows[order], kept[order[-1]]
         return self.places_of(rows[np.argsort(kept, kind="stable")[:count]])
 
-    def places_of(self, rows: NDArray[np.intp]) -> list[Place]:
+    def places_of(self, rows: Indexes) -> list[Place]:
         """For rows that are counted through all spans."""
         spans = self._starts.searchsorted(rows, "right") - 1
         numbers = rows - self._starts[spans] + np.array([span.first for span in self.spans], dtype=np.intp)[spans]

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from resultstore.core.cells import TEXT, unescape
 from resultstore.core.text import shortened
 from resultstore.core.wording import counted
 from resultstore.errors import InvalidValueError
-from resultstore.query.equality import identity
+from resultstore.query.equality import is_same
+from resultstore.query.tables.joining import differing_pairs
+from resultstore.query.tables.rows import Indexes
 from resultstore.scoring.examples.scores import ExampleScores
 
-_INPUT = re.compile(
+INPUT = re.compile(
     r"(inputs?|prompts?|questions?|quer(y|ies)|problem|instruction|text|sentence|context|source|src|doc|document|x"
     r"|image|audio|file(name)?|path|index|idx|.*_id|targets?|labels?|expected|reference|gold|(ground.)?truth|y(.true)?)",
     re.IGNORECASE,
@@ -22,10 +23,8 @@ _INPUT = re.compile(
 _OUTPUT = re.compile(
     r".*(output|answer|pred|completion|resp|generat|guess|hypothes|reason|explanation|error|feedback).*", re.IGNORECASE
 )
-_SAMPLE, _AT_ONCE = 100, 5000
-_GIVE_IDS = "Give each row an id: a column `id`, or one that Table(id=...) names."
-
-Indexes = NDArray[np.intp]
+_SAMPLE = 100
+GIVE_IDS = "Give each row an id: a column `id`, or one that Table(id=...) names."
 
 
 class Pairing:
@@ -40,7 +39,7 @@ class Pairing:
             self.of_a, self.of_b = np.flatnonzero(found >= 0), found[found >= 0]
         self.unmatched = len(a.ids) + len(b.ids) - 2 * len(self.of_a)
         shared = [name for name in a.rows.kinds if name in b.rows.kinds and name != a.column]
-        self._inputs = list(filter(_INPUT.fullmatch, shared))
+        self._inputs = list(filter(INPUT.fullmatch, shared))
         if a.by_place or b.by_place:
             self._check_places([name for name in shared if a.rows.kinds[name] & TEXT and not _OUTPUT.fullmatch(name)])
 
@@ -83,33 +82,21 @@ class Pairing:
             shown = " against ".join(shortened(repr(value), 60) for value in values)
             raise InvalidValueError(
                 f"The rows of {a.name} and {b.name} would be paired by their place, but their {name!r} differs, "
-                f"first in row {self.of_a[pair]}: {shown}. {_GIVE_IDS}"
+                f"first in row {self.of_a[pair]}: {shown}. {GIVE_IDS}"
             )
         if not names and (self.unmatched or a.by_place != b.by_place):
             sizes = f"{a.name} has {counted(len(a.ids), 'example')} and {b.name} {len(b.ids):,}"
             cause = sizes if self.unmatched else f"only {(b if a.by_place else a).name} has ids"
-            raise InvalidValueError(f"The rows cannot be paired by their place: {cause}. {_GIVE_IDS}")
+            raise InvalidValueError(f"The rows cannot be paired by their place: {cause}. {GIVE_IDS}")
 
     def _first_difference(self, name: str) -> tuple[int, Any, Any] | None:
-        pairs = np.arange(len(self.of_a))
-        if self.a.rows.conn is self.b.rows.conn:  # Cells that are stored alike are equal, and need not be read.
-            of_a, of_b = (
-                np.array([one.rows.numbers(name), one.rows.text_ids(name)])[:, one.first_rows[its]]
-                for one, its in ((self.a, self.of_a), (self.b, self.of_b))
-            )
-            pairs = np.flatnonzero(~((of_a == of_b) | np.isnan(of_a) & np.isnan(of_b)).all(axis=0))
-        for start in range(0, len(pairs), _AT_ONCE):
-            if found := self._differing(name, pairs[start : start + _AT_ONCE]):
-                return found[0]
-        return None
+        a, b = self.a, self.b
+        found = differing_pairs(name, a.rows, a.first_rows[self.of_a], b.rows, b.first_rows[self.of_b])
+        return next((self._differing(name, pairs[:1])[0] for pairs in found), None)
 
     def _differing(self, name: str, pairs: Indexes) -> list[tuple[int, Any, Any]]:
         of_a, of_b = (cells[name] for cells in self.values([name], pairs))
         return [found for found in zip(pairs.tolist(), of_a, of_b, strict=True) if not is_same(*found[1:])]
-
-
-def is_same(a: Any, b: Any) -> bool:
-    return bool(a == b or identity(a) == identity(b))
 
 
 def _some(ids: list[str]) -> str:

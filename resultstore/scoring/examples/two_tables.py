@@ -14,12 +14,12 @@ from resultstore.core.values import checked_step
 from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidValueError
 from resultstore.query.diff import Named, find_named
-from resultstore.query.equality import identity
-from resultstore.query.selection import Names, as_names, selection_of
+from resultstore.query.equality import identity, is_same
+from resultstore.query.selection import Names, as_names, find_experiments, selection_of
 from resultstore.query.tables.finding import LoggedTable, find_tables, found_again
 from resultstore.query.tables.rows import TableRows
 from resultstore.query.trials import Columns, trial_rows
-from resultstore.scoring.examples.pairing import Pairing, is_same
+from resultstore.scoring.examples.pairing import Pairing
 from resultstore.scoring.examples.scores import ExampleScores
 from resultstore.stats import paired_examples
 from resultstore.stats.paired_examples import MCNEMAR, POWER, Clusters, Paired
@@ -48,10 +48,17 @@ def compare(
     conn: Connection, sides: Sequence[Side], key: str, column: str, cluster: str | None, experiment: Names
 ) -> Outcome:
     found = [_table(conn, *side, key, experiment) for side in sides]
-    a, b = (table for table, _ in found)
+    return compare_tables(conn, found, [step is not None for _, step in sides], column, cluster)
+
+
+def compare_tables(
+    conn: Connection, tables: Sequence[LoggedTable], has_step: list[bool], column: str, cluster: str | None
+) -> Outcome:
+    """`has_step` tells of each whether it was chosen by a step, and not as its trial's last."""
+    a, b = tables
     if a._replace(before=None) == b._replace(before=None):
         raise InvalidValueError(f"Both mean the table of {a.trial!r} at step {a.step}. Name two trials, or two steps.")
-    names = _names(a, b, [step is not None for _, step in sides])
+    names = _names(a, b, has_step)
     (column,) = as_names([column], "column")
     pairing = _pairing(conn, (a, b), column, names)
     pairing.check_shared()
@@ -60,10 +67,11 @@ def compare(
     if not len(scored):
         raise InvalidValueError(f"No example has a finite {column!r} in both {names[0]} and {names[1]}.")
     notes = [*pairing.a.notes(), *pairing.b.notes(), *pairing.notes()]
-    for name, (_, status) in zip(names, found, strict=True):
+    for name, table in zip(names, tables, strict=True):
+        status = trial_rows(find_experiments(conn, table.experiment).only([table.trial_id]))[0].status
         notes += [] if status == TERMINATED else [f"{name} is {status}, so its table may be unfinished."]
-    for (_, step), scores in zip(sides, (pairing.a, pairing.b), strict=True):
-        notes += _other_batches(conn, scores) if step is None and not scores.by_place else []
+    for is_given, scores in zip(has_step, (pairing.a, pairing.b), strict=True):
+        notes += [] if is_given or scores.by_place else _other_batches(conn, scores)
     clusters = None if cluster is None else _clusters(pairing, as_names([cluster], "column")[0], scored, notes)
     of_a, of_b, unscored = of_a[scored], of_b[scored], len(of_a) - len(scored)
     changes = differences(of_a, of_b)
@@ -133,7 +141,7 @@ def differing_rows(conn: Connection, outcome: Outcome) -> Columns:
     scores = a.scores[pairing.of_a], b.scores[pairing.of_b]
     changes = np.nan_to_num(differences(*scores))
     pairs = np.argsort(-np.abs(changes), kind="stable")[: np.count_nonzero(changes)]
-    id = next((sheet.id for sheet in a.rows.sheets.values() if sheet.id), None)
+    id = a.rows.id_column
     names = [name for name in {**a.rows.kinds, **b.rows.kinds} if name != outcome.column]
     of_a, of_b = pairing.values(names, pairs)
     found: Columns = {"id": of_a[id] if id in of_a else [_id(a, at) for at in pairing.of_a[pairs].tolist()]}
@@ -158,8 +166,7 @@ def _id(scores: ExampleScores, example: int) -> int | str:
     return example if scores.by_place else unescape(scores.ids[example])
 
 
-def _table(conn: Connection, named: Named, step: int | None, key: str, experiment: Names) -> tuple[LoggedTable, str]:
-    """With its trial's status."""
+def _table(conn: Connection, named: Named, step: int | None, key: str, experiment: Names) -> LoggedTable:
     selection = selection_of(conn, [find_named(conn, named, experiment)])
     table, *more = find_tables(selection, key, None if step is None else checked_step(step))
     if more:
@@ -167,7 +174,7 @@ def _table(conn: Connection, named: Named, step: int | None, key: str, experimen
         raise InvalidValueError(
             f"{key!r} matches {keys}. Name one of them, or take them as tasks with compare(table=...)."
         )
-    return table, trial_rows(selection)[0].status
+    return table
 
 
 def _other_batches(conn: Connection, scores: ExampleScores) -> list[str]:

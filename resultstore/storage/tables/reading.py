@@ -2,12 +2,12 @@
 
 import hashlib
 import itertools
-import json
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Connection
 
 from resultstore.core.attachments import reading_from
@@ -57,15 +57,31 @@ def text_ids(conn: Connection, sheet: int, position: int, numbers: range) -> lis
     return _whole(conn, sheet, position // SLOTS, numbers, f"t{position % SLOTS}")
 
 
+def texts(conn: Connection, ids: Sequence[int]) -> list[Any]:
+    """The values that have these text ids, which rise."""
+    is_dense = ids[-1] - ids[0] + 1 == len(ids)
+    which = f"BETWEEN {ids[0]} AND {ids[-1]}" if is_dense else f"IN {id_list(ids)}"
+    query = f"SELECT id AS number, CASE WHEN type = 'str' THEN text END AS text FROM _rs_text WHERE id {which}"
+    found = _as_list(conn, f"{query} ORDER BY id", "text")
+    if set(map(type, found)) == {str}:
+        return list(map(unescape, found))
+    others = _texts(conn, [id for id, text in zip(ids, found, strict=True) if text is None])
+    return [others[id] if text is None else unescape(text) for id, text in zip(ids, found, strict=True)]
+
+
 def _whole(conn: Connection, sheet: int, block: int, numbers: range, column: str) -> list[Any]:
+    return _as_list(conn, _query(sheet, block, numbers, f"number, {column}"), column)
+
+
+def _as_list(conn: Connection, query: str, column: str) -> list[Any]:
     """A column of text or integers comes as one value, which is several times quicker than a row for each."""
     whole = (
         f"json_group_array({column})"
         if dialect.is_sqlite(conn)
         else f"CAST(json_agg({column} ORDER BY number) AS text)"
     )
-    ((found,),) = fetch(conn, f"SELECT {whole} FROM ({_query(sheet, block, numbers, f'number, {column}')}) r")
-    return list(json.loads(found))
+    ((found,),) = fetch(conn, f"SELECT {whole} FROM ({query}) r")
+    return msgspec.json.decode(found, type=list)
 
 
 def _query(sheet: int, block: int, numbers: Sequence[int], selected: str) -> str:
@@ -82,11 +98,11 @@ def cells(conn: Connection, sheet: int, numbers: Sequence[int], positions: Colle
         own = [position % SLOTS for position in its]
         selected = ", ".join(f"v{slot}, t{slot}" for slot in own)
         ints, bools, *held = zip(*fetch(conn, _query(sheet, block, numbers, f"ints, bools, {selected}")), strict=True)
-        texts = _texts(conn, set().union(*held[1::2]) - {None})
+        by_id = _texts(conn, set().union(*held[1::2]) - {None})
         for slot, values, ids in zip(own, held[::2], held[1::2], strict=True):
             bit = 1 << slot
             found[block * SLOTS + slot] = [
-                texts[id] if id else _number(value, whole & bit, flag & bit)
+                by_id[id] if id else _number(value, whole & bit, flag & bit)
                 for value, id, whole, flag in zip(values, ids, ints, bools, strict=True)
             ]
     return found

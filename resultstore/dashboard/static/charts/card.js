@@ -1,6 +1,6 @@
 // What every chart has: a title, a canvas that is painted only while in view, a note, pointing, dragging and saving.
 
-import { button, download, el, menu, patch, toast, watchVisible } from "../dom.js";
+import { button, complain, download, el, iconButton, menu, patch, watchVisible } from "../dom.js";
 import { csv, shortener, width } from "../text.js";
 import { PAPER, theme } from "./colors.js";
 import { canvasPen, rectangle, svgPen, through } from "./pens.js";
@@ -28,7 +28,8 @@ import { canvasPen, rectangle, svgPen, through } from "./pens.js";
  * @property {(pen: Pen, box: Box, theme: Theme) => Painted} paint
  * @property {() => Promise<Iterable<(Cell | undefined)[]>>} rows For its CSV, headings first.
  * @property {(width: number) => Promise<Picture>} [forFile] Itself, with the points for a file of that many pixels.
- * @property {Entry[]} [legend]
+ * @property {Entry[]} [legend] For a file.
+ * @property {Entry[]} [key] The legend on the page.
  * @property {string[]} [notes]
  */
 
@@ -43,6 +44,14 @@ let pointed = null;
 /** @param {string} color @param {Child} label @param {string} value */
 export const tipRow = (color, label, value, strong = false) =>
   el("div", { class: strong ? "strong" : "" }, el("i", { style: `background: ${color}` }), el("span", {}, label), el("b", {}, value));
+
+/** @param {Entry} entry */
+function legendEntry({ label, color, dash = [] }) {
+  let end = 0;
+  const stops = dash.map((length, at) => `${at % 2 ? "transparent" : color} ${end}px ${(end += length)}px`);
+  const ink = el("i", { style: `background: ${stops.length ? `repeating-linear-gradient(90deg, ${stops})` : color}` });
+  return el("li", { title: label, onpointerenter: () => Card.share({ subject: label }), onpointerleave: () => Card.share(null) }, ink, el("span", {}, label));
+}
 
 export class Card {
   visible = false;
@@ -64,6 +73,7 @@ export class Card {
   #message = el("p");
   #note = el("p", { class: "note" });
   #heading = el("h3");
+  #key = el("ul", { class: "legend", "aria-label": "Legend" });
 
   static repaintAll() {
     for (const card of inView) card.#paint();
@@ -85,8 +95,8 @@ export class Card {
     this.#heading.title = title;
     patch(this.#heading, [title]);
     this.plot = el("div", { class: "plot", role: "img", "aria-label": title, "aria-busy": "true", tabindex: 0 }, this.#canvas, this.#overlay, this.#message);
-    const open = button("⋯", ({ currentTarget }) => this.#openMenu(currentTarget), { class: "plain", "aria-label": `More for ${title}` });
-    this.node = el("figure", { class: "card" }, el("figcaption", {}, this.#heading, open), this.plot, this.#note);
+    const open = iconButton("more", `More for ${title}`, ({ currentTarget }) => this.#openMenu(currentTarget), { title: null });
+    this.node = el("figure", { class: "card" }, el("figcaption", {}, this.#heading, open), this.plot, this.#key, this.#note);
     this.#listen();
     watchVisible(this.plot, (visible) => {
       this.visible = visible;
@@ -132,6 +142,7 @@ export class Card {
     const drawn = typeof picture !== "string";
     this.#painted = drawn ? picture.paint(pen, { left: 0, top: 0, right, bottom }, theme()) : {};
     patch(this.#message, [!drawn && picture]);
+    patch(this.#key, ((drawn && picture.key) || []).map(legendEntry));
     patch(this.#note, [this.#notes(picture).join(" ")]);
     this.#point(this.#spot);
   }
@@ -212,12 +223,7 @@ export class Card {
     const picture = this.#picture;
     const saver = (/** @type {string} */ ending, /** @type {(picture: Picture) => Promise<Blob>} */ make) =>
       typeof picture !== "string" &&
-      button(`Save as ${ending.toUpperCase()}`, () =>
-        make(picture).then(
-          (blob) => download(`${this.title}.${ending}`, blob),
-          (error) => toast(error.message),
-        ),
-      );
+      button(`Save as ${ending.toUpperCase()}`, () => make(picture).then((blob) => download(`${this.title}.${ending}`, blob), complain));
     menu(
       anchor,
       ...this.actions(),

@@ -1,6 +1,6 @@
 // Colours that can be told apart on both the light and the dark page.
 
-const PALETTE = [
+export const PALETTE = [
   "#3b7ddd",
   "#f08a24",
   "#2fa565",
@@ -25,6 +25,23 @@ const PALETTE = [
 
 /** @param {number} number From 1. */
 export const colorOf = (number) => PALETTE[(number + PALETTE.length - 1) % PALETTE.length];
+
+/** Each line's colour, by its id: the chosen one, else its own unless an older line has that, else one that is free.
+ * @param {{line: string, color: number}[]} lines @param {Map<string, string>} chosen */
+export function distinctColors(lines, chosen) {
+  const made = new Map(chosen);
+  if (lines.length > PALETTE.length) return made;
+  /** @type {Set<string | undefined>} */
+  const taken = new Set(lines.map(({ line }) => made.get(line)));
+  for (const isLastRound of [false, true]) {
+    for (const { line, color } of lines.filter((one) => !made.has(one.line)).sort((a, b) => a.color - b.color)) {
+      const wanted = isLastRound ? PALETTE.find((one) => !taken.has(one)) : colorOf(color);
+      if (wanted && !taken.has(wanted)) made.set(line, wanted);
+      taken.add(wanted);
+    }
+  }
+  return made;
+}
 
 /** A canvas cannot use the style sheet's variables, so they are read through an element. */
 export function theme() {

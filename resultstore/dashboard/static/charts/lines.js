@@ -1,7 +1,7 @@
 // Lines along an axis. What is not finite is marked at the chart's edge, and never bridged.
 
 import { el } from "../dom.js";
-import { counted, duration, format, shortener } from "../text.js";
+import { clock, counted, elapsed, format, isNumber, shortener } from "../text.js";
 import { drawAxes } from "./axes.js";
 import { Card, tipRow } from "./card.js";
 import { dot, through } from "./pens.js";
@@ -12,11 +12,13 @@ import { numberScale } from "./scales.js";
 /** @import {Entry, Painted, Picture, Spot} from "./card.js" */
 /** @import {Theme} from "./colors.js" */
 /** @import {Path, Pen} from "./pens.js" */
-/** @typedef {Points & Entry & {subject?: string}} Line */
+/** @typedef {Points & Entry & {subject?: string}} Line `subject` is the id of its row in the list of trials. */
 /**
  * @typedef {object} Options
  * @property {string} axis Its title. Charts with the same one share a cursor.
  * @property {boolean} [time] It counts seconds.
+ * @property {boolean} [dated] It counts seconds since 1970.
+ * @property {(number | undefined)[]} [yRange]
  * @property {boolean} [logX]
  * @property {boolean} [logY]
  * @property {boolean} [clip]
@@ -35,7 +37,7 @@ export function linePicture(lines, options) {
     rows: async () => lineRows(lines, options.axis),
     paint(pen, outer, theme) {
       const { xs, ys, notes, whole } = extents(lines, options);
-      const xScale = numberScale(xs[0], xs[1], { log: options.logX, whole, time: options.time });
+      const xScale = numberScale(xs[0], xs[1], { log: options.logX, whole, time: options.time, dated: options.dated });
       const yScale = numberScale(ys[0], ys[1], { log: options.logY, pad: 0.04 });
       const axes = drawAxes(pen, outer, theme, xScale, yScale, options.axis);
       const crowded = lines.length > CROWD.lines || lines.reduce((sum, line) => sum + line.x.length, 0) > CROWD.points;
@@ -44,7 +46,7 @@ export function linePicture(lines, options) {
       pen.clip(margin(axes), () => {
         for (const line of layers) drawBehind(pen, axes, line, lines.length);
         for (const line of layers) drawLine(pen, axes, line, crowded ? 0 : 1.5, lines.length > CROWD.lines ? 0.75 : 1, lines.length < 6);
-        for (const line of layers) drawMarks(pen, axes, line);
+        for (const line of layers) drawMarks(pen, theme.card, axes, line);
       });
       return { notes, ...pointing(lines, options, axes, theme) };
     },
@@ -65,7 +67,7 @@ export function* lineRows(lines, axis, smooth = 0) {
 const margin = ({ box }) => ({ left: box.left - 3, right: box.right + 5, top: box.top - 10, bottom: box.bottom + 1 });
 
 /** @param {Line[]} lines @param {Options} options */
-function extents(lines, { zoom, logX, logY, clip }) {
+function extents(lines, { zoom, logX, logY, clip, yRange = [] }) {
   const [from, to] = [Math.max(zoom?.[0] ?? -Infinity, logX ? Number.MIN_VALUE : -Infinity), zoom?.[1] ?? Infinity];
   let [left, right, low, high, whole, unplaced] = [Infinity, -Infinity, Infinity, -Infinity, true, false];
   const sample = [];
@@ -99,6 +101,9 @@ function extents(lines, { zoom, logX, logY, clip }) {
     const beyond = sample.filter((value) => value < low || value > high).length;
     if (beyond) notes.push(`${counted(beyond, "outlier")} clipped.`);
   }
+  const [floor = low, ceiling = high] = yRange.map((end) => (logY && Number(end) <= 0 ? undefined : end));
+  if (floor > low || ceiling < high) notes.push("Some values are outside its y range.");
+  if (floor < ceiling) [low, high] = [floor, ceiling];
   if (zoom && right < from) notes.push("Nothing in the zoomed range.");
   const xs = zoom && to > from ? [logX && zoom[0] <= 0 ? Math.min(left, to / 10) : from, to] : left <= right ? [left, right] : [1, 1];
   return { xs, ys: low <= high ? [low, high] : [1, 1], notes, whole };
@@ -150,8 +155,18 @@ function drawBehind(pen, axes, { x, raw, low, high, starts, color }, count) {
   });
 }
 
-/** A tick where a seed ends early, a cross for NaN, and an arrow head for an infinity. @param {Pen} pen @param {Axes} axes @param {Line} line */
-function drawMarks(pen, { x: place, y: height, box }, { x, y, ends = [], color }) {
+/** @param {Numbers} xs @param {number} x */
+const nearestPlace = (xs, x) => [...xs].reduceRight((best, one, at) => (Math.abs(one - x) < Math.abs(xs[best] - x) ? at : best), xs.length - 1);
+
+/** A diamond at a fork, a triangle at a resume, a tick where a seed ends early, a cross for NaN, and an arrow head for an infinity.
+ * @param {Pen} pen @param {string} paper @param {Axes} axes @param {Line} line */
+function drawMarks(pen, paper, { x: place, y: height, box }, { x, y, ends = [], marks = [], color }) {
+  for (const [where, kind] of marks) {
+    const [middle, top] = [place(where), height(y[nearestPlace(x, where)])];
+    const corners = kind === "fork" ? [0, -5, 5, 0, 0, 5, -5, 0, 0, -5] : [-3, -4, 4, 0, -3, 4, -3, -4];
+    const outline = (/** @type {Path} */ path) => through(path, ...corners.map((offset, at) => offset + (at % 2 ? top : middle)));
+    if (Number.isFinite(middle + top)) for (const ink of [{ color: paper }, { color, width: 1.5 }]) pen.draw(ink, outline);
+  }
   for (const end of ends) {
     const [middle, top] = [place(end), height(y[x.indexOf(end)])];
     if (Number.isFinite(middle + top)) pen.draw({ color, width: 1.5 }, (path) => through(path, middle, top - 5, middle, top + 5));
@@ -190,13 +205,21 @@ function nearest(line, axes, spot) {
 }
 
 /** @param {Line[]} lines @param {Options} options @param {Axes} axes @param {Theme} theme @returns {Painted} */
-function pointing(lines, { axis, time, onZoom }, axes, theme) {
+function pointing(lines, { axis, time, dated, onZoom }, axes, theme) {
   const { box, xScale } = axes;
   const shorten = shortener(lines.map(({ label }) => label));
-  const spelt = (/** @type {number} */ x) => (time ? duration(x) : format(x, 8));
+  const decimals = xScale.invert(1) - xScale.invert(0) < 120 ? 2 : 0;
+  const spelt = (/** @type {number} */ x) => (dated ? clock(x) : time ? elapsed(x, decimals) : format(x, 8));
+  /** A point's place, in every way that its line can tell. @param {Line} line @param {number} at */
+  function moment({ x, steps, origin }, at) {
+    const step = steps && `step ${format(steps[at])}`;
+    if (!time && !dated) return [`${axis} ${spelt(x[at])}`, step].filter(Boolean).join(" · ");
+    const [since, date] = dated ? [origin && x[at] - origin, x[at]] : [x[at], origin && x[at] + origin];
+    return [step, isNumber(since) && `${elapsed(since, decimals)} elapsed`, date && clock(date)].filter(Boolean).join(" · ");
+  }
   /** @param {number} from @param {number} to */
   function zoom(from, to) {
-    const range = [from, to].sort((a, b) => a - b).map((share) => Number(xScale.invert(share).toPrecision(12)));
+    const range = [from, to].sort((a, b) => a - b).map((share) => Number(xScale.invert(share).toPrecision(dated ? 15 : 12)));
     if (range[0] < range[1]) onZoom?.(range);
   }
   /** @param {Pen} pen @param {number} x @param {Line[]} strong */
@@ -215,7 +238,7 @@ function pointing(lines, { axis, time, onZoom }, axes, theme) {
       emphasize(
         pen,
         shared === axis ? axes.x(x) : NaN,
-        lines.filter((line) => subject && line.subject === subject),
+        lines.filter((line) => subject && [line.subject, line.label].includes(subject)),
       );
     },
     describe(spot, pen) {
@@ -229,9 +252,10 @@ function pointing(lines, { axis, time, onZoom }, axes, theme) {
       const rows = shown.map(({ line, at }) => {
         const band = line.low && line.high && Number.isFinite(line.low[at]) ? ` [${format(line.low[at])}, ${format(line.high[at])}]` : "";
         const value = format(line.y[at], 6) + (line.raw ? ` (raw ${format(line.raw[at], 6)})` : band) + (line.x[at] === x ? "" : ` at ${spelt(line.x[at])}`);
-        return tipRow(line.color, shorten(line.label, 200), value, line === first.line);
+        const mark = line.marks?.find(([where]) => nearestPlace(line.x, where) === at)?.[1];
+        return tipRow(line.color, shorten(line.label, 200), value + (mark ? ` (${mark === "fork" ? "forked" : "resumed"} here)` : ""), line === first.line);
       });
-      return [el("p", {}, `${axis} ${spelt(x)}`), ...rows, found.length > IN_TIP && el("p", {}, `and ${found.length - IN_TIP} more`)];
+      return [el("p", {}, moment(first.line, first.at)), ...rows, found.length > IN_TIP && el("p", {}, `and ${found.length - IN_TIP} more`)];
     },
     outline: onZoom && ((from, to) => ({ ...box, left: from.x, right: to.x })),
     drag: (from, to) => Math.abs(from.x - to.x) > 4 && zoom(axes.xShare(from.x), axes.xShare(to.x)),

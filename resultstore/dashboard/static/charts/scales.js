@@ -1,6 +1,6 @@
 // Scales place values between 0 and 1, and choose their ticks.
 
-import { compare, digitsFor, format, isNumber } from "../text.js";
+import { clock, compare, digitsFor, elapsed, format, isNumber } from "../text.js";
 
 /** @import {Cell} from "payloads" */
 /**
@@ -48,6 +48,15 @@ function logTicks(low, high, count) {
   return powers.flatMap((power) => between.map((one) => Number(`${one}e${power}`))).filter((tick) => tick >= low && tick <= high);
 }
 
+/** On the browser's own clock. Midnight is named by its day. @param {number} from @param {number} to @param {number} step @returns {[number, string][]} */
+function dateTicks(from, to, step) {
+  const offset = -60 * new Date(from * 1000).getTimezoneOffset();
+  return multiples(from + offset, to + offset, step).map((local) => {
+    const text = new Date(Math.round(local * 1000)).toJSON() ?? "";
+    return [local - offset, local % 86400 ? text.slice(11, step < 1 ? 23 : step < 60 ? 19 : 16) : text.slice(step < 86400 * 30 ? 5 : 0, 10)];
+  });
+}
+
 /** @param {number} value @param {number} step */
 function label(value, step) {
   const size = Math.abs(value);
@@ -56,8 +65,8 @@ function label(value, step) {
   return format(value / unit, 13) + suffix;
 }
 
-/** @param {number} low @param {number} high @param {{log?: boolean, whole?: boolean, time?: boolean, pad?: number}} [options] @returns {Scale} */
-export function numberScale(low, high, { log = false, whole = false, time = false, pad = 0 } = {}) {
+/** @param {number} low @param {number} high @param {{log?: boolean, whole?: boolean, time?: boolean, dated?: boolean, pad?: number}} [options] @returns {Scale} */
+export function numberScale(low, high, { log = false, whole = false, time = false, dated = false, pad = 0 } = {}) {
   // Halves, so that the span between the largest doubles is finite.
   const warp = log ? (/** @type {number} */ value) => (value > 0 ? Math.log10(value) : NaN) : (/** @type {number} */ value) => value / 2;
   const [start, span, inner] = [warp(low), warp(high) - warp(low), 1 - 2 * pad];
@@ -71,13 +80,17 @@ export function numberScale(low, high, { log = false, whole = false, time = fals
     invert,
     at: (value) => (span ? pad + inner * ((warp(value) - start) / span) : 0.5 + 0 * warp(value)),
     ticks(count) {
-      if (!span) return [[low, format(low, 6)]];
+      if (!span) return [[low, dated ? clock(low) : format(low, 6)]];
       const [from, to] = [invert(-1e-9), invert(1 + 1e-9)];
       if (log && span >= 1)
         return logTicks(Math.max(from, 1e-320), Math.min(to, 1e308), count).map((tick) => [tick, time ? `${label(tick, tick)} s` : label(tick, tick)]);
       const rough = Math.max(high / count - low / count, whole ? 1 : 0);
-      const step = time && rough >= 1 ? (CLOCK.find((one) => one >= rough) ?? 86400 * roundStep(rough / 86400)) : roundStep(rough);
+      const step = (time || dated) && rough >= 1 ? (CLOCK.find((one) => one >= rough) ?? 86400 * roundStep(rough / 86400)) : roundStep(rough);
+      if (dated) return dateTicks(from, to, step);
       const [unit, name] = TIMES.find(([one]) => step >= one) ?? [1, "s"];
+      // Far into a run, "36020 s" would say little.
+      if (time && to > 200 * (unit || 1) && step < 3600)
+        return multiples(from, to, step).map((tick) => [tick, elapsed(tick, Math.min(Math.max(-Math.floor(Math.log10(step)), 0), 9))]);
       return multiples(from, to, step).map((tick) => [tick, time ? `${format(tick / (unit || 1), 9)} ${name}` : label(tick, step)]);
     },
   };

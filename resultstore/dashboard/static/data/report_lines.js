@@ -7,7 +7,7 @@
 const CLOCK_JITTER = 0.01;
 
 /** @param {[number[], (number | string)[], Extras]} held @param {number} weight Of the moving average. @returns {Member} */
-export function unpacked([gaps, values, { notes = {}, starts = [], steps, low, high, means = values, counts }], weight) {
+export function unpacked([gaps, values, { notes = {}, starts = [], steps, low, high, means = values, counts, marks, origin }], weight) {
   let [at, sum, total] = [0, 0, 0];
   const [x, raw] = [gaps.map((gap) => (at += gap)), values.map(Number)];
   const averages = raw.map((value, place) => {
@@ -17,7 +17,7 @@ export function unpacked([gaps, values, { notes = {}, starts = [], steps, low, h
     if (count) [sum, total] = [sum * kept + Number(means[place]) * (1 - kept), total * kept + 1 - kept];
     return Number.isFinite(value) ? sum / total : value;
   });
-  const line = { x, notes, starts, steps, means: averages, low: low?.map(Number), high: high?.map(Number) };
+  const line = { x, notes, starts, steps, marks, origin, means: averages, low: low?.map(Number), high: high?.map(Number) };
   return weight ? { ...line, y: averages, raw } : { ...line, y: raw };
 }
 

@@ -1,5 +1,7 @@
 // One answer that is kept up to date: asked again when its question or the store changes, never twice at once.
 
+import { RouteError } from "./server.js";
+
 const SPARING = { times: 10, longest: 30_000 };
 
 /** @template T */
@@ -14,8 +16,10 @@ export class Resource {
   /** Ends the rest that follows an answer. */
   #wake = () => {};
 
-  /** A sparing one rests far longer, except after a first answer, which a busy page delays. @param {() => void} changed */
-  constructor(changed, { sparing = false } = {}) {
+  /** A sparing one rests far longer, except after a first answer, which a busy page delays.
+   * A lasting one keeps even its answer to another question while the server is away. @param {() => void} changed */
+  constructor(changed, { sparing = false, lasting = false } = {}) {
+    this.lasting = lasting;
     this.changed = changed;
     this.sparing = sparing;
   }
@@ -44,7 +48,7 @@ export class Resource {
         [this.value, this.error] = [await wanted.ask(), ""];
       } catch (error) {
         // What was right a moment ago stays in view while the server is away. An answer to another question does not.
-        if (isNew) this.value = undefined;
+        if (isNew && !(this.lasting && error instanceof RouteError && error.isOutage)) this.value = undefined;
         this.error = error instanceof Error ? error.message : String(error);
       }
       this.#held = wanted;

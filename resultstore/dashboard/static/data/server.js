@@ -1,9 +1,7 @@
 // The dashboard's source: the routes under api/. Every URL is relative, so that a proxy can serve us from a folder.
 
-import { changed } from "./trial_list_delta.js";
-
-/** @import {AtStep, Chart, Chosen, Compared, Comparison, Counting, Details, Failures, Filtered, Histograms, Importances, Matching, MediaKey, OneKey, Ranked, Seeds, Shown, StoreState, Sweep, Weighed} from "payloads" */
-/** @import {Leaderboard, Curve} from "./types.js" */
+/** @import * as P from "payloads" */
+/** @import {Curve} from "./types.js" */
 
 // Browsers open six connections, and the poll must not queue behind charts.
 const CHARTS_AT_ONCE = 3;
@@ -14,6 +12,8 @@ export class RouteError extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
+    /** The server, a proxy's way to it, or the store is away. */
+    this.isOutage = status === 0 || status === 401 || status > 500;
   }
 }
 
@@ -22,8 +22,6 @@ export class Server {
   #free = CHARTS_AT_ONCE;
   /** @type {((value?: unknown) => void)[]} */
   #waiting = [];
-  /** @type {Leaderboard | undefined} */
-  #board;
 
   constructor() {
     // A proxy may serve the page as /proxy/6060, and relative URLs would then leave that folder.
@@ -32,9 +30,11 @@ export class Server {
     this.#token = new URLSearchParams(location.search).get("token") ?? "";
     // A notebook's frame may get no cookie. Elsewhere the token leaves the address, so that a link is safe to paste.
     if (!this.#token || window.top !== window) return;
-    history.replaceState(null, "", folder + location.hash);
     this.fetch(`session?${new URLSearchParams({ token: this.#token })}`).then(
-      () => (this.#token = ""),
+      () => {
+        this.#token = "";
+        history.replaceState(null, "", folder + location.hash);
+      },
       () => {},
     );
   }
@@ -66,71 +66,89 @@ export class Server {
     return (await this.post(route, asked)).json();
   }
 
-  /** @returns {Promise<StoreState>} */
+  /** @returns {Promise<P.StoreState>} */
   async experiments() {
     return (await this.fetch(this.url("experiments"), { signal: AbortSignal.timeout(POLL_PATIENCE) })).json();
   }
 
-  /** @param {Ranked} asked @returns {Promise<Leaderboard>} */
-  async trials(asked) {
-    const old = this.#board;
-    const answer = await this.ask("trials", { ...asked, since: old?.version });
-    return (this.#board = old && answer.places ? changed(old, answer) : answer);
+  /** @param {P.View} asked @returns {Promise<P.Listing>} */
+  listing(asked) {
+    return this.ask("page/listing", asked);
   }
 
-  /** @param {Ranked} asked @returns {Promise<Matching>} */
-  matching(asked) {
-    return this.ask("page/matching", asked);
+  /** @param {P.ListRows} asked @returns {Promise<P.Rows>} */
+  rows(asked) {
+    return this.ask("page/rows", asked);
   }
 
-  /** @param {Ranked} asked @returns {Promise<Counting>} */
-  counting(asked) {
-    return this.ask("page/counting", asked);
+  /** @param {P.ListRows} asked @returns {Promise<P.Rows>} */
+  points(asked) {
+    return this.ask("page/points", asked);
   }
 
-  /** @param {Chosen} asked @returns {Promise<Sweep[]>} */
+  /** @param {P.ListRows} asked @returns {Promise<P.Rows>} */
+  sideBySide(asked) {
+    return this.ask("page/side_by_side", asked);
+  }
+
+  /** @param {P.Stretch} asked @returns {Promise<string[]>} */
+  members(asked) {
+    return this.ask("page/members", asked);
+  }
+
+  /** @param {P.Chosen} asked @returns {Promise<P.Sweep[]>} */
   sweeps(asked) {
     return this.ask("page/sweeps", asked);
   }
 
-  /** @param {Filtered} asked @returns {Promise<Seeds | null>} */
+  /** @param {P.Averaged} asked @returns {Promise<P.Seeds | null>} */
   seeds(asked) {
     return this.ask("seeds", asked);
   }
 
-  /** @param {Compared} asked @returns {Promise<Comparison | null>} */
+  /** @param {P.Compared} asked @returns {Promise<P.Comparison | null>} */
   comparison(asked) {
     return this.ask("comparison", asked);
   }
 
-  /** @param {Weighed} asked @returns {Promise<Importances | null>} */
+  /** @param {P.Weighed} asked @returns {Promise<P.Importances | null>} */
   importance(asked) {
     return this.ask("importance", asked);
   }
 
-  /** @param {Chosen} asked @returns {Promise<Failures>} */
+  /** @param {P.Brushed} asked @returns {Promise<P.Failures>} */
   failures(asked) {
     return this.ask("failures", asked);
   }
 
-  /** @param {string} id @returns {Promise<Details>} */
-  trial(id) {
-    return this.ask("trial", { id });
+  /** @param {P.Scored} asked @returns {Promise<P.Details>} */
+  trial(asked) {
+    return this.ask("trial", asked);
   }
 
-  /** @param {Chosen} asked @returns {Promise<MediaKey[]>} */
-  mediaKeys(asked) {
-    return this.ask("media_keys", asked);
+  /** @param {P.Stretch} asked @returns {Promise<P.Shelf[]>} */
+  shelves(asked) {
+    return this.ask("page/shelves", asked);
   }
 
-  /** @param {AtStep} asked @param {string} kind @returns {Promise<Shown>} */
-  media(asked, kind) {
-    return this.ask(kind === "plain" ? "texts" : "media", asked);
-  }
-
-  /** @param {OneKey} asked @returns {Promise<Histograms>} */
+  /** @param {P.OneKey} asked @returns {Promise<P.Histograms>} */
   histograms(asked) {
     return this.ask("histograms", asked);
+  }
+
+  /** @param {P.RowsWanted} asked @returns {Promise<P.TablePage>} */
+  tableRows(asked) {
+    return this.ask("page/table_rows", asked);
+  }
+
+  /** @param {P.Sides} asked @returns {Promise<P.Verdict[]>} */
+  tableVerdicts(asked) {
+    return this.ask("page/table_verdicts", asked);
+  }
+
+  /** @param {P.AtStep} asked @returns {Promise<P.Shown>} */
+  media(asked) {
+    return this.ask(asked.kind === "plain" ? "texts" : "media", asked);
   }
 
   /** @param {string} sha256 @param {string} type */
@@ -143,7 +161,7 @@ export class Server {
     return (await this.fetch(this.address(sha256, ""))).text();
   }
 
-  /** @param {Required<Chart>} asked @returns {Promise<Curve[]>} */
+  /** @param {Required<P.Chart>} asked @returns {Promise<Curve[]>} */
   async curves(asked) {
     if (this.#free-- <= 0) await new Promise((resolve) => this.#waiting.push(resolve));
     try {

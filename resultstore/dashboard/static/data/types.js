@@ -2,11 +2,10 @@
 
 /** @import * as P from "payloads" */
 
-/** @typedef {P.Leaderboard & {version?: string}} Leaderboard */
-/** @typedef {Omit<Leaderboard, "keys" | "axes" | "constants" | "notes"> & {places: number[], replaced: string[]}} Changes */
-/** @typedef {P.Report & {title: string, written: string}} Report */
+/** @typedef {Omit<P.Report, "tables"> & {tables: P.TableViews, title: string, written: string}} Report */
 /** @typedef {Float64Array | number[]} Numbers */
-/** @typedef {{x: Numbers, y: Numbers, raw?: Numbers, low?: Numbers, high?: Numbers, starts?: number[], ends?: number[]}} Points */
+/** @typedef {{starts?: number[], ends?: number[], marks?: [number, string][], origin?: number | null}} Marks */
+/** @typedef {Marks & {x: Numbers, y: Numbers, raw?: Numbers, low?: Numbers, high?: Numbers, steps?: Numbers}} Points */
 /** @typedef {Points & {key: string, subject: number, notes: Record<string, number>}} Curve */
 /**
  * The dashboard's source is its server, and the report's is the data in its file.

@@ -2,7 +2,6 @@
 
 import { Resource } from "../data/resource.js";
 import { el, loading, notice, patch } from "../dom.js";
-import { spell } from "../state.js";
 import { counted } from "../text.js";
 
 /** @import {App} from "../app.js" */
@@ -36,16 +35,15 @@ export class Alerts {
     if (busy) return patch(this.#body, [loading()]);
     if (!value) return patch(this.#body, [notice("The alerts cannot be shown", error)]);
     const { newest, more } = value;
-    if (!newest.length) return patch(this.#body, [notice("No alerts", "A failure, a divergence, a stall, a sweep's end or log.alert() raises one.")]);
+    if (!newest.length) return patch(this.#body, [notice("No alerts", "A failure, a divergence, a stall, a sweep's end or your own script raises one.")]);
     const note = `These are the newest ${newest.length}. The command "resultstore alerts" also lists the ${counted(more, "earlier one")}.`;
     patch(this.#body, [...newest.map((alert) => this.#row(alert)), more > 0 && el("p", { class: "note" }, note)]);
   }
 
   /** @param {Alert} alert */
   #row({ experiment, trial, id, at, kind, level, title, text, sent }) {
-    const { state } = this.app;
-    const link = id && el("a", { href: `#${spell({ ...state, screen: "trial", trial: id })}` }, trial);
-    const about = [state.pooled && experiment, kind, TIME.format(1000 * at), sent ? "sent" : "not sent"].filter(Boolean).join(" · ");
+    const link = id && el("a", { href: this.app.link({ screen: "trial", trial: id }) }, trial);
+    const about = [this.app.several && experiment, kind, TIME.format(1000 * at), sent ? "sent" : "not sent"].filter(Boolean).join(" · ");
     const heading = el("div", {}, el("span", { class: `level ${level}` }, level), el("h2", {}, title), link, el("small", {}, about));
     return el("article", {}, heading, text && el("p", {}, text));
   }

@@ -27,21 +27,16 @@ export class Failures {
   /** @param {Listing} listing */
   show(listing) {
     const { app } = this;
-    this.#found.want(app.chosen, app.version, (asked) => app.source.failures(asked));
+    this.#found.want(app.filtered, app.version, (asked) => app.source.failures(asked));
     const { value, busy, error } = this.#found;
-    const { id } = listing.board.trials;
-    const listed = new Set(listing.rows.map((row) => id[row]));
-    const filtered = listed.size < id.length;
-    const causes = (value?.causes ?? [])
-      .map((cause) => ({ ...cause, failures: cause.failures.filter((failure) => !filtered || listed.has(failure.id)) }))
-      .filter(({ failures }) => failures.length);
+    const [causes, filtered] = [value?.causes ?? [], listing.found.listed < listing.found.total];
     if (this.#content === (this.#content = JSON.stringify([busy, error, causes, filtered]))) return;
     if (busy) return place(this.#body, [loading()]);
     if (!value) return place(this.#body, [notice("The failures cannot be shown", error)]);
     if (!causes.length) return place(this.#body, [notice("No failures", filtered && "That is, among the trials that match the filter.")]);
     place(
       this.#body,
-      causes.map((cause, at) => this.#cause(cause, value.texts, at < 3, listing.board.experiments.length > 1)),
+      causes.map((cause, at) => this.#cause(cause, value.texts, at < 3, listing.found.experiments.length > 1)),
     );
   }
 

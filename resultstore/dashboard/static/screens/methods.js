@@ -3,7 +3,7 @@
 import { Resource } from "../data/resource.js";
 import { button, el, labelled, patch, Picker } from "../dom.js";
 import { toggled } from "../state.js";
-import { isDefinition, pathOf } from "../trials/fields.js";
+import { isDefinition } from "../trials/fields.js";
 
 /** @import {App} from "../app.js" */
 /** @import {Comparison, Entry, Filtered, Importances, Table} from "payloads" */
@@ -40,16 +40,15 @@ class OnRequest extends Resource {
   }
 
   /** @template Q @param {Listing} listing @param {Q} more @param {(asked: Filtered & Q) => Promise<T>} ask */
-  request({ board, listedIds }, more, ask) {
+  request({ found: { ranking } }, more, ask) {
     const { app } = this;
     const { version } = app;
     // Until the trials have come, the listing is that of an earlier question.
-    if (app.board.busy || (app.state.where && app.matching.busy) || app.state.screen !== "compare") return;
-    const ranked = { ...app.ranked, metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
-    // The filter is the question, and not its trials, which change as a sweep runs.
-    this.want([ranked, more, app.state.where, app.state.brushes], `${this.#presses},${app.recoveries}`, () => {
+    if (app.found.busy || app.state.screen !== "compare") return;
+    const ranked = { ...app.filtered, metric: ranking?.metric ?? null, mode: ranking?.mode ?? null };
+    this.want([ranked, more], `${this.#presses},${app.recoveries}`, () => {
       this.#version = version;
-      return ask({ ...ranked, trials: listedIds, ...more });
+      return ask({ ...ranked, ...more });
     });
     this.button.hidden = this.busy || this.#version === app.version;
   }
@@ -80,15 +79,22 @@ export class Methods {
       answered(listing);
     });
     this.pickers = {
-      by: new Picker("Compare by", (by) => app.set({ by })),
-      across: new Picker("Compare across", (across) => app.set({ across })),
-      over: new Picker("Compare over", (over) => app.set({ over: JSON.parse(over) })),
-      select: new Picker("Select on", (select) => app.set({ select })),
+      method: new Picker("Method", (by) => app.set({ by })),
+      task: new Picker("Task", (across) => app.set({ across })),
+      seed: new Picker("Seed", (over) => app.set({ over: JSON.parse(over) })),
+      "choose on": new Picker("Choose on", (select) => app.set({ select })),
+      report: new Picker("Report", (both) => app.set({ metric: both.slice(0, -4), mode: both.slice(-3), sort: "" })),
       ignore: new Picker("Ignore", (path) => app.set({ ignore: toggled(app.state.ignore, path) })),
     };
     const title = el("h2", {}, "Methods", el("small", {}, app.report ? "The filter does not change this." : "Of the listed trials."));
     const controls = app.report ? [] : Object.entries(this.pickers).map(([name, picker]) => labelled(name, picker.node));
-    this.node = el("section", { class: "study" }, el("div", { class: "bar" }, title, this.answer.button, ...controls), this.#body);
+    this.node = el(
+      "section",
+      { class: "study" },
+      el("div", { class: "bar" }, title, this.answer.button),
+      el("div", { class: "bar choices-bar" }, ...controls),
+      this.#body,
+    );
   }
 
   /** @param {Listing} listing */
@@ -97,12 +103,12 @@ export class Methods {
     answer.request(listing, choicesOf(app.state), (asked) => app.source.comparison(asked));
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value?.by);
-    this.#body.setAttribute("aria-busy", String(busy || app.board.busy));
+    this.#body.setAttribute("aria-busy", String(busy || app.found.busy));
     this.#offer(listing);
     const problem = error || value?.problem;
     patch(this.#body, [
       problem && el("p", { class: "problem" }, problem),
-      value && !value.by && el("p", { class: "note" }, "Choose what names the method in “by”."),
+      value && !value.by && el("p", { class: "note" }, "Choose what names the method in “method”."),
       ...(value?.tables.slice(0, 1).map(sheet) ?? []),
       ...(value?.verdict.map((line) => el("p", {}, line)) ?? []),
       value?.tables[1] && sheet(value.tables[1], 1),
@@ -111,30 +117,32 @@ export class Methods {
   }
 
   /** @param {Listing} listing */
-  #offer({ fields, board }) {
+  #offer({ keys, found: { catalog, experiments, ranking } }) {
     const { state } = this.app;
     const { value } = this.answer;
     const paths = [
-      ...fields.filter((field) => ["config", "tag"].includes(field.kind) && !isDefinition(field)).map(pathOf),
-      ...(board.experiments[1] ? ["experiment"] : []),
+      ...catalog.varying.map((key) => `config/${key}`),
+      ...catalog.tags.filter((name) => !isDefinition(name)).map((name) => `tag/${name}`),
+      ...(experiments[1] ? ["experiment"] : []),
     ];
     /** @type {[string, string][]} */
     const axes = [[NONE, "(none)"], ...paths.map((path) => /** @type {[string, string]} */ ([path, bare(path)]))];
-    this.pickers.by.show(axes, state.by || value?.by || NONE);
-    this.pickers.across.show(axes, state.across || value?.across || NONE);
+    this.pickers.method.show(axes, state.by || value?.by || NONE);
+    this.pickers.task.show(axes, state.across || value?.across || NONE);
 
     const over = choicesOf(state).over ?? value?.over ?? [];
     const added = paths.filter((path) => !over.includes(path)).map((path) => [...over, path]);
     const sets = [[], ...[...paths, "trial"].map((path) => [path]), over, ...added];
     const spelt = (/** @type {string[]} */ set) => JSON.stringify(set.length ? set : [NONE]);
-    this.pickers.over.show([...new Map(sets.map((set) => [spelt(set), set.map(bare).join(" and ") || "(none)"]))], spelt(over));
+    this.pickers.seed.show([...new Map(sets.map((set) => [spelt(set), set.map(bare).join(" and ") || "(none)"]))], spelt(over));
 
     /** @type {[string, string][]} */
-    const selectors = board.keys.flatMap((key) => [
+    const selectors = keys.flatMap((key) => [
       [`${key}:max`, `highest ${key}`],
       [`${key}:min`, `lowest ${key}`],
     ]);
-    this.pickers.select.show([[NONE, "(none)"], ...selectors], state.select || value?.select || NONE);
+    this.pickers["choose on"].show([[NONE, "(none)"], ...selectors], state.select || value?.select || NONE);
+    this.pickers.report.show(selectors, ranking?.mode ? `${ranking.metric}:${ranking.mode}` : "");
 
     const ignorable = [...new Set([...state.ignore, ...paths.filter((path) => path.startsWith("config/"))])];
     /** @type {[string, string][]} */
@@ -162,7 +170,7 @@ export class Importance {
     if (!compared.busy) answer.request(listing, { within: compared.value?.across ?? "", ignore: app.state.ignore }, (asked) => app.source.importance(asked));
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value);
-    this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.board.busy));
+    this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.found.busy));
     patch(this.#heading, [
       "Importance",
       el("small", {}, [value?.legend, app.report && value?.legend && "The filter does not change this."].filter(Boolean).join(" ")),

@@ -1,8 +1,9 @@
 // The menu of views: those saved in the store, and this one as a report.
 
-import { ask, button, download, el, labelled, menu, toast } from "../dom.js";
-import { lists, parse, spell } from "../state.js";
-import { searched } from "./curves.js";
+import { chartModel, specsOf } from "../charts/model.js";
+import { searched } from "../charts/sections.js";
+import { ask, button, complain, download, el, labelled, menu, toast, waiting } from "../dom.js";
+import { parse, spell } from "../state.js";
 import { choicesOf } from "./methods.js";
 
 /** @import {App} from "../app.js" */
@@ -10,11 +11,10 @@ import { choicesOf } from "./methods.js";
 
 /** @param {App} app @param {Server} server @param {HTMLElement} anchor */
 export async function openViews(app, server, anchor) {
-  const complain = (/** @type {Error} */ error) => void toast(error.message);
   /** @type {Record<string, string>} */
   const views = (await server.ask("views").catch(complain)) ?? {};
-  const keep = (/** @type {string} */ name, /** @type {string | null} */ state) => app.change("save_view", { name, state });
-  const offerUndo = (/** @type {string} */ text, /** @type {string} */ name) => toast(text, () => keep(name, views[name]).catch(complain));
+  const keep = (/** @type {string} */ name, /** @type {string | null} */ state) => server.ask("save_view", { name, state });
+  const offerUndo = (/** @type {string} */ text, /** @type {string} */ name) => toast([text], ["Undo", () => keep(name, views[name]).catch(complain)]);
   const saved = Object.entries(views).map(([name, state]) => {
     const remove = () => keep(name, null).then(() => offerUndo(`Deleted the view ${name}.`, name), complain);
     return el(
@@ -37,7 +37,7 @@ export async function openViews(app, server, anchor) {
     ...saved,
     saved.length > 0 && el("hr"),
     app.writable && button("Save this view…", save),
-    button("Export as an HTML report", () => exportReport(app, server).catch(complain), { disabled: !app.listing }),
+    button("Export as an HTML report", () => waiting("Writing the report…", exportReport(app, server)).catch(complain), { disabled: !app.listing }),
   );
 }
 
@@ -45,16 +45,18 @@ export async function openViews(app, server, anchor) {
 async function exportReport(app, server) {
   const { listing, state } = app;
   if (!listing) return;
-  toast("Writing the report…");
-  const { board, shown } = listing;
-  const keys = [...lists(state.pinned).flat(), ...searched(board.keys, state.search)];
-  const screen = state.screen === "sql" ? "curves" : state.screen;
-  const media = searched(
-    (await server.mediaKeys(app.chosen)).map(({ key }) => key),
-    state.search,
-  );
-  const view = spell({ ...state, screen, where: "", brushes: [], hidden: false, except: [], query: "", plot: "" });
-  const ranking = { metric: board.ranking?.metric ?? null, mode: board.ranking?.mode ?? null };
-  const asked = { ...app.ranked, ...ranking, ...choicesOf(state), trials: shown.map((row) => board.trials.id[row]), keys, media_keys: media, x: state.x, view };
+  const { ranking, axes } = listing.found;
+  const specs = [...specsOf(state).values()].filter(({ hidden }) => !hidden);
+  const keys = [...specs.flatMap((spec) => spec.keys), ...searched(listing.keys, state.search)].filter((key) => listing.keys.includes(key));
+  const charts = specs.flatMap((spec) => {
+    const { x } = chartModel(spec, state, axes, null).question;
+    const own = spec.x || spec.keys[1] ? spec.keys.map((key) => [key, x, false]) : [];
+    return x.startsWith("config/") ? [] : [...own, ...(spec.formula ? [[spec.formula, x, true]] : [])];
+  });
+  const media = (await server.shelves({ ...app.view, count: 1 })).map(({ key }) => key);
+  const screen = ["sql", "alerts"].includes(state.screen) ? "curves" : state.screen;
+  const view = spell({ ...state, screen, where: "", brushes: [], hidden: false, except: [], query: "", plot: "", sides: [], rows: "" });
+  const trials = { ...app.filtered, metric: ranking?.metric ?? null, mode: ranking?.mode ?? null, hidden: state.hidden, exceptions: state.except };
+  const asked = { ...trials, ...choicesOf(state), keys, charts, media_keys: searched(media, state.search), x: state.x, view };
   download("report.html", await (await server.post("report", asked)).blob());
 }

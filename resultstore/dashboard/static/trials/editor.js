@@ -1,24 +1,53 @@
-// The forms that change trials.
+// The forms that change trials. Each change shows its progress, and can be undone.
 
-import { ask, button, el, labelled, toast } from "../dom.js";
+import { ask, button, complain, el, labelled, toast } from "../dom.js";
 import { counted } from "../text.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Listing} from "./listing.js" */
+/** @import {Change, Progress, Row} from "payloads" */
 
-/** Only what was changed is sent: a value that is shown may have a secret masked.
- * @param {App} app @param {Listing} listing @param {number} row */
-export async function editTrial(app, listing, row) {
-  const [id, name] = [listing.board.trials.id[row], listing.board.trials.name[row]];
-  const details = await app.source.trial(id).catch((error) => void toast(error.message));
+/** It ends once the server has taken the change on, or raises its refusal.
+ * @param {App} app @param {Change} asked @param {string} done What it did, with # for the trials. */
+async function change(app, asked, done) {
+  const first = await app.server?.ask("page/change", { ...app.view, ...asked });
+  if (first.ended && first.problem && !first.done) throw new Error(first.problem);
+  follow(app, first, done, true).catch(complain);
+}
+
+/** @param {App} app @param {Progress} progress @param {string} done @param {boolean} undoable */
+async function follow(app, progress, done, undoable) {
+  const { id, total } = progress;
+  let undone = false;
+  const undo = async () => {
+    undone = true;
+    await follow(app, await app.server?.ask("page/undo", { id }), "Undid the change to #.", false);
+  };
+  const [bar, count] = [el("progress", { max: total, "aria-label": "Progress" }), el("span")];
+  const close = progress.ended ? null : toast([count, bar], undoable ? ["Stop and undo", () => undo().catch(complain)] : [], true);
+  try {
+    for (; !progress.ended; progress = await app.server?.ask("page/progress", { id })) {
+      bar.value = progress.done;
+      count.textContent = `${undoable ? "Changing" : "Undoing"}: ${progress.done.toLocaleString("en")} of ${counted(total, "trial")}`;
+    }
+  } finally {
+    close?.();
+  }
+  await app.poll();
+  const said = [done.replace("#", counted(progress.done, "trial")), progress.problem && `The others were not changed. ${progress.problem}`];
+  if (!undone) toast([said.filter(Boolean).join(" ")], undoable ? ["Undo", () => undo().catch(complain)] : []);
+}
+
+/** Only what was changed is sent: a value that is shown may have a secret masked. @param {App} app @param {Row} row */
+export async function editTrial(app, row) {
+  const details = await app.source.trial({ id: row.id }).catch(complain);
   if (!details) return;
-  const held = new Map(Object.entries(details.tags ?? {}));
+  const held = new Map(Object.entries(details.tags));
   // W&B calls it `notes`.
   const noteKey = held.has("notes") && !held.has("note") ? "notes" : "note";
   const note = textField(held.get(noteKey) ?? "", true);
   const tags = [...held].filter(([key]) => key !== noteKey).map(([key, value]) => tagField(key, value));
-  const [newName, added] = [textField(name, false), newTag()];
-  const archived = el("input", { type: "checkbox", checked: listing.archived.has(row) });
+  const [newName, added] = [textField(details.name, false), newTag()];
+  const archived = el("input", { type: "checkbox", checked: row.archived });
   const fields = [
     labelled("Name", newName.node),
     labelled("Note", note.node),
@@ -28,39 +57,45 @@ export async function editTrial(app, listing, row) {
   ];
   ask("Edit trial", fields, async () => {
     const noted = note.changed() ? [[noteKey, note.node.value || null]] : [];
-    await app.change("edit", {
-      trials: [id],
+    const asked = {
+      only: row.id,
       name: newName.changed() ? newName.node.value : null,
       tags: Object.fromEntries([...noted, ...tags.flatMap((tag) => tag.entries()), ...added.entries()]),
-      archived: archived.checked === archived.defaultChecked ? null : archived.checked,
-    });
+      archive: archived.checked === archived.defaultChecked ? null : archived.checked,
+    };
+    await change(app, asked, "Changed #.");
   });
 }
 
-/** @param {App} app @param {string[]} trials */
-export function tagTrials(app, trials) {
+/** This and the next three change the selected trials. @param {App} app @param {number} count */
+export function tagTrials(app, count) {
   const added = newTag();
-  ask(`Tag ${counted(trials.length, "trial")}`, [added.node], async () => {
+  ask(`Tag ${counted(count, "trial")}`, [added.node], async () => {
     const entries = added.entries();
     if (!entries.length) throw new Error("Give the new tag a name.");
-    await app.change("edit", { trials, tags: Object.fromEntries(entries) });
+    await change(app, { tags: Object.fromEntries(entries) }, "Tagged #.");
   });
 }
 
-/** @param {App} app @param {string[]} trials @param {string[]} names The tags that any of them has. */
-export function untagTrials(app, trials, names) {
+/** @param {App} app @param {number} count @param {string[]} names */
+export function untagTrials(app, count, names) {
   const chosen = el("select", {}, ...names.map((name) => el("option", { value: name }, name)));
-  const remove = () => app.change("edit", { trials, tags: { [chosen.value]: null } });
-  ask(`Remove a tag from ${counted(trials.length, "trial")}`, [labelled("Tag", chosen)], remove, "Remove");
+  const remove = () => change(app, { tags: { [chosen.value]: null } }, "Took the tag off #.");
+  ask(`Remove a tag from ${counted(count, "trial")}`, [labelled("Tag", chosen)], remove, "Remove");
 }
 
-/** @param {App} app @param {string[]} trials @param {boolean} archived */
-export function archiveTrials(app, trials, archived) {
-  const what = `${archived ? "Archive" : "Unarchive"} ${counted(trials.length, "trial")}`;
-  ask(what, [el("p", {}, "Archived trials are kept, but left out of rankings and charts.")], async () => {
-    await app.change("edit", { trials, archived });
-    toast(`${what}: done.`);
-  });
+/** @param {App} app @param {number} count */
+export function moveTrials(app, count) {
+  const known = el("datalist", { id: "experiments" }, ...(app.store?.experiments ?? []).map(({ name }) => el("option", { value: name })));
+  const to = el("input", { required: true, list: known.id, placeholder: "An existing one, or a new name", spellcheck: "false" });
+  const move = () => change(app, { move_to: to.value.trim() }, "Moved #.").then(() => app.set({ all: false, selected: [] }));
+  ask(`Move ${counted(count, "trial")}`, [labelled("To experiment", to), known], move, "Move");
+}
+
+/** @param {App} app @param {boolean} archive */
+export function archiveTrials(app, archive) {
+  const done = archive ? "Archived #: kept, but out of rankings and charts." : "Unarchived #.";
+  change(app, { archive }, done).then(() => app.set({ all: false, selected: [] }), complain);
 }
 
 /** @param {string} text @param {boolean} long An input would drop line breaks. */

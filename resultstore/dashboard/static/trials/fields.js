@@ -1,38 +1,30 @@
 // Everything that trials can be sorted, filtered, grouped or plotted by.
 
-/** @import {Cell} from "payloads" */
-/** @import {Leaderboard} from "../data/types.js" */
-/**
- * @typedef {object} Field
- * @property {string} id Its path and, for a result, its basis.
- * @property {string} kind `trial`, `config`, `tag` or `result`.
- * @property {string} name
- * @property {string} basis
- * @property {Cell[]} values By row. null is missing.
- */
+import { clock, duration, format, isNumber, padded } from "../text.js";
 
-/** @param {{kind: string, name: string}} field */
-export const pathOf = ({ kind, name }) => `${kind}/${name}`;
+/** @import {Cell, Field} from "payloads" */
+/** @typedef {Field & {values: Cell[]}} Column With a value for each of some trials. null is missing. */
+
+/** @param {string} kind @param {string} name @param {string} [basis] @returns {Field} */
+export const field = (kind, name, basis = "") => ({ id: `${kind}/${name}${basis && `:${basis}`}`, kind, name, basis });
+
+/** @param {string} id */
+export function fieldOf(id) {
+  const [, kind = "", rest = id] = id.match(/^(.*?)\/(.*)/s) ?? [];
+  const [, name = rest, basis = ""] = (kind === "result" && rest.match(/(.*):(.*)/s)) || [];
+  return field(kind, name, basis);
+}
 
 /** @param {Field} field */
-export const titleOf = ({ name, basis }) => (basis ? `${name} (${basis})` : name);
+export const titleOf = ({ kind, name, basis }) => (basis ? `${name} (${basis})` : kind === "tag" ? `${name} (tag)` : name);
 
-/** A tag that sets a key's x axis or direction, and says nothing of its trial. @param {Field} field */
-export const isDefinition = ({ kind, name }) => kind === "tag" && /^(axis|goal)\//.test(name);
+/** A tag that sets a key's x axis or direction, and says nothing of its trial. @param {string} tag */
+export const isDefinition = (tag) => /^(axis|goal|scope)\//.test(tag);
 
-/** A tag with no value, as W&B's are: its name is all that it says. @param {Field} field @param {number} row */
-export const isBare = ({ kind, values }, row) => kind === "tag" && values[row] === "";
-
-/** @param {Leaderboard} board @returns {Field[]} */
-export function fieldsOf({ trials, experiments, columns }) {
-  const own = {
-    name: trials.name,
-    status: trials.status,
-    experiment: trials.experiment.map((place) => experiments[place]),
-    rank: trials.rank,
-    step: trials.step,
-    started: trials.started,
-  };
-  const all = [...Object.entries(own).map(([name, values]) => ({ kind: "trial", name, basis: "", values })), ...columns];
-  return all.map((field) => ({ ...field, id: pathOf(field) + (field.basis && `:${field.basis}`) }));
+/** A value as its cell shows it. A tag with no value, as W&B's are, is ticked. @param {Field} field @param {Cell | undefined} value */
+export function spelt({ id, kind }, value, digits = 4) {
+  if (isNumber(value) && id === "trial/started") return clock(value).slice(0, 16);
+  if (isNumber(value) && id === "trial/duration") return duration(value);
+  if (id === "trial/status") return String(value ?? "").toLowerCase();
+  return kind === "result" ? padded(value) : kind === "tag" && value === "" ? "✓" : format(value, digits);
 }

@@ -1,15 +1,30 @@
 // The box that filters the trials, and the filter on each column.
 
-import { ask, button, el, labelled, patch, Picker, showValue } from "../dom.js";
+import { Resource } from "../data/resource.js";
+import { ask, button, complain, el, labelled, patch, Picker, searchBox, showValue } from "../dom.js";
 import { lists } from "../state.js";
 import { compare, format, isNumber } from "../text.js";
-import { isDefinition, titleOf } from "./fields.js";
+import { field as fieldNamed, fieldOf, isDefinition, titleOf } from "./fields.js";
 
 /** @import {App} from "../app.js" */
-/** @import {Field} from "./fields.js" */
+/** @import {Cell, Field} from "payloads" */
 /** @import {Listing} from "./listing.js" */
+/** @typedef {{field: Field, range?: number[], levels?: Cell[]}} Brush */
 
-const MOST_LEVELS = 200;
+const [MOST_LEVELS, FEW_NUMBERS] = [200, 12];
+// JSON has no infinity.
+const OPEN_END = Number.MAX_VALUE;
+
+/** @param {string[]} brushes @returns {Brush[]} */
+export const brushesOf = (brushes) =>
+  lists(brushes).map(([id, kind, ...held]) => ({ field: fieldOf(String(id)), [kind === "range" ? "range" : "levels"]: held }));
+
+/** @param {Brush} brush */
+export function brushText({ field, range, levels }) {
+  if (!range) return `${field.name}: ${levels?.map((value) => format(value ?? "not set")).join(", ")}`;
+  const [low, high] = range.map((value) => format(value));
+  return range[0] === -OPEN_END ? `${field.name} ≤ ${high}` : range[1] === OPEN_END ? `${field.name} ≥ ${low}` : `${field.name}: ${low} to ${high}`;
+}
 
 /** @param {App} app @param {[Field, unknown[] | null][]} changes Each is `range` or `levels` with its values, or nothing. */
 export function setBrushes(app, changes) {
@@ -18,60 +33,72 @@ export function setBrushes(app, changes) {
   app.set({ brushes: [...kept, ...added].map((one) => JSON.stringify(one)) });
 }
 
+/** @param {App} app @param {Field} field */
+export async function filterColumn(app, field) {
+  const found = await app.source.points({ ...app.filtered, exactly: [field.id] }).catch(complain);
+  if (!found) return;
+  const held = brushesOf(app.state.brushes).find((brush) => brush.field.id === field.id);
+  const levels = [...new Set(found.rows.map(({ cells }) => cells[0]))].sort(compare);
+  const numbers = levels.filter(isNumber);
+  if (field.kind === "config" ? numbers.length > FEW_NUMBERS : numbers.length) {
+    const ends = [numbers[0], numbers[numbers.length - 1]].map((seen, at) => {
+      const value = held?.range?.[at];
+      return el("input", { type: "number", step: "any", placeholder: format(seen, 6), value: Math.abs(value ?? OPEN_END) < OPEN_END && value });
+    });
+    const range = () => ends.map((end, at) => (end.value ? end.valueAsNumber : at ? OPEN_END : -OPEN_END));
+    const save = async () => setBrushes(app, [[field, ends.some((end) => end.value) ? ["range", ...range()] : null]]);
+    return ask(titleOf(field), [labelled("From", ends[0]), labelled("To", ends[1])], save, "Filter");
+  }
+  const boxes = levels.slice(0, MOST_LEVELS).map((level) => el("input", { type: "checkbox", checked: held?.levels?.includes(level) }));
+  const save = async () => setBrushes(app, [[field, ["levels", ...levels.filter((_, at) => boxes[at]?.checked)]]]);
+  const more =
+    (levels.length > MOST_LEVELS || found.count > found.rows.length) && el("p", { class: "note" }, "If a value is not here, type it in the list's box.");
+  const lines = boxes.map((box, at) => el("label", { class: "check" }, box, el("b", {}, format(levels[at] ?? "not set", 9) || "(no value)")));
+  ask(titleOf(field), [el("div", { class: "choices" }, ...lines), more], save, "Filter");
+}
+
 export class Filters {
   offers = el("datalist", { id: "filter-offers" });
   problem = el("p");
+  /** @type {Resource<string[]>} */
+  #offered = new Resource(() =>
+    patch(
+      this.offers,
+      (this.#offered.value ?? []).map((value) => el("option", { value })),
+    ),
+  );
 
   /** @param {App} app */
   constructor(app) {
     this.app = app;
-    const placeholder = app.server ? "Filter: words, or lr < 0.01" : "Search";
-    const oninput = () => app.set({ where: this.box.value }, true);
-    this.box = el("input", {
-      type: "search",
-      "aria-label": "Filter trials",
-      placeholder,
-      spellcheck: "false",
-      autocomplete: "off",
-      list: this.offers.id,
-      oninput,
-    });
+    this.box = searchBox("Filter trials", (where) => app.set({ where }, true), app.server ? "Filter: words, or lr < 0.01" : "Search");
+    this.box.setAttribute("list", this.offers.id);
     this.column = new Picker("Filter a column", (id) => {
       this.column.node.value = "";
-      this.#askFor(app.listing?.field(id));
+      filterColumn(app, fieldOf(id));
     });
+    this.column.node.hidden = Boolean(app.server);
   }
 
   /** @param {Listing} listing */
-  show({ fields, filter }) {
+  show({ found: { problem, choices, catalog, score } }) {
     const { app } = this;
-    const problem = app.state.where && (app.matching.error || filter?.problem);
-    showValue(this.box, app.state.where);
+    const { server, state } = app;
+    showValue(this.box, state.where);
     this.box.setAttribute("aria-invalid", String(Boolean(problem)));
-    patch(
-      this.offers,
-      (filter?.completions ?? []).map((value) => el("option", { value })),
-    );
-    patch(this.problem, [problem && `${problem} `, ...(filter?.choices ?? []).map((where) => button(where, () => app.set({ where })))]);
+    patch(this.problem, [problem && `${problem} `, ...choices.map((where) => button(where, () => app.set({ where })))]);
     this.problem.hidden = !problem;
-    this.column.node.hidden = Boolean(app.server);
-    const columns = fields.filter((field) => !isDefinition(field) && field.id !== "trial/started");
-    if (!app.server) this.column.show([["", "Filter"], ...columns.map((field) => /** @type {[string, string]} */ ([field.id, titleOf(field)]))], "");
-  }
-
-  /** @param {Field | undefined} field */
-  #askFor(field) {
-    if (!field) return;
-    const levels = [...new Set(field.values)].sort(compare);
-    const numbers = levels.filter(isNumber);
-    if (field.kind === "config" ? numbers.length > 12 : numbers.length) {
-      const ends = [numbers[0], numbers[numbers.length - 1]].map((value) => el("input", { type: "number", step: "any", value, required: true }));
-      const save = async () => setBrushes(this.app, [[field, ["range", ...ends.map((end) => end.valueAsNumber)]]]);
-      return ask(titleOf(field), [labelled("From", ends[0]), labelled("To", ends[1])], save, "Filter");
-    }
-    const boxes = levels.slice(0, MOST_LEVELS).map(() => el("input", { type: "checkbox" }));
-    const save = async () => setBrushes(this.app, [[field, ["levels", ...levels.filter((_, at) => boxes[at]?.checked)]]]);
-    const more = levels.length > MOST_LEVELS && el("p", { class: "note" }, `The first ${MOST_LEVELS} values. Search for the others.`);
-    ask(titleOf(field), [...boxes.map((box, at) => el("label", {}, box, format(levels[at] ?? "not set", 9))), more], save, "Filter");
+    // The list comes first.
+    if (server && !app.found.busy && state.where && document.activeElement === this.box)
+      this.#offered.want({ ...app.chosen, where: state.where }, "", (asked) => server.ask("page/offers", asked));
+    if (server) return;
+    const fields = [
+      ...(score ? [fieldOf(score)] : []),
+      ...["status", "step", "rank"].map((name) => fieldNamed("trial", name)),
+      ...catalog.varying.map((name) => fieldNamed("config", name)),
+      ...catalog.tags.filter((name) => !isDefinition(name)).map((name) => fieldNamed("tag", name)),
+      ...catalog.keys.map((name) => fieldNamed("result", name, "last")),
+    ];
+    this.column.show([["", "Filter"], ...new Map(fields.map((field) => [field.id, titleOf(field)]))], "");
   }
 }

@@ -1,0 +1,150 @@
+"""What the server holds of some experiments' trials between requests. Only the trials that change are read again."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from resultstore.core.masking import may_name_secret
+from resultstore.dashboard.listing.fields import catalog
+from resultstore.dashboard.payloads import Catalog
+from resultstore.query import secrets, trial_list
+from resultstore.query.key_tags import directions
+from resultstore.query.metric_keys import numeric_keys
+from resultstore.query.selection import Selection, all_keys
+from resultstore.query.snapshot import Cursor, Snapshot
+from resultstore.query.trial_list import TrialRow
+from resultstore.query.trials import ByKey, by_trial, tag_values, varying_keys
+from resultstore.scoring.defaults import by_interest
+
+T = TypeVar("T")
+
+_MOST_READ, _MOST_DERIVED = 100, 200
+
+
+class _Read(NamedTuple):
+    values: dict[int, Any]
+    stale: set[int]
+
+
+class HeldTrials:
+    """Hold `lock`, then open a snapshot and `refresh`: an older snapshot must never follow a newer one."""
+
+    selection: Selection  # That of the current request.
+
+    def __init__(self) -> None:
+        self.lock, self.preparing = threading.Lock(), threading.Lock()  # The second is taken once, for good.
+        self._version: object = None
+        self._cursor: Cursor = {}
+        self._read: OrderedDict[Hashable, _Read] = OrderedDict()
+        self._derived: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lasting: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def refresh(self, selection: Selection, version: object) -> None:
+        self.selection = selection
+        if version == self._version:
+            return
+        cursor, changed = Snapshot(selection.conn).changes(selection, self._cursor)
+        if not self._keeps_its_catalog(cursor, changed):
+            self._lasting.clear()
+        for read in self._read.values():
+            read.stale.update(changed)
+        self._version, self._cursor = version, cursor
+        self._derived.clear()
+
+    def by_trial(self, name: Hashable, read: Callable[[Selection], dict[int, T]]) -> dict[int, T]:
+        """For what depends on each trial alone. It may have trials that came after `rows`."""
+        if (held := self._read.get(name)) and 2 * len(held.stale) > len(self._cursor):
+            del self._read[name]
+        values, stale = remembered(self._read, _MOST_READ, name, lambda: _Read(read(self.selection), set()))
+        if stale:
+            fresh = read(self.selection.only(stale & self._cursor.keys()))
+            for id in stale:
+                values.pop(id, None)
+            values.update(fresh)
+            stale.clear()
+        return values
+
+    def derived(self, name: Hashable, make: Callable[[], T]) -> T:
+        """For what holds until any trial changes."""
+        return remembered(self._derived, _MOST_DERIVED, name, make)
+
+    def lasting(self, name: Hashable, make: Callable[[], T]) -> T:
+        """For what holds as long as the catalog does."""
+        return remembered(self._lasting, _MOST_DERIVED, name, make)
+
+    @property
+    def rows(self) -> list[TrialRow]:
+        """In the order in which they started. A trial's place here is its place in every array."""
+
+        def make() -> list[TrialRow]:
+            found = self.by_trial("rows", lambda some: {row.id: row for row in trial_list.listed(some)})
+            return sorted(found.values(), key=lambda row: (row.started_at, row.id))
+
+        return self.derived("rows", make)
+
+    @property
+    def ids(self) -> list[int]:
+        return self.derived("ids", lambda: [row.id for row in self.rows])
+
+    @property
+    def places(self) -> dict[str, int]:
+        """By uid."""
+        return self.derived("places", lambda: {row.uid: place for place, row in enumerate(self.rows)})
+
+    def mask(self, ids: Any) -> Any:
+        """For each trial, whether it is among these."""
+        every = self.derived("array of ids", lambda: np.array(self.ids, dtype=np.int64))
+        return np.isin(every, np.fromiter(ids, dtype=np.int64))
+
+    @property
+    def tags(self) -> dict[int, dict[str, str]]:
+        return self.by_trial("tags", lambda some: dict(by_trial(tag_values(some))))
+
+    def config(self, key: str) -> dict[int, Any]:
+        """With secrets as they are stored."""
+        return self.by_trial(("config", key), lambda some: trial_list.config_value(some, key))
+
+    def masked_config(self, key: str) -> dict[int, Any]:
+        named = filter(may_name_secret, (*self.catalog["varying"], *self.catalog["constants"]))
+        return secrets.masked_columns({one: self.config(one) for one in (*named, key)})[key]
+
+    @property
+    def catalog(self) -> Catalog:
+        def make() -> Catalog:
+            selection, tags = self.selection, self.catalog_tags
+            varying = varying_keys(selection)
+            constants = dict.fromkeys(all_keys(selection, of_config=True).values()).keys() - varying
+            return catalog(selection, by_interest(selection, tags), varying, sorted(constants), tags)
+
+        self.lasting("directions", lambda: directions(self.selection))
+        return self.lasting("catalog", make)
+
+    @property
+    def catalog_tags(self) -> ByKey:
+        """As they were when the catalog was made. Those that steer a ranking still say the same."""
+        return self.lasting("tags", lambda: tag_values(self.selection))
+
+    def _keeps_its_catalog(self, cursor: Cursor, changed: set[int]) -> bool:
+        """It does unless most trials have changed, some are gone, or they bring other keys or tags."""
+        known = self._lasting.get("catalog")
+        if not known or 2 * len(changed) >= len(cursor) or not changed <= cursor.keys():
+            return False
+        # An unchanged trial stands for the config values that all have shared so far.
+        some = self.selection.only([*changed, next(id for id in cursor if id not in changed)])
+        needs = {"keys": numeric_keys(some), "varying": varying_keys(some), "tags": tag_values(some)}
+        fits = all(set(needed) <= set(known[part]) for part, needed in needs.items())
+        return fits and directions(self.selection) == self._lasting.get("directions")
+
+
+def remembered(memory: "OrderedDict[Any, Any]", most: int, name: Hashable, make: Callable[[], T]) -> T:
+    """What was used longest ago is forgotten first."""
+    if name not in memory:
+        memory[name] = make()
+        if len(memory) > most:
+            memory.popitem(last=False)
+    memory.move_to_end(name)
+    found: T = memory[name]
+    return found

@@ -1,0 +1,71 @@
+"""The Tables screen: a table's rows, or those of several joined by id."""
+
+import io
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pandas as pd
+from starlette.responses import Response, StreamingResponse
+
+from resultstore.core.attachments import Attachment
+from resultstore.dashboard.backend import Backend
+from resultstore.dashboard.tables.pages import ChosenSides, chosen_rows, shown_cell
+from resultstore.dashboard.tables.payloads import RowsWanted, Sides, TablePage, Verdict
+from resultstore.errors import not_found
+from resultstore.query.tables.texts import cell_text
+from resultstore.render import frames
+from resultstore.render.rows import write_csv
+
+_TEXT, _CELLS_AT_ONCE = 1_500, 50_000
+
+
+def table_rows(backend: Backend, asked: RowsWanted) -> TablePage:
+    with backend.reading() as conn:
+        chosen = ChosenSides(conn, asked, backend.tables)
+        table, width = chosen.joined(), None if asked.whole else _TEXT
+        rows, count = chosen_rows(table, asked, asked.first, asked.count)
+        by_column = []
+        for column, values in zip(table.columns, table.cells(rows, table.columns), strict=True):
+            inline = any(table.sides[side].rows.is_from_json for side, _ in column.sources)
+            by_column.append([shown_cell(value, width, inline) for value in values])
+        return chosen.page(table, list(map(list, zip(*by_column, strict=True))), count, asked.first)
+
+
+def table_verdicts(backend: Backend, asked: Sides) -> list[Verdict]:
+    with backend.reading() as conn:
+        return ChosenSides(conn, asked, backend.tables).verdicts()
+
+
+def table_file(backend: Backend, asked: RowsWanted) -> Response:
+    """All rows that pass, as CSV. It is written to a temporary file, so that a slow download holds no transaction."""
+    with backend.reading() as conn:
+        chosen = ChosenSides(conn, asked, backend.tables)
+        table = chosen.joined()
+        known = {column.id: column for column in table.columns}
+        if unknown := [id for id in asked.columns if id not in known]:
+            raise not_found("column", unknown[0], known, f"the table {asked.key!r}")
+        columns = [known[id] for id in asked.columns or known]
+        rows, size = chosen_rows(table, asked, 0, len(table))[0], _CELLS_AT_ONCE // (len(columns) or 1) + 1
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        for start in range(0, len(rows) or 1, size):
+            cells = table.cells(rows[start : start + size], columns)
+            frame = pd.DataFrame({at: frames.objects(list(map(_file_cell, own))) for at, own in enumerate(cells)})
+            frame.columns = pd.Index(list(map(chosen.heading, columns)), dtype=object)
+            write_csv(frame, text := io.StringIO(newline=""), header=not start)
+            file.write(text.getvalue().encode(errors="backslashreplace"))
+    name = re.sub(r"[^\w.-]+", "_", asked.key, flags=re.ASCII)[:100]
+    headers = {"content-disposition": f"attachment; filename={name}.csv", "content-length": str(file.tell())}
+    return StreamingResponse(_blocks(file), headers=headers, media_type="text/csv")
+
+
+def _file_cell(value: Any) -> Any:
+    return cell_text(value) if isinstance(value, list | dict | Attachment) else value
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        file.seek(0)
+        while block := file.read(2**20):
+            yield block
