@@ -70,10 +70,12 @@ def test_curves_agree(store, url, logger, api, tmp_path, seed):
 
         expected = histories.mean_curves(trials, values, key, x, smooth, key)
         plotted = store.plot(key, x=x, smooth=smooth, over="seed").data.set_index("name")
-        counting = api.post("../page/counting", json={"metric": key, "mode": "max"}).json()
+        subjects = api.post("../page/listing", json={"metric": key, "mode": "max", "group": ["seeds"]}).json()[
+            "subjects"
+        ]
         assert set(plotted.index) == set(expected)
-        for name, members in counting["configs"]:
-            subject = [runs[0] for runs in counting["runs"] if runs[0] in members]
+        assert {one["label"] for one in subjects} >= set(expected)
+        for name, subject in ((one["label"], one["ids"]) for one in subjects):
             for line in curves(api, key, [subject], x=axis, smooth=smooth):
                 assert_same(line, expected[name])
                 assert_same(plotted.loc[name], expected[name])

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from resultstore.curves.formulas import Formula
 from resultstore.curves.line import CLOCK, FORK, RESUME, STEP, TIME, Line
@@ -13,10 +12,8 @@ from resultstore.query.selection import Selection, find_key
 from resultstore.query.trial_details import training_attempts
 from resultstore.query.trials import trial_rows
 from resultstore.storage.names import RESULT_PREFIX
-from resultstore.storage.series import Floats, Indexes, Request, Series
+from resultstore.storage.series import Floats, Indexes, Mask, Request, Series
 from resultstore.storage.writing import corrections
-
-Mask = NDArray[np.bool_]
 
 
 def trial_lines(selection: Selection, key: str | Formula, x: str, max_step: int | None) -> Iterator[tuple[int, Line]]:

@@ -7,10 +7,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from resultstore.admin.open_store import OpenStore
+from resultstore.core.pacing import rest_after
 from resultstore.dashboard.arguments import Brushed, Chosen, Filtered, Ranked, View
 from resultstore.dashboard.changes import Changes
 from resultstore.dashboard.filter_box import as_condition
@@ -28,9 +30,19 @@ from resultstore.query.limited_sql import Cancellation, time_limit
 from resultstore.query.selection import Names, Selection
 from resultstore.query.tables.cache import TableCache
 
-_POLL_REST, _LONGEST_REST = 20, 0.3  # Times what it took, however many pages ask; and seconds.
+# Between two readings of the states, however many pages ask: so many times what one took, up to these seconds.
+_POLL_REST, _SHORT_REST = 20, 0.3
 _HELD_LISTS, _TICKETS = 4, 1_000
 _PREPARED_FROM, _PREPARED_COLUMNS, _PREPARING_REST = 10_000, 20, 0.05  # Trials, columns and seconds.
+
+
+class _States(NamedTuple):
+    found: list[trial_list.ExperimentState]
+    read_at: float
+    rest: float
+
+
+_UNREAD = _States([], 0, 0)
 
 
 class Backend:
@@ -38,21 +50,22 @@ class Backend:
         self.store, self.read_only, self.following = store, read_only, following
         self.lines, self.tables, self.changes = LineCache(), TableCache(), Changes(self.changing)
         self._cancellations: OrderedDict[str, Cancellation] = OrderedDict()
-        self._states: tuple[float, list[trial_list.ExperimentState]] = 0.0, []
+        self._states = _UNREAD
         self._held: OrderedDict[tuple[tuple[str, ...], bool], HeldTrials] = OrderedDict()
         self._polling, self._holding = threading.Lock(), threading.Lock()
 
     def experiment_states(self) -> list[trial_list.ExperimentState]:
         # Unlocked, an older reading could replace a newer one, and a page get an old list for a new version.
         with self._polling:
-            good_until, found = self._states
-            if time.monotonic() >= good_until:
+            if time.monotonic() >= self._states.read_at + self._states.rest:
                 started = time.thread_time()
                 with self.reading() as conn:
                     found = trial_list.experiment_states(conn)
-                rest = min(_POLL_REST * (time.thread_time() - started), _LONGEST_REST)
-                self._states = time.monotonic() + rest, found
-            return found
+                took = time.thread_time() - started
+                self._states = _States(
+                    found, time.monotonic(), max(min(_POLL_REST * took, _SHORT_REST), rest_after(took))
+                )
+            return self._states.found
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -60,7 +73,11 @@ class Backend:
             yield now.select().conn
 
     def states_of(self, asked: Chosen) -> list[trial_list.ExperimentState]:
-        return [one for one in self.experiment_states() if one.name in asked.experiment or not asked.experiment]
+        """A page's own poll keeps them fresh, so its other requests seldom wait for a reading."""
+        found, read_at, rest = self._states
+        if rest <= _SHORT_REST or time.monotonic() >= read_at + 2 * rest:
+            found = self.experiment_states()
+        return [one for one in found if one.name in asked.experiment or not asked.experiment]
 
     @contextmanager
     def held(self, asked: Chosen) -> Iterator[HeldTrials]:
@@ -137,7 +154,7 @@ class Backend:
             yield self.store
         finally:
             with self._polling:
-                self._states = 0.0, []
+                self._states = _UNREAD
 
 
 def question_of(asked: Ranked, keys: Names = None) -> Question:

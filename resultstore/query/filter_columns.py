@@ -193,17 +193,20 @@ class Columns:
 
     def shown_values(self, column: Column) -> list[Any]:
         """The distinct plain values to suggest, numbers first. A masked snapshot gives no secret."""
-        if column.path.startswith(CONFIG_PREFIX):
-            by_id = config_values(self.selection).get(column.path.removeprefix(CONFIG_PREFIX), {})
-        elif column.path.startswith(TAG_PREFIX):
-            by_id = tag_values(self.selection).get(column.path.removeprefix(TAG_PREFIX), {})
-        else:
-            by_id = self.values(column)
         known = statuses.WORST_FIRST if column.path == "status" else ()
         held = {
-            value for value in (*by_id.values(), *known) if type(value) in (str, int, float, bool) and value == value
+            value
+            for value in (*self._shown(column).values(), *known)
+            if type(value) in (str, int, float, bool) and value == value
         }
         return sorted(held, key=lambda value: (type(value) is str, value))
+
+    def _shown(self, column: Column) -> dict[int, Any]:
+        if column.path.startswith(CONFIG_PREFIX):
+            return config_values(self.selection).get(column.path.removeprefix(CONFIG_PREFIX), {})
+        if column.path.startswith(TAG_PREFIX):
+            return tag_values(self.selection).get(column.path.removeprefix(TAG_PREFIX), {})
+        return self.values(column)
 
     def search(self, word: str) -> set[int]:
         """The trials with the word, in any case, in their name, status, experiment, tags or config values."""

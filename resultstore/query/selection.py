@@ -1,5 +1,6 @@
 """Resolve the names that a caller gives to the experiments, trials and keys that they mean."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -114,6 +115,15 @@ def find_key(selection: Selection, name: str, of_config: bool = False) -> Key | 
         positions[experiment_id] = position
         kinds |= held
     return Key(name, positions, kinds) if positions else None
+
+
+def position_sql(key: Key) -> str:
+    """For the trial `t`, the key's position in its experiment."""
+    alike = defaultdict(list)
+    for experiment_id, position in key.positions.items():
+        alike[position].append(experiment_id)
+    cases = (f"WHEN t.experiment_id IN {id_list(ids)} THEN {position}" for position, ids in alike.items())
+    return f"CASE {' '.join(cases)} END"
 
 
 def find_metric(selection: Selection, name: str) -> Key:

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, case, func, select
 
-from resultstore.core.cells import from_cell
 from resultstore.core.statuses import RUNNING
 from resultstore.errors import NotFoundError
-from resultstore.query.selection import Selection, find_experiments
-from resultstore.storage.models import edits, keys, params, summaries, tags, trials
+from resultstore.query.selection import Selection, find_experiments, find_key, position_sql
+from resultstore.query.trials import key_values
+from resultstore.storage.models import edits, tags, trials
+from resultstore.storage.rows import fetch
 
-STATISTICS = {"last": "value", "min": "min", "max": "max", "mean": "mean"}
+STATISTICS = ("last", "min", "max", "mean")
 _WRAP = 2**31  # Keeps a sum of times within 64 bits.
 _UIDS_IN_A_QUERY = 900
-_ITS_KEY = (keys.c.experiment_id == trials.c.experiment_id) & ~keys.c.is_param
-_ITS_SUMMARY = (summaries.c.trial_id == trials.c.id) & (summaries.c.position == keys.c.position)
 
 
 class ExperimentState(NamedTuple):
@@ -113,18 +112,12 @@ def one_by_uid(conn: Connection, uid: str) -> tuple[Selection, Row[Any]]:
 
 def statistic(selection: Selection, key: str, which: str) -> dict[int, Any]:
     """One of `STATISTICS` of a key, by trial id."""
-    c = summaries.c
-    cell = c["value", "text", "type", "exact"] if which == "last" else [c[STATISTICS[which]]]
-    query = select(trials.c.id, *cell).join(keys, _ITS_KEY & (keys.c.name == key)).join(summaries, _ITS_SUMMARY)
-    found = selection.conn.execute(query.where(selection.condition))
     if which == "last":
-        return {id: from_cell(*parts) for id, *parts in found}
-    return {id: value for id, value in found if value is not None}
-
-
-def config_value(selection: Selection, key: str) -> dict[int, Any]:
-    """By trial id, with no mask on a secret."""
-    c, its_key = params.c, (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.name == key)
-    query = select(trials.c.id, *c["value", "text", "type", "exact"]).join(keys, its_key)
-    query = query.join(params, (c.trial_id == trials.c.id) & (c.position == keys.c.position))
-    return {id: from_cell(*parts) for id, *parts in selection.conn.execute(query.where(selection.condition))}
+        return key_values(selection, key, of_config=False)
+    if not (found := find_key(selection, key)):
+        return {}
+    sql = (
+        f"SELECT t.id, x.{which} FROM _rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id "
+        f"AND x.position = {position_sql(found)} AND x.{which} IS NOT NULL AND {selection.sql('t')}"
+    )
+    return dict(fetch(selection.conn, sql))

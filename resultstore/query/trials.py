@@ -19,7 +19,7 @@ from resultstore.db import dialect
 from resultstore.query import secrets
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
-from resultstore.query.selection import Selection, all_keys
+from resultstore.query.selection import Selection, all_keys, find_key, position_sql
 from resultstore.storage import views
 from resultstore.storage.models import attempts, configs, has_format_0003, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import (
@@ -32,7 +32,7 @@ from resultstore.storage.names import (
     TAG_PREFIX,
     frame_columns,
 )
-from resultstore.storage.rows import among, fetch
+from resultstore.storage.rows import Key, among, fetch
 from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import attempt_totals
 
@@ -167,6 +167,12 @@ def last_values(selection: Selection) -> ByKey:
     return _cell_values(selection, summaries)
 
 
+def key_values(selection: Selection, name: str, of_config: bool) -> dict[int, Any]:
+    """One key's config values or last values, by trial id, with no mask on a secret."""
+    key = find_key(selection, name, of_config)
+    return _cell_values(selection, params if of_config else summaries, key).get(name, {}) if key else {}
+
+
 def tag_values(selection: Selection, prefix: str = "") -> ByKey:
     """`prefix` is one of ours."""
     sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
@@ -275,8 +281,9 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
     return loaded
 
 
-def _cell_values(selection: Selection, table: Table) -> ByKey:
+def _cell_values(selection: Selection, table: Table, only: Key | None = None) -> ByKey:
     source = f"FROM _rs_trial t CROSS JOIN {table.name} x WHERE x.trial_id = t.id AND {selection.sql('t')}"
+    source += f" AND x.position = {position_sql(only)}" if only else ""
     number, is_float = "SELECT t.experiment_id, x.position, t.id, x.value", "(x.type = 'float' AND x.text IS NULL)"
     by_position: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
     # Most values are plain floats, and each column that is fetched takes time.
@@ -289,7 +296,8 @@ def _cell_values(selection: Selection, table: Table) -> ByKey:
         for experiment_id, position, trial_id, value, text, type, exact in batch:
             by_position[experiment_id, position][trial_id] = from_cell(value, text and unescape(text), type, exact)
     by_key: ByKey = {}
-    for place, name in all_keys(selection, of_config=table is params).items() if by_position else ():
+    names = all_keys(selection, of_config=table is params) if by_position and not only else {}
+    for place, name in (dict.fromkeys(by_position, only.name) if only else names).items():
         if place in by_position:
             by_key.setdefault(name, {}).update(by_position.pop(place))
     return by_key

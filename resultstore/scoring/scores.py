@@ -1,7 +1,6 @@
 """Turn each trial's values of one metric into its score."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,10 +9,10 @@ import numpy as np
 from resultstore.core.cells import INT, NUMERIC, unescape
 from resultstore.core.values import checked_step
 from resultstore.errors import InvalidValueError
-from resultstore.query.selection import Selection
+from resultstore.query.selection import Selection, position_sql
 from resultstore.query.trials import trial_rows
 from resultstore.storage import generations, series
-from resultstore.storage.rows import Key, fetch, id_list
+from resultstore.storage.rows import Key, fetch
 from resultstore.storage.writing.tally import Tally
 
 _WINDOW = re.compile(r"last-(\d+)-avg")
@@ -62,14 +61,10 @@ def scores(selection: Selection, metric: Key, rule: Rule, limit: int | None = No
 
 def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:
     step = f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"
-    alike = defaultdict(list)
-    for experiment_id, position in metric.positions.items():
-        alike[position].append(experiment_id)
-    positions = " ".join(f"WHEN t.experiment_id IN {id_list(ids)} THEN {position}" for position, ids in alike.items())
     found = fetch(
         selection.conn,
         f"SELECT t.id, t.experiment_id, t.name, x.{rule.statistic}, x.{step} FROM _rs_trial t CROSS JOIN _rs_summary x "
-        f"WHERE x.trial_id = t.id AND x.position = CASE {positions} END AND {selection.sql('t')} "
+        f"WHERE x.trial_id = t.id AND x.position = {position_sql(metric)} AND {selection.sql('t')} "
         f"AND x.{rule.statistic} IS NOT NULL ORDER BY 4 {'DESC' if rule.mode == 'max' else 'ASC'}, t.started_at, t.id"
         + ("" if limit is None else f" LIMIT {int(limit)}"),
     )

@@ -22,6 +22,7 @@ _BATCH_VALUES = 1_000_000
 
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 
 class Request(NamedTuple):

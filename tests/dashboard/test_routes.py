@@ -32,43 +32,13 @@ def test_trials_are_ranked_as_top_ranks_them_with_the_columns_asked_for(store, s
     assert api.get("seeds").json()["config"][0] == "lr=0.01, depth=2"
 
 
-def test_page_that_has_the_trials_is_sent_those_that_changed_unless_the_columns_change(store, sweep, log, api):
-    def changes():
-        """The names that are sent. With them put in place, the list must be the whole one."""
-        nonlocal board
-        wait_until(lambda: api.get("trials").json()["version"] != board["version"])
-        sent, whole = api.get("trials", params={"since": board["version"]}).json(), api.get("trials").json()
-        names = sent["trials"]["name"] if "places" in sent else None
-        if names:
-            order = [id for id in board["trials"]["id"] if id not in sent["replaced"]]
-            for place, id in zip(sent["places"], sent["trials"]["id"], strict=True):
-                order.insert(place, id)
-            assert (order, sent["counts"]) == (whole["trials"]["id"], whole["counts"])
-            for name, values in whole["trials"].items():
-                assert sent["trials"][name] == [values[place] for place in sent["places"]]
-            assert sent["columns"] == [
-                one | {"values": [one["values"][place] for place in sent["places"]]} for one in whole["columns"]
-            ]
-        board = whole
-        assert not names or len(names) <= 2
-        return names and {name for name in names if not name.startswith("lr")}
-
-    board, config = api.get("trials").json(), {"lr": 5, "depth": 2, "seed": 0, "data": "digits"}
-    log("tied", [{"val/loss": board["columns"][0]["values"][3]}], config)
-    assert changes() == {"tied"}
-    log("unscored", [{"val/loss": math.nan}], config)
-    assert changes() == {"unscored"}
-    store.rename("tied", "renamed")
-    assert changes() == {"renamed"}
-    for whole_again in [
-        lambda: log("other-data", [{"val/loss": 1}], config | {"data": "faces"}),
-        lambda: log("other-key", [{"time": 1}], config),
-        lambda: store.tag("renamed", {"objective": "test/acc:max"}),
-        lambda: store.tag("renamed", {"objective": "test/acc:min"}),
-        lambda: store.archive("renamed"),
-    ]:
-        whole_again()
-        assert changes() is None
+def test_program_that_gives_an_earlier_version_gets_the_whole_list(log, api):
+    log("a", [{"loss": 2}])
+    version = api.get("trials").json()["version"]
+    log("b", [{"loss": 1}])
+    wait_until(lambda: api.get("trials").json()["version"] != version)
+    answer = api.get("trials", params={"since": version}).json()
+    assert "places" not in answer and answer["trials"]["name"] == ["b", "a"]
 
 
 def test_goal_tag_gives_the_direction_that_the_user_and_the_objective_do_not(store, log, api):

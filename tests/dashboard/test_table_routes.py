@@ -14,8 +14,8 @@ import pytest
 
 from resultstore import File, Image, Table
 from resultstore.admin.open_store import OpenStore
-from resultstore.dashboard.tables import pages as table_pages, report as table_report
 from resultstore.dashboard.routes import tables
+from resultstore.dashboard.tables import pages as table_pages, report as table_report
 from resultstore.query import trial_list
 from resultstore.query.tables import cache
 from resultstore.storage.tables import layout

@@ -28,7 +28,10 @@ def sweep(logger):
 
 
 def listed(api, where):
-    return "".join(sorted(api.get("trials", params={"where": where}).raise_for_status().json()["trials"]["name"]))
+    """By the documented route, and by the page's."""
+    found = sorted(api.get("trials", params={"where": where}).raise_for_status().json()["trials"]["name"])
+    assert sorted(row["name"] for row in api.post("../page/rows", json={"where": where}).json()["rows"]) == found
+    return "".join(found)
 
 
 def test_condition_gives_the_same_trials_everywhere(store, url, sweep, api):
@@ -62,9 +65,9 @@ def test_condition_that_cannot_be_used_matches_nothing_and_says_why(store, sweep
     }.items():
         with pytest.raises(ResultStoreError, match=reason or None) as raised:
             store.trials(where=where)
-        found = api.post("../page/matching", json={"where": where}).json()
-        assert (found["ids"], found["problem"]) == ([], str(raised.value))
-    choices = api.post("../page/matching", json={"where": "lr < 1 and rank = 8"}).json()["choices"]
+        found = api.post("../page/listing", json={"where": where}).json()
+        assert (found["listed"], found["problem"]) == (0, str(raised.value))
+    choices = api.post("../page/listing", json={"where": "lr < 1 and rank = 8"}).json()["choices"]
     assert choices == ["lr < 1 and result/rank = 8", "lr < 1 and config/rank = 8"]
 
 
@@ -75,7 +78,7 @@ def test_words_search_names_tags_and_config_values(sweep, api):
 
 def test_box_offers_keys_and_then_their_values(sweep, api):
     def offers(typed):
-        return api.post("../page/matching", json={"where": typed}).json()["completions"]
+        return api.post("../page/offers", json={"where": typed}).json()
 
     assert offers("lr < 1 and opt") == ["lr < 1 and optimizer "]
     assert offers("optimizer = ad") == ["optimizer = 'Adagrad'", "optimizer = 'adam'"]
@@ -114,7 +117,7 @@ def test_names_that_are_also_text_or_keywords(store, log, api):
         "a",
         "b",
     ]
-    assert api.post("../page/matching", json={"where": "cas"}).json()["completions"] == ['"case" ']
+    assert api.post("../page/offers", json={"where": "cas"}).json() == ['"case" ']
     assert api.get("trials", params={"where": "diverged", "metric": "val_acc"}).json()["trials"]["name"] == ["b"]
 
 
@@ -125,4 +128,8 @@ def test_box_suggests_no_secret_that_an_earlier_release_stored(log, api, monkeyp
         log("a", [], {"password": "hunter2-correct"})
     assert api.post("sql", json={"query": "SELECT length(text) FROM params"}).json()["rows"] == [[15]]
     for typed in ("password = hunter", "password = "):
-        assert "hunter2" not in api.post("../page/matching", json={"where": typed}).text
+        for route in ("offers", "listing"):
+            assert "hunter2" not in api.post(f"../page/{route}", json={"where": typed}).raise_for_status().text
+    for route in ("listing", "rows", "points", "side_by_side"):
+        asked = {"group": ["config/password"], "sort": "config/password"}
+        assert "hunter2" not in api.post(f"../page/{route}", json=asked).raise_for_status().text

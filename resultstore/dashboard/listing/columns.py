@@ -7,14 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from resultstore.core.text import as_text
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.dashboard.payloads import Cell, cell
-from resultstore.storage.series import Floats, Indexes
-
-Mask = NDArray[np.bool_]
+from resultstore.query.configs import is_number
+from resultstore.storage.series import Floats, Indexes, Mask
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 _GAP = object()
@@ -72,16 +70,22 @@ class Column:
 
     def order(self, rows: Indexes, descending: bool) -> Indexes:
         """Either way round, numbers come first, then text such as NaN, then gaps. Ties keep their order in `rows`."""
-        codes, sign = self._others[0][rows], -1 if descending else 1
-        tiers = np.array([0, *(2 if one is None else 1 for one in self._other_cells)], dtype=np.int8)
-        return rows[np.lexsort((sign * np.where(codes, self._text_ranks[codes], self.numbers[rows]), tiers[codes]))]
+        codes, (tiers, keys) = self._others[0][rows], self._order_of_others
+        by_value = np.where(codes, keys[codes], self.numbers[rows]) * (-1 if descending else 1)
+        return rows[np.lexsort((by_value, tiers[codes]))]
 
     @cached_property
-    def _text_ranks(self) -> Indexes:
-        keys = [_natural(str(one)) for one in self._other_cells]
-        ranks = np.zeros(len(keys) + 1, dtype=np.int64)
-        ranks[1:][sorted(range(len(keys)), key=keys.__getitem__)] = np.arange(len(keys))
-        return ranks
+    def _order_of_others(self) -> tuple[Indexes, Floats]:
+        """By code, a tier and what sorts within it. An integer that no float holds is still among the numbers."""
+        others, natural = self._others[1], [_natural(str(one)) for one in self._other_cells]
+        tiers, keys = np.zeros(len(others) + 1, dtype=np.int64), np.zeros(len(others) + 1)
+        keys[1:][sorted(range(len(others)), key=natural.__getitem__)] = np.arange(len(others))
+        for code, one in enumerate(others, 1):
+            if type(one) is int and is_number(one):
+                keys[code] = one
+            else:
+                tiers[code] = 2 if one is _GAP else 1
+        return tiers, keys
 
     def between(self, low: float, high: float) -> Mask:
         return (self.numbers >= low) & (self.numbers <= high)

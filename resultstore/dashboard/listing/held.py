@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,8 +16,9 @@ from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, all_keys
 from resultstore.query.snapshot import Cursor, Snapshot
 from resultstore.query.trial_list import TrialRow
-from resultstore.query.trials import ByKey, by_trial, tag_values, varying_keys
+from resultstore.query.trials import ByKey, by_trial, key_values, tag_values, varying_keys
 from resultstore.scoring.defaults import by_interest
+from resultstore.storage.series import Indexes, Mask
 
 T = TypeVar("T")
 
@@ -94,7 +95,12 @@ class HeldTrials:
         """By uid."""
         return self.derived("places", lambda: {row.uid: place for place, row in enumerate(self.rows)})
 
-    def mask(self, ids: Any) -> Any:
+    def places_of(self, uids: Iterable[str]) -> Indexes:
+        """Of those that are among these trials."""
+        places = self.places
+        return np.array([places[uid] for uid in uids if uid in places], dtype=np.int64)
+
+    def mask(self, ids: Iterable[int]) -> Mask:
         """For each trial, whether it is among these."""
         every = self.derived("array of ids", lambda: np.array(self.ids, dtype=np.int64))
         return np.isin(every, np.fromiter(ids, dtype=np.int64))
@@ -105,7 +111,7 @@ class HeldTrials:
 
     def config(self, key: str) -> dict[int, Any]:
         """With secrets as they are stored."""
-        return self.by_trial(("config", key), lambda some: trial_list.config_value(some, key))
+        return self.by_trial(("config", key), lambda some: key_values(some, key, of_config=True))
 
     def masked_config(self, key: str) -> dict[int, Any]:
         named = filter(may_name_secret, (*self.catalog["varying"], *self.catalog["constants"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resultstore.dashboard.listing.columns import Column as Values, Mask, combined
+from resultstore.dashboard.listing.columns import Column as Values, combined
 from resultstore.dashboard.listing.held import HeldTrials
 from resultstore.query import filters
 from resultstore.query.filter_columns import Column, Columns, Searched, searched
@@ -15,7 +15,7 @@ from resultstore.query.filter_parser import Term, comparisons_in, terms_of
 from resultstore.query.selection import Selection
 from resultstore.query.trial_list import statistic
 from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, PARENT, RESULT_PREFIX
-from resultstore.storage.series import Indexes
+from resultstore.storage.series import Indexes, Mask
 
 _SUGGESTED_NUMBERS = 1_000  # More are measurements, which nobody picks from a list.
 
@@ -37,9 +37,15 @@ class HeldColumns(Columns):
     def shown_values(self, column: Column) -> list[Any]:
         def make() -> list[Any]:
             is_measured = len(np.unique(self.arrays(column).numbers)) > _SUGGESTED_NUMBERS
-            return [] if is_measured else Columns(self._held.selection).shown_values(column)
+            return [] if is_measured else Columns.shown_values(HeldColumns(self._held, self._held.selection), column)
 
         return self._held.derived(("to suggest", column.path), make)
+
+    def _shown(self, column: Column) -> dict[int, Any]:
+        is_config = column.path.startswith(CONFIG_PREFIX)
+        return (
+            self._held.masked_config(column.path.removeprefix(CONFIG_PREFIX)) if is_config else super()._shown(column)
+        )
 
     @property
     def _searched(self) -> dict[int, Searched]:
@@ -48,7 +54,7 @@ class HeldColumns(Columns):
 
     @property
     def _tags(self) -> list[str]:
-        return self._held.derived("names of tags", lambda: Columns(self._held.selection)._tags)
+        return self._held.lasting("names of tags", lambda: Columns(self._held.selection)._tags)
 
     def _read(self, selection: Selection, column: Column) -> dict[int, Any]:
         every = self._of_all(column)

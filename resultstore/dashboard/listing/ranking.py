@@ -15,7 +15,7 @@ from resultstore.dashboard.ranked_trials import Question, RankedTrials, chosen, 
 from resultstore.query import trial_list
 from resultstore.query.divergence import diverged
 from resultstore.query.overview import PRUNED, in_order, pruned
-from resultstore.query.selection import Selection, find_metric
+from resultstore.query.selection import find_metric
 from resultstore.query.trial_list import TrialRow
 from resultstore.query.trials import fork_values
 from resultstore.scoring import rankings
@@ -48,13 +48,12 @@ class HeldRanking:
 
     @property
     def scores(self) -> dict[int, Score]:
-        def read(some: Selection) -> dict[int, Score]:
-            return {one.trial_id: one for one in scores(some, find_metric(some, metric), rule)}
-
         if (metric := self.metric) is None or self.mode is None:
             return {}
         rule = Rule.of(self.mode, self.scope, None)
-        return self.held.by_trial((metric, rule), read)
+        return self.held.by_trial(
+            (metric, rule), lambda some: {one.trial_id: one for one in scores(some, find_metric(some, metric), rule)}
+        )
 
     @property
     def order(self) -> Indexes:

@@ -30,7 +30,7 @@ def shown_paths(listed: ListedTrials, added: Iterable[str], dropped: Iterable[st
 
 
 def rows_of(listed: ListedTrials, items: Sequence[int], paths: Sequence[Path] | None, whole: bool = False) -> Rows:
-    """Of some of `listed.items`. With no `paths`, they have their score, every plain last value and their whole config."""
+    """Of some of `listed.items`. With no `paths`, they have their score, all plain last values and their config."""
     ranking, held = listed.ranking, listed.held
     places = [item for item in items if item >= 0]
     ids = [held.ids[place] for place in places]

@@ -11,14 +11,14 @@ import numpy as np
 from resultstore.core.statuses import RUNNING
 from resultstore.dashboard.arguments import View
 from resultstore.dashboard.filter_box import as_condition
-from resultstore.dashboard.listing.columns import Column, Mask, combined
+from resultstore.dashboard.listing.columns import Column, combined
 from resultstore.dashboard.listing.fields import Path
 from resultstore.dashboard.listing.matching import matching
 from resultstore.dashboard.listing.ranking import HeldRanking
 from resultstore.errors import InvalidValueError
 from resultstore.query.configs import brief, digits_for
 from resultstore.query.limited_sql import time_limit
-from resultstore.storage.series import Floats, Indexes
+from resultstore.storage.series import Floats, Indexes, Mask
 
 SEEDS = "seeds"  # Groups the trials that are equal but for their seeds.
 SQL_SECONDS = 10.0
@@ -83,7 +83,7 @@ class ListedTrials:
 
     def _among(self, uids: Iterable[str]) -> Mask:
         found = np.zeros(len(self.held.ids), dtype=bool)
-        found[[self.held.places[uid] for uid in uids if uid in self.held.places]] = True
+        found[self.held.places_of(uids)] = True
         return found
 
     @cached_property
@@ -99,8 +99,7 @@ class ListedTrials:
         """In the order in which they were ticked."""
         if self.asked.all_selected:
             return self.listed[self.is_selected[self.listed]]
-        places = self.held.places
-        return np.array([places[uid] for uid in dict.fromkeys(self.asked.selected) if uid in places], dtype=np.int64)
+        return self.held.places_of(dict.fromkeys(self.asked.selected))
 
     @cached_property
     def groups(self) -> Groups | None:
@@ -123,9 +122,10 @@ class ListedTrials:
             parts.append([f"{path.name}={'(not set)' if one is None else brief(one, digits)}" for one in cells])
         labels, oldest = list(map(", ".join, zip(*parts, strict=True))), np.argsort(firsts)
         seed, run = np.full((2, len(held.ids)), -1)
+        places = held.places
         for number, uids in enumerate(counting["runs"]):
-            for preference, uid in enumerate(filter(held.places.__contains__, uids)):
-                seed[held.places[uid]], run[held.places[uid]] = number, preference
+            for preference, uid in enumerate(filter(places.__contains__, uids)):
+                seed[places[uid]], run[places[uid]] = number, preference
         unsound = self._among(counting["diverged"])
         return Groups(np.argsort(oldest)[codes], [labels[at] for at in oldest], seed, run, unsound)
 

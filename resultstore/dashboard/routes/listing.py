@@ -1,7 +1,5 @@
 """The list of trials, which the Trials screen shows at full width and the other screens have beside them."""
 
-import numpy as np
-
 from resultstore.core.statuses import TERMINATED
 from resultstore.dashboard.arguments import Chosen, ListRows, Stretch, View
 from resultstore.dashboard.backend import Backend
@@ -58,10 +56,7 @@ def listing(backend: Backend, asked: View) -> Listing:
 
 def rows(backend: Backend, asked: ListRows) -> Rows:
     with backend.listed(asked) as listed:
-        if asked.trials is not None:
-            items = np.array([listed.held.places[uid] for uid in asked.trials if uid in listed.held.places], dtype=int)
-        else:
-            items = listed.items
+        items = listed.items if asked.trials is None else listed.held.places_of(asked.trials)
         if asked.exactly is None:
             paths = shown_paths(listed, asked.added, asked.dropped)
         else:
@@ -90,14 +85,12 @@ def points(backend: Backend, asked: ListRows) -> Rows:
 
 
 def side_by_side(backend: Backend, asked: ListRows) -> Rows:
-    """Everything about `trials`, or else about the baseline and the selected or first shown trials."""
+    """Everything about the baseline, and the selected trials or else the first that are shown."""
     with backend.listed(asked) as listed:
-        places, selected = listed.held.places, listed.selected
-        if asked.trials is not None:
-            return rows_of(listed, [places[uid] for uid in asked.trials if uid in places], None, whole=True)
+        selected = listed.selected
         among = selected if len(selected) else listed.shown
         first = among[: _MOST_SELECTED if len(selected) else _SIDE_BY_SIDE].tolist()
-        baseline = [places[asked.baseline]] if asked.baseline in places else []
+        baseline = listed.held.places_of([asked.baseline]).tolist()
         found = rows_of(listed, list(dict.fromkeys(baseline + first)), None, whole=True)
         found["count"] = len(among) + sum(place not in among for place in baseline)
         return found
@@ -126,7 +119,7 @@ def offers(backend: Backend, asked: Chosen) -> list[str]:
 
 def _subject(listed: ListedTrials, group: int | None, places: list[int]) -> Subject:
     held, groups = listed.held, listed.groups
-    rows, experiments = [held.rows[place] for place in places], held.selection.experiments
+    rows, experiments = list(map(held.rows.__getitem__, places)), held.selection.experiments
     ids, revision, first = [row.uid for row in rows], sum(row.curves_revision for row in rows), rows[0]
     if groups and group is not None:
         label = groups.labels[group]
@@ -143,8 +136,9 @@ def _counts_unfinished(listed: ListedTrials) -> bool:
 def _axes(listed: ListedTrials) -> list[tuple[str, str, str]]:
     """As the drawn trials define them."""
     held, keys, tagged = listed.held, listed.ranking.catalog["keys"], ByKey()
-    for id in (held.ids[place] for subject in listed.subjects[0] for place in subject.places):
-        for name, value in held.tags.get(id, {}).items():
+    ids, tags = held.ids, held.tags
+    for id in (ids[place] for subject in listed.subjects[0] for place in subject.places):
+        for name, value in tags.get(id, {}).items():
             if name.startswith(AXIS_TAG):
                 tagged.setdefault(name, {})[id] = value
     return [(key, *axis) for key, axis in axes(held.selection, keys, tagged, keys).items()]

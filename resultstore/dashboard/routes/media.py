@@ -44,7 +44,7 @@ def shelves(backend: Backend, asked: Stretch) -> list[Shelf]:
         held, made = listed.held, list[Shelf]()
         order = np.concatenate([listed.selected, listed.shown[~listed.is_selected[listed.shown]]])
         for about in held.derived("media", lambda: _every_key(held.selection)):
-            having = order[np.isin(order, [held.places[uid] for uid in about["trials"] if uid in held.places])]
+            having = order[np.isin(order, held.places_of(about["trials"]))]
             trials = trial_rows(listed, having[: asked.count].tolist())
             made.append({"key": about["key"], "kind": about["kind"], "having": len(having), "trials": trials})
         return made

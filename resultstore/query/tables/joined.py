@@ -12,11 +12,11 @@ from resultstore.core.cells import FLOAT, INT, NUMERIC, TEXT
 from resultstore.core.text import unused_name
 from resultstore.query.tables import matching
 from resultstore.query.tables.joining import ABSENT, differing_pairs, outer_join
-from resultstore.query.tables.rows import Indexes, Mask
+from resultstore.query.tables.rows import Indexes
 from resultstore.query.tables.sides import SideTable
 from resultstore.query.tables.texts import column_texts
 from resultstore.stats.significance import differences
-from resultstore.storage.series import Floats
+from resultstore.storage.series import Floats, Mask
 
 ID, DIFFERENCE = "id", "difference"
 

@@ -7,8 +7,8 @@ import numpy as np
 from resultstore.core.cells import TEXT
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query.equality import is_same
-from resultstore.query.tables.rows import Indexes, Mask, TableRows
-from resultstore.storage.series import Floats
+from resultstore.query.tables.rows import Indexes, TableRows
+from resultstore.storage.series import Floats, Mask
 
 ABSENT = -1
 

@@ -19,10 +19,10 @@ from resultstore.query.filter_parser import Term, comparisons_in, lone_columns
 from resultstore.query.filters import Condition
 from resultstore.query.limited_sql import time_limit
 from resultstore.query.tables.row_filter import RowColumns
-from resultstore.query.tables.rows import Indexes, Mask, Span, TableRows
+from resultstore.query.tables.rows import Indexes, Span, TableRows
 from resultstore.query.tables.sides import SideTable
 from resultstore.storage.names import TABLE_PREFIX
-from resultstore.storage.series import Floats
+from resultstore.storage.series import Floats, Mask
 from resultstore.storage.tables import parts
 
 _ROWS_PER_CLASS, _MOST_CLASSES = 30, 20_000  # To try one row costs about as much as to scan 30.

@@ -23,7 +23,6 @@ from resultstore.storage.tables import chunks, layout, parts, reading, writing
 from resultstore.storage.tables.layout import Range
 
 Indexes = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 Place = tuple[int, int]  # Of a row: the index of its span, and its number in the sheet.
 
 

@@ -51,6 +51,8 @@ export class Tables {
     this.key = new Picker("Table", (table) => app.set({ table, ...FRESH }));
     this.adder = new Picker("Compare with", (side) => this.#choose([...this.#asked.sides, JSON.parse(side)]));
     this.find = searchBox("Search rows", (find) => app.set({ find }, true));
+    // The first search reads all of a table's text, which can begin while the words are typed.
+    this.find.addEventListener("focus", () => app.source.tableRows({ ...this.#asked, search: "\uffff", count: 1 }).catch(() => {}));
     this.where = searchBox("Filter rows", (rows) => app.set({ rows }, true), "Filter: correct = 0 and loss > 1");
     this.only = new Picker("Which rows", (only) => app.set({ only }));
     this.score = new Picker("Compared column", (score) => app.set({ score }));
