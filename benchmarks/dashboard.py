@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 import psutil
 from dashboard_data import SPIKE, config, key, spike_step
+from dashboard_lists import LISTS, memory, timed
 from dashboards import OURS, OURS_ALL, PEERS, PORT, TOKEN
 from figures import duration, verdict
 from playwright.sync_api import Error as BrowserError, TimeoutError as TooSlow, expect, sync_playwright
@@ -92,6 +93,7 @@ class Bench:
 
     def prepare(self):
         ours = {"growth": self.more_trials + self.more_keys, "spike": [self.long], "live": self.watched}
+        ours["lists"] = [shape for one in LISTS for shape in one.shapes(self.options.share)]
         for part in self.options.parts:
             for dashboard in [OURS] if part in ours else self.dashboards:
                 for shape in ours.get(part, self.sweeps):
@@ -206,6 +208,41 @@ class Bench:
             [f"the slowest of {len(zooms)} zooms to every point", duration(max(zooms))],
         ]
 
+    def lists(self):
+        rows = []
+        for one in LISTS:
+            small, large = (self.browsing(one, shape) for shape in one.shapes(self.options.share))
+            reload = large.pop("reload")
+            rows.append([f"{one.name}: reload", duration(small.pop("reload")), duration(reload), ""])
+            (few, many) = small.pop("memory"), large.pop("memory")
+            for what, took in large.items():
+                holds = took <= 3 * small[what] or took < reload / 2
+                judged = f"{took / small[what]:.1f}× (≤ 3), {took / reload:.2f} of a reload (< 0.5): {verdict(holds)}"
+                rows.append([f"{one.name}: {what}", duration(small[what]), duration(took), judged])
+            judged = f"{many / few:.2f}× (≤ 1.2): {verdict(many <= 1.2 * few)}"
+            rows.append([f"{one.name}: the page's memory", f"{few / 1e6:.1f} MB", f"{many / 1e6:.1f} MB", judged])
+        return ["", "a hundredth", "whole", ""], rows
+
+    def browsing(self, one, shape):
+        """Medians over servers that have each been started anew, so that every sort and filter is its first."""
+        rounds = []
+        for _ in range(self.options.repeats):
+            with self.serving(OURS._replace(path=f"{OURS.path}#{one.state}"), self.data(OURS, shape)) as (
+                page,
+                server,
+                _,
+            ):
+                page.wait_for_selector(one.ready)
+                while server.cpu_percent(0.5) > 50:  # It reads a long list's columns ahead.
+                    pass
+                started = time.perf_counter()
+                page.reload(wait_until="commit")
+                page.wait_for_selector(one.ready)
+                found = {"reload": time.perf_counter() - started}
+                found |= {what: timed(page, one, action) for what, action in one.actions.items()}
+                rounds.append(found | {"memory": memory(page, one)})
+        return {what: statistics.median(found[what] for found in rounds) for what in rounds[0]}
+
     def live(self):
         rows = ["a new result is drawn, slowest of 10", "a logger's median call, with the page open and closed"]
         rows.append("the server's CPU while the store is idle")
@@ -264,13 +301,14 @@ def answers():
 
 
 def main():
-    parts, peers = ["peers", "growth", "spike", "live"], list(PEERS)
+    parts, peers = ["peers", "growth", "spike", "live", "lists"], list(PEERS)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
     parser.add_argument("--trials", nargs="+", type=int, default=[100, 1000], help="growth starts from the last")
     parser.add_argument("--steps", type=int, default=1000, help="the spike is among the square of this")
     parser.add_argument("--growth-steps", type=int, default=100)
+    parser.add_argument("--share", type=float, default=1, help="of 100,000 trials and a million rows, for the lists")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--patience", type=int, default=60, help="seconds to wait for a chart")
     parser.add_argument("--pictures", type=Path, help="a folder for screenshots")

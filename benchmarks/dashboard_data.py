@@ -34,8 +34,30 @@ def spike_step(steps):
     return steps * 5 // 8 + 3
 
 
+def examples(rows):
+    """One trial with a table."""
+    from resultstore import SQLLogger
+
+    noise = random.Random(0)
+    with SQLLogger({}, store="results.db", experiment="bench", trial="t0") as log:
+        for start in range(0, rows, 50_000):
+            sums = [
+                (id, *noise.sample(range(5000), 2), noise.random()) for id in range(start, min(start + 50_000, rows))
+            ]
+            columns = {
+                "id": [id for id, *_ in sums],
+                "prompt": [f"A box has {a} apples, and gets {b} more. How many has it then?" for _, a, b, _ in sums],
+                "answer": [f"It has {a + b + (loss > 0.7)} apples." for _, a, b, loss in sums],
+                "correct": [loss <= 0.7 for *_, loss in sums],
+                "loss": [loss for *_, loss in sums],
+            }
+            log.add_rows("samples", columns, step=1)
+
+
 def resultstore(trials, steps, keys):
-    """With a single trial, its first key has a spike."""
+    """With a single trial, its first key has a spike. With no keys, `steps` counts the rows of a table."""
+    if not keys:
+        return examples(steps)
     from resultstore import Store
     from resultstore.ingest.applier import Applier
     from resultstore.ingest.bulk import apply_stream

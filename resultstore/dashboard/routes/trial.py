@@ -8,13 +8,14 @@ from typing import Any, cast
 
 from sqlalchemy import Connection
 
+from resultstore.core.attachments import attachments_in
 from resultstore.core.cells import from_cell, json_safe, to_cell
 from resultstore.core.masking import Masker
 from resultstore.core.statuses import CRASHED, ENDED_BADLY, ERROR, FOLLOW_UP, INTERRUPTED, UNEXPLAINED
 from resultstore.core.text import printable
 from resultstore.dashboard.arguments import Scored
 from resultstore.dashboard.backend import Backend
-from resultstore.dashboard.payloads import Details, Ending, Item, Relative, Samples, Tail, cell, plain
+from resultstore.dashboard.payloads import Cell, Details, Ending, Item, Relative, Samples, Tail, cell, plain
 from resultstore.query import trial_details, trial_list
 from resultstore.query.divergence import diverged
 from resultstore.query.secrets import masker_for
@@ -79,7 +80,7 @@ def _details(conn: Connection, uid: str, step: int | None) -> Details:
         "tags": {key: values[row.id] for key, values in tag_values(selection).items()},
         "history": [(one["key"], one["from_step"], one["text"] or one["value"]) for one in history],
         "results": [
-            {"key": key, "last": cell(values[row.id], whole=True), **figures.get(printable(key), nothing)}
+            {"key": key, "last": _last(values[row.id]), **figures.get(printable(key), nothing)}
             for key, values in last_values(selection).items()
         ],
         "attempts": attempts,
@@ -88,6 +89,11 @@ def _details(conn: Connection, uid: str, step: int | None) -> Details:
         "console": tail("console", lambda line: {"stream": line.type, "line": line.message}),
         "system": _system(trial_details.records(conn, "system", "key, logged_at, value", whose, "ORDER BY logged_at")),
     }
+
+
+def _last(value: Any) -> Cell:
+    rich = list(attachments_in(value))
+    return f"<{len(rich):,} rich values>" if rich[1:] else cell(value, whole=True)
 
 
 def _endings(selection: Selection, attempts: list[Record], errors: list[Record]) -> Iterator[Ending]:

@@ -72,7 +72,7 @@ export const clock = (seconds) => (Math.abs(seconds) < 8e12 ? CLOCK.format(secon
 /** @param {number} bytes */
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
-  return `${format(bytes / 1000 ** power, 3)} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+  return `${format(bytes / 1000 ** power, 3)} ${[bytes === 1 ? "byte" : "bytes", "kB", "MB", "GB", "TB"][power]}`;
 }
 
 /** What to sort by: `lr0.05` comes before `lr0.1`, and `lr1e-4` before both. @param {Cell} value @returns {Cell[]} */

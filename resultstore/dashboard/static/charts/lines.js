@@ -39,7 +39,7 @@ export function linePicture(lines, options) {
       const { xs, ys, notes, whole } = extents(lines, options);
       const xScale = numberScale(xs[0], xs[1], { log: options.logX, whole, time: options.time, dated: options.dated });
       const yScale = numberScale(ys[0], ys[1], { log: options.logY, pad: 0.04 });
-      const axes = drawAxes(pen, outer, theme, xScale, yScale, options.axis);
+      const axes = drawAxes(pen, outer, theme, xScale, yScale, options.axis + (options.dated ? `, from ${clock(xs[0]).slice(0, 10)}` : ""));
       const crowded = lines.length > CROWD.lines || lines.reduce((sum, line) => sum + line.x.length, 0) > CROWD.points;
       // The first in the list is drawn last, on top.
       const layers = lines.toReversed();

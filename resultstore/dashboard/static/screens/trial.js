@@ -57,7 +57,7 @@ export class Trial {
   #title = el("div", { class: "bar title" });
   #body = el("div", { class: "scroller stack", role: "tabpanel" });
   #empty = el("div");
-  #search = searchBox("Search this tab's keys", () => this.app.draw(), "Search keys and values");
+  #search = searchBox("Search this tab's keys", () => this.app.draw(), "Search keys");
   #tabs = {
     overview: { endings: new Part(""), facts: new Part(""), results: new Part("Results"), attempts: new Part("Attempts") },
     config: { config: new Part("Config"), history: new Part("Config history") },

@@ -12,9 +12,19 @@ import { field as fieldNamed, spelt, titleOf } from "./fields.js";
 /** @import {Listing} from "./listing.js" */
 
 export const [GRID, NAME] = ["trials", "trial/name"];
-const [WIDEST_CELL, OFFERED] = [220, 200];
+const [WIDEST_CELL, OFFERED, LONG_NAME] = [220, 200, 18];
 // Sizes of type, in pixels. Bold is measured as a larger one.
 const [PLAIN, BOLD] = [12.5, 14];
+
+/** A long name has its last part for a heading, and the path to that beneath. @param {string} name */
+function split(name) {
+  const at = name.length > LONG_NAME ? name.lastIndexOf("/", name.length - 2) + 1 : 0;
+  return [name.slice(at), name.slice(0, at)];
+}
+
+/** A group's label without the keys, where it would not fit with them. @param {string} label @param {number} room */
+const brief = (label, room) =>
+  [label, label.replace(/(^|, )[^=,]+=(?=[a-z])/gi, "$1")].find((one) => width(one, BOLD) <= room) ?? label.replace(/(^|, )[^=,]+=/g, "$1");
 
 const chip = (/** @type {[string, string]} */ [name, value]) => (value ? `${name}: ${value}` : name);
 
@@ -24,9 +34,11 @@ export function trialColumns(listing, { columns, rows }, at, room, widths) {
   const { ranking, score, listed, shown, selected, grouped } = listing.found;
   const grown = (/** @type {string} */ id, /** @type {number} */ wanted) =>
     widths.set(id, Math.max(widths.get(id) ?? 0, Math.ceil(wanted / 6) * 6)).get(id) ?? 0;
-  const shortHeading = shortener(
-    columns.map(({ name }) => name),
-    BOLD,
+  const [shortEnd, shortStart] = [0, 1].map((part) =>
+    shortener(
+      columns.map(({ name }) => split(name)[part]),
+      part ? 11 : BOLD,
+    ),
   );
 
   /** @param {Field} field @param {number} place @returns {GridColumn} */
@@ -36,16 +48,21 @@ export function trialColumns(listing, { columns, rows }, at, room, widths) {
     const numeric = field.id !== "trial/started" && values.some(isNumber);
     const texts = values.map((value) => spelt(field, value, digits));
     const step = ranking?.mode ? "of score" : "last";
-    const detail = { trial: field.id === "trial/step" ? step : "", result: field.basis }[field.kind] ?? field.kind;
+    const about = { trial: field.id === "trial/step" ? step : "", result: field.basis }[field.kind] ?? field.kind;
+    const [end, start] = split(field.name);
+    const rest = start && about !== "last" ? ` · ${about}` : "";
     const chips = field.id === "trial/tags" ? rows.map(({ tags = [] }) => tags.reduce((sum, tag) => sum + width(chip(tag), 11.5) + 18, 0)) : [];
-    const heading = Math.min(Math.max(width(field.name, BOLD) + 8, width(detail, 11)), field.id === score && room < 300 ? 96 : 170);
+    const heading = Math.min(
+      Math.max(width(end, BOLD) + 8, Math.min(width(start ? start + rest : about, 11), 110)),
+      field.id === score && room < 300 ? 110 : 180,
+    );
     const longest = texts.reduce((a, b) => (b.length > a.length ? b : a), "").slice(0, 60);
     const size = grown(field.id, Math.min(Math.max(heading, 36, ...chips, width(longest, BOLD) + 12 * Number(field.id === "trial/status")), WIDEST_CELL) + 18);
     const shorten = shortener(numeric ? [] : texts, PLAIN);
     return {
       id: field.id,
-      label: shortHeading(field.name, size - 22),
-      detail,
+      label: shortEnd(end, size - 22),
+      detail: start ? shortStart(start, size - 18 - width(rest, 11)) + rest : about,
       title: titleOf(field),
       width: size,
       look: `${numeric ? "number" : ""} ${field.id === score ? "score" : ""}`,
@@ -67,18 +84,22 @@ export function trialColumns(listing, { columns, rows }, at, room, widths) {
 
   const [shortName, shortLabel] = [false, true].map((isGroup) =>
     shortener(
-      rows.flatMap(({ name, group }) => (Boolean(group) === isGroup ? name : [])),
+      rows.flatMap(({ name, group }) => (Boolean(group) !== isGroup ? [] : group ? brief(name, 0) : name)),
       isGroup ? BOLD : PLAIN,
     ),
   );
-  const beside = (/** @type {Row} */ row) => (row.group ? 66 : (row.diverged || row.archived ? 94 : 42) + 12 * Number(grouped));
+  const beside = (/** @type {Row} */ row) => (row.group ? 48 : (row.diverged || row.archived ? 76 : 24) + 12 * Number(grouped));
   const needs = rows.map((row) => width(row.name, row.group ? BOLD : PLAIN) + beside(row));
 
   /** @param {Row} row @param {number} across */
   function name(row, across) {
     const more = iconButton("more", `More for ${row.name}`, null, { "data-action": "menu", class: "more", title: null });
     if (row.group) {
-      const fold = el("button", { "data-action": "fold", "aria-expanded": String(!row.group.folded) }, shortLabel(row.name, across - beside(row)));
+      const fold = el(
+        "button",
+        { "data-action": "fold", "aria-expanded": String(!row.group.folded) },
+        shortLabel(brief(row.name, across - beside(row)), across - beside(row)),
+      );
       return el("div", { title: row.name }, fold, el("small", {}, row.group.size.toLocaleString("en")), more);
     }
     const mark = row.diverged
