@@ -149,7 +149,7 @@ export function shortener(names, pixels = 12) {
   /** @param {string} name @param {number} room */
   function cut(name, room) {
     // To fit a long text word by word would take far longer than it is worth.
-    if (name.length > LONGEST_NAME) return name.slice(0, LONGEST_NAME);
+    if (name.length > LONGEST_NAME) return `${name.slice(0, Math.max((name.length * room) / width(name, pixels) - 2, 1))}…`;
     const parts = words(name);
     let end = 0;
     const ends = parts.map((word) => (end += word.length));
