@@ -186,7 +186,9 @@ export class Grid {
     if (action === "column") return openColumnMenu(this, column, /** @type {HTMLElement} */ (control));
     if (action === "sort") {
       const again = sorted?.id === column.id;
-      return this.handlers.sort?.(again && sorted.descending ? "" : column.id, again && !sorted.descending);
+      // The next click may come before the sorted rows do.
+      const next = (this.#content.sorted = { id: again && sorted.descending ? "" : column.id, descending: again && !sorted.descending });
+      return this.handlers.sort?.(next.id, next.descending);
     }
     if (action) this.handlers.act?.(action, row, event);
     else if (row >= 0 && !event.target.closest(CONTROLS) && getSelection()?.isCollapsed !== false) this.handlers.open?.(row);
