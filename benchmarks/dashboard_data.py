@@ -57,7 +57,8 @@ def examples(rows):
 def resultstore(trials, steps, keys):
     """With a single trial, its first key has a spike. With no keys, `steps` counts the rows of a table."""
     if not keys:
-        return examples(steps)
+        examples(steps)
+        return
     from resultstore import Store
     from resultstore.ingest.applier import Applier
     from resultstore.ingest.bulk import apply_stream
