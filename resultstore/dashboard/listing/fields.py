@@ -5,6 +5,7 @@ from typing import NamedTuple
 from resultstore.core.key_meanings import is_bookkeeping, mode_of
 from resultstore.dashboard.payloads import Catalog, Field
 from resultstore.query import launch_keys
+from resultstore.query.equality import identity
 from resultstore.query.key_tags import goals
 from resultstore.query.selection import Selection
 from resultstore.query.trial_list import earliest
@@ -45,7 +46,9 @@ def catalog(selection: Selection, keys: list[str], varying: list[str], constants
     """`keys` are the numeric ones, the most telling first."""
     sample = launch_keys.comparable_configs(earliest(selection, _SAMPLE))
     incidental = set(launch_keys.launch_keys(sample, filter(sample.__contains__, varying)))
-    config = [Path("config", key) for key in varying if key not in incidental][:_CONFIG_KEYS]
+    # A key that varies only in that some trials lack it tells them apart least.
+    swept = sorted(varying, key=lambda key: len(set(map(identity, sample.get(key, {}).values()))) < 2)
+    config = [Path("config", key) for key in swept if key not in incidental][:_CONFIG_KEYS]
     bookkeeping = dict.fromkeys(filter(is_bookkeeping, keys))
     metrics = [Path("result", key, "last") for key in keys if key not in bookkeeping][:_METRICS]
     defaults = [

@@ -128,7 +128,7 @@ export class Panel {
       const isCurrent = state.screen === "trial" && row.id === listing.found.current?.id;
       return `${isCurrent || listing.isSelected(row) ? "current" : ""} ${listing.isShown(row.id) && !row.archived ? "" : "muted"}`;
     };
-    const room = Math.floor(Math.max(across * (across < 700 ? 0.52 : 0.3), 130));
+    const room = Math.floor(Math.max(across * (across >= 700 ? 0.3 : listing.found.grouped ? 0.6 : 0.52), 130));
     const columns = value ? trialColumns(listing, value, (place) => this.rows.at(place), room, this.#widths) : [];
     this.grid.show({ columns, count: value?.count ?? 0, look, layout: layoutOf(state, GRID), sorted: { id: state.sort, descending: state.descending } });
   }
