@@ -198,6 +198,11 @@ class Shelf {
     } else {
       this.#shown.want({ trials, key, kind, step, first: this.items.first }, version, (asked) => source.media(asked));
       const { steps = [], trials: found = [] } = this.#shown.value ?? {};
+      // Other trials, or another step, may have fewer items than were turned past.
+      if (this.items.first && !this.#shown.busy && !found.some(({ items }) => items.length)) {
+        this.items.first = 0;
+        return this.#again();
+      }
       for (const { id, items, more } of found) {
         /** @param {string} name */
         const shown = (name) =>
