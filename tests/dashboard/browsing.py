@@ -1,5 +1,6 @@
 """Fixtures and helpers for the tests that drive the front end."""
 
+import io
 import itertools
 import json
 import math
@@ -8,6 +9,7 @@ import shutil
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- $title \"'&amp;"
@@ -87,10 +89,44 @@ def names(page):
     return page.locator("aside [data-action=open]")
 
 
-def column(page, heading):
-    page.wait_for_selector("aside td", state="attached")
-    place = page.locator("aside th").evaluate_all("all => all.map(th => th.querySelector('span')?.textContent)")
-    return page.locator(f"aside td:nth-child({place.index(heading) + 1})").all_text_contents()
+def column(page, title):
+    """The cells that a grid has drawn in the column of that title, wherever it stands by then."""
+    heading = f"ancestor::table/thead/tr/th[@title={json.dumps(title)}]"
+    return page.locator(f"xpath=//tr/td[{heading} and position() = count({heading}/preceding-sibling::th) + 1]")
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def checkbox(page, name):
+    return page.get_by_role("checkbox", name=name, exact=True)
+
+
+def go_to(page, screen):
+    page.get_by_role("navigation").get_by_role("link", name=screen, exact=True).click()
+
+
+def from_menu(page, opener, item):
+    button(page, opener).click()
+    button(page.locator(".menu:popover-open"), item).click()
+
+
+def submit(page, verb):
+    button(page.get_by_role("dialog"), verb).click()
+    expect(page.locator("dialog")).to_have_count(0)
+
+
+def downloaded(page, control):
+    with page.expect_download() as download:
+        control.click()
+    return download.value
+
+
+def exported(page, path):
+    button(page, "Views").click()
+    downloaded(page, button(page, "Export as an HTML report")).save_as(path)
+    return path
 
 
 def chart(page, key):
@@ -103,9 +139,12 @@ def chart(page, key):
 
 def saved(page, key, ending):
     chart(page, key).get_by_role("button").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name=f"Save as {ending}").click()
-    return download.value.path().read_bytes()
+    return downloaded(page, button(page.locator(".menu:popover-open"), f"Save as {ending}")).path().read_bytes()
+
+
+def points(page, key):
+    """What a chart draws."""
+    return pd.read_csv(io.BytesIO(saved(page, key, "CSV")))
 
 
 def drag(page, plot, start, end):

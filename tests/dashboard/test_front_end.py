@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.dashboard.browsing import HOSTILE, chart, column, drag, expect, names, saved
+from tests.dashboard.browsing import HOSTILE, chart, column, drag, expect, go_to, names, saved
 from tests.studies import fill, trial
 from tests.support import cli
 
@@ -22,10 +22,10 @@ def test_trials_sort_numbers_as_numbers_and_names_by_the_numbers_in_them(store, 
         log(name, [{"val/loss": depth + 0.4}], {"depth": depth})
     log("bare", [{"val/loss": math.nan}])
     page = visit(store.report())
-    assert column(page, "val/loss") == ["2.400", "10.40", "1234567", "NaN"]
+    expect(column(page, "val/loss (last)")).to_have_text(["2.400", "10.40", "1234567", "NaN"])
     for order in (["2", "10", "1234567"], ["1234567", "10", "2"]):
         page.click("aside th button:has-text('depth')")
-        assert column(page, "depth") == [*order, ""]
+        expect(column(page, "depth")).to_have_text([*order, ""])
     page.click("aside th button:has-text('trial')")
     expect(names(page)).to_have_text(["bare", "lr1e-4", "lr0.05", "lr0.1"])
 
@@ -71,10 +71,10 @@ def test_back_and_reload_show_what_the_controls_say(store, sweep, visit):
     plot = chart(page, "val/loss by lr").get_by_role("img")
 
     drag(page, plot, (0.4, 0.4), (0.52, 0.4))
-    assert set(column(page, "lr")) == {"0.01"}
+    expect(column(page, "lr")).to_have_text(["0.01"] * 6)
     page.get_by_role("button", name="Remove lr: 0.01").click()
     drag(page, chart(page, "val/loss (last) by config").get_by_role("img"), (0.36, 0.12), (0.36, 0.45))
-    assert set(column(page, "depth")) == {"10"}
+    expect(column(page, "depth")).to_have_text(["10"] * 12)
 
 
 def test_charts_follow_the_shown_trials_and_their_means_are_those_of_pandas(store, sweep, visit):
@@ -86,6 +86,7 @@ def test_charts_follow_the_shown_trials_and_their_means_are_those_of_pandas(stor
     assert set(pd.read_csv(io.BytesIO(saved(page, "val/loss", "CSV")))["line"]) == {"lr1-d10-s2"}
     assert saved(page, "val/loss", "PNG").startswith(b"\x89PNG")
 
+    expect(page.get_by_role("checkbox", name="Show all")).to_have_attribute("aria-checked", "mixed")
     page.get_by_role("checkbox", name="Show all").click()
     page.get_by_label("Group by").select_option("seeds")
     drawn = pd.read_csv(io.BytesIO(saved(page, "test/acc", "CSV"))).query("line == 'lr=1, depth=2'")
@@ -115,7 +116,7 @@ def test_on_a_phone_long_names_are_told_apart_and_a_tap_reads_a_value(store, log
     assert 0 <= tip["x"] <= tip["x"] + tip["width"] <= 390
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
-    page.get_by_role("button", name="4 trials").tap()
+    page.get_by_role("link", name="Trials").tap()
     expect(names(page).first).to_contain_text(re.compile("^a.*….*lr=1.*….*0$"))
     assert len(set(names(page).all_text_contents())) == 4
     page.locator("aside .grid").evaluate("grid => grid.scrollLeft = 900")
@@ -163,7 +164,7 @@ def test_users_text_stays_text_in_the_report_and_in_a_plot(store, url, logger, v
     assert HOSTILE in "".join(ElementTree.fromstring(saved(page, HOSTILE, "SVG")).itertext())
     assert list(csv.reader(io.StringIO(saved(page, HOSTILE, "CSV").decode())))[1][0] == f"'={HOSTILE}1"
     for screen in ("Compare", "Trial", "Failures"):
-        page.get_by_role("link", name=screen).click()
+        go_to(page, screen)
         expect(page.locator("main")).to_contain_text(HOSTILE)
         assert page.locator("img").count() == 0
 

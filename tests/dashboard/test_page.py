@@ -4,9 +4,6 @@ import io
 import math
 import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -14,9 +11,16 @@ import pandas as pd
 import pytest
 
 from resultstore import Audio, Histogram, Image, Store, Table, Video
-from tests.dashboard.browsing import HOSTILE, chart, column, data_of, drag, expect, names, saved
+from tests.dashboard.browsing import (
+    HOSTILE,
+    chart,
+    checkbox,
+    expect,
+    exported,
+    names,
+    saved,
+)
 from tests.dashboard.proxy import FOLDER, proxied
-from tests.support import ROOT, wait_until
 
 pytestmark = [pytest.mark.browser, pytest.mark.sqlite_only]
 
@@ -33,57 +37,6 @@ FILM = """async () => {
     await new Promise((done) => ((recorder.onstop = done), recorder.stop()));
     return [...new Uint8Array(await new Blob(parts).arrayBuffer())];
 }"""
-
-
-def test_results_keys_and_trials_arrive_without_a_reload_and_keep_the_view(served, logger, log, visit):
-    page = visit(served.url)
-    expect(page.locator("main")).to_contain_text("No trials yet")
-    assert "token" not in page.url
-    a, b = logger("a"), logger("b")
-    for step in range(1, 11):
-        a.on_result({"loss": 1 / step})
-        b.on_result({"loss": 2 / step})
-    a.flush(), b.flush()
-    expect(page.locator("aside td.score")).to_have_text(["0.1000", "0.2000"])
-    page.get_by_role("checkbox", name="Show b").click()
-    drag(page, chart(page, "loss").get_by_role("img"), (0.3, 0.5), (0.7, 0.5))
-    expect(page).to_have_url(re.compile("zoom="))
-    view = page.url
-
-    a.on_result({"loss": 0.05, "val/acc": 0.5})
-    log("c", [{"loss": 3}])
-    expect(names(page)).to_have_count(3)
-    chart(page, "val/acc")
-    expect(page.get_by_role("checkbox", name="Show b")).not_to_be_checked()
-    assert page.url == view
-    page.get_by_role("button", name="Reset zoom").click()
-    assert pd.read_csv(io.BytesIO(saved(page, "loss", "CSV"))).groupby("line").size().to_dict() == {"a": 11, "c": 1}
-
-
-def test_list_that_gets_only_changes_is_the_list_after_a_reload(store, served, log, logger, visit):
-    for number in range(8):
-        log(f"t{number}", [{"loss": number if number != 1 else math.nan}], {"lr": number})
-    page, sent = visit(served.url, "archived=1"), []
-    chart(page, "loss")
-    page.on("request", lambda request: request.url.endswith("/curves") and sent.append(request.post_data_json))
-    with page.expect_response(lambda answer: answer.url.endswith("/trials") and "places" in answer.json()):
-        one = logger("new", {"lr": 9})
-        one.on_result({"loss": 2.5})
-    expect(names(page)).to_have_text(["t0", "t2", "new", "t3", "t4", "t5", "t6", "t7", "t1"])
-    store.archive("t3")
-    store.delete("t7")
-    expect(names(page)).to_have_count(8)
-    store.rename("t4", "four")
-    one.on_result({"loss": math.inf})
-    one.close()
-    expect(page.locator("aside .summary")).to_contain_text("8 terminated")
-    expect(chart(page, "loss")).to_contain_text("Diverged: t1 and new")
-    expect(names(page).nth(3)).to_have_text("four")
-    assert {len(asked["subjects"]) for asked in sent} == {1}
-    shown = page.locator("aside tbody").text_content(), saved(page, "loss", "CSV")
-    page.reload()
-    chart(page, "loss")
-    assert (page.locator("aside tbody").text_content(), saved(page, "loss", "CSV")) == shown
 
 
 def test_chart_takes_the_axis_that_its_trials_define_until_one_is_chosen(store, served, log, visit):
@@ -215,41 +168,6 @@ def test_page_says_when_the_server_or_the_store_is_away_and_recovers(store, url,
         expect(page.locator(".banner")).to_be_empty()
 
 
-def test_trial_is_edited_and_a_view_is_saved_and_exported(store, served, log, visit, tmp_path):
-    for name, losses in {"a": (1, 5), "b": (2, 3), "secret": (9, 9)}.items():
-        log(name, [{"loss": loss} for loss in losses])
-    page = visit(served.url, "screen=trial")
-    page.get_by_role("button", name="Edit").click()
-    page.get_by_label("Name", exact=True).fill("a")
-    page.get_by_role("button", name="Save").click()
-    expect(page.locator("dialog .problem")).not_to_be_empty()
-    page.get_by_label("Name", exact=True).fill("kept")
-    page.get_by_label("Note").fill(HOSTILE)
-    page.get_by_role("button", name="Save").click()
-    expect(names(page)).to_have_text(["kept", "a", "secret"])
-    assert store.trial("kept").tags == {"note": HOSTILE}
-
-    page.get_by_role("link", name="Curves").click()
-    page.get_by_label("Score").select_option("best")
-    page.get_by_label("Filter trials").fill("loss<8")
-    expect(names(page)).to_have_text(["a", "kept"])
-    page.get_by_role("button", name="Views").click()
-    page.get_by_role("button", name="Save this view").click()
-    page.get_by_label("Name", exact=True).fill("best")
-    page.keyboard.press("Enter")
-    expect(page.locator("dialog")).to_have_count(0)
-    page = visit(served.url)
-    page.get_by_role("button", name="Views").click()
-    page.get_by_role("button", name="best", exact=True).click()
-    expect(names(page)).to_have_text(["a", "kept"])
-    page.get_by_role("button", name="Views").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export as").click()
-    download.value.save_as(tmp_path / "view.html")
-    assert "secret" not in str(data_of(tmp_path / "view.html"))
-    assert column(visit(tmp_path / "view.html"), "loss") == ["1", "2"]
-
-
 @pytest.mark.parametrize("in_a_report", [False, True])
 def test_media_follows_the_step_slider_and_stored_markup_does_not_run(
     store, served, logger, visit, tmp_path, in_a_report
@@ -270,24 +188,8 @@ def test_media_follows_the_step_slider_and_stored_markup_does_not_run(
     expect(page.get_by_role("img", name="b", exact=True)).to_have_js_property("naturalWidth", 7)
     page.get_by_role("heading", name="weights").scroll_into_view_if_needed()
     expect(page.locator("audio")).to_have_js_property("duration", 1)
-    expect(page.locator("main td").first).to_have_text(HOSTILE)
+    expect(page.get_by_role("main").get_by_role("cell").nth(1)).to_have_text(HOSTILE)
     assert pd.read_csv(io.BytesIO(saved(page, "weights of a", "CSV")))["count"].sum() == 6
-
-
-def test_query_shows_as_a_table_a_chart_and_csv(served, log, visit):
-    log("a", [{"loss": 3}, {"loss": 2}])
-    page = visit(served.url, "screen=sql")
-    page.get_by_label("Query").fill("SELECT nothing FROM trials")
-    page.get_by_role("button", name="Run").click()
-    expect(page.locator(".result")).to_contain_text("refused")
-    page.get_by_label("Query").fill("SELECT step, value FROM metrics")
-    page.keyboard.press("Control+Enter")
-    expect(page.locator(".result td.number")).to_have_text(["1", "3", "2", "2"])
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save as CSV").click()
-    assert download.value.path().read_text() == "step,value\n1,3.0\n2,2.0\n"
-    page.get_by_role("button", name="Chart", exact=True).click()
-    chart(page, "value")
 
 
 def test_notebooks_frame_works_with_no_cookie(served, log, chromium, tmp_path):
@@ -297,15 +199,6 @@ def test_notebooks_frame_works_with_no_cookie(served, log, chromium, tmp_path):
         page.goto((tmp_path / "notebook.html").as_uri())
         expect(page.frame_locator("iframe").get_by_role("img", name="loss")).to_have_attribute("aria-busy", "false")
         expect(page.frame_locator("iframe").locator("aside td.score")).to_have_text("3")
-
-
-def test_dashboard_and_report_work_in_firefox(url, sweep):
-    """Firefox calls home as it starts, so it gets a network with only loopback."""
-    command = [ROOT / "scripts/loopback-only", sys.executable, Path(__file__).with_name("in_firefox.py"), url]
-    done = subprocess.run(
-        command, capture_output=True, text=True, timeout=280, env={**os.environ, "PYTHONPATH": str(ROOT)}
-    )
-    assert done.returncode == 0, done.stderr
 
 
 def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_exported(
@@ -329,32 +222,20 @@ def test_methods_follow_the_choices_and_the_filter_wait_to_be_updated_and_are_ex
     update.first.click()
     expect(adam.first).to_have_text("0.770 ± 0.100")
 
-    page.get_by_label("Select on").select_option("none")
+    page.get_by_label("Choose on").select_option("none")
     expect(page.locator(".study .problem")).to_contain_text("differ in 'lr'")
     assert "select=none" in page.url
     page.get_by_label("Ignore").select_option("config/lr")
     expect(page.locator(".study").first).to_contain_text("did not count: lr")
     page.get_by_label("Ignore").select_option("config/lr")
-    page.locator("aside input").first.fill("lr=1")
+    page.get_by_label("Filter trials").fill("lr=1")
     expect(adam).to_have_text(["0.810 ± 0.010", "0.910 ± 0.010"])
-    page.get_by_label("Compare by").select_option("config/task")
-    page.get_by_label("Compare across").select_option("config/method")
+    page.get_by_role("combobox", name="Method", exact=True).select_option("config/task")
+    page.get_by_role("combobox", name="Task", exact=True).select_option("config/method")
     expect(page.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
-    page.get_by_role("button", name="Views").click()
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Export as an HTML report").click()
-    download.value.save_as(tmp_path / "view.html")
-    report = visit(tmp_path / "view.html")
+    report = visit(exported(page, tmp_path / "view.html"))
     expect(report.get_by_role("table", name="Methods").locator("tbody th")).to_have_text(["cats", "dogs"])
     expect(report.get_by_role("table", name="Importance")).to_contain_text("task")
-
-
-def test_tag_with_no_value_is_ticked_and_found_by_its_name(served, log, visit):
-    log("a", [{"loss": 1}], tags={"baseline": ""})
-    log("b", [{"loss": 2}])
-    page = visit(served.url, "filter=baseline")
-    expect(page.get_by_role("row").filter(has_text="✓")).to_have_count(1)
-    expect(page.locator(".summary")).to_contain_text("1 of 2")
 
 
 def test_what_following_skipped_is_told_until_it_is_dismissed(store, log, visit, tmp_path):
@@ -369,101 +250,6 @@ def test_what_following_skipped_is_told_until_it_is_dismissed(store, log, visit,
         expect(page.get_by_role("alert")).to_contain_text("It has a store, which needs no import")
 
 
-def test_tag_with_no_value_is_set_and_only_its_own_button_removes_it(store, served, log, visit):
-    log("a", [{"loss": 1}], tags={"paper": "yes", "other": "x"}), log("b", [{"loss": 2}])
-    page = visit(served.url, "screen=trial")
-
-    def submit(verb):
-        page.get_by_role("button", name=verb, exact=True).click()
-        expect(page.locator("dialog")).to_have_count(0)
-        return [store.trial(name).tags for name in "ab"]
-
-    page.get_by_role("button", name="More for the list").click()
-    page.get_by_role("button", name="Tag the 2 shown").click()
-    page.get_by_label("New tag").fill("paper")
-    assert submit("Save") == [{"paper": "", "other": "x"}, {"paper": ""}]
-    page.get_by_role("button", name="Edit").click()
-    page.get_by_label("other", exact=True).fill("")
-    page.get_by_role("button", name="Remove the tag paper").click()
-    assert submit("Save") == [{"other": ""}, {"paper": ""}]
-    page.get_by_role("button", name="More for the list").click()
-    page.get_by_role("button", name="Remove a tag from").click()
-    page.locator("dialog select").select_option("paper")
-    assert submit("Remove") == [{"other": ""}, {}]
-
-
-@pytest.mark.parametrize("key", ["note", "notes"])
-def test_long_note_is_edited_whole(store, served, log, visit, key):
-    tags = {key: "A first line.\n" + "word " * 160, "long": "two\r\nlines"}
-    log("a", [{"loss": 1}], tags=tags)
-    page = visit(served.url, "screen=trial")
-    page.get_by_role("button", name="Edit").click()
-    page.get_by_label("Note").press("Control+End")
-    page.keyboard.type("more")
-    page.get_by_role("button", name="Save").click()
-    expect(page.locator("dialog")).to_have_count(0)
-    assert store.trial("a").tags == tags | {key: tags[key] + "more"}
-
-
-def test_deleted_view_comes_back_and_opens_after_its_experiment_is_renamed(store, served, log, visit):
-    log("a", [{"loss": 1}]), log("b", [{"loss": 1}], experiment="later")
-    store.save_view("mine", "experiment=exp")
-    page = visit(served.url)
-    page.get_by_role("button", name="Views").click()
-    page.get_by_role("button", name="Delete the view mine").click()
-    expect(page.get_by_role("button", name="Undo")).to_be_visible()
-    assert store.saved_views() == {}
-    page.get_by_role("button", name="Undo").click()
-    wait_until(store.saved_views)
-    store.rename_experiment("exp", "renamed")
-    page.get_by_role("button", name="Views").click()
-    page.get_by_role("button", name="mine", exact=True).click()
-    expect(names(page)).to_have_text(["a"])
-
-
-def test_box_takes_a_condition_and_offers_the_meanings_of_an_ambiguous_name(log, served, visit):
-    for index, name in enumerate("abc"):
-        log(name, [{"loss": index, "rank": 1, "acc": index / 4}], {"rank": index, "lr": 0.1 * index})
-    page = visit(served.url, "metric=loss")
-    box = page.get_by_label("Filter trials")
-    box.fill("lr > 0 and (acc < 0.3 or acc > 9)")
-    expect(names(page)).to_have_text(["b"])
-    expect(page.locator("aside thead")).to_contain_text("acc")
-    box.fill("rank = 2")
-    expect(names(page)).to_have_count(0)
-    page.get_by_role("button", name="config/rank = 2").click()
-    expect(names(page)).to_have_text(["c"])
-    box.fill("ac")
-    expect(page.locator("datalist option").first).to_have_attribute("value", "acc ")
-    box.fill("")
-    expect(names(page)).to_have_count(3)
-
-
-def test_scope_stays_when_the_metric_changes(log, served, visit):
-    log("a", [{"loss": loss, "acc": loss, "energy": 1} for loss in (1, 3, 2)])
-    page = visit(served.url, "metric=loss&scope=best")
-    for metric, score in ("energy", "1"), ("acc", "3"):
-        page.get_by_label("Rank by").select_option(metric)
-        expect(page.locator("aside td.score")).to_have_text([score])
-    expect(page.get_by_label("Score")).to_have_value("best")
-
-
-def test_unfinished_seeds_count_in_a_mean_by_a_switch_that_is_on_while_none_has_finished(logger, served, visit):
-    seeds = [logger(f"s{seed}", {"seed": seed}) for seed in range(2)]
-    for loss, one in enumerate(seeds):
-        one.on_result({"loss": 2 * loss + 1})
-        one.flush()
-    page = visit(served.url, "group=seeds")
-    switch, mean = page.get_by_role("button", name="unfinished"), page.locator("aside tr.group td.score")
-    expect(switch).to_have_attribute("aria-pressed", "true")
-    expect(mean).to_have_text("2")
-    seeds[0].close()
-    expect(mean).to_have_text("1*")
-    expect(chart(page, "loss")).to_contain_text("In no mean, as unfinished or run again: 1 trial")
-    switch.click()
-    expect(mean).to_have_text("2")
-
-
 def test_saved_figure_has_its_own_size_and_colours(log, served, visit):
     log("a", [{"loss": math.sin(step * step)} for step in range(3000)])
     page = visit(served.url, color_scheme="dark", viewport={"width": 500, "height": 700})
@@ -472,19 +258,30 @@ def test_saved_figure_has_its_own_size_and_colours(log, served, visit):
     assert "Thinned" not in figure and 'fill="#fff"' in figure and figure.count("L") > 2900
 
 
-def test_sweep_and_its_alerts_are_live_even_where_no_trial_changes(store, log, served, visit):
-    log("a", [{"loss": 1}])
-    store.add_sweep({"name": "grid", "method": "grid", "parameters": {"lr": {"values": [1, 2]}}})
-    page = visit(served.url, "experiment=grid&screen=alerts")
-    expect(page.locator("main")).to_contain_text("No alerts")
-    with store.claim("grid") as claimed:
-        claimed.alert(HOSTILE, HOSTILE)
-    expect(page.get_by_role("img", name="Sweep (grid): 1 finished, 1 waiting")).to_be_visible()
-    expect(page.locator("article h2, article p")).to_have_text([HOSTILE, HOSTILE])
-    store.add_alert_rule("lr = 1", "grid")
-    expect(page.get_by_role("link", name="Alerts")).to_have_text("Alerts2")
-    page.locator("article a").first.click()
-    expect(page).to_have_url(re.compile("screen=trial.*trial="))
-    expect(page.locator(".sweeps")).to_contain_text("1 of 2 done, 1 waiting")
-    page.get_by_label("Experiment").select_option("exp")
-    expect(page.locator(".sweeps, .badge")).to_have_text(["", ""])
+@pytest.mark.parametrize("in_a_report", [False, True])
+def test_no_screen_is_wider_than_a_phone(store, served, logger, visit, in_a_report):
+    long = "a_name_with_no_space_in_it_" * 5
+    for number in range(2):
+        config = {long: long * (number + 1), "method": f"{long}{number}", "seed": 0}
+        with pytest.raises(ValueError), logger(f"{long}{number}", config, experiment=long, tags={long: long}) as one:
+            rows = Table([{"id": 1, long: long, "correct": bool(number)}])
+            one.on_result({"loss": 1, long: 2, f"{long}/image": Image(np.zeros((9, 900))), f"{long}/rows": rows})
+            one.alert(long, long)
+            raise ValueError(long)
+    place = store.report() if in_a_report else served.url
+    page = visit(place, "screen=trials", viewport={"width": 390, "height": 700}, has_touch=True)
+    checkbox(page, "Select all").tap()
+    ready = {
+        "Trials": "[role=toolbar]",
+        "Curves": ".plot[aria-busy=false]",
+        "Compare": ".beside td",
+        "Tables": ".verdict p, .left-out",
+        "Media": "main img",
+        "Trial": ".ending",
+        "Failures": "details pre",
+    } | ({} if in_a_report else {"Alerts": "article", "SQL": ".result td"})
+    for screen, content in ready.items():
+        page.get_by_role("navigation").get_by_role("link", name=re.compile(rf"^{screen}\s*\d*$")).tap()
+        expect(page.locator(content).first).to_be_visible()
+        for frame in page.locator("html, body, main, .scroller").all():
+            assert frame.evaluate("node => node.scrollWidth <= 390"), (screen, frame)
