@@ -24,7 +24,8 @@ test-postgres: $(call needs,test)
 	scripts/with-postgres $(pytest) -m outage
 
 test-browser: $(call needs,test) $(call needs,browser)
-	$(pytest) -m browser
+	$(pytest) -n 2 --dist loadfile -m browser
+	scripts/with-postgres $(pytest) -n 2 --dist loadfile -m browser tests/dashboard
 
 test-frameworks:
 	scripts/test-frameworks

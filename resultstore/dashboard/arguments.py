@@ -41,7 +41,7 @@ class View(Brushed, frozen=True):
     group: tuple[str, ...] = ()
     folded: bool = False  # Whether groups are, but for those whose labels are toggled.
     toggled: tuple[str, ...] = ()
-    all_selected: bool = False  # Then `selected` has the listed trials that are not.
+    all_up_to: int = 0  # With a trial's number, all listed trials up to that one are selected, but for `selected`.
     selected: tuple[str, ...] = ()
     limit: Annotated[int, msgspec.Meta(ge=0)] = 100
     trial: str = ""

@@ -115,6 +115,7 @@ class Row(_Row, total=False):
     """A group has only `group` of these, and a trial all the others."""
 
     group: GroupCounts
+    number: int  # Later trials have higher ones.
     status: str
     rank: int | None
     step: int | None  # That of the score, or else the last.
@@ -154,6 +155,7 @@ class Listing(TypedDict):
     notes: list[str]
     counts: dict[str, int]  # By status.
     total: int
+    newest: int  # The highest number of a trial.
     listed: int
     shown: int
     selected: int

@@ -18,6 +18,8 @@ from tests.dashboard.browsing import ids
 from tests.studies import fill, trial
 from tests.support import wait_until
 
+EVERY = 10**9
+
 
 def ask(api, route, **asked):
     return api.post(f"../page/{route}", json=asked).raise_for_status().json()
@@ -141,7 +143,7 @@ def test_selection_is_tagged_archived_and_moved_and_each_is_undone(store, log, a
         ({"archive": True}, "archived", [True, True]),
         ({"move_to": "other"}, "experiment", ["other", "other"]),
     ]:
-        done = made(api, all_selected=True, selected=[uids["c"]], **change)
+        done = made(api, all_up_to=EVERY, selected=[uids["c"]], **change)
         assert (done["done"], done["problem"]) == (2, "")
         changed = store.trials()[column].tolist()
         assert changed[:2] == wanted and changed[2] != wanted[0]
@@ -151,9 +153,18 @@ def test_selection_is_tagged_archived_and_moved_and_each_is_undone(store, log, a
     assert store.trial("a").tags == {"keep": "old"}
 
 
+def test_trial_that_starts_after_all_were_selected_is_not_changed(store, log, api):
+    log("a", [{"loss": 1}])
+    newest = ask(api, "listing")["newest"]
+    log("b", [{"loss": 1}])
+    wait_until(lambda: ask(api, "listing")["total"] == 2)
+    made(api, all_up_to=newest, archive=True)
+    assert store.trials()["archived"].tolist() == [True, False]
+
+
 def test_move_that_would_give_two_trials_one_name_changes_nothing(store, log, api):
     log("a", [{"loss": 1}]), log("b", [{"loss": 2}]), log("b", [{"loss": 1}], experiment="other")
-    refusal = api.post("../page/change", json={"experiment": ["exp"], "all_selected": True, "move_to": "other"})
+    refusal = api.post("../page/change", json={"experiment": ["exp"], "all_up_to": EVERY, "move_to": "other"})
     assert "would have two trials 'b', so nothing changed" in refusal.json()["error"]
     assert store.trials("exp")["trial"].tolist() == ["a", "b"]
 
@@ -162,7 +173,7 @@ def test_long_change_tells_its_progress_and_is_undone_from_where_it_has_got_to(s
     fill(store, [trial(f"t{number}", "x", 0, [{"loss": number}]) for number in range(30)])
     edit, go_on = housekeeping.edit, threading.Event()
     monkeypatch.setattr(housekeeping, "edit", lambda *given: (len(given[1]) == 1 or go_on.wait(30)) and edit(*given))
-    id = ask(api, "change", all_selected=True, archive=True)["id"]
+    id = ask(api, "change", all_up_to=EVERY, archive=True)["id"]
     wait_until(lambda: ask(api, "progress", id=id)["done"])
     assert not (progress := ask(api, "progress", id=id))["ended"] and progress["done"] < progress["total"] == 30
     go_on.set()
@@ -174,5 +185,5 @@ def test_read_only_dashboard_refuses_a_change(url, log):
     log("a", [{"loss": 1}])
     with Store(url) as store, store.ui(0, read_only=True) as served:
         address = served.url.replace("/?", "/api/page/change?")
-        assert httpx.post(address, json={"all_selected": True, "archive": True}, trust_env=False).status_code == 403
+        assert httpx.post(address, json={"all_up_to": EVERY, "archive": True}, trust_env=False).status_code == 403
         assert "archived" not in store.trials()

@@ -91,6 +91,11 @@ class HeldTrials:
         return self.derived("ids", lambda: [row.id for row in self.rows])
 
     @property
+    def numbers(self) -> Indexes:
+        """`ids` as an array."""
+        return self.derived("numbers", lambda: np.array(self.ids, dtype=np.int64))
+
+    @property
     def places(self) -> dict[str, int]:
         """By uid."""
         return self.derived("places", lambda: {row.uid: place for place, row in enumerate(self.rows)})
@@ -102,8 +107,7 @@ class HeldTrials:
 
     def mask(self, ids: Iterable[int]) -> Mask:
         """For each trial, whether it is among these."""
-        every = self.derived("array of ids", lambda: np.array(self.ids, dtype=np.int64))
-        return np.isin(every, np.fromiter(ids, dtype=np.int64))
+        return np.isin(self.numbers, np.fromiter(ids, dtype=np.int64))
 
     @property
     def tags(self) -> dict[int, dict[str, str]]:

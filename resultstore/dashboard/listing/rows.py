@@ -97,6 +97,7 @@ def trial_rows(listed: ListedTrials, places: Sequence[int]) -> list[Row]:
                 "line": groups.labels[group or 0] if groups else row.uid,
                 "color": row.id if group is None else group + 1,
                 "cells": [],
+                "number": row.id,
                 "status": status,
                 "rank": rank,
                 "step": step,

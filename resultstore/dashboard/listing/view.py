@@ -64,7 +64,9 @@ class ListedTrials:
         self.is_shown = self._among(asked.exceptions) == asked.hidden
         self.shown = self.listed[self.is_shown[self.listed]]
         named = self._among(asked.selected)
-        self.is_selected = self.is_listed & ~named if asked.all_selected else named
+        self.is_selected = (
+            self.is_listed & ~named & (self.held.numbers <= asked.all_up_to) if asked.all_up_to else named
+        )
 
     def path(self, id: str) -> Path | None:
         return path if self.ranking.has(path := Path.of(id)) else None
@@ -97,7 +99,7 @@ class ListedTrials:
     @property
     def selected(self) -> Indexes:
         """In the order in which they were ticked."""
-        if self.asked.all_selected:
+        if self.asked.all_up_to:
             return self.listed[self.is_selected[self.listed]]
         return self.held.places_of(dict.fromkeys(self.asked.selected))
 

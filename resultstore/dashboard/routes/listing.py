@@ -36,6 +36,7 @@ def listing(backend: Backend, asked: View) -> Listing:
             "notes": ranking.notes,
             "counts": ranking.counts,
             "total": len(held.ids),
+            "newest": int(held.numbers.max(initial=0)),
             "listed": len(listed.listed),
             "shown": len(listed.shown),
             "selected": int(listed.is_selected.sum()),

@@ -71,7 +71,7 @@ export class App {
     const [before, what, at] = [spell(this.state), typed ? Object.keys(changes).join() : "", performance.now()];
     // "All listed trials" must not grow with the list, unseen, into others than were selected.
     const relists = this.state.all && ["where", "brushes", "archived"].some((name) => name in changes);
-    this.state = { ...this.state, ...(relists ? { all: false, selected: [] } : {}), ...changes };
+    this.state = { ...this.state, ...(relists ? { all: 0, selected: [] } : {}), ...changes };
     if (spell(this.state) === before) return;
     const goesOn = typed && what === this.#lastTyped.what && at - this.#lastTyped.at < TYPING_PAUSE;
     this.#lastTyped = { what, at };
@@ -110,7 +110,7 @@ export class App {
   /** @returns {View} */
   get view() {
     const { hidden, except, sort, descending, group, closed, toggled, all, selected, limit } = this.state;
-    const chosen = { hidden, exceptions: except, all_selected: all, selected, limit: Math.min(Math.floor(limit), 1e6) };
+    const chosen = { hidden, exceptions: except, all_up_to: Math.min(Math.floor(all), 1e15), selected, limit: Math.min(Math.floor(limit), 1e6) };
     return { ...this.filtered, ...chosen, sort, descending, group, folded: closed, toggled };
   }
 

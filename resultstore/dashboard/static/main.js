@@ -85,7 +85,7 @@ function chooseExperiments() {
   const show = async () => {
     const names = experiments.filter((_, at) => boxes[at].checked).map(({ name }) => name);
     if (!names.length) throw new Error("Tick at least one.");
-    app.set({ experiment: names, pooled: false, all: false, selected: [] });
+    app.set({ experiment: names, pooled: false, all: 0, selected: [] });
   };
   ask("Experiments to list together", [el("div", { class: "choices" }, ...lines)], show, "Show");
   draw();

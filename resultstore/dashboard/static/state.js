@@ -22,7 +22,7 @@ const DEFAULTS = {
   toggled: NONE,
   hidden: false,
   except: NONE,
-  all: false,
+  all: 0,
   selected: NONE,
   colors: NONE,
   grids: NONE,

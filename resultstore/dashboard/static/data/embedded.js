@@ -116,7 +116,10 @@ export class Embedded {
       name: trials.name[row],
       experiment: board.experiments[trials.experiment[row]],
       // A cause's message is that of its first failure, and the traceback is this trial's own.
-      endings: ended.map(({ type, traceback }) => ({ title: type, when: "", message: "", traceback: traceback ?? "Its traceback did not fit in this file." })),
+      endings: ended.map(({ type, traceback }) => {
+        const [title, lines] = [{ DIVERGED: "Diverged", CRASHED: "Crashed" }[type] ?? `Failed: ${type}`, traceback?.split("\n") ?? []];
+        return { title, when: "", message: lines.at(-1) ?? "Its traceback did not fit in this file.", traceback: lines[1] ? lines.join("\n") : "" };
+      }),
       parent: trials.parent[row] === null ? null : relative(trials.parent[row]),
       forks: trials.name.filter((_, other) => trials.parent[other] === trials.name[row]).map(relative),
       config: [...held("config").map(({ name, values }) => /** @type {[string, P.Cell]} */ ([name, values[row]])), ...board.constants],

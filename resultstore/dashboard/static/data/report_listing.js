@@ -64,7 +64,7 @@ export class ReportListing {
     const [except, named] = [new Set(exceptions), new Set(selected)];
     this.isShown = (/** @type {number} */ row) => except.has(id[row]) === hidden;
     this.shown = this.listed.filter(this.isShown);
-    this.selected = asked.all_selected ? this.listed.filter((row) => !named.has(id[row])) : [...named].map((one) => id.indexOf(one)).filter((row) => row >= 0);
+    this.selected = asked.all_up_to ? this.listed.filter((row) => !named.has(id[row])) : [...named].map((one) => id.indexOf(one)).filter((row) => row >= 0);
     /** For each trial that can count in a mean: its seed, and its place among that seed's runs. */
     this.runs = new Map(counting.runs.flatMap((ids, seed) => ids.map((one, place) => [one, { seed, place }])));
     /** @type {Group[] | null} */
@@ -94,6 +94,7 @@ export class ReportListing {
       notes: board.notes,
       counts: every.length < this.ids.length ? Object.fromEntries(statuses) : board.counts,
       total: every.length,
+      newest: Math.max(0, ...board.trials.color),
       listed: this.listed.length,
       shown: this.shown.length,
       selected: this.selected.length,
@@ -154,6 +155,7 @@ export class ReportListing {
       line: group?.label ?? trials.id[row],
       color: group?.number ?? trials.color[row],
       cells: columns.map(({ values }) => values[row]),
+      number: trials.color[row],
       status: trials.status[row],
       rank: trials.rank[row],
       step: trials.step[row],

@@ -25,7 +25,7 @@ export const share = (some, all) => some > 0 && (some >= all || "mixed");
 export const showTrials = (app, ids, shown) => app.set({ except: excepting(!app.state.hidden, app.state.except, ids, shown) });
 
 /** The Tables screen follows the selection again. @param {App} app @param {string[]} ids @param {boolean} selected */
-export const selectTrials = (app, ids, selected) => app.set({ selected: excepting(app.state.all, app.state.selected, ids, selected), sides: [] });
+export const selectTrials = (app, ids, selected) => app.set({ selected: excepting(app.state.all > 0, app.state.selected, ids, selected), sides: [] });
 
 /** @param {App} app @param {string} line @param {string} color The present one. @param {HTMLElement} anchor */
 export function chooseColor(app, line, color, anchor) {
@@ -66,7 +66,7 @@ export class SelectionBar {
       );
     });
     const compare = button("Compare", () => app.set({ screen: "compare" }), { class: "primary" });
-    const clear = iconButton("close", "Clear the selection", () => app.set({ all: false, selected: [], sides: [] }));
+    const clear = iconButton("close", "Clear the selection", () => app.set({ all: 0, selected: [], sides: [] }));
     this.node = el("div", { class: "bar selection", role: "toolbar", "aria-label": "Selection" }, this.#count, compare, ...this.changes, more, clear);
   }
 

@@ -88,14 +88,14 @@ export function untagTrials(app, count, names) {
 export function moveTrials(app, count) {
   const known = el("datalist", { id: "experiments" }, ...(app.store?.experiments ?? []).map(({ name }) => el("option", { value: name })));
   const to = el("input", { required: true, list: known.id, placeholder: "An existing one, or a new name", spellcheck: "false" });
-  const move = () => change(app, { move_to: to.value.trim() }, "Moved #.").then(() => app.set({ all: false, selected: [] }));
+  const move = () => change(app, { move_to: to.value.trim() }, "Moved #.").then(() => app.set({ all: 0, selected: [] }));
   ask(`Move ${counted(count, "trial")}`, [labelled("To experiment", to), known], move, "Move");
 }
 
 /** @param {App} app @param {boolean} archive */
 export function archiveTrials(app, archive) {
   const done = archive ? "Archived #: kept, but out of rankings and charts." : "Unarchived #.";
-  change(app, { archive }, done).then(() => app.set({ all: false, selected: [] }), complain);
+  change(app, { archive }, done).then(() => app.set({ all: 0, selected: [] }), complain);
 }
 
 /** @param {string} text @param {boolean} long An input would drop line breaks. */

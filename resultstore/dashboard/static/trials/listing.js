@@ -24,7 +24,8 @@ export class Listing {
     this.colors = distinctColors(subjects, new Map([...entries(state.colors)].filter(([, color]) => /^#[0-9a-f]{6}$/i.test(color))));
     const [except, selected] = [new Set(state.except), new Set(state.selected)];
     this.isShown = (/** @type {string} */ id) => except.has(id) === state.hidden;
-    this.isSelected = (/** @type {{id: string, listed?: boolean}} */ row) => (state.all ? Boolean(row.listed) && !selected.has(row.id) : selected.has(row.id));
+    this.isSelected = (/** @type {{id: string, listed?: boolean, number?: number}} */ row) =>
+      state.all ? Boolean(row.listed) && Number(row.number) <= state.all && !selected.has(row.id) : selected.has(row.id);
     const first = `the first ${(subjects.length - running).toLocaleString("en")}${running ? ` and ${running} running` : ""}`;
     const notes = [
       wanted > subjects.length ? `Only ${first} of ${wanted.toLocaleString("en")} listed ${grouped ? "groups" : "trials"}.` : "",

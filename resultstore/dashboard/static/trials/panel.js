@@ -193,7 +193,7 @@ export class Panel {
     if (!listing) return;
     const { listed, shown, selected } = listing.found;
     if (place < 0 && action === "toggle") return app.set({ hidden: shown === listed, except: [] });
-    if (place < 0 && (selected >= listed || listed > FEW)) return app.set({ all: selected < listed, selected: [], sides: [] });
+    if (place < 0 && (selected >= listed || listed > FEW)) return app.set({ all: selected < listed ? listing.found.newest : 0, selected: [], sides: [] });
     if (place < 0) return selectTrials(app, await members(0, EVERY_ROW), true);
     if (!row) return;
     if (action === "open") return app.set({ screen: "trial", trial: row.id });
