@@ -56,13 +56,12 @@ class Editor:
         if planned:
             self._applier.plan_in(self._session, [masked_event(one, self.masker) for one in planned], tags)
 
-    def change(self, trial_id: int, event: events.Event) -> None:
-        """Apply an event that concerns the trial, whichever of its attempts carries it."""
+    def change(self, trial_id: int, event: events.Event, as_stored: bool = False) -> None:
+        """Apply an event that concerns the trial, whichever of its attempts carries it. An undo is `as_stored`."""
         attempts = models.attempts.c
         uid = self.conn.scalar(select(attempts.uid).where(attempts.trial_id == trial_id).order_by(attempts.id).limit(1))
-        self._applier.apply_in(
-            self._session, events.Batch(str(uid), [(events.UNNUMBERED, masked_event(event, self.masker))])
-        )
+        event = event if as_stored else masked_event(event, self.masker)
+        self._applier.apply_in(self._session, events.Batch(str(uid), [(events.UNNUMBERED, event)]))
 
     def tag_all(self, trial_ids: Sequence[int], tags: Mapping[str, str]) -> None:
         """For very many trials of one experiment."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import Connection, insert, select, update
 
 from resultstore.admin.edits import Editor, editing
 from resultstore.core import values
@@ -58,28 +58,85 @@ class Edit(NamedTuple):
     experiment: str | None = None
 
 
-def edit(database: Database, edits: Sequence[Edit]) -> list[Edit]:
-    """None of them is made unless all can be. Gives the edits that undo them."""
-    undoing = []
+_FIELDS = "name", "archived", "experiment"
+
+
+class Made(NamedTuple):
+    """An edit, as the values that it replaced and those that it stored."""
+
+    old: Edit
+    new: Edit
+    rules: Sequence[str]  # The alert rules that went with an experiment which it left empty.
+
+
+def edit(database: Database, edits: Sequence[Edit]) -> list[Made]:
+    """None of them is made unless all can be."""
     with editing(database) as editor:
-        selection, found = trial_list.by_uid(editor.conn, [one.uid for one in edits])
-        tagged = by_trial(tag_values(selection))
-        for uid, name, tags, archived, to in map(_checked, edits):
-            trial = found.get(uid) or trial_list.one_by_uid(editor.conn, uid)[1]
-            experiment, held = selection.experiments[trial.experiment_id], tagged[trial.id]
-            name, to = None if name == trial.name else name, None if to == experiment else to
-            if name is not None or to is not None:
-                _check_free(editor, to or experiment, name or trial.name, trial.id)
-            if tags:
-                editor.change(trial.id, events.Tagged(editor.time_after(models.tags, trial.id), dict(tags)))
-            for field, value in {events.NAME: name, events.ARCHIVED: archived, events.EXPERIMENT: to}.items():
-                if value is not None:
-                    _edit(editor, trial.id, field, value)
-            was_archived = None if archived is None else trial.archived
-            undoing.append(
-                Edit(uid, name and trial.name, {key: held.get(key) for key in tags}, was_archived, to and experiment)
-            )
-    return undoing
+        conn, uids = editor.conn, [one.uid for one in edits]
+        before, rules = _present(conn, uids), _alert_rules(conn)
+        for one in map(_checked, edits):
+            if one.uid not in before:
+                trial_list.one_by_uid(conn, one.uid)  # Raises.
+            _apply(editor, *before[one.uid], one)
+        after, kept = _present(conn, uids), _alert_rules(conn)
+    pairs = [(before[uid][1], after[uid][1]) for uid in uids]
+    gone = {name: conditions for name, conditions in rules.items() if name not in kept}
+    return [Made(_unlike(old, new), _unlike(new, old), gone.get(old.experiment, ())) for old, new in pairs]
+
+
+def undo(database: Database, made: Sequence[Made]) -> int:
+    """What has been changed again since stays as it is. Gives the number of such trials, and of deleted ones."""
+    with editing(database) as editor:
+        present = _present(editor.conn, [one.old.uid for one in made])
+        whole = 0
+        for old, new, rules in (one for one in made if one.old.uid in present):
+            id, now = present[old.uid]
+            tags = {key: value for key, value in old.tags.items() if now.tags.get(key) == new.tags[key]}
+            since: dict[str, Any] = {f: None for f in _FIELDS if getattr(new, f) not in (None, getattr(now, f))}
+            _apply(editor, id, now, old._replace(tags=tags, **since), as_stored=True)
+            whole += not since and tags == old.tags
+            for rule in () if "experiment" in since else rules:
+                if rule not in _alert_rules(editor.conn).get(old.experiment, ()):
+                    its = select(experiments.c.id).where(experiments.c.name == old.experiment).scalar_subquery()
+                    editor.conn.execute(insert(models.alert_rules).values(experiment_id=its, condition=rule))
+    return len(made) - whole
+
+
+def _present(conn: Connection, uids: Sequence[str]) -> dict[str, tuple[int, Edit]]:
+    """By uid, a trial's id and all that an edit can change."""
+    selection, found = trial_list.by_uid(conn, uids)
+    tags, names = by_trial(tag_values(selection)), selection.experiments
+    return {
+        uid: (row.id, Edit(uid, row.name, tags[row.id], row.archived, names[row.experiment_id]))
+        for uid, row in found.items()
+    }
+
+
+def _unlike(one: Edit, other: Edit) -> Edit:
+    """What `one` has where the two differ."""
+    tags = {key: one.tags.get(key) for key in {*one.tags, *other.tags} if one.tags.get(key) != other.tags.get(key)}
+    alike: dict[str, Any] = {field: None for field in _FIELDS if getattr(one, field) == getattr(other, field)}
+    return one._replace(tags=tags, **alike)
+
+
+def _apply(editor: Editor, id: int, now: Edit, wanted: Edit, as_stored: bool = False) -> None:
+    _, name, _, _, to = _unlike(wanted, now)
+    if name is not None or to is not None:
+        _check_free(editor, str(to or now.experiment), str(name or now.name), id)
+    if wanted.tags:
+        editor.change(id, events.Tagged(editor.time_after(models.tags, id), dict(wanted.tags)), as_stored)
+    for field, value in {events.NAME: name, events.ARCHIVED: wanted.archived, events.EXPERIMENT: to}.items():
+        if value is not None:
+            editor.change(id, events.Edited(editor.time_after(models.edits, id), field, value), as_stored)
+
+
+def _alert_rules(conn: Connection) -> dict[str | None, list[str]]:
+    """By experiment."""
+    found: dict[str | None, list[str]] = {}
+    query = select(experiments.c.name, models.alert_rules.c.condition).join_from(experiments, models.alert_rules)
+    for name, condition in conn.execute(query) if models.has_format_0003(conn) else ():
+        found.setdefault(name, []).append(condition)
+    return found
 
 
 def check_edits(database: Database, edits: Sequence[Edit]) -> None:

@@ -49,7 +49,7 @@ def trial_lines(selection: Selection, key: str | Formula, x: str, max_step: int 
 def _worked_out(family: Family, batch: Series, formula: Formula) -> tuple[Floats, Mask]:
     """For each result with the first key: the formula's value, and whether its step has the other keys."""
     first, *others = formula.keys
-    joined = {key: _joined(family, batch, RESULT_PREFIX + key) for key in others}
+    joined = {key: _joined(family, batch, RESULT_PREFIX + key, follow_ups=True) for key in others}
     values = formula.values({first: batch.columns[first].numbers} | {key: one[0] for key, one in joined.items()})
     return values, np.all([np.ones(len(values), dtype=bool), *(has for _, has in joined.values())], axis=0)
 
@@ -122,8 +122,11 @@ def _not_finite(y: Floats) -> Counter[str]:
     return Counter(not_finite=count, diverged=int(not np.isfinite(y[-1]))) if count else Counter()
 
 
-def _joined(family: Family, batch: Series, x: str) -> tuple[Floats, Mask]:
-    """For each result, a key's value at the same attempt and step, and whether that step has one."""
+def _joined(family: Family, batch: Series, x: str, follow_ups: bool = False) -> tuple[Floats, Mask]:
+    """For each result, a key's value at the same attempt and step, and whether that step has one.
+
+    With `follow_ups`, an evaluation's value also meets the latest that another attempt has at its step.
+    """
     xs, has, ours = np.full(len(batch.step), np.nan), np.zeros(len(batch.step), dtype=bool), dict(batch.by_trial())
     if not (key := find_key(family.everyone, x.removeprefix(RESULT_PREFIX))):
         return xs, has
@@ -142,4 +145,12 @@ def _joined(family: Family, batch: Series, x: str) -> tuple[Floats, Mask]:
         places = (held.searchsorted(held) + 1j * times).searchsorted(first + 1j * batch.logged_at[rows])
         xs[rows] = np.where(first < end, values[order][np.minimum(places, end - 1)], np.nan)
         has[rows] = first < end
+        if follow_ups and not has[rows].all():
+            trainings = list(training_attempts(family.everyone.conn, id))
+            mine, others = ((at >= 0) & ~np.isin(at, trainings) for at in (batch.attempt[rows], other.attempt[theirs]))
+            for lacking, among in ((mine, np.ones_like(others)), (~mine, others)):
+                places = np.flatnonzero(among)[np.argsort(other.logged_at[theirs][among], kind="stable")]
+                latest = dict(zip(other.step[theirs][places].tolist(), values[places].tolist(), strict=True))
+                at = rows.start + np.flatnonzero(lacking & ~has[rows] & np.isin(batch.step[rows], list(latest)))
+                xs[at], has[at] = [latest[step] for step in batch.step[at].tolist()], True
     return xs, has

@@ -52,6 +52,10 @@ class Stretch(View, frozen=True):
     count: Annotated[int, msgspec.Meta(ge=1)] = 100
 
 
+class Range(View, frozen=True):
+    ends: tuple[str, ...] = ()  # The ids of one row or two, since places change while trials run. With none, all.
+
+
 class ListRows(Stretch, frozen=True):
     added: tuple[str, ...] = ()  # Columns beside the default ones.
     dropped: tuple[str, ...] = ()
@@ -98,6 +102,7 @@ class Exported(Compared, frozen=True):
     media_keys: tuple[str, ...] | None = None
     x: str = ""
     view: str = ""
+    columns: tuple[str, ...] = ()  # The ids of those that were added to the list.
     charts: tuple[tuple[str, str, bool], ...] = ()  # With an x or an expression of their own: the key, x, and which.
 
 

@@ -6,12 +6,14 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 from resultstore.admin import housekeeping
-from resultstore.admin.housekeeping import Edit
+from resultstore.admin.housekeeping import Edit, Made
 from resultstore.admin.open_store import OpenStore
 from resultstore.dashboard.payloads import Progress
 from resultstore.dashboard.wording import for_the_page
+from resultstore.db.database import Database
 from resultstore.errors import NotFoundError
 
 Changing = Callable[[], AbstractContextManager[OpenStore]]
@@ -20,16 +22,31 @@ _TRANSACTION_SECONDS, _REMEMBERED = 0.2, 20
 
 
 class Change:
-    def __init__(self, changing: Changing, edits: Sequence[Edit]) -> None:
-        self.id, self.undoing, self.stopped = secrets.token_hex(8), list[Edit](), threading.Event()
-        self._changing, self._edits, self._done, self._problem = changing, edits, 0, ""
+    """Edits, or with `Made` ones their undoing."""
+
+    def __init__(self, changing: Changing, edits: Sequence[Edit] | Sequence[Made]) -> None:
+        self.id, self.made, self.stopped = secrets.token_hex(8), list[Made](), threading.Event()
+        self._changing, self._edits, self._done, self._kept, self._problem = changing, edits, 0, 0, ""
         self.thread = threading.Thread(target=self._run, name="resultstore-change", daemon=True)
         self.thread.start()
 
     def progress(self, wait: float) -> Progress:
         self.thread.join(wait)
-        ended = not self.thread.is_alive()
-        return {"id": self.id, "done": self._done, "total": len(self._edits), "ended": ended, "problem": self._problem}
+        ended, done, total = not self.thread.is_alive(), self._done, len(self._edits)
+        return {
+            "id": self.id,
+            "done": done,
+            "kept": self._kept,
+            "total": total,
+            "ended": ended,
+            "problem": self._problem,
+        }
+
+    def _make(self, database: Database, some: Sequence[Any]) -> None:
+        if isinstance(some[0], Made):
+            self._kept += housekeeping.undo(database, some)
+        else:
+            self.made += housekeeping.edit(database, some)
 
     def _run(self) -> None:
         size = 1
@@ -37,7 +54,7 @@ class Change:
             while self._done < len(self._edits) and not self.stopped.is_set():
                 some, started = self._edits[self._done : self._done + size], time.monotonic()
                 with self._changing() as store:
-                    self.undoing += housekeeping.edit(store.writable, some)
+                    self._make(store.writable, some)
                 self._done, took = self._done + len(some), time.monotonic() - started
                 size = max(min(4 * size, int(size * _TRANSACTION_SECONDS / max(took, 1e-3))), 1)
                 self.stopped.wait(min(took / 4, _TRANSACTION_SECONDS))  # A logger's turn at the lock.
@@ -49,7 +66,7 @@ class Changes:
     def __init__(self, changing: Changing) -> None:
         self._changing, self._known, self._lock = changing, OrderedDict[str, Change](), threading.Lock()
 
-    def start(self, edits: Sequence[Edit]) -> Change:
+    def start(self, edits: Sequence[Edit] | Sequence[Made]) -> Change:
         change = Change(self._changing, edits)
         with self._lock:
             self._known[change.id] = change
@@ -67,4 +84,4 @@ class Changes:
         change = self.find(id)
         change.stopped.set()
         change.thread.join()
-        return self.start(change.undoing[::-1])
+        return self.start(change.made[::-1])

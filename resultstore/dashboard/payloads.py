@@ -159,6 +159,7 @@ class Listing(TypedDict):
     listed: int
     shown: int
     selected: int
+    unlisted: int  # Of the selected ones.
     diverged: int
     unscored: int
     grouped: bool
@@ -178,6 +179,7 @@ class Progress(TypedDict):
 
     id: str
     done: int
+    kept: int  # Of those that an undo has done, how many were changed again or deleted, and so stay as they are.
     total: int
     ended: bool
     problem: str

@@ -14,7 +14,7 @@ from resultstore.core.text import shortened
 from resultstore.core.wording import counted
 from resultstore.curves import engine, thinning
 from resultstore.curves.line import STEP, Line
-from resultstore.dashboard.listing.fields import catalog
+from resultstore.dashboard.listing.fields import Path, catalog
 from resultstore.dashboard.payloads import Extras, Failures, Importances, Leaderboard, Part, Report, Seeds
 from resultstore.dashboard.ranked_trials import Question, RankedTrials
 from resultstore.dashboard.routes import compare, media, sweeps
@@ -24,7 +24,7 @@ from resultstore.dashboard.tables.report import report_tables
 from resultstore.errors import InvalidValueError
 from resultstore.query import metric_keys
 from resultstore.query.selection import Selection, as_names, find_key
-from resultstore.query.trial_list import TrialRow
+from resultstore.query.trial_list import STATISTICS, TrialRow
 from resultstore.storage.series import Floats
 
 _TRIALS, _EXPERIMENTS, _METRICS, _CAUSES, _CONSTANTS = 2_000, 50, 30, 50, 300
@@ -45,6 +45,7 @@ def payload(
     choices: compare.Choices | None = None,
     media_keys: Collection[str] | None = None,
     charts: Sequence[tuple[str, str, bool]] = (),
+    columns: Sequence[str] = (),
 ) -> Report:
     """With several experiments, each has a part of its own, and a last part pools them.
 
@@ -62,13 +63,13 @@ def payload(
     parts = []
     for one in apart:
         lacks: list[str] = []
-        parts.append(_part(one, kept, len(apart), lacks))
+        parts.append(_part(one, kept, len(apart), columns, lacks))
         left_out += [f"In {one.selection.place}. {text}" if apart[1:] else text for text in lacks]
     keys = list(
         dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*(p["board"]["keys"] for p in parts)))))
     )
     if len(apart) > 1:
-        parts.append(_part(found, kept, 1, []))
+        parts.append(_part(found, kept, 1, columns, []))
     opened, part = (apart[0], parts[0]) if choices is None else (found, parts[-1])
     if opened.ranks:
         part["comparison"] = compared = compare.compared(opened, choices or _defaults(opened))
@@ -133,9 +134,10 @@ def _within(selection: Selection, asked: Question) -> RankedTrials:
         return RankedTrials(selection, Question(metrics=metrics, unfinished=asked.unfinished))
 
 
-def _part(found: RankedTrials, kept: set[int], parts: int, left_out: list[str]) -> Part:
+def _part(found: RankedTrials, kept: set[int], parts: int, columns: Sequence[str], left_out: list[str]) -> Part:
     keys = _first(found.keys, _METRICS, "Metrics", left_out)
-    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys], True)
+    added = [(basis, key) for _, key, basis in map(Path.of, columns) if basis in STATISTICS and key in keys]
+    board = found.board([row for row in found.trials if row.id in kept], [("last", key) for key in keys] + added, True)
     board["keys"], board["axes"] = keys, [axis for axis in board["axes"] if axis[0] in keys]
     _fit_config(board, _CONFIG_BYTES // parts, left_out)
     named = {kind: [one["name"] for one in board["columns"] if one["kind"] == kind] for kind in ("config", "tag")}

@@ -36,10 +36,12 @@ def goals(tagged: ByKey, keys: Iterable[str]) -> dict[str, str | None]:
     return {key: min(modes) if len(modes) == 1 else None for key, modes in found.items() if modes}
 
 
-def directions(selection: Selection) -> list[tuple[str, str | None]]:
-    """The tags that can decide a default ranking or axis, with their values, the commonest first."""
+def directions(selection: Selection) -> list[tuple[str, str | None, bool]]:
+    """The tags that can decide a default ranking or axis, their values from the commonest on, and which are tied."""
     c = tags.c
     steering = or_(c.key == OBJECTIVE_TAG, *map(c.key.startswith, (GOAL_TAG, AXIS_TAG, SCOPE_TAG)))
-    query = select(c.key, c.value).join_from(tags, trials).where(selection.condition, steering, c.value.is_not(None))
-    found = selection.conn.execute(query.group_by(c.key, c.value).order_by(c.key, func.count().desc(), c.value))
-    return [(name, value) for name, value in found]
+    query = select(c.key, c.value, func.count()).join_from(tags, trials)
+    query = query.where(selection.condition, steering, c.value.is_not(None))
+    found = selection.conn.execute(query.group_by(c.key, c.value).order_by(c.key, func.count().desc(), c.value)).all()
+    alike = Counter((name, count) for name, _, count in found)
+    return [(name, value, alike[name, count] > 1) for name, value, count in found]

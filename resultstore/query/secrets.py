@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, Connection, exists, select, true
 
 from resultstore.core.cells import from_cell
 from resultstore.core.masking import Masker, may_name_secret
-from resultstore.storage.models import attachments, attempts, keys, param_changes, tags, trials
+from resultstore.storage.models import attachments, attempts, keys, param_changes, params, tags, trials
 from resultstore.storage.names import CODE_PREFIX, CONFIG_PREFIX, TAG_PREFIX
 
-_OPTION = "masks_secrets"
+_OPTION, _WITH_PASSWORD = "masks_secrets", "%://%:%@%"
 
 
 def mask_on(conn: Connection) -> None:
@@ -34,7 +34,7 @@ def masker_for(conn: Connection, chosen: ColumnElement[bool] | None = None) -> M
             held = select(c.value, c.text, c.type).join(trials).where(c.position == key.position, c.type != "removed")
             for cell in conn.execute(held.where(chosen, trials.c.experiment_id == key.experiment_id).distinct()):
                 masker.value(from_cell(*cell), key.name)
-    for text in conn.scalars(select(c.text).join(trials).where(chosen, c.text.like("%://%:%@%")).distinct()):
+    for text in conn.scalars(select(c.text).join(trials).where(chosen, c.text.like(_WITH_PASSWORD)).distinct()):
         masker.text(text)
     for name, value in conn.execute(select(tags.c.key, tags.c.value).join(trials).where(chosen).distinct()):
         masker.value(value, name)
@@ -43,13 +43,21 @@ def masker_for(conn: Connection, chosen: ColumnElement[bool] | None = None) -> M
     return masker
 
 
+def keys_with_passwords(conn: Connection, chosen: ColumnElement[bool]) -> list[str]:
+    """The config keys under which some of these trials may have a URL with a password."""
+    its_key = keys.c.is_param, keys.c.experiment_id == trials.c.experiment_id, keys.c.position == params.c.position
+    found = select(keys.c.name).where(chosen, params.c.trial_id == trials.c.id, *its_key)
+    return list(conn.scalars(found.where(params.c.text.like(_WITH_PASSWORD)).distinct()))
+
+
 def masked_columns(by_key: dict[str, dict[int, Any]]) -> dict[str, dict[int, Any]]:
-    """Config values, by key and trial id. The keys of secrets go first, as other keys may repeat their values."""
+    """Config values, by key and trial id. The keys of secrets and URLs go first, as others may repeat their values."""
     masker, made = Masker(), dict(by_key)
-    for key in sorted(by_key, key=may_name_secret, reverse=True):
+    distinct = {key: {one for one in values.values() if type(one) is str} for key, values in by_key.items()}
+    for key in sorted(by_key, key=lambda key: (not may_name_secret(key), "://" not in "".join(distinct[key]))):
         values = by_key[key]
-        if may_name_secret(key) or not {str, list}.isdisjoint(map(type, values.values())):
-            texts = {text: masker.value(text, key) for text in {one for one in values.values() if type(one) is str}}
+        if may_name_secret(key) or distinct[key] or list in map(type, values.values()):
+            texts = {text: masker.value(text, key) for text in distinct[key]}
             made[key] = {id: texts[one] if type(one) is str else masker.value(one, key) for id, one in values.items()}
     return made
 

@@ -15,7 +15,7 @@ from resultstore.storage import generations, series
 from resultstore.storage.rows import Key, fetch
 from resultstore.storage.writing.tally import Tally
 
-_WINDOW = re.compile(r"last-(\d+)-avg")
+_WINDOW = re.compile(r"last-(\d{1,18})-avg")
 
 
 class Score(NamedTuple):

@@ -79,7 +79,7 @@ def test_groups_have_the_means_of_top_and_fold(store, sweep, api):
     assert [row["cells"][1:] for row in groups] == [[lr, None] for lr in top["config/lr"]]
     opened = names(api, **asked, folded=True, toggled=[groups[0]["id"]])
     assert opened[:5] == ["lr=0.01, depth=2", "lr0.01-d2-s0", "lr0.01-d2-s1", "lr0.01-d2-s2", groups[1]["name"]]
-    assert ask(api, "members", group=["seeds"], folded=True, scope="best", count=1) == [
+    assert ask(api, "members", group=["seeds"], folded=True, scope="best", ends=[groups[0]["id"]]) == [
         ids(api)[name] for name in opened[1:4]
     ]
 
@@ -116,8 +116,11 @@ def test_held_list_is_the_list_that_a_new_server_reads(store, sweep, log, logger
         lambda: store.tag("other-key", {"keep": "faces"}),
         lambda: store.tag("faces", {"objective": "test/acc:max"}),
         lambda: store.tag("faces", {"objective": "test/acc:min"}),
+        lambda: store.tag("other-key", {"objective": "val/loss:max", "keep": "too"}),
+        lambda: store.tag("other-data", {"objective": "val/loss:max"}),
+        lambda: log("fork", [{"val/loss": 1}], config, fork_from=("other-data", 1)),
         lambda: store.archive("faces"),
-        lambda: store.delete("other-data"),
+        lambda: store.delete("fork"),
     ]:
         before = answers(held)
         with held.changing():
@@ -187,3 +190,63 @@ def test_read_only_dashboard_refuses_a_change(url, log):
         address = served.url.replace("/?", "/api/page/change?")
         assert httpx.post(address, json={"all_up_to": EVERY, "archive": True}, trust_env=False).status_code == 403
         assert "archived" not in store.trials()
+
+
+def test_undo_leaves_what_was_changed_again_or_deleted(store, log, api):
+    for name in "abcd":
+        log(name, [{"loss": 1}])
+    done = made(api, all_up_to=EVERY, tags={"note": "page", "keep": "1"})
+    store.note("b", "later"), store.delete("c")
+    undone = made(api, "undo", id=done["id"])
+    assert (undone["done"], undone["kept"], undone["problem"]) == (4, 2, "")
+    assert [store.trial(name).tags for name in "abd"] == [{}, {"note": "later"}, {}]
+
+
+def test_undo_brings_back_an_emptied_experiments_rules_and_a_tag_as_it_was_stored(store, log, api, monkeypatch):
+    log("a", [{"loss": 1}]), log("b", [{"loss": 1}])
+    store.add_alert_rule("loss > 100", "exp")
+    store.tag("a", {"where": "plain-text-1"})
+    rules = store.alert_rules()
+    monkeypatch.setenv("DB_PASSWORD", "plain-text-1")
+    made(api, "undo", id=made(api, all_up_to=EVERY, move_to="new", tags={"where": None})["id"])
+    pd.testing.assert_frame_equal(store.alert_rules(), rules)
+    assert store.trial("a").tags == {"where": "plain-text-1"}
+
+
+def test_password_of_a_url_is_masked_where_another_key_repeats_it(store, log, api):
+    for name in "ab":
+        log(name, [{"loss": 1}], {"cmd": f"{name} HERE", "db": "postgres://u/HERE@h/db"})
+    with store._open.writable.write(5) as conn:
+        conn.exec_driver_sql("UPDATE _rs_param SET text = replace(replace(text, 'u/', 'u:'), 'HERE', 'hunter2XYZ9')")
+    assert names(api, group=["config/cmd"], folded=True) == ["cmd=a ***", "cmd=b ***"]
+    assert "hunter2" not in json.dumps([ask(api, "rows"), ask(api, "offers", where="cmd = ")])
+
+
+def test_groups_that_are_written_alike_have_labels_of_their_own_by_which_their_trials_are_found(log, api):
+    for name, value in {"a": 1, "b": "1", "c": 2, "d": 1}.items():
+        log(name, [{"loss": ord(name)}], {"x": value})
+    uids, view = ids(api), {"group": ["config/x"], "sort": "trial/name"}
+    assert names(api, **view) == ["x=1", "a", "d", "x=1 (2)", "b", "x=2", "c"]
+    for ends, wanted in [(["x=1 (2)"], "b"), (["x=2", uids["d"]], "dbc"), (["gone"], ""), ([], "adbc")]:
+        assert ask(api, "members", ends=ends, **view) == [uids[name] for name in wanted]
+
+
+def test_selected_trials_that_are_not_listed_are_counted(log, api):
+    log("a", [{"loss": 1}]), log("b", [{"loss": 2}])
+    found = ask(api, "listing", selected=[ids(api)["a"]], where="loss > 1")
+    assert (found["listed"], found["selected"], found["unlisted"]) == (1, 1, 1)
+
+
+def test_brush_on_a_column_that_the_list_lacks_matches_nothing_and_says_so(sweep, api):
+    found = ask(api, "listing", brushes=[json.dumps(["result/val/loss:best", "range", 0, 1]), "[" * 5000], scope="")
+    assert found["listed"] == 0 and "no column 'result/val/loss:best'" in found["problem"]
+
+
+def test_search_for_diverged_knows_the_objectives_of_other_trials(store, log, api):
+    for number in range(8):
+        log(
+            f"t{number}",
+            [{"loss": 1, "m": math.nan if number == 2 else 1}],
+            tags={"objective": "m:min"} if number == 7 else {},
+        )
+    assert names(api, where="search('diverged')", metric="loss") == ["t2"]

@@ -31,6 +31,21 @@ def test_expression_is_worked_out_at_the_steps_that_have_all_of_its_keys(log, ap
         assert worked_out(api, formula)[1] == pytest.approx(first), formula
 
 
+def test_expression_joins_an_evaluation_job_to_the_training(log, logger, api):
+    log("a", [{"train/loss": n} for n in (1, 2, 3, 4)])
+    with logger("a") as evaluation:
+        evaluation.on_result({"val/loss": 10}, step=2), evaluation.on_result({"val/loss": 20}, step=4)
+    assert worked_out(api, "val/loss - train/loss") == {2: 8, 4: 16}
+    assert worked_out(api, "train/loss - val/loss") == {2: -8, 4: -16}
+
+
+def test_exported_report_has_the_columns_that_were_added(log, api, tmp_path):
+    log("a", [{"loss": 3}, {"loss": 1}])
+    (tmp_path / "r.html").write_bytes(api.post("report", json={"columns": ["result/loss:max", ""]}).content)
+    held = data_of(tmp_path / "r.html")["parts"][0]["board"]["columns"]
+    assert {one["basis"]: one["values"] for one in held} == {"last": [1], "max": [3]}
+
+
 def test_expression_that_cannot_be_used_says_why(log, api):
     log("a", [{"loss": 1}])
     for formula, reason in {

@@ -16,8 +16,9 @@ from resultstore.query.metric_keys import numeric_keys
 from resultstore.query.selection import Selection, all_keys
 from resultstore.query.snapshot import Cursor, Snapshot
 from resultstore.query.trial_list import TrialRow
-from resultstore.query.trials import ByKey, by_trial, key_values, tag_values, varying_keys
+from resultstore.query.trials import ByKey, by_trial, fork_values, key_values, tag_values, varying_keys
 from resultstore.scoring.defaults import by_interest
+from resultstore.storage.names import PARENT
 from resultstore.storage.series import Indexes, Mask
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class HeldTrials:
         self._lasting: OrderedDict[Hashable, Any] = OrderedDict()
 
     def refresh(self, selection: Selection, version: object) -> None:
-        self.selection = selection
+        self.selection, version = selection, (version, selection.experiments)  # A version may be older than they are.
         if version == self._version:
             return
         cursor, changed = Snapshot(selection.conn).changes(selection, self._cursor)
@@ -119,7 +120,9 @@ class HeldTrials:
 
     def masked_config(self, key: str) -> dict[int, Any]:
         named = filter(may_name_secret, (*self.catalog["varying"], *self.catalog["constants"]))
-        return secrets.masked_columns({one: self.config(one) for one in (*named, key)})[key]
+        selection = self.selection
+        urls = self.lasting("URLs", lambda: secrets.keys_with_passwords(selection.conn, selection.condition))
+        return secrets.masked_columns({one: self.config(one) for one in (*named, *urls, key)})[key]
 
     @property
     def catalog(self) -> Catalog:
@@ -146,6 +149,7 @@ class HeldTrials:
         some = self.selection.only([*changed, next(id for id in cursor if id not in changed)])
         needs = {"keys": numeric_keys(some), "varying": varying_keys(some), "tags": tag_values(some)}
         fits = all(set(needed) <= set(known[part]) for part, needed in needs.items())
+        fits = fits and (f"trial/{PARENT}" in known["defaults"] or not fork_values(some))
         return fits and directions(self.selection) == self._lasting.get("directions")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from resultstore.dashboard.listing.columns import Column as Values, combined
 from resultstore.dashboard.listing.held import HeldTrials
 from resultstore.query import filters
+from resultstore.query.divergence import diverged
 from resultstore.query.filter_columns import Column, Columns, Searched, searched
 from resultstore.query.filter_parser import Term, comparisons_in, terms_of
 from resultstore.query.selection import Selection
@@ -40,6 +41,11 @@ class HeldColumns(Columns):
             return [] if is_measured else Columns.shown_values(HeldColumns(self._held, self._held.selection), column)
 
         return self._held.derived(("to suggest", column.path), make)
+
+    def search(self, word: str) -> set[int]:
+        """Other trials' objectives decide too which of these have diverged."""
+        whole = replace(self._held.selection, ranked=self.selection.ranked)
+        return super().search(word) | set(diverged(whole) if word.lower() == DIVERGED else ())
 
     def _shown(self, column: Column) -> dict[int, Any]:
         is_config = column.path.startswith(CONFIG_PREFIX)

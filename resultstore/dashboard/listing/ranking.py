@@ -40,7 +40,7 @@ class HeldRanking:
         Rule.of("min", asked.scope or "last", None)
         if not (choice := chosen(selection, asked.metric, asked.mode, keys, tags)):
             return None, "last", []
-        scope = scope_of(selection, choice.metric, choice.mode, asked.scope) if choice.mode else "last"
+        scope = scope_of(selection, choice.metric, choice.mode, asked.scope or None) if choice.mode else "last"
         return choice, scope, rankings.lacking(selection, find_metric(selection, choice.metric), only_misspelt=True)[1]
 
     def derived(self, name: Hashable, make: Callable[[], T]) -> T:
@@ -131,7 +131,7 @@ class HeldRanking:
             tags = held.tags
             return [", ".join(f"{k}={v}" if v else k for k, v in labels(tags.get(row.id, {}))) or None for row in rows]
         if name == PARENT:
-            parents = held.derived(PARENT, lambda: fork_values(held.selection).get(PARENT, {}))
+            parents = fork_values(held.selection).get(PARENT, {})  # Not held, as one may be in another experiment.
             return [parents.get(row.id) for row in rows]
         read: dict[str, Callable[[TrialRow], Any]] = {
             "name": lambda row: row.name,

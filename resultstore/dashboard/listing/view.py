@@ -1,6 +1,7 @@
 """Which trials a page lists and in what order, their groups, and which of them its charts draw."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -77,11 +78,14 @@ class ListedTrials:
 
     def _brushes(self) -> Iterator[tuple[Path, Mask]]:
         for brush in self.asked.brushes:
-            with suppress(ValueError, TypeError, AttributeError, OverflowError):  # A link may have been cut short.
+            with suppress(ValueError, TypeError, AttributeError, OverflowError, RecursionError):  # From a link.
                 id, kind, *given = json.loads(brush)
                 if path := self.path(id):
                     column = self.ranking.column(path)
                     yield path, column.between(*map(float, given)) if kind == "range" else column.among(given)
+                else:
+                    self.problem = InvalidValueError(f"These trials have no column {id!r}. Remove its filter.")
+                    yield Path.of(id), np.zeros(len(self.held.ids), dtype=bool)
 
     def _among(self, uids: Iterable[str]) -> Mask:
         found = np.zeros(len(self.held.ids), dtype=bool)
@@ -123,6 +127,10 @@ class ListedTrials:
             digits = digits_for([{"": one} for one in cells])
             parts.append([f"{path.name}={'(not set)' if one is None else brief(one, digits)}" for one in cells])
         labels, oldest = list(map(", ".join, zip(*parts, strict=True))), np.argsort(firsts)
+        seen = Counter[str]()  # A label names its group, and 1 is written like "1".
+        for at in oldest.tolist():
+            seen[labels[at]] += 1
+            labels[at] += f" ({seen[labels[at]]})" * (seen[labels[at]] > 1)
         seed, run = np.full((2, len(held.ids)), -1)
         places = held.places
         for number, uids in enumerate(counting["runs"]):
@@ -180,6 +188,12 @@ class ListedTrials:
             for number, places in self.members.items()
         )
         return np.concatenate([part for both in rows for part in both]).astype(np.int64)
+
+    def between(self, ends: Sequence[str]) -> Indexes:
+        """The items from one row to another. A row is known by its trial's uid, or its group's label."""
+        groups = [~number for number, label in enumerate(self.groups.labels if self.groups else ()) if label in ends]
+        at = np.flatnonzero(np.isin(self.items, [*groups, *self.held.places_of(ends)]))
+        return self.items[at[0] : at[-1] + 1] if len(at) else self.items[:0]
 
     @cached_property
     def drawable(self) -> Mask:

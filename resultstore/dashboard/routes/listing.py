@@ -1,7 +1,7 @@
 """The list of trials, which the Trials screen shows at full width and the other screens have beside them."""
 
 from resultstore.core.statuses import TERMINATED
-from resultstore.dashboard.arguments import Chosen, ListRows, Stretch, View
+from resultstore.dashboard.arguments import Chosen, ListRows, Range, View
 from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.filter_box import completions, written_name
 from resultstore.dashboard.listing.fields import Path
@@ -40,6 +40,7 @@ def listing(backend: Backend, asked: View) -> Listing:
             "listed": len(listed.listed),
             "shown": len(listed.shown),
             "selected": int(listed.is_selected.sum()),
+            "unlisted": int((listed.is_selected & ~listed.is_listed).sum()),
             "diverged": len(ranking.diverged),
             "unscored": len(held.ids) - len(ranking.scores) if ranking.mode else 0,
             "grouped": groups is not None,
@@ -97,12 +98,13 @@ def side_by_side(backend: Backend, asked: ListRows) -> Rows:
         return found
 
 
-def members(backend: Backend, asked: Stretch) -> list[str]:
+def members(backend: Backend, asked: Range) -> list[str]:
     """The ids of the trials in some of the list's rows, a group's row standing for all of its trials."""
     with backend.listed(asked) as listed:
-        items = listed.items[asked.first : asked.first + asked.count].tolist()
         places = dict.fromkeys(
-            one for item in items for one in ([item] if item >= 0 else listed.members[~item].tolist())
+            one
+            for item in (listed.between(asked.ends) if asked.ends else listed.items).tolist()
+            for one in ([item] if item >= 0 else listed.members[~item].tolist())
         )
         if len(places) > _MOST_NAMED:
             raise LimitError(

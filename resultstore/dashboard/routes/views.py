@@ -24,5 +24,5 @@ def save_view(backend: Backend, asked: SavedView) -> object:
 
 def report(backend: Backend, asked: Exported) -> Response:
     with backend.ranked(asked, asked.keys) as ranked:
-        data = payload(ranked, asked.x, asked.view, choices_of(asked), asked.media_keys, asked.charts)
+        data = payload(ranked, asked.x, asked.view, choices_of(asked), asked.media_keys, asked.charts, asked.columns)
     return HTMLResponse(page.report(data, None), headers={"content-disposition": "attachment; filename=report.html"})

@@ -3,7 +3,7 @@
 import { Embedded } from "./data/embedded.js";
 import { Resource } from "./data/resource.js";
 import { RouteError, Server } from "./data/server.js";
-import { parse, spell } from "./state.js";
+import { lists, parse, spell } from "./state.js";
 import { Listing } from "./trials/listing.js";
 
 /** @import {Brushed, Listing as Found, StoreState, View} from "payloads" */
@@ -70,8 +70,12 @@ export class App {
   set(changes, typed = false) {
     const [before, what, at] = [spell(this.state), typed ? Object.keys(changes).join() : "", performance.now()];
     // "All listed trials" must not grow with the list, unseen, into others than were selected.
-    const relists = this.state.all && ["where", "brushes", "archived"].some((name) => name in changes);
-    this.state = { ...this.state, ...(relists ? { all: 0, selected: [] } : {}), ...changes };
+    const reranks = ["metric", "mode", "scope"].some((name) => name in changes);
+    const relists = this.state.all && (reranks || ["where", "brushes", "archived"].some((name) => name in changes));
+    // Another ranking has no column for this one's score, unless that is a last value.
+    const lost = reranks && this.listing?.found.ranking?.scope !== "last" && this.listing?.found.score;
+    const brushes = this.state.brushes.filter((one) => lists([one])[0]?.[0] !== lost);
+    this.state = { ...this.state, brushes, ...(relists ? { all: 0, selected: [] } : {}), ...changes };
     if (spell(this.state) === before) return;
     const goesOn = typed && what === this.#lastTyped.what && at - this.#lastTyped.at < TYPING_PAUSE;
     this.#lastTyped = { what, at };
@@ -105,6 +109,12 @@ export class App {
     const { metric, mode, scope, unfinished, where, brushes } = this.state;
     const ranked = { metric: metric || null, mode: mode || null, scope: scope || null, unfinished: unfinished ? unfinished === "1" : null };
     return { ...this.chosen, ...ranked, where, brushes };
+  }
+
+  /** With the list's ranking, which the listed trials alone might not choose. @returns {Brushed} */
+  get ranked() {
+    const ranking = this.listing?.found.ranking;
+    return { ...this.filtered, ...(ranking?.mode ? { metric: ranking.metric, mode: ranking.mode, scope: ranking.scope } : {}) };
   }
 
   /** @returns {View} */

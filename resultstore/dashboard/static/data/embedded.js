@@ -59,9 +59,9 @@ export class Embedded {
     return this.#listed(asked).sideBySide();
   }
 
-  /** @param {P.ListRows} asked */
+  /** @param {P.Range} asked */
   async members(asked) {
-    return this.#listed(asked).members();
+    return this.#listed(asked).members(asked.ends ?? []);
   }
 
   /** Of the configs that have a listed trial. @param {P.Averaged} asked */

@@ -98,6 +98,7 @@ export class ReportListing {
       listed: this.listed.length,
       shown: this.shown.length,
       selected: this.selected.length,
+      unlisted: this.selected.filter((row) => !this.isListed.has(row)).length,
       diverged: board.diverged.filter(([row]) => every.includes(row)).length,
       unscored: board.ranking?.mode ? every.filter((row) => board.trials.rank[row] === null).length : 0,
       grouped: Boolean(this.groups),
@@ -139,9 +140,11 @@ export class ReportListing {
     return { ...this.#rowsOf(rows, this.#named(columns.map(({ id }) => id))), count: new Set([...baseline, ...among]).size };
   }
 
-  members() {
-    const { first = 0, count = 1 } = this.asked;
-    return [...new Set(this.items.slice(first, first + count).flatMap((item) => (isNumber(item) ? item : item.rows)))].map((row) => this.ids[row]);
+  /** @param {string[]} ends */
+  members(ends) {
+    const places = this.items.flatMap((item, at) => (ends.includes(isNumber(item) ? this.ids[item] : item.label) ? at : []));
+    const items = ends.length ? this.items.slice(places[0], (places.at(-1) ?? -1) + 1) : this.items;
+    return [...new Set(items.flatMap((item) => (isNumber(item) ? item : item.rows)))].map((row) => this.ids[row]);
   }
 
   /** @param {number} row @param {Column[]} columns @returns {Row} */
@@ -230,12 +233,17 @@ export class ReportListing {
     const digits = columns.map(({ values }) => digitsFor(values));
     /** @type {Map<string, Group>} */
     const every = new Map();
+    /** @type {Map<string, number>} */
+    const seen = new Map();
     // In the order of their first trials, so that no filter changes a colour.
     for (const row of this.every.toSorted((a, b) => trials.color[a] - trials.color[b])) {
       const parts = columns.map(({ name, values }, at) => `${name}=${values[row] === null ? "(not set)" : format(values[row], digits[at])}`);
       const label = [...(config.size ? [config.get(trials.id[row]) ?? trials.name[row]] : []), ...parts].join(", ");
-      const its = every.get(label) ?? { label, number: every.size + 1, rows: [] };
-      every.set(label, its);
+      const key = JSON.stringify([label, columns.map(({ values }) => values[row])]);
+      const count = (seen.get(label) ?? 0) + Number(!every.has(key));
+      const its = every.get(key) ?? { label: count > 1 ? `${label} (${count})` : label, number: every.size + 1, rows: [] };
+      every.set(key, its);
+      seen.set(label, count);
       this.#groupOf.set(row, its);
     }
     for (const row of this.listed) this.#groupOf.get(row)?.rows.push(row);

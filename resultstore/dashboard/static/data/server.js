@@ -91,7 +91,7 @@ export class Server {
     return this.ask("page/side_by_side", asked);
   }
 
-  /** @param {P.Stretch} asked @returns {Promise<string[]>} */
+  /** @param {P.Range} asked @returns {Promise<string[]>} */
   members(asked) {
     return this.ask("page/members", asked);
   }

@@ -28,7 +28,7 @@ export class Compare {
   constructor(app) {
     this.app = app;
     /** @type {Methods} */
-    const methods = new Methods(app, (listing) => importance.show(listing));
+    const methods = new Methods(app, () => importance.show());
     const importance = new Importance(app, methods.answer);
     this.sideBySide = new SideBySide(app);
     this.others = [methods, new AcrossSeeds(app), new ByConfig(app), importance];
@@ -65,7 +65,7 @@ class AcrossSeeds {
   show(listing) {
     const { app } = this;
     const { score, listed, total, grouped } = listing.found;
-    this.#answer.want({ ...app.filtered, most: CONFIGS }, app.version, (asked) => app.source.seeds(asked));
+    this.#answer.want({ ...app.ranked, most: CONFIGS }, app.version, (asked) => app.source.seeds(asked));
     const { value: seeds, error } = this.#answer;
     this.grid.node.hidden = !seeds?.figures.length;
     this.node.hidden = this.grid.node.hidden && !error;

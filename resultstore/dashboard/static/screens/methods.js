@@ -39,13 +39,13 @@ class OnRequest extends Resource {
     this.button = button("Out of date: update", press, { class: "primary", hidden: true });
   }
 
-  /** @template Q @param {Listing} listing @param {Q} more @param {(asked: Filtered & Q) => Promise<T>} ask */
-  request({ found: { ranking } }, more, ask) {
+  /** @template Q @param {Q} more @param {(asked: Filtered & Q) => Promise<T>} ask */
+  request(more, ask) {
     const { app } = this;
     const { version } = app;
     // Until the trials have come, the listing is that of an earlier question.
     if (app.found.busy || app.state.screen !== "compare") return;
-    const ranked = { ...app.filtered, metric: ranking?.metric ?? null, mode: ranking?.mode ?? null };
+    const { ranked } = app;
     this.want([ranked, more], `${this.#presses},${app.recoveries}`, () => {
       this.#version = version;
       return ask({ ...ranked, ...more });
@@ -100,7 +100,7 @@ export class Methods {
   /** @param {Listing} listing */
   show(listing) {
     const { app, answer } = this;
-    answer.request(listing, choicesOf(app.state), (asked) => app.source.comparison(asked));
+    answer.request(choicesOf(app.state), (asked) => app.source.comparison(asked));
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value?.by);
     this.#body.setAttribute("aria-busy", String(busy || app.found.busy));
@@ -160,14 +160,13 @@ export class Importance {
     this.app = app;
     this.comparison = comparison;
     /** @type {OnRequest<Importances | null>} */
-    this.answer = new OnRequest(app, (listing) => this.show(listing));
+    this.answer = new OnRequest(app, () => this.show());
     this.node = el("section", { class: "study" }, el("div", { class: "bar" }, this.#heading, this.answer.button), this.#body);
   }
 
-  /** @param {Listing} listing */
-  show(listing) {
+  show() {
     const { app, answer, comparison: compared } = this;
-    if (!compared.busy) answer.request(listing, { within: compared.value?.across ?? "", ignore: app.state.ignore }, (asked) => app.source.importance(asked));
+    if (!compared.busy) answer.request({ within: compared.value?.across ?? "", ignore: app.state.ignore }, (asked) => app.source.importance(asked));
     const { value, error, busy } = answer;
     this.node.hidden = Boolean(app.report && !value);
     this.#body.setAttribute("aria-busy", String(busy || compared.busy || app.found.busy));

@@ -3,7 +3,7 @@
 import { chartModel, specsOf } from "../charts/model.js";
 import { searched } from "../charts/sections.js";
 import { ask, button, complain, download, el, labelled, menu, toast, waiting } from "../dom.js";
-import { parse, spell } from "../state.js";
+import { lists, parse, spell } from "../state.js";
 import { choicesOf } from "./methods.js";
 
 /** @import {App} from "../app.js" */
@@ -45,7 +45,7 @@ export async function openViews(app, server, anchor) {
 async function exportReport(app, server) {
   const { listing, state } = app;
   if (!listing) return;
-  const { ranking, axes } = listing.found;
+  const { axes, subjects } = listing.found;
   const specs = [...specsOf(state).values()].filter(({ hidden }) => !hidden);
   const keys = [...specs.flatMap((spec) => spec.keys), ...searched(listing.keys, state.search)].filter((key) => listing.keys.includes(key));
   const charts = specs.flatMap((spec) => {
@@ -55,8 +55,11 @@ async function exportReport(app, server) {
   });
   const media = (await server.shelves({ ...app.view, count: 1 })).map(({ key }) => key);
   const screen = ["sql", "alerts"].includes(state.screen) ? "curves" : state.screen;
-  const view = spell({ ...state, screen, where: "", brushes: [], hidden: false, except: [], query: "", plot: "", sides: [], rows: "" });
-  const trials = { ...app.filtered, metric: ranking?.metric ?? null, mode: ranking?.mode ?? null, hidden: state.hidden, exceptions: state.except };
+  // Filters and groups' labels may name what is left out.
+  const colors = state.colors.filter((one) => subjects.some(({ line }) => line === lists([one])[0]?.[0]));
+  const cleared = { where: "", brushes: [], hidden: false, except: [], toggled: [], query: "", plot: "", sides: [], rows: "", find: "" };
+  const view = spell({ ...state, screen, colors, ...cleared });
+  const trials = { ...app.ranked, hidden: state.hidden, exceptions: state.except, columns: [...state.columns, state.sort] };
   const asked = { ...trials, ...choicesOf(state), keys, charts, media_keys: searched(media, state.search), x: state.x, view };
   download("report.html", await (await server.post("report", asked)).blob());
 }

@@ -71,9 +71,9 @@ export class SelectionBar {
   }
 
   /** @param {Listing} listing */
-  show({ found: { selected } }) {
+  show({ found: { selected, unlisted } }) {
     this.node.hidden = !selected;
-    patch(this.#count, [`${selected.toLocaleString("en")} selected`]);
+    patch(this.#count, [`${selected.toLocaleString("en")} selected${unlisted ? `, ${unlisted.toLocaleString("en")} not listed` : ""}`]);
     for (const one of this.changes) one.hidden = !this.app.writable;
   }
 }

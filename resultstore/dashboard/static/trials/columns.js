@@ -127,7 +127,7 @@ export function trialColumns(listing, { columns, rows }, at, room, widths) {
     const row = at(index);
     return row && make(row, across);
   };
-  const all = el("div", {}, tickBox(share(selected, listed), "Select all"), swatch(share(shown, listed), "Show all", "var(--muted)"));
+  const all = el("div", {}, tickBox(share(selected - listing.found.unlisted, listed), "Select all"), swatch(share(shown, listed), "Show all", "var(--muted)"));
   return [
     { id: "boxes", label: all, plain: true, fixed: true, width: 54, look: "boxes", cell: ofRow(boxes) },
     { id: NAME, label: "trial", fixed: true, sortable: true, width: Math.min(grown(NAME, Math.max(110, ...needs)), room), look: "name", cell: ofRow(name) },

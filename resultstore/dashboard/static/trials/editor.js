@@ -11,16 +11,18 @@ import { counted } from "../text.js";
 async function change(app, asked, done) {
   const first = await app.server?.ask("page/change", { ...app.view, ...asked });
   if (first.ended && first.problem && !first.done) throw new Error(first.problem);
-  follow(app, first, done, true).catch(complain);
+  follow(app, first, done, true, asked.move_to ? [asked.move_to] : []).catch(complain);
 }
 
-/** @param {App} app @param {Progress} progress @param {string} done @param {boolean} undoable */
-async function follow(app, progress, done, undoable) {
+/** @param {App} app @param {Progress} progress @param {string} done @param {boolean} undoable
+ * @param {string[]} to The experiments to show if it empties those that are shown. */
+async function follow(app, progress, done, undoable, to) {
   const { id, total } = progress;
+  const from = app.state.experiment;
   let undone = false;
   const undo = async () => {
     undone = true;
-    await follow(app, await app.server?.ask("page/undo", { id }), "Undid the change to #.", false);
+    await follow(app, await app.server?.ask("page/undo", { id }), "Undid the change to #.", false, from);
   };
   const [bar, count] = [el("progress", { max: total, "aria-label": "Progress" }), el("span")];
   const close = progress.ended ? null : toast([count, bar], undoable ? ["Stop and undo", () => undo().catch(complain)] : [], true);
@@ -33,7 +35,13 @@ async function follow(app, progress, done, undoable) {
     close?.();
   }
   await app.poll();
-  const said = [done.replace("#", counted(progress.done, "trial")), progress.problem && `The others were not changed. ${progress.problem}`];
+  const left = app.state.experiment.filter((name) => app.store?.experiments.some((one) => one.name === name));
+  if (left.length < app.state.experiment.length) app.set({ experiment: [...new Set([...left, ...to])] });
+  const said = [
+    done.replace("#", counted(progress.done - progress.kept, "trial")),
+    progress.kept > 0 && `Changed again or deleted since, and left so: ${counted(progress.kept, "trial")}.`,
+    progress.problem && `The others were not changed. ${progress.problem}`,
+  ];
   if (!undone) toast([said.filter(Boolean).join(" ")], undoable ? ["Undo", () => undo().catch(complain)] : []);
 }
 

@@ -31,8 +31,8 @@ const fullTitle = (field) => (field.id === "trial/duration" ? "duration (s)" : f
 export class Panel {
   /** @type {unknown[]} */
   #drawnFrom = [];
-  /** Where the last click on a box was, for a range with Shift. */
-  #anchor = 0;
+  /** The row of the last click on a box, for a range with Shift. */
+  #anchor = "";
   /** @type {Map<string, number>} */
   #widths = new Map();
   #topic = "";
@@ -188,20 +188,20 @@ export class Panel {
     const { app } = this;
     const { listing, state } = app;
     const row = this.rows.at(place);
-    const members = (/** @type {number} */ from, /** @type {number} */ to) =>
-      app.source.members({ ...app.view, first: Math.min(from, to), count: Math.abs(to - from) + 1 });
+    const members = (/** @type {string[]} */ ...ends) => app.source.members({ ...app.view, ends });
     if (!listing) return;
-    const { listed, shown, selected } = listing.found;
+    const { listed, shown } = listing.found;
+    const selected = listing.found.selected - listing.found.unlisted;
     if (place < 0 && action === "toggle") return app.set({ hidden: shown === listed, except: [] });
     if (place < 0 && (selected >= listed || listed > FEW)) return app.set({ all: selected < listed ? listing.found.newest : 0, selected: [], sides: [] });
-    if (place < 0) return selectTrials(app, await members(0, EVERY_ROW), true);
+    if (place < 0) return selectTrials(app, await members(), true);
     if (!row) return;
     if (action === "open") return app.set({ screen: "trial", trial: row.id });
     if (action === "fold") return app.set({ toggled: toggled(state.toggled, row.id) });
-    const own = async () => (row.group ? members(place, place) : [row.id]);
+    const own = async () => (row.group ? members(row.id) : [row.id]);
     if (action === "menu") return this.#openRowMenu(row, listing, own, /** @type {HTMLElement} */ (event.target));
-    const ids = await (event.shiftKey ? members(this.#anchor, place) : own());
-    this.#anchor = place;
+    const ids = await (event.shiftKey ? members(this.#anchor, row.id) : own());
+    this.#anchor = row.id;
     if (action === "select") return selectTrials(app, ids, row.group ? row.group.selected < row.group.size : !listing.isSelected(row));
     if (event.altKey) return app.set({ hidden: true, except: ids });
     showTrials(app, ids, row.group ? row.group.shown < row.group.size : !listing.isShown(row.id));
