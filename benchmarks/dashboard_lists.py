@@ -76,7 +76,7 @@ def timed(page, one, action):
     took = page.evaluate(_ACT, [one.grid, *action])
     if action[1]:
         page.get_by_label(action[0]).evaluate("box => { box.value = ''; box.dispatchEvent(new Event('input')) }")
-        page.wait_for_selector(one.ready)
+        page.locator(one.ready).first.wait_for()
     return took
 
 
@@ -85,7 +85,7 @@ def memory(page, one):
     for share in range(1, 21):
         page.locator(one.grid).evaluate(f"grid => grid.scrollTop = grid.scrollHeight * {share / 20}")
         page.wait_for_timeout(50)
-        page.wait_for_selector(one.ready)
+        page.locator(one.ready).first.wait_for()
     session = page.context.new_cdp_session(page)
     session.send("HeapProfiler.collectGarbage")
     usage = session.send("Runtime.getHeapUsage")
