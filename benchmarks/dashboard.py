@@ -233,8 +233,7 @@ class Bench:
                 _,
             ):
                 page.wait_for_selector(one.ready)
-                while server.cpu_percent(0.5) > 50:  # It reads a long list's columns ahead.
-                    pass
+                wait_until_quiet(server)
                 started = time.perf_counter()
                 page.reload(wait_until="commit")
                 page.wait_for_selector(one.ready)
@@ -254,6 +253,7 @@ class Bench:
             folder = shutil.copytree(self.data(OURS, shape), Path(scratch, "store"))
             with self.serving(OURS, folder) as (page, server, started):
                 self.drawn(page, started)
+                wait_until_quiet(server)
                 before = sum(server.cpu_times()[:2])
                 page.wait_for_timeout(5000)
                 idle = (sum(server.cpu_times()[:2]) - before) / 5
@@ -283,6 +283,12 @@ class Bench:
 
     def shown(self, seconds):
         return duration(seconds) if seconds < math.inf else f"over {self.options.patience} s"
+
+
+def wait_until_quiet(server):
+    """It reads ahead what a long list or table is sorted and searched by."""
+    while server.cpu_percent(1) > 25:
+        pass
 
 
 def paced_calls(log):

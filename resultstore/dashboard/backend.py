@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -50,6 +50,7 @@ class Backend:
         self.store, self.read_only, self.following = store, read_only, following
         self.lines, self.tables, self.changes = LineCache(), TableCache(), Changes(self.changing)
         self._cancellations: OrderedDict[str, Cancellation] = OrderedDict()
+        self._read_ahead: OrderedDict[Hashable, None] = OrderedDict()
         self._states = _UNREAD
         self._held: OrderedDict[tuple[tuple[str, ...], bool], HeldTrials] = OrderedDict()
         self._polling, self._holding = threading.Lock(), threading.Lock()
@@ -95,26 +96,31 @@ class Backend:
         with self.held(asked) as held:
             yield ListedTrials(HeldRanking(held, asked), asked)
 
+    def ahead(self, name: Hashable, read: Callable[[], None]) -> None:
+        """In the background, and once for each name, so that what keeps changing is not read for ever."""
+
+        def quietly() -> None:
+            with suppress(ResultStoreError):  # The request that needs it will say why.
+                read()
+
+        thread = threading.Thread(target=quietly, name="resultstore-ahead", daemon=True)
+        with self._holding:
+            remembered(self._read_ahead, _TICKETS, name, thread.start)
+
     def prepare(self, asked: View, paths: Sequence[Path]) -> None:
         """Read a long list's columns ahead, between other requests, so that the first sort or search need not wait."""
 
         def read() -> None:
-            with suppress(ResultStoreError):
-                for path in (Path("trial", "name"), *paths[:_PREPARED_COLUMNS], None):
-                    time.sleep(_PREPARING_REST)
-                    with self.listed(asked) as listed:
-                        if path:
-                            listed.ranking.column(path).order(listed.listed[:1], False)
-                        else:
-                            listed.held.by_trial("searched", searched)
+            for path in (Path("trial", "name"), *paths[:_PREPARED_COLUMNS], None):
+                time.sleep(_PREPARING_REST)
+                with self.listed(asked) as listed:
+                    if path:
+                        listed.ranking.column(path).order(listed.listed[:1], False)
+                    else:
+                        listed.held.by_trial("searched", searched)
 
-        held = self._held.get((asked.experiment, asked.archived))
-        if (
-            held
-            and sum(one.trials for one in self.states_of(asked)) >= _PREPARED_FROM
-            and held.preparing.acquire(False)
-        ):
-            threading.Thread(target=read, name="resultstore-prepare", daemon=True).start()
+        if sum(one.trials for one in self.states_of(asked)) >= _PREPARED_FROM:
+            self.ahead((asked.experiment, asked.archived), read)
 
     @contextmanager
     def selected(self, asked: Chosen) -> Iterator[Selection]:

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,9 +18,9 @@ from resultstore.admin.open_store import OpenStore
 from resultstore.dashboard.routes import tables
 from resultstore.dashboard.tables import pages as table_pages, report as table_report
 from resultstore.query import trial_list
-from resultstore.query.tables import cache
+from resultstore.query.tables import cache, joined
 from resultstore.storage.tables import layout
-from tests.support import crash
+from tests.support import crash, wait_until
 
 WORDS = ["Äpfel", "pear", "Straße", "plum pie", "100%", "zebra"]
 
@@ -315,3 +316,16 @@ def test_report_keeps_to_its_size_and_says_what_it_left_out(store, url, log, tmp
     assert {item["sha256"] for item in items} == {*made["contents"], None}
     assert 0 < made["views"][1]["page"]["count"] < 50 and len(made["contents"]) > 2
     assert [note.split()[1] for note in made["notes"]] == ["past", "middle", "rich"]
+
+
+def test_text_of_a_long_table_is_read_ahead_of_its_first_search_and_sort(log, ask, monkeypatch):
+    frame = generated(0, range(60))
+    log("a", [{"t": Table(frame)}])
+    monkeypatch.setattr(tables, "_READ_AHEAD_FROM", 60)
+    ask("a")
+    wait_until(lambda: all(thread.name != "resultstore-ahead" for thread in threading.enumerate()))
+    monkeypatch.delattr(joined, "column_texts")
+    assert (
+        ask("a", search="zebra", sort="*:answer")["count"]
+        == frame.map(lambda one: "zebra" in str(one)).any(axis=1).sum()
+    )

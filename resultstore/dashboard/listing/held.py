@@ -37,7 +37,7 @@ class HeldTrials:
     selection: Selection  # That of the current request.
 
     def __init__(self) -> None:
-        self.lock, self.preparing = threading.Lock(), threading.Lock()  # The second is taken once, for good.
+        self.lock = threading.Lock()
         self._version: object = None
         self._cursor: Cursor = {}
         self._read: OrderedDict[Hashable, _Read] = OrderedDict()

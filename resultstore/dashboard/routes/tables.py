@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -19,6 +20,7 @@ from resultstore.render import frames
 from resultstore.render.rows import write_csv
 
 _TEXT, _CELLS_AT_ONCE = 1_500, 50_000
+_READ_AHEAD_FROM, _READ_AHEAD_BYTES = 100_000, 256 * 2**20  # Rows, and their text by a sample. It must fit the cache.
 
 
 def table_rows(backend: Backend, asked: RowsWanted) -> TablePage:
@@ -30,7 +32,15 @@ def table_rows(backend: Backend, asked: RowsWanted) -> TablePage:
         for column, values in zip(table.columns, table.cells(rows, table.columns), strict=True):
             inline = any(table.sides[side].rows.is_from_json for side, _ in column.sources)
             by_column.append([shown_cell(value, width, inline) for value in values])
+        sizes = [sys.getsizeof(cell) for cells in by_column for cell in cells if type(cell) is str]
+        if len(table) >= _READ_AHEAD_FROM and 0 < sum(sizes) * len(table) <= _READ_AHEAD_BYTES * len(rows):
+            backend.ahead((asked.key, asked.sides), lambda: _read_texts(backend, asked))
         return chosen.page(table, list(map(list, zip(*by_column, strict=True))), count, asked.first)
+
+
+def _read_texts(backend: Backend, asked: Sides) -> None:
+    with backend.reading() as conn:
+        ChosenSides(conn, asked, backend.tables).joined().read_texts()
 
 
 def table_verdicts(backend: Backend, asked: Sides) -> list[Verdict]:

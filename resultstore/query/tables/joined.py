@@ -120,6 +120,14 @@ class JoinedTable:
             return of_text
         return np.where(np.isnan(numbers), of_text + 2 * len(self), np.unique(sign * numbers, return_inverse=True)[1])
 
+    def read_texts(self) -> None:
+        """Keep what a search, and a sort by text, would read."""
+        columns = [column for column in self.columns if column.kinds & TEXT]
+        for column in columns:
+            self._folded_texts(column)
+        for column in columns:
+            self.sort_keys(column, False)
+
     def _cached(self, key: Hashable, make: Callable[[], T]) -> T:
         return self.sides[0].cache.get((key, *(side.version for side in self.sides)), make)
 
