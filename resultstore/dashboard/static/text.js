@@ -111,7 +111,8 @@ export function width(text, pixels = 12) {
   ruler ??= /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
   // Setting a font is slow, even to what it is.
   if (rulerSize !== (rulerSize = pixels)) ruler.font = `${pixels}px ${FONT}`;
-  return ruler.measureText(text).width;
+  // The browser keeps every text that it has measured. Digits are about equally wide, so all numbers of a length are one text.
+  return ruler.measureText(text.replace(/\d/g, "0")).width;
 }
 
 /** Each with the punctuation before it. @param {string} name */
