@@ -211,3 +211,32 @@ def test_read_only_dashboard_offers_no_change(store, log, visit):
         expect(button(page, "Its curves")).to_be_visible()
         expect(button(page, "Edit")).to_have_count(0)
         page.close()
+
+
+def test_page_follows_a_move_that_empties_its_experiment_and_the_undo_too(store, served, log, visit):
+    log("a", [{"loss": 1}]), log("b", [{"loss": 2}])
+    page = visit(served.url, "screen=trials")
+    checkbox(page, "Select all").click()
+    button(page, "Move").click()
+    page.get_by_label("To experiment").fill("new")
+    submit(page, "Move")
+    expect(page).to_have_url(re.compile("experiment=new"))
+    expect(names(page)).to_have_text(["a", "b"])
+    button(page, "Undo").click()
+    expect(page).to_have_url(re.compile("experiment=exp"))
+    expect(names(page)).to_have_text(["a", "b"])
+
+
+def test_selection_says_what_is_not_listed_and_does_not_grow_under_another_ranking(store, served, log, visit):
+    log("a", [{"loss": 1, "acc": 1}]), log("b", [{"loss": 2, "acc": 2}])
+    page = visit(served.url, "screen=trials")
+    checkbox(page, "Select a").click()
+    page.get_by_label("Filter trials").fill("loss > 1")
+    expect(page.get_by_role("toolbar", name="Selection")).to_contain_text("1 selected, 1 not listed")
+    expect(checkbox(page, "Select all")).not_to_be_checked()
+
+    page = visit(served.url, 'screen=trials&metric=loss&scope=best&all=9&brushes=["result/loss:best","range",0,1]')
+    expect(names(page)).to_have_text(["a"])
+    page.get_by_label("Rank by").select_option("acc")
+    expect(names(page)).to_have_text(["b", "a"])
+    expect(page.get_by_role("toolbar", name="Selection")).to_be_hidden()
