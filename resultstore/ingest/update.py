@@ -370,6 +370,7 @@ class TrialUpdate:
         history = self.history
         history.keep_own_uses()
         if history.is_plain:  # As most batches are.
+            self.trial.started_at = self.attempt.started_at  # It may have waited in a queue.
             lifecycle.settle_status(self.trial, [self.attempt], (), events.now())
             return
         if not self._is_whole:

@@ -328,3 +328,11 @@ def test_a_claim_upgrades_a_store_of_the_previous_release():
         waiting = list(store.trials(name, where="status = 'PENDING'")["trial"])
         assert [log.trial for log in iter(lambda: store.claim(name), None) if not log.close()] == waiting
         assert "kind" in store.sql("SELECT * FROM alerts")
+
+
+def test_trial_has_started_when_it_was_claimed_and_not_when_it_was_queued(store):
+    store.add_sweep(grid(n=[1]))
+    with store.claim("s") as log:
+        log.log({"n": 1}), log.flush()
+        starts = store.sql("SELECT t.started_at AS trial, a.started_at AS attempt FROM trials t, attempts a")
+    assert starts["trial"].tolist() == starts["attempt"].tolist()
