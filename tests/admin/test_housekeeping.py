@@ -290,6 +290,7 @@ def test_several_stores_forget_what_a_restored_one_has_lost(sweep, url, logger, 
         before = content(both)
         CHANGES[change](sweep, running)
         assert content(both) != before
+        running.close()  # Its next sample would bring back what the store has lost, maybe between the two readings.
         restore("backup.db", url)
         with Store([url, "other.db"]) as reopened:
             assert content(both) == content(reopened)
