@@ -17,6 +17,7 @@ from resultstore import errors
 from resultstore.dashboard import page
 from resultstore.dashboard.backend import Backend, as_json
 from resultstore.dashboard.guards import SESSION
+from resultstore.dashboard.rewording import for_the_page
 from resultstore.dashboard.routes import (
     compare,
     curves,
@@ -30,7 +31,6 @@ from resultstore.dashboard.routes import (
     trials,
     views,
 )
-from resultstore.dashboard.wording import for_the_page
 
 _DOCUMENTED: list[Callable[[Backend, Any], object]] = [
     *(trials.experiments, trials.trials, trials.edit, curves.curves, trial.trial, failures.failures),

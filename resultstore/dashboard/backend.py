@@ -12,13 +12,14 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from resultstore.admin.open_store import OpenStore
+from resultstore.core.caches import remembered
 from resultstore.core.pacing import rest_after
 from resultstore.dashboard.arguments import Brushed, Chosen, Filtered, Ranked, View
 from resultstore.dashboard.changes import Changes
 from resultstore.dashboard.filter_box import as_condition
 from resultstore.dashboard.line_cache import LineCache
 from resultstore.dashboard.listing.fields import Path
-from resultstore.dashboard.listing.held import HeldTrials, remembered
+from resultstore.dashboard.listing.held import HeldTrials
 from resultstore.dashboard.listing.ranking import HeldRanking
 from resultstore.dashboard.listing.view import SQL_SECONDS, ListedTrials
 from resultstore.dashboard.ranked_trials import Question, RankedTrials

@@ -11,8 +11,9 @@ from typing import Any
 from resultstore.admin import housekeeping
 from resultstore.admin.housekeeping import Edit, Made
 from resultstore.admin.open_store import OpenStore
+from resultstore.core.caches import remembered
 from resultstore.dashboard.payloads import Progress
-from resultstore.dashboard.wording import for_the_page
+from resultstore.dashboard.rewording import for_the_page
 from resultstore.db.database import Database
 from resultstore.errors import NotFoundError
 
@@ -69,10 +70,7 @@ class Changes:
     def start(self, edits: Sequence[Edit] | Sequence[Made]) -> Change:
         change = Change(self._changing, edits)
         with self._lock:
-            self._known[change.id] = change
-            if len(self._known) > _REMEMBERED:
-                self._known.popitem(last=False)
-        return change
+            return remembered(self._known, _REMEMBERED, change.id, lambda: change)
 
     def find(self, id: str) -> Change:
         if not (change := self._known.get(id)):

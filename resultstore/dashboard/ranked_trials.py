@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from resultstore.dashboard.payloads import Column, Counting, Leaderboard, Ranking, Seeds, cell
-from resultstore.dashboard.wording import for_the_page
+from resultstore.dashboard.rewording import for_the_page
 from resultstore.errors import InvalidValueError, warn
 from resultstore.query import trial_list
 from resultstore.query.configs import described, digits_for

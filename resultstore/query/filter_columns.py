@@ -216,7 +216,12 @@ class Columns:
         except ValueError:
             number = math.nan
         found = {id for id, (text, numbers) in self._searched.items() if word in text or number in numbers}
-        return found | set(diverged(self.selection) if word == DIVERGED else ())
+        return found | set(diverged(self._judged) if word == DIVERGED else ())
+
+    @property
+    def _judged(self) -> Selection:
+        """The trials whose objectives decide what has diverged."""
+        return self.selection
 
     @cached_property
     def _searched(self) -> dict[int, Searched]:

@@ -245,7 +245,7 @@ def test_answers_follow_added_rows_relaunches_tags_and_deletions(store, logger, 
 
 
 def test_threads_get_right_answers_from_a_cache_that_is_too_small(store, pair, ask, monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_BYTES", 30_000)
+    monkeypatch.setattr(cache.TableCache, "most_bytes", 30_000)
     with ThreadPoolExecutor(4) as pool:
         counts = list(pool.map(lambda n: ask("a", where=f"guess = {n % 4}", search="say")["count"], range(8)))
     assert counts == pair["a"].guess.value_counts().sort_index().tolist() * 2

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from resultstore.core.caches import remembered
 from resultstore.core.masking import may_name_secret
 from resultstore.dashboard.listing.fields import catalog
 from resultstore.dashboard.payloads import Catalog
@@ -106,6 +107,11 @@ class HeldTrials:
         places = self.places
         return np.array([places[uid] for uid in uids if uid in places], dtype=np.int64)
 
+    def label(self, row: TrialRow) -> str:
+        """Its name, after its experiment's if there are several."""
+        experiments = self.selection.experiments
+        return f"{experiments[row.experiment_id]}/{row.name}" if len(experiments) > 1 else row.name
+
     def mask(self, ids: Iterable[int]) -> Mask:
         """For each trial, whether it is among these."""
         return np.isin(self.numbers, np.fromiter(ids, dtype=np.int64))
@@ -151,14 +157,3 @@ class HeldTrials:
         fits = all(set(needed) <= set(known[part]) for part, needed in needs.items())
         fits = fits and (f"trial/{PARENT}" in known["defaults"] or not fork_values(some))
         return fits and directions(self.selection) == self._lasting.get("directions")
-
-
-def remembered(memory: "OrderedDict[Any, Any]", most: int, name: Hashable, make: Callable[[], T]) -> T:
-    """What was used longest ago is forgotten first."""
-    if name not in memory:
-        memory[name] = make()
-        if len(memory) > most:
-            memory.popitem(last=False)
-    memory.move_to_end(name)
-    found: T = memory[name]
-    return found

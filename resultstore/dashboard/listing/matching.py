@@ -10,7 +10,6 @@ import numpy as np
 from resultstore.dashboard.listing.columns import Column as Values, combined
 from resultstore.dashboard.listing.held import HeldTrials
 from resultstore.query import filters
-from resultstore.query.divergence import diverged
 from resultstore.query.filter_columns import Column, Columns, Searched, searched
 from resultstore.query.filter_parser import Term, comparisons_in, terms_of
 from resultstore.query.selection import Selection
@@ -42,10 +41,9 @@ class HeldColumns(Columns):
 
         return self._held.derived(("to suggest", column.path), make)
 
-    def search(self, word: str) -> set[int]:
-        """Other trials' objectives decide too which of these have diverged."""
-        whole = replace(self._held.selection, ranked=self.selection.ranked)
-        return super().search(word) | set(diverged(whole) if word.lower() == DIVERGED else ())
+    @property
+    def _judged(self) -> Selection:
+        return replace(self._held.selection, ranked=self.selection.ranked)
 
     def _shown(self, column: Column) -> dict[int, Any]:
         is_config = column.path.startswith(CONFIG_PREFIX)
@@ -73,7 +71,7 @@ class HeldColumns(Columns):
         if column.path.startswith(RESULT_PREFIX):
             return held.by_trial(("result", name, "last"), lambda some: statistic(some, name, "last"))
         if column.path in (DIVERGED, PARENT):  # Other trials decide these too.
-            whole = Columns(replace(held.selection, ranked=self.selection.ranked))
+            whole = Columns(self._judged)
             return whole.values(whole.exact(column.path) or column)
         return held.by_trial(("to filter", column.path), lambda some: Columns(some).values(column))
 

@@ -26,7 +26,7 @@ def shown_paths(listed: ListedTrials, added: Iterable[str], dropped: Iterable[st
     extra = [id for id in asked if id not in defaults or id not in added]
     sorted_by = [listed.asked.sort] if listed.asked.sort != "trial/name" else []
     ids = dict.fromkeys([*([score.id] if score else []), *extra, *defaults, *sorted_by])
-    return list(filter(None, (listed.path(id) for id in ids if id not in dropped)))[:_MOST_COLUMNS]
+    return listed.paths(id for id in ids if id not in dropped)[:_MOST_COLUMNS]
 
 
 def rows_of(listed: ListedTrials, items: Sequence[int], paths: Sequence[Path] | None, whole: bool = False) -> Rows:
@@ -57,13 +57,15 @@ def rows_of(listed: ListedTrials, items: Sequence[int], paths: Sequence[Path] | 
         if kind == "config":
             values = config.get(name, {})
         elif kind == "tag":
-            values = {id: tags[name] for id in ids if name in (tags := held.tags.get(id, {}))}
+            tags = held.tags
+            values = {id: tags[id][name] for id in ids if name in tags.get(id, ())}
         elif basis == "last" and lasts is not None:
             values = lasts.get(name, {})
         elif basis in trial_list.STATISTICS:
             values = trial_list.statistic(some, name, basis)
         else:
-            values = {id: score.value for id in ids if (score := ranking.scores.get(id))}
+            scores = ranking.scores
+            values = {id: scores[id].value for id in ids if id in scores}
         return [cell(values[id], whole) if id in values else None for id in ids]
 
     by_row = zip(*map(cells, paths), strict=True) if paths else ([] for _ in places)
@@ -83,7 +85,7 @@ def rows_of(listed: ListedTrials, items: Sequence[int], paths: Sequence[Path] | 
 def trial_rows(listed: ListedTrials, places: Sequence[int]) -> list[Row]:
     """With no cells."""
     ranking, held, groups = listed.ranking, listed.held, listed.groups
-    rows, tags, diverged, experiments = held.rows, held.tags, ranking.diverged, held.selection.experiments
+    rows, tags, diverged = held.rows, held.tags, ranking.diverged
     drawn = {place for subject in listed.subjects[0] for place in subject.places}
     made: list[Row] = []
     for place, status, rank, step in zip(
@@ -93,7 +95,7 @@ def trial_rows(listed: ListedTrials, places: Sequence[int]) -> list[Row]:
         made.append(
             {
                 "id": row.uid,
-                "name": f"{experiments[row.experiment_id]}/{row.name}" if len(experiments) > 1 else row.name,
+                "name": held.label(row),
                 "line": groups.labels[group or 0] if groups else row.uid,
                 "color": row.id if group is None else group + 1,
                 "cells": [],

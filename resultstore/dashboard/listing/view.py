@@ -72,6 +72,10 @@ class ListedTrials:
     def path(self, id: str) -> Path | None:
         return path if self.ranking.has(path := Path.of(id)) else None
 
+    def paths(self, ids: Iterable[str]) -> list[Path]:
+        """Of those that these trials have."""
+        return list(filter(None, map(self.path, ids)))
+
     def _matching(self) -> tuple[Mask, list[str]]:
         with time_limit(self.held.selection.conn, SQL_SECONDS):
             return matching(self.held, as_condition(self.asked.where), self.ranking.metric)
@@ -109,7 +113,7 @@ class ListedTrials:
 
     @cached_property
     def groups(self) -> Groups | None:
-        paths, by_seeds = tuple(filter(None, map(self.path, self.asked.group))), SEEDS in self.asked.group
+        paths, by_seeds = tuple(self.paths(self.asked.group)), SEEDS in self.asked.group
         if not (paths or (by_seeds and self.ranking.counting(self.asked.unfinished)["configs"])):
             return None
         name = "groups", paths, by_seeds, self.asked.unfinished

@@ -11,7 +11,7 @@ from resultstore.dashboard.arguments import Averaged, Compared, Weighed
 from resultstore.dashboard.backend import Backend
 from resultstore.dashboard.payloads import Comparison, Entry, Importances, Seeds, Table
 from resultstore.dashboard.ranked_trials import RankedTrials
-from resultstore.dashboard.wording import for_the_page
+from resultstore.dashboard.rewording import for_the_page
 from resultstore.errors import InvalidValueError, LimitError, MissingExtraError
 from resultstore.query import launch_keys
 from resultstore.query.configs import described

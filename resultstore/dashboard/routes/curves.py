@@ -34,7 +34,7 @@ def curves(backend: Backend, chart: Chart) -> Response:
         drawn += [(chart.formula, formula_of(selection, chart.formula))] if chart.formula and rows else []
         for key, what in drawn:
             name = key, isinstance(what, Formula), request
-            lines = {place: cache.get((name, state)) for place, state in enumerate(states) if state}
+            lines = {place: cache.find((name, state)) for place, state in enumerate(states) if state}
             lacking = {place: [row.id for row in subjects[place]] for place, line in lines.items() if line is None}
             made = {
                 place: _packed(line, chart.x != STEP and len(subjects[place]) == 1)

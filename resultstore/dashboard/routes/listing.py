@@ -9,7 +9,7 @@ from resultstore.dashboard.listing.matching import HeldColumns
 from resultstore.dashboard.listing.rows import rows_of, shown_paths, trial_rows
 from resultstore.dashboard.listing.view import SEEDS, ListedTrials
 from resultstore.dashboard.payloads import Listing, Rows, Subject
-from resultstore.dashboard.wording import for_the_page
+from resultstore.dashboard.rewording import for_the_page
 from resultstore.errors import LimitError
 from resultstore.query.filter_parser import AmbiguousName
 from resultstore.query.trials import ByKey
@@ -26,7 +26,7 @@ def listing(backend: Backend, asked: View) -> Listing:
         ranking, held, groups = listed.ranking, listed.held, listed.groups
         subjects, wanted, running = listed.subjects
         averages = bool(asked.group)
-        current = held.places.get(asked.trial) if asked.trial else next(iter(listed.listed.tolist()[:1]), None)
+        current = held.places.get(asked.trial) if asked.trial else next(iter(listed.listed[:1].tolist()), None)
         return {
             "experiments": list(held.selection.experiments.values()),
             "catalog": ranking.catalog,
@@ -62,7 +62,7 @@ def rows(backend: Backend, asked: ListRows) -> Rows:
         if asked.exactly is None:
             paths = shown_paths(listed, asked.added, asked.dropped)
         else:
-            paths = list(filter(None, map(listed.path, asked.exactly)))
+            paths = listed.paths(asked.exactly)
         # A list that has become shorter is shown by its end.
         first = min(asked.first, max(len(items) - 1, 0) // asked.count * asked.count)
         found = rows_of(listed, items[first : first + asked.count].tolist(), paths, asked.whole)
@@ -80,7 +80,7 @@ def points(backend: Backend, asked: ListRows) -> Rows:
             paths = [path for path in shown_paths(listed, asked.added, ()) if path.kind == "result"]
             paths += [Path("config", key) for key in catalog["varying"][:_PLOTTED_KEYS]]
         else:
-            paths = list(filter(None, map(listed.path, asked.exactly)))
+            paths = listed.paths(asked.exactly)
         found = rows_of(listed, passing[evenly(len(passing), _POINTS)].tolist(), paths)
         found["count"] = len(passing)
         return found
@@ -122,13 +122,12 @@ def offers(backend: Backend, asked: Chosen) -> list[str]:
 
 def _subject(listed: ListedTrials, group: int | None, places: list[int]) -> Subject:
     held, groups = listed.held, listed.groups
-    rows, experiments = list(map(held.rows.__getitem__, places)), held.selection.experiments
+    rows = list(map(held.rows.__getitem__, places))
     ids, revision, first = [row.uid for row in rows], sum(row.curves_revision for row in rows), rows[0]
     if groups and group is not None:
         label = groups.labels[group]
         return {"label": label, "line": label, "color": group + 1, "ids": ids, "revision": revision}
-    label = f"{experiments[first.experiment_id]}/{first.name}" if len(experiments) > 1 else first.name
-    return {"label": label, "line": first.uid, "color": first.id, "ids": ids, "revision": revision}
+    return {"label": held.label(first), "line": first.uid, "color": first.id, "ids": ids, "revision": revision}
 
 
 def _counts_unfinished(listed: ListedTrials) -> bool:

@@ -69,6 +69,12 @@ const CLOCK = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "me
 /** The date and time where the browser is. @param {number} seconds Since 1970. */
 export const clock = (seconds) => (Math.abs(seconds) < 8e12 ? CLOCK.format(seconds * 1000) : "");
 
+/** A test of whether a text has every word that was typed, in any case. @param {string} typed */
+export function hasWords(typed) {
+  const words = typed.toLowerCase().split(/\s+/);
+  return (/** @type {string} */ text) => words.every((word) => text.toLowerCase().includes(word));
+}
+
 /** @param {number} bytes */
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);

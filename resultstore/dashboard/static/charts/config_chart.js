@@ -1,6 +1,6 @@
 // A chart of the Curves screen whose x is a config value: a point for each trial.
 
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { Sample } from "../trials/sample.js";
 import { Card } from "./card.js";
 import { scatterPicture } from "./scatter.js";
@@ -34,7 +34,7 @@ export class ConfigChart {
     this.#found.want({ ...app.filtered, group: state.group, exactly: [x, up] }, app.version, (asked) => app.source.points(asked));
     const { value, error, busy } = this.#found;
     const basis = [value, error, busy, listing, log];
-    if (basis.every((part, at) => part === this.#madeFrom[at])) return;
+    if (unchanged(basis, this.#madeFrom)) return;
     this.#madeFrom = basis;
     if (!value?.columns[1]) return card.show(error || (value ? "These trials lack its key or its config key." : ""), busy);
     const sample = new Sample(app, listing, value);

@@ -1,6 +1,6 @@
 // One chart of the Curves screen. It asks for its lines while it is in view, and says what it left out.
 
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { Card } from "./card.js";
 import { linePicture, lineRows } from "./lines.js";
 import { axisName, chartModel, dashOf, namesOf, notesOn } from "./model.js";
@@ -47,7 +47,7 @@ export class CurveChart {
     answer.want({ ...question, lineup: lineup.identity }, `${app.recoveries} ${lineup.revision}`, () => this.#ask(question, lineup));
     const looks = [model, lineup.notes, [...keyColors], lineup.subjects.map(({ label, color }) => label + color)];
     const basis = [answer.value, answer.error, JSON.stringify(looks)];
-    if (basis.some((part, at) => part !== this.#madeFrom[at])) {
+    if (!unchanged(basis, this.#madeFrom)) {
       this.#madeFrom = basis;
       this.#picture = answer.value ? this.#pictureOf(answer.value, content, model) : answer.error;
     }

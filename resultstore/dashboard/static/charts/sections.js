@@ -1,5 +1,6 @@
 // Which charts the Curves screen has, in what sections and order.
 
+import { hasWords } from "../text.js";
 import { plainSpec, specsOf } from "./model.js";
 
 /** @import {State} from "../state.js" */
@@ -12,8 +13,7 @@ export const [OWN, BOOKKEEPING] = ["your/charts", "book/keeping"];
 /** The keys that hold every word or, with none, that the search matches as a regular expression.
  * @param {string[]} keys @param {string} search */
 export function searched(keys, search) {
-  const words = search.toLowerCase().split(/\s+/);
-  const found = keys.filter((key) => words.every((word) => key.toLowerCase().includes(word)));
+  const found = keys.filter(hasWords(search));
   try {
     const pattern = new RegExp(search, "i");
     return found.length ? found : keys.filter((key) => pattern.test(key));

@@ -66,3 +66,6 @@ export class Resource {
     this.#asking = false;
   }
 }
+
+/** Whether what is drawn from these parts would be as it was. @param {unknown[]} parts @param {unknown[]} before */
+export const unchanged = (parts, before) => parts.every((part, at) => part === before[at]);

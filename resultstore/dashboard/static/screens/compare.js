@@ -2,7 +2,7 @@
 
 import { Card } from "../charts/card.js";
 import { parallelPicture, scatterPicture } from "../charts/scatter.js";
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { button, el, heading, labelled, notice, patch, Picker, place } from "../dom.js";
 import { Grid } from "../grid/grid.js";
 import { counted, padded, shortener, width } from "../text.js";
@@ -137,7 +137,7 @@ class ByConfig {
     this.#points.want({ ...app.filtered, group: state.group, added: [...state.columns, state.y] }, app.version, (asked) => app.source.points(asked));
     const { value, error, busy } = this.#points;
     const basis = [value, error, busy, listing, state.y, state.logy, this.#all];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    if (unchanged(basis, this.#drawnFrom)) return;
     this.#drawnFrom = basis;
     const sample = new Sample(app, listing, value ?? { rows: [], columns: [], first: 0, count: 0 });
     const results = sample.fields.filter(({ kind }) => kind === "result");

@@ -6,7 +6,7 @@ import { searched } from "../charts/sections.js";
 import { Resource } from "../data/resource.js";
 import { button, el, leftOut, loading, notice, patch, place, searchBox, showValue, watchVisible } from "../dom.js";
 import { mediaItem, thumbnail } from "../media_items.js";
-import { table } from "../sheets.js";
+import { table } from "../small_tables.js";
 import { counted, shortener } from "../text.js";
 
 /** @import {App} from "../app.js" */

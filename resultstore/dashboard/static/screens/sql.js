@@ -3,7 +3,7 @@
 import { Card } from "../charts/card.js";
 import { colorOf } from "../charts/colors.js";
 import { linePicture } from "../charts/lines.js";
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { button, complain, download, el, labelled, loading, patch, Picker, place, waiting } from "../dom.js";
 import { Grid } from "../grid/grid.js";
 import { layoutOf, withLayout } from "../grid/layout.js";
@@ -111,7 +111,7 @@ export class Sql {
     this.#schema.want(app.chosen, String(app.recoveries), (asked) => server.ask("schema", asked));
     const { value, busy, error } = this.#rows;
     const basis = [value, busy, error, app.state.plot, this.#schema.value, app.state.grids, this.#sorted];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    if (unchanged(basis, this.#drawnFrom)) return;
     if (this.#drawnFrom[4] !== this.#schema.value) this.#showViews();
     this.#drawnFrom = basis;
     const rows = busy ? undefined : value;

@@ -1,6 +1,6 @@
 // The rows of a logged table: one trial's, or those of several trials or steps joined by id, with the verdict on them.
 
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { button, complain, download, el, iconButton, labelled, leftOut, loading, notice, patch, Picker, place, searchBox, showValue, waiting } from "../dom.js";
 import { Grid } from "../grid/grid.js";
 import { layoutOf, withLayout } from "../grid/layout.js";
@@ -120,7 +120,7 @@ export class Tables {
     this.#showSaid();
     const page = rows.value;
     const basis = [page, rows.busy, shelf, listing, state.grids, state.lines, this.node.clientWidth];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    if (unchanged(basis, this.#drawnFrom)) return;
     this.#drawnFrom = basis;
     patch(this.#count, [
       rows.busy ? "Reading…" : page && (page.count < page.total ? `${page.count.toLocaleString("en")} of ` : "") + counted(page.total, "row"),

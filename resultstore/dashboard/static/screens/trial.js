@@ -2,11 +2,11 @@
 
 import { Card } from "../charts/card.js";
 import { linePicture } from "../charts/lines.js";
-import { Resource } from "../data/resource.js";
+import { Resource, unchanged } from "../data/resource.js";
 import { button, copy, el, iconButton, loading, notice, patch, place, searchBox } from "../dom.js";
 import { downloadLink } from "../media_items.js";
-import { recordTable, table } from "../sheets.js";
-import { counted, format, size } from "../text.js";
+import { recordTable, table } from "../small_tables.js";
+import { counted, format, hasWords, size } from "../text.js";
 import { editTrial } from "../trials/editor.js";
 
 /** @import {App} from "../app.js" */
@@ -103,7 +103,7 @@ export class Trial {
     this.#search.hidden = !["overview", "config", "files"].includes(tab);
     this.#showTitle(row, listing);
     const basis = [value, tab, this.#search.value, listing.color(row)];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    if (unchanged(basis, this.#drawnFrom)) return;
     this.#drawnFrom = basis;
     const parts = Object.values(this.#tabs[tab]);
     place(this.#body, [...parts.map(({ node }) => node), this.#empty]);
@@ -136,8 +136,8 @@ export class Trial {
   /** The first rows that have the searched words, and a note if there are more.
    * @template T @param {T[]} rows @param {(row: T) => string} text @returns {[T[], string]} */
   #found(rows, text) {
-    const words = this.#search.value.toLowerCase().split(/\s+/);
-    const found = rows.filter((row) => words.every((word) => text(row).toLowerCase().includes(word)));
+    const matches = hasWords(this.#search.value);
+    const found = rows.filter((row) => matches(text(row)));
     return [
       found.slice(0, MOST_ROWS),
       found.length > MOST_ROWS ? `The first ${MOST_ROWS} of ${found.length.toLocaleString("en")}. Search for the others.` : "",

@@ -2,7 +2,7 @@
 
 import { button, el, iconButton, inform, place, searchBox } from "../dom.js";
 import { layoutOf, withLayout } from "../grid/layout.js";
-import { counted, digitsFor, isNumber, shortener, width } from "../text.js";
+import { counted, digitsFor, hasWords, isNumber, shortener, width } from "../text.js";
 import { share, swatch, tickBox } from "./choosing.js";
 import { field as fieldNamed, spelt, titleOf } from "./fields.js";
 
@@ -172,9 +172,8 @@ export function chooseColumns(app, { found: { catalog, score } }, shown) {
   const list = el("div", { class: "choices" });
   /** @param {string} typed */
   function fill(typed) {
-    const words = typed.toLowerCase().split(/\s+/);
     const parts = sections.flatMap(([title, names, make]) => {
-      const found = names.filter((name) => words.every((word) => name.toLowerCase().includes(word)));
+      const found = names.filter(hasWords(typed));
       const more = found.length > OFFERED && el("p", { class: "note" }, `Search for the other ${(found.length - OFFERED).toLocaleString("en")}.`);
       return found.length ? [el("h3", {}, title), ...found.slice(0, OFFERED).map(make), more] : [];
     });

@@ -1,6 +1,7 @@
 // The list of trials, with its filter, ranking and grouping: the whole of the Trials screen, and beside the others.
 
 import { Card } from "../charts/card.js";
+import { unchanged } from "../data/resource.js";
 import { button, complain, copy, download, el, iconButton, menu, patch, Picker, waiting } from "../dom.js";
 import { Grid } from "../grid/grid.js";
 import { layoutOf, withLayout } from "../grid/layout.js";
@@ -111,7 +112,7 @@ export class Panel {
     this.counting.hidden = !averages;
     this.unfinished.setAttribute("aria-pressed", String(listing.found.unfinished));
     const basis = [listing, value, error, state.trial, state.screen, state.grids, state.group, state.brushes, across];
-    if (basis.every((part, at) => part === this.#drawnFrom[at])) return;
+    if (unchanged(basis, this.#drawnFrom)) return;
     // With the rows about to come, and no box to tick meanwhile, the grid is drawn once and not twice.
     const waits = busy && this.#drawnFrom[0] !== listing && listing.basis === /** @type {Listing | undefined} */ (this.#drawnFrom[0])?.basis;
     this.#showControls(listing);
