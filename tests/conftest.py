@@ -12,10 +12,9 @@ from sqlalchemy import create_engine, make_url
 
 from resultstore import SQLLogger, Store
 from resultstore.db.location import locate
+from tests.support import POSTGRES
 
 pytest_plugins = ["tests.logs", "tests.releases"]
-
-POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
 
 # A shell starts a background job with Ctrl-C ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

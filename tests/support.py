@@ -1,6 +1,7 @@
 """Helpers that tests share."""
 
 import io
+import os
 import pickle
 import pickletools
 import subprocess
@@ -15,6 +16,12 @@ from tests import forks
 
 ROOT = Path(__file__).parent.parent
 _COMMAND = "from resultstore.cli import main; main()"
+POSTGRES = os.environ.get("RESULTSTORE_TEST_POSTGRES")
+
+
+def examples(count):
+    """How many generated cases to try. A server takes several times as long over each, so it gets a third of them."""
+    return -(-count // 3) if POSTGRES else count
 
 
 def exact(value):

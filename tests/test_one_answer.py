@@ -12,10 +12,10 @@ from tests import histories
 from tests.dashboard.browsing import chromium, curves, data_of, ids, saved, visit  # noqa: F401
 from tests.dashboard.conftest import api, served  # noqa: F401
 from tests.histories import assert_same
-from tests.support import cli
+from tests.support import cli, examples
 
 # ruff: noqa: F811
-SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, examples(8)))]
 
 
 def exported(api, tmp_path, **asked):

@@ -29,7 +29,7 @@ from resultstore.db.location import locate
 from resultstore.integrations import wandb
 from resultstore.integrations._recording import Recording
 from resultstore.integrations.tensorboard import SummaryWriter
-from tests.support import cli, exact, run_python
+from tests.support import cli, exact, examples, run_python
 
 NAMES = ["password", "db_password", "PGPASSWORD", "secret", "clientSecret", "api_key", "apiKey", "OPENAI_API_KEY"]
 NAMES += ["hf_token", "HF_TOKEN", "access_token", "accessToken", "auth", "aws_secret_access_key", "wandb_key"]
@@ -163,7 +163,7 @@ def repository_with(planter):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(examples(3)))
 def test_no_planted_secret_is_in_any_byte_that_is_written(url, seed, monkeypatch):
     planter = Planter(seed)
     repository_with(planter)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, examples
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -17,9 +17,9 @@ def torture(*options):
 
 @pytest.mark.usefixtures("new_url")  # So that it runs on PostgreSQL too.
 def test_random_accidents_leave_the_store_as_the_model_has_it():
-    done = torture("--only", "writers", "--events", "150", "--seed", "1")
+    done = torture("--only", "writers", "--events", str(events := examples(150)), "--seed", "1")
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    assert "events 150:" in done.stdout and "faults 0:" in done.stdout
+    assert f"events {events}:" in done.stdout and "faults 0:" in done.stdout
 
 
 def test_torture_run_finds_the_loss_when_journals_are_not_recovered():

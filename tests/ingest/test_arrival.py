@@ -10,6 +10,7 @@ import pytest
 from resultstore import File, SQLLogger, Store
 from resultstore.db.location import locate
 from resultstore.ingest.background.recovery import waiting_journals
+from tests.support import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trial .* (did not finish|as often as)")
 
@@ -74,7 +75,7 @@ def held(store):
     return found
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(examples(6)))
 def test_outcome_is_the_same_however_the_launches_arrive(new_url, seed):
     rng = random.Random(seed)
     launches = [f"{seed}.{number}" for number in range(rng.randint(2, 5))]

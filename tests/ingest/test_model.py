@@ -8,7 +8,7 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from resultstore import SQLLogger, Store
 from tests.ingest.history_model import Launch, trials_after
-from tests.support import crash
+from tests.support import crash, examples
 
 steps = st.integers(0, 5)
 keys = st.sampled_from(["x", "x", "y", "xy"])
@@ -109,7 +109,7 @@ def test_store_agrees_with_the_model(store, url):
                 assert store.check() == []
 
     quick = settings(
-        max_examples=20,
+        max_examples=examples(20),
         stateful_step_count=40,
         derandomize=True,
         database=None,

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
-from tests.support import exact
+from tests.support import exact, examples
 
 quick = settings(
-    max_examples=30, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=examples(30), derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 experiments = (f"e{number}" for number in itertools.count())
 

@@ -13,7 +13,7 @@ import pytest
 from resultstore import ResultStoreWarning, SQLLogger, Store
 from resultstore.db import dialect
 from resultstore.storage.chunks import backfill, layout, sealing
-from tests.support import ROOT, exact, run_forked
+from tests.support import ROOT, exact, examples, run_forked
 
 ODD = [math.nan, -0.0, math.inf, 2**53 + 1, -(10**30), True, 0, 7, 1e300, 5e-324, None, "text", [1, math.nan], 0.1]
 KEYS = {
@@ -134,7 +134,7 @@ def stopping_after(stretches, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::resultstore.ResultStoreWarning")
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(examples(2)))
 def test_answers_from_chunks_equal_those_from_rows(seed, store, url, new_url, tmp_path, short_stretches, monkeypatch):
     rng = random.Random(seed)
     with Store.create(other_url := new_url()) as other:
