@@ -88,18 +88,26 @@ def undo(database: Database, made: Sequence[Made]) -> int:
     """What has been changed again since stays as it is. Gives the number of such trials, and of deleted ones."""
     with editing(database) as editor:
         present = _present(editor.conn, [one.old.uid for one in made])
-        whole = 0
+        whole, revived = 0, {}
         for old, new, rules in (one for one in made if one.old.uid in present):
             id, now = present[old.uid]
             tags = {key: value for key, value in old.tags.items() if now.tags.get(key) == new.tags[key]}
             since: dict[str, Any] = {f: None for f in _FIELDS if getattr(new, f) not in (None, getattr(now, f))}
             _apply(editor, id, now, old._replace(tags=tags, **since), as_stored=True)
             whole += not since and tags == old.tags
-            for rule in () if "experiment" in since else rules:
-                if rule not in _alert_rules(editor.conn).get(old.experiment, ()):
-                    its = select(experiments.c.id).where(experiments.c.name == old.experiment).scalar_subquery()
-                    editor.conn.execute(insert(models.alert_rules).values(experiment_id=its, condition=rule))
+            if rules and "experiment" not in since:
+                revived[old.experiment] = rules
+        for experiment, rules in revived.items():
+            _restore_rules(editor.conn, experiment, rules)
     return len(made) - whole
+
+
+def _restore_rules(conn: Connection, experiment: str | None, rules: Sequence[str]) -> None:
+    its = select(experiments.c.id).where(experiments.c.name == experiment).scalar_subquery()
+    kept = _alert_rules(conn).get(experiment, ())
+    for rule in rules:
+        if rule not in kept:
+            conn.execute(insert(models.alert_rules).values(experiment_id=its, condition=rule))
 
 
 def _present(conn: Connection, uids: Sequence[str]) -> dict[str, tuple[int, Edit]]:
@@ -127,7 +135,7 @@ def _apply(editor: Editor, id: int, now: Edit, wanted: Edit, as_stored: bool = F
         editor.change(id, events.Tagged(editor.time_after(models.tags, id), dict(wanted.tags)), as_stored)
     for field, value in {events.NAME: name, events.ARCHIVED: wanted.archived, events.EXPERIMENT: to}.items():
         if value is not None:
-            editor.change(id, events.Edited(editor.time_after(models.edits, id), field, value), as_stored)
+            _edit(editor, id, field, value, as_stored)
 
 
 def _alert_rules(conn: Connection) -> dict[str | None, list[str]]:
@@ -210,8 +218,8 @@ def set_status(database: Database, trial: str, experiment: Names, status: object
         editor.set_status(find_trial(editor.conn, trial, experiment).id, status)
 
 
-def _edit(editor: Editor, trial_id: int, field: str, value: Any) -> None:
-    editor.change(trial_id, events.Edited(editor.time_after(models.edits, trial_id), field, value))
+def _edit(editor: Editor, trial_id: int, field: str, value: Any, as_stored: bool = False) -> None:
+    editor.change(trial_id, events.Edited(editor.time_after(models.edits, trial_id), field, value), as_stored)
 
 
 def _chosen(editor: Editor, names: Names, experiment: Names, where: Where, verb: str) -> list[Any]:
