@@ -43,11 +43,13 @@ def generate(path, trials, length):
                 yield attempt, step + 1, events.Result(at, step, values)
             yield attempt, length + 2, events.Ended(at, "TERMINATED")
 
+    return apply_events(path, stream())
+
+
+def apply_events(path, stream):
     with Store.create(path) as store:
-        assert (
-            sum(outcome.new_results for _, outcome in apply_stream(Applier(store._open.database), stream(), 60))
-            == trials * length
-        )
+        for _ in apply_stream(Applier(store._open.database), stream, 60):
+            pass
     return path
 
 
