@@ -46,6 +46,7 @@ def upgrade() -> None:
         sa.Column("generation", ID, nullable=False),
         sa.Column("redoes", sa.LargeBinary()),
         sa.Column("follows", ID, nullable=False),
+        sa.Column("amended", sa.LargeBinary()),
         sa.PrimaryKeyConstraint("attempt_id", name="_rs_opening_pk"),
     )
     op.create_table(

@@ -27,6 +27,7 @@ from resultstore.journal import events
 from resultstore.journal.secrets import masked_event
 from resultstore.query.selection import Names, find_trial
 from resultstore.storage import models
+from resultstore.storage.rows import among
 from resultstore.storage.tables import writing
 
 
@@ -69,6 +70,14 @@ class Editor:
             self.change(trial_ids[0], events.Tagged(at := self.time_after(models.tags, trial_ids[0]), dict(tags)))
             copy_tags(self.conn, trial_ids[1:], tags, at)
 
+    def move_all(self, trial_ids: Sequence[int], to: str) -> None:
+        """The trials are locked, and their names are free in that experiment."""
+        if trial_ids:
+            edit = masked_event(
+                events.Edited(self.time_after(models.edits, *trial_ids), events.EXPERIMENT, to), self.masker
+            )
+            self._applier.move_in(self._session, trial_ids, edit.value, edit.at)
+
     def set_status(self, trial_id: int, status: str) -> None:
         """The correction belongs to the latest training, and follows all that has been heard of it."""
         if not models.has_format_0003(self.conn):
@@ -80,9 +89,9 @@ class Editor:
         self._session.expunge_all()  # They were read before the trial is locked.
         self.change(trial_id, events.Edited(at, events.STATUS + latest.uid, status))
 
-    def time_after(self, table: Any, trial_id: int) -> int:
-        """The time by the store's clock, raised if needed to follow the trial's changes in `table`."""
-        latest = self.conn.scalar(select(func.max(table.c.updated_at)).where(table.c.trial_id == trial_id))
+    def time_after(self, table: Any, *trial_ids: int) -> int:
+        """The time by the store's clock, raised if needed to follow the trials' changes in `table`."""
+        latest = self.conn.scalar(select(func.max(table.c.updated_at)).where(among(table.c.trial_id, trial_ids)))
         return max(events.now() + self.skew, (latest or 0) + 1)
 
 

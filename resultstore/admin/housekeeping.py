@@ -21,6 +21,7 @@ from resultstore.query.trials import by_trial, current_configs, tag_values, tria
 from resultstore.storage import models, saved_views, wide
 from resultstore.storage.models import experiments, trials
 from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.rows import among
 
 
 def tag(database: Database, names: Names, experiment: Names, where: Where, tags: object) -> int:
@@ -44,7 +45,7 @@ def rename(database: Database, trial: str, experiment: Names, name: str) -> None
     name = values.checked_new_name(name, "trial")
     with editing(database) as editor:
         found = find_trial(editor.conn, trial, experiment)
-        _check_free(editor, found.experiment, name, found.id)
+        _check_free(editor, found.experiment, [(name, found.id)])
         _edit(editor, found.id, events.NAME, name)
 
 
@@ -130,7 +131,7 @@ def _unlike(one: Edit, other: Edit) -> Edit:
 def _apply(editor: Editor, id: int, now: Edit, wanted: Edit, as_stored: bool = False) -> None:
     _, name, _, _, to = _unlike(wanted, now)
     if name is not None or to is not None:
-        _check_free(editor, str(to or now.experiment), str(name or now.name), id)
+        _check_free(editor, str(to or now.experiment), [(name or now.name, id)])
     if wanted.tags:
         editor.change(id, events.Tagged(editor.time_after(models.tags, id), dict(wanted.tags)), as_stored)
     for field, value in {events.NAME: name, events.ARCHIVED: wanted.archived, events.EXPERIMENT: to}.items():
@@ -177,9 +178,10 @@ def move(database: Database, names: Names, experiment: Names, where: Where, to: 
     to = values.checked_new_name(to, "experiment")
     with editing(database) as editor:
         chosen = _chosen(editor, names, experiment, where, "move")
-        for trial in chosen:
-            _check_free(editor, to, trial.name, trial.id)
-            _edit(editor, trial.id, events.EXPERIMENT, to)
+        locking = select(trials.c.name, trials.c.id).where(among(trials.c.id, (trial.id for trial in chosen)))
+        named = editor.conn.execute(locking.order_by(trials.c.id).with_for_update(key_share=True)).all()
+        _check_free(editor, to, named)
+        editor.move_all([id for _, id in named], to)
     return len(chosen)
 
 
@@ -198,8 +200,7 @@ def rename_experiment(database: Database, old: str, new: str) -> None:
         if new != old:
             wide.rename(conn, experiment_id)
             saved_views.follow_experiment(conn, old, new)
-        for trial_id in trial_ids:
-            _edit(editor, trial_id, events.EXPERIMENT, new)
+        editor.move_all(trial_ids, new)
 
 
 def set_config(database: Database, trial: str, experiment: Names, changes: object) -> None:
@@ -234,10 +235,15 @@ def check_named(names: Names, experiment: Names, where: Where, verb: str) -> Non
         raise InvalidValueError(f"Name the trials or the experiment to {verb}, or choose trials with `where`.")
 
 
-def _check_free(editor: Editor, experiment: str, name: str, trial_id: int) -> None:
-    dialect.lock_name(editor.conn, f"resultstore trial {experiment}/{name}")
-    holder = select(trials.c.id).join(experiments).where(experiments.c.name == experiment, trials.c.name == name)
-    if editor.conn.scalar(holder) not in (None, trial_id):
-        raise TrialExistsError(
-            f"Experiment {experiment!r} has a trial {name!r} already, so nothing changed. Rename one of the two first."
-        )
+def _check_free(editor: Editor, experiment: str, named: Sequence[Sequence[Any]]) -> None:
+    """`named` has pairs of a name and the id of the trial that is to have it."""
+    for name, _ in named:
+        dialect.lock_name(editor.conn, f"resultstore trial {experiment}/{name}")
+    there = select(trials.c.name, trials.c.id).join(experiments).where(experiments.c.name == experiment)
+    holders = dict(editor.conn.execute(there.where(trials.c.name == named[0][0]) if len(named) == 1 else there).all())
+    for name, id in named:
+        if holders.setdefault(name, id) != id:
+            raise TrialExistsError(
+                f"Experiment {experiment!r} has a trial {name!r} already, so nothing changed. "
+                "Rename one of the two first."
+            )

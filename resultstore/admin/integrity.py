@@ -1,11 +1,11 @@
 """Look for damage: in the file, between the rows and what is derived from them, in views, journals and kept files."""
 
+import bisect
 import functools
+import itertools
 import math
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from sqlalchemy import Connection, Row, and_, or_, select, text
 from sqlalchemy.exc import DBAPIError
@@ -13,21 +13,22 @@ from sqlalchemy.exc import DBAPIError
 from resultstore.admin import large_files
 from resultstore.core import filecopies, references
 from resultstore.core.attachments import MAX_BYTES, Attachment
-from resultstore.core.cells import to_cell, unescape
+from resultstore.core.cells import unescape
 from resultstore.db import dialect, relations
 from resultstore.db.database import Database
 from resultstore.db.location import Location
 from resultstore.errors import CorruptStoreError
 from resultstore.journal.segments import DAMAGED, REJECTED
 from resultstore.storage import contents, generations, views
-from resultstore.storage.chunks import results
+from resultstore.storage.chunks.verification import Verifier
 from resultstore.storage.models import attachments, experiments, has_format_0003, summaries, trials
-from resultstore.storage.rows import StoredResult, fetch, key_names, live_results
+from resultstore.storage.rows import DAMAGE, fetch, key_names, live_columns
 from resultstore.storage.tables import reading
 from resultstore.storage.tables.parts import is_live_attachment
-from resultstore.storage.writing.amendments import is_same
+from resultstore.storage.writing.packer import Packer, ResultBuffer
 from resultstore.storage.writing.tally import Tally
 
+_BATCH_SIZE = 100_000  # Values, and characters of text.
 _EXACT = ("has_numbers", "count", "min", "min_step", "max", "max_step", "last_attempt", "last_step", "last")
 
 
@@ -112,17 +113,15 @@ def _wrong_tables(conn: Connection) -> Iterator[str]:
 
 def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, str]) -> Iterator[str]:
     computed: defaultdict[int, Tally] = defaultdict(Tally)
-    count, differs = 0, None
-    copies, order = _copies(conn, trial.id, names), generations.of_trials(conn, [trial.id])[trial.id]
+    count, verifier, order = 0, Verifier(conn, trial.id), generations.of_trials(conn, [trial.id])[trial.id]
     try:
-        for result in live_results(conn, trial.id):
-            count += 1
-            if differs is None and not _is_copy(next(copies, None), result):
-                differs = count
-            for position, value in result.values.items():
-                computed[position].add_value(order[result.attempt], result.step, result.attempt, to_cell(value))
-    except (RuntimeError, ValueError, TypeError):
-        yield f"result {count + 1} cannot be read"
+        for attempt_id, number, packer in _batches(conn, trial, verifier):
+            count += sum(len(group.seqs) for group in packer.groups)
+            verifier.add(attempt_id, number, packer)
+            for key in packer.kinds:
+                packer.add_to(computed[int(key)], key, order[number], number)
+    except DAMAGE:
+        yield f"a result past the first {count:,} cannot be read" if count else "a result cannot be read"
         return
     if count != trial.num_results:
         yield f"it counts {trial.num_results} results and has {count}"
@@ -131,19 +130,27 @@ def _faults(conn: Connection, trial: Row[tuple[object, ...]], names: dict[int, s
         row = stored.get(position)
         if row is None or not _agree(Tally.of_row(row), row.mean, computed[position]):
             yield f"the summary of {names.get(position)!r} differs from its results"
-    if differs or next(copies, None):
-        yield f"its chunks differ from its results, from result {differs or count + 1}"
+    if (step := verifier.first_wrong_step()) is not None:
+        yield f"its chunks differ from its results, from step {step}"
 
 
-def _copies(conn: Connection, trial_id: int, names: dict[int, str]) -> Iterator[results.Result]:
-    """The results as read through chunks. Stops early at a chunk that cannot be read."""
-    with suppress(LookupError, RuntimeError, ValueError, TypeError, struct.error):
-        yield from results.live(conn, trial_id, names)
-
-
-def _is_copy(copy: results.Result | None, result: StoredResult) -> bool:
-    same_place = copy is not None and copy[:-1] == (result.seq, result.step, result.attempt, result.logged_at)
-    return copy is not None and same_place and is_same(copy.values, result.values)
+def _batches(conn: Connection, trial: Row[tuple[object, ...]], verifier: Verifier) -> Iterator[tuple[int, int, Packer]]:
+    """The live results in logged order, with their attempt's id and number. None crosses the end of a stretch."""
+    found = live_columns(conn, trial.id)
+    for (attempt_id, number), its in itertools.groupby(found, lambda results: (results.attempt_id, results.attempt)):
+        placed, size = ResultBuffer(), 0
+        for results in its:
+            while results.seqs:
+                end = verifier.end_of_stretch(attempt_id)
+                taken = max(bisect.bisect_right(results.seqs, end), 1) if end else len(results.seqs)
+                some, results = results.part(0, taken), results.part(taken)
+                placed.add_stored(some, trial.epoch)
+                size += taken * (len(some.columns) + 1) + some.text_size
+                if size > _BATCH_SIZE or (end and some.seqs[-1] >= end):
+                    yield attempt_id, number, Packer(placed)
+                    placed, size = ResultBuffer(), 0
+        if placed:
+            yield attempt_id, number, Packer(placed)
 
 
 def _agree(stored: Tally, mean: float | None, computed: Tally) -> bool:

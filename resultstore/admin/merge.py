@@ -7,14 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Table, exists, func, insert, select, update
+from sqlalchemy import Connection, Row, Table, bindparam, exists, func, insert, select, update
 from sqlalchemy.orm import Session
 
 from resultstore.admin import large_files
 from resultstore.core.attachments import reading_from
 from resultstore.core.cells import from_json
 from resultstore.core.statuses import FOLLOW_UP
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, StoreVersionError
@@ -40,7 +40,10 @@ from resultstore.storage.models import (
     sweeps,
     trials,
 )
-from resultstore.storage.rows import among, key_names
+from resultstore.storage.rows import key_names
+
+_RENAME = update(trials).where(trials.c.id == bindparam("its_id"))
+_LOOKUP_SIZE = 900  # Within an old SQLite's limit on parameters.
 
 
 @dataclass
@@ -57,7 +60,9 @@ Choose = Callable[[Connection], Selection]
 class Source(NamedTuple):
     database: Database  # The database to read.
     stores: Sequence[Location]  # The stores with its large files: not `database` itself for a copy or a union.
-    check: Callable[[Connection], None] | None = None  # Called first, on the snapshot that is merged.
+    # Called first, on the snapshot that is merged. It gives the ids of the only trials that have changed since an
+    # earlier merge, each with its `last_seq` at that time.
+    changed: Callable[[Connection], Mapping[int, int]] | None = None
 
 
 def merge(
@@ -65,31 +70,31 @@ def merge(
 ) -> MergeReport:
     report, applier = MergeReport(), Applier(target)
     touched = set()
-    for source, stores, check in sources:
+    for source, stores, changed in sources:
         if target.location in stores:
             raise InvalidValueError(f"{target.location} is the store being merged into. Name only the others.")
         with target.read() as conn:
-            known = conn.execute(select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])).all()
             is_upgraded = has_format_0003(conn)
-        applied = {attempt.uid: attempt.applied for attempt in known}
-        heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
         with (
             closing(source),
             source.read() as conn,
             reading_from(functools.partial(content_search.content, conn, stores)),
         ):
-            if check:
-                check(conn)
+            copied = changed(conn) if changed else {}
             if not is_upgraded and _needs_format_0003(conn):
                 raise StoreVersionError(
                     f"{target.location} has an older format, which cannot hold the follow-ups, corrections or forks of "
                     f"{source.location}. Run `resultstore upgrade` on it first."
                 )
             selection = choose(conn) if choose else find_experiments(conn, None)
+            selection = selection.only(copied) if changed else selection
+            known = _known_attempts(selection, target)
+            applied = {attempt.uid: attempt.applied for attempt in known}
+            heard = {attempt.uid: attempt.heartbeat_at for attempt in known if attempt.ended_at is None}
             report.trials += conn.scalar(select(func.count(trials.c.id)).where(selection.condition)) or 0
             large = large_files.located(conn, stores, selection.condition) if with_files else {}
             large_files.copy_in(target, large)
-            stream = _all_events(selection, applied, _target_uids(selection, target, applied))
+            stream = _all_events(selection, applied, _target_uids(selection, target, applied), copied)
             stream = _without_false_crashes(stream, heard, waiting_journals(target.location))
             for _, outcome in apply_stream(applier, stream, store_timeout(), copied=True):
                 report.results += outcome.new_results
@@ -110,6 +115,15 @@ def merge(
             report.renamed += [(experiment, *names) for names in _settle_names(conn, experiment)]
     target.checkpoint()
     return report
+
+
+def _known_attempts(selection: Selection, target: Database) -> list[Row[Any]]:
+    """The target's record of those of the chosen trials' attempts that it has."""
+    uids = selection.conn.scalars(select(attempts.c.uid).join(trials).where(selection.condition)).all()
+    query = select(*attempts.c["uid", "applied", "heartbeat_at", "ended_at"])
+    with target.read() as conn:
+        parts = (uids[start : start + _LOOKUP_SIZE] for start in range(0, len(uids), _LOOKUP_SIZE))
+        return [attempt for part in parts for attempt in conn.execute(query.where(attempts.c.uid.in_(part)))]
 
 
 def _sweeps_and_rules(selection: Selection, is_whole: bool) -> list[tuple[Table, str | None, dict[str, Any]]]:
@@ -173,13 +187,17 @@ def _config_digest(conn: Connection, uid: str) -> str | None:
     return found and masked_digest(from_json(*found))
 
 
-def _all_events(selection: Selection, applied: Mapping[str, int], uids: Mapping[str, str]) -> Stream:
+def _all_events(
+    selection: Selection, applied: Mapping[str, int], uids: Mapping[str, str], copied: Mapping[int, int]
+) -> Stream:
     conn = selection.conn
-    for experiment in conn.execute(select(experiments).where(among(experiments.c.id, selection.experiments))).all():
+    used = experiments.c.id.in_(select(trials.c.experiment_id).where(selection.condition))
+    for experiment in conn.execute(select(experiments).where(used).order_by(experiments.c.id)).all():
         names = key_names(conn, experiment.id)
         chosen_trials = select(trials).where(trials.c.experiment_id == experiment.id, selection.condition)
         for trial in conn.execute(chosen_trials.order_by(trials.c.id)).all():
-            yield from trial_events(conn, experiment, trial, uids.get(trial.uid, trial.uid), names, applied)
+            uid = uids.get(trial.uid, trial.uid)
+            yield from trial_events(conn, experiment, trial, uid, names, applied, copied.get(trial.id, 0))
 
 
 def _without_false_crashes(stream: Stream, heard: Mapping[str, int], journals: Container[str]) -> Stream:
@@ -200,18 +218,11 @@ def _settle_names(conn: Connection, experiment: str) -> list[tuple[str, str]]:
         experiments
     )
     found = sorted(map(tuple, conn.execute(query.where(experiments.c.name == experiment))))
-    taken = {name for *_, name, former_name in found if former_name is None}
+    namer = Namer(name for *_, name, former_name in found if former_name is None)
     merged = [(id, name, former_name) for *_, id, name, former_name in found if former_name is not None]
-    settled: dict[int, str] = {}
-    for id, _, former_name in merged:
-        if former_name not in taken:
-            taken.add(settled.setdefault(id, former_name))
-    for id, _, former_name in merged:
-        if id not in settled:
-            settled[id] = unused_name(former_name, taken.__contains__)
-            taken.add(settled[id])
+    settled = {id: namer.take(former_name) for id, _, former_name in merged if former_name not in namer.taken}
+    settled |= {id: namer.take(former_name) for id, _, former_name in merged if id not in settled}
     moving = [id for id, name, _ in merged if name != settled[id]]
-    for names in ({id: os.urandom(16).hex() for id in moving}, settled):  # Two may swap names.
-        for id in moving:
-            conn.execute(update(trials).where(trials.c.id == id).values(name=names[id]))
+    for names in ({id: os.urandom(16).hex() for id in moving}, settled) if moving else ():  # Two may swap names.
+        conn.execute(_RENAME, [{"its_id": id, "name": names[id]} for id in moving])
     return [(former_name, settled[id]) for id, _, former_name in merged if settled[id] != former_name]

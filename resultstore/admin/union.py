@@ -10,7 +10,8 @@ from pathlib import Path
 
 from sqlalchemy import URL, Connection, update
 
-from resultstore.admin import access, lost_data, merge
+from resultstore.admin import access, merge
+from resultstore.admin.watermarks import Watermarks
 from resultstore.db.database import Database, store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.db.sqlite import SQLiteDatabase
@@ -60,7 +61,7 @@ class Union:
         self.locations = locations
         self._folder = tempfile.TemporaryDirectory(prefix="resultstore-", ignore_cleanup_errors=True)
         self._states: dict[Location, object] = {}
-        self._watermarks: dict[Location, lost_data.Watermarks] = {}
+        self._watermarks: dict[Location, Watermarks] = {}
         self._refreshing = threading.Lock()
         self.members = [_opened(location) for location in locations]
         path = Path(self._folder.name, DEFAULT_FILE).resolve()
@@ -75,6 +76,7 @@ class Union:
             largest = max(files, key=lambda member: member.path.stat().st_size)
             largest.copy_to(path)
             with self.database.write(store_timeout()) as conn:
+                self._watermarks[largest.location] = Watermarks.of(conn)
                 conn.execute(update(trials).where(trials.c.merged_name.is_(None)).values(merged_name=trials.c.name))
         versions.prepare(self.database, store_timeout())
 
@@ -88,21 +90,23 @@ class Union:
                     changed[member] = access.state(member.location)
             if not changed:
                 return
+            marks: dict[Location, Watermarks] = {}
             sources = [
-                merge.Source(access.readable(member), [member.location], partial(self._check, member.location))
-                for member in changed
+                merge.Source(access.readable(one), [one.location], partial(self._changed, one.location, marks))
+                for one in changed
             ]
             try:
                 merge.merge(self.database, sources, with_files=False)
                 self._states |= {member.location: state for member, state in changed.items()}
+                self._watermarks |= marks
             except _LostDataError:
                 self._rebuild(timeout, warned)
 
-    def _check(self, location: Location, conn: Connection) -> None:
-        current = lost_data.watermarks(conn)
-        if lost_data.has_lost_data(conn, self._watermarks.get(location, {}), current):
+    def _changed(self, location: Location, marks: dict[Location, Watermarks], conn: Connection) -> dict[int, int]:
+        marks[location] = Watermarks.of(conn)
+        if (changed := marks[location].changed_since(conn, self._watermarks.get(location, Watermarks()))) is None:
             raise _LostDataError
-        self._watermarks[location] = current
+        return changed
 
     def _rebuild(self, timeout: float, warned: set[str]) -> None:
         """A merge only adds. The new contents are copied in as one transaction, so readers never see a part of them."""

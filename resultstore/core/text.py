@@ -3,7 +3,7 @@
 import itertools
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -35,13 +35,19 @@ def star_matcher(pattern: str) -> Callable[[str], object]:
     return re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL).fullmatch
 
 
-def unused_name(name: str, is_taken: Callable[[str], bool], form: str = "{}-{}") -> str:
-    """The first of `name`, `name-2`, `name-3`... that is not taken. `form` joins the name and the number."""
-    candidate, number = name, 1
-    while is_taken(candidate):
-        number += 1
-        candidate = form.format(name, number)
-    return candidate
+class Namer:
+    """Gives the first of `name`, `name-2`, `name-3`... that is not taken. `form` joins the name and the number."""
+
+    def __init__(self, taken: Iterable[str] = (), form: str = "{}-{}") -> None:
+        self.taken, self._form, self._numbers = set(taken), form, dict[str, int]()
+
+    def take(self, name: str) -> str:
+        candidate = name
+        while candidate in self.taken:
+            self._numbers[name] = self._numbers.get(name, 1) + 1
+            candidate = self._form.format(name, self._numbers[name])
+        self.taken.add(candidate)
+        return candidate
 
 
 def as_text(value: Any, convert: Callable[[Any], str] = str) -> str:

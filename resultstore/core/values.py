@@ -16,7 +16,7 @@ from resultstore.core.masking import Masker
 from resultstore.core.objects import CIRCULAR, Describer
 from resultstore.core.rich import detection
 from resultstore.core.scalars import MAX_ARRAY, MAX_EXACT_INT as MAX_EXACT_INT, as_text as as_text, key_text, unpacked
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.errors import InvalidTypeError, InvalidValueError, LimitError
 
 MAX_DEPTH = 64
@@ -40,12 +40,9 @@ def flatten(mapping: Mapping[Any, Any], notices: dict[str, str] | None = None) -
 
 def distinct_keys(keys: list[str]) -> list[str]:
     """The keys, with each repeat renamed `key (2)`, `key (3)` and so on."""
-    taken, names = set(keys), dict[str, None]()
+    namer, names = Namer(keys, "{} ({})"), dict[str, None]()
     for key in keys:
-        if key in names:
-            key = unused_name(key, taken.__contains__, "{} ({})")
-            taken.add(key)
-        names[key] = None
+        names[namer.take(key) if key in names else key] = None
     return list(names)
 
 

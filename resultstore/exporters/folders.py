@@ -131,12 +131,17 @@ def _write_tune(chosen: Chosen, trial: Row[Any], folder: Path) -> int:
 def _write_progress(chosen: Chosen, trial: Row[Any], path: Path) -> None:
     """The copy of the results that spreadsheets and older analysis code read."""
     only_this = Chosen(chosen.selection.only([trial.id]), [trial], chosen.keys, chosen.names)
-    kinds, rows = tables.progress(only_this)
+    kinds, pages = tables.progress(only_this)
     ours = ("experiment", "trial", "attempt", "logged_at")
     columns = {"training_iteration": TEXT} | {name: held for name, held in kinds.items() if name not in ours}
-    rows = ({"training_iteration": row["step"], **with_files(row, path.parent)} for row in rows)
+
+    def for_tune(page: tables.Page) -> tables.Page:
+        texts = (name for name in page if columns.get(name, 0) & TEXT and name in kinds)
+        saved = {name: [with_files({name: one}, path.parent)[name] for one in page[name]] for name in texts}
+        return {"training_iteration": page["step"], **page, **saved}
+
     with open(path, "wb") as file:
-        tables.WRITERS["csv"](tables.Listing(columns, rows), file)
+        tables.WRITERS["csv"](tables.Listing(columns, map(for_tune, pages)), file)
 
 
 def _about(chosen: Chosen, trial: Row[Any], masker: Masker) -> dict[str, Any]:

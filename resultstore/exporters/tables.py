@@ -1,19 +1,18 @@
 """Export trials, results or logged rows as one table: CSV, JSON Lines, JSON or Parquet."""
 
-import csv
-import io
 import itertools
 import json
+import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
-from functools import reduce
+from datetime import datetime, timedelta
+from functools import lru_cache, reduce
 from operator import or_
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import msgspec
 from sqlalchemy import Row
 
 from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, json_safe, to_cell
@@ -25,12 +24,11 @@ from resultstore.query.divergence import diverged
 from resultstore.query.selection import Selection, logged_keys
 from resultstore.query.tables.listing import RowListing
 from resultstore.query.trials import config_values, last_values, tag_values, trial_rows
-from resultstore.storage.chunks import results
 from resultstore.storage.names import CONFIG_PREFIX, DIVERGED, TAG_PREFIX, frame_columns
-from resultstore.storage.rows import StoredResult, key_names, live_results
+from resultstore.storage.rows import StoredResult, key_names, live_columns, live_results
 
-_TIME = 16  # A kind of column, beside the store's kinds of value.
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_TIME = 16  # A kind of column, beside the store's kinds of value. It holds microseconds since 1970.
+_to_json = msgspec.json.Encoder().encode
 _GROUP_CELLS = 500_000
 
 
@@ -59,9 +57,12 @@ class Chosen:
                 yield result, values
 
 
+Page = Mapping[str, Sequence[Any]]  # Some rows, as columns. It lacks those that were not logged in them.
+
+
 class Listing(NamedTuple):
     kinds: dict[str, int]  # Of each column, in order.
-    rows: Iterator[dict[str, Any]]  # Without the values that were not logged.
+    pages: Iterator[Page]
 
 
 def progress(chosen: Chosen) -> Listing:
@@ -70,18 +71,20 @@ def progress(chosen: Chosen) -> Listing:
     kinds |= {key.name: key.kinds for key in logged_keys(chosen.selection) if chosen.keys is None or key.name in kinds}
     columns = frame_columns(kinds)
 
-    def rows() -> Iterator[dict[str, Any]]:
+    def pages() -> Iterator[Page]:
         for trial in chosen.trials:
             which = {"experiment": chosen.selection.experiments[trial.experiment_id], "trial": trial.name}
             names = {at: columns[key] for at, key in chosen.names[trial.experiment_id].items() if key in columns}
-            for result in results.live(chosen.selection.conn, trial.id, names):
-                values = {names[position]: value for position, value in result.values.items() if position in names}
+            for found in live_columns(chosen.selection.conn, trial.id, names):
+                values = {names[position]: column for position, column in found.columns.items() if position in names}
                 if values or chosen.keys is None:
-                    when = {"attempt": result.attempt, "step": result.step, "logged_at": _time(result.logged_at)}
-                    yield which | when | values
+                    alike = {
+                        name: [one] * len(found.seqs) for name, one in (*which.items(), ("attempt", found.attempt))
+                    }
+                    yield {**alike, "step": found.steps, "logged_at": found.times, **values}
 
     ours = {"experiment": TEXT, "trial": TEXT, "attempt": INT, "step": INT, "logged_at": _TIME}
-    return Listing(ours | {columns[key]: held for key, held in kinds.items()}, rows())
+    return Listing(ours | {columns[key]: held for key, held in kinds.items()}, pages())
 
 
 def trials(chosen: Chosen) -> Listing:
@@ -94,28 +97,34 @@ def trials(chosen: Chosen) -> Listing:
     by_column |= {column: last.get(key, {}) for key, column in frame_columns(keys, by_column).items()}
     ended_badly = diverged(selection)
     by_column[DIVERGED] = {trial.id: trial.id in ended_badly for trial in chosen.trials}
-    rows = (
-        {"experiment": selection.experiments[trial.experiment_id], "trial": trial.name, "status": trial.status}
-        | {"started_at": _time(trial.started_at), "updated_at": _time(trial.updated_at)}
-        | {column: values[trial.id] for column, values in by_column.items() if trial.id in values}
+    pages = (
+        {"experiment": [selection.experiments[trial.experiment_id]], "trial": [trial.name], "status": [trial.status]}
+        | {"started_at": [trial.started_at], "updated_at": [trial.updated_at]}
+        | {column: [values[trial.id]] for column, values in by_column.items() if trial.id in values}
         for trial in chosen.trials
     )
     kinds = {"experiment": TEXT, "trial": TEXT, "status": TEXT, "started_at": _TIME, "updated_at": _TIME}
     for column, values in by_column.items():
         kinds[column] = reduce(or_, (to_cell(value).kind for value in values.values()), 0)
-    return Listing(kinds, rows)
+    return Listing(kinds, pages)
 
 
 def logged_rows(listing: RowListing) -> Listing:
     """The columns of `Store.table`."""
-    by_row = (zip(*chunk.values(), strict=True) for chunk in listing.chunks())
-    return Listing(listing.kinds, (dict(zip(listing.kinds, row, strict=True)) for some in by_row for row in some))
+    return Listing(listing.kinds, listing.chunks())
 
 
 def write(listing: Listing, path: Path | None, format: str, permissions: Permissions) -> int:
     """Returns the number of rows."""
-    count = itertools.count()
-    counted = listing._replace(rows=(row for row, _ in zip(listing.rows, count, strict=False)))
+    count = 0
+
+    def pages() -> Iterator[Page]:
+        nonlocal count
+        for page in listing.pages:
+            count += _length(page)
+            yield page
+
+    counted = listing._replace(pages=pages())
     if path is None:
         sys.stdout.flush()
         WRITERS[format](counted, sys.stdout.buffer)
@@ -126,45 +135,74 @@ def write(listing: Listing, path: Path | None, format: str, permissions: Permiss
         is_pipe_or_device = path.exists() and not path.is_file()  # Written to in place, never replaced.
         with open(path, "wb") if is_pipe_or_device else replacing(path, permissions.narrowing) as file:
             WRITERS[format](counted, file)
-    return next(count)
+    return count
 
 
-def _time(microseconds: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=microseconds)
+def _length(page: Page) -> int:
+    return len(next(iter(page.values())))
+
+
+def _rows(listing: Listing) -> Iterator[dict[str, Any]]:
+    for page in listing.pages:
+        columns = (_times(column) if listing.kinds[name] == _TIME else column for name, column in page.items())
+        yield from (dict(zip(page, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _times(microseconds: Sequence[int]) -> list[str]:
+    return [f"{_second(at // 10**6)}.{at % 10**6:06}+00:00" for at in microseconds]
+
+
+@lru_cache(maxsize=1)
+def _second(since_1970: int) -> str:
+    return (datetime(1970, 1, 1) + timedelta(seconds=since_1970)).isoformat()
+
+
+def _floats(numbers: Sequence[float]) -> list[str]:
+    """As `repr` gives them, in a fifth of the time. JSON has the same digits, and spells only some otherwise."""
+    whole = _to_json(numbers)[1:-1].decode()
+    if "e" in whole or "n" in whole or "0.0000" in whole:
+        pairs = zip(numbers, whole.split(","), strict=True)
+        return [text if 1e-4 <= abs(number) < 1e15 else repr(number) for number, text in pairs]
+    return whole.split(",")
 
 
 def _as_text(value: Any) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds")
     if isinstance(value, list | dict):
         return json.dumps(json_safe(value), ensure_ascii=False)
     return str(json_safe(value) if type(value) is int else value)
 
 
-@contextmanager
-def _as_utf8(file: IO[bytes]) -> Iterator[IO[str]]:
-    text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", newline="")
-    try:
-        yield text
-    finally:
-        text.detach()
-
-
 def _write_csv(listing: Listing, file: IO[bytes], delimiter: str = ",") -> None:
-    on_terminal = file.isatty()
+    """Only text is quoted here, where the `csv` module would look at every digit and take half as long again."""
+    on_terminal, needs_quotes = file.isatty(), re.compile(f'[{delimiter}"\r\n]').search
 
-    def cell(value: Any) -> Any:
+    def cell(value: Any) -> str:
         if value is None or type(value) is float:
-            return value
+            return "" if value is None else repr(value)
         text = _as_text(value)
-        # Python 3.10's csv cannot write a NUL.
+        # Python 3.10's csv cannot read a NUL.
         text = printable(text, keep_lines=True) if on_terminal else text.replace("\0", "\\x00")
-        return spreadsheet_safe(text) if type(value) is str else text
+        text = spreadsheet_safe(text) if type(value) is str else text
+        return '"' + text.replace('"', '""') + '"' if needs_quotes(text) else text
 
-    with _as_utf8(file) as text:
-        writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow(map(cell, listing.kinds))
-        writer.writerows(map(cell, map(row.get, listing.kinds)) for row in listing.rows)
+    def cells(page: Page, name: str) -> Iterable[str]:
+        if (column := page.get(name)) is None:
+            return itertools.repeat("")
+        if listing.kinds[name] == _TIME:
+            return _times(column)
+        types = set(map(type, column)) if len(column) > 1 else None
+        if types == {float}:
+            return _floats(column)
+        if types in ({str}, {int}) and column.count(column[0]) == len(column):
+            return [cell(column[0])] * len(column)
+        return map(str if types == {int} and listing.kinds[name] == INT else cell, column)
+
+    def write_lines(lines: Iterable[Iterable[str]]) -> None:
+        file.write("\r\n".join([*map(delimiter.join, lines), ""]).encode(errors="backslashreplace"))
+
+    write_lines([map(cell, listing.kinds)])
+    for page in listing.pages:
+        write_lines(zip(*(cells(page, name) for name in listing.kinds), strict=False))
 
 
 def json_line(value: Any) -> str:
@@ -176,12 +214,12 @@ def json_line(value: Any) -> str:
 
 
 def _write_json_lines(listing: Listing, file: IO[bytes]) -> None:
-    file.writelines(json_line(row).encode() for row in listing.rows)
+    file.writelines(json_line(row).encode() for row in _rows(listing))
 
 
 def _write_json(listing: Listing, file: IO[bytes]) -> None:
     file.write(b"[")
-    for number, row in enumerate(listing.rows):
+    for number, row in enumerate(_rows(listing)):
         file.write((",\n" if number else "\n").encode() + json_line(json_safe(row))[:-1].encode())
     file.write(b"\n]\n")
 
@@ -209,23 +247,27 @@ def _write_parquet(listing: Listing, file: IO[bytes]) -> None:
     with pq.ParquetWriter(file, schema) as writer:
         while group := _row_group(listing):
             arrays = [
-                pa.array([None if (value := row.get(name)) is None else convert(value) for row in group], kind)
+                pa.array([None if value is None else convert(value) for value in _joined(group, name)], kind)
                 for name, (kind, convert) in types.items()
             ]
             writer.write_batch(pa.record_batch(arrays, schema=schema))
 
 
-def _row_group(listing: Listing) -> list[dict[str, Any]]:
+def _row_group(listing: Listing) -> list[Page]:
     """As many rows as take a fixed room, be they wide or full of long text."""
-    texts = [name for name, kinds in listing.kinds.items() if kinds & TEXT]
     group, cells = [], 0
-    for row in listing.rows:
-        group.append(row)
-        cells += len(listing.kinds) + sum(len(value) for name in texts if isinstance(value := row.get(name), list))
-        cells += sum(len(value) for name in texts if isinstance(value := row.get(name), str)) // 32
+    for page in listing.pages:
+        group.append(page)
+        texts = [value for name, column in page.items() if listing.kinds[name] & TEXT for value in column]
+        cells += len(listing.kinds) * _length(page) + sum(len(value) for value in texts if isinstance(value, list))
+        cells += sum(len(value) for value in texts if isinstance(value, str)) // 32
         if cells > _GROUP_CELLS:
             break
     return group
+
+
+def _joined(pages: Sequence[Page], name: str) -> Iterator[Any]:
+    return itertools.chain.from_iterable(page.get(name) or [None] * _length(page) for page in pages)
 
 
 WRITERS: dict[str, Callable[[Listing, IO[bytes]], None]] = {

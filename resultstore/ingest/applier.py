@@ -16,9 +16,9 @@ from resultstore.ingest import attempts, edits, forks, naming, planned, tables, 
 from resultstore.ingest.batching import batched
 from resultstore.ingest.history import History, is_status_edit, opening_of
 from resultstore.ingest.update import SummaryCache, TrialUpdate
-from resultstore.journal.events import LATE, RUN, TAKEN_OVER, UNNUMBERED, Batch, Ended, Numbered, Started
+from resultstore.journal.events import LATE, RUN, TAKEN_OVER, UNNUMBERED, Batch, Ended, Numbered, Started, one_by_one
 from resultstore.storage import versions, wide
-from resultstore.storage.chunks.sealing import Sealer, reseal
+from resultstore.storage.chunks.sealing import Sealer
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Edit, Experiment, Opening, Trial
 from resultstore.storage.tables.writing import NewTable
@@ -126,6 +126,7 @@ class Applier:
             except (ResultStoreError, MemoryError):
                 raise
             except Exception as error:
+                batch = batch._replace(events=one_by_one(batch.events))
                 if len(batch.events) > 1:
                     break
                 if last_try:
@@ -219,6 +220,10 @@ class Applier:
         planned.add(session, experiment, self._keys[experiment.uid], trials, tags, skew)
         self._note_keys(experiment)
 
+    def move_in(self, session: Session, trial_ids: Collection[int], to: str, at: int) -> None:
+        """As for `edits.move_all`."""
+        self._note_keys(edits.move_all(session, trial_ids, to, at))
+
     def _note_keys(self, experiment: Experiment) -> None:
         revision = experiment.key_revision
         if experiment.view_revision not in (None, revision) and self._tried_views.get(experiment.uid) != revision:
@@ -290,9 +295,7 @@ class Applier:
         if not self._is_recorded and opening.finals:
             self._finals[attempt.uid] = opening.finals
         for edit in update.edits:
-            source, experiment = experiment, edits.apply(session, experiment, trial, attempt, edit)
-            if experiment is not source:  # The trial's keys have other positions in the new experiment.
-                reseal(session, trial)
+            experiment = edits.apply(session, experiment, trial, attempt, edit)
         self._note_keys(experiment)
         outcome = _outcome(experiment, trial, attempt)
         return update, outcome._replace(new_results=update.new_results, notice=notice, warning=update.warning)

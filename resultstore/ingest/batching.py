@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from resultstore.core.packing import packed_size
-from resultstore.journal.events import Batch, Event, Numbered
+from resultstore.journal.events import Batch, Event, Numbered, Results
 
 # About how many bytes of events one transaction takes, which bounds how long loggers wait for the lock.
 _TRANSACTION_BYTES = 3_000_000
@@ -21,7 +21,7 @@ def batched(stream: Iterable[tuple[str, int, Event]], copied: bool = False) -> I
             batches.append(Batch(attempt, events, copied=copied))
             weight += _BATCH_BYTES
         events.append((seq, event))
-        weight += _EVENT_BYTES + packed_size(event)
+        weight += _EVENT_BYTES * (len(event.events) if type(event) is Results else 1) + packed_size(event)
         if weight >= _TRANSACTION_BYTES:
             yield batches
             batches, weight = [], 0

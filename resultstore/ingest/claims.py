@@ -68,7 +68,7 @@ def _step_aside(trial: Trial, claim: Opening, new: Opening) -> None:
 
 def fenced(attempt: Attempt, batch: Sequence[events.Numbered]) -> Iterator[events.Numbered]:
     """The events of a worker that has lost its trial. What it has logged since is kept, as superseded."""
-    for seq, event in batch:
+    for seq, event in events.one_by_one(batch):
         is_late = event.at > (attempt.ended_at or 0)
         if isinstance(event, events.Result | events.Joined) and is_late:
             event = events.Result(event.at, event.step, event.values, superseded=True)

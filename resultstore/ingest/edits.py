@@ -1,8 +1,10 @@
 """Apply a user's change to a trial's name, experiment, config or archiving. The latest edit of a field wins."""
 
 import os
+from collections import defaultdict
+from collections.abc import Collection
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete, exists, select, update
 from sqlalchemy.orm import Session
 
 from resultstore.core.cells import escape
@@ -14,6 +16,7 @@ from resultstore.storage import saved_views, wide
 from resultstore.storage.keytable import KeyTable, lock_experiment
 from resultstore.storage.models import Attempt, Experiment, Trial, edits, experiments, keys, trials
 from resultstore.storage.names import CONFIG_PREFIX
+from resultstore.storage.rows import among
 from resultstore.storage.writing import relocation
 
 
@@ -54,23 +57,55 @@ def _place(session: Session, trial: Trial, experiment: Experiment, name: str, co
 
 
 def _move(session: Session, trial: Trial, source: Experiment, target: Experiment, copied: bool) -> Experiment:
+    _carry_keys(session, [trial.id], source, target)
+    _place(session, trial, target, (trial.merged_name if copied else None) or trial.name, copied)
+    _settle_experiments(session, source, target)
+    return target
+
+
+def move_all(session: Session, trial_ids: Collection[int], to: str, at: int) -> Experiment:
+    """As an edit for each of these trials would, in a few statements. They are locked, and their names are free there.
+
+    `at` follows all their edits.
+    """
+    conn, target = session.connection(), attempts.experiment_named(session, to)
+    dialect.insert_rows(conn, edits, [(id, EXPERIMENT, pack(to), at) for id in trial_ids], replace=True)
+    by_source = defaultdict(list)
+    for id, source_id in conn.execute(select(trials.c.id, trials.c.experiment_id).where(among(trials.c.id, trial_ids))):
+        by_source[source_id].append(id)
+    for source_id, ids in sorted(by_source.items()):
+        source, theirs = session.get_one(Experiment, source_id), update(trials).where(among(trials.c.id, ids))
+        conn.execute(theirs.where(trials.c.opened_in.is_(None)).values(opened_in=source.name))
+        if source is not target:
+            _carry_keys(session, ids, source, target)
+            conn.execute(theirs.values(experiment_id=target.id, merged_name=None))
+            _settle_experiments(session, source, target)
+    return target
+
+
+def _carry_keys(session: Session, trial_ids: Collection[int], source: Experiment, target: Experiment) -> None:
     conn, table = session.connection(), KeyTable()
     for of_config in (False, True):
-        used = relocation.used_positions(conn, trial.id, of_config)
+        used = relocation.used_positions(conn, trial_ids, of_config)
         known = select(keys.c.position, keys.c.name, keys.c.kinds).where(keys.c.experiment_id == source.id)
         found = [key for key in conn.execute(known.where(keys.c.is_param == of_config)) if key.position in used]
         positions = table.positions(session, target, {key.name: key.kinds for key in sorted(found)}, of_config)
-        relocation.relocate(conn, trial, {key.position: positions[key.name] for key in found}, of_config)
-    _place(session, trial, target, (trial.merged_name if copied else None) or trial.name, copied)
-    trial.revision = os.urandom(6).hex()
-    lock_experiment(session, target)
-    target.key_revision += 1  # The trial's tags may be new to the target.
-    target.driver = target.driver or source.driver
+        relocation.relocate(conn, trial_ids, {key.position: positions[key.name] for key in found}, of_config)
+    # What writers have cached by position is void.
     session.flush()
+    session.execute(update(Trial).where(among(trials.c.id, trial_ids)).values(revision=os.urandom(6).hex()))
+    session.execute(update(Attempt).where(among(Attempt.trial_id.expression, trial_ids)).values(loose_mark=0))
+
+
+def _settle_experiments(session: Session, source: Experiment, target: Experiment) -> None:
+    """Once trials have gone from one to the other."""
+    conn = session.connection()
+    lock_experiment(session, target)
+    target.key_revision += 1  # The trials' tags may be new to the target.
+    target.driver = target.driver or source.driver
     lock_experiment(session, source)
     if not conn.scalar(select(exists().where(trials.c.experiment_id == source.id))):
         saved_views.follow_experiment(conn, source.name, target.name)
         wide.drop(conn, source.id)
         conn.execute(delete(experiments).where(experiments.c.id == source.id))
         session.expunge(source)
-    return target

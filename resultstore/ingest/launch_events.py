@@ -12,6 +12,7 @@ from resultstore.ingest.history import History
 from resultstore.journal import events
 from resultstore.storage import models
 from resultstore.storage.models import Experiment, Opening
+from resultstore.storage.writing.recent_rows import Recent
 
 
 def requested_config(history: History, opening: Opening) -> dict[str, Any] | None:
@@ -53,7 +54,8 @@ def as_given(history: History, group: Sequence[Opening], names: dict[int, str], 
         )
 
     ids = [one.attempt.id for one in group]
-    for uid, seq, event in replay.of_attempts(history.conn, history.trial.id, ids, start_of, names, {}):
+    stream = replay.of_attempts(history.conn, history.trial.id, ids, start_of, names, {}, Recent())
+    for uid, seq, event in ((item[0], *one) for item in stream for one in events.one_by_one([item[1:]])):
         waiting, is_known = later_configs[uid], False
         while waiting and 0 < waiting[0][0] <= seq:
             number, *fields = waiting.pop(0)

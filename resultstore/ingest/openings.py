@@ -1,12 +1,12 @@
 """Record what an attempt asked for, so that it can be judged, and placed again, long after its journal has gone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from resultstore.core.statuses import FOLLOW_UP, TRAINING
 from resultstore.core.values import own_step
 from resultstore.ingest import claims
-from resultstore.journal.events import LATE, Configured, Joined, Numbered, Result, Started
+from resultstore.journal.events import LATE, Configured, Joined, Numbered, Result, Results, Started
 from resultstore.storage.models import Attempt, Opening
 
 FIRST_CONFIG = True  # In a request, for the config that is stored as the trial's first.
@@ -55,19 +55,27 @@ def job_of(started: Started) -> str | None:
 def note_first_step(opening: Opening, batch: Sequence[Numbered]) -> None:
     """Note the first result whose step the script gave."""
     applied, is_first = opening.attempt.applied, opening.attempt.base_step is None
-    for seq, event in batch:
-        if type(event) is Result:
-            may_have_step = "step" in event.values or "training_iteration" in event.values  # Quicker than `own_step`.
-            is_given = event.step is not None or (may_have_step and own_step(event.values) is not None)
-            is_given = is_given and not event.superseded
-        elif type(event) is Joined:
-            is_given = not (event.relative or event.counted)
-        else:
-            continue
+    for seq, is_given in _steps_given(batch):
         if is_given and not 0 < seq <= applied:
             opening.counted_until = 0 if is_first else seq
             return
         is_first = False
+
+
+def _steps_given(batch: Iterable[Numbered]) -> Iterator[tuple[int, bool]]:
+    for seq, event in batch:
+        if type(event) is Result:
+            is_given = event.step is not None or (_has_step_key(event.values) and own_step(event.values) is not None)
+            yield seq, is_given and not event.superseded
+        elif type(event) is Results:
+            has_none = event.steps.count(None) == len(event.steps) and not _has_step_key(event.columns)
+            yield from [(seq, False)] if has_none else _steps_given(event.each())
+        elif type(event) is Joined:
+            yield seq, not (event.relative or event.counted)
+
+
+def _has_step_key(keys: Container[str]) -> bool:
+    return "step" in keys or "training_iteration" in keys
 
 
 def note_config(opening: Opening, seq: int, change: Configured) -> None:

@@ -1,6 +1,8 @@
 """A stored trial as the events that would store it again, under the same attempts and numbers."""
 
+import bisect
 import itertools
+import operator
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,8 +28,9 @@ from resultstore.storage.models import (
     sources,
     trials,
 )
-from resultstore.storage.rows import among
-from resultstore.storage.writing import corrections
+from resultstore.storage.rows import StoredResults, among
+from resultstore.storage.writing import corrections, recent_rows
+from resultstore.storage.writing.recent_rows import Recent
 
 Stream = Iterator[tuple[str, int, events.Event]]
 StartOf = Callable[[Row[Any], Row[Any] | None], events.Started]  # Of an attempt, and the config that it opened with.
@@ -57,9 +60,18 @@ class _Item:
 
 
 def trial_events(
-    conn: Connection, experiment: Row[Any], trial: Row[Any], uid: str, names: dict[int, str], applied: Mapping[str, int]
+    conn: Connection,
+    experiment: Row[Any],
+    trial: Row[Any],
+    uid: str,
+    names: dict[int, str],
+    applied: Mapping[str, int],
+    copied_seq: int,
 ) -> Stream:
-    """A copy of a whole trial. `uid` is the trial's uid in the target, and `applied` is as for `of_attempts`."""
+    """A copy of a whole trial. `uid` is the trial's uid in the target, and `applied` is as for `of_attempts`.
+
+    `copied_seq` is the trial's `last_seq` when it was last copied from this store to that target, or 0.
+    """
     stored = conn.execute(select(attempts).where(attempts.c.trial_id == trial.id).order_by(attempts.c.id)).all()
     by_number = {attempt.number: attempt.uid for attempt in reversed(stored) if attempt.kind != events.LATE}
     first, opened, fork = stored[0], {}, None
@@ -97,7 +109,11 @@ def trial_events(
             settled=(uid, trial.name),
         )
 
-    yield from of_attempts(conn, trial.id, [attempt.id for attempt in stored], start_of, names, applied)
+    ahead = (attempt for attempt in stored if attempt.applied > applied.get(attempt.uid, attempt.applied))
+    amending = {attempt.id for attempt in ahead if not attempt.uid.startswith(events.IMPORTED)}
+    is_known = copied_seq and amending <= opened.keys()  # Earlier releases keep no record of what they amend.
+    recent = recent_rows.since(conn, trial.id, copied_seq, amending) if is_known else Recent()
+    yield from of_attempts(conn, trial.id, [attempt.id for attempt in stored], start_of, names, applied, recent)
     for attempt in (*stored[1:], first):
         whole = events.Replayed(attempt.started_at, opening_fields(attempt, openings.LOGGED), attempt is first)
         yield attempt.uid, events.UNNUMBERED, whole
@@ -113,30 +129,19 @@ def of_attempts(
     start_of: StartOf,
     names: dict[int, str],
     applied: Mapping[str, int],
+    recent: Recent,
 ) -> Stream:
     """In an order that keeps the results' logged order, the attempts' numbers and the configs' history.
 
-    `applied` has each attempt's latest event in the target. Results are left out if the target has them all.
+    `applied` has each attempt's latest event in the target. The target has all results but the `recent` ones.
     """
     stored = conn.execute(select(attempts).where(among(attempts.c.id, ids)).order_by(attempts.c.id)).all()
     uids = {attempt.id: attempt.uid for attempt in stored}
-    queues, unnumbered = _queues(conn, trial_id, stored, start_of)
     ahead = {row.id: applied.get(row.uid, -1) for row in stored if row.applied > applied.get(row.uid, -1)}
-    for result in corrections.as_logged(conn, trial_id, ids) if ahead else ():
-        # Later calls at its step may have added to a result that the target has.
-        if result.event <= ahead.get(result.attempt_id, -1) and not uids[result.attempt_id].startswith(events.IMPORTED):
-            whole = events.Completed(result.logged_at, result.step, result.event, result.as_logged(names))
-            yield uids[result.attempt_id], events.UNNUMBERED, whole
-            continue
-        queue = queues[result.attempt_id]
-        while queue and queue[0].seq < result.event:
-            yield from queue[0].emit()
-        values = result.as_logged(names)
-        yield (
-            uids[result.attempt_id],
-            result.event,
-            events.Result(result.logged_at, result.step, values, result.superseded),
-        )
+    queues, unnumbered = _queues(conn, trial_id, stored, start_of, ahead)
+    for results in corrections.as_logged(conn, trial_id, ahead, recent) if ahead else ():
+        id = results.attempt_id
+        yield from _in_turn(uids[id], results, names, queues[id], ahead[id])
     for queue in queues.values():
         while queue:
             yield from queue[0].emit()
@@ -151,6 +156,31 @@ def of_attempts(
     # An attempt's last events may have left no row of their own.
     for attempt in stored:
         yield attempt.uid, attempt.applied, events.Heartbeat(attempt.started_at)
+
+
+def _in_turn(uid: str, results: StoredResults, names: dict[int, str], queue: deque[_Item], applied: int) -> Stream:
+    """The results, between the items of their attempt's queue."""
+    numbers = results.events
+    is_new = numbers[0] > max(applied, events.UNNUMBERED) and all(map(operator.lt, numbers, numbers[1:]))
+    while is_new and not results.superseded and len(results.events) >= events.FEW:
+        yield from _emit_before(queue, results.events[0])
+        count = bisect.bisect_right(results.events, queue[0].seq) if queue else len(results.events)
+        some, results = results.part(0, count), results.part(count)
+        alike = events.Results(max(some.times), some.events, some.times, some.steps, some.as_logged(names))
+        yield uid, some.events[-1], alike
+    for result in results.each():
+        values = result.as_logged(names)
+        # Later calls at its step may have added to a result that the target has.
+        if result.event <= applied and not uid.startswith(events.IMPORTED):
+            yield uid, events.UNNUMBERED, events.Completed(result.logged_at, result.step, result.event, values)
+        else:
+            yield from _emit_before(queue, result.event)
+            yield uid, result.event, events.Result(result.logged_at, result.step, values, result.superseded)
+
+
+def _emit_before(queue: deque[_Item], seq: int) -> Stream:
+    while queue and queue[0].seq < seq:
+        yield from queue[0].emit()
 
 
 def of_trial(conn: Connection, trial_id: int, carrier: str, is_copy: bool) -> Stream:
@@ -173,13 +203,20 @@ def fork_fields(fork: object) -> dict[str, Any]:
 
 
 def _queues(
-    conn: Connection, trial_id: int, stored: Sequence[Row[Any]], start_of: StartOf
+    conn: Connection, trial_id: int, stored: Sequence[Row[Any]], start_of: StartOf, ahead: Mapping[int, int]
 ) -> tuple[dict[int, deque[_Item]], list[_Item]]:
-    """Each attempt's items in order, and the failures that have no place in that order."""
+    """Each attempt's items in order, and the failures that have no place in that order.
+
+    `ahead` has the target's latest event for each attempt of which it lacks any.
+    """
     uids = {attempt.id: attempt.uid for attempt in stored}
 
     def theirs(table: Table) -> ColumnElement[bool]:
         return (table.c.trial_id == trial_id) & among(table.c.attempt_id, uids)
+
+    def news(table: Table) -> ColumnElement[bool]:
+        is_new = among(table.c.attempt_id, ahead) & (table.c.event > min(ahead.values(), default=0))
+        return theirs(table) & (is_new | (table.c.event == events.UNNUMBERED))
 
     logged = select(configs).where(theirs(configs), configs.c.event != CORRECTED)
     logged_configs = conn.execute(logged.order_by(configs.c.number)).all()
@@ -201,13 +238,13 @@ def _queues(
             items[config.attempt_id].append(item := _Item(item.attempt, config.event, [changed]))
         item.join(history)
     unnumbered: list[_Item] = []
-    found = conn.execute(select(log_entries).where(theirs(log_entries)).order_by(log_entries.c.id)).all()
+    found = conn.execute(select(log_entries).where(news(log_entries)).order_by(log_entries.c.id)).all()
     for _, group in itertools.groupby(found, lambda row: (row.attempt_id, row.event or -row.id)):
         entry, *more = group
         item = _Item(uids[entry.attempt_id], entry.event, [_entry(entry, more)])
         (items[entry.attempt_id] if entry.event else unnumbered).append(item)
     restorable = corrections.attachments_with_a_cause(conn, trial_id)
-    for row, attachment in contents.stored(conn, theirs(attachments), attachments.c.seq.is_(None)):
+    for row, attachment in contents.stored(conn, news(attachments), attachments.c.seq.is_(None)):
         attached = events.Attached(
             row.logged_at, row.key, attachment, row.step, row.superseded and row.id not in restorable
         )

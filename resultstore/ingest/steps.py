@@ -1,13 +1,14 @@
 """The steps that an attempt counts on from, where its results give none."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from resultstore.core.statuses import TRAINING
-from resultstore.core.values import whole_number
+from resultstore.core.values import MAX_EXACT_INT, whole_number
 from resultstore.ingest import final_scores, launches, lifecycle
 from resultstore.ingest.history import History
-from resultstore.journal.events import CHILD, RUN
+from resultstore.journal.events import CHILD, RUN, Results
 from resultstore.storage.models import keys, summaries
 from resultstore.storage.rows import STEP_KEY_FLOAT, STEP_KEY_INT
 from resultstore.storage.writing.supersession import attempt_totals
@@ -64,3 +65,22 @@ def split_step_key(step: int | None, values: dict[str, Any]) -> tuple[int | None
         return step, 0, values
     values = dict(values)
     return given, STEP_KEY_FLOAT if type(values.pop("step")) is float else STEP_KEY_INT, values
+
+
+def of_results(results: Results, previous: int) -> tuple[Sequence[int], int, Mapping[str, Sequence[Any]]] | None:
+    """Their steps, with the mark and the columns that `split_step_key` would leave. None unless all go alike."""
+    steps: Any = results.steps
+    columns, missing = results.columns, steps.count(None)
+    if 0 < missing < len(steps):
+        return None
+    key = "step" if "step" in columns else "training_iteration" if missing and "training_iteration" in columns else None
+    if key is None:
+        return range(previous + 1, previous + 1 + missing) if missing else steps, 0, columns
+    given = columns[key]
+    if set(map(type, given)) != {int} or max(max(given), -min(given)) > MAX_EXACT_INT:
+        return None
+    if key != "step":
+        return given, 0, columns
+    if missing or list(given) == list(steps):
+        return given, STEP_KEY_INT, {name: column for name, column in columns.items() if name != key}
+    return None if any(map(operator.eq, given, steps)) else (steps, 0, columns)

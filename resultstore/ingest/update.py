@@ -27,7 +27,7 @@ from resultstore.storage.key_use import KeyUse
 from resultstore.storage.keytable import KeyTable
 from resultstore.storage.models import Attempt, Experiment, Trial, attempts, log_entries, sources, trials
 from resultstore.storage.rows import fetch
-from resultstore.storage.writing import amendments, summaries, supersession
+from resultstore.storage.writing import amendments, recent_rows, summaries, supersession
 from resultstore.storage.writing.packer import Packer, ResultBuffer
 from resultstore.storage.writing.supersession import Cut, Events
 from resultstore.storage.writing.tally import Tally
@@ -109,9 +109,9 @@ class TrialUpdate:
         if self.opening.counted_until is None and not self._is_copy:
             openings.note_first_step(self.opening, batch)
         if not joining.KINDS.isdisjoint([type(event) for _, event in batch]):
-            numbered = self._joined(batch)
+            numbered = self._joined(events.one_by_one(batch))
         elif self.opening.finals and not self._is_copy:
-            numbered, _ = final_scores.route(self.history, batch)
+            numbered, _ = final_scores.route(self.history, events.one_by_one(batch))
         applied, latest, changed_at = self.attempt.applied, self.attempt.heartbeat_at, self.attempt.started_at
         for item in numbered:
             seq, event = item
@@ -119,6 +119,8 @@ class TrialUpdate:
                 continue
             if type(event) is events.Result:
                 self._results.append(item)
+            elif type(event) is events.Results:
+                self._place_alike(event := event.after(applied))
             elif type(event) is events.Started:
                 continue
             elif type(event) not in joining.KINDS:
@@ -224,16 +226,35 @@ class TrialUpdate:
     def _reopen(self) -> None:
         self.attempt.status, self.attempt.ended_by, self.attempt.ended_at = RUNNING, None, None
 
+    def _begin_placing(self) -> int:
+        """Returns the step to count on from."""
+        previous = steps.previous(self.history) or 0
+        if self.attempt.base_step is None:
+            self.attempt.base_step = previous
+        self._logged = True
+        return previous
+
+    def _place_alike(self, results: events.Results) -> None:
+        self._place_results()
+        attempt, trial, count = self.attempt, self.trial, len(results.events)
+        found = None if attempt.kind == events.LATE else steps.of_results(results, self._begin_placing())
+        if not found or (attempt.superseded_after is not None and max(found[0]) > attempt.superseded_after):
+            self._results += results.each()
+            return
+        live, step_key, columns = found
+        seqs = range(trial.last_seq + 1, trial.last_seq + 1 + count)
+        elapsed = map((-trial.epoch).__add__, results.times)
+        self._placed.add_alike(live, seqs, results.events, elapsed, step_key, columns)
+        self.new_results += count
+        attempt.previous_step, trial.last_seq = live[-1], seqs[-1]
+        self._count_live(live)
+
     def _place_results(self) -> None:
         if not self._results:
             return
-        attempt, trial = self.attempt, self.trial
-        previous = steps.previous(self.history) or 0
-        if attempt.base_step is None:
-            attempt.base_step = previous
+        attempt, trial, previous = self.attempt, self.trial, self._begin_placing()
         if attempt.kind == events.LATE and self._results[0][1].step is None:
             previous = steps.late(self.history, self._results[0][1].values, previous)
-        self._logged = True
         self.new_results += len(self._results)
         cut, seq, stride = attempt.superseded_after, trial.last_seq, attempt.kind != events.LATE
         add, epoch, live = self._placed.add, trial.epoch, []
@@ -254,18 +275,22 @@ class TrialUpdate:
         self._results = []
         attempt.previous_step, trial.last_seq = previous, seq
         if live:
-            trial.num_results += len(live)
-            latest = self.history.generations[attempt.number], max(live)
-            self._superseder.steps.update(live)
-            if trial.last_step is None or latest > (trial.last_attempt, trial.last_step):
-                trial.last_attempt, trial.last_step = latest
+            self._count_live(live)
+
+    def _count_live(self, live: Sequence[int]) -> None:
+        """Take account of new results at these steps."""
+        trial, latest = self.trial, (self.history.generations[self.attempt.number], max(live))
+        trial.num_results += len(live)
+        self._superseder.steps.update(live)
+        if trial.last_step is None or latest > (trial.last_attempt, trial.last_step):
+            trial.last_attempt, trial.last_step = latest
 
     def _write_results(self) -> None:
         self._place_results()
-        if not self._placed.by_keys:
+        if not self._placed:
             return
         packer = Packer(self._placed)
-        self._links += contents.links_in(self._placed, packer.kinds, self.trial.epoch)
+        self._links += contents.links_in(packer, self.trial.epoch)
         self._placed = ResultBuffer()
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         packer.insert(self.conn, self.trial.id, self.attempt.id, self.attempt.number, positions)
@@ -300,12 +325,14 @@ class TrialUpdate:
                 else:
                     contents.unlink(self.conn, trial.id, result.step, result.seq, key)
         packer = Packer(placed)
-        links = contents.links_in(placed, packer.kinds, trial.epoch)
+        links = contents.links_in(packer, trial.epoch)
         self._links += (link for link in links if (link.seq, link.key) not in linked)
         positions = self._keys.positions(self.session, self.experiment, packer.kinds)
         old = [result for result, *_ in changed]
         changes = amendments.replace(self.conn, self.attempt, old, packer, positions, key_count)
         self._sealer.amend(self.conn, self.attempt, changes)
+        if self.opening.if_exists:
+            recent_rows.note_amendment(self.opening, trial.last_seq, min(result.step for result in old))
         for result, had, values in changed if self.history.knows_own_uses else ():
             for key in values.keys() - had.keys() - {"step"}:
                 self.history.note_use(key, KeyUse(1, result.event, result.step, result.step))

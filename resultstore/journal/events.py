@@ -6,9 +6,10 @@ Journals store events by position: add new kinds and fields only at the end. A r
 an unknown kind or field.
 """
 
+import bisect
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from resultstore.core import values
@@ -16,6 +17,7 @@ from resultstore.core.attachments import Attachment
 from resultstore.errors import InvalidTypeError
 
 UNNUMBERED = 0
+FEW = 4  # Fewer results than this are quicker to apply one by one than as `Results`.
 
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
 IDLE, RECOVERY, TAKEN_OVER = "idle", "recovery", "takeover"  # Some of the things that can end an attempt.
@@ -198,12 +200,35 @@ class Replayed(NamedTuple):
     is_last: bool  # The attempts that were copied together are whole, so that a launch may now leave the trial.
 
 
+class Results(NamedTuple):
+    """Consecutive `Result`s with the same keys, as columns, under the number of the last. No journal has this kind."""
+
+    at: int  # The latest of `times`.
+    events: Sequence[int]
+    times: Sequence[int]
+    steps: Sequence[int | None]
+    columns: Mapping[str, Sequence[Any]]
+
+    def each(self) -> Iterator[tuple[int, Result]]:
+        keys = list(self.columns)
+        for event, at, step, *row in zip(self.events, self.times, self.steps, *self.columns.values(), strict=True):
+            yield event, Result(at, step, dict(zip(keys, row, strict=True)))
+
+    def after(self, event: int) -> "Results":
+        if self.events[0] > event:
+            return self
+        rest = slice(bisect.bisect_right(self.events, event), None)
+        columns = {key: column[rest] for key, column in self.columns.items()}
+        return Results(max(self.times[rest]), self.events[rest], self.times[rest], self.steps[rest], columns)
+
+
 # In the order of their numbers in a journal.
-Event = (
+Journaled = (
     Started | Result | Configured | Message | Failed | Rewound | Ended | Heartbeat | Tagged | Described
     | Sourced | Reopened | Edited | Sampled | Printed | Attached | Joined | Completed | Replayed
 )  # fmt: skip
-KINDS: tuple[type[Event], ...] = get_args(Event)
+KINDS: tuple[type[Journaled], ...] = get_args(Journaled)
+Event = Journaled | Results
 Numbered = tuple[int, Event]
 
 
@@ -216,6 +241,11 @@ class Batch(NamedTuple):
     after: int | None = None  # An event already applied. A store that has lost it refuses the batch.
     origin: tuple[int, int] | None = None  # (event number, step): where automatic steps resume in a replaced store.
     copied: bool = False  # From a merge. The attempts are judged once they are whole, at their last `Replayed`.
+
+
+def one_by_one(numbered: Iterable[Numbered]) -> list[Numbered]:
+    """With a `Result` for each of any `Results`."""
+    return [one for item in numbered for one in (item[1].each() if type(item[1]) is Results else [item])]
 
 
 def now() -> int:

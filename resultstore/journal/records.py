@@ -2,16 +2,20 @@
 
 A record is two marker bytes, the payload's length and CRC-32 (little-endian, 4 bytes each), and the
 payload: MessagePack of the event's kind and its fields. Its offset serves as its sequence number.
+`shapes.py` gives the payload of a result that has only numbers.
 """
 
 import struct
+import time
 from collections.abc import Callable
 from typing import Any
 from zlib import crc32
 
 from resultstore.core.packing import Keep, pack, unpack
 from resultstore.errors import LimitError, StoreVersionError
+from resultstore.journal import shapes
 from resultstore.journal.events import KINDS, Event, Numbered
+from resultstore.journal.shapes import NO_STEP, Shape
 
 FORMAT = 3
 _HEADER_START = b"resultstore journal "
@@ -22,7 +26,7 @@ _FRAME = struct.Struct("<2sII")
 _MAX_PAYLOAD = 2**29
 _SEARCH_BYTES = 2**20
 _SEGMENT_BITS = 40
-_KIND_NUMBERS = {kind: number for number, kind in enumerate(KINDS)}
+_KIND_NUMBERS: dict[type[Event], int] = {kind: number for number, kind in enumerate(KINDS)}
 
 
 def frame(fields: tuple[Any, ...], keep: Keep | None = None) -> bytes:
@@ -34,6 +38,30 @@ def frame(fields: tuple[Any, ...], keep: Keep | None = None) -> bytes:
 
 def encode(event: Event, keep: Keep | None = None) -> bytes:
     return frame((_KIND_NUMBERS[type(event)], *event), keep)
+
+
+class Framer:
+    """Frames results of numbers. It tries the shape of the last one first."""
+
+    __slots__ = ("_shape",)
+
+    def __init__(self) -> None:
+        self._shape = shapes.EMPTY
+
+    def frame(self, result: dict[Any, Any], step: int | None) -> bytes | None:
+        """None for any other result."""
+        result, shape = result.copy(), self._shape
+        types = [*map(type, result.values())]
+        if types != shape.types or [*result] != shape.keys:
+            if len(types) > shapes.MOST_KEYS or not (found := shapes.shape_of((*result,), (*types,))):
+                return None
+            shape = self._shape = found
+        at = time.time_ns() // 1000
+        try:
+            payload = shape.pack(shape.prefix, at, NO_STEP if step is None else step, *result.values())
+        except struct.error:  # An integer past 64 bits.
+            return None
+        return _FRAME.pack(_MARKER, len(payload), crc32(payload)) + payload
 
 
 def checked_format(start: bytes, name: object) -> int:
@@ -86,8 +114,14 @@ class RecordReader:
                 break
             try:
                 kind, *fields = unpack(payload)
-            except (ValueError, TypeError, RecursionError):
+                shape = shapes.stored_shape(tuple(fields[0]), fields[1]) if kind == shapes.KIND else None
+            except (ValueError, TypeError, LookupError, RecursionError):
                 break
+            if shape:
+                if (end := self._parse_alike(data, position, shape, records)) == position:
+                    break
+                position = end
+                continue
             try:
                 records.append((base + position, KINDS[kind](*fields)))
             except (TypeError, IndexError):
@@ -98,6 +132,22 @@ class RecordReader:
             position = start + length
         self.offset += position
         return records
+
+    def _parse_alike(self, data: bytes, first: int, shape: Shape, records: list[Numbered]) -> int:
+        """Add the records of this shape that follow each other from `first` on. Returns where they end."""
+        prefix, skipped, numbers = shape.prefix, len(shape.prefix), shape.numbers.unpack_from
+        length, flat, count = skipped + shape.numbers.size, list[Any](), 0
+        size, start = _FRAME.size + length, _FRAME.pack(_MARKER, length, 0)[:-4]
+        whole = memoryview(data)[first : first + (len(data) - first) // size * size]
+        for found, checksum, payload in struct.iter_unpack(f"<6sI{length}s", whole):
+            if found != start or not payload.startswith(prefix) or crc32(payload) != checksum:
+                break
+            flat += numbers(payload, skipped)
+            count += 1
+        end = first + count * size
+        base = self._base + self.offset
+        records += shape.events(range(base + first, base + end, size), flat)
+        return end
 
     def _whole_size(self, offset: int, end: int) -> int:
         """The size of the record at `offset` if all of it lies before `end`, else 0."""

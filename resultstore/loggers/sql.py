@@ -22,7 +22,7 @@ from resultstore.core.statuses import TERMINATED, checked_end_status
 from resultstore.db.location import Location, StoreLocation, _unpickled, locate
 from resultstore.errors import InvalidTypeError, InvalidValueError, LoggerClosedError, ResultStoreError, WarnOnce, warn
 from resultstore.journal import events
-from resultstore.journal.records import frame
+from resultstore.journal.records import Framer, frame
 from resultstore.journal.secrets import masked_event
 from resultstore.loggers import claims, jobs, recorder as recording
 from resultstore.loggers.base import Logger
@@ -37,6 +37,8 @@ _RESULT, _JOINED, _ATTACHED = map(events.KINDS.index, (events.Result, events.Joi
 _LATEST_TIME = 253_402_300_800  # The year 10000.
 _LEVELS = {"INFO": logging.INFO, "WARN": logging.WARNING, "WARNING": logging.WARNING, "ERROR": logging.ERROR}
 LONGEST_TITLE = 200
+_PLAIN_STEPS = 2**30  # Smaller integers are the quickest to compare.
+_frame_numbers = Framer().frame
 _fingerprint = msgspec.msgpack.Encoder(enc_hook=values.plain_value).encode
 _loggers: "weakref.WeakSet[SQLLogger]" = weakref.WeakSet()
 
@@ -198,8 +200,11 @@ class SQLLogger(Logger):
             step: Default: the result's "step", else its "training_iteration", else the previous step plus 1.
         """
         live = self._live if self._live and not self._closed else self._open()
-        if step is not None:
+        if step is not None and not (type(step) is int and 0 <= step < _PLAIN_STEPS):
             step = values.checked_step(step)
+        if type(result) is dict and (record := _frame_numbers(result, step)):
+            live.append(record)
+            return
         config = None
         if type(result) is not dict or "config" in result:
             result, config = values.split_config(values.checked_result(result))

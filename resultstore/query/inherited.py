@@ -34,23 +34,29 @@ class Family:
             ids = list({*ids, *(one.id for one in found)})
             self.everyone = replace(selection, experiments=experiments, trial_ids=ids, archived=True)
 
+    @property
+    def has_ancestors(self) -> bool:
+        return bool(self._ancestors)
+
     def batches(self, chosen: Selection, request: Request) -> Iterator[Series]:
         """As `series.batches`. Inherited results come first, under the fork's id and with negative attempts."""
         if not self._ancestors:
             yield from series.batches(self._conn, chosen.condition, request)
             return
+        whole = request._replace(thin=None)
         for is_fork, ids in itertools.groupby((row.id for row in trial_rows(chosen)), self._ancestors.__contains__):
             if not is_fork:
                 yield from series.batches(self._conn, chosen.only(ids).condition, request)
                 continue
             for id in ids:
-                parts = [series.read(self._conn, chosen.only([id]).condition, request)]
+                parts = [series.read(self._conn, chosen.only([id]).condition, whole)]
                 for depth, ancestor in enumerate(self._ancestors[id], 1):
-                    part = self._as_it_was(ancestor, request)
+                    part = self._as_it_was(ancestor, whole)
                     parts.append(
                         part._replace(trial_id=np.full(len(part.step), id), attempt=part.attempt - depth * _ATTEMPTS)
                     )
-                yield series.joined(parts[::-1])
+                fork = series.joined(parts[::-1])
+                yield fork.thinned(request.thin) if request.thin else fork
 
     def read(self, chosen: Selection, request: Request) -> Series:
         parts = list(self.batches(chosen, request)) if self._ancestors else []
@@ -67,7 +73,10 @@ class Family:
 def _rejoined(found: Series) -> Series:
     """A value that was corrected has been moved to a result of its own, with the step and time of its first."""
     moved = np.flatnonzero(found.superseded)
-    columns = {key: Column._make(part.copy() for part in column) for key, column in found.columns.items()}
+    columns = {
+        key: Column(column.numbers.copy(), column.kinds.copy(), column.others.copy())
+        for key, column in found.columns.items()
+    }
     has = [~np.isnan(column.numbers) | column.has_other for column in columns.values()]
     firsts: dict[tuple[int, ...], int] = {}
     is_kept = np.ones(len(found.step), dtype=bool)
@@ -76,7 +85,7 @@ def _rejoined(found: Series) -> Series:
         if first != row and found.superseded[row] and not any(held[row] and held[first] for held in has):
             is_kept[row] = False
             for column, held in zip(columns.values(), has, strict=True):
-                for part in (*column, held) if held[row] else ():
+                for part in (*column[:3], held) if held[row] else ():
                     part[first] = part[row]
     whole = found._replace(superseded=np.zeros(len(is_kept), dtype=bool), columns=columns)
     kept = np.flatnonzero(is_kept)

@@ -10,6 +10,7 @@ from resultstore.core.cells import BOOL, FLOAT, INT
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query.alerts import Listed
 from resultstore.query.failures import Cause
+from resultstore.query.progress import SPARSE
 from resultstore.query.trials import ByKey, Columns
 from resultstore.storage.names import frame_columns
 from resultstore.storage.series import Column, Series
@@ -97,7 +98,22 @@ def of_series(series: Series, names: Columns, ids: Sequence[int], superseded: bo
     made = {name: one if isinstance(one.dtype, pd.StringDtype) else _object_column(one) for name, one in made.items()}
     made |= {"attempt": series.attempt, "step": series.step, "logged_at": series.logged_at.view("datetime64[us]")}
     made |= {"superseded": series.superseded} if superseded else {}
-    return frame(made | {name: _values(series.columns.pop(key)) for key, name in frame_columns(series.columns).items()})
+    for key, name in frame_columns(series.columns).items():
+        column, length = series.columns.pop(key), len(series.step)
+        is_sparse = column.rows is not None and len(column.rows) * SPARSE < length
+        made[name] = _sparse(column, length) if is_sparse else _values(column.dense(length))
+    return frame(made)
+
+
+def _sparse(column: Column, length: int) -> Any:
+    values = _values(column)
+    values = objects(values).to_numpy() if isinstance(values, list) else np.asarray(values)
+    values = values.astype(float if values.dtype.kind in "if" else object)
+    if from_indices := getattr(pd.arrays.SparseArray, "from_indices", None):  # Since pandas 3.1.
+        return from_indices(values, column.rows, length, fill_value=np.nan)
+    whole = np.full(length, np.nan, values.dtype)
+    whole[column.rows] = values
+    return pd.arrays.SparseArray(whole, fill_value=np.nan)
 
 
 def _object_column(values: Any) -> Any:
@@ -111,7 +127,7 @@ def _in_utc(column: Any) -> Any:
 
 
 def _values(column: Column) -> Any:
-    numbers, kinds, others = column
+    numbers, kinds, others, _ = column
     if len(numbers) and not kinds.strides[0] and not others.strides[0] and kinds[0] == FLOAT:
         return numbers
     present, rows = ~np.isnan(numbers), np.flatnonzero(column.has_other)

@@ -6,18 +6,17 @@ import numpy as np
 
 from resultstore.storage.series import Floats, Indexes
 
+Points = tuple[Indexes | None, Floats]  # The places of some values, none of them NaN. None if every place has one.
 
-def kept(columns: Sequence[Floats], length: int, max_points: int) -> Indexes:
-    """The places of the ends, and of the lowest and highest value in each bin of each column. NaN is no value."""
+
+def kept(columns: Sequence[Points], length: int, max_points: int) -> Indexes:
+    """The places of the ends, and of the lowest and highest value in each bin of each column."""
     if length <= max_points or not columns:
         return evenly(length, max_points)
     chosen = [0, length - 1]
-    for column in columns:
-        gaps = np.isnan(column)
-        places = np.flatnonzero(~gaps) if gaps.any() else None
-        if len(values := column if places is None else column[places]):
-            extremes = _extremes(values, -(-len(values) // max((max_points - 2) // (2 * len(columns)), 1)))
-            chosen += (extremes if places is None else places[extremes]).tolist()
+    for places, values in columns:
+        extremes = _extremes(values, -(-len(values) // max((max_points - 2) // (2 * len(columns)), 1)))
+        chosen += (extremes if places is None else places[extremes]).tolist()
     # With more columns than points, the first columns' extremes are the ones that fit.
     return np.sort(list(dict.fromkeys(chosen))[: max(max_points, 4)])
 

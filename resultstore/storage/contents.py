@@ -16,7 +16,7 @@ from resultstore.storage.models import Attempt, attachments, contents, has_forma
 from resultstore.storage.rows import fetch, result_at
 from resultstore.storage.tables import cleaning, reading
 from resultstore.storage.tables.layout import text_contents
-from resultstore.storage.writing.packer import ResultBuffer
+from resultstore.storage.writing.packer import Packer
 from resultstore.storage.writing.supersession import EVERY_KEY, Cause, Cut, Events, record_all
 
 _COLUMNS = attachments.c.keys()[1:]
@@ -37,19 +37,18 @@ class Link(NamedTuple):
     superseded: bool = False
 
 
-def links_in(results: ResultBuffer, kinds: Mapping[str, int], epoch: int) -> Iterator[Link]:
-    for names, flat in results.by_keys.items():
-        width = ResultBuffer.FIELDS + len(names)
-        for offset, name in enumerate(names, ResultBuffer.FIELDS):
-            if not kinds[name] & TEXT or _are_plain(flat[offset::width]):
+def links_in(packer: Packer, epoch: int) -> Iterator[Link]:
+    for group in packer.groups:
+        for name, column in group.columns.items():
+            if not column.kinds & TEXT or _are_plain(column.values):
                 continue
-            for index in range(offset, len(flat), width):
-                for position, attachment in enumerate(attachments_in(flat[index])):
-                    step, seq, event, elapsed = flat[index - offset : index - offset + 4]
-                    yield Link(event, epoch + elapsed, step, seq, name, position, attachment)
+            for at, value in enumerate(column.values):
+                for position, attachment in enumerate(attachments_in(value)):
+                    place = group.events[at], epoch + group.times[at], group.steps[at], group.seqs[at]
+                    yield Link(*place, name, position, attachment)
 
 
-def _are_plain(values: list[Any]) -> bool:
+def _are_plain(values: Sequence[Any]) -> bool:
     """A quick look, which says yes for text and for flat lists."""
     types = set(map(type, values))
     return (set(map(type, chain.from_iterable(values))) if types == {list} else types) <= _SCALARS

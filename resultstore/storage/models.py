@@ -207,6 +207,8 @@ class Opening(Base):
     generation: Mapped[int]  # Orders attempts for "last". Those that overlap share one, with their follow-ups.
     redoes: Mapped[Any] = mapped_column(Packed, nullable=True)  # By key, the step that it went back to, unannounced.
     follows: Mapped[int]  # How many attempts had stopped when it started.
+    # Pairs of the trial's `last_seq` and a step. Up to then, it amended stored results from that step on.
+    amended: Mapped[Any] = mapped_column(Packed, nullable=True)
 
 
 class Supersession(Base):

@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ _BATCH_VALUES = 1_000_000
 Floats = NDArray[np.float64]
 Indexes = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Thin = Callable[[Collection["Column"], Sequence[slice]], Indexes]  # From each trial's rows, those to keep, in order.
 
 
 class Request(NamedTuple):
@@ -35,6 +36,8 @@ class Request(NamedTuple):
     # For one trial as it once was: the seqs of superseded results to read too, and of results to leave out.
     revived: Collection[int] = ()
     hidden: Collection[int] = ()
+    sparse: bool = False  # Give each column entries only for the results that have its key.
+    thin: Thin | None = None  # Not with `max_step`.
 
 
 class Column(NamedTuple):
@@ -43,6 +46,24 @@ class Column(NamedTuple):
     numbers: Floats  # NaN where there is none.
     kinds: NDArray[np.int8]  # Whether each number was a `FLOAT`, an `INT` or a `BOOL`.
     others: NDArray[np.object_]  # What was logged, where a float cannot say it, and None elsewhere.
+    rows: Indexes | None = None  # Makes it sparse: it has entries only for these results, in order.
+
+    @classmethod
+    def empty(cls, key: Key, length: int) -> "Column":
+        is_mixed = (kind := key.kinds & NUMERIC) not in (0, FLOAT, INT, BOOL)
+        kinds = np.zeros(length, np.int8) if is_mixed else _repeated(kind, length)
+        return cls(np.full(length, np.nan), kinds, _repeated(None, length))
+
+    def entries(self, places: Indexes, rows: Indexes | None = None) -> "Column":
+        """Those at `places`, as a column with these `rows`."""
+        return Column(_taken(self.numbers, places), _taken(self.kinds, places), _taken(self.others, places), rows)
+
+    def dense(self, length: int) -> "Column":
+        if self.rows is None:
+            return self
+        whole = Column(np.full(length, np.nan), np.zeros(length, np.int8), np.full(length, None))
+        whole.numbers[self.rows], whole.kinds[self.rows], whole.others[self.rows] = self[:3]
+        return whole
 
     @property
     def has_other(self) -> NDArray[np.bool_]:
@@ -73,9 +94,35 @@ class Series(NamedTuple):
             generation[attempts == number] = shared
         return np.lexsort((attempts, self.step[rows], generation))
 
+    def thinned(self, thin: Thin) -> "Series":
+        return self.take(thin(self.columns.values(), [rows for _, rows in self.by_trial()]))
+
     def take(self, rows: Indexes) -> "Series":
-        columns = {key: Column._make(_taken(part, rows) for part in column) for key, column in self.columns.items()}
-        return Series._make([*(part[rows] for part in self[:-1]), columns])
+        """No row may be named twice."""
+        return Series._make(
+            [*(part[rows] for part in self[:-1]), _columns_at(dict(self.columns), rows, len(self.step))]
+        )
+
+
+def _columns_at(columns: dict[str, Column], rows: Indexes, length: int) -> dict[str, Column]:
+    """Changes the dict one column at a time, so that they are not all held twice."""
+    new_row = None
+    for key, column in columns.items():
+        if column.rows is None:
+            columns[key] = column.entries(rows)
+            continue
+        if new_row is None:
+            new_row = np.full(length, -1)
+            new_row[rows] = np.arange(len(rows))
+        its = new_row[column.rows]
+        kept = np.argsort(its)[np.count_nonzero(its < 0) :]
+        columns[key] = column.entries(kept, its[kept])
+    return columns
+
+
+@lru_cache(maxsize=8)
+def _repeated(kind: int | None, length: int) -> NDArray[Any]:
+    return np.broadcast_to(np.array(None) if kind is None else np.int8(kind), length)
 
 
 def _taken(part: NDArray[Any], rows: Indexes) -> NDArray[Any]:
@@ -88,7 +135,11 @@ def joined(parts: Sequence[Series]) -> Series:
 
     if len(parts) == 1:
         return parts[0]
-    columns = {key: Column._make(join(part.columns[key] for part in parts)) for key in parts[0].columns}
+    starts, columns = list(itertools.accumulate((len(part.step) for part in parts), initial=0)), {}
+    for key in parts[0].columns:
+        its = [part.columns[key] for part in parts]
+        rows = [one.rows + start for one, start in zip(its, starts, strict=False) if one.rows is not None]
+        columns[key] = Column._make([*join(one[:3] for one in its), np.concatenate(rows) if rows else None])
     return Series._make([*join(part[:-1] for part in parts), columns])
 
 
@@ -136,16 +187,22 @@ def _read(conn: Connection, found: Sequence[_Trial], request: Request) -> Series
         fetched += unchunked.fetch(conn, unsealed, keys, _condition(request), request.every_result)
 
     stretches = [stretch for scan, _, _ in scans for stretch in scan.stretches]
-    builder = _SeriesBuilder(bases, stretches, fetched, request.keys)
+    builder = _SeriesBuilder(bases, stretches, fetched, request)
     epochs = {trial.id: trial.epoch for trial in found}
     while fetched:
         builder.fill_from_rows(fetched.pop(), epochs)
     for scan, keys, unsealed in scans:
-        scan.fill_places(builder.series.step, builder.series.logged_at, epochs)
         builder.fill(scan.values())
         if keys and not request.numbers_only and (ids := [*scan.with_side_values, *unsealed]):
             builder.fill_others(_side_values(conn, ids, keys, _condition(request)))
+    builder.gather_sparse_columns()
+    if request.thin and not builder.overlap:  # Then only the results that are kept need their steps and times.
+        builder.keep(request.thin(builder.series.columns.values(), builder.rows_of_trials()))
+    for scan, _, _ in scans:
+        scan.fill_places(*builder.series[:4], epochs)
     series = builder.in_order()
+    if request.thin and builder.overlap:
+        return series.thinned(request.thin)
     if request.max_step is not None and any(stretch.high_step > request.max_step for stretch in stretches):
         return series.take(np.flatnonzero(series.step <= request.max_step))
     return series
@@ -201,7 +258,7 @@ class _SeriesBuilder:
         bases: Mapping[int, int],
         stretches: list[Stretch],
         fetched: Sequence[unchunked.Batch],
-        keys: Sequence[Key],
+        request: Request,
     ) -> None:
         ids = sorted(bases)
         self._ids, self._bases = np.array(ids, dtype=np.int64), np.array([bases[id] for id in ids], dtype=np.int64)
@@ -210,32 +267,32 @@ class _SeriesBuilder:
         self._unchunked = in_order[np.diff(in_order, prepend=-1) > 0]  # A result has a row for each block.
         stretches.sort(key=lambda one: bases[one.trial_id] + one.first_seq)
         self._stretches = stretches
-        about = [(one.trial_id, one.first_seq, one.last_seq, one.shown, one.attempt) for one in stretches]
-        trial_ids, first_seqs, last_seqs, lengths, attempts = np.array(about, dtype=np.int64).reshape(-1, 5).T
+        about = [(one.trial_id, one.first_seq, one.last_seq, one.shown) for one in stretches]
+        trial_ids, first_seqs, last_seqs, lengths = np.array(about, dtype=np.int64).reshape(-1, 4).T
         self._firsts, lasts = self._places(trial_ids, first_seqs), self._places(trial_ids, last_seqs)
         self._sealed_before = np.concatenate([[0], np.cumsum(lengths)])
         unchunked_before = np.searchsorted(self._unchunked, self._firsts)
         for stretch, start in zip(stretches, (self._sealed_before[:-1] + unchunked_before).tolist(), strict=True):
             stretch.start = start
         # Attempts that ran together take turns, and have then to be sorted.
-        self._overlap = (self._firsts[1:] < lasts[:-1]).any() or (
+        self.overlap = (self._firsts[1:] < lasts[:-1]).any() or (
             np.searchsorted(self._unchunked, lasts) != unchunked_before
         ).any()
-        # Unchunked results have their trial and attempt written over those of the stretch before them.
         length = int(self._sealed_before[-1]) + len(self._unchunked)
-        spans = np.diff([0, *(one.start for one in stretches), length])
-        trial_id, attempt = (np.repeat(np.concatenate([[0], part]), spans) for part in (trial_ids, attempts))
-        nothing = np.broadcast_to(np.array(None), length)
-        alike = {kind: np.broadcast_to(np.int8(kind), length) for kind in (0, FLOAT, INT, BOOL)}
-        columns = {}
-        for key in keys:
-            kinds = alike[kind] if (kind := key.kinds & NUMERIC) in alike else np.zeros(length, np.int8)
-            columns[key.name] = Column(np.full(length, np.nan), kinds, nothing)
-        step, logged_at = np.empty(length, np.int64), np.empty(length, np.int64)
+        trial_id, attempt, step, logged_at = (np.empty(length, np.int64) for _ in range(4))
+        self._keys = {key.name: key for key in request.keys}
+        self._pieces = {key: list[Column]() for key in self._keys} if request.sparse else {}
+        columns = {} if request.sparse else {key.name: Column.empty(key, length) for key in request.keys}
         self.series = Series(trial_id, attempt, step, logged_at, np.zeros(length, bool), columns)
 
     def fill(self, found: Iterable[Values]) -> None:
         for key, rows, numbers, kinds in found:
+            if self._pieces:
+                rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+                numbers, kinds = np.broadcast_to(numbers, len(rows)), np.broadcast_to(kinds, len(rows))
+                piece = Column(numbers, kinds, _repeated(None, len(rows)))
+                self._pieces[key.name].append(piece.entries(held := np.flatnonzero(numbers == numbers), rows[held]))
+                continue
             column = self.series.columns[key.name]
             column.numbers[rows] = numbers
             if column.kinds.flags.writeable:
@@ -260,30 +317,60 @@ class _SeriesBuilder:
             trial_ids, seqs, values = zip(*held, strict=True)
             places = self._places(np.array(trial_ids), np.array(seqs))
             rows = np.searchsorted(self._every_place, places, sorter=self._order)
+            rows, others = rows if self._order is None else self._order[rows], np.fromiter(values, object)
+            if self._pieces:
+                self._pieces[name].append(Column.empty(self._keys[name], len(rows))._replace(others=others, rows=rows))
+                continue
             if not columns[name].others.flags.writeable:
                 columns[name] = columns[name]._replace(others=columns[name].others.copy())
-            columns[name].others[rows if self._order is None else self._order[rows]] = np.fromiter(values, object)
+            columns[name].others[rows] = others
+
+    def gather_sparse_columns(self) -> None:
+        for name in list(self._pieces):
+            pieces = self._pieces.pop(name)
+            rows = np.unique(
+                np.concatenate([np.zeros(0, np.int64), *(one.rows for one in pieces if one.rows is not None)])
+            )
+            whole = Column(np.full(len(rows), np.nan), np.zeros(len(rows), np.int8), np.full(len(rows), None), rows)
+            for numbers, kinds, others, its_rows in pieces:
+                places = np.searchsorted(rows, np.asarray(its_rows))
+                if len(others) and others.strides[0]:
+                    whole.others[places] = others
+                else:
+                    whole.numbers[places], whole.kinds[places] = numbers, kinds
+            self.series.columns[name] = whole
+
+    def rows_of_trials(self) -> list[slice]:
+        starts = [*self._unchunked_rows(np.sort(self._bases) + 1).tolist(), len(self.series.step)]
+        return [slice(start, end) for start, end in itertools.pairwise(starts) if start < end]
+
+    def keep(self, rows: Indexes) -> None:
+        """Before the stretches' places are filled in."""
+        starts = np.array([one.start for one in self._stretches], dtype=np.int64)
+        firsts, ends = (np.searchsorted(rows, one).tolist() for one in (starts, starts + np.diff(self._sealed_before)))
+        for stretch, first, end in zip(self._stretches, firsts, ends, strict=True):
+            places = rows[first:end] - stretch.start
+            stretch.picked, stretch.start = places if stretch.picked is None else stretch.picked[places], first
+        self.series = self.series.take(rows)
 
     def in_order(self) -> Series:
         if (order := self._order) is None:
             return self.series
-        columns = self.series.columns
-        for name, column in columns.items():  # One at a time, so that they are not all held twice.
-            columns[name] = Column._make(_taken(part, order) for part in column)
+        columns = _columns_at(self.series.columns, order, len(order))
         return self.series._replace(columns={}).take(order)._replace(columns=columns)
 
     @cached_property
     def _every_place(self) -> Indexes:
-        seqs = np.zeros(len(self.series.step), np.int64)
-        for stretch in self._stretches:
-            seqs[stretch.start : stretch.start + stretch.shown] = stretch.shown_seqs()
-        places = self._places(self.series.trial_id, seqs)
+        places = np.zeros(len(self.series.step), np.int64)
+        for stretch, first in zip(self._stretches, self._firsts.tolist(), strict=True):
+            places[stretch.start : stretch.start + stretch.shown] = stretch.shown_seqs()
+            places[stretch.start : stretch.start + stretch.shown] += first - stretch.first_seq
         places[self._unchunked_rows(self._unchunked)] = self._unchunked
         return places
 
     @cached_property
     def _order(self) -> Indexes | None:
-        return np.argsort(self._every_place, kind="stable") if self._overlap else None
+        return np.argsort(self._every_place, kind="stable") if self.overlap else None
 
     def _places(self, trial_ids: NDArray[Any], seqs: NDArray[Any]) -> Indexes:
         places: Indexes = self._bases[np.searchsorted(self._ids, trial_ids)] + seqs.astype(np.int64)

@@ -158,9 +158,8 @@ def test_archived_trial_leaves_picks_and_stays_in_listings(sweep):
 def test_kill_in_the_middle_of_a_change_leaves_the_store_as_it_was(url, sweep, change):
     script = f"""
         from resultstore import Store
-        from resultstore.ingest import edits
-        calls, apply = [], edits.apply
-        edits.apply = lambda *given: os._exit(9) if calls else calls.append(1) or apply(*given)
+        from resultstore.ingest.applier import Applier
+        Applier._note_keys = lambda *_: os._exit(9)  # Once the first trial, or all of them, have been changed.
         Store(sys.argv[1]).{change}
     """
     before = content(sweep)

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import random
 import sys
 from pathlib import Path
 
@@ -168,3 +169,13 @@ def test_a_logged_tables_parquet_has_the_types_of_the_chosen_step(store, logger)
         log.add_rows("t", {"v": [9, 10]}, 1), log.add_rows("t", {"v": ["n/a"]}, 2)
     store.export("t.parquet", table="t", step=1)
     assert pd.read_parquet("t.parquet")["v"].tolist() == [9, 10]
+
+
+def test_csv_spells_floats_as_python_does(log, store, tmp_path):
+    rng = random.Random(0)
+    numbers = [rng.choice([-1, 1]) * rng.random() * 10.0**power for power in range(-320, 308)]
+    numbers += [1e-4, 9.999999999999999e-5, 1e15, 1e16, 123456789012345680.0, 0.0, 5.0, math.inf, -math.inf]
+    numbers += [rng.random() + 1 for _ in range(600)]
+    log("a", [{"x": number} for number in numbers])
+    lines = store.export(tmp_path / "a.csv").path.read_text().splitlines()
+    assert [line.rpartition(",")[2] for line in lines[1:]] == list(map(repr, numbers))

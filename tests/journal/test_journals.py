@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
@@ -16,16 +17,20 @@ from resultstore.journal import events, records
 from tests.support import cli, run_forked
 
 seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
-EVENTS = [events.Result(n, n, {"n": n, "text": "é" * n}) for n in range(8)]
-RECORDS = [records.encode(event) for event in EVENTS]
+AT = 10**15
+# Those from the fourth on have only numbers, and all but the last have one shape.
+VALUES = [{"n": n, "text": "é" * n} if n < 3 else {"n": n, "x": n / 7 if n < 9 else True} for n in range(10)]
+EVENTS = [events.Result(AT, n if n % 5 else None, values) for n, values in enumerate(VALUES)]
+with mock.patch("time.time_ns", lambda: AT * 1000):
+    RECORDS = [records.Framer().frame(event.values, event.step) or records.encode(event) for event in EVENTS]
 WHOLE = records.HEADER + b"".join(RECORDS)
-ENDS = [len(records.HEADER) + sum(map(len, RECORDS[: n + 1])) for n in range(8)]
+ENDS = [len(records.HEADER) + sum(map(len, RECORDS[: n + 1])) for n in range(len(RECORDS))]
 
 
 def read(data, limit=2**20):
     reader, found = records.RecordReader(lambda offset, size: data[offset : offset + size], 0), []
     while taken := reader.take(len(data), limit):
-        found += taken
+        found += events.one_by_one(taken)
     return found, reader.damaged
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 
-from resultstore import ResultStoreWarning, SQLLogger, Store
+from resultstore import SQLLogger, Store
 from resultstore.db import dialect
 from resultstore.storage.chunks import backfill, layout, sealing
 from tests.support import ROOT, exact, examples, run_forked
@@ -194,12 +194,11 @@ def test_steps_that_go_back_and_forth_rank_as_they_do_from_rows(logger, store, s
     assert ranked() == with_chunks
 
 
-def test_numbers_come_from_the_chunks_and_check_compares_them_with_the_rows(log, store, tmp_path):
+def test_numbers_come_from_the_chunks_and_check_compares_them_with_the_rows(log, store):
     log("a", [{"loss": step / 10} for step in range(40)])
     execute(store, "UPDATE _rs_row SET v0 = 0.25 WHERE step = 7")
     assert store.progress()["loss"][6] == store.best("loss", "max", max_step=7).value == 0.6
-    assert ",0.6\n" in store.export(tmp_path / "a.csv").path.read_text()
-    assert any("'a' of 'exp': its chunks differ from its results, from result 7" in said for said in store.check())
+    assert any("'a' of 'exp': its chunks differ from its results, from step 7" in said for said in store.check())
 
 
 @pytest.mark.parametrize(
@@ -235,7 +234,7 @@ def test_results_of_the_first_release_get_chunks_with_its_next_change(tmp_path):
 
 
 def test_running_trial_is_sealed_as_it_goes_without_reading_rows_back(logger, store, monkeypatch):
-    monkeypatch.setattr(sealing, "stored_results", None)
+    monkeypatch.setattr(sealing, "stored_columns", None)
     log = logger()
     for step in range(1, 5001):
         log.on_result({"loss": 1 / step})
@@ -292,21 +291,37 @@ def test_moved_trial_has_chunks_for_its_new_positions_and_goes_on(log, logger, s
         if step == 29:
             running.flush()
             store.move("a", "new")
-            assert sealed(store) == 31
     running.close()
     assert store.progress("a")[["x", "y"]].values.tolist() == [[step, -step] for step in range(60)]
-    assert sealed(store) == 61
+    assert (sealed(store), store.check()) == (61, [])
 
 
-def test_ever_new_keys_share_chunks_and_reading_them_all_warns(log, store, monkeypatch):
+def test_ever_new_keys_share_chunks(log, store):
     log("a", [{"loss": 0.5, f"new{step}": 1.5} for step in range(640)])
     assert number(store, "SELECT count(*) FROM _rs_chunk") < 30
     assert store.progress()["new600"].count() == 1
-    monkeypatch.setattr("resultstore.query.progress._MUCH_MEMORY", 5e6)
-    with pytest.warns(ResultStoreWarning, match="all 641 keys of 640 results.*`metrics`") as caught:
-        store.progress()
-    assert caught[0].filename == __file__
     assert store.progress(metrics="new600")["step"].tolist() == [601]
+
+
+@pytest.mark.parametrize("asked", [{}, {"max_points": 40}, {"superseded": True}])
+def test_frame_that_is_mostly_gaps_is_sparse_and_has_the_same_values(log, logger, store, monkeypatch, asked):
+    odd = [1.5, 7, True, "text", [1, 2], float("nan"), -0.0, 2**70]
+    results = [
+        {"loss": step / 7, f"new{step % 150}": odd[step % 150 % 11 % 8 + step // 290 - 1]} for step in range(300)
+    ]
+    log("a", results)
+    log("a", results[:20], resume_from=280)
+    running = logger("b")
+    for result in results[::-1]:
+        running.on_result(result)
+    running.flush()
+    dense = store.progress(**asked)
+    monkeypatch.setattr("resultstore.query.progress._MANY_CELLS", 1000)
+    sparse = store.progress(**asked)
+    assert (sparse["loss"].dtype, sparse["new1"].dtype.name) == (float, "Sparse[float64, nan]")
+    for name in dense:
+        ours, theirs = (frame[name].astype(object).dropna() for frame in (sparse, dense))
+        assert (ours.index.tolist(), ours.tolist()) == (theirs.index.tolist(), theirs.tolist())
 
 
 def test_float32_values_and_constants_take_less_room(log, store):

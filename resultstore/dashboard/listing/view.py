@@ -1,7 +1,6 @@
 """Which trials a page lists and in what order, their groups, and which of them its charts draw."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from resultstore.core.statuses import RUNNING
+from resultstore.core.text import Namer
 from resultstore.dashboard.arguments import View
 from resultstore.dashboard.filter_box import as_condition
 from resultstore.dashboard.listing.columns import Column, combined
@@ -131,10 +131,9 @@ class ListedTrials:
             digits = digits_for([{"": one} for one in cells])
             parts.append([f"{path.name}={'(not set)' if one is None else brief(one, digits)}" for one in cells])
         labels, oldest = list(map(", ".join, zip(*parts, strict=True))), np.argsort(firsts)
-        seen = Counter[str]()  # A label names its group, and 1 is written like "1".
+        namer = Namer(form="{} ({})")  # A label names its group, and 1 is written like "1".
         for at in oldest.tolist():
-            seen[labels[at]] += 1
-            labels[at] += f" ({seen[labels[at]]})" * (seen[labels[at]] > 1)
+            labels[at] = namer.take(labels[at])
         seed, run = np.full((2, len(held.ids)), -1)
         places = held.places
         for number, uids in enumerate(counting["runs"]):

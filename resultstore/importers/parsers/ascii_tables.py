@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.importers.parsers import files
 from resultstore.importers.parsers.cells import MISSING, cell_value
 from resultstore.importers.parsers.diagnostics import Diagnostics
@@ -33,7 +33,7 @@ def ascii_table_records(path: Path, diagnostics: Diagnostics, _bookmark: Bookmar
                 group = name
             elif value is not MISSING:
                 # Long keys are printed cut short, which can make two alike.
-                name = unused_name(group + name if key.startswith("  ") else name, values.__contains__, "{} ({})")
+                name = Namer(values, "{} ({})").take(group + name if key.startswith("  ") else name)
                 values[name] = value
         elif text and not values:
             start = 0

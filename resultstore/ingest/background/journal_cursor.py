@@ -66,6 +66,7 @@ class JournalCursor:
             self.pending_bytes += reader.offset - offset
             kinds = [type(event) for _, event in taken]
             self._segment_results += kinds.count(events.Result)
+            self._segment_results += sum(len(event.events) for _, event in taken if type(event) is events.Results)
             if events.Joined in kinds:
                 self._segment_join = taken[-1 - kinds[::-1].index(events.Joined)][0]
             self.damaged |= reader.damaged

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from resultstore.core.cells import FLOAT, INT, NUMERIC, TEXT
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.query.tables import matching
 from resultstore.query.tables.joining import ABSENT, differing_pairs, outer_join
 from resultstore.query.tables.rows import Indexes
@@ -140,7 +140,7 @@ class JoinedTable:
             return JoinedColumn(id, name, side, int(np.bitwise_or.reduce(list(kinds))), sources)
 
         ids = [(at, rows.id_column) for at, rows in tables.items()]
-        yield column(ID, next((name for _, name in ids if name), unused_name("row", names.__contains__)), None, *ids)
+        yield column(ID, next((name for _, name in ids if name), Namer(names).take("row")), None, *ids)
         for name in sorted(names, key=lambda name: not self.score or name != self.score):
             sources = [(at, name) for at, rows in tables.items() if name in rows.kinds and name != rows.id_column]
             is_score = bool(self.score) and name == self.score

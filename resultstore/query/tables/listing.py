@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from resultstore.core.cells import INT, TEXT
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.errors import InvalidValueError, not_found
 from resultstore.query import filter_columns, filters, usersql
 from resultstore.query.filters import Where
@@ -56,7 +56,7 @@ class RowListing:
         self._headings: dict[str, str] = {}
         for name in self.rows.kinds:
             is_taken = name in self.ours
-            self._headings[unused_name(TABLE_PREFIX + name, self.rows.kinds.__contains__) if is_taken else name] = name
+            self._headings[Namer(self.rows.kinds).take(TABLE_PREFIX + name) if is_taken else name] = name
         shown = list(self._headings) if asked.columns is None else as_names(asked.columns, "column")
         if unknown := [name for name in shown if name not in self._headings and name not in self.ours]:
             raise not_found("column", unknown[0], self._headings, f"the table {asked.key!r}")

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from resultstore.core.cells import unescape
 from resultstore.core.statuses import TERMINATED
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.core.values import checked_step
 from resultstore.core.wording import counted, listed
 from resultstore.errors import InvalidValueError
@@ -158,7 +158,7 @@ def differing_rows(conn: Connection, outcome: Outcome) -> Columns:
         }
         agree = len(sides) == 2 and all(map(is_same, *sides.values()))
         for heading, values in ({name: of_a[name]} if agree else sides).items():
-            found[unused_name(heading, found.__contains__)] = values
+            found[Namer(found).take(heading)] = values
     return found
 
 

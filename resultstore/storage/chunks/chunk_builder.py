@@ -5,7 +5,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, groupby
 
 from resultstore.core.cells import BOOL, FLOAT, INT, NUMERIC, Cell
 from resultstore.storage.chunks import layout
@@ -54,9 +54,11 @@ class ChunkBuilder:
             doubles = layout.packed("d", layout.as_sequence(chunk.numbers, chunk.length))
             if chunk.slots is None:
                 builder._values[chunk.position].extend(places, types, doubles)
-            for at, slot in enumerate(chunk.slots or b""):
-                entry = places[2 * at : 2 * at + 2], types[at : at + 1], doubles[8 * at : 8 * at + 8]
-                builder._values[layout.shared_position(chunk.position) * SLOTS + slot].extend(*entry)
+            end = 0
+            for slot, its in groupby(chunk.slots or b""):
+                start, end = end, end + len(list(its))
+                entries = places[2 * start : 2 * end], types[start:end], doubles[8 * start : 8 * end]
+                builder._values[layout.shared_position(chunk.position) * SLOTS + slot].extend(*entries)
         return builder
 
     @property
@@ -96,6 +98,15 @@ class ChunkBuilder:
                 if not values.types:
                     del self._values[position]
                 self._count += bool(new) - bool(old)
+
+    def renumber(self, moves: Mapping[int, int]) -> None:
+        self._values = defaultdict(_Values, {moves[position]: values for position, values in self._values.items()})
+
+    def entries(self) -> Iterator[tuple[int, int, int, int]]:
+        """Each value's place, its key's position, its type and its bits."""
+        for position, values in self._values.items():
+            places, bits = layout.unpacked("H", values.places), layout.unpacked("q", values.doubles)
+            yield from zip(places, [position] * len(places), values.types, bits, strict=True)
 
     def chunks(self, trial_id: int, attempt_id: int, attempt: int) -> Iterator[Chunk]:
         seqs, steps = self.seqs, self._steps

@@ -38,7 +38,7 @@ class Stretch:
     low_step: int
     high_step: int
     seqs: bytes | None
-    picked: NDArray[np.uint16] | None = None  # The places of the results that are shown, in order; None for all.
+    picked: NDArray[Any] | None = None  # The places of the results that are shown, in order; None for all.
     start: int = 0  # The output row of the first shown result.
 
     @property
@@ -127,16 +127,18 @@ class Scan:
                     floor = place(stretch)
         self._keep(kept)
 
-    def fill_places(self, steps: Indexes, logged_at: Indexes, epochs: Mapping[int, int]) -> None:
+    def fill_places(
+        self, trial_ids: Indexes, attempts: Indexes, steps: Indexes, logged_at: Indexes, epochs: Mapping[int, int]
+    ) -> None:
+        self._keep(stretch for stretch in self.stretches if stretch.shown)
         for stretch, position, (array,) in self._fetch("numbers", (STEPS, TIMES)):
             numbers = as_array(array, stretch.length)
             numbers = numbers if stretch.picked is None else numbers[stretch.picked]
             rows = slice(stretch.start, stretch.start + len(numbers))
             if position == STEPS:
-                steps[rows] = numbers
+                trial_ids[rows], attempts[rows], steps[rows] = stretch.trial_id, stretch.attempt, numbers
             else:
-                logged_at[rows] = numbers
-                logged_at[rows] += epochs[stretch.trial_id]
+                np.add(numbers, np.int64(epochs[stretch.trial_id]), logged_at[rows], dtype=np.int64)
 
     def values(self) -> Iterator[Values]:
         shared: defaultdict[int, list[Any]] = defaultdict(list)

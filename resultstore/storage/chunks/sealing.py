@@ -3,18 +3,17 @@
 import bisect
 import os
 import time
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
-from sqlalchemy.orm import Session
 
 from resultstore.db import dialect
 from resultstore.storage.chunks import layout
 from resultstore.storage.chunks.chunk_builder import ChunkBuilder
-from resultstore.storage.models import Attempt, Trial, attempts, keys, summaries
+from resultstore.storage.models import Attempt, Trial, attempts, summaries
 from resultstore.storage.packed import SLOTS, chunks, rows
-from resultstore.storage.rows import among, stored_results
+from resultstore.storage.rows import DAMAGE, among, last_position, stored_columns
 from resultstore.storage.writing.packer import Changes, Packer, ResultBuffer
 
 _MAX_BUILDERS = 256
@@ -112,23 +111,27 @@ def unchunked_spans(conn: Connection, trial: Trial, attempt: Attempt) -> list[Sp
 
 def seal_span(conn: Connection, trial: Trial, attempt: Attempt, span: Span) -> bool:
     """Seal the attempt's first unchunked results, reading them from the rows. Returns whether they could be read."""
-    result_keys = keys.c.experiment_id == trial.experiment_id, ~keys.c.is_param
-    highest = conn.scalar(select(func.max(keys.c.position)).where(*result_keys)) or 0
     # Naming the blocks lets the steps be looked up, where they would otherwise be scanned for.
-    blocks = among(rows.c.block, range(highest // SLOTS + 1))
+    blocks = among(rows.c.block, range(last_position(conn, trial.id) // SLOTS + 1))
     within = rows.c.step.between(span.low_step, span.high_step), rows.c.seq <= span.last_seq
     placed, builder = ResultBuffer(), ChunkBuilder()
     try:
-        for result in stored_results(conn, attempt.trial_id, blocks, *within, *_unchunked_rows(attempt)):
+        for results in stored_columns(conn, attempt.trial_id, blocks, *within, *_unchunked_rows(attempt)):
             # To a chunk, any text is as None: a value that the side table has.
-            values = {at: value if type(value) in _NUMBERS else None for at, value in result.values.items()}
-            placed.add(result.step, result.seq, result.event, result.logged_at - trial.epoch, 0, 0, values)
-    except (RuntimeError, ValueError, TypeError):  # Damage is for `check` to tell, and must not stop new results.
+            numbers = {at: _numbers_of(column) for at, column in results.columns.items()}
+            placed.add_stored(results._replace(columns=numbers), trial.epoch)
+    except DAMAGE:  # That is for `check` to tell, and must not stop new results.
         return False
     packer = Packer(placed)
     builder.add(packer, {position: int(position) for position in packer.kinds})
     _write(conn, attempt, builder, span.later_step)
     return True
+
+
+def _numbers_of(column: Sequence[Any]) -> Sequence[Any]:
+    if _NUMBERS.issuperset(map(type, column)):
+        return column
+    return [value if type(value) in _NUMBERS else None for value in column]
 
 
 def unseal(conn: Connection, attempt: Attempt, seq: int) -> None:
@@ -158,19 +161,6 @@ def mark_unchunked(conn: Connection, trial_id: int) -> None:
     counts = select(c.attempt_id, func.count(), func.min(c.step)).group_by(c.attempt_id)
     for id, count, step in conn.execute(counts.where(c.trial_id == trial_id, c.block == 0, ~c.superseded)).all():
         conn.execute(update(attempts).where(attempts.c.id == id).values(loose=count, loose_step=step))
-
-
-def reseal(session: Session, trial: Trial) -> None:
-    """Make a trial's chunks anew, once its rows have been rewritten."""
-    conn = session.connection()
-    session.flush()
-    mark_unchunked(conn, trial.id)
-    query = select(Attempt).where(Attempt.trial_id == trial.id).execution_options(populate_existing=True)
-    for attempt in session.scalars(query).all():
-        for span in unchunked_spans(conn, trial, attempt) if attempt.loose else ():
-            if not seal_span(conn, trial, attempt, span):
-                break
-    session.flush()
 
 
 def is_accounted_for(trial: str) -> str:

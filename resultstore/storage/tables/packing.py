@@ -12,7 +12,7 @@ from typing import Any
 from resultstore.core.attachments import Attachment, attachments_in, table_cell
 from resultstore.core.cells import TEXT, Cell, escape, to_cell
 from resultstore.core.rich import table_json
-from resultstore.core.text import unused_name
+from resultstore.core.text import Namer
 from resultstore.storage.tables import chunks, layout
 from resultstore.storage.tables.layout import SLOTS
 
@@ -95,10 +95,9 @@ class OpenSheet:
             yield from chunks.of(self.id, position, self._first, column.values)
 
     def columns(self) -> Iterator[tuple[int, int, str]]:
-        taken: set[str] = set()
+        namer = Namer()
         for position, name in enumerate(self.names):
-            taken.add(name := unused_name(name, taken.__contains__))
-            yield self.id, position, escape(name)
+            yield self.id, position, escape(namer.take(name))
 
 
 def _mask(columns: Sequence[_Column], type: str, count: int) -> list[int]:

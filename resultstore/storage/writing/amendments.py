@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, func, select
 
 from resultstore.core.cells import to_cell
 from resultstore.core.packing import pack
@@ -19,12 +19,15 @@ def latest_seqs(conn: Connection, attempt: Attempt, steps: Collection[int]) -> d
     c = rows.c
     highest = conn.scalar(select(func.max(c.step)).where(c.trial_id == attempt.trial_id, c.block == 0))
     reached = [] if highest is None else [step for step in steps if step <= highest]
-    sql = f"SELECT step, max(seq) FROM _rs_row WHERE {_at(attempt, reached)} AND NOT superseded GROUP BY step"
-    return dict(fetch(conn, sql)) if reached else {}
+    own = f"trial_id = {attempt.trial_id} AND block = 0 AND step = w.column1 AND attempt_id = {attempt.id}"
+    latest = f"SELECT seq FROM _rs_row WHERE {own} AND NOT superseded ORDER BY seq DESC LIMIT 1"
+    sql = f"SELECT w.column1, ({latest}) FROM (VALUES {','.join(f'({step})' for step in reached)}) w"
+    return {step: seq for step, seq in fetch(conn, sql) if seq} if reached else {}
 
 
 def seqs_by_event(conn: Connection, attempt: Attempt, steps: Collection[int]) -> dict[int, int]:
-    return dict(fetch(conn, f"SELECT event, seq FROM _rs_row WHERE {_at(attempt, steps)}"))
+    there = f"trial_id = {attempt.trial_id} AND block = 0 AND step IN {id_list(steps)} AND attempt_id = {attempt.id}"
+    return dict(fetch(conn, f"SELECT event, seq FROM _rs_row WHERE {there}"))
 
 
 def read(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: int) -> list[StoredResult]:
@@ -66,15 +69,15 @@ def replace(
 
 def remove(conn: Connection, trial_id: int, steps: Mapping[int, int], key_count: int) -> None:
     conn.execute(delete(rows).where(rows.c.trial_id == trial_id, *chosen(steps, key_count)))
-    side = among(side_values.c.step, steps.values()), among(side_values.c.seq + 0, steps)
-    conn.execute(delete(side_values).where(side_values.c.trial_id == trial_id, *side))
-
-
-def _at(attempt: Attempt, steps: Collection[int]) -> str:
-    return f"trial_id = {attempt.trial_id} AND block = 0 AND step IN {id_list(steps)} AND attempt_id = {attempt.id}"
+    conn.execute(delete(side_values).where(side_values.c.trial_id == trial_id, *_places(side_values, steps)))
 
 
 def chosen(steps: Mapping[int, int], key_count: int) -> list[ColumnElement[bool]]:
-    # The blocks let the steps be looked up. The sum keeps SQLite from trying every seq at every step.
-    c = rows.c
-    return [among(c.block, range(key_count // SLOTS + 1)), among(c.step, set(steps.values())), among(c.seq + 0, steps)]
+    return [among(rows.c.block, range(key_count // SLOTS + 1)), *_places(rows, steps)]  # The blocks allow a lookup.
+
+
+def _places(table: Table, steps: Mapping[int, int]) -> list[ColumnElement[bool]]:
+    # The sum keeps SQLite from trying every seq at every step, and the range from reading all of a crowded step.
+    seq = table.c.seq
+    in_range = seq.between(min(steps, default=0), max(steps, default=0))
+    return [among(table.c.step, set(steps.values())), in_range, among(seq + 0, steps)]

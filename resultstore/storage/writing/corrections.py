@@ -8,16 +8,25 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, delete, false, func, select, update
 
 from resultstore.db import dialect
 from resultstore.storage.chunks.layout import STEPS
 from resultstore.storage.chunks.sealing import Sealer, unseal
 from resultstore.storage.models import Attempt, Trial, attachments, attempts, has_format_0003, supersessions
 from resultstore.storage.packed import SLOTS, chunks, rows, side_values
-from resultstore.storage.rows import StoredResult, among, slots_of, stored_results
+from resultstore.storage.rows import (
+    StoredResult,
+    StoredResults,
+    among,
+    last_position,
+    slots_of,
+    stored_columns,
+    stored_results,
+)
 from resultstore.storage.writing import amendments
 from resultstore.storage.writing.packer import Packer, ResultBuffer
+from resultstore.storage.writing.recent_rows import LOWEST_STEP, Recent
 from resultstore.storage.writing.supersession import Cause, record
 
 
@@ -168,21 +177,28 @@ class Corrector:
             self._conn.execute(update(attachments).where(*links).values(seq=new_seq))
 
 
-def as_logged(conn: Connection, trial_id: int, attempt_ids: Collection[int]) -> Iterator[StoredResult]:
+def as_logged(conn: Connection, trial_id: int, attempt_ids: Collection[int], recent: Recent) -> Iterator[StoredResults]:
     """Some attempts' results, as they were before any supersession that has a recorded cause."""
-    s, theirs = supersessions.c, among(rows.c.attempt_id, attempt_ids)
-    recorded = select(s.seq, s.whole_seq).where(s.trial_id == trial_id, s.seq.is_not(None))
+    c, s = rows.c, supersessions.c
+    theirs = [among(c.attempt_id, attempt_ids)]
+    if recent.from_step > LOWEST_STEP:  # Naming the blocks lets the steps be looked up.
+        theirs += [among(c.block, range(last_position(conn, trial_id) // SLOTS + 1)), c.step >= recent.from_step]
+    recorded = select(s.seq, s.whole_seq).where(s.trial_id == trial_id, s.step >= recent.from_step, s.seq.is_not(None))
     whole_of = {seq: whole or seq for seq, whole in conn.execute(recorded)} if has_format_0003(conn) else {}
-    moved = defaultdict[int, dict[int, Any]](dict)
+    moved = defaultdict[int, dict[int, list[Any]]](dict)
     if parts := [seq for seq, whole in whole_of.items() if whole != seq]:
-        for part in stored_results(conn, trial_id, theirs, among(rows.c.seq, parts)):
-            moved[whole_of[part.seq]] |= part.values
-    for result in stored_results(conn, trial_id, theirs):
-        if result.seq not in whole_of and result.seq not in moved:
-            yield result
-        elif whole_of.get(result.seq, result.seq) == result.seq:
-            superseded = result.superseded and result.seq not in whole_of
-            yield result._replace(superseded=superseded, values=result.values | moved.get(result.seq, {}))
+        for part in stored_results(conn, trial_id, *theirs, among(c.seq, parts)):
+            moved[whole_of[part.seq]] |= {position: [value] for position, value in part.values.items()}
+    is_amended = false() if recent.amended_step is None else c.step >= recent.amended_step
+    for results in stored_columns(conn, trial_id, *theirs, (c.seq > recent.seq) | is_amended):
+        if whole_of.keys().isdisjoint(results.seqs) and moved.keys().isdisjoint(results.seqs):
+            yield results
+            continue
+        for at, seq in enumerate(results.seqs):
+            if whole_of.get(seq, seq) == seq:
+                one = results.part(at, at + 1)
+                superseded = one.superseded and seq not in whole_of
+                yield one._replace(superseded=superseded, columns={**one.columns, **moved.get(seq, {})})
 
 
 def corrected_attempts(conn: Connection, trial_ids: Iterable[int]) -> dict[tuple[int, int, int], list[int]]:

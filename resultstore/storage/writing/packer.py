@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from resultstore.core.cells import BOOL, FLOAT, INT, TEXT, Cell, escape, to_cell
 from resultstore.core.values import MAX_EXACT_INT
 from resultstore.db import dialect
 from resultstore.storage.packed import SLOTS, rows, side_values
+from resultstore.storage.rows import StoredResults
 from resultstore.storage.writing.tally import Tally
 
 _SIZE_STEP = 64
+_PLACE_FIELDS = 6
 _FIXED_COLUMNS = rows.c.keys()[:-SLOTS]
 
 
@@ -38,17 +40,52 @@ class ResultBuffer:
     In flat lists: an object for each result would set off Python's garbage collector, which stops training too.
     """
 
-    FIELDS = 6
-
     def __init__(self) -> None:
-        self.by_keys: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
+        self._flat: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
+        self._columns: dict[tuple[Any, ...], list[list[Any]]] = {}  # These come before any flat results.
+
+    def __bool__(self) -> bool:
+        return bool(self._flat)
 
     def add(
         self, step: int, seq: int, event: int, elapsed: int, step_key: int, superseded: int, values: dict[Any, Any]
     ) -> None:
-        flat = self.by_keys[tuple(values)]
+        flat = self._flat[tuple(values)]
         flat += (step, seq, event, elapsed, step_key, superseded)
         flat += values.values()
+
+    def add_alike(
+        self,
+        steps: Sequence[int],
+        seqs: Iterable[int],
+        events: Iterable[int],
+        elapsed: Iterable[int],
+        step_key: int,
+        columns: Mapping[Any, Sequence[Any]],
+    ) -> None:
+        """Results that are not superseded."""
+        given = steps, seqs, events, elapsed, repeat(step_key, len(steps)), repeat(0, len(steps)), *columns.values()
+        for column, more in zip(self._as_columns(tuple(columns)), given, strict=True):
+            column += more
+
+    def add_stored(self, results: StoredResults, epoch: int) -> None:
+        """Their keys are then positions."""
+        elapsed = map((-epoch).__add__, results.times)
+        self.add_alike(results.steps, results.seqs, results.events, elapsed, results.step_key, results.columns)
+
+    def by_keys(self) -> Iterator[tuple[tuple[Any, ...], list[list[Any]]]]:
+        """With a column for each of the first six arguments of `add`, and for each key."""
+        return ((names, self._as_columns(names)) for names in self._flat)
+
+    def _as_columns(self, names: tuple[Any, ...]) -> list[list[Any]]:
+        flat, width = self._flat[names], _PLACE_FIELDS + len(names)
+        if (columns := self._columns.get(names)) is None:
+            columns = self._columns[names] = [flat[start::width] for start in range(width)]
+        elif flat:
+            for start, column in enumerate(columns):
+                column += flat[start::width]
+        flat.clear()
+        return columns
 
 
 class _Column:
@@ -83,9 +120,7 @@ def _all_plain(floats: Sequence[float]) -> bool:
 class ResultGroup:
     """The results of a batch that have the same keys."""
 
-    def __init__(self, names: tuple[str, ...], flat: list[Any]) -> None:
-        width = ResultBuffer.FIELDS + len(names)
-        columns = (flat[start::width] for start in range(width))
+    def __init__(self, names: tuple[str, ...], columns: list[list[Any]]) -> None:
         self.steps, self.seqs, self.events, self.times, self.step_keys, self.superseded, *values = columns
         self.columns = dict(zip(names, map(_Column, values), strict=True))
         self.all_live, self.last = not any(self.superseded), _last_of(self.steps)
@@ -98,7 +133,7 @@ def _last_of(steps: Sequence[int]) -> int:
 
 class Packer:
     def __init__(self, results: ResultBuffer) -> None:
-        self.groups = [ResultGroup(names, flat) for names, flat in results.by_keys.items()]
+        self.groups = [ResultGroup(names, columns) for names, columns in results.by_keys()]
         self._parts: dict[str, list[tuple[ResultGroup, _Column]]] = {}
         self.kinds: dict[str, int] = {}
         for group in self.groups:
