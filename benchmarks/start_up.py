@@ -11,7 +11,7 @@ from figures import duration, median_times, verdict
 from scale import KEY, generate
 from tabulate import tabulate
 
-ROUNDS, TRIALS, RESULTS = 15, 200, 100
+ROUNDS, TRIALS, RESULTS = 15, 20, 1000
 PROGRAM = str(Path(sys.executable).with_name("resultstore"))
 TAB = {"_RESULTSTORE_COMPLETE": "complete_bash", "COMP_WORDS": "resultstore sta", "COMP_CWORD": "1"}
 ONE_RESULT = """

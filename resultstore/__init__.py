@@ -3,8 +3,10 @@
 import lazy_loader
 
 from resultstore import errors as errors
+from resultstore.core.importing import collector_paused
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a process that only logs never pays for pandas.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = collector_paused()(_load)

@@ -21,16 +21,13 @@ from resultstore.admin import (
     large_files,
     merge,
     redaction,
-    union,
 )
 from resultstore.admin.open_store import OpenStore, Paths
+from resultstore.admin.store_lists import stores_at
 from resultstore.core.attachments import reading_from
 from resultstore.core.pickling import public
 from resultstore.curves.figures import Style, figures_of
 from resultstore.curves.labels import GivenLabels
-from resultstore.dashboard import page
-from resultstore.dashboard.ranked_trials import Question, RankedTrials
-from resultstore.dashboard.report import payload
 from resultstore.db.database import store_timeout
 from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
 from resultstore.errors import InvalidValueError, StoreVersionError, not_found, warn
@@ -40,7 +37,6 @@ from resultstore.loggers.monitors.system import DEFAULT_SECONDS
 from resultstore.loggers.sql import SQLLogger
 from resultstore.query import alerts as alert_listing, failures, progress, usersql
 from resultstore.query.filters import Where
-from resultstore.query.overview import overview
 from resultstore.query.selection import Names, as_names, find_experiments, find_metric
 from resultstore.query.snapshot import Snapshot, streamed
 from resultstore.query.tables.finding import matching_keys
@@ -138,8 +134,7 @@ class Store:
 
     def close(self) -> None:
         """Close the connections to the store."""
-        self._open.readable.close()
-        self._open.database.close()
+        self._open.close()
 
     def __enter__(self) -> "Store":
         return self
@@ -275,11 +270,7 @@ class Store:
         with self.snapshot() as now:
             selection = now.select(experiment, where, archived=archived)
             rule = rule_for(selection, metric, mode, scope, max_step)
-            key, reported = find_metric(selection, metric), rankings.Reported.of(selection, report, report_at, rule)
-            if over is None:
-                found = rankings.top_trials(selection, key, rule, n, reported)
-            else:
-                found = rankings.top_configs(selection, key, rule, n, reported, over, unfinished)
+            found = rankings.top(selection, metric, rule, n, over, report, report_at, unfinished)
         _warn(found.warnings)
         frame = frames.frame(found.columns)
         frame.attrs.update(ranked=found.ranked, notes=[*scope_notes(metric, rule, scope), *found.notes])
@@ -550,13 +541,7 @@ class Store:
             fmt: A format of the `tabulate` package.
         """
         with self.snapshot() as now:
-            selection = now.select(experiment)
-            if metrics is not None:
-                named = metrics if isinstance(metrics, Mapping) else {key: key for key in as_names(metrics, "metric")}
-                metrics = {find_metric(selection, key).name: heading for key, heading in named.items()}
-            shown = overview(selection, max_rows, max_rows)
-        progress = status.stored_progress_str(shown, metrics, fmt) or "Number of trials: 0"
-        return status.status_report(progress, status.stored_errors_str(shown, fmt), fmt)
+            return status.stored_report(now.select(experiment), metrics, max_rows, fmt)
 
     def watch(
         self,
@@ -648,6 +633,10 @@ class Store:
             title: The page's heading. Default: the experiments' names.
             unfinished: As for `plot`.
         """
+        from resultstore.dashboard import page
+        from resultstore.dashboard.ranked_trials import Question, RankedTrials
+        from resultstore.dashboard.report import payload
+
         target = page.checked_path(path)
         asked = Question(metric, mode, scope, max_step, over, report, report_at, metrics, unfinished)
         with self.snapshot(masked=True) as now:
@@ -917,7 +906,7 @@ def merge_sources(stores: "Sequence[Store | StoreLocation | list[Store | StoreLo
     """Raises for one that is no store, before anything is merged."""
     locations: list[Location] = []
     for one in (one for item in stores for one in (item if isinstance(item, list) else [item])):
-        locations += one._open.locations if isinstance(one, Store) else union.stores_at([one]) or ()
+        locations += one._open.locations if isinstance(one, Store) else stores_at([one]) or ()
     for location in locations:
         access.open_existing(location).close()
     return locations

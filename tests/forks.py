@@ -56,9 +56,11 @@ Popen = _Forked if sys.platform == "linux" else subprocess.Popen
 
 
 def _warm_up():
-    from resultstore import SQLLogger, Store, cli
+    from resultstore import SQLLogger, Store
+    from resultstore.cli.app import COMMANDS, command_named
 
-    cli.program()
+    for name in COMMANDS:
+        command_named(name)
     if os.environ.get("RESULTSTORE_TEST_POSTGRES"):
         import resultstore.db.postgres  # noqa: F401
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,7 @@
-"""Open a store: check its format, and recover dead writers' journals. Only a write upgrades a store."""
+"""Open a store: check its format, and recover dead writers' journals. Only a write upgrades a store.
+
+The code that writes is imported where it is needed, since a reader seldom needs it.
+"""
 
 import functools
 import math
@@ -11,6 +14,7 @@ import weakref
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from resultstore.db import dialect, guards
 from resultstore.db.backends import database_at
@@ -20,12 +24,18 @@ from resultstore.db.locks import is_free
 from resultstore.db.mounts import Mount
 from resultstore.db.sqlite import SQLiteDatabase
 from resultstore.errors import NotAStoreError, StoreNotFoundError, StoreUnavailableError, warn
-from resultstore.ingest import tables
-from resultstore.ingest.applier import Applier
-from resultstore.ingest.background import file_delivery, recovery
 from resultstore.journal.waiting_files import waiting_files
+from resultstore.journal.waiting_journals import (
+    abandoned_journals,
+    is_dead,
+    is_of_older_release,
+    live_locks,
+    waiting_journals,
+)
 from resultstore.storage import versions
-from resultstore.storage.chunks import backfill
+
+if TYPE_CHECKING:
+    from resultstore.ingest.background.recovery import SyncReport
 
 _RECOVERY_INTERVAL, _BACKFILL_WAIT, _BACKFILL_SECONDS = 1.0, 0.2, 2.0
 
@@ -62,6 +72,9 @@ def readable(database: Database) -> Database:
 
 
 def upgrade(location: Location) -> None:
+    from resultstore.ingest import tables
+    from resultstore.storage.chunks import backfill
+
     with closing(_known_database(location)) as database:
         _checked_version(database)
         versions.prepare(database, store_timeout(), may_upgrade=True)
@@ -72,6 +85,9 @@ def upgrade(location: Location) -> None:
 
 def before_writing(database: Database) -> None:
     """Upgrade the store if it upgrades automatically, and recover dead writers' journals."""
+    from resultstore.ingest import tables
+    from resultstore.storage.chunks import backfill
+
     _checked_version(database)
     versions.prepare(database, store_timeout())
     _check_store(database, force=True)
@@ -92,9 +108,7 @@ def source_at(location: Location) -> Database:
         recover_if_due(database, store_timeout(), set())
         return database
     with closing(database):
-        return (
-            _upgraded_copy(database, everything=True) if recovery.abandoned_journals(location) else readable(database)
-        )
+        return _upgraded_copy(database, everything=True) if abandoned_journals(location) else readable(database)
 
 
 def _check_store(database: Database, force: bool = False) -> None:
@@ -124,13 +138,13 @@ def _check_store(database: Database, force: bool = False) -> None:
 def _checked_version(database: Database) -> str | None:
     version, location = versions.version_of(database), database.location
     # An empty file with journals beside it is a store whose first writer is, or was, creating it.
-    if version is None and not (location.path and database.may_exist() and recovery.waiting_journals(location)):
+    if version is None and not (location.path and database.may_exist() and waiting_journals(location)):
         raise _missing(database)
     return version
 
 
 def _state_with_journals(location: Location) -> object:
-    return state(location), recovery.abandoned_journals(location)
+    return state(location), abandoned_journals(location)
 
 
 def state(location: Location) -> object:
@@ -155,8 +169,11 @@ def create(location: Location) -> None:
             versions.prepare(database, store_timeout())
 
 
-def sync(location: Location) -> recovery.SyncReport:
-    if recovery.waiting_journals(location):
+def sync(location: Location) -> "SyncReport":
+    from resultstore.ingest.applier import Applier
+    from resultstore.ingest.background import file_delivery, recovery
+
+    if waiting_journals(location):
         create(location)
     with closing(_known_database(location)) as database, database.translating():
         _checked_version(database)
@@ -177,7 +194,7 @@ def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None
     last, folders = _reader_states[database], [_stamp(folder) for folder in database.location.journal_folders]
     if time.monotonic() - last.at >= _RECOVERY_INTERVAL or folders != last.folders or any(map(is_free, last.live)):
         last.problems = recover(database, timeout)
-        last.live = recovery.live_locks(database.location)
+        last.live = live_locks(database.location)
         # Modification times are coarse: a folder that has just changed may change again unseen.
         settled = all(stamp is None or time.time_ns() - stamp[0] > 20_000_000 for stamp in folders)
         last.at, last.folders = time.monotonic(), folders if settled and not last.problems else None
@@ -190,14 +207,21 @@ def recover_if_due(database: Database, timeout: float, warned: set[str]) -> None
 def recover(database: Database, timeout: float) -> list[str]:
     """Apply dead writers' journals and large files, if the store can be written. Returns the problems."""
     location = database.location
-    if not (recovery.waiting_journals(location) or waiting_files(location)):
+    journals = waiting_journals(location).values()
+    have_writers = (
+        not one[0][0].offline and is_dead(one) is False and not is_of_older_release(one) for one in journals
+    )
+    if all(have_writers) and not waiting_files(location):
         return []
+    from resultstore.ingest.applier import Applier
+    from resultstore.ingest.background import file_delivery, recovery
+
     problems, is_copied = [], readable(database) is not database
     if not (is_copied or (isinstance(database, SQLiteDatabase) and database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS)):
         with suppress(StoreUnavailableError), database.translating():
             problems = recovery.recover(Applier(database), timeout).problems
             problems += file_delivery.deliver(database, timeout)
-    if left := [path for path in recovery.abandoned_journals(location) if not is_copied or path.suffix == ".offline"]:
+    if left := [path for path in abandoned_journals(location) if not is_copied or path.suffix == ".offline"]:
         problems.append(
             f"Journals in {left[0].parent} hold results that may not be in the store yet. "
             f"Where the store can be written, run: resultstore sync --store {location}"
@@ -207,7 +231,7 @@ def recover(database: Database, timeout: float) -> list[str]:
 
 def _missing(database: Database) -> Exception:
     location = database.location
-    if recovery.waiting_journals(location):
+    if waiting_journals(location):
         return StoreNotFoundError(
             f"No store at {location} yet, but results wait for it. Run: resultstore sync --store {location}"
         )
@@ -229,6 +253,9 @@ def _missing(database: Database) -> Exception:
 
 def _upgraded_copy(original: SQLiteDatabase, everything: bool = False) -> Database:
     """A temporary copy with dead writers' journals applied. The copy is removed when garbage collected."""
+    from resultstore.ingest.applier import Applier
+    from resultstore.ingest.background import recovery
+
     folder = tempfile.mkdtemp(prefix="resultstore-")
     copy = database_at(locate(Path(folder, original.path.name)))
     weakref.finalize(copy, _remove_copy, folder, os.getpid())

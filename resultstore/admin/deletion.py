@@ -8,8 +8,8 @@ from resultstore.db import dialect
 from resultstore.db.database import Database, store_timeout
 from resultstore.errors import InvalidValueError, StoreUnavailableError, warn
 from resultstore.ingest.background.file_delivery import remove_unused
-from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.journal.events import now
+from resultstore.journal.waiting_journals import waiting_journals
 from resultstore.query.filters import Where, chosen_trials
 from resultstore.query.selection import Names
 from resultstore.storage import contents, files_folder, lineage, wide

@@ -21,10 +21,10 @@ from resultstore.errors import InvalidValueError, StoreVersionError
 from resultstore.ingest import content_search
 from resultstore.ingest.applier import Applier
 from resultstore.ingest.attempts import experiment_named
-from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.ingest.bulk import apply_stream
 from resultstore.ingest.replay import Stream, trial_events
 from resultstore.journal import events
+from resultstore.journal.waiting_journals import waiting_journals
 from resultstore.query.selection import Selection, find_experiments
 from resultstore.storage.equal_configs import masked_digest
 from resultstore.storage.models import (

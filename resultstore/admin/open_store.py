@@ -4,16 +4,20 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from resultstore.admin import access, union
+from resultstore.admin import access
+from resultstore.admin.store_lists import stores_at
 from resultstore.core.attachments import Attachment, reading_from
 from resultstore.db.database import Database
 from resultstore.db.location import Location, StoreLocation, locate
 from resultstore.db.permissions import Permissions
 from resultstore.errors import InvalidValueError
-from resultstore.ingest import content_search
 from resultstore.query import secrets
 from resultstore.query.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from resultstore.admin.union import Union
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -22,8 +26,11 @@ _RECOVERY_WAIT_AT_OPENING, _RECOVERY_WAIT = 3.0, 0.2
 
 class OpenStore:
     def __init__(self, location: StoreLocation | Sequence[StoreLocation] | None) -> None:
-        several = union.stores_at(location)
-        self.union = union.Union(several) if several else None
+        self.union: Union | None = None
+        if several := stores_at(location):
+            from resultstore.admin import union
+
+            self.union = union.Union(several)
         self.database = self.union.database if self.union else access.open_existing(locate(location))  # type: ignore[arg-type]
         self._warned: set[str] = set()
         self.catch_up(_RECOVERY_WAIT_AT_OPENING)
@@ -36,6 +43,10 @@ class OpenStore:
             if masked:
                 secrets.mask_on(conn)
             yield Snapshot(conn)
+
+    def close(self) -> None:
+        self.readable.close()
+        self.database.close()
 
     def catch_up(self, timeout: float = _RECOVERY_WAIT) -> None:
         """Recover dead writers' journals and, for a union, merge its stores' changes."""
@@ -69,6 +80,8 @@ class OpenStore:
         return Permissions.of_stores(on_disk) if on_disk else Permissions()
 
     def content(self, sha256: str) -> bytes | Path:
+        from resultstore.ingest import content_search
+
         with self.readable.read() as conn:
             return content_search.content(conn, self.locations, sha256)
 

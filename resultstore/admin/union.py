@@ -1,6 +1,5 @@
 """Several stores read as one, through a temporary store that they are merged into."""
 
-import os
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -8,43 +7,15 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, update
+from sqlalchemy import Connection, update
 
 from resultstore.admin import access, merge
 from resultstore.admin.watermarks import Watermarks
 from resultstore.db.database import Database, store_timeout
-from resultstore.db.location import DEFAULT_FILE, Location, StoreLocation, locate
+from resultstore.db.location import DEFAULT_FILE, Location, locate
 from resultstore.db.sqlite import SQLiteDatabase
-from resultstore.errors import InvalidValueError, LimitError
-from resultstore.ingest.background.recovery import waiting_journals
 from resultstore.storage import versions
 from resultstore.storage.models import trials
-
-_MAX_FOLDERS = 200_000
-
-
-def stores_at(given: StoreLocation | Sequence[StoreLocation] | None) -> list[Location] | None:
-    """The locations in a list or a folder of stores; None for a single store."""
-    if not isinstance(given, list | tuple) or isinstance(given, URL):  # A URL is a tuple.
-        return _stores_below(given) or None  # type: ignore[arg-type]
-    if not given:
-        raise InvalidValueError("The list of stores is empty. Name at least one.")
-    return list(dict.fromkeys(location for path in given for location in _stores_below(path) or [locate(path)]))
-
-
-def _stores_below(folder: StoreLocation | None) -> list[Location]:
-    if not isinstance(folder, str | os.PathLike) or not os.path.isdir(top := os.path.expanduser(folder)):
-        return []
-    if os.path.lexists(Path(top, DEFAULT_FILE)) or waiting_journals(locate(folder)):
-        return []
-    found = []
-    for count, (parent, folders, files) in enumerate(os.walk(top)):
-        if count >= _MAX_FOLDERS:
-            raise LimitError(f"{folder} has more than {_MAX_FOLDERS:,} folders to search. Name one nearer the stores.")
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        if DEFAULT_FILE in files:
-            found.append(locate(parent))
-    return found
 
 
 def _opened(location: Location) -> Database:

@@ -1,40 +1,16 @@
-"""The command line: thin commands over `Store`. Importing a module of commands adds them to `app`."""
+"""The command line: thin commands over `Store`. `catalog.py` lists them."""
 
+import atexit
+import gc
 import io
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from functools import cache
 
 from typer.main import get_command
 
-from resultstore.cli import launching
-from resultstore.cli.app import OPEN_STORES, app, complain
+from resultstore.cli.app import OPEN_STORES, CommandEnded, app, complain
 from resultstore.errors import ResultStoreError
-
-_LAUNCHING = (["run"], ["env"])  # These must not wait for pandas and SQLAlchemy.
-
-
-@cache
-def program(whole: bool = True) -> Callable[..., object]:
-    if whole:
-        from resultstore.cli import (  # noqa: F401
-            alerts,
-            care,
-            comparisons,
-            contents,
-            dashboard,
-            examples,
-            housekeeping,
-            listings,
-            pictures,
-            rankings,
-            rerunning,
-            sweeps,
-            transfers,
-        )
-    return get_command(app)
 
 
 def main() -> None:
@@ -42,10 +18,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
+    atexit.register(gc.freeze)  # Or Python would walk every object once more, only to exit.
     try:
         with OPEN_STORES:
-            program(sys.argv[1:2] not in _LAUNCHING)(prog_name="resultstore")
-    except launching.CommandEnded as ended:
+            get_command(app)(prog_name="resultstore")
+    except CommandEnded as ended:
         ended.exit_alike()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import launching, options
-from resultstore.cli.app import LOOK, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame
 from resultstore.cli.stores import one_store, open_for_writing, open_store
@@ -21,7 +21,6 @@ from resultstore.storage.versions import check_has_sweeps_and_alerts
 from resultstore.store import Store
 
 
-@app.command(rich_help_panel=LOOK)
 def alerts(
     store: options.Store = None,
     experiment: options.Experiments = None,

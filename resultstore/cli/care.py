@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import CARE, TRANSFER, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import one_store, open_for_writing, open_store
@@ -16,7 +16,6 @@ from resultstore.storage.versions import REVISIONS
 from resultstore.store import Store, merge_sources
 
 
-@app.command(rich_help_panel=CARE)
 def views(
     experiments: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
     store: options.Store = None,
@@ -41,7 +40,6 @@ def views(
     print_frame(frame[frame["experiment"].isin(named)] if named else frame, format, wide=wide, layout=layout)
 
 
-@app.command(rich_help_panel=TRANSFER)
 def sync(store: options.Store = None) -> None:
     """Bring in the journals of offline and stopped loggers."""
     report = Store.sync(one_store(store))
@@ -52,14 +50,12 @@ def sync(store: options.Store = None) -> None:
     _fail_for(report.problems)
 
 
-@app.command(rich_help_panel=CARE)
 def check(store: options.Store = None) -> None:
     """Check the file, its summaries, and the files that it keeps or refers to."""
     _fail_for(open_store(store).check())
     print("ok")
 
 
-@app.command(rich_help_panel=TRANSFER)
 def backup(
     destination: Annotated[str, typer.Argument(help="A new file.")],
     store: options.Store = None,
@@ -73,7 +69,6 @@ def backup(
     print(printable(f"Wrote {open_store(store).backup(destination, experiment, where)}"))
 
 
-@app.command(rich_help_panel=CARE)
 def redact(store: options.Store = None) -> None:
     """Remove for good the secrets that an earlier release stored."""
     count = open_for_writing(store).redact()
@@ -83,7 +78,6 @@ def redact(store: options.Store = None) -> None:
     )
 
 
-@app.command("files-folder", rich_help_panel=CARE)
 def files_folder(
     folder: Annotated[str | None, typer.Argument(help="For PostgreSQL, a folder that all machines see.")] = None,
     store: options.Store = None,
@@ -95,14 +89,12 @@ def files_folder(
     print(printable(str(opened.files_folder)))
 
 
-@app.command(rich_help_panel=CARE)
 def upgrade(store: options.Store = None) -> None:
     """Bring a store to this release's format."""
     Store.upgrade(one_store(store)).close()
     print(f"The store has format {REVISIONS[-1]}, the latest.")
 
 
-@app.command(rich_help_panel=TRANSFER)
 def merge(
     stores: Annotated[list[str], typer.Argument(help="The stores to copy in.")], store: options.Store = None
 ) -> None:

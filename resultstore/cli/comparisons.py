@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import DECIDE, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import config_names, open_store
@@ -40,7 +40,6 @@ IgnoreOption = Annotated[
 ]
 
 
-@app.command(rich_help_panel=DECIDE)
 def compare(
     metric: options.MetricArgument,
     mode: options.Mode,
@@ -125,7 +124,6 @@ def compare(
             complain(f"note: {note}")
 
 
-@app.command(rich_help_panel=DECIDE)
 def importance(
     metric: options.MetricArgument,
     mode: options.Mode,

@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import INSPECT, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import open_store
@@ -25,7 +25,6 @@ _NOT_IN_A_NAME = re.compile(r"\W")
 _KEY_LENGTH = 50  # Characters of up to four bytes each, in a file name of at most 255 bytes.
 
 
-@app.command(rich_help_panel=INSPECT)
 def files(
     trial: options.TrialArgument,
     output: Annotated[
@@ -54,7 +53,6 @@ def files(
         raise typer.Exit(1)
 
 
-@app.command(rich_help_panel=INSPECT)
 def console(
     trial: options.TrialArgument,
     store: options.Store = None,
@@ -74,7 +72,6 @@ def console(
             print(printable("\n".join(lines), keep_lines=True))
 
 
-@app.command(rich_help_panel=INSPECT)
 def system(
     trial: options.TrialArgument,
     samples: Annotated[bool, typer.Option("--samples", help="List every sample, as CSV and JSON do.")] = False,

@@ -8,13 +8,12 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import launching, options
-from resultstore.cli.app import OPEN_STORES, SEE, app
+from resultstore.cli.app import OPEN_STORES
 from resultstore.cli.stores import one_store, open_store
 from resultstore.query.selection import find_experiments
 from resultstore.store import Store
 
 
-@app.command(rich_help_panel=SEE)
 def ui(
     store: options.Store = None,
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 6060,

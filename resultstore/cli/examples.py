@@ -7,7 +7,7 @@ import pandas as pd
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import DECIDE, INSPECT, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import matching, print_frame, print_json, say, table_width
 from resultstore.cli.stores import open_store, trial_names
@@ -21,7 +21,6 @@ _ON_A_SCREEN = 50
 _Key = Annotated[str, typer.Argument(help="The table's key, such as samples.")]
 
 
-@app.command(rich_help_panel=INSPECT)
 def table(
     key: _Key,
     store: options.Store = None,
@@ -77,7 +76,6 @@ def table(
         say(f"The first {_ON_A_SCREEN} rows. Get more with --limit or --offset, or all with --format csv.")
 
 
-@app.command(rich_help_panel=DECIDE)
 def compare_examples(
     a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.", autocompletion=trial_names)],
     b: Annotated[str, typer.Argument(help="The trial to compare it with.", autocompletion=trial_names)],

@@ -8,7 +8,7 @@ import typer
 
 from resultstore.admin.housekeeping import check_named
 from resultstore.cli import options
-from resultstore.cli.app import TIDY, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import experiment_names, open_for_writing, open_store, trial_names
 from resultstore.core.cells import json_safe
@@ -31,7 +31,6 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Found = list[tuple[str, str, str]]  # Each trial's experiment, name and status.
 
 
-@app.command(rich_help_panel=TIDY)
 def tag(
     trial: Annotated[
         str | None, typer.Argument(help="A trial's name. Leave it out with --where.", autocompletion=trial_names)
@@ -66,7 +65,6 @@ def tag(
         print(printable(f"{key}={value}"))
 
 
-@app.command(rich_help_panel=TIDY)
 def note(
     trial: options.TrialArgument,
     text: Annotated[str | None, typer.Argument(help="The note; '' removes it. Default: show it.")] = None,
@@ -81,7 +79,6 @@ def note(
         say(written)
 
 
-@app.command(rich_help_panel=TIDY)
 def rename(
     trial: options.TrialArgument,
     name: Annotated[str, typer.Argument(help="Its new name.")],
@@ -93,7 +90,6 @@ def rename(
     say(f"Renamed {trial!r} to {name!r}.")
 
 
-@app.command(rich_help_panel=TIDY)
 def rename_experiment(
     old: Annotated[str, typer.Argument(help="An experiment's name.", autocompletion=experiment_names)],
     new: Annotated[str, typer.Argument(help="Its new name.")],
@@ -104,7 +100,6 @@ def rename_experiment(
     say(f"Renamed the experiment {old!r} to {new!r}.")
 
 
-@app.command(rich_help_panel=TIDY)
 def move(
     to: Annotated[
         str,
@@ -122,7 +117,6 @@ def move(
     say(f"Moved {opened.move(to=to, where=_exactly(found)) if found else 0} trial(s) to {to!r}.")
 
 
-@app.command(rich_help_panel=TIDY)
 def set_config(
     trial: options.TrialArgument,
     values: Annotated[
@@ -146,7 +140,6 @@ def set_config(
         print("The config has these values already.")
 
 
-@app.command(rich_help_panel=TIDY)
 def set_status(
     trial: options.TrialArgument,
     status: Annotated[str, typer.Argument(metavar="STATUS", help=f"One of {', '.join(END_STATUSES)}.")],
@@ -161,7 +154,6 @@ def set_status(
     print(f"status: {before} -> {after}" if after != before else f"The status is {after} already.")
 
 
-@app.command(rich_help_panel=TIDY)
 def archive(
     trials: TrialsArgument = None,
     store: options.Store = None,
@@ -175,7 +167,6 @@ def archive(
     print(f"Archived {opened.archive(where=_exactly(found)) if found else 0} trial(s).")
 
 
-@app.command(rich_help_panel=TIDY)
 def unarchive(
     trials: TrialsArgument = None,
     store: options.Store = None,
@@ -189,7 +180,6 @@ def unarchive(
     print(f"Unarchived {opened.unarchive(where=_exactly(found)) if found else 0} trial(s).")
 
 
-@app.command(rich_help_panel=TIDY)
 def delete(
     trials: TrialsArgument = None,
     store: options.Store = None,

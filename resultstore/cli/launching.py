@@ -2,15 +2,13 @@
 
 import os
 import shlex
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from resultstore.cli.app import LAUNCH, app, complain
+from resultstore.cli.app import CommandEnded, complain
 from resultstore.core import redirection
 from resultstore.core.masking import Masker
 from resultstore.errors import InvalidValueError
@@ -46,24 +44,6 @@ Notify = Annotated[
 ]
 
 
-class CommandEnded(BaseException):
-    """Carries a command's exit status past Typer, whose own 2 means a wrong argument."""
-
-    def exit_alike(self) -> NoReturn:
-        (status,) = self.args
-        if status < 0 and sys.platform != "win32":
-            import resource
-
-            if sys.stdout:
-                sys.stdout.flush()
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core file stays.
-            with suppress(OSError):
-                signal.signal(-status, signal.SIG_DFL)
-            os.kill(os.getpid(), -status)
-        sys.exit(status)
-
-
-@app.command(rich_help_panel=LAUNCH, context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="Such as: python train.py --lr 0.1")],
     store: Store = None,
@@ -86,7 +66,6 @@ def run(
     raise CommandEnded(ran.status)
 
 
-@app.command(rich_help_panel=LAUNCH)
 def env(store: Store = None, experiment: Experiment = None) -> None:
     """Print the variables that do the same for a whole shell: eval "$(resultstore env)"."""
     for name, value in redirection.variables(redirection.shared_store(store), redirection.Launch(experiment)).items():

@@ -1,22 +1,22 @@
 """Commands that list what a store holds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Annotated
 
-import pandas as pd
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import INSPECT, LOOK, app
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, table_width
-from resultstore.cli.stores import open_store
+from resultstore.cli.stores import open_store, snapshot_of
 from resultstore.query.filters import columns_in
 from resultstore.query.overview import overview
-from resultstore.query.selection import find_metric
+from resultstore.query.selection import Selection, find_metric
+from resultstore.query.trials import trial_columns
 from resultstore.render.fitting import Layout
-from resultstore.render.status import fitted_report, in_turns, telling_metrics
+from resultstore.render.rows import Plain
+from resultstore.render.status import fitted_report, in_turns, stored_report, telling_metrics
 from resultstore.storage.names import (
     CONFIG_PREFIX,
     DIVERGED,
@@ -27,10 +27,8 @@ from resultstore.storage.names import (
     TAG_PREFIX,
     frame_columns,
 )
-from resultstore.store import Store
 
 
-@app.command(rich_help_panel=LOOK)
 def status(
     store: options.Store = None,
     experiment: options.Experiments = None,
@@ -40,26 +38,23 @@ def status(
     wide: options.Wide = False,
 ) -> None:
     """Show trials by status, and their errors."""
-    opened = open_store(store)
-    if width := table_width(format, wide):
-        with opened.snapshot() as now:
-            selection = now.select(experiment)
+    with snapshot_of(store) as now:
+        selection = now.select(experiment)
+        if width := table_width(format, wide):
             asked = [find_metric(selection, key).name for key in metric or ()]
-            seen, metrics = overview(selection, max_rows, max_rows), asked or telling_metrics(selection)
-        print(fitted_report(seen, metrics, bool(asked), width))
-        return
-    report = opened.status(experiment, metrics=metric, max_rows=max_rows)
-    if format is Format.table:
-        print(report)
-        return
-    with opened.snapshot() as now:
-        shown = {(one.experiment, one.name) for one in overview(now.select(experiment), max_rows, 1).shown.values()}
-    frame = opened.trials(experiment)
-    frame = frame[[names in shown for names in zip(frame["experiment"], frame["trial"], strict=True)]]
-    print_frame(frame.filter(["experiment", "trial", "status", *metric]) if metric else frame, format)
+            seen = overview(selection, max_rows, max_rows)
+            print(fitted_report(seen, asked or telling_metrics(selection), bool(asked), width))
+        elif format is Format.table:
+            print(stored_report(selection, metric, max_rows, "psql"))
+        else:
+            for key in metric or ():
+                find_metric(selection, key)
+            shown = {(one.experiment, one.name) for one in overview(selection, max_rows, 1).shown.values()}
+            table = Plain.of_columns(trial_columns(selection))
+            table = table.only(["experiment", "trial", "status", *metric]) if metric else table
+            print_frame(Plain.of_rows(table.names, [row for row in table.rows if row[:2] in shown]), format)
 
 
-@app.command(rich_help_panel=LOOK)
 def experiments(
     store: options.Store = None,
     format: options.OutputFormat = Format.table,
@@ -71,7 +66,6 @@ def experiments(
     print_frame(open_store(store).experiments(), format, columns, wide, layout)
 
 
-@app.command(rich_help_panel=LOOK)
 def trials(
     store: options.Store = None,
     experiment: options.Experiments = None,
@@ -81,21 +75,19 @@ def trials(
     wide: options.Wide = False,
 ) -> None:
     """List trials with their configs, tags and last values."""
-    opened = open_store(store)
-    frame = opened.trials(experiment, where=where)
-    metrics = _metrics(opened, experiment) if table_width(format, wide) else []
-    with opened.snapshot() as now:
-        named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(now.select(experiment), where or "")]
-    turns = [*in_turns(metrics, _prefixed(frame, CONFIG_PREFIX)), _prefixed(frame, TAG_PREFIX)]
+    with snapshot_of(store) as now:
+        found, everyone = trial_columns(now.select(experiment, where)), now.select(experiment)
+        metrics = _metrics(everyone) if table_width(format, wide) else []
+        named = [path.removeprefix(RESULT_PREFIX) for path in columns_in(everyone, where or "")]
+    turns = [*in_turns(metrics, _prefixed(found, CONFIG_PREFIX)), _prefixed(found, TAG_PREFIX)]
     layout = Layout(
         ["experiment", "trial", "status", "archived", PARENT, FORK_STEP],
-        [*([DIVERGED] if frame[DIVERGED].any() else []), *named],
+        [*([DIVERGED] if any(found[DIVERGED].values) else []), *named],
         turns,
     )
-    print_frame(frame, format, columns, wide, layout)
+    print_frame(Plain.of_columns(found), format, columns, wide, layout)
 
 
-@app.command(rich_help_panel=INSPECT)
 def progress(
     trial: options.AnyTrialArgument = None,
     store: options.Store = None,
@@ -120,7 +112,8 @@ def progress(
         max_points=max_points,
         inherited=inherited,
     )
-    metrics = _metrics(opened, experiment) if table_width(format, wide) else []
+    with opened.snapshot() as now:
+        metrics = _metrics(now.select(experiment)) if table_width(format, wide) else []
     logged = [name for name in frame.columns if name not in OUR_COLUMNS]
     layout = Layout(
         ["experiment", "trial", "attempt", "step", "superseded"], logged if metric else [], [metrics + logged]
@@ -128,7 +121,6 @@ def progress(
     print_frame(frame, format, columns, wide, layout)
 
 
-@app.command(rich_help_panel=INSPECT)
 def attempts(
     trial: options.AnyTrialArgument = None,
     store: options.Store = None,
@@ -144,7 +136,6 @@ def attempts(
     print_frame(open_store(store).attempts(trial, experiment, where=where), format, columns, wide, layout)
 
 
-@app.command(rich_help_panel=INSPECT)
 def messages(
     trial: options.AnyTrialArgument = None,
     store: options.Store = None,
@@ -159,7 +150,6 @@ def messages(
     print_frame(open_store(store).messages(trial, experiment, where=where), format, columns, wide, layout)
 
 
-@app.command(rich_help_panel=LOOK)
 def sql(
     query: Annotated[str, typer.Argument(help="One read-only statement over the views.")],
     store: options.Store = None,
@@ -168,16 +158,16 @@ def sql(
     wide: options.Wide = False,
 ) -> None:
     """Run a SQL query."""
-    frame = open_store(store).sql(query)
+    with snapshot_of(store) as now:
+        table = Plain.of_rows(*now.sql(query))
     # A query that names its columns has asked for each of them, in that order.
     has_star = re.search(r"(select|distinct|,|\.)\s*\*", query, re.IGNORECASE)
-    print_frame(frame, format, columns, wide, Layout() if has_star else Layout([], list(frame.columns)))
+    print_frame(table, format, columns, wide, Layout() if has_star else Layout([], table.names))
 
 
-def _metrics(store: Store, experiment: Sequence[str] | None) -> list[str]:
-    with store.snapshot() as now:
-        return list(frame_columns(telling_metrics(now.select(experiment))).values())
+def _metrics(selection: Selection) -> list[str]:
+    return list(frame_columns(telling_metrics(selection)).values())
 
 
-def _prefixed(frame: pd.DataFrame, prefix: str) -> list[str]:
-    return [name for name in frame.columns if name.startswith(prefix)]
+def _prefixed(names: Iterable[str], prefix: str) -> list[str]:
+    return [name for name in names if name.startswith(prefix)]

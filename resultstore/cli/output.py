@@ -5,18 +5,19 @@ import json
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from resultstore.cli.options import Format
 from resultstore.core.cells import json_safe
 from resultstore.core.text import printable, star_matcher
 from resultstore.errors import not_found
 from resultstore.render.fitting import Layout, fitted, paragraphs, terminal_width
-from resultstore.render.rows import as_text, plain_rows, write_csv
+from resultstore.render.rows import Plain, as_text, write_csv
 from resultstore.render.tables import render
 from resultstore.storage.names import CONFIG_PREFIX
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def table_width(format: Format, wide: bool = False) -> int | None:
@@ -25,30 +26,27 @@ def table_width(format: Format, wide: bool = False) -> int | None:
 
 
 def print_frame(
-    frame: pd.DataFrame,
+    frame: "pd.DataFrame | Plain",
     format: Format,
     columns: Sequence[str] | None = None,
     wide: bool = False,
     layout: Layout | None = None,
 ) -> None:
     """`columns` and `wide` are the options of those names."""
-    layout = layout or Layout()
+    table, layout = frame if isinstance(frame, Plain) else Plain.of_frame(frame), layout or Layout()
     if columns:
-        names = list(map(str, frame.columns))
-        asked = matching(columns, names)
+        asked = matching(columns, table.names)
         naming = [name for name in layout.names if name in ("experiment", "trial", "step") and format is Format.table]
-        kept = [*(name for name in naming if name not in asked), *asked]
-        frame = frame.iloc[:, [at for one in kept for at, name in enumerate(names) if name == one]]
         layout = replace(layout, names=[name for name in naming if name not in asked], asked=asked)
-    names = list(map(str, frame.columns))
+        table = table.only([*layout.names, *asked])
     if width := table_width(format, wide):
-        print(fitted(names, list(zip(*plain_rows(frame), strict=True)), width, layout))
+        print(fitted(table.names, table.columns, width, layout))
     elif format is Format.table:
-        print(render(names, [[_for_table(value) for value in row] for row in plain_rows(frame)], whole=wide))
+        print(render(table.names, [[_for_table(value) for value in row] for row in table.rows], whole=wide))
     elif format is Format.json:
-        print_json([dict(zip(names, row, strict=True)) for row in plain_rows(frame)])
+        print_json([dict(zip(table.names, row, strict=True)) for row in table.rows])
     else:
-        write_csv(frame, sys.stdout)
+        write_csv(table, sys.stdout)
 
 
 def matching(given: Sequence[str], names: Sequence[str]) -> list[str]:

@@ -8,7 +8,6 @@ import typer
 from rich.console import Console
 
 from resultstore.cli import options
-from resultstore.cli.app import SEE, app
 from resultstore.cli.stores import config_names, metric_names, open_store
 from resultstore.core.text import printable
 from resultstore.curves.figures import Style, figures_of
@@ -30,7 +29,6 @@ ChosenMode = Annotated[
 ]
 
 
-@app.command(rich_help_panel=SEE)
 def watch(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,
@@ -47,7 +45,6 @@ def watch(
     live.watch(lambda: opened().snapshot(), live.Screen(metric, mode, scope, experiment, archived), interval, once)
 
 
-@app.command(rich_help_panel=SEE)
 def plot(
     metric: Annotated[
         list[str], typer.Argument(help="The keys to draw, such as val/loss.", autocompletion=metric_names)
@@ -92,7 +89,6 @@ def plot(
     print(printable(f"Wrote {output}"))
 
 
-@app.command(rich_help_panel=SEE)
 def report(
     metric: ChosenMetric = None,
     mode: ChosenMode = None,

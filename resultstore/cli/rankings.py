@@ -5,36 +5,37 @@ import json
 import shlex
 from typing import Annotated, Any
 
-import pandas as pd
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import DECIDE, INSPECT, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, print_json, say, table_width
-from resultstore.cli.stores import metric_names, open_store, trial_names
+from resultstore.cli.stores import metric_names, open_store, snapshot_of, trial_names
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.core.values import flatten
 from resultstore.core.wording import listed
-from resultstore.errors import InvalidValueError
+from resultstore.errors import InvalidValueError, warn
 from resultstore.query.configs import described
 from resultstore.query.diff import tables_of_both
 from resultstore.query.failures import headline
+from resultstore.query.selection import Selection, find_metric
+from resultstore.query.trials import Columns, varying_keys
 from resultstore.render.columns import Mean
 from resultstore.render.fitting import Layout, fitted
+from resultstore.render.rows import Plain
 from resultstore.render.shortening import told_apart
 from resultstore.render.status import telling_metrics
 from resultstore.render.tables import Verbatim, render
+from resultstore.scoring import rankings
 from resultstore.scoring.defaults import rule_for, scope_notes
 from resultstore.scoring.rankings import Best
 from resultstore.storage.names import CONFIG_PREFIX, RESULT_PREFIX
-from resultstore.store import Store
 
 _NAMED_TRIALS, _MOST_KEYS = 5, 15
 _ADVICE = "Get everything with --wide or --format csv."
 
 
-@app.command(rich_help_panel=DECIDE)
 def best(
     metric: options.MetricArgument,
     mode: options.Mode,
@@ -48,16 +49,16 @@ def best(
     wide: options.Wide = False,
 ) -> None:
     """Show the best trial, its config and its result."""
-    opened = open_store(store)
-    found = opened.best(
-        metric, mode, scope=scope, experiment=experiment, where=where, max_step=max_step, archived=archived
-    )
-    with opened.snapshot() as now:
-        rule = rule_for(now.select(experiment, where, archived=archived), metric, mode, scope, max_step)
+    width = table_width(format, wide)
+    with snapshot_of(store) as now:
+        selection = now.select(experiment, where, archived=archived)
+        rule, key = rule_for(selection, metric, mode, scope, max_step), find_metric(selection, metric)
+        for warning in rankings.lacking(selection, key, only_misspelt=True)[1]:
+            warn(warning)
+        found = rankings.best(selection, key, rule)
+        omitted = _least_telling_keys(now.select(found.experiment), found, metric) if width else {}
     for note in scope_notes(metric, rule, scope):
         complain(f"note: {note}")
-    width = table_width(format, wide)
-    omitted = _least_telling_keys(opened, found, metric) if width else {}
     fields = {field.name: getattr(found, field.name) for field in dataclasses.fields(found)}
     if fields.pop("diverged"):
         complain(f"note: {found.trial} diverged: a loss or {metric} ended in NaN or an infinity.")
@@ -67,7 +68,7 @@ def best(
     nested = {name: fields.pop(name) for name in ("config", "result")}
     flat = fields | flatten({name: values for name, values in nested.items() if values})
     if format is Format.csv:
-        print_frame(pd.DataFrame([flat], dtype=object), format)
+        print_frame(Plain.of_rows(list(flat), [list(flat.values())]), format)
         return
     left_out = {key for keys in omitted.values() for key in keys}
     shown = {
@@ -82,12 +83,10 @@ def best(
         print(render(["", "best"], [(Verbatim(key), value) for key, value in shown.items()], whole=wide))
 
 
-def _least_telling_keys(store: Store, found: Best, metric: str) -> dict[str, list[str]]:
+def _least_telling_keys(experiment: Selection, found: Best, metric: str) -> dict[str, list[str]]:
     """Of a config or a result that would fill screens, the keys that say least."""
     config, result = list(flatten(found.config)), list(found.result)
-    varying = list(store.trial(found.trial, found.experiment).evaluated_params)
-    with store.snapshot() as now:
-        telling = [metric, *telling_metrics(now.select(found.experiment))]
+    varying, telling = set(varying_keys(experiment)) & set(config), [metric, *telling_metrics(experiment)]
     kept = [key for key in dict.fromkeys([*telling, *result]) if key in found.result][:_MOST_KEYS]
     same = [key for key in config if key not in varying] if len(config) > _MOST_KEYS and varying else []
     return {
@@ -96,7 +95,6 @@ def _least_telling_keys(store: Store, found: Best, metric: str) -> dict[str, lis
     }
 
 
-@app.command(rich_help_panel=DECIDE)
 def top(
     metric: options.MetricArgument,
     mode: options.Mode,
@@ -116,58 +114,47 @@ def top(
     wide: options.Wide = False,
 ) -> None:
     """Rank trials, or configs across seeds."""
-    frame = open_store(store).top(
-        metric,
-        mode,
-        n,
-        scope=scope,
-        experiment=experiment,
-        where=where,
-        max_step=max_step,
-        archived=archived,
-        over=over,
-        report=report,
-        report_at=report_at,
-        unfinished=unfinished,
-    )
+    with snapshot_of(store) as now:
+        selection = now.select(experiment, where, archived=archived)
+        rule = rule_for(selection, metric, mode, scope, max_step)
+        found = rankings.top(selection, metric, rule, n, over, report, report_at, unfinished)
+    for warning in found.warnings:
+        warn(warning)
+    shown, notes = dict(zip(*Plain.of_columns(found.columns), strict=True)), scope_notes(metric, rule, scope)
+    notes += found.notes
     if over and format is Format.table:
-        frame["note"] = pd.Series(map(Verbatim, frame["note"]), dtype=object)
-    ranked, notes = frame.attrs["ranked"], frame.attrs["notes"]
-    config = [name for name in frame.columns if name.startswith(CONFIG_PREFIX)]
+        shown["note"] = list(map(Verbatim, shown["note"]))
+    config = [name for name in shown if name.startswith(CONFIG_PREFIX)]
     if not over:
-        scores = [name for name in frame.columns[3:] if name not in config]
-        print_frame(frame, format, columns, wide, Layout(asked=[*scores, "step"]))
+        scores = [name for name in list(shown)[3:] if name not in config]
+        print_frame(Plain.of_columns(shown), format, columns, wide, Layout(asked=[*scores, "step"]))
     elif table_width(format, wide) and not columns:
-        frame, scores = _with_means(frame, metric)
-        layout = Layout(["experiment"], [*scores, "n"], [config], beneath="note")
-        print_frame(frame, format, layout=layout)
+        means, scores = _with_means(shown, metric)
+        print_frame(means, format, layout=Layout(["experiment"], [*scores, "n"], [config], beneath="note"))
         say(printable(f"Scores are mean ± standard deviation over {', '.join(over)}. --wide adds intervals."))
     else:
-        print_frame(frame, format, columns, wide, Layout(prose=["note"]))
-    if len(frame) < ranked:
-        notes.append(f"{len(frame)} of {ranked} {'configs' if over else 'trials'}. For all, add: -n {ranked}")
+        print_frame(Plain.of_columns(shown), format, columns, wide, Layout(prose=["note"]))
+    if (count := len(shown["experiment"])) < found.ranked:
+        notes.append(f"{count} of {found.ranked} {'configs' if over else 'trials'}. For all, add: -n {found.ranked}")
     for note in notes:
         (say if format is Format.table else complain)(note)
 
 
-def _with_means(frame: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]:
+def _with_means(columns: Columns, metric: str) -> tuple[Plain, list[str]]:
     """Each mean with its deviation in one column, and the names of those columns."""
     # From `mean` to `missing`, each metric has four columns: its mean, its deviation and its interval.
-    names = list(frame.columns)
+    names, columns = list(columns), dict(columns)
     starts = range(names.index("mean"), names.index("missing"), 4)
     scores = ["mean" if metric in names else metric, *(names[at] for at in starts[1:])]
     for at in starts:
-        pairs = zip(frame[names[at]].tolist(), frame.pop(names[at + 1]).tolist(), strict=True)
-        means = [None if mean != mean else Mean(mean, None if std != std else std) for mean, std in pairs]
-        frame[names[at]] = pd.Series(means, dtype=object)
+        pairs = zip(columns[names[at]], columns[names[at + 1]], strict=True)
+        columns[names[at]] = [None if mean is None else Mean(mean, std) for mean, std in pairs]
     # The note names the seeds that `missing`, `failed` and `diverged` count.
-    frame = frame.drop(
-        columns=["missing", "failed", "diverged", *(names[at + part] for at in starts for part in (2, 3))]
-    )
-    return frame.rename(columns={"mean": scores[0]}), scores
+    for name in ("missing", "failed", "diverged", *(names[at + part] for at in starts for part in (1, 2, 3))):
+        del columns[name]
+    return Plain([scores[0] if name == "mean" else name for name in columns], list(columns.values())), scores
 
 
-@app.command(rich_help_panel=DECIDE)
 def pareto(
     higher: Annotated[
         list[str] | None,
@@ -200,7 +187,6 @@ def pareto(
     print_frame(frame, format, columns, wide, Layout(asked=list(frame.columns[2 : 2 + len(objectives)])))
 
 
-@app.command(rich_help_panel=DECIDE)
 def diff(
     a: Annotated[str, typer.Argument(help="A trial's name, or EXPERIMENT/TRIAL.", autocompletion=trial_names)],
     b: Annotated[str, typer.Argument(help="The trial to compare it with.", autocompletion=trial_names)],
@@ -229,6 +215,8 @@ def diff(
 
 def _diff_cell(key: str, value: Any) -> Any:
     """Config values in full, and None apart from a missing value, as either may be all that differs."""
+    import pandas as pd
+
     return None if value is pd.NA else as_text(value) if value is None or key.startswith(CONFIG_PREFIX) else value
 
 
@@ -246,7 +234,6 @@ def _fitted_diff(trials: list[str], rows: list[list[Any]], width: int) -> str:
     return fitted(names, list(zip(*differing, strict=True)), width, layout)
 
 
-@app.command(rich_help_panel=DECIDE)
 def find(
     config: Annotated[str, typer.Argument(help="""The whole config as JSON, such as '{"lr": 0.01}'.""")],
     store: options.Store = None,
@@ -263,11 +250,10 @@ def find(
         raise InvalidValueError(f"""The config is not JSON ({error}). Write it as '{{"lr": 0.01}}'.""") from None
     found = open_store(store).find(wanted, experiment, where=where)
     rows = [(trial.experiment, trial.name, trial.status, trial.last_step, trial.logdir) for trial in found]
-    frame = pd.DataFrame(rows, columns=["experiment", "trial", "status", "last_step", "logdir"], dtype=object)
+    frame = Plain.of_rows(["experiment", "trial", "status", "last_step", "logdir"], rows)
     print_frame(frame, format, columns, wide)
 
 
-@app.command(rich_help_panel=INSPECT)
 def errors(
     trial: Annotated[
         str | None, typer.Argument(help="Show this trial's tracebacks in full.", autocompletion=trial_names)

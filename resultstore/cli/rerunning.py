@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import LAUNCH, app, complain
-from resultstore.cli.launching import CommandEnded, run_and_report
+from resultstore.cli.app import CommandEnded, complain
+from resultstore.cli.launching import run_and_report
 from resultstore.cli.stores import open_for_writing
 from resultstore.core import redirection
 from resultstore.core.text import printable
@@ -19,7 +19,6 @@ from resultstore.launch.running import Ran
 from resultstore.store import Store
 
 
-@app.command(rich_help_panel=LAUNCH)
 def rerun(
     trial: options.TrialArgument,
     store: options.Store = None,

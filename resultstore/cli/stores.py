@@ -2,27 +2,45 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 
-from resultstore.admin.union import stores_at
+import resultstore
+from resultstore.admin.open_store import OpenStore
+from resultstore.admin.store_lists import stores_at
 from resultstore.cli.app import OPEN_STORES
 from resultstore.errors import InvalidValueError, ResultStoreError
 from resultstore.query.selection import Selection, all_keys
+from resultstore.query.snapshot import Snapshot
 from resultstore.query.trials import trial_rows
-from resultstore.store import Store
+
+if TYPE_CHECKING:
+    from resultstore.store import Store
 
 # Bash puts a completion on the command line unquoted, so a name that a shell would interpret is not offered.
 _PLAIN_WORD = re.compile(r"[\w@%+=:,./-]+")
 
 
-def open_store(given: Sequence[str] | None) -> Store:
+def open_store(given: Sequence[str] | None) -> "Store":
     """Several are read as one. The store stays open until the command ends."""
-    return OPEN_STORES.enter_context(Store(list(given) if given and len(given) > 1 else one_store(given)))
+    return OPEN_STORES.enter_context(resultstore.Store(_location(given)))
 
 
-def open_for_writing(given: Sequence[str] | None) -> Store:
+@contextmanager
+def snapshot_of(given: Sequence[str] | None) -> Iterator[Snapshot]:
+    """For the commands that must answer at once: it needs neither pandas nor the code that writes."""
+    with closing(OpenStore(_location(given))) as opened, opened.snapshot() as now:
+        yield now
+
+
+def _location(given: Sequence[str] | None) -> list[str] | str | None:
+    return list(given) if given and len(given) > 1 else one_store(given)
+
+
+def open_for_writing(given: Sequence[str] | None) -> "Store":
     """Refuses several stores before any is read, or any question asked."""
     if several := stores_at(one_store(given)):
         raise InvalidValueError(
@@ -62,7 +80,7 @@ def _completions(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with open_store(ctx.params.get("store")).snapshot() as now:
+            with snapshot_of(ctx.params.get("store")) as now:
                 found = set(names(now.select(experiment)))
     except (ResultStoreError, OSError):
         return []

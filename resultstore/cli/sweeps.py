@@ -9,7 +9,7 @@ import typer
 
 from resultstore.admin.open_store import OpenStore
 from resultstore.cli import launching, options
-from resultstore.cli.app import LAUNCH, app, complain
+from resultstore.cli.app import CommandEnded, complain
 from resultstore.cli.options import Format
 from resultstore.cli.output import print_frame, say
 from resultstore.cli.stores import experiment_names, one_store
@@ -30,7 +30,6 @@ from resultstore.sweeps.queue import Queue
 _SAMPLE = 10
 
 
-@app.command(rich_help_panel=LAUNCH)
 def sweep(
     file: Annotated[Path, typer.Argument(help="A sweep in W&B's format, as YAML or JSON.")],
     store: options.Store = None,
@@ -83,7 +82,6 @@ def sweep(
     say(f"Run it with: resultstore agent {shlex.quote(name)}{place}")
 
 
-@app.command(rich_help_panel=LAUNCH)
 def agent(
     name: Annotated[str, typer.Argument(help="The sweep's experiment.", autocompletion=experiment_names)],
     store: options.Store = None,
@@ -117,4 +115,4 @@ def agent(
     queue.database.close()
     if work.tally.has_given_up:
         complain(f"error: {GAVE_UP}")
-    raise launching.CommandEnded(-signal or int(work.tally.has_given_up))
+    raise CommandEnded(-signal or int(work.tally.has_given_up))

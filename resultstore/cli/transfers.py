@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from resultstore.cli import options
-from resultstore.cli.app import TRANSFER, app, complain
+from resultstore.cli.app import complain
 from resultstore.cli.output import say
 from resultstore.cli.stores import one_store, open_store
 from resultstore.core.text import printable
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from resultstore.importers.pipeline import ImportReport
 
 
-@app.command("import", rich_help_panel=TRANSFER)
 def import_(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Folders to search, or single log files.")],
     store: options.Store = None,
@@ -61,7 +60,6 @@ def _follow(import_once: Callable[[], "ImportReport"]) -> None:
                 sys.stdout.flush()
 
 
-@app.command(rich_help_panel=TRANSFER)
 def export(
     destination: Annotated[str, typer.Argument(help="A file, a new folder, or - for standard output.")] = "-",
     store: options.Store = None,

@@ -5,12 +5,23 @@ import sys
 import weakref
 from pathlib import Path
 
-from filelock import lock_descriptor, unlock_descriptor
-
 from resultstore.db.permissions import Permissions
 
-if sys.platform != "win32":
-    import fcntl
+if sys.platform == "win32":
+    from filelock import lock_descriptor, unlock_descriptor
+else:
+    import fcntl  # As filelock would use it, whose import takes as long as a logger's close.
+
+    def lock_descriptor(descriptor: int, blocking: bool) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if blocking else fcntl.LOCK_NB))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def unlock_descriptor(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
 
 _held: "weakref.WeakSet[Lock]" = weakref.WeakSet()
 

@@ -16,11 +16,11 @@ from resultstore.core.values import failure_in
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
 from resultstore.errors import ResultStoreError, StoreUnavailableError
-from resultstore.ingest.background import recovery
 from resultstore.journal import events, records
 from resultstore.journal.appender import Journal
 from resultstore.journal.secrets import masked_event
 from resultstore.journal.segments import lock_path
+from resultstore.journal.waiting_journals import waiting_journals
 from resultstore.launch.outcome import Attempt, Outcome
 from resultstore.loggers.monitors.console import BURST, LEAST_COST, lines_after
 from resultstore.loggers.monitors.screen import Screen
@@ -103,7 +103,7 @@ def _can_go_on(attempt: Attempt, location: Location) -> bool:
     """A last segment that reached the store alone would shut the others out, or bring a deleted trial back."""
     if attempt.journal_folders != list(map(str, location.journal_folders)):
         return False
-    if attempt.uid in recovery.waiting_journals(location):
+    if attempt.uid in waiting_journals(location):
         return True
     try:
         with closing(access.open_existing(location)) as database, access.readable(database).read() as conn:

@@ -12,7 +12,7 @@ from resultstore.admin import access
 from resultstore.core.wording import counted
 from resultstore.db.location import Location
 from resultstore.errors import ResultStoreError
-from resultstore.ingest.background import recovery
+from resultstore.journal.waiting_journals import waiting_journals
 from resultstore.launch.ends import is_alive
 from resultstore.launch.outcome import Attempt
 from resultstore.query.selection import Selection, find_experiments
@@ -47,7 +47,7 @@ def in_store(location: Location, opened: list[Attempt]) -> Stored:
             with access.readable(database).read() as conn:
                 rows = conn.execute(query.join(trials).join(experiments).where(ours).order_by(attempts.c.uid))
                 found = list({row[1:3]: Trial(*row[1:]) for row in rows if row.uid in uids}.values())
-    waiting = recovery.waiting_journals(location)
+    waiting = waiting_journals(location)
     return Stored(location, found, any(one.uid in waiting and not is_alive(one, location) for one in opened))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from resultstore.core.cells import unescape
 from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
-from resultstore.storage import generations, series
+from resultstore.storage import generations
 from resultstore.storage.conditions import ENDS_BADLY, IS_LOSS
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
@@ -43,6 +43,8 @@ def diverged(
 
 
 def _ends_badly(trial: Selection, key: str, max_step: int) -> bool:
+    from resultstore.storage import series
+
     request = series.Request([find_metric(trial, key)], max_step=max_step, numbers_only=True, last=1)
     found = series.read(trial.conn, trial.condition, request)
     if not len(found.step):

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from dateutil.parser import isoparse
 from sqlalchemy import Connection
 
 from resultstore.core import cells
@@ -151,6 +150,8 @@ def checked(columns: Columns, column: Column, kinds: set[str], any_of: list[Any]
 def _as_held(wanted: Any, kinds: set[str]) -> Any:
     """1 means True where a key only holds booleans, and True means 1 where it only holds numbers."""
     if TIME in kinds and type(wanted) is str:
+        from dateutil.parser import isoparse
+
         try:
             time = isoparse(wanted.replace("/", "-"))
         except ValueError:

@@ -2,11 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from sqlalchemy import Connection, Row, Table, func, or_, select
 
 from resultstore.core.cells import from_cell, from_json, unescape
@@ -37,7 +36,15 @@ from resultstore.storage.source_ids import with_source_id
 from resultstore.storage.writing.supersession import attempt_totals
 
 ByKey = dict[str, dict[int, Any]]  # Each key's values, by trial id.
-Columns = dict[str, Any]  # A table's columns: arrays, or lists with None for a gap.
+Columns = dict[str, Any]  # A table's columns: arrays, `Typed`, or lists with None for a gap.
+TIME = "datetime64[us]"
+
+
+class Typed(NamedTuple):
+    """What would be an array, without NumPy. A `TIME` is in microseconds since 1970."""
+
+    values: Sequence[Any]
+    dtype: str
 
 
 @public
@@ -138,8 +145,8 @@ def trial_columns(selection: Selection) -> Columns:
     made = {
         **name_columns(selection, list(zip(experiment_ids, map(unescape, names), strict=True))),
         "status": list(statuses),
-        "started_at": np.array(started, dtype=np.int64).view("datetime64[us]"),
-        "updated_at": np.array(updated, dtype=np.int64).view("datetime64[us]"),
+        "started_at": Typed(started, TIME),
+        "updated_at": Typed(updated, TIME),
         **({ARCHIVED: list(map(bool, archived))} if any(archived) else {}),
         **as_columns(fork_values(selection), ids),
         **as_columns(config_values(selection), ids, CONFIG_PREFIX),
@@ -147,7 +154,7 @@ def trial_columns(selection: Selection) -> Columns:
     }
     last = as_columns(last_values(selection), ids)
     made |= {name: last[key] for key, name in frame_columns(last, made).items()}
-    return made | {DIVERGED: np.isin(np.array(ids, dtype=np.int64), list(diverged(selection)))}
+    return made | {DIVERGED: Typed(list(map(diverged(selection).__contains__, ids)), "bool")}
 
 
 def name_columns(selection: Selection, named: Collection[tuple[int, str]]) -> Columns:

@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection, select
 
 from resultstore.core.cells import escape, unescape
@@ -189,12 +188,16 @@ class _Median:
             self.numbers.append(value + 0.0)  # Raises for text, which `float` might take.
 
     def finalize(self) -> float | None:
+        import numpy as np
+
         with np.errstate(all="ignore"):
             return float(np.median(self.numbers)) if self.numbers else None
 
 
 class _Deviation(_Median):
     def finalize(self) -> float | None:
+        import numpy as np
+
         with np.errstate(all="ignore"):
             return float(np.std(self.numbers, ddof=1)) if len(self.numbers) > 1 else None
 

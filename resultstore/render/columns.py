@@ -5,19 +5,18 @@ import math
 import numbers
 import re
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from resultstore.core.text import as_text, printable
 from resultstore.query.configs import brief
 from resultstore.render.shortening import clipped, told_apart, widest
 from resultstore.render.tables import Verbatim
 
-CONSOLE = Console(force_jupyter=False)  # Only lays text out, and never prints.
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _HEADING_LINES, _WIDEST_HEADING, _PROSE_LINES = 3, 22, 4
 _SHORT, _LONGEST_TEXT, _MEAN_DIGITS = 8, 2000, 4
@@ -104,12 +103,22 @@ class Column:
         return cells
 
 
+@cache
+def console() -> "Console":
+    """Only lays text out, and never prints. Output to a pipe does without it, and without the wait for its import."""
+    from rich.console import Console
+
+    return Console(force_jupyter=False)
+
+
 def wrapped(text: str, width: int) -> list[str]:
     """Between words and, in a key or a path that is too long for a line, after a separator."""
     if cell_len(text) <= width:
         return [text.replace(_BREAK, "").rstrip()]
+    from rich.text import Text
+
     words = (word if cell_len(word) < width else _AFTER_SEPARATOR.sub(_BREAK, word) for word in text.split(" "))
-    lines = Text(" ".join(words)).wrap(CONSOLE, max(width, 2), overflow="fold")
+    lines = Text(" ".join(words)).wrap(console(), max(width, 2), overflow="fold")
     return [line.plain.replace(_BREAK, "").rstrip() for line in lines if line.plain.strip()] or [""]
 
 

@@ -9,13 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rich.cells import cell_len
-from rich.padding import Padding
-from rich.segment import Segment, Segments
-from rich.table import Table
-from rich.text import Text
 
 from resultstore.core.text import as_text, printable
-from resultstore.render.columns import CONSOLE, Column, wrapped
+from resultstore.render.columns import Column, console, wrapped
 from resultstore.render.shortening import MARK, clipped
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -183,6 +179,11 @@ def _widths(columns: list[Column], first: Sequence[str], layout: Layout, width: 
 
 def _lines(widths: dict[Column, int], beneath: list[list[str]]) -> list[str]:
     """The table's lines, with each row's lines of `beneath` under it."""
+    from rich.padding import Padding
+    from rich.segment import Segment, Segments
+    from rich.table import Table
+    from rich.text import Text
+
     rows = zip(*(column.cells(width) for column, width in widths.items()), strict=True)
     row_lines = [list(itertools.zip_longest(*cells, fillvalue="")) for cells in rows]
     table, bodies = Table(box=None, padding=0), []
@@ -194,7 +195,7 @@ def _lines(widths: dict[Column, int], beneath: list[list[str]]) -> list[str]:
         segments = (Segment(line.rjust(width) if column.is_numeric else line) for line in body)
         bodies.append(Segments(segments, new_lines=True))
     table.add_row(*bodies)
-    rendered = CONSOLE.render_lines(table, CONSOLE.options.update_width(sum(widths.values()) + _GAP * len(widths)))
+    rendered = console().render_lines(table, console().options.update_width(sum(widths.values()) + _GAP * len(widths)))
     padded = ("".join(segment.text for segment in line).rstrip() for line in rendered)
     lines = list(itertools.islice(padded, len(rendered) - sum(map(len, row_lines))))
     for row, under in itertools.zip_longest(row_lines, beneath, fillvalue=()):

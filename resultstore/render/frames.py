@@ -11,7 +11,7 @@ from resultstore.core.values import MAX_EXACT_INT
 from resultstore.query.alerts import Listed
 from resultstore.query.failures import Cause
 from resultstore.query.progress import SPARSE
-from resultstore.query.trials import ByKey, Columns
+from resultstore.query.trials import ByKey, Columns, Typed
 from resultstore.storage.names import frame_columns
 from resultstore.storage.series import Column, Series
 
@@ -121,6 +121,7 @@ def _object_column(values: Any) -> Any:
 
 
 def _in_utc(column: Any) -> Any:
+    column = np.array(*column) if isinstance(column, Typed) else column
     if column.dtype.kind != "M":
         return column
     return pd.DatetimeIndex(column.view(np.int64), dtype=_UTC, copy=False).array

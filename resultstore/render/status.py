@@ -12,8 +12,8 @@ import psutil
 from resultstore.core import constants
 from resultstore.core.text import printable
 from resultstore.core.values import plain_value
-from resultstore.query.overview import Overview, fair_shares, in_order, row_limit
-from resultstore.query.selection import Selection
+from resultstore.query.overview import Overview, fair_shares, in_order, overview, row_limit
+from resultstore.query.selection import Selection, as_names, find_metric
 from resultstore.query.trials import Trial
 from resultstore.render.fitting import Layout, fitted, paragraphs
 from resultstore.render.tables import Verbatim, join_lines, line, render
@@ -38,6 +38,15 @@ _BOOKKEEPING = frozenset(
     | {f"{counted}_since_restore" for counted in ("time", "timesteps", "iterations")}
 )
 _ERROR_WIDTH = 80
+
+
+def stored_report(selection: Selection, metrics: MetricColumns, max_rows: int | None, fmt: str) -> str:
+    if metrics is not None:
+        named = metrics if isinstance(metrics, Mapping) else {key: key for key in as_names(metrics, "metric")}
+        metrics = {find_metric(selection, key).name: heading for key, heading in named.items()}
+    shown = overview(selection, max_rows, max_rows)
+    progress = stored_progress_str(shown, metrics, fmt) or "Number of trials: 0"
+    return status_report(progress, stored_errors_str(shown, fmt), fmt)
 
 
 def memory_debug_str() -> str:

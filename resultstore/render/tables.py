@@ -7,8 +7,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tabulate import tabulate, tabulate_formats
-
 from resultstore.core.text import as_text, printable, shortened
 from resultstore.errors import not_found
 
@@ -39,6 +37,8 @@ def join_lines(parts: Iterable[str], fmt: str) -> str:
 
 def render(headings: Sequence[str], rows: Sequence[Sequence[Any]], fmt: str = "psql", whole: bool = False) -> str:
     """None is an empty cell. Text stays text, even where it looks like a number, and is cut unless `whole`."""
+    from tabulate import tabulate, tabulate_formats  # A terminal's tables do without it.
+
     width = sys.maxsize if whole else CELL_WIDTH
     if fmt not in tabulate_formats:
         raise not_found("table format", fmt, tabulate_formats, "tabulate")

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from sqlalchemy import func, select
 
 from resultstore.core.cells import from_json, unescape
@@ -26,14 +25,12 @@ from resultstore.scoring.reported import at_scored_steps, is_finite
 from resultstore.scoring.scores import Rule, Score, scores
 from resultstore.scoring.seed_groups import Group, across_seeds
 from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrials
-from resultstore.stats.fronts import front
-from resultstore.stats.intervals import Spread, spread_of
 from resultstore.storage import contents
 from resultstore.storage.models import keys, trials
 from resultstore.storage.names import CONFIG_PREFIX, frame_columns
 from resultstore.storage.rows import Key, fetch, key_names
 
-_OUR_COLUMNS = (*Spread._fields, "missing", "failed", "diverged", "note")
+_COUNTS = ("missing", "failed", "diverged", "note")
 
 
 @public
@@ -158,6 +155,23 @@ def lacking(selection: Selection, metric: Key, only_misspelt: bool = False) -> t
     return [], [f"{note}, and {sum(name == key for name, _ in theirs):,} of them logged {key!r}, which is spelt alike."]
 
 
+def top(
+    selection: Selection,
+    metric: str,
+    rule: Rule,
+    n: int | None,
+    over: Names,
+    report: Names,
+    report_at: str,
+    unfinished: bool,
+) -> Ranking:
+    """Of trials or, with `over`, of configs."""
+    key, reported = find_metric(selection, metric), Reported.of(selection, report, report_at, rule)
+    if over is None:
+        return top_trials(selection, key, rule, n, reported)
+    return top_configs(selection, key, rule, n, reported, over, unfinished)
+
+
 def top_trials(selection: Selection, metric: Key, rule: Rule, n: int | None, reported: Reported) -> Ranking:
     ranked = scores(selection, metric, rule)
     shown = ranked[: _checked(n)]
@@ -208,6 +222,10 @@ def top_configs(
 
 
 def group_columns(groups: Sequence[Group], values: ByKey, reported: Reported) -> Columns:
+    import numpy as np
+
+    from resultstore.stats.intervals import spread_of
+
     own = spread_of([[trial.score.value for trial in group.counted if trial.score] for group in groups])
     config_keys = dict.fromkeys(key for group in groups for key in group.config)
     columns = {
@@ -216,7 +234,7 @@ def group_columns(groups: Sequence[Group], values: ByKey, reported: Reported) ->
         **own._asdict(),
     }
     caveats = [group.caveats() for group in groups]
-    names = frame_columns(values, {*columns, *_OUR_COLUMNS})
+    names = frame_columns(values, {*columns, *_COUNTS})
     for key, name in names.items():
         held = [[values[key].get(trial.id, math.nan) for trial in group.counted] for group in groups]
         other = spread_of([list(filter(is_finite, some)) for some in held])
@@ -235,6 +253,10 @@ def group_columns(groups: Sequence[Group], values: ByKey, reported: Reported) ->
 
 
 def pareto(selection: Selection, objectives: Mapping[str, str], scope: str | None, max_step: int | None) -> Columns:
+    import numpy as np
+
+    from resultstore.stats.fronts import front
+
     if not isinstance(objectives, Mapping) or not objectives:
         raise InvalidTypeError("Give the objectives as a dict, such as {'val/acc': 'max', 'latency': 'min'}.")
     rules = {name: rule_for(selection, name, mode, scope, max_step) for name, mode in objectives.items()}

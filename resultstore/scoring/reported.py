@@ -9,7 +9,7 @@ from resultstore.core.cells import FLOAT
 from resultstore.query.metric_keys import of_summaries
 from resultstore.query.selection import Selection
 from resultstore.scoring.scores import Score
-from resultstore.storage import contents, generations, points, series
+from resultstore.storage import contents, generations, points
 from resultstore.storage.models import keys, summaries, trials
 from resultstore.storage.rows import Key, key_names
 
@@ -23,6 +23,8 @@ def at_scored_steps(
 
     That is so where it has one step, or where later jobs logged it once training was over.
     """
+    from resultstore.storage import series
+
     conn = selection.conn
     places = {score.trial_id: (score.experiment_id, score.trial_id, score.step) for score in scores}
     logged = points.at_steps(conn, metric, places.values())

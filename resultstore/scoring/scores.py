@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from resultstore.core.cells import INT, NUMERIC, unescape
 from resultstore.core.values import checked_step
 from resultstore.errors import InvalidValueError
 from resultstore.query.selection import Selection, position_sql
 from resultstore.query.trials import trial_rows
-from resultstore.storage import generations, series
+from resultstore.storage import generations
 from resultstore.storage.rows import Key, fetch
 from resultstore.storage.writing.tally import Tally
 
@@ -73,6 +71,10 @@ def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | 
 
 def _from_series(selection: Selection, metric: Key, rule: Rule) -> Iterator[Score]:
     """In the order in which the trials started."""
+    import numpy as np
+
+    from resultstore.storage import series
+
     named = {row.id: (row.id, row.experiment_id, row.name) for row in trial_rows(selection)}
     orders = generations.of_trials(selection.conn, named)
     last = 1 if rule.statistic == "value" else rule.window

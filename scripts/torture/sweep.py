@@ -22,6 +22,7 @@ from processes import connect
 from training import STEPS, note, train
 
 from resultstore import Store, cli
+from resultstore.cli.app import command_named
 
 KINDS = ("two at once", "ran again", "unfinished", "wrong trials", "wrong curves", "damage", "failed workers")
 
@@ -59,7 +60,7 @@ class Sweep:
         grid = {"method": "grid", "command": ["sh", str(_SCRIPT), "${args}"]}
         grid["parameters"] = {"n": {"values": list(range(self._configs))}}
         (self._folder / f"{_NAME}.json").write_text(json.dumps(grid))
-        cli.program()
+        command_named("agent")  # Imported once, for all the forks.
         # Trainings that outlive their agents become this process's children, so that it can wait for them.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
         try:

@@ -5,18 +5,49 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 
 import resultstore
+from resultstore.cli.app import COMMANDS, command_named
 from tests.support import cli
 
 
 def test_help_puts_every_command_in_a_group_and_fits_a_terminal():
     printed = cli("--help").stdout
     assert re.search(r"^Rank and compare:\n(  .*\n)*  top ", printed, re.MULTILINE)
-    assert "Other commands" not in printed and max(map(len, printed.splitlines())) <= 80
+    assert max(map(len, printed.splitlines())) <= 80
+
+
+def test_catalog_has_each_commands_own_summary():
+    own = {name: command_named(name).get_short_help_str(limit=200) for name in COMMANDS}
+    assert own == {name: summary for name, (_, summary) in COMMANDS.items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("columns", ["", "80"])
+def test_quick_commands_import_only_what_they_need(log, logger, url, monkeypatch, columns):
+    log("a", [{"loss": 0.5}], {"lr": 0.1})
+    logger("running").flush()
+    monkeypatch.setenv("RESULTSTORE_URL", url)
+    monkeypatch.setenv("COLUMNS", columns)
+    script = """
+        import shlex, sys
+        from resultstore.cli import main
+        def run(line, *unwanted):
+            sys.argv[1:] = shlex.split(line)
+            try:
+                main()
+            except SystemExit as stop:
+                assert not stop.code and not sys.modules.keys() & unwanted, (line, sys.modules.keys() & unwanted)
+        run("--help", "sqlalchemy", "rich")
+        for line in ("status", "trials", "best loss --mode min", "top loss --mode min", "sql 'SELECT 1'"):
+            run(line, "numpy", "pandas", "resultstore.ingest.applier")
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_version_is_the_projects():

@@ -9,7 +9,7 @@ import pytest
 
 from resultstore import File, SQLLogger, Store
 from resultstore.db.location import locate
-from resultstore.ingest.background.recovery import waiting_journals
+from resultstore.journal.waiting_journals import waiting_journals
 from tests.support import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trial .* (did not finish|as often as)")

@@ -16,8 +16,7 @@ from resultstore.query import usersql
 from resultstore.query.limited_sql import Cancellation, Limits, limited
 from resultstore.query.secrets import masked_rows, masker_for
 from resultstore.query.sql_tokens import names_in
-from resultstore.render import frames
-from resultstore.render.rows import write_csv
+from resultstore.render.rows import Plain, write_csv
 from resultstore.storage import views
 
 LIMITS = {"json": Limits(SQL_SECONDS, 10_000, 32 * 2**20), "csv": Limits(SQL_SECONDS, 1_000_000, 128 * 2**20)}
@@ -36,7 +35,7 @@ def sql(backend: Backend, asked: Query) -> object:
         raise LimitError(
             "The answer is too large to save from here. Run the query with `resultstore sql --format csv`."
         )
-    write_csv(frames.of_rows(names, rows), text := io.StringIO(newline=""))
+    write_csv(Plain.of_rows(names, rows), text := io.StringIO(newline=""))
     headers = {"content-disposition": "attachment; filename=query.csv"}
     return Response(text.getvalue().encode(errors="backslashreplace"), headers=headers, media_type="text/csv")
 

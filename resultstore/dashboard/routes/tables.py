@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-import pandas as pd
 from starlette.responses import Response, StreamingResponse
 
 from resultstore.core.attachments import Attachment
@@ -16,8 +15,7 @@ from resultstore.dashboard.tables.pages import ChosenSides, chosen_rows, shown_c
 from resultstore.dashboard.tables.payloads import RowsWanted, Sides, TablePage, Verdict
 from resultstore.errors import not_found
 from resultstore.query.tables.texts import cell_text
-from resultstore.render import frames
-from resultstore.render.rows import write_csv
+from resultstore.render.rows import Plain, write_csv
 
 _TEXT, _CELLS_AT_ONCE = 1_500, 50_000
 _READ_AHEAD_FROM, _READ_AHEAD_BYTES = 100_000, 256 * 2**20  # Rows, and their text by a sample. It must fit the cache.
@@ -61,9 +59,8 @@ def table_file(backend: Backend, asked: RowsWanted) -> Response:
         file = tempfile.TemporaryFile()  # noqa: SIM115
         for start in range(0, len(rows) or 1, size):
             cells = table.cells(rows[start : start + size], columns)
-            frame = pd.DataFrame({at: frames.objects(list(map(_file_cell, own))) for at, own in enumerate(cells)})
-            frame.columns = pd.Index(list(map(chosen.heading, columns)), dtype=object)
-            write_csv(frame, text := io.StringIO(newline=""), header=not start)
+            shown = [[None if one != one else one for one in map(_file_cell, own)] for own in cells]
+            write_csv(Plain(list(map(chosen.heading, columns)), shown), text := io.StringIO(newline=""), not start)
             file.write(text.getvalue().encode(errors="backslashreplace"))
     name = re.sub(r"[^\w.-]+", "_", asked.key, flags=re.ASCII)[:100]
     headers = {"content-disposition": f"attachment; filename={name}.csv", "content-length": str(file.tell())}

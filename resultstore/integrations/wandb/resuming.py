@@ -15,8 +15,8 @@ from resultstore.core.values import flatten
 from resultstore.db.backends import database_at
 from resultstore.db.location import Location
 from resultstore.errors import StoreUnavailableError
-from resultstore.ingest.background import recovery
 from resultstore.integrations._configs import storable
+from resultstore.journal.waiting_journals import abandoned_journals, waiting_journals
 from resultstore.storage import versions
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def look_up(location: Location, project: str, id: str) -> Lookup:
     def ask() -> None:
         with closing(database_at(location)) as database:
             if versions.version_of(database, wait=False) is None:
-                answers.append(Lookup(None, not recovery.waiting_journals(location)))
+                answers.append(Lookup(None, not waiting_journals(location)))
                 return
         with closing(access.open_existing(location)) as database:
             for has_recovered in (False, True):
@@ -49,7 +49,7 @@ def look_up(location: Location, project: str, id: str) -> Lookup:
                     access.recover(database, _LOCK_WAIT)
                 with access.readable(database).read() as conn:
                     found = identified(find_experiments(conn, None), project, id)
-                answers.append(Lookup(found, is_sure := not recovery.abandoned_journals(location)))
+                answers.append(Lookup(found, is_sure := not abandoned_journals(location)))
                 if is_sure:
                     return
 
