@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
-from resultstore.core.cells import BOOL, unescape
+from resultstore.core.cells import BOOL, NUMERIC, unescape
 from resultstore.db import dialect
-from resultstore.query.selection import Selection
+from resultstore.query.selection import Selection, result_keys
 from resultstore.storage.models import keys, summaries, trials
 from resultstore.storage.rows import fetch, id_list
 
@@ -18,8 +18,8 @@ _SYNONYMS = dict.fromkeys(("valid", "validation", "eval", "dev"), "val") | {"acc
 
 def numeric_keys(selection: Selection) -> list[str]:
     """In the order first logged."""
-    query = of_summaries(selection, keys.c.name).where(summaries.c.has_numbers, keys.c.kinds != BOOL)
-    return list(selection.conn.scalars(query.group_by(keys.c.name).order_by(func.min(keys.c.position), keys.c.name)))
+    found = result_keys(selection, "x.has_numbers", f"(kinds & {NUMERIC}) <> 0 AND kinds <> {BOOL}")
+    return list(dict.fromkeys(name for _, _, name, _ in sorted(found, key=lambda key: key[1:3])))
 
 
 def lengths(selection: Selection, metrics: Sequence[str]) -> dict[str, list[int]]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, literal_column, select
 
@@ -15,6 +15,8 @@ from resultstore.storage.names import RESULT_PREFIX
 from resultstore.storage.rows import Key, among, fetch, id_list
 
 Names = str | Sequence[str] | None
+
+_MANY_TRIALS, _SAMPLE, _FEW_KEYS = 256, 16, 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Selection:
 
     def only(self, trial_ids: Iterable[int]) -> "Selection":
         return replace(self, trial_ids=list(trial_ids))
+
+    def sample(self) -> "Selection | None":
+        """A few of its trials, where it has many. They often prove what would take long to read of all."""
+        ids = fetch(self.conn, f"SELECT t.id FROM _rs_trial t WHERE {self.sql('t')} LIMIT {_MANY_TRIALS}")
+        return self.only(id for (id,) in ids[:: _MANY_TRIALS // _SAMPLE]) if len(ids) == _MANY_TRIALS else None
 
     def whole(self, experiment_id: int) -> "Selection":
         return Selection(self.conn, {experiment_id: self.experiments[experiment_id]}, archived=self.archived)
@@ -142,18 +149,31 @@ def logged_keys(selection: Selection, superseded: bool = False) -> list[Key]:
 
     Superseded results leave no summary, so with `superseded` it is every key of their experiments.
     """
-    logged = "SELECT DISTINCT t.experiment_id, x.position FROM _rs_trial t JOIN _rs_summary x ON x.trial_id = t.id"
-    used = set(fetch(selection.conn, f"{logged} WHERE {selection.sql('t')}"))
-    sql = (
-        "SELECT experiment_id, position, name, kinds FROM _rs_key WHERE is_param = FALSE "
-        f"AND experiment_id IN {id_list(selection.experiments)} ORDER BY 1, 2"
-    )
     found: dict[str, Key] = {}
-    for experiment_id, position, stored, kinds in fetch(selection.conn, sql):
-        if superseded or (experiment_id, position) in used:
-            known = found.get(name := unescape(stored), Key(name, {}, 0))
-            found[name] = Key(name, known.positions | {experiment_id: position}, known.kinds | kinds)
+    for experiment_id, position, name, kinds in result_keys(selection, None if superseded else "TRUE"):
+        known = found.get(name, Key(name, {}, 0))
+        found[name] = Key(name, known.positions | {experiment_id: position}, known.kinds | kinds)
     return list(found.values())
+
+
+def result_keys(selection: Selection, of_summary: str | None, of_key: str = "TRUE") -> list[tuple[int, int, str, int]]:
+    """The experiment, position, name and kinds of the keys for which some trial has such a summary `x`, or of all."""
+
+    def used_by(some: Selection, positions: str = "") -> set[tuple[Any, ...]]:
+        source = f"_rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id AND {some.sql('t')} AND {of_summary}"
+        return set(fetch(some.conn, f"SELECT DISTINCT t.experiment_id, x.position FROM {source} {positions}"))
+
+    found = fetch(
+        selection.conn,
+        f"SELECT experiment_id, position, name, kinds FROM _rs_key WHERE is_param = FALSE AND {of_key} "
+        f"AND experiment_id IN {id_list(selection.experiments)} ORDER BY 1, 2",
+    )
+    if of_summary:
+        used = used_by(sample) if (sample := selection.sample()) else set()
+        if left := {key[1] for key in found if key[:2] not in used}:
+            used |= used_by(selection, f"AND x.position IN {id_list(left)}" if used and len(left) <= _FEW_KEYS else "")
+        found = [key for key in found if key[:2] in used]
+    return [(experiment_id, position, unescape(name), kinds) for experiment_id, position, name, kinds in found]
 
 
 def all_keys(selection: Selection, of_config: bool) -> dict[tuple[int, int], str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -183,7 +183,12 @@ def key_values(selection: Selection, name: str, of_config: bool) -> dict[int, An
 def tag_values(selection: Selection, prefix: str = "") -> ByKey:
     """`prefix` is one of ours."""
     sql = "SELECT x.key, t.id, x.value FROM _rs_trial t JOIN _rs_tag x ON x.trial_id = t.id WHERE x.value IS NOT NULL"
-    sql += f" AND substr(x.key, 1, {len(prefix)}) = '{prefix}'" if prefix else ""
+    if prefix:
+        sql += f" AND substr(x.key, 1, {len(prefix)}) = '{prefix}'"
+        # Most stores have no such tag, which SQLite's index tells at once.
+        any_such = f"SELECT 1 FROM _rs_tag WHERE key GLOB '{prefix}*' LIMIT 1"
+        if dialect.is_sqlite(selection.conn) and not fetch(selection.conn, any_such):
+            return {}
     found = fetch(selection.conn, f"{sql} AND {selection.sql('t')}")
     by_key: ByKey = {}
     for key, trial_id, value in sorted((unescape(key), id, unescape(value)) for key, id, value in found):
@@ -211,6 +216,13 @@ def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
 
 def varying_keys(selection: Selection) -> list[str]:
     """The config keys whose value is not the same in all these trials, in the order first seen."""
+    sure = _varying(sample, {}) if (sample := selection.sample()) and len(selection.experiments) == 1 else {}
+    found = sure | _varying(selection, sure)
+    return sorted(found, key=lambda name: (found[name], name))
+
+
+def _varying(selection: Selection, known: Mapping[str, int]) -> dict[str, int]:
+    """Each such key's lowest position. The `known` keys, of the selection's one experiment, are not looked at."""
     count, (value, text, type, exact) = func.count(), (cell := params.c["value", "text", "type", "exact"])
     its_key = (
         (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.position == params.c.position)
@@ -226,9 +238,11 @@ def varying_keys(selection: Selection) -> list[str]:
         stored = selection.conn.execute(query.with_only_columns(*cell).where(keys.c.name == name).distinct())
         return len({identity(from_cell(*one)) for one in stored}) > 1
 
-    found = query.add_columns(surely).group_by(keys.c.name).having(surely | perhaps)
-    in_order = selection.conn.execute(found.order_by(func.min(keys.c.position), keys.c.name)).all()
-    return [name for name, is_sure in in_order if is_sure or varies(name)]
+    found = query.add_columns(func.min(keys.c.position), surely).group_by(keys.c.name).having(surely | perhaps)
+    found = found.where(~among(params.c.position + 0, known.values())) if known else found
+    return {
+        name: position for name, position, is_sure in selection.conn.execute(found).all() if is_sure or varies(name)
+    }
 
 
 class Identified(NamedTuple):

@@ -22,7 +22,7 @@ from resultstore.query.selection import Names, Selection, as_names, find_key, fi
 from resultstore.query.trials import ByKey, Columns, config_values, name_columns, trial_rows
 from resultstore.scoring.defaults import rule_for
 from resultstore.scoring.reported import at_scored_steps, is_finite
-from resultstore.scoring.scores import Rule, Score, scores
+from resultstore.scoring.scores import Rule, Score, best_scores, scores
 from resultstore.scoring.seed_groups import Group, across_seeds
 from resultstore.scoring.table import TO_COUNT_UNFINISHED, Reason, ScoredTrials
 from resultstore.storage import contents
@@ -173,8 +173,7 @@ def top(
 
 
 def top_trials(selection: Selection, metric: Key, rule: Rule, n: int | None, reported: Reported) -> Ranking:
-    ranked = scores(selection, metric, rule)
-    shown = ranked[: _checked(n)]
+    shown, ranked = best_scores(selection, metric, rule, _checked(n))
     ids = [score.trial_id for score in shown]
     config = varying_columns(selection, ids)
     columns = name_columns(selection, [(score.experiment_id, score.trial) for score in shown])
@@ -186,14 +185,14 @@ def top_trials(selection: Selection, metric: Key, rule: Rule, n: int | None, rep
         name: list(map(values[key].get, ids)) for key, name in frame_columns(values, {*columns, *config}).items()
     }
     chosen = selection.conn.scalar(select(func.count()).select_from(trials).where(selection.condition))
-    notes, warnings = lacking(selection, metric) if len(ranked) != chosen else ([], [])
+    notes, warnings = lacking(selection, metric) if ranked != chosen else ([], [])
     ended_badly = diverged(selection.only(ids), metric.name, rule.max_step)
     notes += [
         f"{one.trial} diverged: {ended_badly[one.trial_id]} ended in NaN or an infinity."
         for one in shown
         if one.trial_id in ended_badly
     ][:5]
-    return Ranking(columns | config, len(ranked), notes, warnings + reported.warnings(selection.only(ids), values))
+    return Ranking(columns | config, ranked, notes, warnings + reported.warnings(selection.only(ids), values))
 
 
 def ranked_groups(table: ScoredTrials, over: Names, reported: Reported) -> tuple[list[Group], ByKey, list[str]]:

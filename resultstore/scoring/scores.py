@@ -57,13 +57,28 @@ def scores(selection: Selection, metric: Key, rule: Rule, limit: int | None = No
     return ranked
 
 
+def best_scores(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> tuple[list[Score], int]:
+    """The first of `scores`, and how many there are in all."""
+    if rule.window is None and rule.max_step is None and limit is not None:
+        ((count,),) = fetch(selection.conn, f"SELECT count(*) {_scored(selection, metric, rule)}")
+        return scores(selection, metric, rule, min(limit, count)), count
+    ranked = scores(selection, metric, rule)
+    return ranked[:limit], len(ranked)
+
+
+def _scored(selection: Selection, metric: Key, rule: Rule) -> str:
+    return (
+        f"FROM _rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id AND x.position = {position_sql(metric)} "
+        f"AND {selection.sql('t')} AND x.{rule.statistic} IS NOT NULL"
+    )
+
+
 def _from_summaries(selection: Selection, metric: Key, rule: Rule, limit: int | None) -> list[Score]:
     step = f"{rule.mode}_step" if rule.statistic == rule.mode else "last_step"
     found = fetch(
         selection.conn,
-        f"SELECT t.id, t.experiment_id, t.name, x.{rule.statistic}, x.{step} FROM _rs_trial t CROSS JOIN _rs_summary x "
-        f"WHERE x.trial_id = t.id AND x.position = {position_sql(metric)} AND {selection.sql('t')} "
-        f"AND x.{rule.statistic} IS NOT NULL ORDER BY 4 {'DESC' if rule.mode == 'max' else 'ASC'}, t.started_at, t.id"
+        f"SELECT t.id, t.experiment_id, t.name, x.{rule.statistic}, x.{step} {_scored(selection, metric, rule)} "
+        f"ORDER BY 4 {'DESC' if rule.mode == 'max' else 'ASC'}, t.started_at, t.id"
         + ("" if limit is None else f" LIMIT {int(limit)}"),
     )
     return [Score(id, experiment_id, unescape(name), value, at) for id, experiment_id, name, value, at in found]

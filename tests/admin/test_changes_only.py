@@ -8,7 +8,6 @@ import pytest
 from resultstore import Store
 from resultstore.storage.chunks import layout
 from resultstore.storage.writing import corrections
-from tests.admin.test_merge import content
 
 VALUES = [0.25, 7, True, "text", None, math.nan, -0.0, [1, 2]]
 
@@ -93,4 +92,5 @@ def test_stores_read_as_one_copy_only_what_is_new(url, log, logger, store, monke
         running.add_to_step({"x": 3.0}, 3001)
         running.flush()
         store.tag("finished", {"keep": "yes"})
-        assert (content(both), copied) == (content(store), [2999, 3000, 3001])
+        assert (as_text(both, "a"), copied) == (as_text(store, "a"), [2999, 3000, 3001])
+        assert both.trial("finished").tags == {"keep": "yes"}
