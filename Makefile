@@ -5,7 +5,7 @@ needs = $(if $(filter .venv/bin,$(BIN)),.venv/has-$(1))
 unexport PYTHONDONTWRITEBYTECODE  # Or each process that a test starts would compile the package again.
 pytest = $(BIN)/python -m pytest -q --ignore tests/integrations/frameworks
 
-.PHONY: demo test test-slow test-postgres test-browser test-frameworks test-install test-lowest test-windows lint torture bench
+.PHONY: demo test test-slow test-postgres test-browser test-frameworks test-install test-lowest test-windows lint torture bench bench-billion
 
 demo: $(call needs,demo)
 	$(BIN)/python examples/digits_sweep.py
@@ -53,6 +53,8 @@ torture: $(call needs,demo)
 bench: $(call needs,test) $(call needs,browser)
 	$(BIN)/python benchmarks/against_peers.py $(OPTIONS)
 	$(BIN)/python benchmarks/against_release.py
+	$(BIN)/python benchmarks/start_up.py
+	$(BIN)/python benchmarks/upkeep.py
 	$(BIN)/python benchmarks/drop_ins.py
 	$(BIN)/python benchmarks/launching.py
 	$(BIN)/python benchmarks/sweeps.py
@@ -62,6 +64,10 @@ bench: $(call needs,test) $(call needs,browser)
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/dashboard.py
 	POSTGRES_FSYNC=on $(if $(shell command -v pg_config),scripts/with-postgres) $(BIN)/python benchmarks/scale.py
+
+bench-billion: $(call needs,test) $(call needs,browser)
+	$(BIN)/python benchmarks/billion.py $(OPTIONS)
+	POSTGRES_FSYNC=on scripts/with-postgres $(BIN)/python benchmarks/billion.py $(OPTIONS)
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -16,17 +16,17 @@ REPEATS = {"logging_costs": 5, "tail": 3, "sweep_costs": 3}
 
 # Each row: its label, and the targets as (peer, how many times better than it), or (None, the most allowed).
 ROWS = {
-    "call": ("one call, 20 floats, median", [("plain", 7)]),
+    "call": ("one call, 20 floats, median", [("plain", 10)]),
     "tail": ("the same, 99.9th percentile, busy, 8 other writers", [("plain", 1)]),
     "offline tail": ("the same with `offline=True`", []),
     "ray": ("one Ray result, median", [("plain", 2)]),
-    "cpu": ("10,000 results, CPU with close", [("plain", 2)]),
+    "cpu": ("10,000 results, CPU with close", [("plain", 2.5)]),
     "bytes": ("bytes on disk a value", [(None, 24)]),
     "float32 bytes": ("the same for float32 values", [(None, 20)]),
     "process": ("whole process, one result", [("trackio", 1 / 0.75)]),
     "curve": ("that run as a DataFrame", [("trackio", 5), ("plain", 1.5)]),
     "whole": ("a run of 1,000,000 × 10 as a DataFrame", [("plain", 4)]),
-    "thinned": ("one of its keys, thinned to 1,000 points", [("plain", 8)]),
+    "thinned": ("one of its keys, thinned to 1,000 points", [("plain", 25)]),
     "one key": ("one key of 1,000 trials × 1,000 steps", [("plain", 5)]),
     "best": ("sweep: best trial", [("every peer", 1.5), ("plain", 20)]),
     "table": ("sweep: table of trials", [("every peer", 1.5), ("plain", 10)]),

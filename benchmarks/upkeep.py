@@ -144,10 +144,10 @@ def new_keys(folder, size):
 
 def growth(folder):
     jobs = {
-        "several stores as one, after a tag; trials": (tag_in_a_union, 300, duration, 3),
+        "several stores as one, after a tag; trials": (tag_in_a_union, 300, duration, 13),
         "add_scalar with no step; calls": (scalars_without_a_step, 20_000, duration, 13),
         "merging trials that share a name": (merge_of_one_name, 300, duration, 13),
-        "memory to read a new key at every step": (new_keys, 1000, lambda size: f"{size / 1e6:.1f} MB", 13),
+        "memory to read a new key at every step": (new_keys, 6000, lambda size: f"{size / 1e6:.1f} MB", 13),
     }
     rows = []
     for name, (job, size, shown, most) in jobs.items():
@@ -182,7 +182,8 @@ def waits(folder):
     many = (trial_events(f"t{number}", [{KEY: 0.5}]) for number in range(3000))
     long, wide = long_trial(folder / "long.db", 500_000), apply_events(folder / "wide.db", itertools.chain(*many))
     jobs = {
-        "move of 500,000 steps": (long, "move", "a", "other"),
+        "move of 500,000 steps, to a new experiment": (long, "move", "a", "new"),
+        "the same, to one whose keys are in another order": (long, "move", "a", "other"),
         "rename_experiment with 3,000 trials": (wide, "rename_experiment", "sweep", "study"),
         "move of 3,000 trials": (wide, "move", None, "other", "study"),
     }

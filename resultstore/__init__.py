@@ -9,4 +9,10 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that a process that only logs never pays for pandas.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = collector_paused()(_load)
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        return _load(name)  # Raises.
+    with collector_paused():
+        return globals().setdefault(name, _load(name))

@@ -8,12 +8,13 @@ import pytest
 
 from tests.support import ROOT
 
-SCRIPTS = re.findall(r"benchmarks/(\w+)\.py", (ROOT / "Makefile").read_text())
+SCRIPTS = sorted(set(re.findall(r"benchmarks/(\w+)\.py", (ROOT / "Makefile").read_text())))
+IN_A_BROWSER = ("billion", "dashboard")
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=pytest.mark.browser if name == "dashboard" else pytest.mark.slow) for name in SCRIPTS],
+    [pytest.param(name, marks=pytest.mark.browser if name in IN_A_BROWSER else pytest.mark.slow) for name in SCRIPTS],
 )
 @pytest.mark.posix
 def test_benchmark_finds_what_it_imports(name):

@@ -40,6 +40,21 @@ def test_standard_keys_are_their_names_in_lower_case():
     assert resultstore.CONFIG_PREFIX == "config/"
 
 
+def test_using_a_name_leaves_the_garbage_collector_as_it_was():
+    done = run_python("""
+        import gc, weakref, resultstore
+        class Cycle:
+            def __init__(self):
+                self.own = self
+        resultstore.Image
+        first = weakref.ref(Cycle())
+        for _ in range(5000):
+            Cycle(), resultstore.Image, hasattr(resultstore, "nothing")
+        print(first(), gc.isenabled())
+    """)
+    assert (done.stdout, done.stderr) == ("None True\n", "")
+
+
 def test_logging_imports_neither_pandas_nor_alembic():
     resultstore.Store.create("sweep/results.db").close()
     done = run_python("""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from resultstore.admin.edits import Editor, editing
 from resultstore.core import values
@@ -22,6 +22,8 @@ from resultstore.storage import models, saved_views, wide
 from resultstore.storage.models import experiments, trials
 from resultstore.storage.names import CONFIG_PREFIX
 from resultstore.storage.rows import among
+
+_LOCKED_NAMES = 1000  # PostgreSQL has room for only some thousand locks. Its index keeps other names unique too.
 
 
 def tag(database: Database, names: Names, experiment: Names, where: Where, tags: object) -> int:
@@ -178,10 +180,8 @@ def move(database: Database, names: Names, experiment: Names, where: Where, to: 
     to = values.checked_new_name(to, "experiment")
     with editing(database) as editor:
         chosen = _chosen(editor, names, experiment, where, "move")
-        locking = select(trials.c.name, trials.c.id).where(among(trials.c.id, (trial.id for trial in chosen)))
-        named = editor.conn.execute(locking.order_by(trials.c.id).with_for_update(key_share=True)).all()
-        _check_free(editor, to, named)
-        editor.move_all([id for _, id in named], to)
+        _check_free(editor, to, [(trial.name, trial.id) for trial in chosen])
+        editor.move_all(_locked(editor.conn, among(trials.c.id, (trial.id for trial in chosen))), to)
     return len(chosen)
 
 
@@ -191,7 +191,7 @@ def rename_experiment(database: Database, old: str, new: str) -> None:
         conn = editor.conn
         ((experiment_id, old),) = find_experiments(conn, [old]).experiments.items()
         in_experiment = trials.c.experiment_id == experiment_id
-        trial_ids = conn.scalars(select(trials.c.id).where(in_experiment).with_for_update(key_share=True)).all()
+        trial_ids = _locked(conn, in_experiment)
         dialect.lock_name(conn, "resultstore experiments")
         if conn.scalar(select(experiments.c.id).where(experiments.c.name == new)) not in (None, experiment_id):
             raise InvalidValueError(f"The experiment {new!r} exists, so nothing changed. To join the two, use `move`.")
@@ -201,6 +201,10 @@ def rename_experiment(database: Database, old: str, new: str) -> None:
             wide.rename(conn, experiment_id)
             saved_views.follow_experiment(conn, old, new)
         editor.move_all(trial_ids, new)
+
+
+def _locked(conn: Connection, chosen: ColumnElement[bool]) -> Sequence[int]:
+    return conn.scalars(select(trials.c.id).where(chosen).order_by(trials.c.id).with_for_update(key_share=True)).all()
 
 
 def set_config(database: Database, trial: str, experiment: Names, changes: object) -> None:
@@ -237,7 +241,7 @@ def check_named(names: Names, experiment: Names, where: Where, verb: str) -> Non
 
 def _check_free(editor: Editor, experiment: str, named: Sequence[Sequence[Any]]) -> None:
     """`named` has pairs of a name and the id of the trial that is to have it."""
-    for name, _ in named:
+    for name, _ in named[:_LOCKED_NAMES]:
         dialect.lock_name(editor.conn, f"resultstore trial {experiment}/{name}")
     there = select(trials.c.name, trials.c.id).join(experiments).where(experiments.c.name == experiment)
     holders = dict(editor.conn.execute(there.where(trials.c.name == named[0][0]) if len(named) == 1 else there).all())

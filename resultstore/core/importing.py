@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """What is made meanwhile counts as old, as modules live on."""
+    """All objects then count as old, as modules live on. That delays collecting others, so never do this in a loop."""
     if not gc.isenabled():
         yield
         return

@@ -145,6 +145,7 @@ def insert_rows(
         )
     else:
         driver: Any = conn.connection.driver_connection
-        with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        with driver.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([table.c[name].type.compile(conn.dialect).lower() for name in names])
             for row in rows:
                 copy.write_row(row)

@@ -118,7 +118,9 @@ class RecordReader:
             except (ValueError, TypeError, LookupError, RecursionError):
                 break
             if shape:
-                if (end := self._parse_alike(data, position, shape, records)) == position:
+                if (
+                    end := self._parse_alike(data, position, shape, payload[: -shape.numbers.size], records)
+                ) == position:
                     break
                 position = end
                 continue
@@ -133,9 +135,9 @@ class RecordReader:
         self.offset += position
         return records
 
-    def _parse_alike(self, data: bytes, first: int, shape: Shape, records: list[Numbered]) -> int:
+    def _parse_alike(self, data: bytes, first: int, shape: Shape, prefix: bytes, records: list[Numbered]) -> int:
         """Add the records of this shape that follow each other from `first` on. Returns where they end."""
-        prefix, skipped, numbers = shape.prefix, len(shape.prefix), shape.numbers.unpack_from
+        skipped, numbers = len(prefix), shape.numbers.unpack_from
         length, flat, count = skipped + shape.numbers.size, list[Any](), 0
         size, start = _FRAME.size + length, _FRAME.pack(_MARKER, length, 0)[:-4]
         whole = memoryview(data)[first : first + (len(data) - first) // size * size]

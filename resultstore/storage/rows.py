@@ -1,6 +1,7 @@
 """Packed rows, read back as the results that were logged."""
 
 import itertools
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from operator import itemgetter
@@ -13,7 +14,8 @@ from resultstore.storage.models import attempts, trials
 from resultstore.storage.packed import SLOTS, rows, side_values
 
 STEP_KEY_INT, STEP_KEY_FLOAT = 1, 2
-DAMAGE = RuntimeError, LookupError, ValueError, TypeError  # What reading raises for rows that have been tampered with.
+# What reading raises for rows that have been tampered with.
+DAMAGE = RuntimeError, LookupError, ValueError, TypeError, struct.error
 
 # As text, because compiling this many columns takes longer than reading a result.
 _SHAPE_COLUMNS = ["attempt", "attempt_id", "superseded", "step_key", "block", "present", "ints", "bools", "aside"]
