@@ -4,8 +4,15 @@ import random
 from dataclasses import dataclass, field
 
 
+def is_plain(number: int) -> bool:
+    """A third of the results are in stretches of like numbers, which are journaled and stored as columns."""
+    return number // 30 % 3 == 0
+
+
 def logged(number: int) -> dict:
     """The result with this number. No two results of a store have the same one."""
+    if is_plain(number):
+        return {"n": number, "loss": 1 / number, f"key{number // 30 % 20}": number % 3 == 0}
     result = {"n": number, "loss": 1 / number, f"key{number % 20}": number % 3 == 0}
     return result | ({"text": "x" * (number % 5000)} if number % 7 == 0 else {})
 
@@ -13,12 +20,12 @@ def logged(number: int) -> dict:
 def parts(number: int) -> list[dict]:
     """The calls at one step that make that result. Of three, the last writes over the second's value."""
     whole = logged(number)
-    return [whole] if number % 5 else [{"n": whole.pop("n")}, {"loss": -number}, whole]
+    return [whole] if number % 5 or is_plain(number) else [{"n": whole.pop("n")}, {"loss": -number}, whole]
 
 
 def attached(number: int) -> list[bytes]:
     """The contents that go with that result: one of its own, and one that other results and trials have too."""
-    if number % 11:
+    if number % 11 or is_plain(number):
         return []
     return [
         random.Random(number).randbytes(number * 97 % 30_000),
@@ -30,7 +37,7 @@ def table_rows(number: int) -> list[list]:
     """The table that goes with that result. Tables share rows and texts, and a few start with all of another."""
     return (
         []
-        if number % 13
+        if number % 13 or is_plain(number)
         else [[row, f"text {row % 50} " * 9, row * (number % 3) / 7] for row in range(number % 300 + 1)]
     )
 
