@@ -8,7 +8,7 @@ import uuid
 from contextlib import contextmanager
 
 import pytest
-from sqlalchemy import create_engine, make_url
+from sqlalchemy import NullPool, create_engine, make_url
 
 from resultstore import SQLLogger, Store
 from resultstore.db.location import locate
@@ -118,6 +118,18 @@ def url(request, new_url):
 def store(url):
     with Store.create(url) as opened:
         yield opened
+
+
+@pytest.fixture
+def execute(url):
+    engine = create_engine(locate(url).url, poolclass=NullPool)
+
+    def run(*statements):
+        with engine.begin() as conn:
+            found = [conn.exec_driver_sql(statement) for statement in statements][-1]
+            return found.all() if found.returns_rows else None
+
+    return run
 
 
 @pytest.fixture

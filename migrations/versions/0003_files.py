@@ -83,6 +83,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("trial_id", "key", "attempt_id", name="_rs_attempt_tag_pk"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "_rs_config_group",
+        *owner("_rs_config_group", "trial_id", "_rs_trial"),
+        sa.Column("config_number", ID, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("free", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("trial_id", name="_rs_config_group_pk"),
+    )
+    bad = sa.text("type = 'float' AND (value IS NULL OR abs(value) > 1.7976931348623157e+308)")
+    op.create_index("_rs_summary_trial_id_ix", "_rs_summary", ["trial_id"], sqlite_where=bad, postgresql_where=bad)
     add_rows_of_tables()
     add_sweeps_and_alerts()
 

@@ -25,7 +25,7 @@ _ROWS_IN_A_TRANSACTION = 1000
 _TABLES = (
     *(models.experiments, models.saved_views, models.attempts, models.configs, models.params, models.param_changes),
     *(models.tags, models.edits, models.sources, models.log_entries, models.contents),
-    *(models.openings, models.attempt_tags, models.alerts),
+    *(models.openings, models.attempt_tags, models.alerts, models.config_groups),
 )
 
 
@@ -151,6 +151,8 @@ def _apply(conn: Connection, table: Table, row: Row[Any], values: dict[str, Any]
     """Update the row, unless it has changed since it was read."""
     if data := values.pop("data", None):
         dialect.insert_rows(conn, models.contents, [(values["sha256"], data)], replace=True)
+    if table is models.params and models.has_format_0003(conn):  # Its digest is of the secret.
+        conn.execute(models.config_groups.delete().where(models.config_groups.c.trial_id == row.trial_id))
     same = [column == getattr(row, column.name) for column in table.primary_key]
     same += [table.c[name].is_not_distinct_from(getattr(row, name)) for name in values]
     if table in (models.tags, models.attempt_tags) and "key" in values:  # Two keys may be masked to one.

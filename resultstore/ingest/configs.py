@@ -12,6 +12,7 @@ from resultstore.core.packing import unpack
 from resultstore.core.values import flatten
 from resultstore.db import dialect
 from resultstore.journal.events import UNNUMBERED, merged
+from resultstore.storage import config_groups
 from resultstore.storage.models import Attempt, Trial, configs, edits, param_changes, params
 from resultstore.storage.names import CONFIG_PREFIX
 
@@ -111,6 +112,7 @@ def remove_attempts(conn: Connection, trial: Trial, rest: Sequence[Attempt], pos
 
 def _insert_params(conn: Connection, trial: Trial, cells: Mapping[str, Cell], position: Mapping[str, int]) -> None:
     dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in cells.items()])
+    config_groups.assign(conn, trial, cells, lambda id, number: _cells(_stored(conn, id, number)))
 
 
 def correct(conn: Connection, trial: Trial, attempt: Attempt, at: int, positions_of: PositionsOf) -> None:
@@ -153,13 +155,13 @@ def differing_keys(conn: Connection, trial: Trial, config: dict[str, Any]) -> li
 
 
 def current_config(conn: Connection, trial: Trial) -> dict[str, Any] | None:
-    if not trial.config_number:
-        return None
-    query = select(configs.c.json, configs.c.exact).where(
-        configs.c.trial_id == trial.id, configs.c.number == trial.config_number
-    )
-    config: dict[str, Any] = from_json(*conn.execute(query).one())
-    return config
+    return _stored(conn, trial.id, trial.config_number) if trial.config_number else None
+
+
+def _stored(conn: Connection, trial_id: int, number: int) -> dict[str, Any]:
+    query = select(configs.c.json, configs.c.exact).where(configs.c.trial_id == trial_id, configs.c.number == number)
+    row = conn.execute(query).first()
+    return from_json(*row) if row else {}  # Another trial's may have been deleted just now.
 
 
 def _cells(config: dict[str, Any]) -> dict[str, Cell]:

@@ -8,6 +8,7 @@ from resultstore.db import dialect
 from resultstore.query.selection import Selection, find_metric
 from resultstore.storage import generations
 from resultstore.storage.conditions import ENDS_BADLY, IS_LOSS
+from resultstore.storage.models import has_format_0003
 from resultstore.storage.names import OBJECTIVE_TAG
 from resultstore.storage.rows import fetch, id_list
 
@@ -27,6 +28,8 @@ def diverged(
     objectives = [unescape(tag).rpartition(":")[0] for (tag,) in stated if tag] + list(also)
     named = "".join(f" OR k.name = {dialect.literal(name)}" for name in (ranked, selection.ranked, *objectives) if name)
     watched = f"NOT k.is_param AND ({IS_LOSS}{named})"
+    if selection.trial_ids is None and has_format_0003(selection.conn):  # An index lists these.
+        watched += f" AND t.id IN (SELECT x.trial_id FROM _rs_summary x WHERE {ENDS_BADLY})"
     # In this order, only the summaries of the watched keys are looked up.
     found = fetch(
         selection.conn,

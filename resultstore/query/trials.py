@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from resultstore.query import secrets
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
 from resultstore.query.selection import Selection, all_keys, find_key, position_sql
-from resultstore.storage import views
+from resultstore.storage import config_groups, views
 from resultstore.storage.models import attempts, configs, has_format_0003, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import (
     ARCHIVED,
@@ -216,13 +216,17 @@ def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
 
 def varying_keys(selection: Selection) -> list[str]:
     """The config keys whose value is not the same in all these trials, in the order first seen."""
-    sure = _varying(sample, {}) if (sample := selection.sample()) and len(selection.experiments) == 1 else {}
-    found = sure | _varying(selection, sure)
+    sample = selection.sample()
+    if not (sample and (groups := config_groups.one_of_each(selection.conn, selection.sql("t")))):
+        found = _varying(selection)
+    else:
+        found = _varying(selection.only({*groups[0], *(sample.trial_ids or ())}))
+        found |= _varying(selection, unsure) if (unsure := groups[1] - found.keys()) else {}
     return sorted(found, key=lambda name: (found[name], name))
 
 
-def _varying(selection: Selection, known: Mapping[str, int]) -> dict[str, int]:
-    """Each such key's lowest position. The `known` keys, of the selection's one experiment, are not looked at."""
+def _varying(selection: Selection, names: Collection[str] = ()) -> dict[str, int]:
+    """Each such key's lowest position. A few `names` spare looking at the other keys."""
     count, (value, text, type, exact) = func.count(), (cell := params.c["value", "text", "type", "exact"])
     its_key = (
         (keys.c.experiment_id == trials.c.experiment_id) & keys.c.is_param & (keys.c.position == params.c.position)
@@ -239,7 +243,7 @@ def _varying(selection: Selection, known: Mapping[str, int]) -> dict[str, int]:
         return len({identity(from_cell(*one)) for one in stored}) > 1
 
     found = query.add_columns(func.min(keys.c.position), surely).group_by(keys.c.name).having(surely | perhaps)
-    found = found.where(~among(params.c.position + 0, known.values())) if known else found
+    found = found.where(keys.c.name.in_(names)) if 0 < len(names) <= 1000 else found
     return {
         name: position for name, position, is_sure in selection.conn.execute(found).all() if is_sure or varies(name)
     }

@@ -19,17 +19,20 @@ from sqlalchemy import (
     TypeDecorator,
     UniqueConstraint,
     false,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from resultstore.core.cells import escape, unescape
 from resultstore.core.packing import pack, unpack
 from resultstore.db import dialect
+from resultstore.storage.conditions import ENDS_BADLY
 
 PREFIX = "_rs_"
 
 ID = BigInteger().with_variant(Integer, "sqlite")
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
+_ENDS_BADLY = text(ENDS_BADLY.replace("x.", ""))
 
 
 class FreeText(TypeDecorator[str]):
@@ -262,7 +265,8 @@ class Summary(Base):
     """The aggregates of one key in one trial, over the results that are not superseded."""
 
     __tablename__ = "_rs_summary"
-    __table_args__ = CLUSTERED
+    # Format 0002 lacks the index.
+    __table_args__ = (Index(None, "trial_id", sqlite_where=_ENDS_BADLY, postgresql_where=_ENDS_BADLY), CLUSTERED)
 
     trial_id: Mapped[int] = owner_column("trial", primary_key=True)
     position: Mapped[int] = key_column()
@@ -309,6 +313,17 @@ class Param(Base):
     text: Mapped[str | None]
     type: Mapped[str]
     exact: Mapped[bytes | None]
+
+
+class ConfigGroup(Base):
+    """Which trials have a config like this one's: see `config_groups.py`. Format 0002 lacks this table."""
+
+    __tablename__ = "_rs_config_group"
+
+    trial_id: Mapped[int] = owner_column("trial", primary_key=True)
+    config_number: Mapped[int]  # The row is outdated unless this is the trial's own.
+    digest: Mapped[str]
+    free: Mapped[str]  # A JSON list.
 
 
 class ParamChange(Base):
@@ -508,7 +523,7 @@ def table_of(model: type[Base]) -> Table:
 # For Core queries, which compile in a fraction of the time that the ORM's take.
 experiments, trials, attempts, keys = map(table_of, (Experiment, Trial, Attempt, Key))
 summaries = table_of(Summary)
-configs, params, param_changes = map(table_of, (Config, Param, ParamChange))
+configs, config_groups, params, param_changes = map(table_of, (Config, ConfigGroup, Param, ParamChange))
 tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
 attachments, contents, saved_views, settings = map(table_of, (Attachment, Content, SavedView, Setting))
 openings, supersessions, forks, attempt_tags = map(table_of, (Opening, Supersession, Fork, AttemptTag))

@@ -8,27 +8,14 @@ from pathlib import Path
 
 import httpx
 import pytest
-from sqlalchemy import NullPool, create_engine, inspect
+from sqlalchemy import inspect
 
 from resultstore import File, SQLLogger, Store
-from resultstore.db.location import locate
 from resultstore.errors import ResultStoreError, ResultStoreWarning, StoreVersionError
 from resultstore.storage.versions import REVISIONS
 from tests.frozen import freeze
 from tests.storage.test_versions import assert_holds_everything
 from tests.support import cli, run_python, start_python
-
-
-@pytest.fixture
-def execute(url):
-    engine = create_engine(locate(url).url, poolclass=NullPool)
-
-    def run(*statements):
-        with engine.begin() as conn:
-            found = [conn.exec_driver_sql(statement) for statement in statements][-1]
-            return found.all() if found.returns_rows else None
-
-    return run
 
 
 @pytest.mark.slow

@@ -62,14 +62,25 @@ def assert_holds_additions(store):
     assert (store.trial("b").config, store.trial("b").tags) == ({"depth": 1, "width": 2}, {"t": "x"})
 
 
+def assert_holds_third_format(store):
+    *training, evaluation = store.results("c")
+    assert exact(training) == exact(freeze.CURVE)
+    assert (evaluation["test"], store.table("pictures", "c")["picture"][0].load().size) == (0.25, (2, 1))
+    assert store.table("examples", "c")[["id", "answer", "score"]].to_dict("records") == freeze.EXAMPLES
+    assert store.attempts("c")["role"].tolist() == ["training", "follow-up"]
+    assert (store.trial("c").tags, store.trial("c").last_step) == ({"phase": "late", "judge": "v1"}, 6)
+    assert store.alerts("c")[["title", "text"]].values.tolist() == [["Slow", "Twice as long."]]
+    assert store.progress("d", inherited=True)["loss"].tolist() == [1, 0.5, 0.125]
+
+
 def layout(engine):
     found = inspect(engine)
-    describe = (
-        found.get_pk_constraint,
-        found.get_foreign_keys,
-        found.get_indexes,
-        found.get_unique_constraints,
-    )
+
+    def indexes(table):
+        every = found.get_indexes(table)
+        return [one | {"dialect_options": list(map(str, one.get("dialect_options", {}).values()))} for one in every]
+
+    describe = found.get_pk_constraint, found.get_foreign_keys, indexes, found.get_unique_constraints
     tables = {
         table: [
             found.get_columns(table),
@@ -102,8 +113,15 @@ def test_store_of_each_released_format_reads_back_whole(name):
     with Store() as store:
         assert_holds_everything(store)
         assert store.trial("a").tags == {"keep": "yes"}
-        if name != "store-0001.db":
+        if name >= "store-0002.db":
             assert_holds_additions(store)
+        if name >= "store-0003.db":
+            assert_holds_third_format(store)
+            assert store.trial("d").status == "PAUSED"
+            assert store.alert_rules().values.tolist() == [["third", "loss > 100"]]
+            assert store.saved_views() == {"mine": "tab=trials"}
+            with store.claim("grid") as log:
+                assert log.config == {"lr": 0.1}
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in freeze.HERE.glob("journal-*")))
@@ -112,8 +130,10 @@ def test_journal_of_each_released_format_reads_back_whole(url, name):
     assert Store.sync(url).problems == []
     with Store(url) as store:
         assert_holds_everything(store)
-        if name != "journal-1":
+        if name >= "journal-2":
             assert_holds_additions(store)
+        if name >= "journal-3":
+            assert_holds_third_format(store)
 
 
 @pytest.fixture
