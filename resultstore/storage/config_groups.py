@@ -24,14 +24,11 @@ def assign(
     """`cells` is the trial's current config. `cells_of` reads another's, by trial id and config number."""
     if not has_format_0003(conn):
         return
-    before = fetch(
-        conn,
-        "SELECT t.id, t.config_number, g.digest, g.free FROM _rs_config_group g CROSS JOIN _rs_trial t "
-        f"WHERE t.id = g.trial_id AND t.experiment_id + 0 = {trial.experiment_id} "
-        f"AND g.trial_id BETWEEN {trial.id - _LOOK_BACK} AND {trial.id - 1} ORDER BY g.trial_id DESC LIMIT 1",
-    )
+    near = f"BETWEEN {trial.id - _LOOK_BACK} AND {trial.id - 1}"
+    latest = f"SELECT id FROM _rs_trial WHERE experiment_id + 0 = {trial.experiment_id} AND id {near} ORDER BY id DESC"
+    before = f"SELECT trial_id, config_number, digest, free FROM _rs_config_group WHERE trial_id = ({latest} LIMIT 1)"
     free: set[str] = set()
-    for id, number, digest, names in before:
+    for id, number, digest, names in fetch(conn, before):
         free = set(json.loads(names))
         if _digest(cells, free) != digest:
             free |= {name for name, cell in cells_of(id, number).items() if cells.get(name, cell) != cell}

@@ -22,6 +22,8 @@ _LOCK_WAIT = 0.15
 _CONNECT_WAIT, _SERVER_WAIT, _OPEN_WAIT = 0.7, 1.5, 5.0
 _QUEUE_FACTOR = 10
 _IDLE_WRITERS = 16
+# A crowd that went on trying eagerly would take the cores from the lock's holder, and nothing would be stored.
+_MOST_BACKOFF, _LONGEST_TURN = 8, 1.5
 
 
 class Writer:
@@ -38,6 +40,8 @@ class Writer:
         self._failure: Exception | None = None
         self._behind: list[JournalCursor] = []  # The cursors that the latest served round did not finish.
         self._is_copying = False
+        self._backoff = 1  # Stretches its pauses while it keeps finding other writers in the store.
+        self._waiting_since = 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -81,7 +85,7 @@ class Writer:
             began = progressed = time.monotonic()
             batches, others = self._delivery.progress, self.database.activity()
             while not is_served() and self._thread:
-                self._changed.wait(0.05)
+                self._changed.wait(max(self._patience(), 0.05))
                 moment = time.monotonic()
                 if batches != self._delivery.progress or self._is_copying:
                     batches, began, progressed = self._delivery.progress, moment, moment
@@ -96,6 +100,7 @@ class Writer:
     def _queueing(self) -> Iterator[int]:
         try:
             self._waiting += 1
+            self._waiting_since = time.monotonic()
             self._start_thread()
             yield self._take_ticket()
         finally:
@@ -140,6 +145,8 @@ class Writer:
             with self._changed:
                 self.cursors = [cursor for cursor in self.cursors if cursor not in finished]
                 self._tried, self._failure = ticket, failure
+                is_queued = isinstance(failure, QueuedError)
+                self._backoff = min(2 * self._backoff, _MOST_BACKOFF) if is_queued else max(self._backoff // 2, 1)
                 if failure is None:
                     self._served, self._behind = ticket, self._delivery.behind
                 self._changed.notify_all()
@@ -172,10 +179,14 @@ class Writer:
 
     def _pause(self) -> float:
         if self._failure is None:
-            return 0 if self._behind else INTERVAL
-        if self._waiting:
-            return 0.01 if isinstance(self._failure, QueuedError) else 0.1
-        return random.uniform(0.5, 1.5) * (_RETRY if isinstance(self._failure, QueuedError) else INTERVAL)
+            return 0 if self._behind else INTERVAL * self._backoff
+        if not isinstance(self._failure, QueuedError):
+            return 0.1 if self._waiting else random.uniform(0.5, 1.5) * INTERVAL
+        return random.uniform(0.5, 1.5) * (self._patience() if self._waiting else _RETRY * self._backoff)
+
+    def _patience(self) -> float:
+        """A pause that adds little to what a caller has waited already."""
+        return min(0.01 + (time.monotonic() - self._waiting_since) / 10, _LONGEST_TURN)
 
 
 _writers: dict[Location, Writer] = {}
