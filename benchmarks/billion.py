@@ -50,7 +50,7 @@ def fill(location, trials):
 
     began = time.perf_counter()
     apply_events(location, stream())
-    print(f"{trials - len(done):,} trials took {time.perf_counter() - began:,.0f} s to store.", file=sys.stderr)
+    print(f"Filling to {trials:,} trials took {time.perf_counter() - began:,.0f} s.", file=sys.stderr)
 
 
 def log_a_trial(location):

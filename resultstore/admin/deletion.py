@@ -43,6 +43,8 @@ def delete_trials(database: Database, names: Names, experiment: Names, where: Wh
                     "Delete a trial together with its forks, or archive it."
                 )
         large = files_folder.digests(conn, selection.condition, spare=True)
+        if dialect.is_sqlite(conn):  # A large file keeps its freed pages.
+            dialect.run(conn, "PRAGMA secure_delete = ON")
         conn.execute(delete(trials).where(selection.condition))
         if selection.trial_ids is None:
             for experiment_id in selection.experiments:

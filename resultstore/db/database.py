@@ -22,7 +22,7 @@ _forking: list["Database"] = []
 
 
 class QueuedError(StoreBusyError):
-    """The store works, but another resultstore writer holds its lock."""
+    """The store works, but another resultstore writer holds its lock, or others have all its connections."""
 
 
 def store_timeout() -> float:

@@ -1,5 +1,6 @@
 """A store in a PostgreSQL database."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, Engine, create_engine
 
 from resultstore.db import dialect, mounts
-from resultstore.db.database import Database
+from resultstore.db.database import Database, QueuedError
 from resultstore.errors import MissingExtraError, ResultStoreError, StoreBusyError, StoreUnavailableError
 
 try:
@@ -25,6 +26,8 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "4",
     "tcp_user_timeout": "40000",
 }
+# By its text, since libpq gives no code for a refused connection.
+_IS_FULL = re.compile("too many clients already|too many connections for|remaining connection slots are reserved")
 
 
 class PostgresDatabase(Database):
@@ -96,4 +99,6 @@ class PostgresDatabase(Database):
             return None
         if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
             return StoreBusyError(f"{self.location} is locked by another transaction.")
+        if isinstance(error, psycopg.OperationalError) and _IS_FULL.search(str(error)):
+            return QueuedError(f"{self.location} is busy: other clients have all the connections that it allows.")
         return StoreUnavailableError(f"{self.location} cannot be used: {' '.join(str(error).split())}")

@@ -33,6 +33,7 @@ from resultstore.errors import (
 
 _BRIEF, _FOR_READERS = 0.05, 0.5
 _WAL_BYTES = 4 * 2**20
+_QUICK_PAGES, _WORTH_A_REWRITE = 25_000, 0.2  # A file of 100 MB is rewritten in about a second.
 # Seconds between tries for our lock. A crowd that went on trying eagerly would take the cores from the lock's holder.
 _EAGER, _PATIENT, _EAGER_POLLS = (0.002, 0.02), (0.05, 0.4), 50
 
@@ -91,13 +92,21 @@ class SQLiteDatabase(Database):
             run(conn, "PRAGMA wal_checkpoint(TRUNCATE)")
 
     def reclaim_space(self, tables: list[str], timeout: float) -> None:
+        with self.read() as conn:
+            free, pages = (run(conn, f"PRAGMA {count}").scalar_one() for count in ("freelist_count", "page_count"))
+        if pages <= _QUICK_PAGES or free >= _WORTH_A_REWRITE * pages:
+            self._rewrite(timeout)
+        else:
+            self.checkpoint()
+
+    def _rewrite(self, timeout: float) -> None:
         # Loggers wait while VACUUM has the lock, so it hardly waits for readers. The last reader shrinks the file.
         with self.translating(), self._exclusive(timeout) as conn, self._busy_timeout(conn, _FOR_READERS):
             run(conn, "VACUUM")
         self.checkpoint()
 
     def erase_old_rows(self, tables: list[str], timeout: float) -> None:
-        self.reclaim_space(tables, timeout)
+        self._rewrite(timeout)
         deadline = time.monotonic() + timeout
         while True:
             with self.translating(), self._exclusive(timeout) as conn:

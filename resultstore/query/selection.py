@@ -124,13 +124,15 @@ def find_key(selection: Selection, name: str, of_config: bool = False) -> Key | 
     return Key(name, positions, kinds) if positions else None
 
 
-def position_sql(key: Key) -> str:
-    """For the trial `t`, the key's position in its experiment."""
+def is_of_key(key: Key) -> str:
+    """Whether the row `x` of the trial `t` has the position of the key in that trial's experiment."""
     alike = defaultdict(list)
     for experiment_id, position in key.positions.items():
         alike[position].append(experiment_id)
+    if len(alike) == 1:  # PostgreSQL takes under half the time with a constant.
+        return f"x.position = {min(alike)} AND t.experiment_id IN {id_list(key.positions)}"
     cases = (f"WHEN t.experiment_id IN {id_list(ids)} THEN {position}" for position, ids in alike.items())
-    return f"CASE {' '.join(cases)} END"
+    return f"x.position = CASE {' '.join(cases)} END"
 
 
 def find_metric(selection: Selection, name: str) -> Key:

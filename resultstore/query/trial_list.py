@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, case, func, select
 
 from resultstore.core.statuses import RUNNING
 from resultstore.errors import NotFoundError
-from resultstore.query.selection import Selection, find_experiments, find_key, position_sql
+from resultstore.query.selection import Selection, find_experiments, find_key, is_of_key
 from resultstore.query.trials import key_values
 from resultstore.storage.models import edits, tags, trials
 from resultstore.storage.rows import fetch
@@ -118,6 +118,6 @@ def statistic(selection: Selection, key: str, which: str) -> dict[int, Any]:
         return {}
     sql = (
         f"SELECT t.id, x.{which} FROM _rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id "
-        f"AND x.position = {position_sql(found)} AND x.{which} IS NOT NULL AND {selection.sql('t')}"
+        f"AND {is_of_key(found)} AND x.{which} IS NOT NULL AND {selection.sql('t')}"
     )
     return dict(fetch(selection.conn, sql))

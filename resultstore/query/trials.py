@@ -18,7 +18,7 @@ from resultstore.db import dialect
 from resultstore.query import secrets
 from resultstore.query.divergence import diverged
 from resultstore.query.equality import identity
-from resultstore.query.selection import Selection, all_keys, find_key, position_sql
+from resultstore.query.selection import Selection, all_keys, find_key, is_of_key
 from resultstore.storage import config_groups, views
 from resultstore.storage.models import attempts, configs, has_format_0003, keys, log_entries, params, summaries, trials
 from resultstore.storage.names import (
@@ -308,7 +308,7 @@ def load_trials(selection: Selection) -> dict[int, Trial]:
 
 def _cell_values(selection: Selection, table: Table, only: Key | None = None) -> ByKey:
     source = f"FROM _rs_trial t CROSS JOIN {table.name} x WHERE x.trial_id = t.id AND {selection.sql('t')}"
-    source += f" AND x.position = {position_sql(only)}" if only else ""
+    source += f" AND {is_of_key(only)}" if only else ""
     number, is_float = "SELECT t.experiment_id, x.position, t.id, x.value", "(x.type = 'float' AND x.text IS NULL)"
     by_position: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
     # Most values are plain floats, and each column that is fetched takes time.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from resultstore.core.cells import INT, NUMERIC, unescape
 from resultstore.core.values import checked_step
 from resultstore.errors import InvalidValueError
-from resultstore.query.selection import Selection, position_sql
+from resultstore.query.selection import Selection, is_of_key
 from resultstore.query.trials import trial_rows
 from resultstore.storage import generations
 from resultstore.storage.rows import Key, fetch
@@ -68,7 +68,7 @@ def best_scores(selection: Selection, metric: Key, rule: Rule, limit: int | None
 
 def _scored(selection: Selection, metric: Key, rule: Rule) -> str:
     return (
-        f"FROM _rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id AND x.position = {position_sql(metric)} "
+        f"FROM _rs_trial t CROSS JOIN _rs_summary x WHERE x.trial_id = t.id AND {is_of_key(metric)} "
         f"AND {selection.sql('t')} AND x.{rule.statistic} IS NOT NULL"
     )
 

@@ -9,6 +9,7 @@ import pytest
 from sqlalchemy import text
 
 from resultstore import Store
+from resultstore.db import sqlite
 from tests.support import cli, start_forked, wait_until
 
 
@@ -103,3 +104,16 @@ def test_delete_asks_first_and_shrinks_the_file(log, url, new_url):
     assert os.path.getsize(url) < os.path.getsize(empty) + 20_000
     with closing(sqlite3.connect(url)) as conn:
         assert conn.execute("SELECT count(*) FROM trials").fetchone() == (0,)
+
+
+@pytest.mark.sqlite_only
+def test_large_file_is_rewritten_only_once_much_of_it_is_unused(log, store, url, monkeypatch):
+    monkeypatch.setattr(sqlite, "_QUICK_PAGES", 0)
+    for name, count in {"small": 20, "big": 200, "kept": 100}.items():
+        log(name, [{"text": f"{name} " * 2000}] * count)
+    store.delete("small")
+    size = os.path.getsize(url)
+    assert store.sql("SELECT * FROM pragma_freelist_count").iloc[0, 0] > 40
+    assert b"small small" not in Path(url).read_bytes()
+    store.delete("big")
+    assert os.path.getsize(url) < size - 1_500_000 and store.check() == []

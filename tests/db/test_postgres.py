@@ -167,6 +167,19 @@ def role(url):
 
 
 @pytest.mark.postgres_only
+def test_logger_waits_its_turn_for_a_connection_without_a_warning(url, log, logger, store, role):
+    log("a", [{"x": 1}])
+    grants = (f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {{role}}" for kind in ("TABLES", "SEQUENCES"))
+    limited = role(*grants, "ALTER ROLE {role} CONNECTION LIMIT 1")
+    with create_engine(locate(limited).url, poolclass=NullPool).connect():
+        (waiting := logger("b", store=limited)).on_result({"x": 2})
+        with pytest.raises(StoreBusyError, match="other clients have all the connections"):
+            waiting.flush(timeout=0.5)
+    waiting.close()
+    assert store.trial("b").last_result == {"x": 2}
+
+
+@pytest.mark.postgres_only
 def test_role_that_cannot_replace_a_view_is_told_and_so_is_check(url, log, store, role):
     log("a", [{"x": 1}])
     other = role(*(f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {{role}}" for kind in ("TABLES", "SEQUENCES")))
