@@ -139,7 +139,7 @@ def crowd(name, location, writers):
     """They all open at once, log ten results a second for half a minute, and close at about the same time."""
     context, experiment = multiprocessing.get_context("fork"), f"crowd-{os.urandom(3).hex()}"
     barrier, answers = context.Barrier(writers + 1), context.SimpleQueue()
-    log_a_trial(location)  # Its compiled SQL is then shared, as 256 real writers would not share two cores.
+    log_a_trial(location)  # They then share its imports, as 256 real writers would not share two cores.
     workers = [context.Process(target=write, args=(location, experiment, n, barrier, answers)) for n in range(writers)]
     for worker in workers:
         worker.start()

@@ -46,11 +46,9 @@ def assert_holds_everything(store):
         {**freeze.CONFIG, "lr": 0.2},
         "ZeroDivisionError: frozen",
     )
-    assert store.messages()["message"].tolist() == ["hello"]
-    assert store.sql("SELECT value FROM param_history WHERE key = 'lr' ORDER BY from_step")["value"].tolist() == [
-        0.1,
-        0.2,
-    ]
+    assert store.messages("a")["message"].tolist() == ["hello"]
+    history = store.sql("SELECT value FROM param_history WHERE trial = 'a' AND key = 'lr' ORDER BY from_step")
+    assert history["value"].tolist() == [0.1, 0.2]
     assert store.sql("SELECT loss FROM exp_progress WHERE step = 1")["loss"].tolist() == [0.5]
     assert store.check() == []
 
