@@ -6,10 +6,10 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
 
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.util import memoized_property
 
 from resultstore.db.location import Location
 from resultstore.errors import InvalidValueError, ResultStoreError, StoreBusyError
@@ -49,12 +49,12 @@ class Database(abc.ABC):
         self._forks = 0
         _open.add(self)
 
-    @cached_property
+    @memoized_property
     def engine(self) -> Engine:
         """For reading, by us and by users."""
         return self._create_engine(writing=False)
 
-    @cached_property
+    @memoized_property
     def _write_engine(self) -> Engine:
         return self._create_engine(writing=True)
 

@@ -1,11 +1,11 @@
 """A trial's attempts with their openings, and what each has logged. Each part is read when it is first needed."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, null, select
 from sqlalchemy.orm import Session
 from sqlalchemy.orm.attributes import set_committed_value
+from sqlalchemy.util import memoized_property
 
 from resultstore.core.cells import from_json
 from resultstore.core.packing import unpack
@@ -65,14 +65,14 @@ class History:
         first = select(Attempt, Opening).outerjoin(Opening).where(Attempt.trial_id == trial.id).order_by(Attempt.id)
         return cls(session, trial, opening_of(*session.execute(first.limit(1)).one()), True, False)
 
-    @cached_property
+    @memoized_property
     def openings(self) -> list[Opening]:
         """In the order in which they started, without late additions."""
         if self.is_alone:
             return [] if self.own.attempt.kind == LATE else [self.own]
         return self._load(Attempt.kind != LATE)
 
-    @cached_property
+    @memoized_property
     def late(self) -> list[Opening]:
         if self.is_alone:
             return [self.own] if self.own.attempt.kind == LATE else []
@@ -109,7 +109,7 @@ class History:
     def generations(self) -> Generations:
         return Generations({one.attempt.number: one.generation for one in self.openings})
 
-    @cached_property
+    @memoized_property
     def corrected_statuses(self) -> list[tuple[int, str]]:
         """When a user set each status, earliest first."""
         if self.is_alone and not self._has_corrected_status:

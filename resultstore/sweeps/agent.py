@@ -1,7 +1,6 @@
 """An agent's loop: claim a trial, train it, and go on until the queue is empty or something is clearly wrong."""
 
 import multiprocessing
-import threading
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -57,7 +56,7 @@ class Tally:
 
 class Agent:
     def __init__(self, queue: Queue, tally: Tally, say: Callable[[str], object]) -> None:
-        self.stopping = threading.Event()
+        self.stopping = queue.stopping
         self._queue, self._tally, self._say = queue, tally, say
         self._has_missed_metric = False
 

@@ -5,6 +5,7 @@ A claim is an attempt, which is stored in the transaction that chose the trial. 
 
 import json
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -52,6 +53,7 @@ class Queue:
     def __init__(self, store: OpenStore, experiment: str, where: Where = None, index: int | None = None) -> None:
         self.database = store.writable if store.union else store.database
         self._store, self._where, self._index = store, where, index
+        self.stopping = threading.Event()  # Once set, it gives out no trial.
         # Two nodes could then both write to the store, so each trial is given to its worker by hand.
         self.is_offline = isinstance(self.database, SQLiteDatabase) and (
             self.database.mount is Mount.NETWORK_WITH_LOCAL_LOCKS
@@ -81,7 +83,7 @@ class Queue:
     def _claim(self, folder: str | os.PathLike[str] | None, options: Mapping[str, Any]) -> ClaimedLogger | None:
         if not self.is_offline:
             access.recover(self.database, store_timeout())  # Dead workers' journals free their trials.
-        while not self._has_reached_target():
+        while not self.stopping.is_set() and not self._has_reached_target():
             with suppress(NothingToClaim):
                 logger = ClaimedLogger(
                     self._grant, self.database.location, self.name, folder, self.is_offline, **options
@@ -181,6 +183,8 @@ class Queue:
         applier = Applier(self.database)
         with applier.transaction(store_timeout()) as session:
             planning.lock_queue(conn := session.connection(), self.id)
+            if self.stopping.is_set():  # It was stopped while it waited, and a claim would use up one of the retries.
+                raise NothingToClaim
             trial = _begin(conn, next(self._free(conn), None), journal, logger)
             numbered: list[events.Numbered] = [(events.UNNUMBERED, journal.started)]
             if trial.num_attempts and conn.scalar(select(IS_PRUNED).where(trials.c.id == trial.id)):

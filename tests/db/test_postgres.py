@@ -256,3 +256,32 @@ def test_writers_go_on_in_a_schema_that_was_made_anew(url, logger, store):
         for log in loggers:
             log.on_result({"n": 2}), log.close()
     assert store.progress().groupby("trial")["n"].agg(list).tolist() == [[1, 2]] * 3
+
+
+@pytest.mark.postgres_only
+@pytest.mark.posix
+@pytest.mark.parametrize("busy_in", ["History._load", "PostgresDatabase._create_engine"])
+def test_child_that_is_forked_amid_its_parents_write_inherits_no_lock(url, log, store, busy_in):
+    log("a", [{"x": 1}])
+    script = f"""
+        import threading
+        from resultstore.db.postgres import PostgresDatabase
+        from resultstore.ingest.history import History
+        parent, reached, forked, original = os.getpid(), threading.Event(), threading.Event(), {busy_in}
+        def slowly(*arguments, **named):
+            if os.getpid() == parent:
+                reached.set()
+                forked.wait()
+            return original(*arguments, **named)
+        {busy_in} = slowly
+        log = SQLLogger(store=sys.argv[1], experiment="exp", trial="a", if_exists="append")
+        assert reached.wait(60)
+        if not (child := os.fork()):
+            log.on_result({{"x": 2}}, step=2)
+            log.flush(timeout=20)
+            os._exit(0)
+        forked.set()
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(script, url, check=True)
+    assert store.progress("a")["x"].tolist() == [1, 2]

@@ -95,6 +95,21 @@ def test_a_preempted_agent_leaves_its_trial_to_the_next(store, url, workers):
     assert statuses(store) == {"trial_0": "TERMINATED"}
 
 
+def test_an_agent_that_is_stopped_while_it_waits_for_the_queue_uses_up_no_retry(store, url):
+    queue(url, grid(n=[0]), "true")
+    script = """
+        import signal
+        from resultstore.cli import main
+        from resultstore.sweeps import planning
+        lock_queue = planning.lock_queue
+        planning.lock_queue = lambda *arguments: (signal.raise_signal(signal.SIGTERM), lock_queue(*arguments))
+        sys.argv = ["resultstore", "agent", "s", "-s", sys.argv[1]]
+        main()
+    """
+    assert run_forked(script, url).returncode == -signal.SIGTERM
+    assert statuses(store) == {"trial_0": "PENDING"}
+
+
 def test_a_training_that_outlives_its_agent_keeps_its_trial(store, url):
     queue(url, grid(n=[0]), WAITS)
     agent = start_cli("agent", "s", "-s", url)
