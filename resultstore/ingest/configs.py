@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import Connection, CursorResult, delete, select
 
 from resultstore.core.cells import Cell, config_digest, escape, from_json, to_cell
 from resultstore.core.masking import Masker
@@ -112,7 +112,7 @@ def remove_attempts(conn: Connection, trial: Trial, rest: Sequence[Attempt], pos
 
 def _insert_params(conn: Connection, trial: Trial, cells: Mapping[str, Cell], position: Mapping[str, int]) -> None:
     dialect.insert_rows(conn, params, [(trial.id, position[name], *_escaped(cell)) for name, cell in cells.items()])
-    config_groups.assign(conn, trial, cells, lambda id, number: _cells(_stored(conn, id, number)))
+    config_groups.assign(conn, trial, cells, lambda id, number: _cells_of_another(conn, id, number))
 
 
 def correct(conn: Connection, trial: Trial, attempt: Attempt, at: int, positions_of: PositionsOf) -> None:
@@ -155,13 +155,17 @@ def differing_keys(conn: Connection, trial: Trial, config: dict[str, Any]) -> li
 
 
 def current_config(conn: Connection, trial: Trial) -> dict[str, Any] | None:
-    return _stored(conn, trial.id, trial.config_number) if trial.config_number else None
+    return from_json(*_stored(conn, trial.id, trial.config_number).one()) if trial.config_number else None
 
 
-def _stored(conn: Connection, trial_id: int, number: int) -> dict[str, Any]:
-    query = select(configs.c.json, configs.c.exact).where(configs.c.trial_id == trial_id, configs.c.number == number)
-    row = conn.execute(query).first()
-    return from_json(*row) if row else {}  # Another trial's may have been deleted just now.
+def _cells_of_another(conn: Connection, trial_id: int, number: int) -> dict[str, Cell]:
+    row = _stored(conn, trial_id, number).first()
+    return _cells(from_json(*row)) if row else {}  # That trial may have been deleted just now.
+
+
+def _stored(conn: Connection, trial_id: int, number: int) -> "CursorResult[Any, Any]":
+    c = configs.c
+    return conn.execute(select(c.json, c.exact).where(c.trial_id == trial_id, c.number == number))
 
 
 def _cells(config: dict[str, Any]) -> dict[str, Cell]:

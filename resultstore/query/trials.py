@@ -217,11 +217,13 @@ def current_configs(selection: Selection) -> dict[int, dict[str, Any]]:
 def varying_keys(selection: Selection) -> list[str]:
     """The config keys whose value is not the same in all these trials, in the order first seen."""
     sample = selection.sample()
-    if not (sample and (groups := config_groups.one_of_each(selection.conn, selection.sql("t")))):
-        found = _varying(selection)
+    if sample and (groups := config_groups.one_of_each(selection.conn, selection.sql("t"))):
+        firsts, free = groups
+        found = _varying(selection.only({*firsts, *(sample.trial_ids or ())}))
+        if unsure := free - found.keys():
+            found |= _varying(selection, unsure)
     else:
-        found = _varying(selection.only({*groups[0], *(sample.trial_ids or ())}))
-        found |= _varying(selection, unsure) if (unsure := groups[1] - found.keys()) else {}
+        found = _varying(selection)
     return sorted(found, key=lambda name: (found[name], name))
 
 
