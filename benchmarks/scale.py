@@ -189,7 +189,8 @@ def training(folder, trials):
     """Networks trained on scikit-learn's digits, logging 21 floats at every step.
 
     Two runs differ by several percent for other reasons, so the cost is added up instead: the time within the calls,
-    and all other time in which the training thread was not running, as when the writer holds the GIL.
+    and all other time in which the training thread was not running, as when the writer holds the GIL. A step in which
+    no other thread ran has lost nothing to us, whatever a virtual machine's host took from it.
     """
     from sklearn.datasets import load_digits
     from sklearn.neural_network import MLPClassifier
@@ -204,10 +205,12 @@ def training(folder, trials):
             began = time.perf_counter()
             for step in range(steps + 50):
                 batch = slice(step % 7 * 256, step % 7 * 256 + 256)
-                idle = time.perf_counter() - time.thread_time()
+                idle, others = time.perf_counter() - time.thread_time(), time.process_time() - time.thread_time()
                 model.partial_fit(images[batch] / 16, labels[batch], classes=range(10))
                 result = {**POOL[step % len(POOL)], "loss": model.loss_}
-                idle, start = time.perf_counter() - time.thread_time() - idle, time.perf_counter()
+                idle = time.perf_counter() - time.thread_time() - idle
+                idle *= time.process_time() - time.thread_time() - others > 50e-6  # More than reading the clocks takes.
+                start = time.perf_counter()
                 if step < steps:
                     log.on_result(result)
                     took, in_calls, waiting = start - began, in_calls + time.perf_counter() - start, waiting + idle

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from resultstore.db import guards
 from resultstore.errors import StoreUnavailableError
 
-OLDEST_SQLITE = (3, 24, 0)
+OLDEST_SQLITE = (3, 25, 0)  # The views have window functions.
 
 
 class FileConnection(sqlite3.Connection):

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    event,
     false,
     text,
 )
@@ -32,7 +33,6 @@ PREFIX = "_rs_"
 
 ID = BigInteger().with_variant(Integer, "sqlite")
 CLUSTERED: dict[str, Any] = {"sqlite_with_rowid": False}
-_ENDS_BADLY = text(ENDS_BADLY.replace("x.", ""))
 
 
 class FreeText(TypeDecorator[str]):
@@ -265,8 +265,7 @@ class Summary(Base):
     """The aggregates of one key in one trial, over the results that are not superseded."""
 
     __tablename__ = "_rs_summary"
-    # Format 0002 lacks the index.
-    __table_args__ = (Index(None, "trial_id", sqlite_where=_ENDS_BADLY, postgresql_where=_ENDS_BADLY), CLUSTERED)
+    __table_args__ = (Index(None, "trial_id"), CLUSTERED)  # A partial index: see below. Format 0002 lacks it.
 
     trial_id: Mapped[int] = owner_column("trial", primary_key=True)
     position: Mapped[int] = key_column()
@@ -528,6 +527,13 @@ tags, edits, sources, log_entries = map(table_of, (Tag, Edit, Source, LogEntry))
 attachments, contents, saved_views, settings = map(table_of, (Attachment, Content, SavedView, Setting))
 openings, supersessions, forks, attempt_tags = map(table_of, (Opening, Supersession, Fork, AttemptTag))
 sweeps, alerts, alert_rules = map(table_of, (Sweep, Alert, AlertRule))
+
+
+@event.listens_for(summaries, "before_create")
+def _index_only_bad_ends(table: Table, conn: Connection, **_: object) -> None:
+    """Declared with `postgresql_where`, the index would make every process import that dialect."""
+    (index,) = table.indexes
+    index.dialect_kwargs[f"{conn.dialect.name}_where"] = text(ENDS_BADLY.replace("x.", ""))
 
 
 def has_format_0003(conn: Connection) -> bool:

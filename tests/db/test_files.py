@@ -161,8 +161,8 @@ def test_sqlite_that_allows_999_variables_takes_everything(monkeypatch):
 
 
 def test_sqlite_that_is_too_old_is_named(monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
-    with pytest.raises(StoreUnavailableError, match=r"needs 3\.24\.0"):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    with pytest.raises(StoreUnavailableError, match=r"needs 3\.25\.0"):
         Store.create()
 
 

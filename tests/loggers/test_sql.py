@@ -227,7 +227,8 @@ def test_logging_imports_neither_pandas_nor_alembic_and_leaves_the_process_alone
         import logging, signal
         with SQLLogger() as log:
             log.on_result({"x": 1})
-        print({"pandas", "alembic", "numpy"} & set(sys.modules), logging.root.handlers)
+        unwanted = {"pandas", "alembic", "numpy", "sqlalchemy.dialects.postgresql"}
+        print(unwanted & set(sys.modules), logging.root.handlers)
         print(signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
     """)
     assert done.stdout.splitlines() == ["set() []", "True"]
