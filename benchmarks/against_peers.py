@@ -24,7 +24,7 @@ ROWS = {
     "bytes": ("bytes on disk a value", [(None, 24)]),
     "float32 bytes": ("the same for float32 values", [(None, 20)]),
     "process": ("whole process, one result", [("trackio", 1 / 0.75)]),
-    "curve": ("that run as a DataFrame", [("trackio", 5), ("plain", 1.5)]),
+    "curve": ("a run of 10,000 × 20 as a DataFrame", [("trackio", 5), ("plain", 1.5)]),
     "whole": ("a run of 1,000,000 × 10 as a DataFrame", [("plain", 4)]),
     "thinned": ("one of its keys, thinned to 1,000 points", [("plain", 25)]),
     "one key": ("one key of 1,000 trials × 1,000 steps", [("plain", 5)]),
