@@ -11,7 +11,7 @@ import psutil
 
 from resultstore.core import constants
 from resultstore.core.text import printable
-from resultstore.core.values import plain_value
+from resultstore.core.values import flatten, plain_value
 from resultstore.query.overview import Overview, fair_shares, in_order, overview, row_limit
 from resultstore.query.selection import Selection, as_names, find_metric
 from resultstore.query.trials import Trial
@@ -143,7 +143,8 @@ def fitted_report(overview: Overview, metrics: Sequence[str], asked: bool, width
     parts = [paragraphs("\n".join(map(printable, heading)), width)]
     if shown:
         keys = sorted({key for trial in shown for key in trial.evaluated_params})
-        config = {CONFIG_PREFIX + key: [_config_value(trial, {}, key) for trial in shown] for key in keys}
+        rows = [_config_values(trial, {}, keys) for trial in shown]
+        config = {CONFIG_PREFIX + key: [row[at] for row in rows] for at, key in enumerate(keys)}
         named = frame_columns(metrics, {*config, "loc"})
         columns: dict[str, list[Any]] = {
             "trial": [_name(trial, qualified) for trial in shown],
@@ -224,7 +225,7 @@ def _progress(
     rows = [
         [
             *(_name(trial, qualified), status_of(trial), str(trial.location or "")),
-            *(_config_value(trial, result, key) for key in varying),
+            *_config_values(trial, result, varying),
             *(result.get(key) for key in metrics),
         ]
         for trial, result in zip(shown, results, strict=True)
@@ -239,10 +240,14 @@ def _last_values(trial: Any) -> dict[str, Any]:
     return _flat(trial.last_result or {})
 
 
-def _config_value(trial: Any, result: Mapping[str, Any], key: str) -> Any:
-    fallback = (trial.evaluated_params or {}).get(key)
-    value = fallback if isinstance(trial, Trial) else result.get(f"config/{key}", fallback)
-    return "None" if value is None and key in (trial.evaluated_params or ()) else value
+def _config_values(trial: Any, result: Mapping[str, Any], keys: Sequence[str]) -> list[Any]:
+    """A stored trial also shows its value of a key that varies only in another experiment."""
+    if isinstance(trial, Trial):
+        config, result = flatten(trial.config), {}
+    else:
+        config = trial.evaluated_params or {}
+    values = {key: result.get(f"config/{key}", config.get(key)) for key in keys}
+    return ["None" if value is None and key in config else value for key, value in values.items()]
 
 
 def _flat(mapping: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from rich.text import Text
 from resultstore.core import statuses
 from resultstore.core.pacing import rest_after
 from resultstore.core.text import printable, shortened
+from resultstore.core.values import flatten
 from resultstore.curves import engine
 from resultstore.curves.thinning import Window
 from resultstore.errors import InvalidValueError, NotFoundError, StoreNotFoundError, StoreUnavailableError
@@ -166,8 +167,9 @@ class Screen:
             results.append(["", *self._sparklines(selection, list(by_id), choice.metric)])
         statuses = ["status", *map(status_of, trials)]
         names = ["trial", *(printable(f"{t.experiment}/{t.name}" if qualified else t.name) for t in trials)]
-        varying = [trial.evaluated_params for trial in trials]
-        config = {key: _column(key, varying, _CONFIG) for key in dict.fromkeys(key for one in varying for key in one)}
+        varying = dict.fromkeys(key for trial in trials for key in trial.evaluated_params)
+        configs = [flatten(trial.config) for trial in trials]
+        config = {key: _column(key, configs, _CONFIG) for key in varying}
         gap, least = "  ", min(widest(names), _SHORT_NAME)
 
         def room() -> int:

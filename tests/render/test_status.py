@@ -218,6 +218,14 @@ def test_trials_of_several_experiments_are_told_apart(store, log):
     assert [row[0] for row in table(store.status("two"))[1:]] == ["a"]
 
 
+def test_key_that_varies_in_one_experiment_shows_every_trials_value(store, url, log, capsys):
+    for experiment, name, rate in (("one", "a", 0.125), ("two", "b", 0.25), ("two", "c", 0.5)):
+        log(name, [{"loss": 1.0}], {"opt": {"lr": rate}}, experiment=experiment)
+    store.watch(once=True)
+    for shown in (capsys.readouterr().out, store.status(), cli("status", "--store", url).stdout):
+        assert "0.125" in [line for line in shown.splitlines() if "one/a" in line][-1]
+
+
 def test_stored_error_is_listed_without_a_folder_and_cut_at_its_end(store, logger):
     with logger("a") as one:
         one.on_error(RuntimeError("out of memory " + "x" * 500))
