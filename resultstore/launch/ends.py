@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from resultstore.admin import access
 from resultstore.core.masking import Masker
-from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, TERMINATED
+from resultstore.core.statuses import BY_RUN, CRASHED, ERROR, INTERRUPTED, TERMINATED
 from resultstore.core.values import failure_in
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
@@ -25,8 +25,6 @@ from resultstore.launch.outcome import Attempt, Outcome
 from resultstore.loggers.monitors.console import BURST, LEAST_COST, lines_after
 from resultstore.loggers.monitors.screen import Screen
 from resultstore.storage.models import attempts
-
-ENDED_BY = "run"
 
 _LAST_SEGMENT = 999_999  # Its events follow all that the attempt's own process wrote.
 _LAST_LINES = BURST // LEAST_COST
@@ -61,7 +59,7 @@ def settle(outcome: Outcome, store: str, command: Sequence[str]) -> dict[Locatio
         by_store[location := default if attempt.store == str(default) else locate(attempt.store)].append(attempt)
         added = list(_last_lines(attempt.output))
         if attempt in claimed and outcome.verdict:
-            added.append(events.Ended(events.now(), outcome.verdict, ENDED_BY))
+            added.append(events.Ended(events.now(), outcome.verdict, BY_RUN))
         elif attempt in claimed[:1] and outcome.status and all(one.end and one.end[1] == TERMINATED for one in claimed):
             added += _end_by_status(outcome, attempt.pid == outcome.pid)  # A trial is the whole of its command.
         elif attempt.kind == events.RUN:
@@ -129,11 +127,11 @@ def _end_by_status(outcome: Outcome, is_command: bool) -> list[events.Event]:
     number = -status if status < 0 else 0 if is_command else max(status - _SHELL_SIGNALS, 0)
     number = number if number in signal.valid_signals() else 0
     if not status:
-        return [events.Ended(now, TERMINATED, ENDED_BY)]
+        return [events.Ended(now, TERMINATED, BY_RUN)]
     if not is_command and not number and outcome.ran_out_of_memory:
         number = signal.SIGKILL  # A launcher such as torchrun has an exit code of its own.
     if number in _INTERRUPTING or (not number and not is_command and outcome.signals & _INTERRUPTING):
-        return [events.Ended(now, INTERRUPTED, ENDED_BY)]
+        return [events.Ended(now, INTERRUPTED, BY_RUN)]
     if number == signal.SIGKILL and outcome.ran_out_of_memory:
         failure = events.Failed(now, "OutOfMemory", "The system ran out of memory, and killed it with SIGKILL.", None)
     elif number:
@@ -141,7 +139,7 @@ def _end_by_status(outcome: Outcome, is_command: bool) -> list[events.Event]:
         failure = events.Failed(now, name, f"The process was killed by {name}.", None)
     else:
         failure = events.Failed(now, "SystemExit", f"The command ended with exit code {status}.", None)
-    return [failure, events.Ended(now, CRASHED if number else ERROR, ENDED_BY)]
+    return [failure, events.Ended(now, CRASHED if number else ERROR, BY_RUN)]
 
 
 def _last_lines(output: list[tuple[str, str]]) -> Iterator[events.Event]:

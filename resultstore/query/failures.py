@@ -66,7 +66,8 @@ def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     silent = (
         select(at, *whose, a.status).select_from(attempts.join(trials)).where(selection.condition, a.kind != "note")
     )
-    silent = silent.where(or_(a.status == statuses.CRASHED, gone_silent, and_(a.status == statuses.ERROR, ~explained)))
+    vanished = and_(a.status == statuses.CRASHED, or_(a.ended_by.is_distinct_from(statuses.BY_RUN), ~explained))
+    silent = silent.where(or_(vanished, gone_silent, and_(a.status == statuses.ERROR, ~explained)))
     for when, trial_id, experiment_id, name, ended_as in selection.conn.execute(
         silent.order_by(at.desc()).limit(latest)
     ):

@@ -92,7 +92,7 @@ def test_start_waits_for_neither_sqlalchemy_nor_pandas():
 def test_attempt_gets_its_true_end_and_its_last_words(store, url, end, returned, status, kind):
     done = resultstore("run", "--store", url, *script(f"print('last words')\n{end}", head=OPEN))
     assert (done.returncode, store.trial("a").status) == (returned, status) and f"p/a: {status}" in done.stderr
-    assert store.errors()["type"].tolist() == [kind] * bool(kind)
+    assert store.errors()["type"].tolist() == store.errors(group=True)["type"].tolist() == [kind] * bool(kind)
     assert rows(store) == [{"step": 0, "x": 1}] and lines(store).count("last words") == 1
 
 
@@ -108,6 +108,8 @@ def test_shells_exit_code_ends_only_the_job_that_ran_last():
     with Store() as store:
         assert store.trials()["status"].tolist() == ["TERMINATED", "CRASHED", "CRASHED"]
         assert store.errors()[["trial", "type"]].values.tolist() == [["last", "SIGUSR1"]] and done.returncode == 138
+        causes = store.errors(group=True)
+        assert dict(zip(causes["type"], causes["trials"], strict=True)) == {"CRASHED": ["early"], "SIGUSR1": ["last"]}
 
 
 @pytest.mark.parametrize(("status", "pid"), [(-9, 1), (137, 2), (1, 2)])
