@@ -209,7 +209,8 @@ def training(folder, trials):
                 model.partial_fit(images[batch] / 16, labels[batch], classes=range(10))
                 result = {**POOL[step % len(POOL)], "loss": model.loss_}
                 idle = time.perf_counter() - time.thread_time() - idle
-                idle *= time.process_time() - time.thread_time() - others > 50e-6  # More than reading the clocks takes.
+                if time.process_time() - time.thread_time() - others <= 50e-6:  # Reading the clocks takes some of that.
+                    idle = 0
                 start = time.perf_counter()
                 if step < steps:
                     log.on_result(result)

@@ -20,7 +20,6 @@ UNEXPLAINED = {
 ENDED_BADLY = "{} ended in NaN or an infinity."
 
 TRAINING, FOLLOW_UP = "training", "follow-up"
-BY_RUN = "run"  # An attempt's `ended_by`, where that command gave its end, and the cause of a bad one.
 
 HEARTBEAT_SECONDS = 30
 STALE_MICROSECONDS = 300 * 10**6

@@ -21,6 +21,7 @@ FEW = 4  # Fewer results than this are quicker to apply one by one than as `Resu
 
 RUN, CHILD, LATE = "run", "child", "note"  # The kinds of attempt, as they are stored.
 IDLE, RECOVERY, TAKEN_OVER = "idle", "recovery", "takeover"  # Some of the things that can end an attempt.
+BY_RUN = "run"  # So can that command, which also stores the cause of a bad end.
 NAME, EXPERIMENT, ARCHIVED = "name", "experiment", "archived"
 STATUS = "status/"  # Before the uid of the attempt whose status a user corrected.
 IMPORTED = "00"  # How the id of an imported attempt starts.

@@ -11,7 +11,7 @@ from sqlalchemy import select
 
 from resultstore.admin import access
 from resultstore.core.masking import Masker
-from resultstore.core.statuses import BY_RUN, CRASHED, ERROR, INTERRUPTED, TERMINATED
+from resultstore.core.statuses import CRASHED, ERROR, INTERRUPTED, TERMINATED
 from resultstore.core.values import failure_in
 from resultstore.db.location import Location, locate
 from resultstore.db.locks import is_free
@@ -59,7 +59,7 @@ def settle(outcome: Outcome, store: str, command: Sequence[str]) -> dict[Locatio
         by_store[location := default if attempt.store == str(default) else locate(attempt.store)].append(attempt)
         added = list(_last_lines(attempt.output))
         if attempt in claimed and outcome.verdict:
-            added.append(events.Ended(events.now(), outcome.verdict, BY_RUN))
+            added.append(events.Ended(events.now(), outcome.verdict, events.BY_RUN))
         elif attempt in claimed[:1] and outcome.status and all(one.end and one.end[1] == TERMINATED for one in claimed):
             added += _end_by_status(outcome, attempt.pid == outcome.pid)  # A trial is the whole of its command.
         elif attempt.kind == events.RUN:
@@ -127,11 +127,11 @@ def _end_by_status(outcome: Outcome, is_command: bool) -> list[events.Event]:
     number = -status if status < 0 else 0 if is_command else max(status - _SHELL_SIGNALS, 0)
     number = number if number in signal.valid_signals() else 0
     if not status:
-        return [events.Ended(now, TERMINATED, BY_RUN)]
+        return [events.Ended(now, TERMINATED, events.BY_RUN)]
     if not is_command and not number and outcome.ran_out_of_memory:
         number = signal.SIGKILL  # A launcher such as torchrun has an exit code of its own.
     if number in _INTERRUPTING or (not number and not is_command and outcome.signals & _INTERRUPTING):
-        return [events.Ended(now, INTERRUPTED, BY_RUN)]
+        return [events.Ended(now, INTERRUPTED, events.BY_RUN)]
     if number == signal.SIGKILL and outcome.ran_out_of_memory:
         failure = events.Failed(now, "OutOfMemory", "The system ran out of memory, and killed it with SIGKILL.", None)
     elif number:
@@ -139,7 +139,7 @@ def _end_by_status(outcome: Outcome, is_command: bool) -> list[events.Event]:
         failure = events.Failed(now, name, f"The process was killed by {name}.", None)
     else:
         failure = events.Failed(now, "SystemExit", f"The command ended with exit code {status}.", None)
-    return [failure, events.Ended(now, CRASHED if number else ERROR, BY_RUN)]
+    return [failure, events.Ended(now, CRASHED if number else ERROR, events.BY_RUN)]
 
 
 def _last_lines(output: list[tuple[str, str]]) -> Iterator[events.Event]:

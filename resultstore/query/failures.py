@@ -9,6 +9,7 @@ from sqlalchemy import and_, func, literal_column, or_, select
 from resultstore.core import statuses
 from resultstore.core.text import printable
 from resultstore.db import dialect
+from resultstore.journal.events import BY_RUN
 from resultstore.query import secrets
 from resultstore.query.configs import varying_values
 from resultstore.query.divergence import diverged
@@ -66,7 +67,7 @@ def failures(selection: Selection, latest: int | None = None) -> list[Failure]:
     silent = (
         select(at, *whose, a.status).select_from(attempts.join(trials)).where(selection.condition, a.kind != "note")
     )
-    vanished = and_(a.status == statuses.CRASHED, or_(a.ended_by.is_distinct_from(statuses.BY_RUN), ~explained))
+    vanished = and_(a.status == statuses.CRASHED, or_(a.ended_by.is_distinct_from(BY_RUN), ~explained))
     silent = silent.where(or_(vanished, gone_silent, and_(a.status == statuses.ERROR, ~explained)))
     for when, trial_id, experiment_id, name, ended_as in selection.conn.execute(
         silent.order_by(at.desc()).limit(latest)
